@@ -1,0 +1,51 @@
+# Each target sets up what it needs. Only Python 3.11+ and make are assumed, and Go for `integration`.
+PYTHON ?= python3
+UV := .venv/bin/uv
+
+.PHONY: demo test lint test-frameworks test-oldest integration bench
+
+demo: .venv/installed
+	.venv/bin/otel-trajectory demo
+
+test: .venv/developing
+	.venv/bin/pytest -n auto
+
+lint: .venv/developing
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test-frameworks: .venv-frameworks/installed
+	.venv-frameworks/bin/pytest tests/frameworks
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -n auto tests/recording tests/exporters tests/formats tests/replaying
+
+integration: .venv/developing
+	.venv/bin/pytest tests/integration
+
+bench: .venv/developing
+	.venv/bin/python -m benchmarks $(ARGS)
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet uv
+
+.venv/installed: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python .venv --editable '.[server]'
+	touch $@
+
+.venv/developing: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python .venv --editable '.[dev]'
+	touch $@
+
+.venv-frameworks/installed: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable '.[server]' --group frameworks
+	touch $@
+
+.venv-oldest/installed: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable '.[dev]' 'opentelemetry-sdk==1.39.*'
+	touch $@

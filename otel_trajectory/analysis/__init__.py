@@ -1,0 +1,1 @@
+"""Pure functions of trajectories: checks, failure classes and diff."""

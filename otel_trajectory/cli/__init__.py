@@ -1,0 +1,1 @@
+"""The `otel-trajectory` command."""

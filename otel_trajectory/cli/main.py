@@ -1,0 +1,66 @@
+"""The command group. A command's module is imported only when it is called, to keep start-up short."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import Any
+
+import click
+
+from otel_trajectory.errors import TrajectoryError
+
+COMMAND_MODULES = {
+    "demo": "demo",
+    "ingest": "ingest",
+    "pull": "pull",
+    "list": "browse",
+    "show": "browse",
+    "stats": "browse",
+    "check": "judge",
+    "label": "judge",
+    "diff": "judge",
+    "replay": "replay",
+    "export": "export",
+    "serve": "serve",
+    "retention": "govern",
+    "prune": "govern",
+    "hold": "govern",
+    "forget": "govern",
+    "copy": "copy",
+    "doctor": "doctor",
+}
+
+
+class Mistake(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMAND_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMAND_MODULES:
+            return None
+        command: click.Command = pkgutil.resolve_name(
+            f"otel_trajectory.cli.{COMMAND_MODULES[cmd_name]}:{cmd_name}_command"
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TrajectoryError as error:
+            from otel_trajectory.rendering.text import printable
+
+            raise Mistake(printable(str(error))) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="otel-trajectory")
+@click.option("--store", metavar="FOLDER|URL", help="As the same option after a command.")
+def main(store: str | None) -> None:
+    """Turn OpenTelemetry spans into agent trajectories: the goal, every step, and why the run stopped.
+
+    Exit status is 0 for success, 1 for a finding (a failed check, a difference) and 2 for a mistake.
+    """

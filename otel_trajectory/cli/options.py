@@ -1,0 +1,86 @@
+"""The options and the output that commands share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from otel_trajectory.model.query import RunFilter, State
+from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.storage.store import Store, connect
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+
+_FILTER_OPTIONS = (
+    click.option(
+        "--termination", multiple=True, type=click.Choice(get_args(State)), help="Stopped for this reason."
+    ),
+    click.option("--cause", help="Stopped with this cause, such as max_steps or abandoned."),
+    click.option("--agent", help="Run by this agent."),
+    click.option("--model", help="Called this model."),
+    click.option("--tool", help="Called this tool."),
+    click.option("--conversation", help="Part of this conversation."),
+    click.option("--since", metavar="WHEN", help="Started at or after this: 2h, 7d, 2027-01-31 (UTC)."),
+    click.option("--until", metavar="WHEN", help="Started before this."),
+    click.option("--where", multiple=True, metavar="NAME=VALUE", help="Has this attribute."),
+    click.option("--label", multiple=True, metavar="NAME=VALUE", help="Has this label."),
+    click.option("--failed-check", metavar="CHECK|any", help="Failed this check."),
+    click.option("--failure", metavar="CLASS|any", help="In this class of `stats --by failure`."),
+    click.option("--search", metavar="TEXT", help="Holds this text anywhere, in any case."),
+    click.option("--min-cost", type=float, metavar="USD", help="Cost at least this."),
+    click.option("--min-steps", type=int, help="Took at least this many steps."),
+    click.option("--min-seconds", type=float, help="Took at least this long to finish."),
+    click.option("--retried/--not-retried", default=None, help="Repeated a failed call."),
+    click.option("--fell-back/--not-fell-back", default=None, help="Switched model."),
+    click.option("--resumed/--not-resumed", default=None, help="Has more than one attempt."),
+    click.option("--irreversible/--not-irreversible", default=None, help="Did something irreversible."),
+    click.option("--held/--not-held", default=None, help="Is under a hold."),
+    click.option("--replays", is_flag=True, help="Replays instead of production runs."),
+)
+
+
+def with_settings(command: Command) -> Command:
+    """Add `--store`, and pass the command `settings`."""
+
+    @click.option(
+        "--store",
+        metavar="FOLDER|URL",
+        help="Where runs are kept.  [default: $OTEL_TRAJECTORY_STORE or .trajectories]",
+    )
+    @functools.wraps(command)
+    def wrapper(store: str | None, **options: Any) -> Any:
+        before_command = click.get_current_context().find_root().params.get("store")
+        return command(settings=load_settings(store=store or before_command), **options)
+
+    return wrapper
+
+
+def with_filters(command: Command) -> Command:
+    """Add the filter options, and pass the command one `RunFilter` as `runs`."""
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> Any:
+        filters = {name: options.pop(name) for name in RunFilter.__struct_fields__}
+        return command(runs=RunFilter.parse(filters), **options)
+
+    decorated: Command = wrapper
+    for option in reversed(_FILTER_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def opened(settings: Settings) -> Store:
+    """The store, closed when the command ends."""
+    return click.get_current_context().with_resource(connect(settings))
+
+
+def print_json_lines(items: Iterable[Any]) -> None:
+    """Print structs or plain values, one a line."""
+    for item in items:
+        click.echo(msgspec.json.encode(item))

@@ -1,0 +1,1 @@
+"""Sending trajectories and spans elsewhere."""

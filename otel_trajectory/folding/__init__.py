@@ -1,0 +1,1 @@
+"""The pure function from a run's records to its trajectory."""

@@ -1,0 +1,1 @@
+"""Bytes to spans, and trajectories to bytes."""

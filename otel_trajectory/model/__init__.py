@@ -1,0 +1,1 @@
+"""The data that the rest of the package passes around."""

@@ -1,0 +1,1 @@
+"""The in-process API, and the processors that feed the pipeline."""

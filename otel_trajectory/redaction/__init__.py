@@ -1,0 +1,1 @@
+"""Finding sensitive values and replacing them with keyed pseudonyms."""

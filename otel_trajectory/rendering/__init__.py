@@ -1,0 +1,1 @@
+"""Trajectories as terminal text and HTML."""

@@ -1,0 +1,1 @@
+"""Sampling, expiry, holds and erasure."""

@@ -1,0 +1,1 @@
+"""The OTLP receiver, the JSON API and the viewer."""

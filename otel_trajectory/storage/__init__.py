@@ -1,0 +1,1 @@
+"""Where records and run summaries are kept."""

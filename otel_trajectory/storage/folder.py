@@ -1,0 +1,66 @@
+"""A store's folder: private to its owner, ignored by git, and home to its pseudonym key."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from otel_trajectory.errors import ConfigurationError, StoreUnavailable
+from otel_trajectory.settings import Settings
+
+SHORTEST_KEY = 16
+KEY_FILE = "pseudonym.key"
+
+
+def is_folder(settings: Settings) -> bool:
+    return "://" not in settings.store
+
+
+def prepare_folder(folder: Path) -> None:
+    """Make the folder if it is not there. One that holds the user's own files is left as it is."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        (folder / ".gitignore").write_text("*\n")
+
+
+def create_private(path: Path) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
+
+
+def pseudonym_key(settings: Settings) -> bytes:
+    """The key that was set, or else the one in the store's folder, which is made on first use."""
+    if settings.key is not None:
+        if len(settings.key) < SHORTEST_KEY:
+            raise ConfigurationError(
+                f"OTEL_TRAJECTORY_KEY needs at least {SHORTEST_KEY} characters, or it could be guessed. "
+                "Make one with: openssl rand -hex 32"
+            )
+        return settings.key.encode()
+    if not is_folder(settings):
+        raise ConfigurationError(
+            "A shared store needs OTEL_TRAJECTORY_KEY, the same in every process, so that all of them give "
+            "a value the same pseudonym. Make one with: openssl rand -hex 32"
+        )
+    path = Path(settings.store).expanduser() / KEY_FILE
+    try:
+        if not path.exists():
+            _make_key(path)
+        return path.read_bytes().strip()
+    except OSError as error:
+        raise StoreUnavailable(f"Cannot use the store's key at {path}: {error.strerror}") from error
+
+
+def _make_key(path: Path) -> None:
+    from filelock import FileLock
+
+    prepare_folder(path.parent)
+    with FileLock(path.with_name("write.lock"), mode=0o600):
+        if path.exists():  # another process got here first
+            return
+        draft = path.with_suffix(".new")
+        create_private(draft)
+        with draft.open("w") as file:
+            file.write(os.urandom(32).hex())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)

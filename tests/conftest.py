@@ -1,0 +1,45 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from otel_trajectory.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def store_folder(tmp_path, monkeypatch):
+    """Each test, and each process it starts, has a store of its own and raises our internal errors."""
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        monkeypatch.delenv(name)
+    folder = tmp_path / "store"
+    monkeypatch.setenv("OTEL_TRAJECTORY_STORE", str(folder))
+    monkeypatch.setenv("OTEL_TRAJECTORY_STRICT", "1")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return folder
+
+
+@pytest.fixture
+def cli():
+    """Run a command, assert its exit status, and return click's result."""
+
+    def call(*arguments, exit_code=0, input=None):
+        result = CliRunner().invoke(main, [str(a) for a in arguments], input=input, catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result
+
+    return call
+
+
+@pytest.fixture
+def public_data():
+    """Public trace files, which are not ours to copy. Tests that need them skip where they are absent."""
+    folder = Path(os.environ.get("PUBLIC_DATA") or Path(__file__).parents[2] / "shared" / "public-data")
+    if not folder.is_dir():
+        pytest.skip("set PUBLIC_DATA to the folder of public trace files")
+    return folder
