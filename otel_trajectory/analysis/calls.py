@@ -1,0 +1,85 @@
+"""When two calls are the same call, and what a call's failure or result says as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step
+
+_encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def canonical_arguments(arguments: Any) -> str:
+    """One text for all spellings of the same arguments.
+
+    The order of keys, `1.0` for `1`, a parameter given as `null` or left out, and `null` for no arguments at
+    all make no difference.
+    """
+    if isinstance(arguments, dict):
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+    return canonical_json({} if arguments is None else arguments)
+
+
+def canonical_json(value: Any) -> str:
+    """A JSON value with its keys sorted and its whole numbers written as integers."""
+    encoded = _encode_sorted(value)
+    if b".0" in encoded:
+        encoded = _encode_sorted(_with_integers(value))
+    return encoded.decode()
+
+
+def _with_integers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_integers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def name_of(call: CallStep) -> str:
+    """The tool that was called, or else the agent that was handed the work."""
+    if call.action is not None:
+        return call.action.name
+    return (call.run.agent if isinstance(call, DelegationStep) else None) or "a sub-agent"
+
+
+def arguments_of(call: CallStep) -> Any:
+    """What the call was given: its arguments, or the task of a sub-run that no call started."""
+    if call.action is not None:
+        return call.action.arguments
+    return call.run.goal.task if isinstance(call, DelegationStep) else None
+
+
+def result_of(call: CallStep) -> Any:
+    """What the caller got back."""
+    if call.observation is not None and call.observation.content is not None:
+        return call.observation.content
+    return call.run.answer if isinstance(call, DelegationStep) else None
+
+
+def as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else _encode(value).decode()
+
+
+def error_text(step: Step) -> str:
+    """What a failed step said: its error's message, or else its result."""
+    if step.error is not None and step.error.message:
+        return step.error.message
+    return as_text(result_of(step)) if isinstance(step, CallStep) else ""
+
+
+def unresolved_failures(steps: Iterable[Step]) -> list[CallStep]:
+    """The failed calls, in order, that no later call to the same tool made good."""
+    failed: dict[str, list[tuple[int, CallStep]]] = {}
+    for position, step in enumerate(steps):
+        if isinstance(step, CallStep) and step.status == "failed":
+            failed.setdefault(name_of(step), []).append((position, step))
+        elif isinstance(step, CallStep) and step.status == "ok":
+            failed.pop(name_of(step), None)
+    return [step for _, step in sorted(pair for pairs in failed.values() for pair in pairs)]

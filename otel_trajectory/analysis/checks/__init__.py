@@ -1,0 +1,1 @@
+"""The built-in checks. Each is a function from an `Inspection` to a `Finding`."""

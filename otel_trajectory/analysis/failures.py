@@ -1,0 +1,135 @@
+"""The failure taxonomy: one short class for each failed run, named for its first cause."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from otel_trajectory.analysis.calls import error_text, name_of, unresolved_failures
+from otel_trajectory.analysis.outcome import failing_labels
+from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.model.trajectory import (
+    CallStep,
+    DelegationStep,
+    ModelStep,
+    Step,
+    Termination,
+    ToolStep,
+    Trajectory,
+)
+from otel_trajectory.model.verdict import Verdict
+
+_MESSAGE_READ = 400
+_MESSAGE_KEPT = 80
+_JSON_MESSAGE = re.compile(r"""["'](?:message|error|detail|text)["']: ?(["'])((?:\\.|(?!\1)[^\\])+)""")
+_VARIABLE = re.compile(
+    rf"""{PSEUDONYM.pattern}
+    | https?://\S+
+    | (?<![\w/])(?:[A-Z]:|\.{{0,2}})[/\\][\w./\\-]+     # a path
+    | (?<!\w)'[^']*'(?!\w) | "[^"]*" | `[^`]*` | “[^”]*” | 「[^」]*」
+    | [#$€£¥]?[\w-]*\d(?:[\w-]|[.,:/]\w)*               # a number, or an id with a digit in it
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_REPEATED_PLACEHOLDERS = re.compile(r"#(?:[ ,]*#)+")
+
+
+def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | None:
+    """The class of a run that ended in an error, ran out of budget, failed a check or has a failing label.
+
+    `None` for any other run, and for one that is still going. Runs that failed in the same way get the same
+    class, whatever ids and numbers their errors quote.
+    """
+    if trajectory.termination is None:
+        return None
+    cause = _cause_of_stop(trajectory) or _cause_of_wrong_result(trajectory, list(verdicts))
+    if not isinstance(cause, DelegationStep):
+        return cause if cause is None or isinstance(cause, str) else _step_class(cause)
+    while isinstance(cause, DelegationStep):  # the innermost sub-run is the one to blame
+        blamed = cause
+        cause = _cause_of_stop(blamed.run) or next(iter(unresolved_failures(blamed.run.steps)), None)
+    detail = cause if isinstance(cause, str) else _step_class(cause) if cause else _error_class(blamed)
+    return _joined(f"sub-run {blamed.run.agent or name_of(blamed)}", detail)
+
+
+def _cause_of_stop(run: Trajectory) -> Step | str | None:
+    ending = run.termination
+    if ending is None or ending.reason not in ("error", "budget_exhausted"):
+        return None
+    streak = _closing_failures(run.steps)
+    if ending.reason == "budget_exhausted":
+        # One failure just before the limit is chance. Several are what the budget was spent on.
+        return streak[0] if len(streak) > 1 else _joined("limit", ending.cause or "budget")
+    if ending.cause == "abandoned":
+        return "abandoned"
+    fatal = next((step for step in streak if _same_error(step, ending)), streak[0] if streak else None)
+    return fatal or _joined("error", ending.cause, fold_message(ending.message or ""))
+
+
+def _closing_failures(steps: Sequence[Step]) -> list[Step]:
+    """The failures since the last call that worked. A model's failure is over once a model has answered."""
+    streak: list[Step] = []
+    model_answered = False
+    for step in reversed(steps):
+        if isinstance(step, CallStep) and step.status == "ok":
+            # A parallel call that worked does not make good the one beside it.
+            if step.requested_by is None or model_answered:
+                break
+        elif isinstance(step, ModelStep) and step.status == "ok":
+            model_answered = True
+        elif step.status == "failed" and not (isinstance(step, ModelStep) and model_answered):
+            streak.append(step)
+    return streak[::-1]
+
+
+def _same_error(step: Step, ending: Termination) -> bool:
+    error = step.error
+    return error is not None and bool(
+        (error.type and error.type == ending.cause) or (error.message and error.message == ending.message)
+    )
+
+
+def _cause_of_wrong_result(run: Trajectory, verdicts: list[Verdict]) -> Step | str | None:
+    if failed := [verdict for verdict in verdicts if verdict.verdict == "fail"]:
+        cited = {step_id for verdict in failed for step_id in verdict.steps}
+        steps = [step for step in run.walk() if step.id in cited]
+        if steps and (steps[0].status == "failed" or _hides_a_failure(steps[0], cited)):
+            return steps[0]
+        first = next((verdict for verdict in failed if steps and steps[0].id in verdict.steps), failed[0])
+        return f"check {first.check}"
+    if labels := failing_labels(run.labels):
+        return next(iter(unresolved_failures(run.steps)), None) or f"label {labels[0]}"
+    return None
+
+
+def _hides_a_failure(step: Step, cited: set[str]) -> bool:
+    return isinstance(step, DelegationStep) and any(
+        call.id in cited for call in unresolved_failures(step.run.steps)
+    )
+
+
+def _step_class(step: Step) -> str:
+    subject = f"tool {step.action.name}" if isinstance(step, ToolStep) else step.kind
+    return _joined(subject, _error_class(step))
+
+
+def _error_class(step: Step) -> str:
+    kind = step.error.type if step.error else None
+    message = fold_message(error_text(step))
+    return message if kind and message.startswith(kind) else _joined(kind, message)
+
+
+def fold_message(message: str) -> str:
+    """An error's main line, with each id, number, path and quoted value replaced by `#`."""
+    message = message.strip()
+    if message.startswith("Traceback"):
+        message = message.rpartition("\n")[2]
+    elif inner := _JSON_MESSAGE.search(message[:_MESSAGE_READ]):
+        message = inner[2]
+    line = message[:_MESSAGE_READ].partition("\n")[0]
+    folded = _REPEATED_PLACEHOLDERS.sub("#", _VARIABLE.sub("#", line))
+    return " ".join(folded.split())[:_MESSAGE_KEPT].rstrip(" .。")
+
+
+def _joined(*parts: str | None) -> str:
+    return ": ".join(part for part in parts if part)

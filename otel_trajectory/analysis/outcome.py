@@ -1,0 +1,25 @@
+"""Which labels say that a run's result was wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+_FAILING_WORDS = frozenset({"fail", "failed", "failure", "incorrect", "wrong", "bad"})
+# A zero or a "no" is bad news only under these names: `toxicity=0` and `reviewed=false` are not failures.
+_OUTCOME_NAMES = frozenset({"outcome", "correct", "correctness", "success", "passed", "reward"})
+_NEGATIVE_WORDS = frozenset({"false", "no", "0", "0.0"})
+
+
+def failing_labels(labels: Mapping[str, Any]) -> list[str]:
+    """The names, sorted, of the labels that say the result was wrong."""
+    return sorted(name for name, value in labels.items() if _is_failing(name, value))
+
+
+def has_failing_label(labels: Mapping[str, Any]) -> bool:
+    return any(_is_failing(name, value) for name, value in labels.items())
+
+
+def _is_failing(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    return word in _FAILING_WORDS or (word in _NEGATIVE_WORDS and name.lower() in _OUTCOME_NAMES)
