@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Trajectory
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Trajectory, Usage
 from otel_trajectory.settings import Settings
 
 _STEPS_NAMED = 4
@@ -44,3 +44,8 @@ def listed(items: Iterable[str]) -> str:
     if len(named) > _STEPS_NAMED + 1:
         named[_STEPS_NAMED:] = [f"{len(named) - _STEPS_NAMED:,} more"]
     return " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))
+
+
+def tokens_of(usage: Usage) -> int | None:
+    known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
+    return sum(known) if known else None
