@@ -1,0 +1,29 @@
+"""What an exporter of trajectories must do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+
+
+class TrajectoryExporter(Protocol):
+    """Takes a run's redacted trajectory when an attempt ends, and again whenever the run changes after that.
+
+    Delivery is at least once: a call that raises, or that the process does not outlive, is made again. Of two
+    copies of a run keep the one with the higher `revision`, and of two equal revisions the later. Calls come
+    from one thread of the exporter's own, so they may block. Only `export` is required.
+
+    The store remembers what each exporter is owed under its `name` attribute, or else its class's name.
+    """
+
+    def export(self, trajectories: Sequence[Trajectory]) -> None:
+        """Return once these are safe at their destination, or raise to be given them again."""
+
+    def forget(self, run_ids: Sequence[str]) -> None:
+        """These runs were erased from the store: erase your copies. Some may never have been exported."""
+
+    def shutdown(self) -> None:
+        """No more calls will come."""

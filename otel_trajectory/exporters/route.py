@@ -1,0 +1,134 @@
+"""One exporter's thread: it takes what the store's outbox owes that exporter and hands it over."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from otel_trajectory.errors import Boundary, RunNotFound, TrajectoryError, logger
+from otel_trajectory.exporters.protocol import TrajectoryExporter
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.storage.database import DatabaseStore
+    from otel_trajectory.storage.outbox import Due
+
+BATCH_RUNS = 50
+BATCH_ERASURES = 1000
+MOST_SUSPECTS = 1000
+RETRY_SECONDS = 5.0
+
+
+class Route:
+    """Nothing that the exporter does, be it to hang or to raise, reaches a caller or another exporter."""
+
+    def __init__(
+        self, name: str, exporter: TrajectoryExporter, store: DatabaseStore, read: Callable[[str], Trajectory]
+    ) -> None:
+        self._name, self._exporter, self._store, self._read = name, exporter, store, read
+        self._changed = threading.Condition()
+        self._wanted = self._busy = self._closing = False
+        self._progress_at = self._retry_at = 0.0
+        # Runs of a batch that failed, in the order to try them. They go singly and last, so that one run
+        # which the exporter will never take does not hold up the rest.
+        self._suspects: dict[str, None] = {}
+        self._failing = False
+        store.outbox.subscribe(name)
+        self._thread = threading.Thread(target=self._work, name="otel-trajectory-export", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        """Ask for a round, unless the last one failed a moment ago."""
+        with self._changed:
+            if time.monotonic() >= self._retry_at:
+                if not (self._busy or self._wanted):
+                    self._progress_at = time.monotonic()
+                self._wanted = True
+                self._changed.notify_all()
+
+    def wait(self, patience: float) -> None:
+        """Return when the round is over, or has settled nothing for `patience` seconds."""
+        with self._changed:
+            while (self._wanted or self._busy) and not self._closing:
+                if (left := self._progress_at + patience - time.monotonic()) <= 0:
+                    return
+                self._changed.wait(left)
+
+    def close(self) -> None:
+        """Stop after the call in hand."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+
+    def join(self, patience: float) -> None:
+        self._thread.join(max(0, self._progress_at + patience - time.monotonic()) if self._busy else patience)
+
+    def _work(self) -> None:
+        while self._take_turn():
+            try:
+                self._round()
+            except BaseException as error:  # not even an exporter's sys.exit() may end the thread
+                self._note_failure(error)
+        with Boundary(f"shutting down the exporter {self._name}"):
+            if shutdown := getattr(self._exporter, "shutdown", None):
+                shutdown()
+
+    def _take_turn(self) -> bool:
+        with self._changed:
+            self._busy = False
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._wanted or self._closing)
+            self._wanted, self._busy = False, not self._closing
+            return self._busy
+
+    def _round(self) -> None:
+        if not self._store.outbox.due(self._name, 1):
+            return
+        with self._store.lease(f"export {self._name}") as ours:
+            while ours and not self._closing and (batch := self._next_batch()):
+                self._hand_over(batch)
+
+    def _next_batch(self) -> list[Due]:
+        owed = self._store.outbox.due(self._name, BATCH_ERASURES + len(self._suspects))
+        by_run = {due.run_id: due for due in owed}
+        self._suspects = {run_id: None for run_id in self._suspects if run_id in by_run}
+        fresh = [due for due in owed if due.run_id not in self._suspects]
+        erasures = [due for due in fresh if due.forgotten]
+        return erasures or fresh[:BATCH_RUNS] or [by_run[run_id] for run_id in list(self._suspects)[:1]]
+
+    def _hand_over(self, batch: Sequence[Due]) -> None:
+        run_ids = [due.run_id for due in batch]
+        for run_id in run_ids:
+            self._suspects.pop(run_id, None)
+        try:
+            if batch[0].forgotten and (forget := getattr(self._exporter, "forget", None)):
+                forget(run_ids)
+            # After an erasure too: a new run may have taken the id since.
+            if trajectories := self._ended(run_ids):
+                self._exporter.export(trajectories)
+        except BaseException:
+            self._suspects |= dict.fromkeys(run_ids[: MOST_SUSPECTS - len(self._suspects)])
+            raise
+        if not self._closing:  # or else the store may be closed, and the batch stays owed
+            for due in batch:
+                self._store.outbox.settle(self._name, due)
+        self._progress_at, self._failing = time.monotonic(), False
+
+    def _ended(self, run_ids: Sequence[str]) -> list[Trajectory]:
+        found = []
+        for run_id in run_ids:
+            with suppress(RunNotFound):
+                found.append(self._read(run_id))
+        return [one for one in found if not one.replay_of and any(a.termination for a in one.attempts)]
+
+    def _note_failure(self, error: BaseException) -> None:
+        with self._changed:
+            self._wanted, self._retry_at = False, time.monotonic() + RETRY_SECONDS
+        if not (self._failing or self._closing):
+            # Another program's message may quote a credential, so only our own are logged.
+            cause = error if isinstance(error, TrajectoryError) else type(error).__name__
+            logger.warning("The exporter %s failed, and its runs will be sent again: %s", self._name, cause)
+        self._failing = True
