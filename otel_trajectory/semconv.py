@@ -1,5 +1,7 @@
 """Attribute names and values. A test holds them to the registry in semconv/ and to docs/conventions.md."""
 
+SCOPE = "otel_trajectory"  # the instrumentation scope of the spans that our API makes
+
 # On every span of a run, and in baggage.
 RUN_ID = "run.id"
 ATTEMPT_ID = "trajectory.attempt.id"
@@ -43,6 +45,7 @@ TERMINATION_REASON = "trajectory.termination.reason"
 TERMINATION_SOURCE = "trajectory.termination.source"
 TERMINATION_CAUSE = "trajectory.termination.cause"
 TERMINATION_MESSAGE = "trajectory.termination.message"
+TERMINATION_PROVISIONAL = "trajectory.termination.provisional"  # for searches only: the fold infers its own
 ANSWER = "trajectory.answer"
 
 # Totals on the run span, for searches in a trace backend. The fold adds up the steps instead.
@@ -61,6 +64,9 @@ EVENT_MESSAGE = "trajectory.event.message"
 EVENT_ALLOWED = "trajectory.event.allowed"
 EVENT_DECISION = "trajectory.event.decision"
 EVENT_BY = "trajectory.event.by"
+
+# On the resource of what a fleet sends, so that a server can tell when keys differ.
+KEY_ID = "trajectory.pseudonym.key_id"
 
 # What we export. A log record with this event name, or from this scope, is ignored on the way back in.
 EXPORT_SCOPE = "otel_trajectory.export"
@@ -95,6 +101,7 @@ OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
 CACHED_INPUT_TOKENS = "gen_ai.usage.cache_read.input_tokens"
 CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
 REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+TOKEN_TYPE = "gen_ai.token.type"
 EVALUATION_EVENT = "gen_ai.evaluation.result"
 EVALUATION_NAME = "gen_ai.evaluation.name"
 EVALUATION_LABEL = "gen_ai.evaluation.score.label"
