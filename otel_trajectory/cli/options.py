@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, get_args
+from typing import Any
 
 import click
 import msgspec
 
-from otel_trajectory.model.query import RunFilter, State
+from otel_trajectory.model.query import STATES, RunFilter
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.store import Store, connect
 
@@ -18,9 +18,7 @@ Command = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 
 _FILTER_OPTIONS = (
-    click.option(
-        "--termination", multiple=True, type=click.Choice(get_args(State)), help="Stopped for this reason."
-    ),
+    click.option("--termination", multiple=True, type=click.Choice(STATES), help="Stopped for this reason."),
     click.option("--cause", help="Stopped with this cause, such as max_steps or abandoned."),
     click.option("--agent", help="Run by this agent."),
     click.option("--model", help="Called this model."),

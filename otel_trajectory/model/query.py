@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,7 @@ from msgspec import Struct
 from otel_trajectory.errors import TrajectoryError
 
 State = Literal["goal_achieved", "budget_exhausted", "error", "interrupted", "unknown", "running"]
+STATES: tuple[State, ...] = get_args(State)  # stored by position, so only ever append
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdwy])")

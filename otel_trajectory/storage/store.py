@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -65,12 +66,12 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def summaries(self, runs: RunFilter = EVERY_RUN) -> Iterator[RunSummary]:
-        """Every matching run's summary, newest first, read a page at a time."""
-        after = None
-        while page := self.page(runs, limit=PAGE_SIZE, after=after):
+    def summaries(self, runs: RunFilter = EVERY_RUN, *, limit: int | None = None) -> Iterator[RunSummary]:
+        """The summaries of matching runs, newest first, read a page at a time."""
+        after, left = None, sys.maxsize if limit is None else limit
+        while left and (page := self.page(runs, limit=min(PAGE_SIZE, left), after=after)):
             yield from page
-            after = page[-1].cursor
+            after, left = page[-1].cursor, left - len(page)
 
     def find(self, runs: RunFilter | None = None, /, **filters: Any) -> Iterator[Trajectory]:
         """Matching runs, newest first, each folded when reached: `find(termination="error", since="1d")`."""

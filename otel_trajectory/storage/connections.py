@@ -1,0 +1,159 @@
+"""SQLite connections and file locks that stay sound across threads, forks and a deleted database."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otel_trajectory.errors import StoreUnavailable
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_PRAGMAS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = ON;
+    PRAGMA journal_size_limit = 16777216;
+"""
+_BUSY_SECONDS = 5
+_LOCK_POLL_SECONDS = 0.002
+
+_pools: weakref.WeakSet[Connections] = weakref.WeakSet()
+_locks: weakref.WeakSet[ProcessLock] = weakref.WeakSet()
+_pools_changed = threading.Condition()
+
+
+class Connections:
+    """A pool of connections to one file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._idle: list[sqlite3.Connection] = []
+        self._borrowed = 0
+        self._inode: int | None = None
+        weakref.finalize(self, _close_all, self._idle)
+        with _pools_changed:
+            _pools.add(self)
+
+    def is_current(self) -> bool:
+        """Whether the file is still the one last marked. A deleted one takes writes, and loses them."""
+        try:
+            if self._inode == self._path.stat().st_ino:
+                return True
+        except FileNotFoundError:
+            pass
+        self.close()
+        return False
+
+    def mark_current(self) -> None:
+        self._inode = self._path.stat().st_ino
+
+    @contextmanager
+    def borrow(self) -> Iterator[sqlite3.Connection]:
+        with _pools_changed:
+            connection = self._idle.pop() if self._idle else None
+            inode = self._inode
+            self._borrowed += 1
+        try:
+            connection = connection or self._connect()
+            yield connection
+        finally:
+            with _pools_changed:
+                if connection and inode == self._inode:
+                    self._idle.append(connection)
+                elif connection:
+                    connection.close()
+                self._borrowed -= 1
+                _pools_changed.notify_all()
+
+    def close(self) -> None:
+        with _pools_changed:
+            self._inode = None
+            _close_all(self._idle)
+
+    def drain(self) -> None:
+        _pools_changed.wait_for(lambda: not self._borrowed, _BUSY_SECONDS)
+        self.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            connection.executescript(_PRAGMAS)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+class ProcessLock:
+    """A re-entrant lock across threads and processes, which the system frees if its holder dies."""
+
+    def __init__(self, path: Path, patience_seconds: float) -> None:
+        self._path = path
+        self._patience = patience_seconds
+        self.reset()
+        _locks.add(self)
+
+    def reset(self) -> None:
+        self._threads = threading.RLock()
+        self._file: BaseFileLock | None = None
+
+    def acquire(self) -> bool:
+        from filelock import FileLock, Timeout
+
+        if not self._threads.acquire(timeout=self._patience):
+            return False
+        try:
+            self._file = self._file or FileLock(self._path, mode=0o600, thread_local=False)
+            self._file.acquire(self._patience, _LOCK_POLL_SECONDS)
+        except BaseException as error:
+            self._threads.release()
+            if isinstance(error, Timeout):
+                return False
+            raise
+        return True
+
+    def release(self) -> None:
+        assert self._file is not None
+        self._file.release()
+        self._threads.release()
+
+    def __enter__(self) -> None:
+        if not self.acquire():
+            raise StoreUnavailable(f"The store is busy: {self._path} was held for over {self._patience:g} s")
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+def _close_all(connections: list[sqlite3.Connection]) -> None:
+    while connections:
+        connections.pop().close()
+
+
+def _before_fork() -> None:
+    # SQLite tracks its file locks per process. A child that inherited an open connection would believe it
+    # holds locks that it does not, even on connections of its own, and its commits could be lost.
+    _pools_changed.acquire()
+    for pool in list(_pools):
+        pool.drain()
+    for pool in list(_pools):
+        pool.close()
+
+
+def _after_fork_in_child() -> None:
+    _pools_changed.release()
+    for lock in _locks:
+        lock.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_pools_changed.release, after_in_child=_after_fork_in_child
+    )

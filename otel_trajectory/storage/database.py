@@ -1,0 +1,254 @@
+"""The store over a database of its own, in a folder or in ClickHouse."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from otel_trajectory.errors import ConfigurationError, RunNotFound, TrajectoryError
+from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
+from otel_trajectory.model.record import Record
+from otel_trajectory.settings import Settings
+from otel_trajectory.storage.archive import Archive
+from otel_trajectory.storage.catalogue import Catalogue
+from otel_trajectory.storage.engine import Engine
+from otel_trajectory.storage.folder import is_folder, pseudonym_key
+from otel_trajectory.storage.queries import Selection, select
+from otel_trajectory.storage.search import Search
+from otel_trajectory.storage.store import EVERY_RUN, Store
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.model.verdict import Verdict
+    from otel_trajectory.redaction.redactor import Redactor
+
+HOLD = "hold"
+_RUNS_SEARCHED_AT_ONCE = 100
+_AMBIGUOUS_IDS_SHOWN = 5
+
+
+def open_engine(settings: Settings) -> Engine:
+    if is_folder(settings):
+        from otel_trajectory.storage.sqlite import SqliteEngine
+
+        return SqliteEngine(Path(settings.store).expanduser().absolute())
+    if settings.store.startswith("clickhouse"):
+        from otel_trajectory.storage.clickhouse import ClickHouseEngine
+
+        return ClickHouseEngine(settings.store)
+    raise ConfigurationError(
+        "The store must be a folder, a clickhouse:// URL or the http(s):// URL of a server"
+    )
+
+
+class DatabaseStore(Store):
+    """Besides what every store does, this one takes records and can remove them."""
+
+    def __init__(self, settings: Settings) -> None:
+        if is_folder(settings):
+            # The process may change directory before the key is first needed.
+            settings = msgspec.structs.replace(
+                settings, store=str(Path(settings.store).expanduser().absolute())
+            )
+        else:
+            pseudonym_key(settings)
+        self.settings = settings
+        self.engine = open_engine(settings)
+        self.archive = Archive(self.engine)
+        self.state = self.archive.state
+        self.outbox = self.archive.outbox
+        self.catalogue = Catalogue(self.engine, self.archive, settings)
+        if not is_folder(settings):
+            self._require_the_stores_key()
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        from otel_trajectory.redaction.redactor import Redactor
+
+        return Redactor(pseudonym_key(self.settings), self.settings)
+
+    def get(self, run_id: str) -> Trajectory:
+        for stored_id in self._stored_ids(run_id):
+            if trajectory := self.catalogue.fold(stored_id):
+                return trajectory
+        raise RunNotFound(f"No run has the id {run_id!r}")
+
+    def records(self, run_id: str) -> list[Record]:
+        self.catalogue.settle_membership()
+        return self.archive.records(run_id)
+
+    def resolve(self, prefix: str) -> str:
+        self.refresh()
+        for stored_id in self._stored_ids(prefix):
+            found = self.catalogue.queries.with_prefix(stored_id, _AMBIGUOUS_IDS_SHOWN + 1)
+            if len(found) == 1 or stored_id in found:
+                return found[0]
+            if found:
+                shown = ", ".join(found[:_AMBIGUOUS_IDS_SHOWN]) + ", …" * (len(found) > _AMBIGUOUS_IDS_SHOWN)
+                raise RunNotFound(f"Several run ids start with {prefix!r}: {shown}")
+        raise RunNotFound(f"No run has an id that starts with {prefix!r}")
+
+    def summary(self, run_id: str) -> RunSummary:
+        for stored_id in self._stored_ids(run_id):
+            self.catalogue.refresh_run(stored_id)
+            if found := self._summaries([stored_id]):
+                return found[0]
+        raise RunNotFound(f"No run has the id {run_id!r}")
+
+    def page(
+        self, runs: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
+    ) -> list[RunSummary]:
+        selection = self._selection(runs)
+        if runs.search:
+            return self._summaries(list(islice(self._searched(selection, runs.search, after), limit)))
+        return self._summaries(
+            [run_id for run_id, _ in self.catalogue.queries.newest(selection.after(after), limit)]
+        )
+
+    def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
+        selection = self._selection(runs, checked=by in ("failure", "check"))
+        if runs.search:
+            selection = selection.among(list(self._searched(selection, runs.search)))
+        return self.catalogue.queries.stats(by, selection)
+
+    def verdicts(self, run_id: str) -> list[Verdict]:
+        from otel_trajectory.analysis.checking import check
+
+        return check(self.get(run_id), settings=self.settings)
+
+    def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
+        run_id = self.summary(run_id).run_id
+        if not all(isinstance(name, str) and name for name in labels):
+            raise TrajectoryError("A label needs a name")
+        # Later than any label it replaces, even one from a host whose clock runs ahead.
+        latest = max((r.start for r in self.archive.records(run_id) if r.kind == "label"), default=0)
+        now = max(time.time_ns(), latest + 1)
+        records = [
+            Record(
+                "label", "", os.urandom(8).hex(), start=now, end=now, run_id=run_id, name=name, result=value
+            )
+            for name, value in labels.items()
+        ]
+        self.archive.append(self.redactor.records(records))
+
+    def hold(self, run_id: str, reason: str = "") -> None:
+        run_id = self.summary(run_id).run_id
+        with self.engine.deriving():
+            self.state.put(HOLD, run_id, {"reason": self.redactor.text(reason), "at": time.time()})
+
+    def release(self, run_id: str) -> None:
+        self.state.delete(HOLD, self.summary(run_id).run_id)
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def refresh(self) -> None:
+        """Bring every run's summary up to date. Reading does this by itself."""
+        self.catalogue.refresh()
+
+    def run_checks(self, runs: RunFilter = EVERY_RUN) -> None:
+        """Run the checks on the matching runs that have not had them, so that their summaries tell."""
+        self._selection(runs, checked=True)
+
+    def freeze(self, trajectory: Trajectory) -> bool:
+        """Put `trajectory` in place of its run's records, unless the run is held or has changed since."""
+        frozen = Record(
+            "frozen",
+            "",
+            os.urandom(8).hex(),
+            run_id=trajectory.run_id,
+            result=trajectory.model_dump(mode="json"),
+        )
+        return self._remove(trajectory.run_id, trajectory.revision, bar=True, leaving=frozen)
+
+    def delete(self, run_id: str, revision: int | None = None, bar: bool = False) -> bool:
+        """Remove a run, unless it is held or no longer at `revision`.
+
+        With `bar` it is forgotten: its traces cannot bring it back, and exporters are told.
+        """
+        return self._remove(run_id, revision, bar=bar, leaving=None)
+
+    def scrub(self, *, rewrite: bool = True) -> None:
+        """Clear out what was deleted. With `rewrite`, leave none of it in any file, whatever that costs."""
+        self.engine.scrub(rewrite=rewrite)
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        """Give `True` to one worker at a time among all that use the store, without waiting."""
+        return self.engine.lease(name)
+
+    def _remove(self, run_id: str, revision: int | None, *, bar: bool, leaving: Record | None) -> bool:
+        self.catalogue.settle_membership()
+        with self.engine.deriving(), self.engine.writing():
+            chunks = self.archive.chunks.of_runs([run_id])[run_id]
+            if not chunks or self.state.get(HOLD, run_id) is not None:
+                return False
+            if revision is not None and self.catalogue.revision(run_id) != revision:
+                return False
+            self.archive.remove(run_id, chunks, barred=bar, leaving=leaving)
+        return True
+
+    def _selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
+        """The runs that match, but for `search`, with their rows up to date."""
+        self.refresh()
+        if checked or runs.failure or runs.failed_check:
+            self.catalogue.run_checks(select(msgspec.structs.replace(runs, failure=None, failed_check=None)))
+        selection = select(self._as_stored(runs))
+        if runs.held is not None:
+            selection = selection.among([run_id for run_id, _ in self.state.items(HOLD)], wanted=runs.held)
+        return selection
+
+    def _as_stored(self, runs: RunFilter) -> RunFilter:
+        """The filter with its values redacted, so that an email finds the runs that hold its pseudonym."""
+        if not (runs.where or runs.label or runs.conversation) or self.archive.is_empty():
+            return runs
+        return msgspec.structs.replace(
+            runs,
+            where=self.redactor.value(runs.where),
+            label=self.redactor.value(runs.label),
+            conversation=runs.conversation and self.redactor.text(runs.conversation),
+        )
+
+    def _searched(self, selection: Selection, text: str, after: str | None = None) -> Iterator[str]:
+        for run_ids in self.catalogue.queries.pages(selection, _RUNS_SEARCHED_AT_ONCE, after):
+            search = Search([text, self.redactor.text(text)])
+            yield from (
+                run_id
+                for run_id, chunks in self.archive.chunks.of_runs(run_ids).items()
+                if search.finds(chunks)
+            )
+
+    def _summaries(self, run_ids: list[str]) -> list[RunSummary]:
+        rows, held = self.catalogue.queries.rows(run_ids), self.state.under(HOLD, run_ids)
+        summaries = [rows[run_id].summary for run_id in run_ids if run_id in rows]
+        for summary in summaries:
+            summary.held = summary.run_id in held
+        return summaries
+
+    def _stored_ids(self, run_id: str) -> Iterable[str]:
+        """The id as given and then, if that is not found, the digest that a sensitive id is stored under."""
+        return chain([run_id.encode(errors="replace").decode()], self._digest_if_sensitive(run_id))
+
+    def _digest_if_sensitive(self, run_id: str) -> Iterator[str]:
+        if not self.archive.is_empty() and (digest := self.redactor.run_id(run_id)) != run_id:
+            yield digest
+
+    def _require_the_stores_key(self) -> None:
+        # Every key that has asked is noted and the first one wins, so that two first starts cannot both pass.
+        key_id = self.redactor.key_id
+        if not self.state.items("key"):
+            self.state.put("key", key_id, time.time())
+        first, _ = min(self.state.items("key"), key=lambda item: item[1])
+        if first != key_id:
+            self.close()
+            raise ConfigurationError(
+                f"OTEL_TRAJECTORY_KEY has the id {key_id}, but this store's key has the id {first}. "
+                "Every process must use the same key."
+            )

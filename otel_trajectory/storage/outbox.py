@@ -1,0 +1,53 @@
+"""Which runs each exporter has yet to hear of. An entry outlives restarts until it is settled."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from otel_trajectory.storage.engine import Changes, Engine
+from otel_trajectory.storage.state import State, encode
+
+SUBSCRIBERS = "subscribers"
+COUNTED = "counted"  # run id -> what an exporter's metrics have counted of it; goes when the run does
+DUE = "due"  # exporter -> an id in order of time -> run id, and whether it was forgotten
+
+
+class Due(NamedTuple):
+    run_id: str
+    forgotten: bool
+    entries: tuple[str, ...]
+
+
+class Outbox:
+    def __init__(self, engine: Engine, state: State) -> None:
+        self._engine = engine
+        self._state = state
+
+    def subscribe(self, exporter: str) -> None:
+        """Keep what happens from now on for this exporter, whichever process it happens in."""
+        if self._state.get(SUBSCRIBERS, exporter) is None:
+            self._state.put(SUBSCRIBERS, exporter, True)
+
+    def due(self, exporter: str, limit: int) -> list[Due]:
+        """The oldest news, with a run that changed several times given once."""
+        sql = "SELECT item, value FROM state WHERE kind = ? AND key = ? ORDER BY item LIMIT ?"
+        entries: dict[tuple[str, bool], list[str]] = {}
+        for item, value in self._engine.query(sql, DUE, exporter, limit):
+            news = msgspec.json.decode(value, type=tuple[str, bool])
+            entries[news] = [*entries.pop(news, ()), item]
+        return [Due(run_id, forgotten, tuple(items)) for (run_id, forgotten), items in entries.items()]
+
+    def settle(self, exporter: str, *settled: Due) -> None:
+        dropped = [(DUE, exporter, item) for due in settled for item in due.entries]
+        self._engine.write(Changes(dropped_entries=dropped))
+
+    def announce(self, changes: Changes, run_ids: list[str], *, forgotten: bool = False) -> None:
+        """Make these runs due in the same write as the change itself."""
+        for exporter, _ in self._state.items(SUBSCRIBERS) if run_ids else ():
+            for run_id in run_ids:
+                item = f"{time.time_ns():020}{os.urandom(4).hex()}"
+                changes.entries[DUE, exporter, item] = encode((run_id, forgotten))

@@ -1,0 +1,138 @@
+"""A trajectory's row in the store: its summary, its measures and the facets that it is found by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from otel_trajectory.analysis.outcome import has_failing_label
+from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds, facet_text
+from otel_trajectory.model.trajectory import DelegationStep, ModelStep, Step, ToolStep, Trajectory
+from otel_trajectory.storage.engine import Facet, Measures, Row
+from otel_trajectory.storage.queries import ANY, CHECKED, EVERY, facet_of
+
+TASK_OPENING = 200
+# A count that no real run reaches, and that a million runs can be summed over without overflow.
+_LARGEST_COUNT = 2**40
+
+
+class Checked(NamedTuple):
+    """What the checks found. `rules` names the set of checks, so that another set does not trust it."""
+
+    rules: str
+    failed: tuple[str, ...]
+    failure: str | None
+
+
+def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None = None) -> Row:
+    """`first_stored`, in epoch seconds, stands in for the start of a run whose telemetry has no times."""
+    steps = list(trajectory.walk())
+    calls = [step for step in steps if isinstance(step, ModelStep | ToolStep | DelegationStep)]
+    termination, usage = trajectory.termination, trajectory.usage
+    started_at = trajectory.started_at or datetime.fromtimestamp(first_stored, UTC)
+    summary = RunSummary(
+        run_id=trajectory.run_id,
+        agent=trajectory.agent,
+        task=trajectory.goal.task and trajectory.goal.task[:TASK_OPENING],
+        termination=termination.reason if termination else "running",
+        cause=termination.cause if termination else None,
+        started_at=started_at,
+        last_seen_at=max([started_at, *(a.ended_at for a in trajectory.attempts if a.ended_at)]),
+        seconds=_seconds(trajectory),
+        working_seconds=trajectory.working_seconds,
+        attempts=len(trajectory.attempts),
+        steps=len(steps),
+        retries=sum(call.retry_of is not None for call in calls),
+        fallbacks=sum(isinstance(call, ModelStep) and call.fallback_from is not None for call in calls),
+        irreversible=any(map(_did_something_irreversible, calls)),
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cost_usd=usage.cost_usd,
+        cost_partial=usage.cost_partial,
+        conversation_id=trajectory.conversation_id,
+        attributes=trajectory.attributes,
+        labels=trajectory.labels,
+        gaps=tuple(sorted({gap.kind for gap in trajectory.gaps})),
+        failed_checks=checked.failed if checked else None,
+        failure=checked.failure if checked else None,
+        replay_of=trajectory.replay_of,
+        sampled_out=trajectory.sampled_out,
+        revision=trajectory.revision,
+    )
+    facets = [
+        *_summary_facets(summary),
+        *_call_facets(calls),
+        Facet(CHECKED, checked.rules if checked else ""),
+    ]
+    distinct = list({facet[:2]: facet for facet in facets}.values())
+    ended_attempts = sum(attempt.termination is not None for attempt in trajectory.attempts)
+    return Row(summary, _measures(summary), distinct, ended_attempts)
+
+
+def _seconds(trajectory: Trajectory) -> float | None:
+    if trajectory.termination and trajectory.started_at and trajectory.ended_at:
+        return (trajectory.ended_at - trajectory.started_at).total_seconds()
+    return None
+
+
+def _did_something_irreversible(step: ModelStep | ToolStep | DelegationStep) -> bool:
+    action = None if isinstance(step, ModelStep) else step.action
+    return action is not None and action.irreversible and step.status != "not_run"
+
+
+def _measures(summary: RunSummary) -> Measures:
+    return Measures(
+        started_at=epoch_microseconds(summary.started_at),
+        last_seen_at=epoch_microseconds(summary.last_seen_at),
+        replay=int(summary.replay_of is not None),
+        termination=STATES.index(summary.termination),
+        success=int(summary.termination == "goal_achieved" and not has_failing_label(summary.labels)),
+        duration=None if summary.seconds is None else round(summary.seconds * 1e6),
+        attempts=summary.attempts,
+        steps=summary.steps,
+        retries=summary.retries,
+        fallbacks=summary.fallbacks,
+        irreversible=int(summary.irreversible),
+        input_tokens=summary.input_tokens and min(summary.input_tokens, _LARGEST_COUNT),
+        output_tokens=summary.output_tokens and min(summary.output_tokens, _LARGEST_COUNT),
+        cost=summary.cost_usd,
+        unpriced=int(summary.cost_usd is None or summary.cost_partial),
+    )
+
+
+def _summary_facets(summary: RunSummary) -> Iterator[Facet]:
+    yield EVERY
+    named: dict[str, Any] = {
+        "termination": summary.termination,
+        "cause": summary.cause,
+        "agent": summary.agent,
+        "conversation": summary.conversation_id,
+        "day": summary.started_at.astimezone(UTC).date().isoformat(),
+        "failure": summary.failure,
+        **{f"where.{name}": value for name, value in summary.attributes.items()},
+        **{f"label.{name}": value for name, value in summary.labels.items()},
+    }
+    yield from (facet_of(name, facet_text(value)) for name, value in named.items() if value is not None)
+    yield from (facet_of("check", name) for name in summary.failed_checks or ())
+    if summary.failure:
+        yield Facet(ANY, "failure")
+    if summary.failed_checks:
+        yield Facet(ANY, "check")
+
+
+def _call_facets(calls: Sequence[Step]) -> Iterator[Facet]:
+    groups: dict[tuple[str, str], list[Step]] = {}
+    for call in calls:
+        if call.status == "not_run":
+            continue
+        if isinstance(call, ModelStep) and call.model:
+            groups.setdefault(("model", call.model), []).append(call)
+        elif isinstance(call, ToolStep | DelegationStep) and call.action:
+            groups.setdefault(("tool", call.action.name), []).append(call)
+    for (name, value), group in groups.items():
+        costs = [c.usage.cost_usd for c in group if isinstance(c, ModelStep) and c.usage.cost_usd is not None]
+        failed = sum(call.status == "failed" for call in group)
+        yield facet_of(name, value)._replace(
+            calls=len(group), failed_calls=failed, own_cost=sum(costs) if costs else None
+        )

@@ -1,0 +1,86 @@
+"""The work that follows ingest: refolding, checks, exports and retention."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from otel_trajectory.errors import Boundary
+from otel_trajectory.exporters.delivery import Delivery
+from otel_trajectory.storage.database import DatabaseStore
+
+TICK_SECONDS = 1.0
+PRUNE_EVERY_SECONDS = 60.0
+STOP_PATIENCE_SECONDS = 5.0
+# Checks must never slow ingest, so each round gives them only this long while records are arriving.
+CHECK_SECONDS_WHEN_BUSY = 0.02
+CHECK_SECONDS_WHEN_IDLE = 1.0
+_RUNS_CHECKED_AT_ONCE = 8
+
+
+class Upkeep:
+    """Any number of these may work on one store. With `retention` it also runs checks and prunes."""
+
+    def __init__(self, store: DatabaseStore, retention: bool) -> None:
+        self._store = store
+        self._delivery = Delivery(store)
+        self._jobs = [
+            (Boundary("refolding runs"), self._refold),
+            (Boundary("exporting"), self._delivery.deliver),
+        ]
+        if retention:
+            self._jobs += [(Boundary("running checks"), self._check), (Boundary("pruning"), self._prune)]
+        self._busy = False
+        self._next_prune = 0.0
+        self._woken = threading.Event()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._work, name="otel-trajectory-upkeep", daemon=True)
+
+    def once(self) -> None:
+        for boundary, job in self._jobs:
+            with boundary:
+                job()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        """Export what has ended, waiting only so long. Whatever is left stays due in the store."""
+        self._stopping = True
+        self.wake()
+        if self._thread.is_alive():
+            self._thread.join(STOP_PATIENCE_SECONDS)
+        self._delivery.close()
+
+    def _work(self) -> None:
+        while not self._stopping:
+            self._woken.wait(TICK_SECONDS)
+            self._woken.clear()
+            last_round = self._stopping
+            self.once()
+            if self._stopping and not last_round:
+                self.once()
+
+    def _refold(self) -> None:
+        self._busy = self._store.catalogue.has_backlog()
+        self._store.catalogue.refresh(ripe_only=True)
+
+    def _check(self) -> None:
+        deadline = time.monotonic() + (CHECK_SECONDS_WHEN_BUSY if self._busy else CHECK_SECONDS_WHEN_IDLE)
+        while not self._stopping and time.monotonic() < deadline:
+            if not self._store.catalogue.check_some(_RUNS_CHECKED_AT_ONCE):
+                return
+
+    def _prune(self) -> None:
+        if self._stopping or (started := time.monotonic()) < self._next_prune:
+            return
+        from otel_trajectory.retention.pruning import prune
+
+        try:
+            prune(self._store)
+        finally:
+            # A pass over a large store is long, and should still leave most of the time to the rest.
+            self._next_prune = time.monotonic() + max(PRUNE_EVERY_SECONDS, 20 * (time.monotonic() - started))
