@@ -40,6 +40,7 @@ class ToolCall(Part):
     arguments: Any = None
     id: str | None = None
     irreversible: bool = False
+    purpose: Literal["answer", "handoff", "retrieval"] | None = None  # as far as its name or span tells
 
 
 class Message(Part):
@@ -53,6 +54,7 @@ class Message(Part):
     name: str | None = None
     result: Any = None
     failed: bool = False
+    denied: bool = False
 
 
 class ToolDefinition(Part):
@@ -77,6 +79,12 @@ class Prompt(Part):
     extends: str | None = None
     kept: int = 0
 
+    def completed_by(self, other: Prompt | None) -> Prompt:
+        """This prompt, with whatever it lacks taken from another account of the same call."""
+        if other is None:
+            return self
+        return Prompt(self.system or other.system, self.tools or other.tools, self.messages or other.messages)
+
 
 class Tokens(Part):
     """`input` includes cache reads and writes, and `output` includes reasoning."""
@@ -86,6 +94,18 @@ class Tokens(Part):
     cached_input: int = 0
     cache_write: int = 0
     reasoning: int = 0
+
+    def detailed_by(self, other: Tokens) -> Tokens:
+        """These totals, with the breakdown that another count of the same call has and this one lacks."""
+        if other.input != self.input:
+            return self
+        return Tokens(
+            self.input,
+            other.output if self.output is None else self.output,
+            self.cached_input or other.cached_input,
+            self.cache_write or other.cache_write,
+            self.reasoning or other.reasoning,
+        )
 
 
 class Failure(Part):
@@ -100,6 +120,17 @@ class Ending(Part):
     declared: bool = False
 
 
+class Event(Part):
+    """A step that is neither a model call nor a tool call."""
+
+    kind: Literal["user", "cache_hit", "guardrail", "policy", "approval", "escalation", "cost", "event"]
+    message: str | None = None
+    allowed: bool | None = None
+    decision: Literal["requested", "granted", "denied"] | None = None
+    by: str | None = None
+    call_id: str | None = None
+
+
 class Record(Part):
     kind: RecordKind
     trace_id: str
@@ -108,10 +139,18 @@ class Record(Part):
     start: int = 0
     end: int = 0
     links: tuple[tuple[str, str], ...] = ()  # (trace id, span id)
+    served: bool = False  # answers a remote request, so it ran inside its parent whatever the clocks say
+    source: str | None = None  # the instrumentation that saw a call, for when two of them did
+    position: int = 0  # orders log records that share a span and a time
 
     run_id: str | None = None
     attempt_id: str | None = None
     subrun_id: str | None = None
+    parent_subrun_id: str | None = None
+    called_from: tuple[str, str] | None = None  # the span that started this sub-run
+    handoff: bool = False
+    replay_of: str | None = None
+    started_by_run: str | None = None
 
     name: str | None = None  # of the agent, tool, event or label
     conversation_id: str | None = None
@@ -122,6 +161,7 @@ class Record(Part):
 
     task: str | None = None
     budget: Budget | None = None
+    max_turns: int | None = None  # a framework's own limit on model calls
     ending: Ending | None = None
     answer: str | None = None
 
@@ -134,6 +174,12 @@ class Record(Part):
     finish_reason: str | None = None
     tokens: Tokens | None = None
     cost_usd: float | None = None
+    estimated_cost_usd: float | None = None  # another library's figure, for a model that we cannot price
 
     call: ToolCall | None = None
     result: Any = None  # a tool's observation, or a label's value
+    returned_null: bool = False  # the result was captured, and is null
+    silent: bool = False  # a tool span with arguments but no outcome, which is how some frameworks pause
+    as_of: int | None = None
+    max_age: float | None = None
+    event: Event | None = None

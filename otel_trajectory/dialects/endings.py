@@ -1,0 +1,120 @@
+"""How a span ended. Frameworks also raise to pause, to stop at a limit and to pass control."""
+
+from __future__ import annotations
+
+import re
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects.values import text
+from otel_trajectory.model.record import Ending, Failure, Record
+from otel_trajectory.model.span import Span
+
+AWAITING_APPROVAL = Ending("interrupted", "awaiting_approval")
+DENIED = Ending("interrupted", "denied")
+
+_CANCELLED = re.compile(
+    r"KeyboardInterrupt|Cancell?ed|GeneratorExit|AbortError|ClientDisconnect|^InterruptedE"
+)
+_PAUSED = re.compile(
+    r"Interrupt(?!ed)|ApprovalRequired|CallDeferred|WaitingFor|Suspend|Paused|FeedbackPending"
+)
+_CONTROL_FLOW = re.compile(r"ParentCommand|GraphBubbleUp|Stop(Async)?Iteration")
+_GUARDRAIL = re.compile(r"Tripwire", re.I)
+_LIMIT_TYPE = re.compile(
+    r"(Usage|Calls?|Step|Turn|Iteration|Cost)s?Limit|Budget(Exhausted|Exceeded)|GraphRecursion"
+    r"|Max(imum)?(Turn|Step|Iter|Round|Token)"
+)
+_LIMIT_MESSAGE = re.compile(
+    r"\bmax(imum)?[ _-]?(number of |agent |tool )?(turn|step|iteration|round|llm call)s\b"
+    r"|\b(recursion|iteration|turn|step) limit\b",
+    re.I,
+)
+_LEADING_TYPE = re.compile(r"([A-Za-z_][\w.]*(?:Error|Exception|Exceeded|Interrupt))(?:: |\(|$)")
+_STOPS = {
+    "interrupt": AWAITING_APPROVAL,
+    "interrupted": AWAITING_APPROVAL,
+    "suspended": AWAITING_APPROVAL,
+    "paused": AWAITING_APPROVAL,
+    "cancelled": Ending("interrupted", "cancelled"),
+    "guardrail": Ending("interrupted", "guardrail"),
+    "guardrail_intervened": Ending("interrupted", "guardrail"),
+    **dict.fromkeys(
+        ("limit_turns", "max_turns", "max_steps", "max_iterations", "error_max_turns"),
+        Ending("budget_exhausted", "max_steps"),
+    ),
+    **dict.fromkeys(
+        ("length", "max_tokens", "max_output_tokens", "limit_total_tokens", "limit_output_tokens"),
+        Ending("budget_exhausted", "max_tokens"),
+    ),
+    "time_budget": Ending("budget_exhausted", "max_seconds"),
+    **dict.fromkeys(("content_filter", "content-filter", "safety"), Ending("error", "content_filter")),
+    "error": Ending("error"),
+    "tool_failure": Ending("error", "tool_failure"),
+}
+_FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "complete", "completed"), "stop"),
+    **dict.fromkeys(("tool_calls", "tool-calls", "tool_use", "function_call"), "tool_call"),
+    "max_tokens": "length",
+}
+
+
+def ending_of(error_type: str | None, message: str | None) -> Ending:
+    """What an exception, given by its class name and message, means for the run that it leaves."""
+    name = (error_type or "").rpartition(".")[2]
+    opening = (message or "")[:200]
+    if _CANCELLED.search(name):
+        return Ending("interrupted", "cancelled", message)
+    if _PAUSED.search(name):
+        return Ending("interrupted", "awaiting_approval", message)
+    if _GUARDRAIL.search(name or opening):
+        return Ending("interrupted", "guardrail", message)
+    if _LIMIT_TYPE.search(name) or _LIMIT_MESSAGE.search(opening):
+        return Ending("budget_exhausted", _which_limit(f"{name} {opening}".lower()), message)
+    return Ending("error", name or None, message)
+
+
+def ending_of_stop(reason: str | None) -> Ending | None:
+    """The ending that a finish reason tells of, or `None` for an ordinary one."""
+    return _STOPS.get(reason) if reason else None
+
+
+def limit_stated_in(output: str) -> Ending | None:
+    """Some agents return a stock sentence in place of an answer when they reach their limit."""
+    stopped = output.startswith(("Agent stopped due to", "Sorry, need more steps", "Reached max steps"))
+    return Ending("budget_exhausted", "max_steps", output) if stopped else None
+
+
+def finish_reason(value: object) -> str | None:
+    """One spelling for every provider's finish reason."""
+    if isinstance(value, list | tuple):
+        value = value[-1] if value else None
+    if not isinstance(value, str):
+        return None
+    reason = value.strip("[]\"' ").lower().removeprefix("finishreason.")
+    return _FINISH_REASONS.get(reason, reason) or None
+
+
+def read_failure(span: Span, record: Record) -> None:
+    """Note the span's failure and what it means. An exception under an OK status counts only as a pause."""
+    failure = _failure(span)
+    ending = ending_of(failure.type, failure.message)
+    failed = span.status == "error" or semconv.ERROR_TYPE in span.attributes
+    if ending.cause == "awaiting_approval":
+        record.ending = ending
+    elif failed and not _CONTROL_FLOW.search(failure.type or ""):
+        record.failure, record.ending = failure, ending
+
+
+def _failure(span: Span) -> Failure:
+    raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
+    status = span.status_message.partition("Traceback (most recent call last)")[0].strip()
+    kind = text(raised.get("exception.type")) or text(span.attributes.get(semconv.ERROR_TYPE))
+    if not kind and (leading := _LEADING_TYPE.match(status[:200])):
+        kind = leading[1]
+    return Failure(kind and kind.rpartition(".")[2], text(raised.get("exception.message")) or status or None)
+
+
+def _which_limit(words: str) -> str:
+    if "token" in words:
+        return "max_tokens"
+    return "max_cost" if "cost" in words else "max_steps"

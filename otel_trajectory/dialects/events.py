@@ -1,0 +1,85 @@
+"""Content and verdicts that come as events, on a span or as log records."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects.endings import finish_reason
+from otel_trajectory.dialects.messages import Role, merge_reply, read_messages
+from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.values import first, mapping, parse, plain, structure, text
+from otel_trajectory.model.record import Message, Record
+from otel_trajectory.model.span import Attributes, Span
+
+DETAILS = "gen_ai.client.inference.operation.details"
+CHOICE = "gen_ai.choice"
+ROLES: dict[str, Role] = {
+    "gen_ai.system.message": "system",
+    "gen_ai.user.message": "user",
+    "gen_ai.assistant.message": "assistant",
+    "gen_ai.tool.message": "tool",
+    CHOICE: "assistant",
+}
+_PART_KEYS = frozenset({"type", "text", "toolUse", "toolResult", "reasoningContent", "image", "document"})
+
+
+def read_span_messages(span: Span, record: Record) -> None:
+    """The older conventions give each message an event of its own."""
+    given: list[Message] = []
+    replies: list[Message] = []
+    for event in span.events:
+        if event.name in ROLES:
+            body = event_body(event.attributes)
+            (replies if event.name == CHOICE else given).extend(event_messages(event.name, body, record))
+    if (prompt := prompt_of(tuple(given))) is not None:
+        record.prompt = prompt.completed_by(record.prompt)
+    record.reply = record.reply or merge_reply(replies)
+
+
+def event_body(attributes: Attributes) -> Attributes:
+    return mapping(attributes.get("gen_ai.event.content")) or attributes
+
+
+def event_messages(name: str, body: Attributes, record: Record) -> tuple[Message, ...]:
+    """The messages in one such event. A choice also gives the record its finish reason."""
+    if name == CHOICE:
+        if body.get("index") not in (None, 0, "0"):
+            return ()
+        record.finish_reason = finish_reason(body.get("finish_reason")) or record.finish_reason
+    inner = _blocks(first(body, "message", "content"), record)
+    if isinstance(inner, dict) and ("role" in inner or "parts" in inner or "message" in body):
+        return read_messages(inner, ROLES[name])
+    calls = structure(body.get("tool_calls"), record)
+    return read_messages({**body, "role": ROLES[name], "content": inner, "tool_calls": calls}, ROLES[name])
+
+
+def tool_content(span: Span) -> tuple[Any, Any]:
+    """The arguments and the result, where a tool span has them as the message it took and the one it gave."""
+    arguments = result = None
+    for event in span.events:
+        if event.name == "gen_ai.tool.message":
+            arguments = event.attributes.get("content")
+        elif event.name == CHOICE:
+            result = event.attributes.get("message")
+        elif event.name == DETAILS:
+            for message in read_messages(parse(str(event.attributes.get(semconv.INPUT_MESSAGES)))):
+                arguments = message.calls[0].arguments if message.calls else arguments
+            for message in read_messages(parse(str(event.attributes.get(semconv.OUTPUT_MESSAGES)))):
+                result = message.result if message.role == "tool" else result
+    return arguments, result
+
+
+def read_evaluation(attributes: Attributes, record: Record) -> bool:
+    """Make this the record of the label that an evaluation event gives, if it gives one."""
+    record.kind, record.name = "label", text(attributes.get(semconv.EVALUATION_NAME))
+    record.result = plain(first(attributes, semconv.EVALUATION_LABEL, semconv.EVALUATION_SCORE))
+    return record.name is not None and record.result is not None
+
+
+def _blocks(value: Any, record: Record) -> Any:
+    """Content is text, or the JSON of a message or its parts. Text that merely is JSON stays text."""
+    parsed = structure(value, record)
+    if isinstance(parsed, list) and all(isinstance(p, dict) and not _PART_KEYS.isdisjoint(p) for p in parsed):
+        return parsed
+    return parsed if isinstance(parsed, dict) and ("role" in parsed or "parts" in parsed) else value

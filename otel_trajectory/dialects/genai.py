@@ -1,0 +1,152 @@
+"""OpenTelemetry's GenAI conventions, under their current names and their older ones, and its MCP spans."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects import events, native, openllmetry, roles
+from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of_stop, finish_reason
+from otel_trajectory.dialects.messages import read_reply
+from otel_trajectory.dialects.prompts import Conversations, prompt_of
+from otel_trajectory.dialects.tools import is_destructive, read_result
+from otel_trajectory.dialects.values import first, flag, mapping, structure
+from otel_trajectory.model.record import Failure, Record
+from otel_trajectory.model.span import Attributes, Span
+
+_MODEL_OPERATIONS = frozenset(
+    {"chat", "generate_content", "text_completion", "completion", "chat.completions", "responses"}
+    | {"chat.streaming_completions", "text.completions"}
+)
+_HINTS = ("readOnlyHint", "destructiveHint")
+
+
+def read(span: Span, record: Record, conversations: Conversations) -> None:
+    attributes = span.attributes
+    operation = attributes.get(semconv.OPERATION)
+    if not isinstance(operation, str):
+        operation = _implied_operation(attributes)
+    if operation in _MODEL_OPERATIONS:
+        roles.as_model(span, record)
+        read_content(span, record, conversations)
+    elif operation == "execute_tool":
+        _read_tool(span, record)
+    elif operation in ("invoke_agent", "invoke_workflow"):
+        _read_agent(span, record, conversations)
+    elif operation in ("embeddings", "embedding"):
+        roles.as_embedding(span, record)
+    elif operation in ("retrieval", "search_memory"):
+        query, documents = (
+            attributes.get("gen_ai.retrieval.query.text"),
+            attributes.get("gen_ai.retrieval.documents"),
+        )
+        roles.as_retrieval(span, record, attributes.get("gen_ai.data_source.id"), query, documents)
+    elif "guardrail" in operation:
+        name = first(attributes, "gen_ai.guardrail.name", "gen_ai.guardian.name")
+        verdict = first(attributes, "gen_ai.guardrail.action", "gen_ai.security.decision.type")
+        reason = first(attributes, "gen_ai.guardrail.reason", "gen_ai.security.decision.reason")
+        roles.as_guardrail(span, record, name, verdict, reason)
+    elif openllmetry.KIND in attributes:
+        openllmetry.read_group(span, record)
+    elif operation and operation != "create_agent":
+        record.kind = "group"
+
+
+def read_content(span: Span, record: Record, conversations: Conversations) -> None:
+    """A call's messages, wherever this version of the conventions put them."""
+    read_message_attributes(span.attributes, record, conversations)
+    if span.events:
+        for event in span.events:
+            if event.name == events.DETAILS or event.name.startswith("gen_ai.content."):
+                read_message_attributes(event.attributes, record, conversations)
+        events.read_span_messages(span, record)
+    if record.reply is None or record.prompt is None:
+        openllmetry.read_numbered_messages(span.attributes, record)
+
+
+def read_message_attributes(attributes: Attributes, record: Record, conversations: Conversations) -> None:
+    get = attributes.get
+    given = get(semconv.INPUT_MESSAGES) or get("gen_ai.prompt")
+    messages = conversations.messages(given, record) if given else ()
+    prompt = prompt_of(messages, get(semconv.SYSTEM_INSTRUCTIONS), get(semconv.TOOL_DEFINITIONS))
+    if prompt is not None:
+        record.prompt = prompt.completed_by(record.prompt)
+    if output := structure(get(semconv.OUTPUT_MESSAGES) or get("gen_ai.completion"), record):
+        record.reply = read_reply(output)
+        if record.finish_reason is None and isinstance(output, list | tuple):
+            record.finish_reason = finish_reason(mapping(output[-1]).get("finish_reason"))
+
+
+def _implied_operation(attributes: Attributes) -> str:
+    """Early emitters name no operation."""
+    if "mcp.method.name" in attributes:
+        return "execute_tool" if attributes["mcp.method.name"] == "tools/call" else ""
+    if semconv.TOOL_NAME in attributes:
+        return "execute_tool"
+    if semconv.REQUEST_MODEL in attributes or semconv.RESPONSE_MODEL in attributes:
+        return "chat"
+    return ""
+
+
+def _read_tool(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    arguments, result = attributes.get(semconv.TOOL_ARGUMENTS), attributes.get(semconv.TOOL_RESULT)
+    record.kind, record.source = "tool", span.scope
+    if span.scope == semconv.SCOPE:
+        native.read_call(span, record, arguments)
+        read_result(record, result, verbatim=True)
+    elif openllmetry.KIND in attributes:
+        openllmetry.read_tool(span, record)
+    else:
+        if arguments is None or result is None:
+            arguments, result = _tool_content_elsewhere(span, arguments, result)
+        native.read_call(span, record, arguments)
+        read_result(record, result)
+    if attributes.get("gen_ai.tool.status") == "error":
+        record.failure = record.failure or Failure()
+    if semconv.DATA_AS_OF in attributes or semconv.DATA_MAX_AGE in attributes:
+        native.read_freshness(attributes, record)
+    if record.call and ("mcp.method.name" in attributes or "gen_ai.tool.annotations" in attributes):
+        record.call.irreversible |= is_destructive(_tool_hints(attributes))
+
+
+def _tool_content_elsewhere(span: Span, arguments: Any, result: Any) -> tuple[Any, Any]:
+    attributes = span.attributes
+    from_events = events.tool_content(span)
+    if arguments is None:
+        keys = ("tool_arguments", "gcp.vertex.agent.tool_call_args", "gen_ai.tool.input", "input.value")
+        arguments = first(attributes, *keys) or from_events[0]
+    if result is None:
+        keys = ("tool_response", "gcp.vertex.agent.tool_response", "gen_ai.tool.output", "output.value")
+        result = first(attributes, *keys) or from_events[1]
+    return arguments, result
+
+
+def _tool_hints(attributes: Attributes) -> dict[str, Any]:
+    """MCP's hints have no standard attribute: emitters give them as one object, or a key for each."""
+    hints = dict(mapping(first(attributes, "gen_ai.tool.annotations", "mcp.tool.annotations")))
+    for key, value in attributes.items():
+        if key.endswith(_HINTS):
+            hints[key.rpartition(".")[2]] = flag(value)
+    return hints
+
+
+def _read_agent(span: Span, record: Record, conversations: Conversations) -> None:
+    attributes = span.attributes
+    named_in_span = span.name.partition(" ")[2] if semconv.REQUEST_MODEL not in attributes else None
+    roles.as_agent(
+        span, record, first(attributes, semconv.AGENT_NAME, "gen_ai.workflow.name") or named_in_span
+    )
+    read_content(span, record, conversations)
+    stated = finish_reason(attributes.get("gen_ai.agent.finish_reason"))
+    reason = stated or record.finish_reason or finish_reason(attributes.get(semconv.FINISH_REASONS))
+    record.ending = record.ending or ending_of_stop(reason)
+    if "approval_request" in str(attributes.get(semconv.OUTPUT_MESSAGES))[-500:] and reason == "tool_call":
+        record.ending = record.ending or AWAITING_APPROVAL
+    if record.reply is not None and not record.reply.calls and record.ending is None:
+        record.answer = record.reply.text
+    record.reply = None
+    if openllmetry.KIND in attributes:
+        roles.read_input_and_output(
+            record, attributes.get(openllmetry.INPUT), attributes.get(openllmetry.OUTPUT)
+        )

@@ -1,0 +1,132 @@
+"""OpenInference (Arize Phoenix)."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from otel_trajectory.dialects import roles
+from otel_trajectory.dialects.endings import finish_reason
+from otel_trajectory.dialects.messages import read_messages, read_reply
+from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.tokens import tokens_in_response
+from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
+from otel_trajectory.dialects.values import first, flag, mapping, numbered, text, unflatten
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Attributes, Span
+
+KIND = "openinference.span.kind"
+_INPUT = "input.value"
+_OUTPUT = "output.value"
+_RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
+
+
+def read(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    kind = str(attributes[KIND]).upper()
+    # A tool with "agent" in its name is given that kind.
+    if kind == "TOOL" or (kind == "AGENT" and "tool.name" in attributes):
+        _read_tool(span, record)
+    elif kind == "LLM":
+        _read_model(span, record)
+    elif kind == "AGENT":
+        name = first(attributes, "agent.name", "graph.node.id") or span.name.removesuffix(".run")
+        roles.as_agent(span, record, name)
+        roles.read_input_and_output(record, attributes.get(_INPUT), attributes.get(_OUTPUT))
+    elif kind == "EMBEDDING":
+        roles.as_embedding(span, record)
+        record.model = text(first(attributes, "embedding.model_name", "llm.model_name"))
+    elif kind == "RETRIEVER":
+        documents = [mapping(item).get("document") for item in unflatten(attributes, "retrieval.documents.")]
+        roles.as_retrieval(
+            span, record, span.name, attributes.get(_INPUT), documents or attributes.get(_OUTPUT)
+        )
+    elif kind == "GUARDRAIL":
+        triggered = flag(attributes.get("guardrail.triggered"))
+        verdict = first(attributes, "guardrail.result", _OUTPUT) if triggered is None else not triggered
+        roles.as_guardrail(span, record, attributes.get("guardrail.name"), verdict)
+    else:
+        _read_group(span, record)
+
+
+def _read_group(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    record.kind, record.name = "group", span.name
+    record.conversation_id = text(attributes.get("session.id"))
+    if span.parent_id is None:
+        roles.read_input_and_output(record, attributes.get(_INPUT), attributes.get(_OUTPUT))
+    else:
+        roles.read_echoed_reply(record, attributes.get(_OUTPUT))
+
+
+def _read_tool(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    call_id = first(attributes, "tool.id", "tool_call.id", "gen_ai.tool.call.id")
+    call_id = call_id or mapping(attributes.get("metadata")).get("lc_tool_call_id")
+    name = first(attributes, "tool.name", "tool_call.function.name") or span.name
+    arguments = first(attributes, "tool_call.function.arguments", _INPUT)
+    record.kind, record.source = "tool", span.scope
+    record.call = tool_call(name, unwrap_arguments(arguments), call_id)
+    read_result(record, attributes.get(_OUTPUT))
+
+
+def _read_model(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    roles.as_model(span, record)
+    request = mapping(attributes.get("llm.invocation_parameters"))
+    record.model = text(attributes.get("llm.model_name")) or record.model
+    record.requested_model = record.requested_model or text(first(request, "model", "model_name"))
+    record.provider = text(first(attributes, "llm.provider", "llm.system")) or record.provider
+    record.conversation_id = record.conversation_id or text(attributes.get("session.id"))
+    record.finish_reason = finish_reason(attributes.get("llm.finish_reason")) or record.finish_reason
+    given = _messages(attributes, "llm.input_messages.") or attributes.get("llm.prompts")
+    tools = [
+        mapping(mapping(item).get("tool")).get("json_schema") for item in unflatten(attributes, "llm.tools.")
+    ]
+    record.prompt = prompt_of(read_messages(given), request.get("system"), tools or request.get("tools"))
+    record.reply = read_reply(_messages(attributes, "llm.output_messages."))
+    if isinstance(raw := attributes.get(_OUTPUT), str):
+        _read_raw_response(raw, record)
+
+
+def _read_raw_response(raw: str, record: Record) -> None:
+    """The provider's whole response often has what the attributes leave out."""
+    if record.response_id is None and (found := _RESPONSE_ID.search(raw)):
+        record.response_id = found[1]
+    if (counted := tokens_in_response(raw)) is not None:
+        record.tokens = record.tokens.detailed_by(counted) if record.tokens else counted
+    if record.reply is None:
+        response = mapping(raw)
+        choices = [mapping(choice).get("message") for choice in numbered(response.get("choices"))[:1]]
+        record.reply = read_reply(
+            choices or response.get("output") or ([response] if "role" in response else ())
+        )
+
+
+def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
+    """The flattened messages, in the shape of OpenAI's."""
+    messages = []
+    for item in unflatten(attributes, prefix):
+        message = dict(mapping(mapping(item).get("message")))
+        if parts := [mapping(part).get("message_content") for part in numbered(message.get("contents"))]:
+            said = message.get("content")
+            has_text = any(mapping(part).get("type", "text") == "text" for part in parts)
+            message["content"] = [*map(_part, parts), *([] if has_text else [said])]
+        message["tool_calls"] = [
+            mapping(call).get("tool_call") for call in numbered(message.get("tool_calls"))
+        ]
+        if name := message.get("function_call_name"):
+            message["function_call"] = {
+                "name": name,
+                "arguments": message.get("function_call_arguments_json"),
+            }
+        messages.append(message)
+    return messages
+
+
+def _part(part: Any) -> Any:
+    fields = mapping(part)
+    if fields.get("type") == "tool_use":
+        return None  # the message's own list of calls has it in full
+    image = mapping(mapping(fields.get("image")).get("image"))
+    return {"type": "image", **image} if image else part

@@ -1,0 +1,86 @@
+"""OpenLLMetry (Traceloop): its workflow, task and tool spans, and messages spread over numbered keys."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects import roles
+from otel_trajectory.dialects.endings import finish_reason
+from otel_trajectory.dialects.messages import read_messages, read_reply
+from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
+from otel_trajectory.dialects.values import first, mapping, structure, text, unflatten
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Attributes, Span
+
+KIND = "traceloop.span.kind"
+REQUEST_TYPE = "llm.request.type"
+INPUT = "traceloop.entity.input"
+OUTPUT = "traceloop.entity.output"
+_NAME = "traceloop.entity.name"
+_PROPERTY = "traceloop.association.properties."
+
+
+def read(span: Span, record: Record) -> None:
+    """A span from before OpenLLMetry named GenAI operations."""
+    attributes = span.attributes
+    kind, request = attributes.get(KIND), attributes.get(REQUEST_TYPE)
+    if request == "embedding":
+        roles.as_embedding(span, record)
+    elif request in ("chat", "completion"):
+        roles.as_model(span, record)
+        read_numbered_messages(attributes, record)
+    elif kind == "tool":
+        read_tool(span, record)
+    elif kind == "agent":
+        roles.as_agent(span, record, first(attributes, semconv.AGENT_NAME, _NAME))
+        roles.read_input_and_output(record, attributes.get(INPUT), attributes.get(OUTPUT))
+    elif kind is not None:
+        read_group(span, record)
+
+
+def read_group(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    record.kind, record.name = "group", text(attributes.get(_NAME))
+    record.conversation_id = text(first(attributes, _PROPERTY + "thread_id", _PROPERTY + "session_id"))
+    if attributes.get(KIND) == "workflow":
+        roles.read_input_and_output(record, attributes.get(INPUT), attributes.get(OUTPUT))
+    else:
+        roles.read_echoed_reply(record, attributes.get(OUTPUT))
+
+
+def read_tool(span: Span, record: Record) -> None:
+    attributes = span.attributes
+    given = first(attributes, semconv.TOOL_ARGUMENTS, INPUT)
+    returned = first(attributes, semconv.TOOL_RESULT, OUTPUT)
+    envelope = mapping(given)
+    call_id = attributes.get(semconv.TOOL_CALL_ID) or mapping(envelope.get("kwargs")).get("tool_call_id")
+    arguments = first(envelope, "inputs", "input_str") if "input_str" in envelope else unwrap_arguments(given)
+    record.kind, record.source = "tool", span.scope
+    record.call = tool_call(first(attributes, semconv.TOOL_NAME, _NAME) or span.name, arguments, call_id)
+    wrapped = mapping(returned)
+    read_result(record, wrapped["output"] if wrapped.keys() == {"output", "kwargs"} else returned)
+
+
+def read_numbered_messages(attributes: Attributes, record: Record) -> None:
+    """Fill in what is still missing from `gen_ai.prompt.N` and `gen_ai.completion.N`."""
+    if record.prompt is None or not record.prompt.messages:
+        messages = read_messages([_message(item, record) for item in unflatten(attributes, "gen_ai.prompt.")])
+        prompt = prompt_of(messages, tools=unflatten(attributes, "llm.request.functions."))
+        record.prompt = prompt.completed_by(record.prompt) if prompt else record.prompt
+    if record.reply is None and (choices := unflatten(attributes, "gen_ai.completion.")):
+        record.reply = read_reply([_message(choice, record) for choice in choices])
+        record.finish_reason = record.finish_reason or finish_reason(
+            mapping(choices[-1]).get("finish_reason")
+        )
+
+
+def _message(item: Any, record: Record) -> dict[str, Any]:
+    message = {"role": "unknown", **mapping(item)}
+    said = message.get("content")
+    if message["role"] == "thinking":
+        return {"role": "assistant", "reasoning": said}
+    if isinstance(said, str) and said.startswith(('[{"type"', '[{"text"')):
+        message["content"] = structure(said, record)
+    return message

@@ -1,0 +1,150 @@
+"""Spans and log records in, records out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects import events, genai, logs, native, openinference, openllmetry, vercel
+from otel_trajectory.dialects.endings import read_failure
+from otel_trajectory.dialects.prompts import Conversations
+from otel_trajectory.dialects.quirks import quirk_of
+from otel_trajectory.dialects.tools import is_irreversible
+from otel_trajectory.dialects.values import add_gap, text
+from otel_trajectory.errors import Boundary, ConfigurationError
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Batch, Log, Span
+from otel_trajectory.settings import Settings
+
+Dialect = Callable[[Span], Mapping[str, Any] | None]
+"""A user's dialect: the attributes, in our conventions, to add to a span that it knows. Otherwise `None`."""
+
+_SERVER = 2
+# A span with none of these is infrastructure.
+_SIGNS = frozenset(
+    {semconv.KIND, semconv.OPERATION, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.TOOL_NAME}
+    | {openinference.KIND, openllmetry.KIND, openllmetry.REQUEST_TYPE, vercel.OPERATION, "mcp.method.name"}
+)
+_UNREADABLE = ("unreadable", "A span could not be read, so only its place in the trace was kept.")
+_DROPPED = ("dropped_attributes", "A span passed the SDK's limit on attributes or events, and lost some.")
+
+
+class Reader:
+    """Reads every dialect. It keeps a small cache, so it is not thread-safe."""
+
+    def __init__(self, settings: Settings) -> None:
+        if not all(map(callable, settings.dialects)):
+            raise ConfigurationError(
+                "Each of the dialects must be a function, or name one as module:function."
+            )
+        self._dialects: tuple[Dialect, ...] = settings.dialects
+        self._run_id_keys = (semconv.RUN_ID, *filter(None, [settings.run_id_attribute]))
+        self._irreversible = settings.irreversible_tools
+        self._conversations = Conversations()
+        self._reading = Boundary("reading a span")
+        self._translating = Boundary("running a dialect named in the settings")
+
+    def records(self, batch: Batch) -> list[Record]:
+        """A record for every span, and one for each event or log record that tells of a run."""
+        records = []
+        for span in batch.spans:
+            if span.scope != semconv.EXPORT_SCOPE:
+                record = self._read_span(span)
+                records.append(record)
+                if span.events:
+                    records += self._verdicts(span, record)
+        for position, log in enumerate(batch.logs):
+            if log.scope != semconv.EXPORT_SCOPE and (told := self._read_log(log, position)):
+                records.append(told)
+        return records
+
+    def _read_span(self, span: Span) -> Record:
+        if self._dialects:
+            span = self._translated(span)
+        record = self._skeleton(span)
+        with self._reading:
+            if span.status == "error" or span.events or semconv.ERROR_TYPE in span.attributes:
+                read_failure(span, record)
+            if not _SIGNS.isdisjoint(span.attributes):
+                self._read_meaning(span, record)
+            if quirk := quirk_of(span.scope):
+                quirk(span, record)
+            if record.kind != "skeleton":
+                self._finish(span, record)
+            return record
+        return replace(self._skeleton(span), gaps=(_UNREADABLE,))
+
+    def _skeleton(self, span: Span) -> Record:
+        record = Record("skeleton", span.trace_id, span.span_id, span.parent_id, span.start, span.end)
+        record.served = span.kind == _SERVER
+        if span.links:
+            record.links = tuple((link.trace_id, link.span_id) for link in span.links)
+        self._identify(span, record)
+        return record
+
+    def _identify(self, item: Span | Log, record: Record) -> None:
+        for key in self._run_id_keys:
+            if run_id := text(item.attributes.get(key, item.resource.get(key))):
+                record.run_id = run_id
+                break
+        if semconv.ATTEMPT_ID in item.attributes or semconv.SUBRUN_ID in item.attributes:
+            record.attempt_id = text(item.attributes.get(semconv.ATTEMPT_ID))
+            record.subrun_id = text(item.attributes.get(semconv.SUBRUN_ID))
+
+    def _translated(self, span: Span) -> Span:
+        for dialect in self._dialects:
+            with self._translating:
+                if added := dialect(span):
+                    return replace(span, attributes={**span.attributes, **added})
+        return span
+
+    def _read_meaning(self, span: Span, record: Record) -> None:
+        attributes = span.attributes
+        if semconv.KIND in attributes:
+            native.read(span, record)
+        elif vercel.OPERATION in attributes:
+            vercel.read(span, record, self._conversations)
+        elif openinference.KIND in attributes and not _has_genai_content(span):
+            openinference.read(span, record)
+        elif semconv.OPERATION not in attributes and (
+            openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes
+        ):
+            openllmetry.read(span, record)
+        else:
+            genai.read(span, record, self._conversations)
+
+    def _finish(self, span: Span, record: Record) -> None:
+        if span.dropped_attributes or span.dropped_events:
+            add_gap(record, _DROPPED)
+        if self._irreversible:
+            for call in (record.call, *(record.reply.calls if record.reply else ())):
+                if call is not None and is_irreversible(call.name, self._irreversible):
+                    call.irreversible = True
+
+    def _verdicts(self, span: Span, record: Record) -> Iterator[Record]:
+        for event in span.events:
+            if event.name == semconv.EVALUATION_EVENT:
+                label = Record("label", span.trace_id, span.span_id, start=event.time, run_id=record.run_id)
+                if events.read_evaluation(event.attributes, label):
+                    yield label
+
+    def _read_log(self, log: Log, position: int) -> Record | None:
+        record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, position=position)
+        self._identify(log, record)
+        with self._reading:
+            if logs.read(log, record, self._conversations) and (record.trace_id or record.run_id):
+                return record
+        return None
+
+
+def _has_genai_content(span: Span) -> bool:
+    """A processor may add OpenInference's attributes to a span that says the same, and more, in GenAI's."""
+    attributes = span.attributes
+    return semconv.OPERATION in attributes and (
+        semconv.OUTPUT_MESSAGES in attributes
+        or semconv.TOOL_ARGUMENTS in attributes
+        or "input.value" not in attributes
+    )

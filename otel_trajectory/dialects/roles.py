@@ -1,0 +1,121 @@
+"""What every convention's spans of one role have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects.endings import finish_reason, limit_stated_in
+from otel_trajectory.dialects.messages import read_messages, read_reply, serialised_body
+from otel_trajectory.dialects.native import user_attributes
+from otel_trajectory.dialects.tokens import read_tokens, tokens_in_response
+from otel_trajectory.dialects.values import amount, as_text, content, first, mapping, text
+from otel_trajectory.model.record import Event, Record, ToolCall
+from otel_trajectory.model.span import Span
+
+_TASK_KEYS = ("task", "input", "query", "question", "prompt", "request", "user_msg", "message")
+_ANSWER_KEYS = ("final_output", "output", "answer", "raw", "result", "response", "content", "text")
+_BLOCKED = ("block", "blocked", "deny", "denied", "fail", "failed", "escalate")
+_ALLOWED = ("allow", "allowed", "pass", "passed", "modify", "warn")
+
+
+def as_model(span: Span, record: Record) -> None:
+    """Make this the record of a model call, with all that GenAI attributes say of it apart from content."""
+    attributes = span.attributes
+    get = attributes.get
+    record.kind, record.source = "model", span.scope
+    record.requested_model = text(get(semconv.REQUEST_MODEL))
+    record.model = text(get(semconv.RESPONSE_MODEL))
+    record.provider = text(get(semconv.PROVIDER) or get("gen_ai.system"))
+    record.response_id = text(get(semconv.RESPONSE_ID))
+    record.conversation_id = text(get(semconv.CONVERSATION_ID))
+    record.finish_reason = finish_reason(get(semconv.FINISH_REASONS) or get("gen_ai.response.finish_reason"))
+    record.tokens = read_tokens(attributes)
+    if semconv.COST_USD in attributes:
+        record.cost_usd = amount(attributes[semconv.COST_USD])
+    if estimate := get("gen_ai.usage.cost") or get("llm.cost.total"):
+        record.estimated_cost_usd = amount(estimate)
+
+
+def as_embedding(span: Span, record: Record) -> None:
+    """An embedding decides nothing, so it is a step only for what it costs."""
+    as_model(span, record)
+    record.kind, record.name, record.event = "event", "embeddings", Event("cost")
+
+
+def as_agent(span: Span, record: Record, name: object) -> None:
+    attributes = span.attributes
+    record.kind, record.name = "agent", text(name)
+    record.conversation_id = text(first(attributes, semconv.CONVERSATION_ID, "session.id"))
+    record.requested_model = text(attributes.get(semconv.REQUEST_MODEL))
+    record.provider = text(attributes.get(semconv.PROVIDER))
+    record.tokens = read_tokens(attributes)
+    record.attributes = user_attributes(attributes)
+    if user := text(attributes.get("user.id")):
+        record.attributes = {"user.id": user, **(record.attributes or {})}
+
+
+def as_retrieval(span: Span, record: Record, source: object, query: Any, documents: Any) -> None:
+    record.kind, record.source = "tool", span.scope
+    arguments = None if query is None else {"query": content(query)}
+    record.call = ToolCall(text(source) or span.name or "retrieval", arguments, purpose="retrieval")
+    record.result = content(documents)
+
+
+def as_guardrail(span: Span, record: Record, name: object, verdict: object, reason: object = None) -> None:
+    """`verdict` is whether it let the content through, or a word for what it did."""
+    word = verdict.lower() if isinstance(verdict, str) else None
+    allowed = verdict if isinstance(verdict, bool) else None
+    if word in _ALLOWED or word in _BLOCKED:
+        allowed = word in _ALLOWED
+    if record.ending is not None and record.ending.cause == "guardrail":
+        allowed, record.failure = False, None
+    record.kind, record.name = "event", text(name) or span.name
+    record.event = Event("guardrail", as_text(reason), allowed)
+
+
+def read_input_and_output(record: Record, given: Any, returned: Any) -> None:
+    """The task and the answer in what an agent or a chain was given and returned, where they are plain."""
+    record.task = record.task or _task_in(content(given))
+    answer = _answer_in(content(returned))
+    if answer and (limit := limit_stated_in(answer)):
+        record.ending = record.ending or limit
+    else:
+        record.answer = record.answer or answer
+
+
+def read_echoed_reply(record: Record, output: Any) -> None:
+    """A graph node's output repeats the reply of the model call below it, with more than that span kept."""
+    if not isinstance(output, str) or '"usage_metadata"' not in output:
+        return
+    state: Any = content(output)
+    state = state.get("outputs", state) if isinstance(state, dict) else state
+    state = mapping(state[-1] if isinstance(state, list) and state else state)
+    messages = (mapping(state.get("update")) or state).get("messages")
+    last = serialised_body(mapping(messages[-1])) if isinstance(messages, list) and messages else {}
+    if usage := last.get("usage_metadata"):
+        details = mapping(last.get("response_metadata"))
+        record.reply, record.tokens = read_reply(last), tokens_in_response(str(usage))
+        record.model = text(first(details, "model_name", "model"))
+        record.finish_reason = finish_reason(first(details, "finish_reason", "stop_reason"))
+
+
+def _task_in(value: Any) -> str | None:
+    if isinstance(value, dict):
+        value = mapping(value.get("inputs")) or mapping(value.get("kwargs")) or value
+        value = first(value, "messages", *_TASK_KEYS)
+    if isinstance(value, list):
+        asked = [message.text for message in read_messages(value) if message.role == "user"]
+        value = asked[-1] if asked else None
+    return value if isinstance(value, str) and value else None
+
+
+def _answer_in(value: Any) -> str | None:
+    if isinstance(value, dict):
+        value = value.get("outputs", value)
+    if isinstance(value, dict) and isinstance(value.get("messages"), list):
+        last = read_messages(value["messages"][-1:])
+        return last[-1].text if last and last[-1].role == "assistant" and not last[-1].calls else None
+    if isinstance(value, dict):
+        value = first(value, *_ANSWER_KEYS)
+    return value if isinstance(value, str) and value else None

@@ -1,0 +1,182 @@
+"""Attribute values, which may be anything, as the plain values that a record holds."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.dialects import media
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Attributes
+
+MAX_DEPTH = 64
+TOO_DEEP = f"[cut: nested more than {MAX_DEPTH} deep]"
+CUT_CONTENT = ("cut_content", "Some content was cut short by a length limit. What could be read was kept.")
+
+_decode = msgspec.json.Decoder().decode
+_NOT_JSON = object()
+_OPENS_AS_JSON = re.compile(r'\[\s*[{"]|\{\s*"')
+
+
+class _Branch(dict[str, Any]):
+    """An object that `unflatten` made and may add to, unlike one that is a span's own value."""
+
+
+def text(value: object) -> str | None:
+    """A name or an id: text, or a whole number as text."""
+    if type(value) is str:
+        return value or None
+    return str(value) if type(value) is int and abs(value) < 2**64 else None
+
+
+def first(attributes: Attributes, *keys: str) -> Any:
+    """The value of the first of these keys that has one."""
+    for key in keys:
+        if (value := attributes.get(key)) is not None:
+            return value
+    return None
+
+
+def amount(value: object) -> float | None:
+    """A finite number that is not negative. Some backends keep every attribute as text."""
+    if value is None or isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if 0 <= number < 1e15 else None
+
+
+def count(value: object) -> int | None:
+    if type(value) is int and 0 <= value < 10**15:
+        return value
+    number = amount(value)
+    return None if number is None else int(number)
+
+
+def flag(value: object) -> bool | None:
+    if isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower())
+    return value if isinstance(value, bool) else None
+
+
+def mapping(value: object) -> dict[str, Any]:
+    """The object that a value is, or is the JSON of; otherwise an empty one."""
+    if isinstance(value, str):
+        value = parse(value) if value.startswith("{") else None
+    return value if isinstance(value, dict) else {}
+
+
+def parse(source: str, otherwise: Any = None) -> Any:
+    try:
+        return _decode(source)
+    except (ValueError, RecursionError):
+        pass
+    try:  # Python's own encoder writes NaN and lone surrogates, which strict JSON has no place for
+        return json.loads(source)
+    except (ValueError, RecursionError):
+        return otherwise
+
+
+def structure(value: Any, record: Record) -> Any:
+    """An attribute that should be a JSON array or object, parsed as far as it goes. Other text stays text."""
+    if type(value) is not str or not value.startswith(("[", "{")):
+        return value
+    parsed, cut = salvage(value)
+    if cut:
+        add_gap(record, CUT_CONTENT)
+    return parsed
+
+
+def salvage(source: str) -> tuple[Any, bool]:
+    """As much of a JSON text as can be read, and whether it was cut short. Other text comes back as it is."""
+    parsed = parse(source, _NOT_JSON)
+    if parsed is not _NOT_JSON:
+        return parsed, False
+    if not _OPENS_AS_JSON.match(source):
+        return source, False
+    from pydantic_core import from_json
+
+    # Some emitters mark the cut with an ellipsis, which spoils the JSON unless it falls inside a string.
+    for candidate in (source, source.rpartition("...")[0]):
+        with suppress(ValueError):
+            return from_json(candidate.encode(errors="replace"), allow_partial="trailing-strings"), True
+    return source, False
+
+
+def content(value: Any, *, always_json: bool = False) -> Any:
+    """Arguments or a result as a plain JSON value, decoded if it is JSON text, with media described.
+
+    Text such as `42` or `true` stays text unless the producer is known to encode everything.
+    """
+    if type(value) is not str:
+        return plain(value)
+    if always_json or value.startswith(("{", "[", '"')):
+        parsed = parse(value, _NOT_JSON)
+        if type(parsed) is str and not always_json and parsed.startswith(("{", "[")):
+            return content(parsed)
+        if parsed is not _NOT_JSON:
+            return parsed if len(value) < media.SHORTEST else plain(parsed)
+    return media.without_media(value)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A copy made only of JSON's types, of bounded depth, with media described."""
+    kind = type(value)
+    if kind is str:
+        return media.without_media(value)
+    if value is None or kind is bool or kind is int:
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else str(value)
+    if depth >= MAX_DEPTH:
+        return TOO_DEEP
+    if kind is dict or isinstance(value, Mapping):
+        if not media.TYPE_KEYS.isdisjoint(value) and (described := media.inline_media(value)):
+            return described
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    return media.describe(value) if isinstance(value, bytes) else str(value)
+
+
+def as_text(value: Any) -> str | None:
+    """Text as it is, and anything else as its JSON."""
+    if value is None or isinstance(value, str):
+        return media.without_media(value) if value else None
+    return json.dumps(plain(value), ensure_ascii=False)
+
+
+def unflatten(attributes: Attributes, prefix: str) -> list[Any]:
+    """The list spread over keys such as `prefix.0.message.role`. Inner lists stay keyed by number."""
+    root: dict[str, Any] = {}
+    for key, value in attributes.items():
+        if key.startswith(prefix):
+            *path, last = key[len(prefix) :].split(".", MAX_DEPTH)
+            node = root
+            for name in path:
+                if type(child := node.get(name)) is not _Branch:
+                    child = node[name] = _Branch()
+                node = child
+            node.setdefault(last, value)
+    return numbered(root)
+
+
+def numbered(value: object) -> list[Any]:
+    """The items of a list, or of an object whose keys are their positions."""
+    if isinstance(value, dict):
+        positions = [key for key in value if isinstance(key, str) and key.isdecimal()]
+        return [value[key] for key in sorted(positions, key=lambda key: (len(key), key))]
+    return list(value) if isinstance(value, list | tuple) else []
+
+
+def add_gap(record: Record, gap: tuple[str, str]) -> None:
+    if gap not in record.gaps:
+        record.gaps += (gap,)

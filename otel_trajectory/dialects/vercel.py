@@ -1,0 +1,64 @@
+"""The Vercel AI SDK's own attributes. From version 7 it follows the GenAI conventions instead."""
+
+from __future__ import annotations
+
+from otel_trajectory.dialects import roles
+from otel_trajectory.dialects.endings import finish_reason
+from otel_trajectory.dialects.messages import read_messages, read_reply
+from otel_trajectory.dialects.prompts import Conversations, prompt_of
+from otel_trajectory.dialects.tools import read_result, tool_call
+from otel_trajectory.dialects.values import first, mapping, structure, text
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Span
+
+OPERATION = "ai.operationId"
+
+
+def read(span: Span, record: Record, conversations: Conversations) -> None:
+    attributes = span.attributes
+    operation = str(attributes[OPERATION])
+    if operation == "ai.toolCall":
+        record.kind, record.source = "tool", span.scope
+        arguments = first(attributes, "ai.toolCall.args", "ai.toolCall.input")
+        record.call = tool_call(
+            attributes.get("ai.toolCall.name"), arguments, attributes.get("ai.toolCall.id")
+        )
+        read_result(record, first(attributes, "ai.toolCall.result", "ai.toolCall.output"))
+    elif operation.endswith((".doGenerate", ".doStream")):
+        roles.as_model(span, record)
+        _name_the_model(span, record)
+        _read_content(span, record, conversations)
+    elif operation.endswith(".doEmbed"):
+        roles.as_embedding(span, record)
+        _name_the_model(span, record)
+    elif operation.startswith(("ai.generate", "ai.stream")):
+        roles.as_agent(span, record, attributes.get("ai.telemetry.functionId"))
+        request = mapping(structure(attributes.get("ai.prompt"), record))
+        messages = read_messages(first(request, "messages", "prompt"))
+        record.prompt = prompt_of(messages, first(request, "system", "instructions"))
+        record.conversation_id = record.conversation_id or text(
+            attributes.get("ai.telemetry.metadata.sessionId")
+        )
+
+
+def _name_the_model(span: Span, record: Record) -> None:
+    get = span.attributes.get
+    record.requested_model = record.requested_model or text(get("ai.model.id"))
+    record.model = record.model or text(get("ai.response.model"))
+    record.response_id = record.response_id or text(get("ai.response.id"))
+    if provider := text(get("ai.model.provider")):
+        record.provider = provider.partition(".")[0]  # the rest names the API, as in `openai.chat`
+
+
+def _read_content(span: Span, record: Record, conversations: Conversations) -> None:
+    attributes = span.attributes
+    messages = conversations.messages(attributes.get("ai.prompt.messages"), record)
+    record.prompt = prompt_of(messages, tools=attributes.get("ai.prompt.tools"))
+    record.finish_reason = finish_reason(attributes.get("ai.response.finishReason")) or record.finish_reason
+    reply = {
+        "content": first(attributes, "ai.response.text", "ai.response.object", "ai.result.text"),
+        "reasoning": attributes.get("ai.response.reasoning"),
+        "tool_calls": structure(first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"), record),
+    }
+    if any(reply.values()):
+        record.reply = read_reply({"role": "assistant", **reply})
