@@ -1,0 +1,58 @@
+"""`serve`."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from otel_trajectory.cli.options import with_settings
+from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.server.addresses import STANDARD_GRPC_PORT, STANDARD_HTTP_PORT
+from otel_trajectory.settings import Settings
+
+if TYPE_CHECKING:
+    from otel_trajectory.server.serving import Listening
+
+EXTRA_MODULES = ("starlette", "uvicorn", "jinja2")
+PORT = click.IntRange(0, 65535)
+
+
+@click.command()
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Beyond loopback, it needs tokens and a retention policy.",
+)
+@click.option(
+    "--port",
+    type=PORT,
+    metavar="PORT",
+    default=STANDARD_HTTP_PORT,
+    show_default=True,
+    help="For OTLP/HTTP, the JSON API and the viewer. 0 picks a free one.",
+)
+@click.option(
+    "--grpc-port",
+    type=PORT,
+    metavar="PORT",
+    help=f"For OTLP/gRPC.  [default: {STANDARD_GRPC_PORT} beside the default --port, if free; else any]",
+)
+@click.option("--grpc/--no-grpc", default=True, help="Whether to receive OTLP/gRPC.  [default: yes]")
+@with_settings
+def serve_command(settings: Settings, **options: Any) -> None:
+    """Receive OTLP, and serve the viewer and the JSON API."""
+    if not all(map(find_spec, EXTRA_MODULES)):
+        raise ConfigurationError("`serve` needs the server extra: pip install 'otel-trajectory[server]'")
+    from otel_trajectory.server.serving import Options, serve
+
+    serve(settings, Options(**options), on_ready=_announce)
+
+
+def _announce(listening: Listening) -> None:
+    click.echo(f"Viewer     http://{listening.http}/")
+    click.echo(f"JSON API   http://{listening.http}/api/runs")
+    click.echo(f"OTLP/HTTP  http://{listening.http}")
+    click.echo(f"OTLP/gRPC  {listening.grpc or 'off'}")

@@ -1,0 +1,96 @@
+"""Who may write, read and change: the three tokens, and the sessions that browsers hold in their place."""
+
+from __future__ import annotations
+
+import hmac
+import re
+import time
+from collections.abc import Collection
+from typing import Literal
+
+from starlette.exceptions import HTTPException
+
+from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings
+
+Role = Literal["write", "read", "change"]
+
+WRITERS: tuple[Role, ...] = ("write",)
+READERS: tuple[Role, ...] = ("read", "change")
+CHANGERS: tuple[Role, ...] = ("change",)
+EVERY_ROLE = WRITERS + READERS
+
+SHORTEST_TOKEN = 16
+SESSION_SECONDS = 12 * 3600
+_SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<signature>[0-9a-f]{64})")
+
+
+def variable_of(role: Role) -> str:
+    return f"{ENVIRONMENT_PREFIX}{role.upper()}_TOKEN"
+
+
+class Access:
+    """With no token set, everything is allowed. Once one is set, a role that has none is closed."""
+
+    def __init__(self, settings: Settings) -> None:
+        given = (settings.write_token, settings.read_token, settings.change_token)
+        self._tokens = {role: token for role, token in zip(EVERY_ROLE, given, strict=True) if token}
+        self.is_open = not self._tokens
+        for role, token in self._tokens.items():
+            if not re.fullmatch(r"[!-~]+", token):
+                raise ConfigurationError(
+                    f"{variable_of(role)} travels in a header, so it must be ASCII with no spaces."
+                )
+        if len(set(self._tokens.values())) < len(self._tokens):
+            raise ConfigurationError(
+                "The write, read and change tokens must differ, or whoever holds one holds the others."
+            )
+
+    @property
+    def closed_roles(self) -> list[Role]:
+        return [] if self.is_open else [role for role in EVERY_ROLE if role not in self._tokens]
+
+    @property
+    def resists_guessing(self) -> bool:
+        return not self.is_open and all(len(token) >= SHORTEST_TOKEN for token in self._tokens.values())
+
+    def role_of_token(self, token: str) -> Role | None:
+        for role, known in self._tokens.items():
+            if token.isascii() and hmac.compare_digest(token, known):
+                return role
+        return None
+
+    def role_of_header(self, authorization: str) -> Role | None:
+        scheme, _, token = authorization.partition(" ")
+        return self.role_of_token(token.strip()) if scheme.lower() == "bearer" else None
+
+    def require(self, role: Role | None, allowed: Collection[Role]) -> None:
+        """Raise 401 for a caller who has shown no valid token, and 403 for one who holds another."""
+        if self.is_open or role in allowed:
+            return
+        usable = [f"the {role} token" for role in allowed if role in self._tokens]
+        if usable:
+            advice = f"This needs {' or '.join(usable)}."
+        else:
+            advice = f"This is closed until the server is given {variable_of(next(iter(allowed)))}."
+        raise HTTPException(401 if role is None else 403, advice)
+
+    def new_session(self, role: Role) -> str:
+        """A cookie's value. It is not the token, since cookies also reach every other port of the host.
+
+        It is signed with the token, so it outlives a restart, and changing the token ends it.
+        """
+        expiry = str(int(time.time()) + SESSION_SECONDS)
+        return f"{expiry}.{self._signature(role, expiry)}"
+
+    def role_of_session(self, session: str) -> Role | None:
+        match = _SESSION.fullmatch(session)
+        if match is None or int(match["expiry"]) < time.time():
+            return None
+        for role in self._tokens.keys() & READERS:
+            if hmac.compare_digest(match["signature"], self._signature(role, match["expiry"])):
+                return role
+        return None
+
+    def _signature(self, role: Role, expiry: str) -> str:
+        return hmac.new(self._tokens[role].encode(), f"session {expiry}".encode(), "sha256").hexdigest()

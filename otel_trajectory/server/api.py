@@ -1,0 +1,119 @@
+"""The JSON API that docs/api.md describes. A run's id may hold slashes, so it always ends the path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from otel_trajectory.analysis.diffing import diff
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.server.otlp_http import JSON, media_type
+from otel_trajectory.server.urls import run_filter
+from otel_trajectory.settings import Settings
+from otel_trajectory.storage.remote import LARGEST_PAGE
+from otel_trajectory.storage.store import Store
+
+Shape = TypeVar("Shape")
+
+
+class Paging(msgspec.Struct):
+    limit: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_PAGE)] = 50
+    after: str | None = None
+
+
+class Pair(msgspec.Struct):
+    a: str
+    b: str
+
+
+class Hold(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str = ""
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type=JSON)
+
+
+class Api:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+
+    def routes(self) -> list[BaseRoute]:
+        return [
+            Route("/api/runs", self.runs),
+            Route("/api/runs/{run_id:text}", self.run),
+            Route("/api/summaries/{run_id:text}", self.summary),
+            Route("/api/verdicts/{run_id:text}", self.verdicts),
+            Route("/api/ids/{prefix:text}", self.resolve),
+            Route("/api/stats", self.stats),
+            Route("/api/diff", self.diff),
+            Route("/api/labels/{run_id:text}", self.label, methods=["PATCH"]),
+            Route("/api/holds/{run_id:text}", self.hold, methods=["PUT"]),
+            Route("/api/holds/{run_id:text}", self.release, methods=["DELETE"]),
+        ]
+
+    def runs(self, request: Request) -> Response:
+        paging = _parameters(request, Paging)
+        runs = run_filter(request.query_params, ignore=Paging.__struct_fields__)
+        page = self._store.page(runs, limit=paging.limit + 1, after=paging.after or None)
+        following = page[paging.limit - 1].cursor if len(page) > paging.limit else None
+        return json_response({"runs": page[: paging.limit], "next": following})
+
+    def run(self, request: Request) -> Response:
+        return Response(self._store.get(request.path_params["run_id"]).model_dump_json(), media_type=JSON)
+
+    def summary(self, request: Request) -> Response:
+        return json_response(self._store.summary(request.path_params["run_id"]))
+
+    def verdicts(self, request: Request) -> Response:
+        return json_response(self._store.verdicts(request.path_params["run_id"]))
+
+    def resolve(self, request: Request) -> Response:
+        return json_response({"run_id": self._store.resolve(request.path_params["prefix"])})
+
+    def stats(self, request: Request) -> Response:
+        query = request.query_params
+        return json_response(self._store.stats(query.get("by") or None, run_filter(query, ignore=["by"])))
+
+    def diff(self, request: Request) -> Response:
+        pair = _parameters(request, Pair)
+        return json_response(diff(self._store.get(pair.a), self._store.get(pair.b), settings=self._settings))
+
+    async def label(self, request: Request) -> Response:
+        return await _change(request, self._store.label, await _body(request, dict[str, Any]))
+
+    async def hold(self, request: Request) -> Response:
+        return await _change(request, self._store.hold, (await _body(request, Hold)).reason)
+
+    async def release(self, request: Request) -> Response:
+        return await _change(request, self._store.release)
+
+
+def _parameters(request: Request, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(dict(request.query_params), shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise TrajectoryError(f"Bad parameter: {error}") from None
+
+
+async def _body(request: Request, shape: type[Shape]) -> Shape:
+    body = await request.body()
+    if body and media_type(request) != JSON:
+        raise HTTPException(415, f"Content-Type must be {JSON}.")
+    try:
+        return msgspec.json.decode(body or b"{}", type=shape)
+    except (ValueError, RecursionError) as error:
+        raise TrajectoryError(f"Bad body: {error}") from None
+
+
+async def _change(request: Request, change: Callable[..., None], *arguments: Any) -> Response:
+    await run_in_threadpool(change, request.path_params["run_id"], *arguments)
+    return Response(status_code=204)

@@ -1,0 +1,24 @@
+"""The status that each kind of failure gets. OTLP/gRPC translates the same ones into its codes."""
+
+from __future__ import annotations
+
+from starlette.exceptions import HTTPException
+
+from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
+from otel_trajectory.server.log import log_fault
+
+RETRY_SECONDS = 1
+
+
+def refusal_of(error: Exception) -> HTTPException:
+    match error:
+        case HTTPException():
+            return error
+        case RunNotFound():
+            return HTTPException(404, str(error))
+        case StoreUnavailable():
+            return HTTPException(503, str(error))
+        case TrajectoryError():
+            return HTTPException(400, str(error))
+    log_fault(error)
+    return HTTPException(500, f"The server failed with {type(error).__name__}. Its log says where.")
