@@ -1,0 +1,128 @@
+"""Redact a value of any shape, and the JSON that may be inside its strings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.redaction import scanning
+from otel_trajectory.redaction.labels import Label, fits, kind_of, label_of, names_evidence
+from otel_trajectory.redaction.replacing import WITHHELD, Replacer
+
+DEEPEST = 128
+TOO_DEEP = "[cut: nested too deeply]"
+TOO_LARGE = "[cut: integer too large]"
+
+_SMALLEST_NUMBER = 10**6
+_LARGEST_BITS = 8192
+# Fractions stay as they were written, so that a price of 19.90 does not become 19.9.
+_DECODER = msgspec.json.Decoder(float_hook=msgspec.Raw)
+_OPENS_JSON = re.compile(r'\s*[\[{"]')
+_SCHEME = re.compile(r"(?i:bearer|basic|token) +(?=\S+\Z)")
+_DESCRIBES = re.compile(
+    r"(?i:type|title|description|format|pattern|\$ref|required|(?:min|max)(?:imum|length|items)|status|scopes?"
+    r"|mode|method|provider|region|user|enum|expires.*|.*(?:name|url|uri|path)|(?:.*_)?(?:id|at|type))"
+)
+_NAME_KEYS = ("name", "key", "Name", "Key")
+
+
+class Cleaner:
+    """Nothing given to it is changed. Strings that need no change are returned as they are."""
+
+    def __init__(self, replacer: Replacer) -> None:
+        self._replacer = replacer
+        # Only the built-in patterns are known to match in encoded JSON, so others need to see every string.
+        self.reads_everything = bool(replacer.detectors)
+
+    def text(self, text: str, depth: int = 0) -> str:
+        try:
+            encoded = text.encode()
+        except UnicodeEncodeError:
+            return self.text(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), depth)
+        hinted = scanning.hints(encoded)
+        if not (hinted or (self.reads_everything and text and text != WITHHELD)):
+            return text
+        if _OPENS_JSON.match(text) and (cleaned := self._json(text, depth)) is not None:
+            return cleaned
+        return self._replacer.replace(encoded, hinted)
+
+    def value(self, value: Any) -> Any:
+        """Redact a JSON value, which is first looked over as a whole."""
+        if isinstance(value, str):
+            return self.text(value)
+        try:
+            if not (self.reads_everything or scanning.hints(msgspec.json.encode(value))):
+                return value
+        except scanning.UNENCODABLE:
+            pass
+        return self.walk(value)
+
+    def walk(self, value: Any, depth: int = 0, name: str = "", label: Label | None = None) -> Any:
+        """Redact every string, key and number. `label` is what `name`, or a key further out, says of it."""
+        if isinstance(value, str):
+            return self._leaf(value, depth, name, label)
+        if value is None or isinstance(value, bool | float | msgspec.Raw):
+            return value
+        if isinstance(value, int):
+            if value.bit_length() > _LARGEST_BITS:
+                return TOO_LARGE
+            if label is None and value < _SMALLEST_NUMBER:
+                return value
+            cleaned = self._leaf(digits := str(value), depth, name, label)
+            return value if cleaned == digits else cleaned
+        if depth >= DEEPEST:
+            return TOO_DEEP
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1, label)
+        if isinstance(value, list | tuple):
+            items = [self.walk(item, depth + 1, name, label) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        if isinstance(value, bytes):
+            cleaned = self._leaf(readable := value.decode(errors="replace"), depth, name, label)
+            return value if cleaned == readable else cleaned.encode()
+        return f"[{type(value).__name__}]"
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int, outer: Label | None) -> dict[str, Any]:
+        cleaned: dict[str, Any] = {}
+        for position, (key, value) in enumerate(mapping.items()):
+            name = written = key if isinstance(key, str) else str(self.walk(key, depth))
+            if name in ("value", "Value"):
+                name = next((mapping[k] for k in _NAME_KEYS if isinstance(mapping.get(k), str)), name)
+            label = label_of(name) or (None if outer is None or _DESCRIBES.fullmatch(name) else outer)
+            if label and self._replacer.allows(name):
+                label = None
+            if (written := self.text(written, depth)) in cleaned:  # two spellings of one value
+                written = f"{written} ({position})"
+            cleaned[written] = self.walk(value, depth, name, label)
+        return cleaned
+
+    def _leaf(self, text: str, depth: int, name: str, label: Label | None) -> str:
+        if label is None:
+            is_evidence = text.isdigit() and not self.reads_everything and names_evidence(name)
+            return text if is_evidence and text.isascii() else self.text(text, depth)
+        cleaned = self.text(text, depth)
+        start = scheme.end() if (scheme := _SCHEME.match(text)) else 0
+        # A value that its own shape gives away keeps the pseudonym that it has everywhere else.
+        if PSEUDONYM.fullmatch(cleaned, start) or self._replacer.allows(text[start:]):
+            return cleaned
+        if not fits("secret" if scheme and label == "maybe_secret" else label, text[start:]):
+            return cleaned
+        return text[:start] + self._replacer.pseudonyms.token(kind_of(label), text[start:])
+
+    def _json(self, text: str, depth: int) -> str | None:
+        """The text redacted as the JSON that it is, or `None` if it is not JSON."""
+        try:
+            parsed = _DECODER.decode(text)
+            before = msgspec.json.encode(parsed)
+        except (msgspec.DecodeError, *scanning.UNENCODABLE):
+            return None
+        after = msgspec.json.encode(self.walk(parsed, depth + 1))
+        # Quotes go missing when a key is repeated, and the value that it hid has not been looked at.
+        if after == before and before.count(b'"') >= text.count('"'):
+            return text
+        indent = 2 if "\n" in text.strip() else 0 if '": ' in text else -1
+        return msgspec.json.format(after, indent=indent).decode()

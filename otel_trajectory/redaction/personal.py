@@ -1,0 +1,136 @@
+"""Personal data that can be told by its shape: addresses, and numbers with a known layout or a checksum."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from otel_trajectory.redaction.labels import names_evidence
+from otel_trajectory.redaction.rules import START, Confirm, Finding, Rule, before
+
+# An address may have accented Latin, Greek or Cyrillic letters. Chinese text, which has no spaces, ends it.
+_LETTER = r"[A-Za-z]|[\xc3-\xd3][\x80-\xbf]"
+_HAN = r"[\xe4-\xe9][\x80-\xbf]{2}"
+_MAILBOX = rf"(?:\b[OoDd]')?(?:{_LETTER}|\d)(?:{_LETTER}|[\d._+-])*|(?:{_HAN}){{1,4}}"
+_EMAIL = rf"(?:{_MAILBOX})@(?:(?:{_LETTER}|[\d-])+\.)+(?:{_LETTER}){{2,}}"
+_NOT_A_MAILBOX = re.compile(rb"git@.*|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service)")
+_IN_URL_AUTHORITY = re.compile(rb"://[^\s/?#,;\"']*\Z")
+
+_CARD = (
+    r"[2-6]\d{12,18}"
+    r"|[2-6]\d{3}(?:[ .-]\d{4}){3}(?:[ -]\d{3})?"
+    r"|3\d{3}[ -]\d{6}[ -]\d{4,5}"
+    r"|62\d{4} \d{13}"
+)
+_ISSUED_CARD = re.compile(
+    rb"4\d{12}(?:\d{3}){0,2}"  # Visa
+    rb"|(?:5[0-8]|2[2-7]|35)\d{14}"  # Mastercard, Maestro, Mir, JCB
+    rb"|3[47]\d{13}|3[0689]\d{12}"  # American Express, Diners Club
+    rb"|6\d{15,18}"  # Discover, UnionPay, RuPay
+)
+
+_IBAN = r"[A-Z]{2}\d\d(?:[ -]?[A-Z0-9]{4}){2,7}(?:[ -]?[A-Z0-9]{1,3})?"
+_IBAN_COUNTRIES = (
+    b"AD AE AL AT AZ BA BE BG BH BI BR BY CH CR CY CZ DE DJ DK DO EE EG ES FI FK FO FR GB GE GI GL GR GT HN "
+    b"HR HU IE IL IQ IS IT JO KW KZ LB LC LI LT LU LV LY MC MD ME MK MN MR MT MU NI NL NO OM PK PL PS PT QA "
+    b"RO RS RU SA SC SD SE SI SK SM SO ST SV TL TN TR UA VA VG XK YE"
+)
+
+_CN_ID = r"[1-8]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dXx]"
+_CN_MOBILE = r"1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4})"
+_NATIONAL_PHONE = (
+    rf"(?:(?:00)?86[ -]?)?{_CN_MOBILE}"
+    r"|(?:1[.-])?(?:\d{3}-\d{3}-\d{4}|[2-9]\d\d\.\d{3}\.\d{4})|[2-9]\d\d \d{3}[ -]\d{4}"  # North America
+    r"|0[1-9]\d{1,2}-\d{7,8}|0[1-9]\d?-\d{4}-\d{4}"  # China, Japan
+    r"|0[127]\d{3} \d{6}|0[12]\d{1,2} \d{3,4} \d{4}"  # Britain
+    r"|0[1-9](?:[ .]\d\d){4}"  # France
+)
+_BRACKETED_PHONE = r"\(\d{3}\) ?\d{3}[ .-]?\d{4}|\(0\d{1,3}\) ?\d{3,4}[ -]?\d{4}"
+# Codes whose numbers have one length come first, so that a figure after the number is not taken for its end.
+_INTERNATIONAL_PHONE = (
+    r"\+(?:1[ .-]?\(?\d{3}\)?[ .-]?\d{3}[ .-]?\d{4}"
+    rf"|86[ -]?{_CN_MOBILE}"
+    r"|[1-9]\d{0,2}[ .-]?(?:\(\d{1,4}\)[ .-]?)?\d(?:[ .-]?\d){6,11})"
+)
+
+_JOINED_BEFORE = re.compile(rb"\d[.-]\Z")
+_JOINED_AFTER = re.compile(rb"[.-]\d")
+
+
+def _email(text: bytes, start: int, end: int) -> Finding | None:
+    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_AUTHORITY.search(before(text, start, 200)):
+        return None
+    return Finding(start, end, "email")
+
+
+def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> Confirm:
+    """Confirm a number that is valid, is not part of a longer one, and is not said to be something else."""
+
+    def confirm(text: bytes, start: int, end: int) -> Finding | None:
+        lead = before(text, start, 40)
+        if _JOINED_BEFORE.search(lead) or _JOINED_AFTER.match(text, end) or not is_valid(text[start:end]):
+            return None
+        if text[start:end].replace(b"-", b"").isdigit() and names_evidence(lead.decode(errors="ignore")):
+            return None
+        return Finding(start, end, kind)
+
+    return confirm
+
+
+def _is_card(written: bytes) -> bool:
+    digits = written.translate(None, b" .-")
+    doubled = digits[-2::-2].translate(bytes.maketrans(b"0123456789", b"0246813579"))
+    luhn = sum(digit - ord("0") for digit in digits[::-2] + doubled)
+    return luhn % 10 == 0 and _ISSUED_CARD.fullmatch(digits) is not None
+
+
+_whole_card = _number("card", _is_card)
+
+
+def _card(text: bytes, start: int, end: int) -> Finding | None:
+    # Three more digits are the end of a 19-digit card, or the security code of a 16-digit one.
+    has_tail = end - start == len("0000 0000 0000 0000 000")
+    return _whole_card(text, start, end) or (_whole_card(text, start, end - 4) if has_tail else None)
+
+
+def _iban(text: bytes, start: int, end: int) -> Finding | None:
+    if text[start : start + 2] not in _IBAN_COUNTRIES:
+        return None
+    # What looks like its last groups may be the next word, such as a currency.
+    while len(compact := text[start:end].translate(None, b" -").decode()) >= 15:
+        if int("".join(str(int(sign, 36)) for sign in compact[4:] + compact[:4])) % 97 == 1:
+            return Finding(start, end, "iban")
+        end = max(start, text.rfind(b" ", start, end))
+    return None
+
+
+def _is_cn_id(written: bytes) -> bool:
+    """ISO 7064 MOD 11-2."""
+    values = [10 if sign in "Xx" else int(sign) for sign in reversed(written.decode())]
+    return sum(value << position for position, value in enumerate(values)) % 11 == 1
+
+
+def _is_ssn(written: bytes) -> bool:
+    area, group, serial = re.split(rb"[ -]", written)
+    return area not in (b"000", b"666") and group != b"00" and serial != b"0000"
+
+
+def _international_phone(text: bytes, start: int, end: int) -> Finding | None:
+    written = text[start:end]
+    is_sum = before(text, start, 1).isdigit()
+    is_figure_or_date = re.fullmatch(rb"\+(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)", written)
+    # `+1.4155552671` is how domain registries write a number.
+    if is_sum or (is_figure_or_date and not re.fullmatch(rb"\+\d\d?\.\d{10}", written)):
+        return None
+    return Finding(start, end, "phone")
+
+
+RULES = (
+    Rule(_EMAIL, _email),
+    Rule(rf"{START}{_CN_ID}\b", _number("cn_id", _is_cn_id)),
+    Rule(rf"{START}{_IBAN}\b", _iban),
+    Rule(rf"{START}(?:{_CARD})\b", _card),
+    Rule(rf"{START}(?:\d{{3}}-\d\d-\d{{4}}|\d{{3}} \d\d \d{{4}})\b", _number("ssn", _is_ssn)),
+    Rule(rf"{_INTERNATIONAL_PHONE}\b", _international_phone),
+    Rule(rf"(?:{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE})\b", _number("phone")),
+)

@@ -1,0 +1,40 @@
+"""Keyed digests: the same value gives the same token, and without the key no guess can be tested."""
+
+from __future__ import annotations
+
+import re
+from hashlib import blake2b
+
+_DIGEST_BYTES = 6
+_NUMBER_KINDS = frozenset({"phone", "card", "iban", "ssn", "cn_id"})
+
+
+class Pseudonyms:
+    def __init__(self, key: bytes) -> None:
+        self._key = blake2b(key, digest_size=32).digest()
+        self.key_id = blake2b(key=self._key, person=b"key id", digest_size=2).hexdigest()
+
+    def token(self, kind: str, value: str) -> str:
+        return f"[{kind}:{self.key_id}:{self.digest(_canonical(kind, value), _DIGEST_BYTES)}]"
+
+    def digests(self, value: str) -> set[str]:
+        """The digest that the value would have as each kind."""
+        spellings = {_canonical(kind, value) for kind in ("secret", "email", "private_key", *_NUMBER_KINDS)}
+        return {self.digest(spelling, _DIGEST_BYTES) for spelling in spellings}
+
+    def digest(self, value: str, size: int) -> str:
+        return blake2b(value.encode(errors="replace"), key=self._key, digest_size=size).hexdigest()
+
+
+def _canonical(kind: str, value: str) -> str:
+    """One spelling for the ways that a value is written, so that all of them share a pseudonym."""
+    if kind == "email":
+        return value.lower()
+    if kind == "private_key":
+        return "".join(value.split())
+    if kind not in _NUMBER_KINDS:
+        return value
+    compact = "".join(filter(str.isalnum, value)).upper()
+    # North American and Chinese numbers are written without their country code as often as with it.
+    national = kind == "phone" and re.fullmatch(r"1([2-9]\d{9})|(?:00)?86(1\d{10})", compact)
+    return national[1] or national[2] if national else compact

@@ -1,0 +1,125 @@
+"""Run the built-in rules in linear time: one pass to see whether any could match, and then only those."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import re2
+
+from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.redaction import assignments, credentials, personal
+from otel_trajectory.redaction.readings import DISGUISE
+from otel_trajectory.redaction.rules import Finding, Rule
+
+# Where two rules find the same text, the earlier one gives the kind.
+_RULES = (*credentials.RULES, *personal.RULES, *assignments.RULES)
+_PSEUDONYM = re.sub(r"\?P<\w+>", "?:", PSEUDONYM.pattern)
+_PATTERNS = (*(rule.pattern for rule in _RULES), assignments.NAMED_VALUE, DISGUISE, _PSEUDONYM)
+DISGUISED = _PATTERNS.index(DISGUISE)
+HAS_PSEUDONYM = _PATTERNS.index(_PSEUDONYM)
+
+_LONGEST_RETRIED = 48
+_ENCODER = msgspec.json.Encoder()
+UNENCODABLE = (TypeError, ValueError, RecursionError, OverflowError, msgspec.EncodeError)
+
+
+def hints(text: bytes) -> list[int]:
+    """The numbers of the patterns that match. None does in text that is clean, encoded as JSON or not."""
+    matched: list[int] = _pattern_set().Match(text) or []
+    # RE2 reports its own failure as no match, so the set has one more pattern, which always matches.
+    if len(_PATTERNS) not in matched:
+        return list(range(len(_PATTERNS)))
+    matched.remove(len(_PATTERNS))
+    return matched
+
+
+def findings(text: bytes, hinted: list[int]) -> Iterator[Finding]:
+    for number in sorted(hinted):
+        if number < len(_RULES):
+            yield from _apply(_RULES[number], text)
+
+
+def suspects(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
+    """The index and the JSON of each item that may hold a value or a pseudonym, or that has no JSON.
+
+    All are searched as one text, because every call to RE2 gives up the GIL and may wait to get it back.
+    """
+    try:
+        lines = _ENCODER.encode_lines(items)
+    except UNENCODABLE:
+        if len(items) == 1:
+            yield 0, None
+            return
+        for index, item in enumerate(items):
+            yield from ((index, line) for _, line in suspects([item]))
+        return
+    anything = _built_in("|".join(_PATTERNS))
+    index = position = 0
+    while match := anything.search(lines, position):
+        # A match may open with the line break before its item.
+        start = lines.rfind(b"\n", 0, match.start() + 1) + 1
+        index += lines.count(b"\n", position, start)
+        position = lines.index(b"\n", start) + 1
+        yield index, lines[start:position]
+        index += 1
+
+
+def _apply(rule: Rule, text: bytes) -> Iterator[Finding]:
+    pattern, position = _built_in(rule.pattern), 0
+    while match := pattern.search(text, position):
+        start, end = match.span()
+        found = rule.confirm(text, start, end)
+        if found and found.kind:
+            yield found
+            position = max(found.end, start + 1)
+        else:
+            # A false candidate may overlap a true one. Only short ones are gone over again, to stay linear.
+            end = max(end, found.end) if found else end
+            position = start + 1 if end - start <= _LONGEST_RETRIED else end
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.never_capture = True
+    options.log_errors = False
+    options.max_mem = 32 << 20
+    return options
+
+
+@functools.cache
+def _built_in(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+@functools.cache
+def _pattern_set() -> Any:
+    patterns = re2.Set.SearchSet(_options())
+    for pattern in (*_PATTERNS, "^"):
+        patterns.Add(pattern.encode())
+    patterns.Compile()
+    return patterns
+
+
+@functools.cache
+def users_pattern(pattern: str) -> Any:
+    """Compile a pattern that matches characters, not bytes. Raises `re2.error`."""
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)
+
+
+def _forget_compiled() -> None:
+    """A compiled pattern has locks, which a thread that did not survive the fork may have held."""
+    for cache in (_built_in, _pattern_set, users_pattern):
+        cache.cache_clear()
+    re2.purge()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_compiled)
