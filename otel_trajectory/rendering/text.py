@@ -15,6 +15,7 @@ import click
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _GUTTER = "  "
 _NARROWEST_COLUMN = 16
+_WIDEST_PROSE = 110
 
 
 class Styled(NamedTuple):
@@ -88,6 +89,11 @@ def wrap(text: str, columns: int) -> Iterator[str]:
 def terminal_width() -> int | None:
     """The columns of the terminal that results go to, or `None` if they go to a file or a pipe."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def reading_width() -> int:
+    """The columns to wrap prose to."""
+    return min(terminal_width() or _WIDEST_PROSE, _WIDEST_PROSE)
 
 
 def table(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -105,6 +106,14 @@ def number(amount: int | None) -> str:
     return UNKNOWN if amount is None else f"{amount:,}"
 
 
+def share(part: int, whole: int) -> str:
+    """A percentage that is 0% only for none and 100% only for all."""
+    if not whole:
+        return UNKNOWN
+    percent = round(100 * part / whole)
+    return f"{min(max(percent, 1), 99) if 0 < part < whole else percent}%"
+
+
 def plural(amount: int, noun: str, several: str | None = None) -> str:
     """`1 run`, `1,200 runs`; `plural(2, "retry", "retries")` for a noun that does not just add an s."""
     return f"{amount:,} {noun if amount == 1 else several or noun + 's'}"
@@ -160,3 +169,8 @@ def value_text(value: Any, *, indent: int = 0) -> str:
     if isinstance(value, str):
         return value
     return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    """`tenant=acme, plan=pro`, as filters take them."""
+    return ", ".join(f"{name}={value_text(value)}" for name, value in values.items())

@@ -1,0 +1,53 @@
+"""Addresses: of a run in the viewer, and of its traces and spans in Jaeger and in Grafana's view of Tempo."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from otel_trajectory.model.query import epoch_microseconds
+from otel_trajectory.settings import Settings
+
+# Grafana can be set to look for a trace only in the time range shown, and hosts' clocks differ.
+_TIME_MARGIN = timedelta(hours=1)
+
+
+class Link(NamedTuple):
+    backend: str
+    url: str
+
+
+def run_url(run_id: str, **fields: str) -> str:
+    if run_id in (".", ".."):  # a browser takes these in a path as directions, however they are escaped
+        return f"/runs/?{urlencode({'id': run_id, **fields})}"
+    return f"/runs/{quote(run_id, safe='')}" + (f"?{urlencode(fields)}" if fields else "")
+
+
+def trace_links(
+    settings: Settings, trace_id: str | None, span_id: str | None = None, when: datetime | None = None
+) -> list[Link]:
+    """A link for each backend whose URL is set, to the span if one is given."""
+    links = []
+    if trace_id and settings.jaeger_url:
+        found = f"?{urlencode({'uiFind': span_id})}" if span_id else ""
+        links.append(Link("Jaeger", f"{settings.jaeger_url.rstrip('/')}/trace/{quote(trace_id, '')}{found}"))
+    if trace_id and settings.grafana_url:
+        pane = _explore_pane(settings.grafana_datasource, trace_id, span_id, when)
+        query = urlencode({"schemaVersion": 1, "panes": msgspec.json.encode({"run": pane})}, quote_via=quote)
+        links.append(Link("Tempo", f"{settings.grafana_url.rstrip('/')}/explore?{query}"))
+    return links
+
+
+def _explore_pane(source: str, trace_id: str, span_id: str | None, when: datetime | None) -> dict[str, Any]:
+    datasource = {"uid": source, "type": "tempo"}
+    query = {"refId": "A", "datasource": datasource, "queryType": "traceql", "query": trace_id}
+    pane: dict[str, Any] = {"datasource": source, "queries": [query]}
+    if when:
+        edges = {"from": when - _TIME_MARGIN, "to": when + _TIME_MARGIN}
+        pane["range"] = {edge: str(epoch_microseconds(time) // 1000) for edge, time in edges.items()}
+    if span_id:
+        pane["panelsState"] = {"trace": {"spanId": span_id}}
+    return pane

@@ -1,0 +1,108 @@
+"""The tables of `list` and `stats`. They are built from summaries, so printing them loads no trajectory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from otel_trajectory.model.query import RunSummary, StatsRow
+from otel_trajectory.rendering import wording
+from otel_trajectory.rendering.text import Styled, table
+
+NO_GROUP = "(none)"
+
+_Column = Callable[[StatsRow], str]
+_TOTALS: dict[str, _Column] = {
+    "Cost": lambda row: wording.money(row.cost_usd, row.unpriced_runs > 0),
+    "Per run": lambda row: wording.money(row.cost_per_run),
+    "Per success": lambda row: wording.money(row.cost_per_success),
+    "p50": lambda row: wording.duration(row.p50_seconds),
+    "p95": lambda row: wording.duration(row.p95_seconds),
+    "Retries": lambda row: wording.number(row.retries),
+    "Fallbacks": lambda row: wording.number(row.fallbacks),
+}
+_CALLS: dict[str, _Column] = {
+    "Calls": lambda row: wording.number(row.calls),
+    "Failed": lambda row: wording.number(row.failed_calls),
+}
+
+
+def run_notes(run: RunSummary) -> list[str]:
+    """What sets a run apart, beyond how it stopped."""
+    notes = [wording.plural(run.attempts, "attempt")] if run.attempts > 1 else []
+    notes += [f"✗ {check}" for check in run.failed_checks or ()]
+    notes += [wording.pairs(run.labels)] if run.labels else []
+    return notes + ["held"] * run.held + ["sampled out"] * run.sampled_out
+
+
+def runs_table(runs: Sequence[RunSummary]) -> str:
+    rows = [
+        [
+            Styled(run.run_id, "bold"),
+            wording.ago(run.started_at),
+            Styled(wording.state_label(run.termination), wording.STATES[run.termination].colour),
+            run.agent or wording.UNKNOWN,
+            wording.number(run.steps),
+            wording.duration(run.seconds),
+            wording.money(run.cost_usd, run.cost_partial),
+            run.task or wording.UNKNOWN,
+            Styled(
+                ", ".join(filter(None, [run.cause, *run_notes(run)])), "red" if run.failed_checks else "dim"
+            ),
+        ]
+        for run in runs
+    ]
+    headers = ["RUN", "STARTED", "TERMINATION", "AGENT", "STEPS", "TIME", "COST", "TASK", "NOTES"]
+    return table(headers, rows, right=["STEPS", "TIME", "COST"], flexible="TASK")
+
+
+def success_rate(row: StatsRow) -> str:
+    """Successes as a share of the runs that have stopped."""
+    stopped = row.runs - row.terminations.get("running", 0)
+    return wording.share(row.successes, stopped)
+
+
+def stats_columns(by: str | None) -> dict[str, _Column]:
+    """Each column of figures under its heading."""
+    columns: dict[str, _Column] = {"Runs": lambda row: wording.number(row.runs), "Success": success_rate}
+    if by in ("model", "tool"):
+        columns |= _CALLS
+    if by == "model":
+        columns["Own cost"] = lambda row: wording.money(row.own_cost_usd)
+    return columns | _TOTALS
+
+
+def stats_table(by: str | None, rows: Sequence[StatsRow]) -> str:
+    if by == "failure":
+        return _failures_table(rows)
+    columns = stats_columns(by)
+    cells = [
+        [_group(by, row), *(column(row) for column in columns.values()), _terminations(row)] for row in rows
+    ]
+    figures = [heading.upper() for heading in columns]
+    text = table([(by or "").upper(), *figures, "TERMINATIONS"], cells, right=figures)
+    return f"{text}\n\n{_legend(rows)}"
+
+
+def _group(by: str | None, row: StatsRow) -> Styled:
+    return Styled("all runs" if by is None else NO_GROUP if row.group is None else row.group, "bold")
+
+
+def _terminations(row: StatsRow) -> str:
+    counts = ((look.mark, row.terminations.get(state)) for state, look in wording.STATES.items())
+    return " ".join(f"{mark}{count:,}" for mark, count in counts if count)
+
+
+def _legend(rows: Sequence[StatsRow]) -> str:
+    seen = [state for state in wording.STATES if any(row.terminations.get(state) for row in rows)]
+    legend = "   ".join(map(wording.state_label, seen))
+    if any(row.unpriced_runs for row in rows):
+        legend += "\nSome runs have calls with no known price. `otel-trajectory doctor` names the models."
+    return legend
+
+
+def _failures_table(rows: Sequence[StatsRow]) -> str:
+    cells = [
+        [_group("failure", row), wording.number(row.runs), _TOTALS["Cost"](row), " ".join(row.examples)]
+        for row in rows
+    ]
+    return table(["FAILURE", "RUNS", "COST", "COSTLIEST RUNS"], cells, right=["RUNS", "COST"])

@@ -1,0 +1,61 @@
+"""Stored values as HTML in which they can only ever be text."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from markupsafe import Markup, escape
+
+from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.rendering.text import printable
+from otel_trajectory.rendering.wording import value_text
+
+_LINES_UNFOLDED = 9
+_CHARACTERS_A_LINE = 70
+_REDACTED = r'<mark title="Redacted. Equal values have equal pseudonyms.">\g<0></mark>'
+
+
+class Value(NamedTuple):
+    """`long` values are shown folded. `left_out` counts the characters past the limit."""
+
+    html: Markup
+    long: bool
+    left_out: int
+
+
+def text_html(text: str) -> Markup:
+    """The text escaped, with its pseudonyms marked. Escaping alters none of a pseudonym's characters."""
+    return Markup(PSEUDONYM.sub(_REDACTED, escape(printable(text))))
+
+
+def value_html(value: Any, limit: int | None = None) -> Value:
+    """An object as rows of names and values, an array as an item a row, and anything else as text."""
+    html, lines, size = [], 0, 0
+    for name, item in _rows(value):
+        text = value_text(item)
+        room = None if limit is None else limit - size
+        size += len(text) + len(name or "")
+        if room is None or room > 0:
+            shown = text[:room]
+            lines += shown.count("\n") + len(shown) // _CHARACTERS_A_LINE + 1
+            html.append(_row_html(name and name[:room], shown, isinstance(item, str)))
+    body = "".join(html)
+    if isinstance(value, dict) and value:
+        body = f"<dl>{body}</dl>"
+    return Value(Markup(body), lines > _LINES_UNFOLDED, 0 if limit is None else max(size - limit, 0))
+
+
+def _rows(value: Any) -> list[tuple[str | None, Any]]:
+    if isinstance(value, dict) and value:
+        return [(str(name), item) for name, item in value.items()]
+    if isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict | list):
+        return [(None, item) for item in value]
+    return [(None, value)]
+
+
+def _row_html(name: str | None, text: str, is_text: bool) -> str:
+    content = text_html(text or '""')
+    kind = "" if is_text and text else ' class="json"'
+    if name is None:
+        return f"<p{kind}>{content}</p>"
+    return f"<dt>{text_html(name)}</dt><dd{kind}>{content}</dd>"
