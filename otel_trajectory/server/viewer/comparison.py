@@ -1,0 +1,71 @@
+"""Two runs side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from starlette.responses import Response
+
+from otel_trajectory.analysis.diffing import Diff, StepChange, aligned, diff
+from otel_trajectory.model.query import RunFilter
+from otel_trajectory.rendering.outline import Outline
+from otel_trajectory.rendering.page import RunPage
+from otel_trajectory.server.viewer.pages import Visit
+
+ROWS_A_PAGE = 150
+CANDIDATES = 25
+_VALUE_LIMIT = 4000
+_CONTEXT_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Row:
+    """The ids of two aligned steps and what differs, or the count of equal pairs that are `skipped` here."""
+
+    a: str | None = None
+    b: str | None = None
+    change: StepChange | None = None
+    skipped: int = 0
+
+
+def compare_page(visit: Visit) -> Response:
+    store = visit.store
+    chosen = {side: store.resolve(given) for side in "ab" if (given := visit.fields.get(side, "").strip())}
+    if len(chosen) < 2:
+        return _choosing_page(visit, chosen)
+    a, b = (Outline(store.get(run_id), store.verdicts(run_id)) for run_id in chosen.values())
+    difference = diff(a.trajectory, b.trajectory, settings=visit.settings)
+    rows = _rows(aligned(a.trajectory, b.trajectory), difference)
+    start = visit.position("from")
+    return visit.render(
+        "compare.html",
+        sides=[RunPage(outline, visit.settings, range(0), _VALUE_LIMIT, served=True) for outline in (a, b)],
+        diff=difference,
+        rows=rows[start : start + ROWS_A_PAGE],
+        earlier=max(start - ROWS_A_PAGE, 0) if start else None,
+        later=start + ROWS_A_PAGE if start + ROWS_A_PAGE < len(rows) else None,
+    )
+
+
+def _choosing_page(visit: Visit, chosen: dict[str, str]) -> Response:
+    """Offers the newest runs, of the same agent once one side is chosen and that agent has others."""
+    first = next(map(visit.store.summary, chosen.values()), None)
+    candidates = []
+    for runs in (RunFilter(agent=first.agent if first else None), RunFilter()):
+        page = visit.store.page(runs, limit=CANDIDATES)
+        if candidates := [run for run in page if run.run_id not in chosen.values()]:
+            break
+    return visit.render("choose.html", first=first, side="b" if "a" in chosen else "a", candidates=candidates)
+
+
+def _rows(pairs: list[tuple[str | None, str | None]], difference: Diff) -> list[Row]:
+    changes = {(step.a and step.a.id, step.b and step.b.id): step for step in difference.steps}
+    every_row = (Row(a, b, changes.get((a, b))) for a, b in pairs)
+    rows: list[Row] = []
+    for same, group in groupby(every_row, lambda row: row.change is None):
+        stretch = list(group)
+        if same and (skipped := len(stretch) - 2 * _CONTEXT_ROWS) > _CONTEXT_ROWS:
+            stretch[_CONTEXT_ROWS:-_CONTEXT_ROWS] = [Row(skipped=skipped)]
+        rows += stretch
+    return rows

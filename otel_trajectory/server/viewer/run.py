@@ -1,0 +1,84 @@
+"""A run's page, and what can be done from it."""
+
+from __future__ import annotations
+
+import re
+
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from otel_trajectory.errors import RunNotFound
+from otel_trajectory.model.query import RunSummary
+from otel_trajectory.rendering.html import report_html
+from otel_trajectory.rendering.links import run_url
+from otel_trajectory.rendering.outline import Outline
+from otel_trajectory.rendering.page import RunPage
+from otel_trajectory.server.viewer.pages import Visit
+
+STEPS_A_PAGE = 250
+VALUE_LIMIT = 20_000
+
+
+def run_page(visit: Visit) -> Response:
+    """With `seen`, the reply is 204 for as long as the run is as that version of the page showed it."""
+    store = visit.store
+    run_id = store.resolve(visit.request.path_params["run_id"] or visit.required("id"))
+    summary = store.summary(run_id)
+    if visit.fields.get("seen") == _version(summary):
+        return Response(status_code=204)
+    outline = Outline(store.get(run_id), store.verdicts(run_id))
+    page = RunPage(outline, visit.settings, _shown_steps(visit, outline), VALUE_LIMIT, served=True)
+    return visit.render(
+        "run.html", page=page, summary=summary, version=_version(summary), steps_a_page=STEPS_A_PAGE
+    )
+
+
+def _version(summary: RunSummary) -> str:
+    """A run that falls silent becomes abandoned with no new record, so its revision alone would not do."""
+    return f"{summary.revision}-{summary.termination}"
+
+
+def _shown_steps(visit: Visit, outline: Outline) -> range:
+    count = len(outline.steps)
+    if visit.fields.get("from") == "all":
+        return range(count)
+    position = outline.positions.get(visit.fields.get("step", ""), visit.position("from"))
+    start = max(min(position, count - 1), 0) // STEPS_A_PAGE * STEPS_A_PAGE
+    return range(start, min(start + STEPS_A_PAGE, count))
+
+
+def step_json(visit: Visit) -> Response:
+    """One step in full, for values too long to stand on the page."""
+    run_id, step_id = visit.required("run"), visit.required("id")
+    for step in visit.store.get(run_id).walk():
+        if step.id == step_id:
+            return Response(step.model_dump_json(indent=2), media_type="application/json")
+    raise RunNotFound(f"Run {run_id!r} has no step with the id {step_id!r}.")
+
+
+def download(visit: Visit) -> Response:
+    trajectory = visit.store.get(visit.required("run"))
+    response: Response
+    if visit.fields.get("format") == "html":
+        report = report_html(trajectory, visit.store.verdicts(trajectory.run_id), visit.settings)
+        response, extension = HTMLResponse(report), "html"
+    else:
+        response, extension = Response(trajectory.model_dump_json(), media_type="application/json"), "json"
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", trajectory.run_id)[:100]
+    response.headers["Content-Disposition"] = f'attachment; filename="run-{name}.{extension}"'
+    return response
+
+
+def label(visit: Visit) -> Response:
+    """An empty value removes the label."""
+    run_id, name = visit.required("run"), visit.required("name").strip()
+    visit.store.label(run_id, {name: visit.fields.get("value", "").strip() or None})
+    return RedirectResponse(run_url(run_id), 303)
+
+
+def hold(visit: Visit) -> Response:
+    run_id = visit.required("run")
+    if "release" in visit.fields:
+        visit.store.release(run_id)
+    else:
+        visit.store.hold(run_id, visit.fields.get("reason", ""))
+    return RedirectResponse(run_url(run_id), 303)
