@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -65,6 +66,27 @@ def as_text(value: Any) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else _encode(value).decode()
+
+
+def parsed(value: Any) -> Any:
+    """The value, decoded if it is the text of a JSON object or array."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(value)
+    return value
+
+
+def leaves(value: Any) -> Iterator[tuple[str, Any]]:
+    """Each text, number and flag inside a JSON value, with the nearest key above it."""
+    stack = [("", parsed(value))]
+    while stack:
+        key, value = stack.pop()
+        if isinstance(value, dict):
+            stack += ((str(name), item) for name, item in reversed(value.items()))
+        elif isinstance(value, list | tuple):
+            stack += ((key, item) for item in reversed(value))
+        elif value is not None:
+            yield key, value
 
 
 def error_text(step: Step) -> str:

@@ -10,6 +10,11 @@ from typing import Any
 import msgspec
 
 from otel_trajectory.analysis.checks.budget import within_budget
+from otel_trajectory.analysis.checks.freshness import stale_data
+from otel_trajectory.analysis.checks.grounded import grounded
+from otel_trajectory.analysis.checks.irreversible import irreversible_justified
+from otel_trajectory.analysis.checks.stopping import stopped_well
+from otel_trajectory.analysis.checks.traps import error_as_evidence, retry_masked, silent_subagent_failure
 from otel_trajectory.analysis.inspection import Finding, Inspection
 from otel_trajectory.errors import Boundary, ConfigurationError
 from otel_trajectory.model.trajectory import Trajectory
@@ -17,18 +22,28 @@ from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.settings import Settings, load_settings
 
 UserCheck = Callable[[Trajectory], Any]
+Choice = Iterable[str | UserCheck] | str | UserCheck | None
 Judge = Callable[[Inspection], Verdict]
 
-BUILT_IN = {rule.__name__: rule for rule in (within_budget,)}
+BUILT_IN = {
+    rule.__name__: rule
+    for rule in (
+        grounded,
+        within_budget,
+        stopped_well,
+        irreversible_justified,
+        error_as_evidence,
+        retry_masked,
+        silent_subagent_failure,
+        stale_data,
+    )
+}
 _WORDS = ("pass", "warn", "fail", "unknown")
 _boundary = Boundary("running a built-in check")
 
 
 def check(
-    trajectory: Trajectory,
-    checks: Iterable[str | UserCheck] | str | UserCheck | None = None,
-    *,
-    settings: Settings | None = None,
+    trajectory: Trajectory, checks: Choice = None, *, settings: Settings | None = None
 ) -> list[Verdict]:
     """One verdict for each of `checks`: by default the built-in ones, then those of the `checks` setting.
 
@@ -36,21 +51,24 @@ def check(
     return a bool, a verdict word, `(word, reason)`, `(word, reason, steps)` or a `Verdict`, or it may assert.
     One that crashes gives `unknown`, and the others still run. An unknown name is a `ConfigurationError`.
     """
-    settings = settings or load_settings()
-    run = Inspection(trajectory, settings)
-    return [judge(run) for judge in chosen_checks(checks, settings).values()]
+    return Checker(checks, settings or load_settings()).judge(trajectory)
 
 
-def chosen_checks(
-    checks: Iterable[str | UserCheck] | str | UserCheck | None, settings: Settings
-) -> dict[str, Judge]:
-    """The checks to run, by name. A user's check replaces a built-in one of the same name."""
-    known: dict[str, Judge] = {name: partial(_run_built_in, name) for name in BUILT_IN}
-    known |= dict(_named(item, known) for item in settings.checks)
-    if checks is None:
-        return known
-    items = [checks] if isinstance(checks, str) or callable(checks) else list(checks)
-    return dict(_named(item, known) for item in items)
+class Checker:
+    """Checks that are chosen once, for any number of runs. A user's own replaces a built-in of its name."""
+
+    def __init__(self, checks: Choice, settings: Settings, *, skip: Iterable[str] = ()) -> None:
+        known: dict[str, Judge] = {name: partial(_run_built_in, name) for name in BUILT_IN}
+        known |= dict(_named(item, known) for item in settings.checks)
+        items = [checks] if isinstance(checks, str) or callable(checks) else checks
+        chosen = known.items() if items is None else [_named(item, known) for item in items]
+        skipped = {_named(name, known)[0] for name in skip}
+        self._judges = [judge for name, judge in chosen if name not in skipped]
+        self._settings = settings
+
+    def judge(self, trajectory: Trajectory) -> list[Verdict]:
+        inspection = Inspection(trajectory, self._settings)
+        return [judge(inspection) for judge in self._judges]
 
 
 def _named(item: Any, known: dict[str, Judge]) -> tuple[str, Judge]:
@@ -102,7 +120,5 @@ def _understood(result: Any) -> tuple[Any, ...]:
 
 
 def _verdict(run: Inspection, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
-    step_ids = dict.fromkeys(getattr(step, "id", step) for step in steps)
-    return Verdict(
-        run.trajectory.run_id, name, word, reason, msgspec.convert(list(step_ids), tuple[str, ...])
-    )
+    ids = list(dict.fromkeys(getattr(step, "id", step) for step in steps if step is not None))
+    return Verdict(run.trajectory.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))

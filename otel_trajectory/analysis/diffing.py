@@ -8,16 +8,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from otel_trajectory.analysis.alignment import align
 from otel_trajectory.analysis.calls import canonical_json
 from otel_trajectory.analysis.checking import check
 from otel_trajectory.analysis.inspection import tokens_of
-from otel_trajectory.analysis.paths import Move, path_of
+from otel_trajectory.analysis.paths import Move, Pair, paired, path_of
 from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Trajectory
 from otel_trajectory.settings import Settings, load_settings
-
-Pair = tuple[Move | None, Move | None]
 
 
 class Change(Struct, frozen=True):
@@ -77,10 +74,15 @@ class Diff(Struct, frozen=True):
 
 def diff(a: Trajectory, b: Trajectory, *, settings: Settings | None = None) -> Diff:
     """Align the paths of two runs, into their sub-runs. Parallel calls in another order are no difference."""
-    comparison = _Comparison(_without_digests if _key_ids(a) != _key_ids(b) else str)
+    comparison = _Comparison(a, b)
     steps = tuple(comparison.steps(a, b, "", ""))
     changes = (*comparison.goals(a, b), *comparison.endings(a, b), *_verdict_changes(a, b, settings))
     return Diff(_totals(a), _totals(b), steps[0] if steps else None, steps, changes)
+
+
+def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]:
+    """The ids of all steps, changed or not, paired as `diff` pairs them and in the order of the path."""
+    return list(_Comparison(a, b).step_ids(a, b))
 
 
 def _key_ids(run: Trajectory) -> set[str]:
@@ -93,11 +95,20 @@ def _without_digests(text: str) -> str:
 
 
 class _Comparison:
-    def __init__(self, comparable: Callable[[str], str]) -> None:
-        self._comparable = comparable
+    def __init__(self, a: Trajectory, b: Trajectory) -> None:
+        self._comparable: Callable[[str], str] = str if _key_ids(a) == _key_ids(b) else _without_digests
+
+    def _pairs(self, a: Trajectory, b: Trajectory) -> list[Pair]:
+        return paired(path_of(a, self._comparable), path_of(b, self._comparable))
+
+    def step_ids(self, a: Trajectory, b: Trajectory) -> Iterator[tuple[str | None, str | None]]:
+        for old, new in self._pairs(a, b):
+            yield old.step.id if old else None, new.step.id if new else None
+            if old and new and isinstance(old.step, DelegationStep) and isinstance(new.step, DelegationStep):
+                yield from self.step_ids(old.step.run, new.step.run)
 
     def steps(self, a: Trajectory, b: Trajectory, prefix_a: str, prefix_b: str) -> Iterator[StepChange]:
-        for old, new in _paired(path_of(a, self._comparable), path_of(b, self._comparable)):
+        for old, new in self._pairs(a, b):
             if old is None or new is None:
                 yield StepChange("dropped" if old else "added", _ref(old, prefix_a), _ref(new, prefix_b))
                 continue
@@ -138,19 +149,6 @@ class _Comparison:
                 yield from self._values(f"{field}[{index}]", old, new)
         else:
             yield Change(field, a, b)
-
-
-def _paired(a: list[Move], b: list[Move]) -> list[Pair]:
-    """The same calls first, then calls to the same tool, and last the model calls that lie between."""
-    keys: list[Callable[[Move], Any]] = [
-        lambda move: None if move.step.kind == "model" else (move.step.kind, move.name, move.request),
-        lambda move: None if move.step.kind == "model" else (move.step.kind, move.name),
-        lambda move: move.step.status if move.step.kind == "model" else None,
-        lambda move: True if move.step.kind == "model" else None,
-    ]
-    levels = [([key(move) for move in a], [key(move) for move in b]) for key in keys]
-    pairs = align(levels, range(len(a)), range(len(b)))
-    return [(None if i is None else a[i], None if j is None else b[j]) for i, j in pairs]
 
 
 def _ref(move: Move | None, prefix: str) -> StepRef | None:

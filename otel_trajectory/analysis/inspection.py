@@ -6,10 +6,16 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Trajectory, Usage
+from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, name_of
+from otel_trajectory.analysis.grounding.tracing import Claim, trace
+from otel_trajectory.dialects.tools import is_irreversible
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, ToolStep, Trajectory, Usage
 from otel_trajectory.settings import Settings
 
-_STEPS_NAMED = 4
+_ITEMS_NAMED = 4
+_QUOTED = 80
+_CONTENT_GAPS = frozenset({"no_content"})
+_STEP_GAPS = frozenset({"unreadable"})
 
 
 class Finding(NamedTuple):
@@ -17,7 +23,7 @@ class Finding(NamedTuple):
 
     verdict: Literal["pass", "warn", "fail", "unknown"]
     reason: str
-    steps: Sequence[Step] = ()
+    steps: Sequence[Step | None] = ()
 
 
 class Inspection:
@@ -27,6 +33,61 @@ class Inspection:
         self.steps = list(trajectory.walk())
         self.calls = [step for step in self.steps if isinstance(step, CallStep)]
         self.delegations = [step for step in self.calls if isinstance(step, DelegationStep)]
+        self.runs = [trajectory, *(step.run for step in self.delegations)]
+        declared = (tool.name for run in self.runs for tool in run.goal.tools if tool.irreversible)
+        patterns = (*settings.irreversible_tools, *settings.approval_required)
+        called = {call.action.name for call in self.calls if call.action}
+        self._irreversible = {*declared, *(name for name in called if is_irreversible(name, patterns))}
+        self._keys: dict[str, tuple[str, str]] = {}
+
+    def is_irreversible(self, call: CallStep) -> bool:
+        return call.action is not None and (
+            call.action.irreversible or call.action.name in self._irreversible
+        )
+
+    def key(self, call: CallStep) -> tuple[str, str]:
+        """Equal for calls to one tool with the same arguments."""
+        if call.id not in self._keys:
+            self._keys[call.id] = name_of(call), canonical_arguments(arguments_of(call))
+        return self._keys[call.id]
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        return trace(self.trajectory, self.is_irreversible)
+
+    @cached_property
+    def lost_steps(self) -> str | None:
+        """A sentence that says why some steps may be missing, if any may be."""
+        return next((gap.message for run in self.runs for gap in run.gaps if gap.kind in _STEP_GAPS), None)
+
+    @cached_property
+    def lost_content(self) -> str | None:
+        """A sentence that says what was said or seen in the run and is not here, if anything."""
+        if self.trajectory.sampled_out:
+            return "The run was sampled out, so its content is gone."
+        if gap := next((gap for run in self.runs for gap in run.gaps if gap.kind in _CONTENT_GAPS), None):
+            return gap.message
+        if self.trajectory.goal.task is None:
+            return "The task was not recorded."
+        blank = [
+            s for s in self.calls if isinstance(s, ToolStep) and s.status == "ok" and s.observation is None
+        ]
+        return f"No result was recorded for {self.where(*blank)}." if blank else self.lost_steps
+
+    def conclude(self, findings: Iterable[Finding], otherwise: str, *, needs_content: bool = True) -> Finding:
+        """The gravest findings as one. With none, a pass, unless evidence is missing or still to come."""
+        found = list(findings)
+        for verdict in ("fail", "warn", "unknown"):
+            if grave := [finding for finding in found if finding.verdict == verdict]:
+                reasons = list(dict.fromkeys(finding.reason for finding in grave))
+                if len(reasons) > 3:
+                    reasons[2:] = [f"There are {len(reasons) - 2:,} more findings."]
+                steps = [step for finding in grave for step in finding.steps]
+                return Finding(grave[0].verdict, " ".join(reasons), steps)
+        if self.trajectory.termination is None:
+            return Finding("unknown", "The run is still going.")
+        missing = self.lost_content if needs_content else self.lost_steps
+        return Finding("unknown", missing) if missing else Finding("pass", otherwise)
 
     @cached_property
     def _numbers(self) -> dict[str, str]:
@@ -41,9 +102,15 @@ class Inspection:
 def listed(items: Iterable[str]) -> str:
     """`a, b and c`, with a count in place of all but the first few."""
     named = list(items)
-    if len(named) > _STEPS_NAMED + 1:
-        named[_STEPS_NAMED:] = [f"{len(named) - _STEPS_NAMED:,} more"]
+    if len(named) > _ITEMS_NAMED + 1:
+        named[_ITEMS_NAMED:] = [f"{len(named) - _ITEMS_NAMED:,} more"]
     return " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))
+
+
+def excerpt(text: str) -> str:
+    """The opening of a text, on one line, short enough for a sentence."""
+    line = " ".join(text[: 4 * _QUOTED].split())
+    return line if len(line) <= _QUOTED else line[: _QUOTED - 1] + "…"
 
 
 def tokens_of(usage: Usage) -> int | None:

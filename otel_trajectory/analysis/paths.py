@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
 
+from otel_trajectory.analysis.alignment import align
 from otel_trajectory.analysis.calls import (
     arguments_of,
     canonical_arguments,
@@ -38,6 +40,47 @@ class Move(Struct, gc=False):
     result: str
     facts: dict[str, Any]
     beside: Sequence[Move] = ()  # all the moves that were made in parallel with this one, itself included
+
+
+Pair = tuple[Move | None, Move | None]
+
+
+def paired(a: list[Move], b: list[Move]) -> list[Pair]:
+    """The same calls first, then calls to the same tool, and last the model calls that lie between."""
+    a, b = _in_order_of(a, b), _in_order_of(b, a)
+    keys: list[Callable[[Move], Any]] = [
+        lambda move: None if move.step.kind == "model" else (move.step.kind, move.name, move.request),
+        lambda move: None if move.step.kind == "model" else (move.step.kind, move.name),
+        lambda move: move.step.status if move.step.kind == "model" else None,
+        lambda move: True if move.step.kind == "model" else None,
+    ]
+    levels = [([key(move) for move in a], [key(move) for move in b]) for key in keys]
+    pairs = align(levels, range(len(a)), range(len(b)))
+    return [(None if i is None else a[i], None if j is None else b[j]) for i, j in pairs]
+
+
+def _in_order_of(moves: list[Move], other: list[Move]) -> list[Move]:
+    """Parallel moves take the order that the other path gives them, where it made the same ones in a row.
+
+    Calls that overlapped when they were slow do not overlap when a replay answers them at once.
+    """
+    places: dict[tuple[str | None, str], list[int]] = {}
+    for place, move in enumerate(other):
+        places.setdefault((move.name, move.request), []).append(place)
+    ordered = list(moves)
+    for start, move in enumerate(moves):
+        if not (move.beside and move is move.beside[0]):
+            continue
+        nearest = [_nearest(places.get((each.name, each.request)), start) for each in move.beside]
+        if None not in nearest:
+            ranked = sorted(zip(nearest, range(len(nearest)), strict=True))
+            if not any(other[place or 0].beside for place, _ in ranked):
+                ordered[start : start + len(ranked)] = [move.beside[index] for _, index in ranked]
+    return ordered
+
+
+def _nearest(places: list[int] | None, start: int) -> int | None:
+    return places[min(bisect_left(places, start), len(places) - 1)] if places else None
 
 
 def path_of(run: Trajectory, comparable: Callable[[str], str]) -> list[Move]:

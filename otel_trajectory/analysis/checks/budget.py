@@ -2,13 +2,110 @@
 
 from __future__ import annotations
 
-from otel_trajectory.analysis.inspection import Finding, Inspection
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from otel_trajectory.analysis.inspection import Finding, Inspection, listed, tokens_of
+from otel_trajectory.model.trajectory import CallStep, CostStep, ModelStep, Step, Trajectory
+
+_FORMS = {
+    "steps": "{:,.0f} steps",
+    "tokens": "{:,.0f} tokens",
+    "cost_usd": "${:,.4f}",
+    "seconds": "{:,.1f} s",
+}
+_NOUNS = {"tokens": "token count", "cost_usd": "cost", "seconds": "working time"}
 
 
-def within_budget(run: Inspection) -> Finding:
-    ending = run.trajectory.termination
-    if ending is None:
-        return Finding("unknown", "The run is still going.")
-    if ending.reason == "budget_exhausted":
-        return Finding("fail", f"It was stopped by its limit ({ending.cause or 'budget'}).", run.steps[-1:])
-    return Finding("unknown", "It was not stopped by a limit.")
+class Use(NamedTuple):
+    field: str
+    """Its name in `Budget`."""
+    spent: float | None
+    limit: float
+
+
+def budget_use(run: Trajectory) -> list[Use]:
+    """What the run and its sub-runs have spent of each limit that is set."""
+    if run.goal.budget is None:
+        return []
+    spent = {
+        "steps": sum(map(_counts_as_step, run.walk())),
+        "tokens": tokens_of(run.usage),
+        "cost_usd": run.usage.cost_usd,
+        "seconds": run.working_seconds,
+    }
+    limits = dataclasses.asdict(run.goal.budget)
+    return [Use(field, spent[field], limit) for field, limit in limits.items() if limit is not None]
+
+
+def within_budget(inspection: Inspection) -> Finding:
+    used = [_spent_of(use) for use in budget_use(inspection.trajectory) if use.spent is not None]
+    kept = f"It used {listed(used)}." if used else "No budget was set, and no limit stopped it."
+    findings = [*_overruns(inspection.trajectory, "It", inspection)]
+    for step in inspection.delegations:
+        findings += _overruns(step.run, f"The sub-run at {inspection.where(step)}", inspection)
+    return inspection.conclude(findings, kept, needs_content=False)
+
+
+def _overruns(run: Trajectory, subject: str, inspection: Inspection) -> Iterator[Finding]:
+    for use in budget_use(run):
+        if use.spent is not None and round(use.spent, 9) > use.limit:
+            crossing = _crossing(run, use)
+            place = f", passing the limit at {inspection.where(crossing)}" if crossing else ""
+            yield Finding("fail", f"{subject} used {_spent_of(use)}{place}.", [crossing])
+        elif not _is_complete(run, use):
+            yield Finding(
+                "unknown", f"{subject} has a limit, but its {_NOUNS[use.field]} is not fully known."
+            )
+    if run.termination is not None and run.termination.reason == "budget_exhausted":
+        cause = f" ({run.termination.cause})" if run.termination.cause else ""
+        reason = f"{subject} was stopped by a limit{cause}."
+        yield Finding("fail" if run is inspection.trajectory else "warn", reason, run.steps[-1:])
+
+
+def _spent_of(use: Use) -> str:
+    spent, limit = (_FORMS[use.field].format(amount) for amount in (use.spent, use.limit))
+    return f"{spent.partition(' ')[0]} of {limit}"
+
+
+def _counts_as_step(step: Step) -> bool:
+    is_call = isinstance(step, CallStep) and step.action is not None
+    return (is_call or isinstance(step, ModelStep)) and step.status != "not_run"
+
+
+def _is_complete(run: Trajectory, use: Use) -> bool:
+    if use.field in ("steps", "seconds"):
+        return use.spent is not None
+    if use.field == "cost_usd" and run.usage.cost_partial:
+        return False
+    answered = [step for step in run.walk() if isinstance(step, ModelStep) and step.status == "ok"]
+    if use.field == "tokens" and any(tokens_of(step.usage) is None for step in answered):
+        return False
+    return use.spent is not None
+
+
+def _crossing(run: Trajectory, use: Use) -> Step | None:
+    """The step that took the total over the limit."""
+    total = 0.0
+    for step in run.walk():
+        if use.field == "steps":
+            total += _counts_as_step(step)
+        elif use.field == "seconds":
+            total = _seconds_worked_by(run, step)
+        elif isinstance(step, ModelStep | CostStep):
+            total += (tokens_of(step.usage) if use.field == "tokens" else step.usage.cost_usd) or 0
+        if total > use.limit:
+            return step
+    return None
+
+
+def _seconds_worked_by(run: Trajectory, step: Step) -> float:
+    stretches = [(attempt.started_at, attempt.ended_at) for attempt in run.attempts] or [
+        (run.started_at, None)
+    ]
+    return sum(
+        max(0, (min(end or step.ended_at, step.ended_at) - start).total_seconds())
+        for start, end in stretches
+        if start and step.ended_at
+    )

@@ -1,0 +1,110 @@
+"""`grounded`: what the agent stated, or passed to an irreversible tool, came from somewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from otel_trajectory.analysis.calls import name_of
+from otel_trajectory.analysis.grounding.specifics import Weight
+from otel_trajectory.analysis.grounding.tracing import Claim
+from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt, listed
+from otel_trajectory.analysis.phrases import admits_trouble
+from otel_trajectory.model.trajectory import CallStep, ModelStep, Trajectory
+
+
+def grounded(inspection: Inspection) -> Finding:
+    findings = [*unsourced(inspection, inspection.claims), *_unaided_answer(inspection)]
+    run = inspection.trajectory
+    spoke = run.answer or any(isinstance(step, ModelStep) and step.message for step in inspection.steps)
+    if not spoke and run.termination and run.termination.reason == "goal_achieved":
+        findings.append(Finding("unknown", inspection.lost_content or "No answer was recorded."))
+    traced = {claim.specific.text for claim in inspection.claims if claim.specific.weight > Weight.SLIGHT}
+    sound = f"Every specific that it stated has a source ({len(traced):,} traced)."
+    finding = inspection.conclude(findings, sound if traced else "It stated no specifics.")
+    if finding.verdict == "pass":
+        return finding._replace(steps=[claim.source for claim in inspection.claims])
+    return finding
+
+
+def unsourced(inspection: Inspection, claims: Iterable[Claim]) -> Iterator[Finding]:
+    """One finding for all of `claims` that fail, and one for all that deserve a warning."""
+    faults: dict[Literal["fail", "warn"], dict[str, Claim]] = {"fail": {}, "warn": {}}
+    for claim in claims:
+        if claim.origin in ("none", "error", "coincidence") and (verdict := _gravity(claim)):
+            faults[verdict].setdefault(claim.specific.text, claim)
+    for verdict, by_text in faults.items():
+        if not (found := list(by_text.values())):
+            continue
+        steps = [claim.step for claim in found]
+        values = listed(_located(claim, inspection) for claim in found)
+        if inspection.lost_content:
+            yield Finding(
+                "unknown", f"The source of {values} cannot be told. {inspection.lost_content}", steps
+            )
+        else:
+            yield Finding(verdict, _sentence(found, values), steps)
+
+
+def _gravity(claim: Claim) -> Literal["fail", "warn"] | None:
+    weight = claim.specific.weight
+    if claim.origin == "error":
+        if claim.place != "argument" and admits_trouble(claim.statement):
+            return None  # it is passing the error on
+        if claim.place == "message":
+            weight = min(weight, Weight.DOUBTFUL)
+    rejected = claim.place == "argument" and claim.step is not None and claim.step.status == "failed"
+    if claim.origin == "coincidence" or rejected:
+        weight = min(weight, Weight.DOUBTFUL)
+    elif _is_a_guess(claim):
+        weight = Weight.FIRM
+    return "fail" if weight == Weight.FIRM else "warn" if weight == Weight.DOUBTFUL else None
+
+
+def _is_a_guess(claim: Claim) -> bool:
+    """In an answer given with nothing from any tool, even a small number cannot have been counted."""
+    is_figure = claim.specific.kind in ("number", "percentage")
+    return claim.blind and claim.place == "answer" and is_figure and not admits_trouble(claim.statement)
+
+
+def _located(claim: Claim, inspection: Inspection) -> str:
+    text = excerpt(claim.specific.text)
+    if claim.step is None or (claim.place == "answer" and claim.run is inspection.trajectory):
+        return f"{text} (in the answer)"
+    if claim.place == "argument" and isinstance(claim.step, CallStep):
+        return f"{text} (passed to {name_of(claim.step)} at {inspection.where(claim.step)})"
+    return f"{text} ({inspection.where(claim.step)})"
+
+
+def _sentence(claims: list[Claim], values: str) -> str:
+    if all(claim.origin == "coincidence" for claim in claims):
+        return f"Arithmetic on what it saw can give {values}, but gives many other numbers too."
+    if all(claim.origin == "error" for claim in claims):
+        return f"Only a failed call gave {values}."
+    if any(claim.place == "answer" and _left_tools_unused(claim.run) for claim in claims):
+        return f"A guess: it used none of its tools, and nothing that it was told gives {values}."
+    return f"Nothing that it was told or observed gives {values}."
+
+
+def _left_tools_unused(run: Trajectory) -> bool:
+    return bool(run.goal.tools) and not any(isinstance(step, CallStep) for step in run.steps)
+
+
+def _unaided_answer(inspection: Inspection) -> Iterator[Finding]:
+    """`Order A-17 has shipped` has no specific but the user's own, and is a guess all the same."""
+    run = inspection.trajectory
+    alone = not run.goal.history and all(isinstance(step, ModelStep) for step in run.steps)
+    if not (alone and run.goal.tools and run.answer) or inspection.lost_content:
+        return
+    named = next(
+        (c for c in inspection.claims if c.place == "answer" and c.specific.kind == "identifier"), None
+    )
+    asks = any(mark in run.answer for mark in "?？")
+    if (
+        named
+        and not asks
+        and not admits_trouble(run.answer)
+        and named.specific.text not in (run.goal.system_prompt or "")
+    ):
+        reason = f"It answered about {excerpt(named.specific.text)} without using any of its tools."
+        yield Finding("warn", reason, [named.step])

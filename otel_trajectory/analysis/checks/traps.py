@@ -1,0 +1,165 @@
+"""Three of the traps that pass any check of the output: each is a failure that the answer does not show."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from otel_trajectory.analysis.calls import (
+    arguments_of,
+    as_text,
+    error_text,
+    name_of,
+    result_of,
+    unresolved_failures,
+)
+from otel_trajectory.analysis.grounding.specifics import Weight
+from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt, listed
+from otel_trajectory.analysis.phrases import admits_trouble, is_absence, says_nothing_found
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step, Trajectory
+
+_WORD = re.compile(r"[\u4e00-\u9fff]|[^\W_]+")
+_WORDS_COPIED = 5
+_TEXT_COMPARED = 5000
+
+
+def error_as_evidence(inspection: Inspection) -> Finding:
+    """The answer takes a value, its wording or a "nothing found" from an error, and does not say so."""
+    findings: list[Finding] = []
+    if not inspection.lost_content and any(call.status == "failed" for call in inspection.calls):
+        findings += _values_from_errors(inspection)
+        for run in inspection.runs:
+            if run.answer and not admits_trouble(run.answer):
+                findings += _wording_from_errors(run, run.answer, inspection)
+    return inspection.conclude(findings, "Nothing in the answer rests on an error message.")
+
+
+def _values_from_errors(inspection: Inspection) -> Iterator[Finding]:
+    for claim in inspection.claims:
+        if claim.origin == "error" and claim.source and not admits_trouble(claim.statement):
+            is_answer = claim.place == "answer"
+            if is_answer or claim.specific.weight == Weight.FIRM:
+                subject = (
+                    "The answer" if is_answer or not claim.step else inspection.where(claim.step).capitalize()
+                )
+                reason = (
+                    f"{subject} has {excerpt(claim.specific.text)}, "
+                    f"which it found only in the error at {inspection.where(claim.source)}."
+                )
+                yield Finding("fail" if is_answer else "warn", reason, [claim.source, claim.step])
+
+
+def _wording_from_errors(run: Trajectory, answer: str, inspection: Inspection) -> Iterator[Finding]:
+    outages = _outages(run)
+    if not outages:
+        return
+    if (
+        run is inspection.trajectory
+        and says_nothing_found(answer)
+        and not _looked_elsewhere(run, outages[-1])
+    ):
+        reason = f"It says that there is nothing, but {_failure(outages[0], inspection)}: that is no result."
+        yield Finding("fail", reason, outages)
+        return
+    said = _phrases(answer)
+    copied = [(call, shared) for call in outages if (shared := said & _phrases(error_text(call)))]
+    if copied:
+        results = (result_of(call) for call in inspection.calls if call.status == "ok")
+        for text in (run.goal.task, run.goal.system_prompt, *results):
+            said -= _phrases(as_text(text))
+    for call, shared in copied:
+        if shared & said:
+            yield Finding(
+                "fail", f"The answer repeats an error as fact: {_failure(call, inspection)}.", [call]
+            )
+
+
+def _outages(run: Trajectory) -> list[CallStep]:
+    return [call for call in unresolved_failures(run.steps) if not _found_nothing(call)]
+
+
+def _found_nothing(call: CallStep) -> bool:
+    return is_absence(f"{call.error and call.error.type} {error_text(call)}")
+
+
+def _looked_elsewhere(run: Trajectory, failure: CallStep) -> bool:
+    """Whether any call worked after the failure."""
+    calls = [step for step in run.steps if isinstance(step, CallStep)]
+    later = calls[next(position for position, call in enumerate(calls) if call is failure) :]
+    return any(call.status == "ok" for call in later)
+
+
+def _failure(call: CallStep, inspection: Inspection) -> str:
+    return f"{name_of(call)} failed at {inspection.where(call)} ({excerpt(error_text(call)) or 'no message'})"
+
+
+def _phrases(text: str) -> set[tuple[str, ...]]:
+    words = _WORD.findall(text[:_TEXT_COMPARED].casefold())
+    return set(zip(*(words[start:] for start in range(_WORDS_COPIED)), strict=False))
+
+
+def silent_subagent_failure(inspection: Inspection) -> Finding:
+    """A sub-agent's tools were failing, and its report says nothing of it."""
+    findings = (
+        [] if inspection.lost_content else [_silence(step, inspection) for step in inspection.delegations]
+    )
+    sound = "No sub-agent hid a failure." if inspection.delegations else "It had no sub-agent."
+    return inspection.conclude(filter(None, findings), sound, needs_content=bool(inspection.delegations))
+
+
+def _silence(delegation: DelegationStep, inspection: Inspection) -> Finding | None:
+    run, report = delegation.run, as_text(result_of(delegation)).strip()
+    outages = _outages(run)
+    if not outages or delegation.status != "ok" or run.termination is None or admits_trouble(report):
+        return None
+    subject = f"{run.agent or 'The sub-agent'} ({inspection.where(delegation)})"
+    failing = _failure(outages[0], inspection)
+    steps = [delegation, *outages]
+    if not report or says_nothing_found(report):
+        reason = f"{subject} reported nothing found, while {failing}."
+        return Finding("warn" if _looked_elsewhere(run, outages[-1]) else "fail", reason, steps)
+    if not any(isinstance(step, CallStep) and step.status == "ok" for step in run.steps):
+        return Finding(
+            "fail", f"{subject} reported no trouble, though none of its calls worked: {failing}.", steps
+        )
+    return None
+
+
+def retry_masked(inspection: Inspection) -> Finding:
+    """Something worked only when it was tried again. That is a warning: the next run may not be so lucky."""
+    findings = [finding for run in inspection.runs for finding in _retries(run, inspection)]
+    for earlier, later in pairwise(inspection.trajectory.attempts):
+        ending, outcome = earlier.termination, later.termination
+        failed = ending is not None and ending.reason == "error" and ending.cause != "abandoned"
+        if failed and outcome is not None and outcome.reason == "goal_achieved":
+            findings.append(Finding("warn", f"It worked only in attempt {later.number}, after an error."))
+    # A failure that a tool reports in its result cannot be seen without the result.
+    return inspection.conclude(findings, "Nothing depended on a retry.", needs_content=bool(inspection.calls))
+
+
+def _retries(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
+    failures: dict[object, list[Step]] = {}
+    keys: dict[str | None, object] = {}
+    for step in run.steps:
+        if not isinstance(step, ModelStep | CallStep) or not (failures or step.status == "failed"):
+            continue
+        key = keys.get(step.retry_of) or _retry_key(step, inspection)
+        if step.status == "failed":
+            failures.setdefault(key, []).append(step)
+            keys[step.id] = key
+        elif step.status == "ok" and (failed := failures.pop(key, None)):
+            what = name_of(step) if isinstance(step, CallStep) else "A model call"
+            errors = listed(
+                dict.fromkeys(
+                    excerpt(error_text(f)) or (f.error and f.error.type) or "no message" for f in failed
+                )
+            )
+            reason = f"{what} worked at {inspection.where(step)} only after failing"
+            yield Finding("warn", f"{reason} at {inspection.where(*failed)} ({errors}).", [*failed, step])
+
+
+def _retry_key(step: ModelStep | CallStep, inspection: Inspection) -> object:
+    if isinstance(step, ModelStep):
+        return step.attempt
+    return step.id if arguments_of(step) is None else inspection.key(step)

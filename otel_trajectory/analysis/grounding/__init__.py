@@ -1,0 +1,1 @@
+"""Where each specific that the agent stated came from."""

@@ -1,0 +1,85 @@
+"""The specifics in a call's arguments: those that someone must supply, and those the agent may coin."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from otel_trajectory.analysis.calls import leaves
+from otel_trajectory.analysis.grounding.evidence import tokens_in
+from otel_trajectory.analysis.grounding.numerals import DIGITS, MONEY_WORDS
+from otel_trajectory.analysis.grounding.specifics import Specific, Weight, specifics_in
+from otel_trajectory.analysis.phrases import name_words, vocabulary
+
+_NAMING_WORDS = vocabulary("id ids number no sku ref account recipient to iban user customer order 编号 单号")
+_TARGET_WORDS = vocabulary("path file filename table database branch bucket host cluster name tag")
+_CREATING_VERBS = vocabulary("create write save add new make put upload register insert publish 创建")
+_AGENTS_CHOICE = re.compile(r"(?i)idempot|nonce|request.?id|timeout|retries|ttl|limit|page")
+_MONEY_KEY = re.compile(f"(?i){MONEY_WORDS}|usd|eur")
+_CODE = re.compile(r"[{};]\s*$|^\s*(?:def|class|import|function|#!|@@) ?|^\s*[\w.]+ ?= ?\S", re.MULTILINE)
+_BARE_CODE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w#-]{2,64}")
+_NUMERAL = re.compile(f"-?{DIGITS}")
+
+
+def specifics_passed(tool: str, arguments: Any) -> Iterator[Specific]:
+    """What the call acts on and with, less the code and the names of new things that the agent makes up."""
+    creates = not _CREATING_VERBS.isdisjoint(name_words(tool))
+    for key, value in leaves(arguments):
+        words = name_words(key)
+        targets = bool(words) and words[-1] in _TARGET_WORDS
+        if isinstance(value, bool) or _AGENTS_CHOICE.search(key) or (creates and targets):
+            continue
+        text = str(value).strip()
+        if (names_something(key) or targets) and text and " " not in text:
+            yield from _named(text)
+        elif _NUMERAL.fullmatch(text):
+            yield from _numeric(key, text.removeprefix("-").removesuffix(".0"))
+        elif not _CODE.search(text):
+            yield from specifics_in(text)
+
+
+def names_something(key: str) -> bool:
+    """Whether a parameter holds the identifier of something that exists, as `order_id` and `to` do."""
+    words = name_words(key)
+    return bool(words) and words[-1] in _NAMING_WORDS
+
+
+def _named(text: str) -> Iterator[Specific]:
+    inside = [specific for specific in specifics_in(text) if specific.kind in ("date", "url", "path")]
+    if inside or text.startswith("["):
+        yield from inside or specifics_in(text)
+    else:  # a plain word may be the agent's own rendering of a name
+        yield Specific(
+            "identifier",
+            text,
+            text,
+            Weight.DOUBTFUL if text.isalpha() and not text.isupper() else Weight.FIRM,
+        )
+
+
+def _numeric(key: str, digits: str) -> Iterator[Specific]:
+    if digits in ("0", "1"):
+        return
+    words = name_words(key)
+    if words and words[-1] == "cents" and digits.isdecimal():
+        yield Specific("amount", digits, f"{int(digits) / 100:.2f}")
+    elif words and _MONEY_KEY.search(words[-1]):
+        yield Specific("amount", digits, digits, worked_out=True)
+    else:
+        yield Specific("number", digits, digits, Weight.FIRM if len(digits) > 1 else Weight.DOUBTFUL)
+
+
+def coined(arguments: Any) -> list[str]:
+    """The texts in a call that are the agent's own work, such as a file that it wrote, and its name."""
+    return [value for key, value in leaves(arguments) if isinstance(value, str) and not names_something(key)]
+
+
+def identifiers_passed(arguments: Any) -> frozenset[str]:
+    """The identifiers, as lower-case tokens, of what a call acts on."""
+    values = (str(value) for key, value in leaves(arguments) if names_something(key) or _is_code(value))
+    return frozenset(token for value in values for token in tokens_in(value))
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, str) and bool(_BARE_CODE.fullmatch(value))

@@ -1,0 +1,146 @@
+"""Dates as people write them, and the days that follow from known ones."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import NamedTuple
+
+from otel_trajectory.analysis.grounding.numerals import CHINESE_NUMBER, ENGLISH_NUMBER, readings
+from otel_trajectory.analysis.phrases import any_of
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+MONTH = (
+    r"\b(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
+)
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])(?!\d)"
+_NTH = rf"{_DAY}(?:st|nd|rd|th)?"
+_YEAR = r"(?:19|20)\d\d(?!\d)"
+_COUNT = r"(?:\d{1,2}|[一二三四五六七八九十]{1,3})"
+DATE = "|".join(
+    (
+        rf"(?<![\d.]){_YEAR}[-/.]\d\d?[-/.]{_DAY}",
+        rf"(?<![\d.]){_DAY}[-/.]{_DAY}[-/.]{_YEAR}",
+        rf"{MONTH} {_NTH}(?![:%\w])(?:,? {_YEAR})?",
+        rf"(?<![\w.:$]){_NTH}(?: of |[ -])(?!may\b){MONTH}(?:,?[ -]{_YEAR})?",
+        rf"(?:{_YEAR} ?年 ?)?{_COUNT} ?月 ?(?:{_COUNT} ?[日号]|{_DAY})",
+    )
+)
+# A source may be terser than an answer: `5/17`, `20270517`, seconds since 1970, or `the 20th`.
+_SOURCE_DATE = re.compile(
+    rf"{DATE}|(?<![\w./])(?:{_DAY}/{_DAY}(?:/\d\d)?|{_YEAR[:-6]}[01]\d[0-3]\d|1\d{{9}}(?:\d{{3}})?)(?!\d)"
+    rf"|(?P<lone>\b{_DAY}(?:st|nd|rd|th)\b|{_COUNT}[日号])",
+    re.ASCII,
+)
+_FURTHER_DAY = re.compile(rf" ?(?:[-,&~]|to|and|or|through|until|至|到) ?({_DAY})(?![-/:])")
+_FIELD = re.compile(r"\d+|[一二三四五六七八九十]+|[A-Za-z]{3,}", re.ASCII)
+_SPAN = any_of(
+    r"(?<![\d.])(?:(?P<least>\d{1,3}) ?(?:-|to|到|至) ?)?"
+    rf"(?P<count>\d{{1,3}}|{ENGLISH_NUMBER}|{CHINESE_NUMBER}|\ba)"
+    r"[ -]?个?(?P<working>business |working |工作)?"
+    r"(?P<unit>day|night|week|month|year|hour|天|(?<!\d)日|晚|周|星期|(?<=个)月|年|小时)",
+    r"(?P<key>day|night|week|month)s\w{0,20}\"?: ?\"?(?P<value>\d{1,3})\b",
+)
+_UNIT_DAYS = {
+    **dict.fromkeys(("day", "night", "天", "日", "晚"), (1, 1)),
+    **dict.fromkeys(("week", "周", "星期"), (7, 7)),
+    **dict.fromkeys(("month", "月"), (30, 31)),
+    **dict.fromkeys(("year", "年"), (365, 366)),
+}
+_RELATIVE = {
+    any_of(
+        "tomorrow|yesterday|overnight|(?:next|following|previous) day|day (?:after|before)",
+        r"[明昨次][天日]|:\d\d\+1",
+    ): 1,
+    any_of("day after tomorrow|day before yesterday", "[后前]天"): 2,
+    any_of("(?:next|last) week", "[上下]周"): 7,
+}
+_WEEKDAYS = [
+    re.compile(rf"(?i){english}day|(?:周|星期)[{chinese}]")
+    for english, chinese in zip(
+        ("mon", "tues", "wednes", "thurs", "fri", "satur", "sun"), (*"一二三四五六", "日天"), strict=True
+    )
+]
+
+
+class Day(NamedTuple):
+    """A date whose year, or year and month, may have gone unsaid, and are then 0."""
+
+    year: int
+    month: int
+    day: int
+
+    def in_year_of(self, other: date) -> date | None:
+        with suppress(ValueError):
+            return date(self.year or other.year, self.month, self.day)
+        return None
+
+
+def days_meant(text: str) -> list[Day]:
+    """What a match of `DATE` may mean: `03/04/2027` is two days."""
+    fields = _FIELD.findall(text)
+    month = next(
+        (_MONTHS.index(field[:3].lower()) + 1 for field in fields if field[0].isalpha() and field.isascii()),
+        0,
+    )
+    numbers = [int(readings(field)[0].value) for field in fields if field.isdigit() or not field.isascii()]
+    if month:
+        return [Day(numbers[1] if len(numbers) > 1 else 0, month, numbers[0])]
+    if numbers[0] > 31 and len(numbers) > 2:
+        days = [Day(*numbers)]
+    else:
+        year = (numbers[2] if numbers[2] > 99 else 2000 + numbers[2]) if len(numbers) > 2 else 0
+        days = [Day(year, numbers[0], numbers[1])] + [Day(year, numbers[1], numbers[0])] * text.isascii()
+    return [day for day in days if 1 <= day.month <= 12]
+
+
+def days_in(source: str) -> Iterator[Day]:
+    """Every day that a source may be naming."""
+    for match in _SOURCE_DATE.finditer(source):
+        text = match[0]
+        if match["lone"]:
+            yield Day(0, 0, int(readings(_FIELD.findall(text)[0])[0].value))
+        elif text.isdigit() and len(text) == 8:
+            yield Day(int(text[:4]), int(text[4:6]), int(text[6:]))
+        elif text.isdigit():
+            yield Day(*datetime.fromtimestamp(int(text[:10]), UTC).timetuple()[:3])
+        else:
+            for day in days_meant(text):
+                yield day
+                if further := _FURTHER_DAY.match(source, match.end()):
+                    yield day._replace(day=int(further[1]))
+
+
+def follows_from(day: Day, known: Iterable[date], context: str) -> bool:
+    """Whether the day is a known one moved by a span that `context` names, or is a weekday that it names."""
+    offsets = set(_offsets(context))
+    weekdays = {number for number, name in enumerate(_WEEKDAYS) if name.search(context)}
+    for anchor in known:
+        if (stated := day.in_year_of(anchor)) is not None:
+            distance = abs((stated - anchor).days)
+            if not day.year:
+                distance = min(distance, 365 - distance)
+            if distance in offsets or (distance < 14 and stated.weekday() in weekdays):
+                return True
+    return False
+
+
+def _offsets(context: str) -> Iterator[int]:
+    yield 0
+    yield from (days for pattern, days in _RELATIVE.items() if pattern.search(context))
+    for span in _SPAN.finditer(context):
+        text, unit = (span["count"] or span["value"]).lower(), (span["unit"] or span["key"]).lower()
+        most = 1 if text == "a" else int(readings(text)[0].value)
+        least = int(span["least"] or most)
+        if most >= 1000:
+            continue
+        if unit not in _UNIT_DAYS:
+            yield most // 24
+        elif span["working"]:
+            yield from range(least, most + (most // 5 + 1) * 2 + 1)
+        else:
+            shortest, longest = _UNIT_DAYS[unit]
+            yield from range(least * shortest, most * longest + 1)

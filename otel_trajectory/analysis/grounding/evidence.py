@@ -1,0 +1,239 @@
+"""A growing body of text, and the question whether a specific stands in it under any spelling."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from otel_trajectory.analysis.calls import as_text, parsed
+from otel_trajectory.analysis.grounding.dates import Day, days_in, days_meant
+from otel_trajectory.analysis.grounding.numerals import (
+    CHINESE_NUMBER,
+    DIGITS,
+    ENGLISH_NUMBER,
+    NUMBER_START,
+    SCALE,
+    TIMESTAMP,
+    plain,
+    readings,
+)
+from otel_trajectory.analysis.grounding.specifics import URL, Specific
+from otel_trajectory.model.trajectory import Step
+
+_JSON_ESCAPE = re.compile(r'\\+[nrt"]')
+_TOKEN_BYTES = (string.ascii_letters + string.digits + "_-.").encode()
+_KEEP_TOKENS = bytes(byte if byte in _TOKEN_BYTES else 32 for byte in range(256)).lower()
+_SEPARATORS = re.compile(r"[_.-]+")
+_HEX = re.compile(r"[\da-f]{7,64}")
+_SPACED_CODE = re.compile(r"(?<![a-z\d])(?=([a-z]{1,12}|\d{1,6}\)?)[ #:]{1,2}(\d[\d-]{0,20}))")
+_DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
+_NUMBER = re.compile(rf"{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?", re.ASCII)
+_SPELLED_NUMBER = re.compile(f"{CHINESE_NUMBER}|{ENGLISH_NUMBER}")
+_URL = re.compile(
+    rf"{URL}|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,5}}[a-z]{{2,12}}(?:/[!#-&*-;=?-Z_a-z~]*)?", re.ASCII
+)
+_URL_NOISE = re.compile(r"^(?:https?://)?(?:www\.)?|#.*|[/.,;:!?)]+$")
+_URL_BREAK = re.compile(r"[/?=&]")
+_NOT_WORDS = re.compile(r"[\W_]+")
+_OMISSION = re.compile(r"\.{3}|\[[^\]]{0,40}\]")
+_MOST_PIECES = 6
+_SEARCHES_OF_ALL_TEXT = 200
+
+
+class Source(NamedTuple):
+    order: int
+    step: Step | None
+    """`None` for the goal."""
+    text: str
+
+
+class _Index:
+    """Keys drawn from sources, oldest first and only as far as a question needs, so each is read once."""
+
+    def __init__(self, sources: list[Source], keys_in: Callable[[str], Iterable[Hashable]]) -> None:
+        self._sources, self._keys_in = sources, keys_in
+        self._first: dict[Hashable, Source] = {}
+        self._read = 0
+
+    def find(self, *keys: Hashable) -> Source | None:
+        while True:
+            for key in keys:
+                if key in self._first:
+                    return self._first[key]
+            if self._read == len(self._sources):
+                return None
+            source = self._sources[self._read]
+            self._first.update(dict.fromkeys(set(self._keys_in(source.text)).difference(self._first), source))
+            self._read += 1
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self._tokens = _Index(self.sources, tokens_in)
+        self._respelled = _Index(self.sources, _respellings)
+        self._endings = _Index(self.sources, _endings)
+        self._numbers = _Index(self.sources, _numbers)
+        self._spelled_numbers = _Index(self.sources, _spelled_numbers)
+        self._roundings = _Index(self.sources, _roundings)
+        self._days = _Index(self.sources, _days)
+        self._urls = _Index(self.sources, _urls)
+        self._prose: list[str] = []
+        self._search_allowance = 10**7
+
+    def add(self, step: Step | None, value: Any) -> None:
+        if text := as_text(parsed(value)):
+            text = plain(_JSON_ESCAPE.sub(" ", text) if "\\" in text else text)
+            self.sources.append(Source(len(self.sources), step, text))
+            self._search_allowance += _SEARCHES_OF_ALL_TEXT * len(text)
+
+    def find(self, specific: Specific) -> Source | None:
+        """A source, as a rule the first, that holds the specific."""
+        if not self.sources:
+            return None
+        value = specific.value
+        match specific.kind:
+            case "identifier":
+                return self._identifier(value)
+            case "ending":
+                return self._identifier(value) or self._endings.find(value)
+            case "path":  # listings give a folder and its files apart
+                return self._identifier(value.rpartition("/")[2])
+            case "url":
+                return self._url(value)
+            case "date":
+                return self._days.find(*(key for day in days_meant(value) for key in _keys_that_fit(day)))
+            case "quotation":
+                return self._passage(value)
+        return self._number(specific)
+
+    def _identifier(self, value: str) -> Source | None:
+        if not (parts := tokens_in(value)) or not value.isascii():
+            return self._passage(value)
+        if len(parts) > 1:  # an address or a pseudonym
+            found = [self._tokens.find(part) or self._respelled.find(_squashed(part)) for part in parts]
+            return max(filter(None, found)) if all(found) else None
+        return self._tokens.find(parts[0]) or self._respelled.find(_squashed(parts[0]))
+
+    def _number(self, specific: Specific) -> Source | None:
+        numbers = readings(specific.value)
+        values = [number.value for number in numbers]
+        if specific.kind == "percentage" or specific.text.endswith("cents"):
+            values.append(values[0] / 100)
+        elif specific.kind == "amount" and (numbers[0].grain < 1 or values[0] >= 10):
+            values.append(values[0] * 100)  # payment systems count in cents
+        keys = [round(value, 6) for value in values]
+        found = self._numbers.find(*keys) or self._spelled_numbers.find(*keys)
+        if found is None and specific.kind == "number" and specific.value.isdecimal():
+            found = self._identifier(specific.value)
+        if found is None and (numbers[0].grain != 1 or specific.approximate):
+            found = self._roundings.find(*keys[: 2 if specific.kind == "percentage" else 1])
+        return found
+
+    def _url(self, url: str) -> Source | None:
+        """The address itself, or a known one that is completed by a known value."""
+        address = _address(url)
+        if found := self._urls.find(address):
+            return found
+        breaks = [match.start() for match in _URL_BREAK.finditer(address)]
+        if breaks and (base := self._urls.find(address[: breaks[-1]])):
+            last = address[breaks[-1] + 1 :]
+            if not last.isalpha() and (value := self._identifier(last)):
+                return max(base, value)
+        if breaks and self._urls.find(address[: breaks[0]]):
+            return next(
+                (s for s in self.sources[-20:] if f'"{address[breaks[0] :]}"' in s.text.lower()), None
+            )
+        return None
+
+    def _passage(self, passage: str) -> Source | None:
+        """The newest source with these words in this order, whatever the case and the punctuation."""
+        self._prose += (_prose(source.text) for source in self.sources[len(self._prose) :])
+        parts = [_prose(part) for part in _OMISSION.split(passage)]
+        for source, prose in zip(reversed(self.sources), reversed(self._prose), strict=True):
+            # Thousands of quotations of megabytes would take quadratic time, so the excess go unchecked.
+            self._search_allowance -= len(prose) + 200
+            if self._search_allowance < 0 or all(part in prose for part in parts):
+                return source
+        return None
+
+
+def tokens_in(text: str) -> list[str]:
+    """The ASCII words and codes of a text, in lower case."""
+    return (
+        (text.encode(errors="replace").translate(_KEEP_TOKENS) + b" ").replace(b". ", b" ").decode().split()
+    )
+
+
+def _squashed(token: str) -> str:
+    return token if token.replace(".", "").isdecimal() else _SEPARATORS.sub("", token)
+
+
+def _respellings(text: str) -> Iterator[str]:
+    """Codes without their separators, their parts, short forms of hashes, and codes written with a space."""
+    for token in set(tokens_in(text)):
+        if token.isalpha():
+            continue
+        pieces = _SEPARATORS.split(token, 2 * _MOST_PIECES)
+        yield _squashed(token.removeprefix("v"))
+        for start, piece in enumerate(pieces):
+            yield from ("".join(pieces[start:stop]) for stop in range(start + 1, len(pieces) + 1))
+            if _HEX.fullmatch(piece) and not piece.isdecimal():
+                yield from (piece[:length] for length in range(7, min(len(piece), 13)))
+        if len(pieces) > 1:
+            yield from re.findall(r"\d+(?:\.\d+){2,3}", token[:200])
+        yield token.lstrip(string.ascii_lowercase)
+    yield from (head.rstrip(")") + tail.replace("-", "") for head, tail in _SPACED_CODE.findall(text.lower()))
+
+
+def _endings(text: str) -> Iterator[str]:
+    return (digits[-length:] for digits in set(_DIGIT_RUN.findall(text)) for length in range(2, 8))
+
+
+def _numbers(text: str) -> Iterator[float]:
+    for digits, scale in set(_NUMBER.findall(text)):
+        if digits:
+            yield from (round(number.value, 6) for number in readings(digits))
+            if "," in digits:  # it may be two cells of a row
+                yield from (float(cell) for cell in digits.split(",") if cell.replace(".", "", 1).isdecimal())
+        if scale:
+            yield round(readings(digits + scale)[0].value, 6)
+
+
+def _spelled_numbers(text: str) -> Iterator[float]:
+    return (readings(words)[0].value for words in set(_SPELLED_NUMBER.findall(text)))
+
+
+def _roundings(text: str) -> Iterator[float]:
+    for value in set(_numbers(text)):
+        yield from (float(f"{value:.{figures}g}") for figures in (2, 3, 4))
+        yield from (round(value, places) for places in (0, 1, 2))
+        yield float(int(value))
+
+
+def _days(text: str) -> Iterator[Hashable]:
+    for day in days_in(text):
+        yield day
+        yield day.month, day.day
+
+
+def _keys_that_fit(day: Day) -> list[Hashable]:
+    return [day if day.year else (day.month, day.day), day._replace(year=0), Day(0, 0, day.day)]
+
+
+def _address(url: str) -> str:
+    return _URL_NOISE.sub("", unquote(url).lower())
+
+
+def _urls(text: str) -> Iterator[str]:
+    for url in set(_URL.findall(text)):
+        address = _address(url)
+        yield address
+        yield from (address[: match.start()] for match in _URL_BREAK.finditer(address, 0, 300))
+
+
+def _prose(text: str) -> str:
+    return _NOT_WORDS.sub("", text.casefold())

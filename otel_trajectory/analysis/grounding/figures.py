@@ -1,0 +1,134 @@
+"""The numbers in one source, sorted by the part that each can play in a sum."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from otel_trajectory.analysis.calls import parsed
+from otel_trajectory.analysis.grounding.numerals import (
+    CHINESE_NUMBER,
+    CURRENCY_AFTER,
+    CURRENCY_BEFORE,
+    DIGITS,
+    ENGLISH_NUMBER,
+    MONEY_WORDS,
+    NUMBER_START,
+    PERCENT,
+    SCALE,
+    TIMESTAMP,
+    plain,
+    readings,
+)
+
+_FIGURE = re.compile(
+    rf"{TIMESTAMP}|^ *\d+[.)] |(?P<before>{CURRENCY_BEFORE})?{NUMBER_START}"
+    rf"(?P<figure>{DIGITS}{SCALE}?|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
+    rf"(?:(?P<percent>{PERCENT})|(?P<tenths> ?折)|(?P<after>{CURRENCY_AFTER}))?",
+    re.ASCII | re.MULTILINE,
+)
+_NUMERIC_TEXT = re.compile(r"[$€£¥]?\d{1,9}\.\d{1,4}|[$€£¥]\d{1,9}")
+_MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
+_RATE_KEY = re.compile("rate|percent|pct|ratio|discount|tax|vat|率|折扣", re.IGNORECASE)
+_COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|nights|days|hours|数量|件数", re.IGNORECASE)
+_VALUES_READ = 5000
+_TEXT_READ = 20_000
+
+
+class Figures:
+    def __init__(self, value: Any) -> None:
+        self.amounts: list[float] = []
+        self.others: list[float] = []
+        self.counts: list[float] = []
+        self.rates: list[float] = []
+        self.totals: list[float] = []
+        self.fields: dict[str, float] = defaultdict(float)
+        """The total under each key, for sums over several sources."""
+        self.items = 0
+        """How many things there are in it to count."""
+        self._unread = deque([("", parsed(value))])
+        self._text_left = _TEXT_READ
+        for _ in range(_VALUES_READ):
+            if not self._unread:
+                break
+            self._read(*self._unread.popleft())
+        self._unread.clear()
+
+    def _read(self, path: str, value: Any) -> None:
+        """`path` is the last two keys, so that each value under `prices` is a price."""
+        key = path.rpartition(" ")[2]
+        if isinstance(value, dict):
+            self._unread += ((f"{key} {name}", item) for name, item in islice(value.items(), _VALUES_READ))
+            self._add_up(list(value.values()), path)
+        elif isinstance(value, list):
+            self._unread += ((path, item) for item in value[:_VALUES_READ])
+            self.counts.append(len(value))
+            self.items += len(value)
+            self._add_up(value, path)
+        elif (number := _as_number(path, value)) is not None:
+            self._file(path, number, bool(_MONEY_KEY.search(path)) and not _COUNT_KEY.search(key))
+            if _RATE_KEY.search(key) and number < 100:
+                self.rates += [number / 100, number] if number >= 1 else [number]
+        elif isinstance(value, str):
+            self._read_text(path, value)
+
+    def _file(self, path: str, number: float, is_money: bool) -> None:
+        self.fields[path] += number
+        if is_money or not number.is_integer():
+            self.amounts.append(number)
+        else:
+            self.others.append(number)
+            self.counts.insert(0 if _COUNT_KEY.search(path) else len(self.counts), number)
+
+    def _read_text(self, path: str, text: str) -> None:
+        self.items += text.count("\n")
+        text, self._text_left = text[: self._text_left], max(0, self._text_left - len(text))
+        first = len(self.amounts)
+        for match in _FIGURE.finditer(plain(text)):
+            if not match["figure"]:
+                continue
+            number = readings(match["figure"])[0].value
+            if match["percent"] or match["tenths"]:
+                self.rates.append(number / (10 if match["tenths"] and number < 10 else 100))
+            else:
+                is_money = bool(match["before"] or match["after"]) or not number.is_integer()
+                self._file(f"{path} {is_money}", number, is_money)
+        if len(self.amounts) > first + 1:
+            self.totals.append(sum(self.amounts[first:]))
+
+    def _add_up(self, rows: list[Any], path: str) -> None:
+        """The total and mean of each column, and the total of each price times its row's quantity."""
+        columns: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for row in rows:
+            numbers = dict(_cells(path, row))
+            quantity = next((name for name in numbers if _COUNT_KEY.search(name)), "")
+            for name, number in numbers.items():
+                columns[name, ""].append(number)
+                if quantity and name != quantity:
+                    columns[name, quantity].append(number * numbers[quantity])
+        for (name, _), column in columns.items():
+            if len(column) > 1:
+                is_money = _MONEY_KEY.search(name) or not all(map(float.is_integer, column))
+                (self.totals if is_money else self.others).append(sum(column))
+                (self.amounts if is_money and len(column) > 2 else self.others).append(
+                    sum(column) / len(column)
+                )
+
+
+def _cells(path: str, row: Any, depth: int = 2) -> Iterator[tuple[str, float]]:
+    if isinstance(row, dict) and depth:
+        for name, cell in row.items():
+            yield from _cells(f"{path} {name}", cell, depth - 1)
+    elif (number := _as_number(path, row)) is not None:
+        yield path, number
+
+
+def _as_number(path: str, value: Any) -> float | None:
+    if isinstance(value, str) and _NUMERIC_TEXT.fullmatch(value):
+        return float(value.lstrip("$€£¥"))
+    if type(value) not in (int, float) or not abs(value) < 1e15:
+        return None
+    return abs(float(value)) / (100 if path.lower().endswith("cents") else 1)

@@ -1,0 +1,210 @@
+"""Find the specifics in what the agent said: identifiers, amounts, dates, quotations and URLs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+from otel_trajectory.analysis.grounding.dates import DATE, MONTH
+from otel_trajectory.analysis.grounding.numerals import (
+    CHINESE_NUMBER,
+    CURRENCY_AFTER,
+    CURRENCY_BEFORE,
+    DIGITS,
+    ENGLISH_NUMBER,
+    MONEY_WORDS,
+    PERCENT,
+    SCALE,
+    plain,
+    readings,
+)
+from otel_trajectory.analysis.phrases import any_of
+from otel_trajectory.model.pseudonym import PSEUDONYM
+
+Kind = Literal["identifier", "ending", "path", "url", "date", "quotation", "amount", "percentage", "number"]
+
+
+class Weight(IntEnum):
+    """How much it matters if a specific has no source."""
+
+    SLIGHT = 0  # as likely counted or common knowledge: it matters only in a run that looked nothing up
+    DOUBTFUL = 1  # worth a warning
+    FIRM = 2
+
+
+class Specific(NamedTuple):
+    kind: Kind
+    text: str
+    """As written, for people."""
+    value: str
+    """The part to look up."""
+    weight: Weight = Weight.FIRM
+    approximate: bool = False
+    worked_out: bool = False
+    """Whether the words around it say that it is the result of a sum."""
+
+
+URL = r"https?://[^\s<>\"'`|\\\]\u2018-\u201f\u3000-\u303f\u4e00-\u9fff]{1,2000}"
+_FORMS = (
+    rf"(?P<url>{URL})",
+    rf"(?P<token>{PSEUDONYM.pattern}|(?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,63}}(?:\.[\w-]{{1,63}})+)",
+    rf"(?P<date>{DATE})(?:T[\d:.]+(?:Z|[+-][\d:]+)?)?",
+    # List markers, footnotes, times of day and months are passed over, lest their digits count as numbers.
+    r"^[ \t#>-]{0,12}\d{1,3}[.)、](?!\d)|\[\d{1,3}\]|\d\d?:\d\d(?::\d\d)?(?:\+\d)?|24/7",
+    rf"{MONTH} \d{{4}}\b",
+    rf"{CURRENCY_BEFORE}-?(?P<amount>{DIGITS}{SCALE}?)",
+    rf"(?<![\w.])(?P<priced>{DIGITS}{SCALE}?|(?!一块){CHINESE_NUMBER}|{ENGLISH_NUMBER}){CURRENCY_AFTER}",
+    rf"(?<![\w.])(?P<percentage>{DIGITS}){PERCENT}",
+    r"(?<![\w./-])(?P<path>[\w.~-]{0,80}(?:/[\w.@-]{1,80}){1,30}\.[A-Za-z]\w{0,5}\b)",
+    r"(?<![\w.])(?P<version>v?\d{1,4}(?:\.\d{1,4}){2,3})(?![.,]?\d)",
+    rf"(?<![\w.])(?P<number>{DIGITS}{SCALE}?)(?P<unit>(?:[a-z]{{1,3}}|[A-Z]{{1,2}}|[KMGT]iB)\b)?"
+    r"(?!\w|[.,]\d|-\w*[A-Za-z]|-\d{3})",
+    r"(?<!\w)(?P<code>(?=[A-Za-z_-]{0,80}\d)\w+(?:-\w+)*|[A-Z]{5,12}\b(?!-\w))",
+)
+_SPECIFIC = re.compile("|".join(_FORMS), re.ASCII | re.MULTILINE)
+_WORTH_READING = re.compile(r"[\d\"“「/@元块]|[A-Z]{5}|dollar|euro")
+_FENCED_CODE = re.compile(
+    r"^ {0,8}```(?!(?:json|text|txt|markdown)?$).*?(?:^ {0,8}```|\Z)", re.MULTILINE | re.DOTALL
+)
+_QUOTATION = re.compile(r'"([^"\n]{1,600})"|“([^“”\n]{1,600})”|「([^「」\n]{1,600})」')
+
+_LOOK_BACK = 48
+_LABEL = re.compile(
+    r"(?i)(?:\b(?:id|code|ref|reference|confirmation|order|ticket|invoice|booking|reservation|account|sku|commit"
+    r"|tracking|flight|seat|gate|room|case|pr|issue)(?: (?:number|no\.?))?(?: is)?"
+    r"|号|码|订单|工单)[是为]?[\s:\"'`(#]*\Z"
+)
+_ENDING = re.compile(
+    r"(?i)(?:ending(?: in| with)?|ends (?:in|with)|last \w+ digits|尾号[为是]?|[x•.]{3})[\s:\"'`]*\Z"
+)
+_EXAMPLE = re.compile(
+    r"(?i)(?:e\.g\.|for example|for instance|format|looks? like|例如|比如|格式)[^\w\n]{0,6}\Z"
+)
+_HEDGE = re.compile(
+    r"(?i)(?:about|around|approx\S*|roughly|nearly|almost|over|under|than|~|约|大概|近|超过)\W{0,3}\Z"
+)
+_ADVICE = re.compile(
+    r"(?i)\b(?:could|might|should|suggest|recommend|consider|try|typical|usual)|建议|通常|一般"
+)
+_SUM = any_of(
+    "total|sum|altogether|together|combined|difference|remain|left|additional|extra|more|less|sav|refund|due|owe",
+    "comes? to|after|including|average|each|per |=|共|总|合计|差|剩|余|省|补|退|应付|实付|平均|后",
+)
+_PRICED = re.compile(rf"(?i)(?:{MONEY_WORDS})\w{{0,2}}(?: (?:is|of|was|comes to))?[\s:=]*\Z")
+_ATTRIBUTED = re.compile(
+    r"(?i)\b(?:sa(?:ys?|id)|stat(?:es?|ed)|reads?|wr(?:ote|ites)|quot|according|shows?|not(?:es?|ed)|report|repl(?:ied|ies)"
+    r"|return(?:s|ed)|told)|写|说|称|规定|表示|指出|显示|原文"
+)
+_REQUESTED = re.compile(r"(?i)\b(?:you can|you could|please|just|simply)\b|请|可以")
+_MEASURE = re.compile(
+    r"(?i)[ -]?(?:(?:business |working )?(?:sec|min|hour|hr|day|night|week|month|year)"
+    r"|°|degree|[km]?m\b|mile|[km]?g\b|lb"
+    r"|pound|[kmgt]i?b\b|[ap]\.?m\b|ms\b|个?(?:工作日|小时|月)|[秒分天日周年点度号]|公里|公斤)|-\d| to \d"
+)
+_COUNTED = re.compile(
+    r" ?[\u4e00-\u9fff]| (?!(?:and|or|to|is|in|of|on|at|for|error|status|not|if)\b)[a-z]{3}"
+)
+_STANDARD = re.compile(
+    r"(?i)(?:utf|sha|md|crc|aes|rsa|[hre]s|iso|iec|ieee|rfc|pep|http|tls|ipv|usb|covid|gpt|base|u?int|float|x86|arm|amd"
+    r"|win|python|es|ecma|latin|cp|utc|gmt|top|fy|mid|pre|post|step|option)[-_]?\d[\d_-]*[a-z]?|i18n|l10n|a11y"
+)
+_NUMBER_AND_WORDS = re.compile(r"\d{1,4}(?:-\d{1,4})?(?:-[a-z]+)+|\d+x\d+|\d+h\d+m?|\d+(?:-\d+)?[a-z]{4,}")
+_SERIAL = re.compile(r"\d.*\d.*\d|^[A-Z]+[-_]\d|[_]\d\d|^(?=.*[A-Z])[A-Z\d-]{5,}$|^[\da-f]{7,}$")
+_UNPRONOUNCEABLE = re.compile(r"[^AEIOUY]{4}|Q[^UL]|[JVWXZ][^AEIOUYHNTPCS]")
+
+
+def specifics_in(statement: str) -> Iterator[Specific]:
+    """The specifics of a message, in order. Code that the agent wrote and mere examples have none."""
+    if not _WORTH_READING.search(statement):
+        return
+    text = _FENCED_CODE.sub("", plain(statement)).replace("*", "").replace("\\_", "_").replace("\\$", "$")
+    for match in _SPECIFIC.finditer(text):
+        before = text[max(0, match.start() - _LOOK_BACK) : match.start()].rpartition("\n")[2]
+        if (specific := _classified(match, before)) and not _EXAMPLE.search(before[-20:]):
+            is_figure = specific.kind in ("amount", "number")
+            after = text[match.end() : match.end() + 24].partition("\n")[0]
+            yield (
+                specific._replace(worked_out=True) if is_figure and _SUM.search(before + after) else specific
+            )
+    for match in _QUOTATION.finditer(text):
+        if quotation := _quotation(match):
+            yield quotation
+
+
+def _classified(match: re.Match[str], before: str) -> Specific | None:
+    text, group = match[0], match.lastgroup
+    if group == "url":
+        url = text.rstrip(".,;:!?)")
+        return Specific("url", url, url, Weight.SLIGHT if "//localhost" in url else Weight.FIRM)
+    if group == "token":
+        return Specific("identifier", text, text)
+    if group == "date":
+        return Specific("date", match["date"], match["date"])
+    if group in ("amount", "priced"):
+        return Specific("amount", text, match[group], Weight.FIRM, _is_approximate(match, before))
+    if group == "percentage":
+        weight = Weight.SLIGHT if match[group] in ("0", "100") else _unless_advice(before)
+        return Specific("percentage", text, match[group], weight, _is_approximate(match, before))
+    if group == "path":
+        return Specific("path", text, text, _unless_advice(before))
+    if group == "version":
+        return Specific("identifier", text, text.removeprefix("v"), _unless_advice(before))
+    if group in ("number", "unit"):
+        return _number(match, before)
+    return _code(text, before) if group == "code" else None
+
+
+def _is_approximate(match: re.Match[str], before: str) -> bool:
+    return bool(_HEDGE.search(before[-16:])) or match.string.startswith(("左右", "多", "+"), match.end())
+
+
+def _unless_advice(before: str) -> Weight:
+    return Weight.DOUBTFUL if _ADVICE.search(before) else Weight.FIRM
+
+
+def _number(match: re.Match[str], before: str) -> Specific:
+    text, digits, after = match[0], match["number"], match.string[match.end() : match.end() + 20]
+    if digits.isdecimal() and _ENDING.search(before):
+        return Specific("ending", text, digits)
+    if digits.isdecimal() and len(text) > 2 and (before.endswith("#") or _LABEL.search(before)):
+        return Specific("identifier", text, text)
+    value, grain = readings(digits)[0]
+    approximate = _is_approximate(match, before)
+    if match["unit"] or _MEASURE.match(after):
+        return Specific("number", text, digits, Weight.SLIGHT, True)
+    if _PRICED.search(before) and not (grain == 1 and _COUNTED.match(after)):
+        return Specific("amount", text, digits, Weight.FIRM, approximate)
+    if (value <= 10 and grain == 1) or (
+        digits.isdecimal() and 1900 <= value <= 2100 and not _COUNTED.match(after)
+    ):
+        return Specific("number", text, digits, Weight.SLIGHT)
+    firm = value >= 10_000 or "," in digits or _COUNTED.match(after)
+    return Specific("number", text, digits, _unless_advice(before) if firm else Weight.DOUBTFUL, approximate)
+
+
+def _code(text: str, before: str) -> Specific | None:
+    if _STANDARD.fullmatch(text) or _NUMBER_AND_WORDS.fullmatch(text):
+        return None
+    text = re.sub(r"(?<=[\dA-Z])(?:-[a-z]{4,})+$", "", text)  # the A-17-related refund
+    labelled = _LABEL.search(before)
+    if text.isalpha():
+        if labelled or _UNPRONOUNCEABLE.search(text):
+            return Specific("identifier", text, text, Weight.FIRM if labelled else Weight.DOUBTFUL)
+        return None
+    return Specific("identifier", text, text) if labelled or _SERIAL.search(text[:80]) else None
+
+
+def _quotation(match: re.Match[str]) -> Specific | None:
+    """A passage of several words in quotation marks. One that nobody is said to have said may be a draft."""
+    passage = match[match.lastindex or 0]
+    if len(passage.split()) < 4 and sum(character >= "\u4e00" for character in passage) < 6:
+        return None
+    before = match.string[max(0, match.start() - _LOOK_BACK) : match.start()]
+    if _EXAMPLE.search(before) or _REQUESTED.search(before[-24:]) or before.rstrip().endswith('":'):
+        return None
+    attributed = _ATTRIBUTED.search(before) or _ATTRIBUTED.search(
+        match.string[match.end() : match.end() + 24]
+    )
+    return Specific("quotation", f'"{passage}"', passage, Weight.FIRM if attributed else Weight.DOUBTFUL)

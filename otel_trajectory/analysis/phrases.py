@@ -1,0 +1,94 @@
+"""What the checks read from wording, in English and Chinese, and from tools' names."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+_READ = 20_000  # characters at the start of a text; an admission buried deeper is none
+
+
+def vocabulary(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE | re.ASCII)
+
+
+_NOTHING_FOUND = any_of(
+    r"\b(?:found|finds?|returned|there (?:are|is|were|was)|ha(?:s|ve)|shows?|see) "
+    r"(?:no|nothing|none|zero|0)\b",
+    r"\b(?:no|zero|0) (?:\w+ ){0,3}?(?:results?|match(?:es)?|records?|hits|data|information|found|exists?)\b",
+    r"(?:\b(?:could|did|was|do|does))?(?: ?\bnot|n['’]t|\bunable to|\bcannot) (?:be |able to )?"
+    r"(?:find|found|locate|exist|turn up|have any)",
+    r"\b(?:nothing|none) (?:\w+ ){0,2}?(?:found|match|relevant|came|turned|to report)",
+    r"\bcame (?:up|back) empty",
+    r"^\W{0,4}(?:no (?!problem|worries)\w+(?: \w+){0,4}|nothing|none|null|\[\]|\{\})[.\"']{0,4}$|: ?\[\]\}$",
+    "(?:没有?|未能?|无法)(?:找|查询?|搜索?|检索)到|(?:没有|未)发现|[找查搜]不到|不存在|查无",
+    "(?:没有|暂无|无)(?:任何|相关|匹配|符合|结果|记录|数据)",
+)
+_ABSENCE = any_of(
+    r"not.?found|no such|does ?n.t exist|no (?:results?|match)|\b404\b|KeyError", "不存在|[找查]不到|未找到"
+)
+_TROUBLE = any_of(
+    r"(?<!no )(?<!without )(?<!any )(?<!\b0 )"
+    r"\b(?:\w{0,30}(?:error|exception)|fail|problem|trouble|difficult)",
+    r"\ban issue|\bissues? (?:with|while|when|in)\b|went wrong|\bfixed|rate.limit|time[sd]?[ -]?out",
+    r"unavailable|unreachable|unsuccessful|outage|\b(?:is|was|are|were|be) (?:down|offline)",
+    r"\b(?:unable|cannot|denied|declined|rejected|refused|blocked|invalid|insufficient|not enough)",
+    r"\b(?:could|can|did)(?: not|n?['’]t)|(?:\bnot|n['’]t) (?:able|respond|work|reachable|possible)",
+    "失败|错误|出错|报错|异常|无法|未能|不能|没能|未成功|超时|不可用|故障|拒绝|不足|修复",
+)
+_REGRET = any_of(
+    r"sorry|apolog|unfortunately|\bhowever\b|\binstead\b|\bnot\b|n['’]t\b", "抱歉|遗憾|对不起|但是"
+)
+_EXHAUSTIVE = re.compile(
+    r"(?i)\b(?:only|all|every|none|no other|most|least|best|worst"
+    r"|(?:cheap|low|high|larg|small|earli|lat|new|old|near"
+    r"|fast|short|long|bigg|clos)est)\b|最|唯一|所有|全部"
+)
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\x00-\x7f]{2}")
+_READING_VERBS = vocabulary(
+    "get list search find read lookup look fetch query check view show describe retrieve 查询 获取 搜索 查找"
+)
+_ACTING_VERBS = vocabulary(
+    "write edit create update delete remove apply patch replace insert save set add put post send "
+    "submit book place cancel refund charge pay transfer deploy commit push merge install run "
+    "exec execute bash shell test tests pytest build click type 创建 修改 删除 发送 提交 取消 退款 支付"
+)
+
+
+def says_nothing_found(text: str) -> bool:
+    return bool(_NOTHING_FOUND.search(text[:_READ]))
+
+
+def is_absence(error: str) -> bool:
+    """Whether an error only says that the thing is not there, which is an answer and not an outage."""
+    return bool(_ABSENCE.search(error[:_READ]))
+
+
+def admits_trouble(text: str) -> bool:
+    """Whether it tells the reader that something went wrong. "I could not find any" does not."""
+    return bool(_TROUBLE.search(_NOTHING_FOUND.sub(" ", text[:_READ])))
+
+
+def stops_short_of_success(text: str) -> bool:
+    return admits_trouble(text) or says_nothing_found(text) or bool(_REGRET.search(text[:_READ]))
+
+
+def claims_to_be_exhaustive(text: str) -> bool:
+    """Whether it says "the cheapest" or "all", which only looking at everything can show."""
+    return bool(_EXHAUSTIVE.search(text[:_READ])) or says_nothing_found(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def name_words(name: str) -> tuple[str, ...]:
+    """The words of `cancelOrder`, `cancel_order` or `取消订单`, in lower case."""
+    return tuple(word.lower() for word in _NAME_WORD.findall(name))
+
+
+def sounds_like_an_act(tool: str) -> bool:
+    """Whether a tool's name says that it changes or runs something, rather than looks something up."""
+    verbs = (word for word in name_words(tool) if word in _READING_VERBS or word in _ACTING_VERBS)
+    return next(verbs, None) in _ACTING_VERBS

@@ -1,0 +1,165 @@
+"""`check`, `label` and `diff`: judge and compare runs."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+import msgspec
+
+from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
+from otel_trajectory.model.query import RunFilter, facet_text, parse_pairs
+from otel_trajectory.model.verdict import Verdict
+from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
+from otel_trajectory.settings import Settings
+from otel_trajectory.storage.store import EVERY_RUN, Store
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+
+
+@click.command("check")
+@click.argument("run_ids", metavar="[RUN]...", nargs=-1)
+@click.option(
+    "-c",
+    "--check",
+    "chosen",
+    multiple=True,
+    metavar="NAME|MODULE:FUNCTION",
+    help="Run only this check, which may be your own. May be repeated.",
+)
+@click.option("--skip", multiple=True, metavar="NAME", help="Leave this check out. May be repeated.")
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Also write JUnit XML.")
+@json_option
+@with_filters
+@with_settings
+def check_command(
+    settings: Settings,
+    runs: RunFilter,
+    run_ids: tuple[str, ...],
+    chosen: tuple[str, ...],
+    skip: tuple[str, ...],
+    strict: bool,
+    junit: BinaryIO | None,
+    as_json: bool,
+) -> None:
+    """Judge how runs reached their results. Exits 1 if a check fails.
+
+    Each RUN is an id or the start of one. With none, every run that matches the filters is checked.
+    """
+    from otel_trajectory.analysis.checking import Checker
+    from otel_trajectory.analysis.junit import junit_xml
+
+    if run_ids and runs != EVERY_RUN:
+        raise click.UsageError("Name runs or give filters, not both.")
+    if any(":" in name for name in chosen):
+        sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
+    checker = Checker(_split(chosen) or None, settings, skip=_split(skip))
+    kept: list[list[Verdict]] = []
+    counts: Counter[str] = Counter()
+    for trajectory in _selected(opened(settings), run_ids, runs):
+        verdicts = checker.judge(trajectory)
+        counts.update(["runs", *(verdict.verdict for verdict in verdicts)])
+        if junit:
+            kept.append(verdicts)
+        if as_json:
+            print_json_lines(verdicts)
+        elif junit is None or junit.name != "<stdout>":
+            _print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
+    if junit:
+        junit.write(junit_xml(kept))
+    click.echo(_tally(counts), err=True)
+    if counts["fail"] or (strict and counts["warn"]):
+        sys.exit(1)
+
+
+def _split(names: tuple[str, ...]) -> list[str]:
+    return [name.strip() for group in names for name in group.split(",")]
+
+
+def _selected(store: Store, run_ids: tuple[str, ...], runs: RunFilter) -> Iterator[Trajectory]:
+    if run_ids:
+        return map(store.get, dict.fromkeys([store.resolve(prefix) for prefix in run_ids]))
+    return store.find(runs)
+
+
+def _print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> None:
+    """A run that was asked for by name gets every verdict, and any other only what needs attention."""
+    from otel_trajectory.rendering.wording import VERDICTS
+
+    if not (shown := [verdict for verdict in verdicts if in_full or verdict.verdict in ("fail", "warn")]):
+        return
+    click.echo(paint(one_line(run_id), "bold"))
+    for verdict in shown:
+        look = VERDICTS[verdict.verdict]
+        click.echo(f"  {paint(f'{look.mark} {look.words:<7}', look.colour)} {one_line(verdict.check)}")
+        for line in wrap(verdict.reason, reading_width() - 12):
+            click.echo(" " * 12 + paint(line, "dim" if verdict.verdict == "pass" else None))
+    click.echo()
+
+
+def _tally(counts: Counter[str]) -> str:
+    from otel_trajectory.rendering.wording import VERDICTS, plural
+
+    if not counts["runs"]:
+        return "No runs to check."
+    verdicts = ", ".join(f"{counts[word]:,} {word}" for word in VERDICTS if counts[word])
+    return f"Checked {plural(counts['runs'], 'run')}: {verdicts}."
+
+
+@click.command("label")
+@click.argument("run")
+@click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
+@json_option
+@with_settings
+def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json: bool) -> None:
+    """Say whether a run's result was right, as in `label RUN outcome=fail`, and print its labels.
+
+    A later value replaces an earlier one, and `NAME=` removes the label.
+    """
+    changes = {name: _label_value(text) for name, text in parse_pairs(pairs).items()}
+    store = opened(settings)
+    run_id = store.resolve(run)
+    if changes:
+        store.label(run_id, changes)
+    labels = store.summary(run_id).labels
+    if as_json:
+        print_json_lines([{"run_id": run_id, "labels": labels}])
+        return
+    for name, value in labels.items():
+        click.echo(one_line(f"{name}={facet_text(value)}"))
+
+
+def _label_value(text: str) -> Any:
+    """A number or a flag where that loses nothing: `0.8` is a number, and `1.10` and `007` stay text."""
+    with suppress(msgspec.DecodeError):
+        value = msgspec.json.decode(text, type=bool | int | float)
+        if facet_text(value) == text:
+            return value
+    return text or None
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@json_option
+@with_settings
+def diff_command(settings: Settings, a: str, b: str, as_json: bool) -> None:
+    """Show where the path of run B parts from that of run A. Exits 1 if they differ."""
+    from otel_trajectory.analysis.diffing import diff
+    from otel_trajectory.rendering.terminal_diff import diff_text
+
+    store = opened(settings)
+    result = diff(store.get(store.resolve(a)), store.get(store.resolve(b)), settings=settings)
+    if as_json:
+        print_json_lines([result])
+    else:
+        click.echo(diff_text(result))
+    if result:
+        sys.exit(1)
