@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import pkgutil
+
 import click
 
 from otel_trajectory.cli.options import opened, with_filters, with_settings
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.settings import Settings
 
+# Each takes the trajectories and yields the bytes to write. It is imported only when chosen.
+WRITERS = {
+    "jsonl": "otel_trajectory.formats.lines:jsonl_lines",
+    "atif": "otel_trajectory.formats.lines:atif_lines",
+    "csv": "otel_trajectory.formats.csv_rows:csv_lines",
+}
+
 
 @click.command("export")
-@click.option("--format", "form", type=click.Choice(["jsonl"]), default="jsonl", show_default=True)
+@click.argument("run_ids", metavar="[RUN]...", nargs=-1)
+@click.option("--format", "form", type=click.Choice(WRITERS), default="jsonl", show_default=True)
 @with_filters
 @with_settings
-def export_command(form: str, runs: RunFilter, settings: Settings) -> None:
-    """Write runs to standard output."""
-    for trajectory in opened(settings).find(runs):
-        click.echo(trajectory.model_dump_json().encode())
+def export_command(run_ids: tuple[str, ...], form: str, runs: RunFilter, settings: Settings) -> None:
+    """Write runs to standard output: those named, or all that match the filters, newest first.
+
+    jsonl is one trajectory a line, atif one ATIF document a line, and csv one row a run.
+    """
+    store = opened(settings)
+    chosen = map(store.get, [store.resolve(prefix) for prefix in run_ids]) if run_ids else store.find(runs)
+    for chunk in pkgutil.resolve_name(WRITERS[form])(chosen):
+        click.echo(chunk, nl=False)

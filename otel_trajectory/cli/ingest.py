@@ -2,24 +2,181 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import BinaryIO
 
 import click
 
 from otel_trajectory.cli.options import with_settings
-from otel_trajectory.formats.files import read_file
-from otel_trajectory.pipeline import Pipeline, open_sink
+from otel_trajectory.errors import FormatError, RunNotFound, TrajectoryError
+from otel_trajectory.formats.files import read_stream
+from otel_trajectory.formats.folders import Source, sources
+from otel_trajectory.formats.found import Found, Origin
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.rendering.text import one_line
+from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
+
+STANDARD_INPUT = Path("-")
+# Each commit waits for the disk, so small pieces and small files are stored together.
+COMMIT_BYTES = 4 * 1024 * 1024
+COMMIT_ITEMS = 4096
+WARNINGS_PER_FILE = 10
 
 
 @click.command("ingest")
-@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True))
+@click.argument(
+    "paths", metavar="FILE...", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path)
+)
 @with_settings
-def ingest_command(paths: tuple[str, ...], settings: Settings) -> None:
-    """Take in telemetry that already exists."""
+def ingest_command(paths: tuple[Path, ...], settings: Settings) -> None:
+    """Take in files, folders or standard input (-). Taking them in again changes nothing.
+
+    It reads OTLP (JSON, JSON Lines, protobuf), Jaeger and Tempo JSON, ATIF, chat logs and our own jsonl
+    export, each also in gzip or zstd. A damaged line is named and skipped. Exits 2 if a named file, or a
+    whole folder, had nothing readable.
+    """
+    if not paths and sys.stdin.isatty():
+        raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
+    try:
+        chosen = sources(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
+    except OSError as error:
+        raise TrajectoryError(f"Cannot read {error.filename}: {error.strerror}") from None
     with closing(open_sink(settings)) as sink:
-        for path in paths:
-            for batch in read_file(path):
-                sink.ingest(batch)
+        intake = Intake(sink)
+        intake.take_all(chosen)
+        click.echo(intake.summary())
         if isinstance(sink, Pipeline):
             sink.store.refresh()
+            if intake.counts["spans"] and not sink.store.page(limit=1):
+                click.echo("No agent was found in these spans, so there is no run to list.", err=True)
+    if intake.counts["named files refused"] or not intake.counts["files"]:
+        sys.exit(2)
+
+
+class Intake:
+    """Moves files into a sink, and counts what it took and what it skipped."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.counts: Counter[str] = Counter()
+        self._sink = sink
+        self._forms: dict[str, None] = {}
+        self._waiting = Batch()
+        self._waiting_bytes = 0
+
+    def take_all(self, chosen: list[Source]) -> None:
+        with Progress(chosen) as progress:
+            for source in chosen:
+                for found in self._read(source, progress):
+                    self._add(found)
+            self._commit()
+
+    def summary(self) -> str:
+        counts = self.counts
+        logs = f" and {plural(counts['logs'], 'log record')}" if counts["logs"] else ""
+        forms = f" ({', '.join(self._forms)})" if self._forms else ""
+        taken = f"Took {plural(counts['spans'], 'span')}{logs} from {plural(counts['files'], 'file')}{forms}."
+        skipped = [
+            plural(counts[name], *nouns)
+            for name, nouns in {
+                "files refused": ("unreadable file",),
+                "rejected": ("unreadable part",),
+                "metrics": ("batch of metrics", "batches of metrics"),
+                "stored": (
+                    "exported run that the store already has",
+                    "exported runs that the store already has",
+                ),
+            }.items()
+            if counts[name]
+        ]
+        return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken
+
+    def _read(self, source: Source, progress: Progress) -> Iterator[Found]:
+        path = None if source.path == STANDARD_INPUT else source.path
+        rejected = 0
+        try:
+            with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
+                for found in read_stream(progress.watching(stream), Origin(path, self._is_stored)):
+                    for reason in found.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
+                        progress.warn(f"{_name(source)}, {reason}")
+                    rejected += len(found.batch.rejected)
+                    yield found
+            self.counts["files"] += 1
+        except FormatError as error:
+            self._refuse(source, str(error), progress)
+        except OSError as error:
+            self._refuse(source, error.strerror or "it cannot be read", progress)
+        if rejected > WARNINGS_PER_FILE:
+            progress.warn(f"{rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
+
+    def _refuse(self, source: Source, cause: str, progress: Progress) -> None:
+        self.counts.update(["files refused", *["named files refused"] * source.was_named])
+        if source.was_named or self.counts["files refused"] <= WARNINGS_PER_FILE:
+            progress.warn(f"{_name(source)}: {cause}")
+
+    def _add(self, found: Found) -> None:
+        batch, waiting = found.batch, self._waiting
+        self.counts.update(spans=len(batch.spans), logs=len(batch.logs), rejected=len(batch.rejected))
+        if found.passed_over:
+            self.counts[found.passed_over] += 1
+        if found.form:
+            self._forms[found.form] = None
+        waiting.spans += batch.spans
+        waiting.logs += batch.logs
+        self._waiting_bytes += found.size
+        if self._waiting_bytes >= COMMIT_BYTES or len(waiting.spans) + len(waiting.logs) >= COMMIT_ITEMS:
+            self._commit()
+
+    def _commit(self) -> None:
+        if self._waiting.spans or self._waiting.logs:
+            self._sink.ingest(self._waiting)
+        self._waiting, self._waiting_bytes = Batch(), 0
+
+    def _is_stored(self, run_id: str) -> bool:
+        try:
+            return isinstance(self._sink, Pipeline) and bool(self._sink.store.summary(run_id))
+        except RunNotFound:
+            return False
+
+
+class Progress:
+    """One line on a terminal that says how much has been read. Elsewhere only warnings are written."""
+
+    def __init__(self, chosen: list[Source]) -> None:
+        sized = all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen)
+        self._total = sum(source.path.stat().st_size for source in chosen) if sized else None
+        self._read = 0
+        self._line = ""
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._show("")
+
+    def watching(self, stream: BinaryIO) -> Callable[[int], bytes]:
+        def read(size: int) -> bytes:
+            self._read += len(data := stream.read(size))
+            of_total = f" of {self._total / 1e6:,.0f}" if self._total else ""
+            self._show(f"Read {self._read / 1e6:,.0f}{of_total} MB")
+            return data
+
+        return read
+
+    def warn(self, message: str) -> None:
+        self._show("")
+        click.echo(f"Skipped {one_line(message)}", err=True)
+
+    def _show(self, line: str) -> None:
+        if line != self._line and sys.stderr.isatty():
+            click.echo(f"\r{' ' * len(self._line)}\r{line}", err=True, nl=False)
+        self._line = line
+
+
+def _name(source: Source) -> str:
+    return "standard input" if source.path == STANDARD_INPUT else click.format_filename(source.path)

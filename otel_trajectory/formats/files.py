@@ -2,17 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from otel_trajectory.formats.otlp_json import read_otlp_json
+from otel_trajectory.errors import FormatError
+from otel_trajectory.formats.chat_messages import is_message
+from otel_trajectory.formats.containers import Unpacked, binary_pieces
+from otel_trajectory.formats.forms import KNOWN_FORMS, is_lone_message, recognise
+from otel_trajectory.formats.found import NOT_JSON, UNKNOWN_FORM, Damage, Found, Origin, Piece
+from otel_trajectory.formats.json_stream import JsonStream
 from otel_trajectory.model.span import Batch
+
+GIVE_UP_AFTER = 1000
+"""A file is not telemetry if it opens with this many pieces that cannot be read."""
 
 
 def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
+    """The telemetry in a file or a binary stream, a piece at a time.
+
+    What had to be left out is in `Batch.rejected`, with its line. Raises `FormatError` if nothing in the
+    file can be read.
+    """
     if isinstance(source, str | Path):
         with Path(source).open("rb") as stream:
-            yield from read_file(stream)
+            yield from (found.batch for found in read_stream(stream.read, Origin(Path(source))))
     else:
-        yield from (read_otlp_json(line) for line in source if line.strip())
+        yield from (found.batch for found in read_stream(source.read, Origin()))
+
+
+def read_stream(read: Callable[[int], bytes], origin: Origin) -> Iterator[Found]:
+    """As `read_file`, with the form and size of each piece."""
+    outcomes = _outcomes(read, origin)
+    opening: list[Damage] = []
+    for outcome in outcomes:
+        if isinstance(outcome, Found):
+            yield from map(_as_rejection, opening)
+            yield outcome
+            yield from (_as_rejection(rest) if isinstance(rest, Damage) else rest for rest in outcomes)
+            return
+        opening.append(outcome)
+        if len(opening) == GIVE_UP_AFTER:
+            break
+    if opening:
+        raise FormatError(_why_unreadable(opening))
+
+
+def _outcomes(read: Callable[[int], bytes], origin: Origin) -> Iterator[Found | Damage]:
+    unpacked = Unpacked(read)
+    for piece in binary_pieces(unpacked.stream) or _gathered(JsonStream(unpacked.stream, is_message)):
+        if isinstance(piece, Piece):
+            yield from _read_piece(piece, origin)
+        else:
+            yield piece
+    if unpacked.damage:
+        yield unpacked.damage
+
+
+def _gathered(pieces: Iterable[Piece | Damage]) -> Iterator[Piece | Damage]:
+    """The pieces, unless each is one message: then the file is one conversation."""
+    pieces = iter(pieces)
+    for first in pieces:
+        if isinstance(first, Damage) or not is_lone_message(first.data):
+            yield first
+            yield from pieces
+            return
+        messages = [first.data]
+        for piece in pieces:
+            if isinstance(piece, Damage):
+                yield piece
+            else:
+                messages.append(piece.data)
+        yield Piece(first.place, b"[%b]" % b",".join(messages))
+
+
+def _read_piece(piece: Piece, origin: Origin) -> Iterator[Found | Damage]:
+    try:
+        for found in recognise(piece.data, origin):
+            found.batch.rejected = [f"{piece.place}: {reason}" for reason in found.batch.rejected]
+            yield found
+    except FormatError as error:
+        yield Damage(piece.place, str(error))
+
+
+def _as_rejection(damage: Damage) -> Found:
+    return Found(Batch(rejected=[f"{damage.place}: {damage.cause}"]))
+
+
+def _why_unreadable(damages: list[Damage]) -> str:
+    telling = next((damage for damage in damages if damage.cause not in (NOT_JSON, UNKNOWN_FORM)), None)
+    if telling is None or damages[0].cause == NOT_JSON:
+        return f"{UNKNOWN_FORM}. The known ones are {KNOWN_FORMS}."
+    return f"{telling.place}: {telling.cause}. Nothing was read; the known forms are {KNOWN_FORMS}."

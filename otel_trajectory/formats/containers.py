@@ -1,0 +1,140 @@
+"""What telemetry comes wrapped in: compression, and the framing of binary files."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import zstandard
+
+from otel_trajectory.formats.found import Damage, Piece
+
+LARGEST_PIECE = 128 * 1024 * 1024
+TOO_LARGE = f"larger than the limit of {LARGEST_PIECE // 2**20} MiB for one piece"
+
+_BUFFER = 64 * 1024
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+# Four bytes of length, then nothing, protobuf's first field, JSON or a zstd frame.
+_LENGTH_PREFIXED = re.compile(rb"\0{4}|[\0-\x08]...[\n{\x28]", re.DOTALL)
+# A first field, its length, and a resource or a scope. Text can open so too, but has no such tag after it.
+_BARE_PROTOBUF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f](?:\x12|\n[^\x12]*\x12)")
+
+
+class Unpacked:
+    """A stream without its gzip or zstd. If that is damaged, `stream` ends early and `damage` says so."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self.damage: Damage | None = None
+        self.stream = self._buffered(read)
+        head = self.stream.peek(4)
+        if head.startswith(_GZIP):
+            self.stream = self._buffered(gzip.GzipFile(fileobj=self.stream).read1)
+        elif head.startswith(_ZSTD):
+            reader = zstandard.ZstdDecompressor().stream_reader(self.stream, read_across_frames=True)
+            self.stream = self._buffered(reader.read1)
+            if not self.stream.peek(1):  # this reader does not raise for a frame that was cut
+                self._note_damage()
+
+    def _buffered(self, read: Callable[[int], bytes]) -> io.BufferedReader:
+        return io.BufferedReader(_UntilDamage(read, self._note_damage), _BUFFER)
+
+    def _note_damage(self) -> None:
+        self.damage = Damage("the rest", "its compression is cut off or damaged")
+
+
+class _UntilDamage(io.RawIOBase):
+    """Fills each buffer, so that a peek sees enough even of a pipe, and keeps what came before a fault."""
+
+    def __init__(self, read: Callable[[int], bytes], on_damage: Callable[[], None]) -> None:
+        self._read: Callable[[int], bytes] | None = read
+        self._on_damage = on_damage
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        filled = 0
+        while self._read and filled < len(buffer):
+            try:
+                data = self._read(len(buffer) - filled)
+            except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError):
+                self._on_damage()
+                data = b""
+            if not data:
+                self._read = None
+            buffer[filled : filled + len(data)] = data
+            filled += len(data)
+        return filled
+
+
+def binary_pieces(stream: io.BufferedReader) -> Iterator[Piece | Damage] | None:
+    """The records of a Collector's binary file or of bare protobuf requests. `None` if it is neither."""
+    head = stream.peek(_BUFFER)
+    if _LENGTH_PREFIXED.match(head):
+        return _records(stream, _length_prefixed)
+    if _BARE_PROTOBUF.match(head):
+        return _records(stream, _top_level_field)
+    return None
+
+
+class _Unreadable(Exception):
+    """Why a record, and so all that follows it, cannot be found."""
+
+
+def _records(
+    stream: io.BufferedReader, read_one: Callable[[io.BufferedReader], bytes]
+) -> Iterator[Piece | Damage]:
+    for number in itertools.count(1):
+        if not stream.peek(1):
+            return
+        try:
+            yield _uncompressed(Piece(f"record {number}", read_one(stream)))
+        except _Unreadable as cause:
+            yield Damage(f"record {number}{' and all after it' if stream.peek(1) else ''}", str(cause))
+            return
+
+
+def _length_prefixed(stream: io.BufferedReader) -> bytes:
+    return _exactly(stream, int.from_bytes(_exactly(stream, 4), "big"))
+
+
+def _top_level_field(stream: io.BufferedReader) -> bytes:
+    """A request is a list of resources and nothing else, so each of those is a request too."""
+    header, length = _exactly(stream, 1), 0
+    for shift in range(0, 35, 7):
+        header += _exactly(stream, 1)
+        length |= (header[-1] & 0x7F) << shift
+        if header[-1] < 0x80:
+            break
+    if not header.startswith(b"\n"):
+        raise _Unreadable("not OTLP protobuf")
+    return header + _exactly(stream, length)
+
+
+def _exactly(stream: io.BufferedReader, length: int) -> bytes:
+    if length > LARGEST_PIECE:
+        raise _Unreadable(f"damaged, or {TOO_LARGE}")
+    if len(data := stream.read(length)) < length:
+        raise _Unreadable("cut off")
+    return data
+
+
+def _uncompressed(record: Piece) -> Piece | Damage:
+    """The Collector compresses each record by itself, unless a feature gate is on."""
+    if not record.data.startswith(_ZSTD):
+        return record
+    unpacked, parts, size = Unpacked(io.BytesIO(record.data).read), [], 0
+    while part := unpacked.stream.read1():
+        parts.append(part)
+        if (size := size + len(part)) > LARGEST_PIECE:
+            return Damage(record.place, TOO_LARGE)
+    return (
+        Damage(record.place, unpacked.damage.cause)
+        if unpacked.damage
+        else Piece(record.place, b"".join(parts))
+    )

@@ -1,0 +1,217 @@
+"""A stream of JSON of any length and layout, cut into documents that fit in memory."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE
+from otel_trajectory.formats.found import NOT_JSON, Damage, Piece
+from otel_trajectory.formats.lenient_json import DECODER, strict_json
+
+SPLIT_ABOVE = 16 * 1024 * 1024
+"""A longer object is cut along its lists of telemetry, each part keeping the members that came before."""
+
+_TELEMETRY_LISTS = frozenset(
+    {"resourceSpans", "scopeSpans", "spans", "resourceLogs", "scopeLogs", "logRecords"}
+    | {"batches", "instrumentationLibrarySpans", "data"}
+)
+_ENVELOPES = ("result", "trace")
+_CHUNK = 256 * 1024
+_LONGEST_TOKEN = 32
+_SPACE = re.compile(r"\s*")
+_BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
+_DOCUMENT_START = re.compile(r"\n[{\[]")
+_validate = msgspec.json.Decoder(msgspec.Raw).decode
+
+# JSON never holds a NUL, so bytes that are not text spoil their own document and no other.
+_AS_NUL = "otel_trajectory.as_nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
+
+
+class _Broken(Exception):
+    """Why the text at the reader's position cannot be read."""
+
+
+class _TooLong(_Broken):
+    pass
+
+
+class JsonStream:
+    """Yields each top-level object, and each item of a top-level array, as valid JSON with its line.
+
+    An array stays whole if `is_one_document` says so of its first item. After damage, reading goes on at the
+    next line that opens with a bracket.
+    """
+
+    def __init__(self, stream: io.BufferedReader, is_one_document: Callable[[Any], bool]) -> None:
+        encoding = json.detect_encoding(stream.peek(4)[:4])
+        self._stream = io.TextIOWrapper(stream, encoding, _AS_NUL)
+        self._is_one_document = is_one_document
+        self._text = ""
+        self._position = 0
+        self._line = 1
+
+    def __iter__(self) -> Iterator[Piece | Damage]:
+        while opening := self._next_character(_BETWEEN_DOCUMENTS):
+            try:
+                yield from self._documents(opening)
+            except _Broken as cause:
+                first, last = self._line, self._skip_damage()
+                yield Damage(f"line {first}" if last <= first else f"lines {first} to {last}", str(cause))
+
+    def _documents(self, opening: str) -> Iterator[Piece]:
+        place = f"line {self._line}"
+        if opening == "[":
+            yield from self._array_documents(place)
+        elif opening != "{":
+            raise _Broken(NOT_JSON)
+        elif line := self._whole_line():
+            yield Piece(place, line)
+        else:
+            yield from (Piece(place, strict_json(part)) for part in self._parts())
+
+    def _array_documents(self, place: str) -> Iterator[Piece]:
+        kept: list[bytes] = []
+        for number in self._items("]"):
+            item_place = f"line {self._line}, item {number}"
+            for part in self._parts():
+                if kept or (number == 1 and self._is_one_document(part)):
+                    kept.append(strict_json(part))
+                else:
+                    yield Piece(item_place, strict_json(part))
+        if kept:
+            yield Piece(place, b"[%b]" % b",".join(kept))
+
+    def _whole_line(self) -> bytes | None:
+        """The rest of this line if it is one JSON value, as it is in nearly all telemetry."""
+        while (end := self._text.find("\n", self._position)) < 0:
+            if self._unread > SPLIT_ABOVE:
+                return None
+            if not self._read_more():
+                end = len(self._text)
+                break
+        try:
+            _validate(line := self._text[self._position : end].encode())
+        except (ValueError, RecursionError):
+            return None
+        self._position = end
+        return line
+
+    def _parts(self, depth: int = 0) -> Iterator[Any]:
+        can_split = self._next_character() == "{" and depth < 5
+        try:
+            yield self._value(SPLIT_ABOVE if can_split else LARGEST_PIECE)
+        except _TooLong:
+            if not can_split:
+                raise
+            yield from self._object_parts(depth + 1)
+
+    def _object_parts(self, depth: int) -> Iterator[dict[str, Any]]:
+        members: dict[str, Any] = {}
+        was_split = False
+        for _ in self._items("}"):
+            key = str(self._value(SPLIT_ABOVE))
+            self._expect(":")
+            opening = self._next_character()
+            if key in _TELEMETRY_LISTS and opening == "[":
+                was_split = True
+                for _ in self._items("]"):
+                    yield from ({**members, key: [part]} for part in self._parts(depth))
+            elif key in _ENVELOPES and opening == "{" and not members:
+                was_split = True
+                yield from ({key: part} for part in self._parts(depth))
+            else:
+                members[key] = self._value(LARGEST_PIECE)
+        if not was_split:
+            yield members
+
+    def _items(self, closing: str) -> Iterator[int]:
+        """Step into the array or object here, and stop at each of its items for the caller to read."""
+        self._position += 1
+        number = 0
+        while self._next_character() != closing:
+            if number:
+                self._expect(",")
+                self._next_character()
+            number += 1
+            yield number
+        self._position += 1
+
+    def _expect(self, character: str) -> None:
+        if (found := self._next_character()) != character:
+            raise _Broken(f"not valid JSON: '{character}' is missing" if found else "cut off")
+        self._position += 1
+
+    def _value(self, longest: int) -> Any:
+        at_end = False
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._text, self._position)
+            except json.JSONDecodeError as error:
+                ran_out = error.msg.startswith("Unterminated") or self._is_near_end(error.pos)
+                if at_end or not ran_out:
+                    raise _Broken(self._fault(error)) from None
+            except (ValueError, RecursionError):
+                raise _Broken("nested too deeply, or a number has thousands of digits") from None
+            else:
+                if at_end or not self._is_near_end(end):  # or else a number may have more digits
+                    self._advance(end)
+                    return value
+            if self._unread > longest:
+                raise _TooLong(TOO_LARGE)
+            at_end = not self._read_more()
+
+    def _fault(self, error: json.JSONDecodeError) -> str:
+        line = self._line + self._text.count("\n", self._position, error.pos)
+        found = self._text[error.pos : error.pos + 1]
+        if found == "\0":
+            return f"line {line} is not {self._stream.encoding.upper()} text; save the file as UTF-8"
+        if error.msg.startswith("Unterminated") or found in ("", "\n") or self._is_near_end(error.pos):
+            return "cut off"
+        return f"cut off or not valid JSON ({error.msg.removesuffix(' at')} on line {line})"
+
+    def _skip_damage(self) -> int:
+        """Move to the next line that may open a document, and give the last line with text before it."""
+        last = self._line
+        while True:
+            found = _DOCUMENT_START.search(self._text, self._position)
+            end = found.start() if found else max(self._position, len(self._text) - 1)
+            if skipped := self._text[self._position : end + 1].rstrip():
+                last = self._line + skipped.count("\n")
+            self._advance(end)
+            if found:
+                return last
+            if not self._read_more():
+                self._advance(len(self._text))
+                return last
+
+    def _next_character(self, skipped: re.Pattern[str] = _SPACE) -> str:
+        while True:
+            if match := skipped.match(self._text, self._position):
+                self._advance(match.end())
+            if self._unread or not self._read_more():
+                return self._text[self._position : self._position + 1]
+
+    def _advance(self, position: int) -> None:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
+
+    def _read_more(self) -> bool:
+        """Double what is unread, so that parsing a long value again and again stays linear."""
+        if more := self._stream.read(max(_CHUNK, self._unread)):
+            self._text, self._position = self._text[self._position :] + more, 0
+        return bool(more)
+
+    def _is_near_end(self, position: int) -> bool:
+        return len(self._text) - position < _LONGEST_TOKEN
+
+    @property
+    def _unread(self) -> int:
+        return len(self._text) - self._position

@@ -1,0 +1,225 @@
+"""A run that comes whole, in a chat log, ATIF or an export, as the spans that would fold into it.
+
+Ids come from content. A step's id depends on all that led to it and on nothing after it, so taking a run in
+twice adds nothing, and taking in a log that has grown adds only its new steps.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from otel_trajectory import semconv
+from otel_trajectory.formats import span_attributes as attributes_of
+from otel_trajectory.formats.ids import SPAN_ID_DIGITS, TRACE_ID_DIGITS, checked_time, derived_id, optional_id
+from otel_trajectory.formats.span_attributes import Values
+from otel_trajectory.model.query import epoch_microseconds
+from otel_trajectory.model.span import UNTIMED_BEFORE, Batch, Log, Span
+from otel_trajectory.model.trajectory import (
+    Action,
+    Attempt,
+    CallStep,
+    DelegationStep,
+    Error,
+    ModelStep,
+    Step,
+    ToolStep,
+    Trajectory,
+)
+
+_TICKS_PER_PART = 10**9
+
+
+def retell(run: Trajectory, part: int = 0) -> Batch:
+    """The run's spans, and its labels as log records. `part` orders the untimed files of one run.
+
+    What the trajectory leaves unset (a call's status, the termination) is left for the fold to infer.
+    Raises `ValueError` for an id or a time that no span could have.
+    """
+    batch = Batch()
+    opening = _opening_id(run)
+    requests, by_attempt = _requests(run.steps), defaultdict(list)
+    attempts = run.attempts or [Attempt(number=1, termination=run.termination)]
+    numbers = {attempt.number for attempt in attempts}
+    for step in run.steps:
+        by_attempt[step.attempt if step.attempt in numbers else attempts[-1].number].append(step)
+    for position, attempt in enumerate(attempts):
+        seed = derived_id(TRACE_ID_DIGITS, opening, part, position)
+        trace_id = optional_id(attempt.trace_ids[0], TRACE_ID_DIGITS) if attempt.trace_ids else None
+        teller = _Teller(batch.spans, run.run_id, seed, trace_id or seed)
+        root_id = teller.attempt(run, attempt, by_attempt.pop(attempt.number, []), requests, part + position)
+    for name, value in run.labels.items():
+        values = attributes_of.label_attributes(name, value) | {semconv.RUN_ID: run.run_id}
+        batch.logs.append(Log(teller.trace_id, root_id, teller.now, semconv.EVALUATION_EVENT, None, values))
+    return batch
+
+
+def _opening_id(run: Trajectory) -> str:
+    """What tells this telling from another with the same run id, and stays the same as it grows."""
+    first = [step.model_dump(mode="json") for step in run.steps[:1]]
+    return derived_id(TRACE_ID_DIGITS, run.run_id, attributes_of.start_attributes(run), first)
+
+
+def _requests(steps: Sequence[Step]) -> dict[str, list[Action]]:
+    """The calls that each model step asked for."""
+    requests = defaultdict(list)
+    for step in steps:
+        if isinstance(step, CallStep) and step.requested_by and step.action:
+            requests[step.requested_by].append(step.action)
+    return requests
+
+
+def _nanoseconds(moment: datetime | None) -> int:
+    """Zero if there is no time, or none that could be a real date."""
+    if moment is None:
+        return 0
+    time = epoch_microseconds(moment if moment.tzinfo else moment.replace(tzinfo=UTC)) * 1000
+    return checked_time(time) if time >= UNTIMED_BEFORE else 0
+
+
+class _Teller:
+    """Makes the spans of one attempt."""
+
+    def __init__(self, spans: list[Span], run_id: str, seed: str, trace_id: str) -> None:
+        self.trace_id = trace_id
+        self.now = 0
+        self._spans = spans
+        self._seed = seed
+        self._stamp: Values = {semconv.RUN_ID: run_id, semconv.ATTEMPT_ID: seed[:SPAN_ID_DIGITS]}
+        self._used_ids: set[str] = set()
+        self._latest = 0
+
+    def attempt(
+        self,
+        run: Trajectory,
+        attempt: Attempt,
+        steps: list[Step],
+        requests: dict[str, list[Action]],
+        part: int,
+    ) -> str:
+        """Returns the id of the attempt's own span."""
+        moments = [attempt.started_at, *(step.started_at for step in steps)]
+        first_time = next(filter(None, map(_nanoseconds, moments)), 0)
+        start = self.now = first_time or part * _TICKS_PER_PART + 1
+        span_id = self._new_id(attempt.span_id, self._seed)
+        self._body(run, span_id, steps, requests, {})
+        is_last = not run.attempts or attempt is run.attempts[-1]
+        if is_last:
+            self._gaps(run, span_id)
+        if attempt.termination or not run.attempts:  # or else it was still running
+            values = attributes_of.run_attributes(run, attempt.termination, run.answer if is_last else None)
+            if is_last and not any(_has_usage(step) for step in run.walk()):
+                values |= attributes_of.usage_attributes(run.usage)
+            end = self._end(attempt.ended_at) if first_time else (part + 1) * _TICKS_PER_PART
+            self._add(span_id, None, start, end, values)
+        return span_id
+
+    def _body(
+        self,
+        run: Trajectory,
+        span_id: str,
+        steps: list[Step],
+        requests: dict[str, list[Action]],
+        origin: Values,
+    ) -> None:
+        values = attributes_of.start_attributes(run) | origin
+        self._add(self._new_id(None, span_id, "start"), span_id, self.now, self.now, values)
+        cause = span_id
+        for position, step in enumerate(steps):
+            if isinstance(step, CallStep):
+                self._call(step, span_id, (cause, position))
+                continue
+            if isinstance(step, ModelStep):
+                values = attributes_of.model_attributes(step, requests.get(step.id, ()))
+            else:
+                values = attributes_of.event_attributes(step)
+            cause = self._new_id(step.span_id, cause, values)
+            start = self._tick(step.started_at)
+            self._add(cause, span_id, start, max(start, _nanoseconds(step.ended_at)), values, _failure(step))
+
+    def _call(self, step: CallStep, parent_id: str, cause: object) -> None:
+        start = self._tick(step.started_at, may_go_back=step.requested_by is not None)
+        if isinstance(step, ToolStep) and not step.model_fields_set & {"status", "observation"}:
+            return  # asked for, and nothing more is known
+        if step.action is None:
+            self._sub_run(step, parent_id, cause)
+            return
+        values = attributes_of.call_attributes(step, step.action)
+        span_id = self._new_id(step.span_id, cause, values)
+        if isinstance(step, DelegationStep):
+            self._sub_run(step, span_id, span_id)
+        end = max(start, _nanoseconds(step.ended_at) or self.now)
+        self._add(span_id, parent_id, start, end, values, _failure(step))
+
+    def _sub_run(self, step: DelegationStep, parent_id: str, cause: object) -> None:
+        run, outer = step.run, self._stamp
+        span_id = self._new_id(None if step.action else step.span_id, cause, "sub-run")
+        origin = {
+            semconv.PARENT_SUBRUN_ID: outer.get(semconv.SUBRUN_ID),
+            semconv.PARENT_TRACE_ID: self.trace_id,
+            semconv.PARENT_SPAN_ID: parent_id,
+            semconv.HANDOFF: step.handoff or None,
+        }
+        self._stamp = outer | {semconv.SUBRUN_ID: span_id}
+        start = self._tick(run.started_at)
+        self._body(run, span_id, run.steps, _requests(run.steps), origin)
+        if run.termination or "termination" not in run.model_fields_set:
+            values = attributes_of.run_attributes(run, run.termination, run.answer) | origin
+            self._add(span_id, parent_id, start, max(self._tick(None), _nanoseconds(run.ended_at)), values)
+        self._stamp = outer
+
+    def _gaps(self, run: Trajectory, parent_id: str) -> None:
+        for gap in run.gaps:
+            values = {
+                semconv.KIND: semconv.KIND_GAP,
+                semconv.EVENT_NAME: gap.kind,
+                semconv.EVENT_MESSAGE: gap.message,
+            }
+            self._add(self._new_id(None, parent_id, values), parent_id, self.now, self.now, values)
+
+    def _tick(self, moment: datetime | None, may_go_back: bool = False) -> int:
+        """The moment, or a nanosecond after the last if that keeps the order. Parallel calls need none."""
+        time = _nanoseconds(moment)
+        if may_go_back and 0 < time <= self.now - 1000:
+            self.now = time
+        else:
+            self.now = max(time, self.now + 1)
+        return self.now
+
+    def _end(self, moment: datetime | None) -> int:
+        return max(_nanoseconds(moment), self._latest + 1)
+
+    def _new_id(self, original: str | None, *content: object) -> str:
+        span_id = optional_id(original, SPAN_ID_DIGITS)
+        if span_id is None or span_id in self._used_ids:
+            span_id = derived_id(SPAN_ID_DIGITS, *content)
+        self._used_ids.add(span_id)
+        return span_id
+
+    def _add(
+        self,
+        span_id: str,
+        parent_id: str | None,
+        start: int,
+        end: int,
+        values: Values,
+        error: Error | None = None,
+    ) -> None:
+        name = values.get(semconv.OPERATION) or values[semconv.KIND]
+        values = {key: value for key, value in values.items() if value is not None} | self._stamp
+        span = Span(self.trace_id, span_id, parent_id, name, start, end, values, scope=semconv.SCOPE)
+        if error is not None:
+            span.status, span.status_message = "error", error.message or ""
+            if error.type:
+                values[semconv.ERROR_TYPE] = error.type
+        self._latest = max(self._latest, end)
+        self._spans.append(span)
+
+
+def _failure(step: Step) -> Error | None:
+    return step.error or (Error() if step.status == "failed" else None)
+
+
+def _has_usage(step: Step) -> bool:
+    return isinstance(step, ModelStep) and (step.usage.input_tokens, step.usage.output_tokens) != (None, None)

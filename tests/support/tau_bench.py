@@ -1,0 +1,25 @@
+"""The 200 public runs of tau-bench's airline agent, as trajectories."""
+
+import functools
+
+from otel_trajectory.formats.files import read_file
+from otel_trajectory.pipeline import fold
+
+
+def tau_bench_file(public_data):
+    return public_data / "tau-bench" / "gpt-4o-airline.json"
+
+
+@functools.cache
+def _folded(path, settings):
+    return [run for batch in read_file(path) for run in fold(batch.spans, **dict(settings))]
+
+
+def tau_bench_runs(public_data, **settings):
+    """Each run, in the file's order, with the reward that the benchmark's authors gave it (1.0 or 0.0).
+
+    The runs are shared between tests, so copy one before changing it. `attributes` has `task_id` and `trial`.
+    """
+    settings = {"key": "the key of the tau-bench tests", **settings}
+    runs = _folded(tau_bench_file(public_data), tuple(sorted(settings.items())))
+    return [(run, run.attributes["reward"]) for run in runs]
