@@ -1,0 +1,106 @@
+"""Apply the retention policy: sample out successes, and delete what has been kept long enough."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, NamedTuple
+
+from otel_trajectory.errors import RunNotFound
+from otel_trajectory.model.query import EPOCH, RunSummary
+from otel_trajectory.retention.finding import every_run
+from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.retention.ledger import Action, log_pruned
+from otel_trajectory.retention.policy import Policy, load_policy
+from otel_trajectory.retention.sampling import in_sample, is_going_on, must_keep, plainly_must_keep
+from otel_trajectory.storage.engine import slices
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.storage.database import DatabaseStore
+
+_RUNS_LOGGED_AT_ONCE = 64
+
+
+class Fate(NamedTuple):
+    """What the policy does to a run, which was judged at `revision`."""
+
+    run_id: str
+    action: Action
+    revision: int
+    remains: Trajectory | None = None
+
+
+def prune(
+    store: DatabaseStore, *, now: datetime | None = None, dry_run: bool = False
+) -> dict[str, Action] | None:
+    """What was done, or would be, to each run that the policy touches. `None` if another worker is pruning.
+
+    A run that changes or is put on hold while it is being judged is left for the next time.
+    """
+    if (policy := load_policy(store)) is None:
+        return {}
+    if dry_run:
+        return preview(store, policy, now=now)
+    with store.lease("prune") as won:
+        return _apply(store, _fates(store, policy, now)) if won else None
+
+
+def preview(store: DatabaseStore, policy: Policy, *, now: datetime | None = None) -> dict[str, Action]:
+    """What `policy` would do now, whether or not it is the one in force."""
+    return {fate.run_id: fate.action for fate in _fates(store, policy, now)}
+
+
+def _apply(store: DatabaseStore, fates: Iterator[Fate]) -> dict[str, Action]:
+    done: dict[str, Action] = {}
+    for some in slices(fates, _RUNS_LOGGED_AT_ONCE):
+        carried_out = {fate.run_id: fate.action for fate in some if _carry_out(store, fate)}
+        for action, runs in Counter(carried_out.values()).items():
+            log_pruned(store, action, runs)
+        done |= carried_out
+    if done:
+        store.scrub(rewrite=False)
+    return done
+
+
+def _carry_out(store: DatabaseStore, fate: Fate) -> bool:
+    return store.freeze(frozen(fate.remains)) if fate.remains else store.delete(fate.run_id, fate.revision)
+
+
+def _fates(store: DatabaseStore, policy: Policy, now: datetime | None) -> Iterator[Fate]:
+    if (youngest := policy.youngest_affected()) is None:
+        return
+    now = now or datetime.now(UTC)
+    until = now - timedelta(seconds=min(youngest, (now - EPOCH).total_seconds()))
+    for summary in every_run(store, until):
+        with suppress(RunNotFound):  # deleted since its page was read
+            if fate := _fate(store, policy, summary, (now - summary.last_seen_at).total_seconds()):
+                yield fate
+
+
+def _fate(store: DatabaseStore, policy: Policy, summary: RunSummary, age: float) -> Fate | None:
+    def is_past(limit: float | None) -> bool:
+        return limit is not None and age >= limit
+
+    if summary.held or summary.termination == "running":
+        return None
+    if summary.cause == "awaiting_approval" and not is_past(policy.max_wait):
+        return None
+    as_failure: Action | None = "expired" if is_past(policy.keep_failures) else None
+    as_success: Action | None = "expired" if is_past(policy.keep_successes) else None
+    if not (as_success or summary.sampled_out or in_sample(summary.run_id, policy.sample_successes)):
+        as_success = "sampled out" if is_past(policy.grace) else None
+    if plainly_must_keep(summary):
+        as_success = as_failure
+    # Folding is most of the cost, so it is left to the runs that may really go.
+    if not (as_failure or as_success):
+        return None
+    trajectory = store.get(summary.run_id)
+    if trajectory.revision != summary.revision or is_going_on(trajectory):
+        return None
+    is_failure = as_failure != as_success and must_keep(trajectory, store.settings)
+    if (action := as_failure if is_failure else as_success) is None:
+        return None
+    return Fate(summary.run_id, action, summary.revision, trajectory if action == "sampled out" else None)
