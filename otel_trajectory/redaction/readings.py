@@ -41,7 +41,8 @@ class Reading:
         self._source_ends = [0]
 
     def decoded(self, pieces: Iterator[re.Match[bytes]], decode: Callable[[bytes], bytes]) -> Reading:
-        reading, parts = Reading(b"", self), []
+        reading = Reading(b"", self)
+        parts: list[bytes] = []
         for piece in pieces:
             kept, plain = self.text[reading._source_ends[-1] : piece.start()], decode(piece[0])
             parts += (kept, plain)

@@ -93,9 +93,9 @@ def _attributes(attributes: Attributes, treatment: Treatment) -> Attributes:
     rest = dict(attributes)
     run_ids = {key: treatment.run_id(str(rest.pop(key))) for key in _RUN_IDS if key in rest}
     if not treatment.content.reads_everything:
-        return run_ids | treatment.content.walk(rest)
+        return {**run_ids, **treatment.content.walk(rest)}
     identifiers = {key: rest.pop(key) for key in attributes if _IDENTIFIER.fullmatch(key)}
-    return run_ids | treatment.identifiers.walk(identifiers) | treatment.content.walk(rest)
+    return {**run_ids, **treatment.identifiers.walk(identifiers), **treatment.content.walk(rest)}
 
 
 def _may_hold_bytes(values: Iterable[Any]) -> bool:
