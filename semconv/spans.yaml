@@ -1,0 +1,233 @@
+groups:
+  - id: attributes.trajectory.member
+    type: attribute_group
+    brief: What places a span in its run.
+    attributes:
+      - ref: run.id
+        requirement_level: required
+      - ref: trajectory.attempt.id
+        requirement_level: recommended
+      - ref: trajectory.subrun.id
+        requirement_level: recommended
+
+  - id: span.trajectory.run
+    type: span
+    span_kind: internal
+    stability: development
+    extends: attributes.trajectory.member
+    brief: An attempt or a sub-run. It links to the attempt before it, or to the step that started it.
+    attributes:
+      - ref: trajectory.kind
+        requirement_level: required
+      - ref: gen_ai.operation.name
+        requirement_level: recommended
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: gen_ai.conversation.id
+        requirement_level: recommended
+      - ref: trajectory.termination.reason
+        requirement_level: recommended
+      - ref: trajectory.termination.source
+        requirement_level: recommended
+      - ref: trajectory.termination.cause
+        requirement_level: recommended
+      - ref: trajectory.termination.message
+        requirement_level: recommended
+      - ref: trajectory.termination.provisional
+        requirement_level: recommended
+      - ref: trajectory.answer
+        requirement_level: recommended
+      - ref: error.type
+        requirement_level: recommended
+      - ref: trajectory.parent.subrun.id
+        requirement_level: recommended
+      - ref: trajectory.parent.trace_id
+        requirement_level: recommended
+      - ref: trajectory.parent.span_id
+        requirement_level: recommended
+      - ref: trajectory.handoff
+        requirement_level: recommended
+      - ref: trajectory.replay_of
+        requirement_level: recommended
+      - ref: trajectory.started_by_run
+        requirement_level: recommended
+      - ref: trajectory.total.steps
+        requirement_level: recommended
+      - ref: trajectory.total.input_tokens
+        requirement_level: recommended
+      - ref: trajectory.total.output_tokens
+        requirement_level: recommended
+      - ref: trajectory.total.cost_usd
+        requirement_level: recommended
+
+  - id: span.trajectory.start
+    type: span
+    span_kind: internal
+    stability: development
+    extends: attributes.trajectory.member
+    brief: A child of the run span that is ended at once, so that the goal survives a crash.
+    attributes:
+      - ref: trajectory.kind
+        requirement_level: required
+      - ref: trajectory.task
+        requirement_level: recommended
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: gen_ai.conversation.id
+        requirement_level: recommended
+      - ref: gen_ai.system_instructions
+        requirement_level: recommended
+      - ref: gen_ai.input.messages
+        requirement_level: recommended
+      - ref: gen_ai.tool.definitions
+        requirement_level: recommended
+      - ref: trajectory.budget.steps
+        requirement_level: recommended
+      - ref: trajectory.budget.tokens
+        requirement_level: recommended
+      - ref: trajectory.budget.cost_usd
+        requirement_level: recommended
+      - ref: trajectory.budget.seconds
+        requirement_level: recommended
+      - ref: trajectory.attribute
+        requirement_level: recommended
+      - ref: trajectory.parent.subrun.id
+        requirement_level: recommended
+      - ref: trajectory.parent.trace_id
+        requirement_level: recommended
+      - ref: trajectory.parent.span_id
+        requirement_level: recommended
+      - ref: trajectory.handoff
+        requirement_level: recommended
+      - ref: trajectory.replay_of
+        requirement_level: recommended
+      - ref: trajectory.started_by_run
+        requirement_level: recommended
+
+  - id: span.trajectory.heartbeat
+    type: span
+    span_kind: internal
+    stability: development
+    extends: attributes.trajectory.member
+    brief: A child of the run span, sent while nothing else is.
+    attributes:
+      - ref: trajectory.kind
+        requirement_level: required
+
+  - id: span.trajectory.model
+    type: span
+    span_kind: client
+    stability: development
+    extends: attributes.trajectory.member
+    brief: A GenAI inference span.
+    attributes:
+      - ref: gen_ai.operation.name
+        requirement_level: required
+      - ref: gen_ai.request.model
+        requirement_level: required
+      - ref: gen_ai.provider.name
+        requirement_level: recommended
+      - ref: gen_ai.response.model
+        requirement_level: recommended
+      - ref: gen_ai.response.id
+        requirement_level: recommended
+      - ref: gen_ai.response.finish_reasons
+        requirement_level: recommended
+      - ref: gen_ai.system_instructions
+        requirement_level: recommended
+      - ref: gen_ai.input.messages
+        requirement_level: recommended
+      - ref: gen_ai.output.messages
+        requirement_level: recommended
+      - ref: gen_ai.tool.definitions
+        requirement_level: recommended
+      - ref: gen_ai.usage.input_tokens
+        requirement_level: recommended
+      - ref: gen_ai.usage.output_tokens
+        requirement_level: recommended
+      - ref: gen_ai.usage.cache_read.input_tokens
+        requirement_level: recommended
+      - ref: gen_ai.usage.cache_write.input_tokens
+        requirement_level: recommended
+      - ref: gen_ai.usage.reasoning.output_tokens
+        requirement_level: recommended
+      - ref: error.type
+        requirement_level: recommended
+      - ref: trajectory.cost_usd
+        requirement_level: opt_in
+
+  - id: span.trajectory.tool
+    type: span
+    span_kind: internal
+    stability: development
+    extends: attributes.trajectory.member
+    brief: A GenAI tool span.
+    attributes:
+      - ref: gen_ai.operation.name
+        requirement_level: required
+      - ref: gen_ai.tool.name
+        requirement_level: required
+      - ref: gen_ai.tool.call.id
+        requirement_level: recommended
+      - ref: gen_ai.tool.call.arguments
+        requirement_level: recommended
+      - ref: gen_ai.tool.call.result
+        requirement_level: recommended
+      - ref: trajectory.irreversible
+        requirement_level: recommended
+      - ref: error.type
+        requirement_level: recommended
+      - ref: trajectory.data.as_of
+        requirement_level: opt_in
+      - ref: trajectory.data.max_age
+        requirement_level: opt_in
+      - ref: trajectory.step.status
+        requirement_level: opt_in
+
+  - id: span.trajectory.tool_start
+    type: span
+    span_kind: internal
+    stability: development
+    extends: attributes.trajectory.member
+    brief: A child of an irreversible tool's span, ended before the tool runs.
+    attributes:
+      - ref: trajectory.kind
+        requirement_level: required
+      - ref: gen_ai.tool.name
+        requirement_level: required
+      - ref: gen_ai.tool.call.id
+        requirement_level: recommended
+      - ref: gen_ai.tool.call.arguments
+        requirement_level: recommended
+
+  - id: span.trajectory.event
+    type: span
+    span_kind: internal
+    stability: development
+    extends: attributes.trajectory.member
+    brief: A step that is neither a model call nor a tool call, or a gap.
+    attributes:
+      - ref: trajectory.kind
+        requirement_level: required
+      - ref: trajectory.event.name
+        requirement_level: recommended
+      - ref: trajectory.event.message
+        requirement_level: recommended
+      - ref: trajectory.event.allowed
+        requirement_level: recommended
+      - ref: trajectory.event.decision
+        requirement_level: recommended
+      - ref: trajectory.event.by
+        requirement_level: recommended
+      - ref: gen_ai.tool.call.id
+        requirement_level: recommended
+      - ref: gen_ai.tool.call.result
+        requirement_level: recommended
+      - ref: trajectory.cost_usd
+        requirement_level: recommended
+      - ref: trajectory.data.as_of
+        requirement_level: recommended
+      - ref: trajectory.data.max_age
+        requirement_level: recommended
+      - ref: trajectory.attribute
+        requirement_level: recommended

@@ -1,0 +1,1 @@
+from support.recording import recording  # noqa: F401
