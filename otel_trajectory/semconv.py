@@ -59,6 +59,7 @@ IRREVERSIBLE = "trajectory.irreversible"
 DATA_AS_OF = "trajectory.data.as_of"  # RFC 3339: when an observation or cache entry was last true
 DATA_MAX_AGE = "trajectory.data.max_age"  # seconds
 COST_USD = "trajectory.cost_usd"
+STEP_STATUS = "trajectory.step.status"  # of a tool call in an imported run, where its file says
 EVENT_NAME = "trajectory.event.name"
 EVENT_MESSAGE = "trajectory.event.message"
 EVENT_ALLOWED = "trajectory.event.allowed"

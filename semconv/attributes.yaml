@@ -111,7 +111,7 @@ groups:
         examples: [300.0]
       - id: trajectory.attribute
         stability: development
-        type: template[any]
+        type: template[string]
         brief: >-
           The application's own attributes, such as `trajectory.attribute.tenant`. Also on an `event` span.
         examples: ["acme"]

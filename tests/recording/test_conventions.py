@@ -24,7 +24,7 @@ SIGNALS = {
     name: group for group in GROUPS.values() if (name := group.get("name") or group.get("metric_name"))
 }
 CONSTANTS = {name: value for name, value in vars(semconv).items() if name.isupper()}
-TYPES = {"string": str, "int": int, "double": float | int, "boolean": bool, "template[any]": object}
+TYPES = {"string": str, "int": int, "double": float | int, "boolean": bool, "template[string]": object}
 
 
 def is_ours(name):

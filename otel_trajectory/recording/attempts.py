@@ -1,0 +1,246 @@
+"""One attempt or sub-run while it is open: its spans, its ledger and how it is to end."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import trace
+
+from otel_trajectory import semconv
+from otel_trajectory.model.record import Ending
+from otel_trajectory.recording import exits
+from otel_trajectory.recording.contexts import running_loop
+from otel_trajectory.recording.endings import final_ending
+from otel_trajectory.recording.goal import Goal
+from otel_trajectory.recording.ledger import BudgetExhausted, Ledger
+from otel_trajectory.recording.messages import Conversation
+from otel_trajectory.recording.placement import Placement
+from otel_trajectory.recording.propagation import Account, carrier_for
+from otel_trajectory.recording.recorder import Recorder
+from otel_trajectory.recording.scope import Scope
+from otel_trajectory.recording.spans import OwnSpan
+from otel_trajectory.recording.values import plain_text
+from otel_trajectory.recording.waiting import Procedure, in_background
+
+if TYPE_CHECKING:
+    from otel_trajectory.recording.past import Past
+    from otel_trajectory.recording.runs import Run
+
+UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget counted this one alone."
+
+
+class Attempt:
+    """Making one does no work that could fail or wait; `opening` and `closing` do."""
+
+    def __init__(self, run: Run, recorder: Recorder, goal: Goal, placement: Placement) -> None:
+        parent = placement.parent
+        self.run, self.recorder, self.interceptor = run, recorder, placement.interceptor
+        self.ledger: Ledger = Ledger(goal.budget, recorder.settings.prices, parent.ledger if parent else None)
+        self.scope = Scope(placement.ids, self)
+        self.context = self.scope.added_to(placement.context)
+        self.top: Attempt = self if parent is None else parent.top
+        """The outermost one in this process."""
+        self.conversation = Conversation()
+        self.takes_sub_runs = True
+        self.ending: Ending | None = None
+        """As declared."""
+        self.answer: str | None = None
+        self.returned: str | None = None
+        self._goal, self._placement = goal, placement
+        self._span: OwnSpan | None = None
+        self._past: Future[Past | None] | None = None
+        self._past_lock = threading.RLock()
+        self._knows_past = not placement.may_have_past
+        self._unclosed = [True]  # popping it is the one step that only one closer can take
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._unclosed
+
+    def disown(self) -> None:
+        """In a forked child: it is the parent's to end, and a pool's later runs are no part of it."""
+        self._unclosed.clear()
+        self.takes_sub_runs = False
+
+    def opening(self) -> Procedure:
+        if self._span is not None:
+            return
+        recorder, placement = self.recorder, self._placement
+        writer = recorder.intake.writer
+        try:
+            if placement.account is not None:
+                self._carry_over(placement.account)
+            elif placement.may_have_past and writer is not None:
+                yield from self._looking_back()
+        finally:
+            self._start()
+        yield from recorder.stored()
+
+    def closing(self, error: BaseException | None) -> Procedure:
+        try:
+            self._unclosed.pop()
+        except IndexError:
+            return
+        ended_at = time.time_ns()
+        try:
+            if self._span is not None:
+                yield self.recorder.intake.read()
+        except GeneratorExit:  # the wait was cancelled
+            self.recorder.intake.read_now()
+            raise
+        finally:
+            self._stop(error, ended_at)
+        yield from self.recorder.stored()
+
+    def stop_now(self, ending: Ending) -> None:
+        """End it from outside, as the process is leaving. What was declared still stands."""
+        self.ending = self.ending or ending
+        for _ in self.closing(None):
+            self.recorder.intake.read_now()
+
+    def check_budget(self) -> BudgetExhausted | None:
+        intake = self.recorder.intake
+        self.top._catch_up()
+        intake.read_now()
+        with intake.reading:
+            return next(filter(None, (ledger.exhaustion() for ledger in self.ledger.lineage())), None)
+
+    def carrier(self) -> dict[str, str]:
+        """What resumes the whole run."""
+        top, intake = self.top, self.recorder.intake
+        top._catch_up()
+        intake.read_now()
+        with intake.reading:
+            is_whole = top._knows_past and semconv.SUBRUN_ID not in top.scope.ids
+            account = Account(top.ledger.spent(priced=True), top.ledger.budget) if is_whole else None
+        resumed = Scope({semconv.RUN_ID: self.scope.run_id})
+        return carrier_for(resumed, trace.get_current_span(top.context), account)
+
+    def beat_if_silent_since(self, moment: float) -> None:
+        if self.ledger.last_seen < moment:
+            self._child(semconv.KIND_HEARTBEAT, {}).end()
+
+    def _looking_back(self) -> Procedure:
+        from otel_trajectory.recording.past import Past
+
+        intake = self.recorder.intake
+        assert intake.writer is not None
+        self._past = intake.writer.ask(partial(Past.look_up, self.scope.run_id))
+        if not intake.writer.is_stalled:
+            yield self._past
+        if (
+            running_loop() is not None
+            and self._past.done()
+            and (past := self._past.result())
+            and past.records
+        ):
+            yield in_background(self._catch_up)
+        else:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Take in what the store said of earlier attempts, if it has answered."""
+        with self._past_lock:
+            if self._past is None or not self._past.done():
+                return
+            past, self._past = self._past.result(), None
+            if past is not None:
+                past.fold(self.recorder.settings)
+                self._carry_over(past.account())
+                if (last := past.last_span()) and not self._placement.is_resumed:
+                    self._placement.links.append(trace.Link(last))
+                    if self._span is not None:
+                        self._span.link(last)
+
+    def _carry_over(self, account: Account) -> None:
+        with self.recorder.intake.reading:
+            self.ledger.budget = self.ledger.budget or account.budget
+            self.ledger.carry_over(account.spent)
+            self._knows_past = True
+
+    def _start(self) -> None:
+        recorder, placement = self.recorder, self._placement
+        agent = self._goal.agent and recorder.label(plain_text(self._goal.agent))
+        shared = {semconv.AGENT_NAME: agent, **placement.attributes}
+        attributes = {semconv.KIND: semconv.KIND_RUN, semconv.OPERATION: "invoke_agent", **shared}
+        name = f"invoke_agent {agent}" if agent else "invoke_agent"
+        self._span = span = OwnSpan(recorder, name, attributes, self.scope, self.context, placement.links)
+        span.set_label(semconv.CONVERSATION_ID, self._goal.conversation_id)
+        self.context = trace.set_span_in_context(span.span, self.context)
+        if not recorder.is_heard:
+            recorder.say_once("otel-trajectory is recording nothing: call otel_trajectory.install() first.")
+        exits.opened(self)
+        start = self._child(semconv.KIND_START, shared, placement.links)
+        try:
+            self._goal.write_to(start)
+        finally:
+            start.end()
+
+    def _stop(self, error: BaseException | None, at: int) -> None:
+        exits.closed(self)
+        if (loop := running_loop()) is None:
+            self.takes_sub_runs = False
+        else:  # a task that was made inside the block may not have begun yet
+            loop.call_soon(setattr, self, "takes_sub_runs", False)
+        if (span := self._span) is None:
+            return
+        try:
+            self._write_ending(span, error)
+            self._catch_up()
+            self._write_totals(span)
+        finally:
+            span.end(at)
+
+    def _write_ending(self, span: OwnSpan, error: BaseException | None) -> None:
+        ending = final_ending(self.ending, error)
+        if ending is None:
+            ending = self.ledger.ending
+            span.set(semconv.TERMINATION_PROVISIONAL, True)
+            if ending.reason in ("goal_achieved", "unknown"):
+                self.answer = self.answer or self.returned
+        elif ending.reason == "error":
+            if error is not None:
+                span.note_exception(error)
+            span.fail(ending.message)
+        span.set(semconv.TERMINATION_REASON, ending.reason)
+        span.set(semconv.TERMINATION_SOURCE, "declared" if ending.declared else "inferred")
+        span.set_label(semconv.TERMINATION_CAUSE, ending.cause)
+        span.set_text(semconv.TERMINATION_MESSAGE, ending.message or None)
+        span.set_text(semconv.ANSWER, self.answer)
+
+    def _write_totals(self, span: OwnSpan) -> None:
+        priced = self.ledger.limits_cost or bool(self.recorder.settings.exporters)
+        with self.recorder.intake.reading:
+            spent = self.ledger.spent(priced=priced)
+        span.set(semconv.TOTAL_STEPS, spent.steps)
+        span.set(semconv.TOTAL_INPUT_TOKENS, spent.input_tokens or None)
+        span.set(semconv.TOTAL_OUTPUT_TOKENS, spent.output_tokens or None)
+        span.set(semconv.TOTAL_COST_USD, spent.cost_usd)
+        if not self._knows_past and self.ledger.budget is not None and self.recorder.stores:
+            gap = {semconv.EVENT_NAME: "budget_unknown", semconv.EVENT_MESSAGE: UNKNOWN_SPEND}
+            self._child(semconv.KIND_GAP, gap).end()
+
+    def _child(self, kind: str, attributes: Mapping[str, Any], links: Any = ()) -> OwnSpan:
+        return OwnSpan(
+            self.recorder, kind, {semconv.KIND: kind, **attributes}, self.scope, self.context, links
+        )
+
+
+class Attachment(Attempt):
+    """Stands where an attempt would, for events that are added to a run from outside."""
+
+    def opening(self) -> Procedure:
+        self.takes_sub_runs = False
+        yield from ()
+
+    def closing(self, error: BaseException | None) -> Procedure:
+        if self.ending is not None and self.ending.cause != "escalated":
+            # Only an attempt can end, so what was declared is kept as an event.
+            self.run.event(self.ending.reason, self.ending.message or self.answer)
+        self.ending = None
+        yield from self.recorder.stored()

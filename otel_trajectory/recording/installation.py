@@ -1,0 +1,127 @@
+"""`install`: joining OpenTelemetry as the application has set it up, or setting it up."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+
+from otel_trajectory import semconv
+from otel_trajectory.recording.logs import TrajectoryLogProcessor, logs_api, logs_sdk, stamp_standard_logging
+from otel_trajectory.recording.processors import TrajectorySpanProcessor
+from otel_trajectory.recording.providers import Signal, stand_in
+from otel_trajectory.recording.recorder import Recorder, with_absolute_store
+from otel_trajectory.recording.sampling import record_runs_despite
+from otel_trajectory.settings import Settings, load_settings
+
+# Some instrumentations spend several attributes, or an event, on each message of the history.
+SPAN_LIMIT = 10_000
+
+_TRACES = Signal(
+    trace.get_tracer_provider, "_TRACER_PROVIDER", "get_tracer", "start_span", "add_span_processor"
+)
+_LOGS = Signal(
+    logs_api.get_logger_provider, "_LOGGER_PROVIDER", "get_logger", "emit", "add_log_record_processor"
+)
+
+_lock = threading.RLock()
+_processors: weakref.WeakKeyDictionary[Any, TrajectorySpanProcessor] = weakref.WeakKeyDictionary()
+_logger_providers: weakref.WeakSet[Any] = weakref.WeakSet()
+_installed: tuple[Recorder, Settings] | None = None
+"""The recorder, and the settings that the environment alone gave when it was made."""
+
+
+def install(
+    store: str | os.PathLike[str] | None = None,
+    *,
+    provider: trace.TracerProvider | None = None,
+    logger_provider: Any = None,
+    **settings: Any,
+) -> None:
+    """Start recording to `store`. Nothing is sent anywhere else.
+
+    It joins `provider`, or else the global one, before or after the application sets that. The other
+    keywords are settings. A second call changes nothing unless it asks for other settings, which then replace
+    the first. Raises `ConfigurationError` for a setting that cannot be used.
+    """
+    with _lock:
+        Recorder.active = _recorder_for({"store": store, **settings})
+        if provider is not None:
+            _join_traces(provider)
+        elif isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            _join_traces(own := TracerProvider(span_limits=_raised_limits()))
+            stand_in(_TRACES, own, _join_traces)
+        else:
+            _join_traces(provider)
+        if (
+            logger_provider is None
+            and type(logger_provider := logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider"
+        ):
+            _join_logs(own := logs_sdk.LoggerProvider(shutdown_on_exit=False))
+            stand_in(_LOGS, own, _join_logs)
+        else:
+            _join_logs(logger_provider)
+        stamp_standard_logging()
+
+
+def flush(timeout: float = 30.0) -> bool:
+    """Wait until every span that has ended is stored. False if that failed or took over `timeout` seconds."""
+    return Recorder.active is None or Recorder.active.flush(timeout)
+
+
+def _recorder_for(given: dict[str, Any]) -> Recorder:
+    global _installed
+    wanted, environment = load_settings(**given), load_settings()
+    if _installed is not None:
+        recorder, environment_then = _installed
+        asks_nothing = wanted == environment == environment_then
+        if recorder is Recorder.active and (asks_nothing or with_absolute_store(wanted) == recorder.settings):
+            return recorder
+    successor = Recorder(wanted)
+    for processor in _processors.values():
+        processor.recorder = successor
+    if _installed is not None:
+        _installed[0].retire()
+    _installed = successor, environment
+    return successor
+
+
+def _join_traces(provider: Any) -> None:
+    assert _installed is not None
+    recorder = _installed[0]
+    if not hasattr(provider, "add_span_processor"):
+        recorder.say_once(
+            f"otel-trajectory cannot join a {type(provider).__name__}, so it will see only its own spans."
+        )
+    elif provider not in _processors:
+        _processors[provider] = TrajectorySpanProcessor.of(recorder)
+        provider.add_span_processor(_processors[provider])
+    # Logfire's provider wraps the SDK's.
+    if sampler := getattr(getattr(provider, "provider", provider), "sampler", None):
+        record_runs_despite(sampler)
+    recorder.tracer = provider.get_tracer(semconv.SCOPE)
+
+
+def _join_logs(provider: Any) -> None:
+    if provider in _logger_providers or not hasattr(provider, "add_log_record_processor"):
+        return
+    _logger_providers.add(provider)
+    provider.add_log_record_processor(ours := TrajectoryLogProcessor())
+    # Exporting processors copy a record as it passes, and the SDK has no public way to go before them.
+    chain: Any = getattr(provider, "_multi_log_record_processor", None)
+    if isinstance(others := getattr(chain, "_log_record_processors", None), tuple):
+        chain._log_record_processors = (ours, *(other for other in others if other is not ours))
+
+
+def _raised_limits() -> SpanLimits:
+    def limit(*variables: str) -> int | None:
+        return None if any(variable in os.environ for variable in variables) else SPAN_LIMIT
+
+    return SpanLimits(
+        max_span_attributes=limit("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
+        max_events=limit("OTEL_SPAN_EVENT_COUNT_LIMIT"),
+    )

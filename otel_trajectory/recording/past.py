@@ -1,0 +1,70 @@
+"""What the store knows of a run's earlier attempts."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from opentelemetry.trace import SpanContext
+
+from otel_trajectory.errors import RunNotFound
+from otel_trajectory.model.record import Record
+from otel_trajectory.pipeline import Pipeline
+from otel_trajectory.recording.destination import Destination
+from otel_trajectory.recording.ledger import Spent
+from otel_trajectory.recording.propagation import Account
+from otel_trajectory.settings import Settings
+from otel_trajectory.storage.store import connect
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+
+
+@dataclass(slots=True)
+class Past:
+    """A run's records from a store of our own, or its trajectory from a server. With neither, it is new."""
+
+    run_id: str
+    records: list[Record] = field(default_factory=list)
+    trajectory: Trajectory | None = None
+
+    @classmethod
+    def look_up(cls, run_id: str, destination: Destination) -> Past:
+        if isinstance(sink := destination.sink(), Pipeline):
+            return cls(run_id, sink.store.records(run_id))
+        with connect(destination.settings) as store:
+            try:
+                return cls(run_id, trajectory=store.get(run_id))
+            except RunNotFound:
+                return cls(run_id)
+
+    def fold(self, settings: Settings) -> None:
+        """Apart from `look_up`, because the first fold in a process is slow and the writer must not be."""
+        if records := self.records:
+            from otel_trajectory.folding.fold import fold_records
+
+            self.trajectory = fold_records(self.run_id, records, now=time.time_ns(), settings=settings)
+            self.records = []
+
+    def last_span(self) -> SpanContext | None:
+        """The span of the latest attempt, to which the next one links."""
+        last = self.trajectory.attempts[-1] if self.trajectory and self.trajectory.attempts else None
+        if last is None or not last.span_id or not last.trace_ids:
+            return None
+        return SpanContext(int(last.trace_ids[0], 16), int(last.span_id, 16), is_remote=True)
+
+    def account(self) -> Account:
+        run = self.trajectory
+        if run is None:
+            return Account(Spent())
+        calls = [step for step in run.walk() if step.kind == "model" or getattr(step, "action", None)]
+        usage = run.usage
+        spent = Spent(
+            sum(step.status != "not_run" for step in calls),
+            usage.input_tokens or 0,
+            usage.output_tokens or 0,
+            usage.cost_usd,
+            run.working_seconds or 0.0,
+        )
+        return Account(spent, run.goal.budget)

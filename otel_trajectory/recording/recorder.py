@@ -1,0 +1,184 @@
+"""A process's recording: its settings and redactor, its two threads, and the runs that are open."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from concurrent.futures import wait
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from otel_trajectory import semconv
+from otel_trajectory.errors import StoreUnavailable, logger
+from otel_trajectory.recording.scope import Note, Scope
+from otel_trajectory.recording.waiting import Procedure
+from otel_trajectory.redaction.redactor import Redactor
+from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.storage.folder import KEY_FILE, is_folder, pseudonym_key
+
+if TYPE_CHECKING:
+    from otel_trajectory.recording.attempts import Attempt
+    from otel_trajectory.recording.intake import Intake
+
+LONGEST_SILENCE = 60.0
+PATIENCE_AT_EXIT = 5.0
+NOTES_A_GENERATION = 50_000
+
+
+class Notes:
+    """The `Note` of each open span, by span id. Those of spans that never end are forgotten in time."""
+
+    def __init__(self) -> None:
+        self._newer: dict[int, Note] = {}
+        self._older: dict[int, Note] = {}
+
+    def keep(self, span_id: int, note: Note) -> None:
+        if len(self._newer) >= NOTES_A_GENERATION:
+            self._older, self._newer = self._newer, {}
+        self._newer[span_id] = note
+
+    def take(self, span_id: int) -> Note | None:
+        return self._newer.pop(span_id, None) or self._older.pop(span_id, None)
+
+
+class Recorder:
+    """With `stores` false, spans are made and budgets kept, but only the application's exporters get them."""
+
+    active: ClassVar[Recorder | None] = None
+    """The one that `run`, `tool` and `model_call` use: the last that was installed or wired by hand."""
+    living: ClassVar[weakref.WeakSet[Recorder]] = weakref.WeakSet()
+
+    def __init__(self, settings: Settings, *, stores: bool = True) -> None:
+        self.settings = settings = with_absolute_store(settings)
+        self.stores = stores and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true"
+        self.redactor = Redactor(_key(settings, may_create=self.stores), settings)
+        self.label = lru_cache(maxsize=1024)(self.redactor.quick.text)
+        self.tracer = trace.get_tracer(semconv.SCOPE)
+        self.notes = Notes()
+        self.open: weakref.WeakValueDictionary[int, Attempt] = weakref.WeakValueDictionary()
+        self.started: Intake | None = None
+        self._starting = threading.RLock()
+        self._said: set[str] = set()
+        Recorder.living.add(self)
+
+    @property
+    def intake(self) -> Intake:
+        """The threads start with the first span, so a process that records nothing pays for nothing."""
+        return self.started or self._start()
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether a span could reach anyone: our store, or the application's exporters."""
+        return self is Recorder.active or not isinstance(
+            trace.get_tracer_provider(), trace.ProxyTracerProvider
+        )
+
+    def stored(self) -> Procedure:
+        """Wait until all that has ended is in the store, unless the store is known not to answer."""
+        intake = self.intake
+        stored = intake.store()
+        if intake.writer is not None and not intake.writer.is_stalled:
+            yield stored
+
+    def flush(self, timeout: float) -> bool:
+        if self.started is None:
+            return True
+        stored = self.started.store()
+        return bool(wait([stored], timeout).done and stored.result())
+
+    def close(self) -> None:
+        """Store what is left, for as long as the store makes progress, and stop the threads."""
+        intake = self.started
+        if intake is None:
+            return
+        writer, stored, writes = intake.writer, intake.store(), None
+        while writer is not None and writes != writer.writes and not stored.done():
+            writes = writer.writes
+            wait([stored], 0.5 if writer.is_stalled else PATIENCE_AT_EXIT)
+        self.started = None
+        intake.stop(1.0)
+        if writer is not None:
+            writer.stop(PATIENCE_AT_EXIT if stored.done() else 0)
+            if not (stored.done() and stored.result()):
+                logger.warning("otel-trajectory stopped with spans that could not be stored")
+
+    def retire(self) -> None:
+        self.close()
+        self.stores = False
+        if Recorder.active is self:
+            Recorder.active = None
+
+    def forget_parent(self) -> None:
+        """In a forked child: the threads are gone, and what they held is the parent's to store."""
+        for attempt in self.open_attempts():
+            attempt.disown()
+        self.started = None
+        self._starting = threading.RLock()
+        self.open = weakref.WeakValueDictionary()
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            logger.warning(message)
+
+    def _start(self) -> Intake:
+        from otel_trajectory.recording import exits
+        from otel_trajectory.recording.intake import Intake
+        from otel_trajectory.recording.writer import Writer
+
+        with self._starting:
+            if self.started is None:
+                exits.watch()
+                writer = Writer(self.settings) if self.stores else None
+                self.started = Intake(self.settings, writer, self._send_heartbeats, self._silence / 2)
+            return self.started
+
+    @property
+    def _silence(self) -> float:
+        return min(self.settings.abandoned_after / 3, LONGEST_SILENCE)
+
+    def open_attempts(self) -> list[Attempt]:
+        # `valuerefs` copies in one step, which other threads cannot disturb.
+        return [attempt for reference in self.open.valuerefs() if (attempt := reference()) is not None]
+
+    def _send_heartbeats(self) -> None:
+        silent_since = time.monotonic() - self._silence
+        for attempt in self.open_attempts():
+            attempt.beat_if_silent_since(silent_since)
+
+
+def active_recorder() -> Recorder:
+    """The installed recorder, or else one that stores nothing."""
+    return Recorder.active or _bare_recorder()
+
+
+def recorder_for(scope: Scope | None) -> Recorder:
+    """A run keeps the recorder that it was opened with."""
+    return scope.attempt.recorder if scope and scope.attempt else active_recorder()
+
+
+@lru_cache(maxsize=1)
+def _bare_recorder() -> Recorder:
+    return Recorder(load_settings(), stores=False)
+
+
+def with_absolute_store(settings: Settings) -> Settings:
+    """The store is opened later, by when the process may be in another directory."""
+    if not is_folder(settings):
+        return settings
+    return replace(settings, store=str(Path(settings.store).expanduser().absolute()))
+
+
+def _key(settings: Settings, may_create: bool) -> bytes:
+    try:
+        if may_create or settings.key is not None or Path(settings.store, KEY_FILE).exists():
+            return pseudonym_key(settings)
+    except (StoreUnavailable, OSError) as error:
+        logger.warning("otel-trajectory will use a key of its own for pseudonyms in this process. %s", error)
+    return os.urandom(32)

@@ -1,0 +1,195 @@
+"""`tool`: each call of a function, recorded as an action and its observation."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from opentelemetry import trace
+from opentelemetry.context import Context, create_key, get_current, get_value, set_value
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects.tools import is_irreversible
+from otel_trajectory.errors import Boundary, TrajectoryError
+from otel_trajectory.recording.events import set_data_age
+from otel_trajectory.recording.interception import LIVE, ToolInvocation, current_interceptor
+from otel_trajectory.recording.recorder import recorder_for
+from otel_trajectory.recording.scope import current_scope
+from otel_trajectory.recording.spans import OwnSpan
+from otel_trajectory.recording.toolbox import ToolSpec
+from otel_trajectory.recording.values import Collection, plain, plain_text
+from otel_trajectory.recording.waiting import Procedure
+from otel_trajectory.recording.wrapping import Activity, wrap
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ORPHANED = (
+    "otel-trajectory saw a tool called outside any run while one was open. If it belongs to that run and is "
+    "in another thread, pass the function through otel_trajectory.carry()."
+)
+
+_CALL_KEY = create_key("trajectory-tool-call")
+_boundary = Boundary("recording a tool call")
+
+
+@overload
+def tool(
+    function: F,
+    /,
+    *,
+    name: str | None = ...,
+    irreversible: bool = ...,
+    ignore: Iterable[str] = ...,
+    max_age: timedelta | float | None = ...,
+) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = ...,
+    irreversible: bool = ...,
+    ignore: Iterable[str] = ...,
+    max_age: timedelta | float | None = ...,
+) -> Callable[[F], F]: ...
+def tool(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    irreversible: bool = False,
+    ignore: Iterable[str] = (),
+    max_age: timedelta | float | None = None,
+) -> F | Callable[[F], F]:
+    """Record each call of a plain, async or generator function, which keeps its signature and behaviour.
+
+    An `irreversible` tool's start is stored before it runs. Parameters named in `ignore` are left out, as
+    `self` and a framework's injected context always are. `max_age` is how old its data may be.
+    """
+    if function is None:
+        return partial(tool, name=name, irreversible=irreversible, ignore=ignore, max_age=max_age)
+    if not callable(function) or isinstance(function, staticmethod):
+        raise TrajectoryError(
+            f"@tool needs a function, not {type(function).__name__}. Put it below any other decorator."
+        )
+    spec = ToolSpec(function, name, irreversible, ignore, max_age)
+    wrapper = wrap(function, partial(_Call, spec))
+    spec.register(wrapper)
+    return wrapper
+
+
+def data_age(as_of: datetime | float | None = None, *, max_age: timedelta | float | None = None) -> None:
+    """From inside a tool: when its result was last known to be true, and how old that may be."""
+    if isinstance(span := get_value(_CALL_KEY), OwnSpan):
+        with _boundary:
+            set_data_age(span, as_of, max_age)
+
+
+class _Call(Activity):
+    __slots__ = (
+        "_args",
+        "_arguments",
+        "_context",
+        "_irreversible",
+        "_items",
+        "_kwargs",
+        "_scope",
+        "_span",
+        "_spec",
+    )
+
+    def __init__(self, spec: ToolSpec, /, *args: Any, **kwargs: Any) -> None:
+        self._spec, self._args, self._kwargs = spec, args, kwargs
+        self._context = get_current()
+        self._scope = current_scope()
+        self._span: OwnSpan | None = None
+        self._arguments: dict[str, Any] = {}
+        self._irreversible = spec.irreversible
+        self._items = Collection() if spec.form.endswith("generator") else None
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    def opening(self) -> Procedure:
+        spec, recorder = self._spec, recorder_for(self._scope)
+        self._arguments, call_id = spec.bind(self._args, self._kwargs)
+        self._irreversible |= is_irreversible(spec.name, recorder.settings.irreversible_tools)
+        if self._scope is None:
+            if recorder.settings.trust_baggage:
+                self._scope = current_scope(trust_baggage=True)
+            if not recorder.is_heard:
+                return
+            if recorder.open and not trace.get_current_span().get_span_context().is_valid:
+                recorder.say_once(ORPHANED)
+        name = recorder.label(spec.name)
+        attributes = {
+            semconv.TOOL_NAME: name,
+            semconv.TOOL_CALL_ID: call_id and recorder.label(plain_text(call_id)),
+        }
+        marks = {semconv.OPERATION: "execute_tool", semconv.IRREVERSIBLE: self._irreversible or None}
+        self._span = span = OwnSpan(
+            recorder, f"execute_tool {name}", marks | attributes, self._scope, self._context
+        )
+        self._context = set_value(_CALL_KEY, span, trace.set_span_in_context(span.span, self._context))
+        span.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
+        if spec.max_age is not None:
+            set_data_age(span, None, spec.max_age)
+        if self._irreversible:
+            attributes[semconv.KIND] = semconv.KIND_TOOL_START
+            start = OwnSpan(recorder, f"tool_start {name}", attributes, self._scope, self._context)
+            start.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
+            start.end()
+            yield from recorder.stored()
+
+    def perform(self) -> Any:
+        spec = self._spec
+        if (interceptor := current_interceptor(self._scope)) is not None:
+            call = ToolInvocation(
+                spec.name,
+                self._arguments,
+                spec.function,
+                spec.form,
+                self._irreversible,
+                self._args,
+                self._kwargs,
+            )
+            if (outcome := interceptor.tool(call)) is not LIVE:
+                return _in_form(spec.form, outcome)
+        return spec.function(*self._args, **self._kwargs)
+
+    def saw(self, item: object) -> None:
+        if self._items is not None and self._span is not None:
+            self._items.add(item)
+
+    def closing(self, result: object, error: BaseException | None) -> Procedure:
+        if (span := self._span) is None:
+            return
+        try:
+            if self._items is not None:
+                span.set_json(semconv.TOOL_RESULT, self._items.values(), tool=self._spec.name)
+            elif error is None:
+                span.set_json(semconv.TOOL_RESULT, plain(result), tool=self._spec.name)
+            # A consumer that has had enough of a generator is no failure of the tool.
+            if error is not None and not (self._items is not None and isinstance(error, GeneratorExit)):
+                span.note_exception(error)
+        finally:
+            span.end()
+        if self._irreversible:  # or a crash now would leave it unknown whether the action happened
+            yield from span.recorder.stored()
+
+
+def _in_form(form: str, outcome: Any) -> Any:
+    """An interceptor's answer, as a call of a function of this form would give it."""
+
+    async def awaited() -> Any:
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+    async def items() -> AsyncIterator[Any]:
+        for item in outcome:
+            yield item
+
+    if form == "async":
+        return awaited()
+    return items() if form == "async_generator" and not hasattr(outcome, "__aiter__") else outcome
