@@ -6,7 +6,7 @@ import pkgutil
 
 import click
 
-from otel_trajectory.cli.options import opened, with_filters, with_settings
+from otel_trajectory.cli.options import chosen_runs, opened, with_filters, with_settings
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.settings import Settings
 
@@ -28,7 +28,5 @@ def export_command(run_ids: tuple[str, ...], form: str, runs: RunFilter, setting
 
     jsonl is one trajectory a line, atif one ATIF document a line, and csv one row a run.
     """
-    store = opened(settings)
-    chosen = map(store.get, [store.resolve(prefix) for prefix in run_ids]) if run_ids else store.find(runs)
-    for chunk in pkgutil.resolve_name(WRITERS[form])(chosen):
+    for chunk in pkgutil.resolve_name(WRITERS[form])(chosen_runs(opened(settings), run_ids, runs)):
         click.echo(chunk, nl=False)

@@ -18,6 +18,7 @@ LARGEST_PIECE = 128 * 1024 * 1024
 TOO_LARGE = f"larger than the limit of {LARGEST_PIECE // 2**20} MiB for one piece"
 
 _BUFFER = 64 * 1024
+_ZSTD_STEP = 1024  # which can grow to no more than 32 MiB
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 # Four bytes of length, then nothing, protobuf's first field, JSON or a zstd frame.
 _LENGTH_PREFIXED = re.compile(rb"\0{4}|[\0-\x08]...[\n{\x28]", re.DOTALL)
@@ -35,16 +36,35 @@ class Unpacked:
         if head.startswith(_GZIP):
             self.stream = self._buffered(gzip.GzipFile(fileobj=self.stream).read1)
         elif head.startswith(_ZSTD):
-            reader = zstandard.ZstdDecompressor().stream_reader(self.stream, read_across_frames=True)
-            self.stream = self._buffered(reader.read1)
-            if not self.stream.peek(1):  # this reader does not raise for a frame that was cut
-                self._note_damage()
+            self.stream = self._buffered(_ZstdFrames(self.stream).read)
 
     def _buffered(self, read: Callable[[int], bytes]) -> io.BufferedReader:
         return io.BufferedReader(_UntilDamage(read, self._note_damage), _BUFFER)
 
     def _note_damage(self) -> None:
         self.damage = Damage("the rest", "its compression is cut off or damaged")
+
+
+class _ZstdFrames:
+    """The library's own stream reader says nothing of a frame that was cut."""
+
+    def __init__(self, source: io.BufferedReader) -> None:
+        self._source = source
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._frame = self._decompressor.decompressobj()
+        self._output = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        while not (data := self._output.read(size)):
+            packed = self._frame.unused_data or self._source.read(_ZSTD_STEP)
+            if not packed and self._frame.eof:
+                break
+            if not packed:
+                raise EOFError
+            if self._frame.eof:
+                self._frame = self._decompressor.decompressobj()
+            self._output = io.BytesIO(self._frame.decompress(packed))
+        return data
 
 
 class _UntilDamage(io.RawIOBase):

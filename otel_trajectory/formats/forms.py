@@ -22,7 +22,7 @@ KNOWN_FORMS = (
 _Members = dict[str, msgspec.Raw]
 _members_of = msgspec.json.Decoder(_Members).decode
 # Nearly all telemetry opens so, and then needs no second look.
-_OTLP_OPENING = re.compile(rb'\{\s*"resource(?:Spans|Logs)"')
+_OTLP_OPENING = re.compile(rb'\{\s*"resource(?:Spans|Logs|_spans|_logs)"')
 _OTLP_MEMBERS = frozenset({"resourceSpans", "resourceLogs"})
 
 

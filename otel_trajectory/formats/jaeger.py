@@ -143,7 +143,7 @@ def _take_status(tags: dict[str, Any]) -> Literal["unset", "ok", "error"]:
 
 
 def _count(value: Any) -> int:
-    if type(value) is not int:
+    if type(value) is not int or not 0 <= value < 2**32:
         raise Unusable("a count of dropped items is not a whole number")
     return value
 

@@ -27,6 +27,7 @@ _CHUNK = 256 * 1024
 _LONGEST_TOKEN = 32
 _SPACE = re.compile(r"\s*")
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
+_LAST_TOKEN = re.compile(r"[\w\\.+-]{0,6}\0?$", re.MULTILINE)
 _DOCUMENT_START = re.compile(r"\n[{\[]")
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -170,11 +171,10 @@ class JsonStream:
 
     def _fault(self, error: json.JSONDecodeError) -> str:
         line = self._line + self._text.count("\n", self._position, error.pos)
-        found = self._text[error.pos : error.pos + 1]
-        if found == "\0":
-            return f"line {line} is not {self._stream.encoding.upper()} text; save the file as UTF-8"
-        if error.msg.startswith("Unterminated") or found in ("", "\n") or self._is_near_end(error.pos):
+        if error.msg.startswith("Unterminated") or _LAST_TOKEN.match(self._text, error.pos):
             return "cut off"
+        if self._text.startswith("\0", error.pos):
+            return f"not {self._stream.encoding.upper()} text on line {line}; save the file as UTF-8"
         return f"cut off or not valid JSON ({error.msg.removesuffix(' at')} on line {line})"
 
     def _skip_damage(self) -> int:

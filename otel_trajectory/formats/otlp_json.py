@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +25,11 @@ SpanT = TypeVar("SpanT")
 LogT = TypeVar("LogT")
 Item = TypeVar("Item")
 Plain = TypeVar("Plain")
+
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+
+_PROTO_SPELLING = re.compile(rb'\s*\{\s*"resource_(?:spans|logs)"')
+_PROTO_NAME = re.compile(rb'"[a-z]+(?:_[a-z]+){1,4}"(?=\s*:)')
 
 SPAN_KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
 _KINDS: dict[int | str, int] = {
@@ -92,8 +98,8 @@ class _Span(_Wire):
     start_time_unix_nano: int | float | None = None
     end_time_unix_nano: int | float | None = None
     attributes: list[_Pair] | None = None
-    dropped_attributes_count: int | None = None
-    dropped_events_count: int | None = None
+    dropped_attributes_count: _Count | None = None
+    dropped_events_count: _Count | None = None
     events: list[_Event] | None = None
     links: list[_Link] | None = None
     status: _Status | None = None
@@ -142,7 +148,7 @@ _decode_sound = msgspec.json.Decoder(_Request[_Span, _Log], strict=False).decode
 _decode_envelope = msgspec.json.Decoder(_Request[msgspec.Raw, msgspec.Raw], strict=False).decode
 
 
-def read_otlp_json(data: bytes | str) -> Batch:
+def read_otlp_json(data: bytes) -> Batch:
     """The spans and log records of one request or reply. Raises `FormatError` if it is not one."""
     try:
         request = _request(data)
@@ -161,13 +167,19 @@ def read_otlp_json(data: bytes | str) -> Batch:
     return batch
 
 
-def _request(data: bytes | str) -> _Request[Any, Any]:
+def _request(data: bytes) -> _Request[Any, Any]:
+    if _PROTO_SPELLING.match(data):  # OTLP forbids it, but protobuf's own JSON printers offer it
+        data = _PROTO_NAME.sub(_camel_case, data)
     try:
         return _decode_sound(data)
     except ValueError:
         # Leave each item as text, to be read alone, so that a bad one costs only itself.
-        text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
-        return _decode_envelope(strict_json(DECODER.decode(text)))
+        return _decode_envelope(strict_json(DECODER.decode(data.decode("utf-8-sig", "replace"))))
+
+
+def _camel_case(name: re.Match[bytes]) -> bytes:
+    first, *rest = name[0].split(b"_")
+    return first + b"".join(map(bytes.capitalize, rest))
 
 
 def _joined(*lists: list[Item] | None) -> list[Item]:
