@@ -48,6 +48,10 @@ _EXHAUSTIVE = re.compile(
     r"|(?:cheap|low|high|larg|small|earli|lat|new|old|near"
     r"|fast|short|long|bigg|clos)est)\b|最|唯一|所有|全部"
 )
+_SUM = any_of(
+    "total|sum|altogether|together|combined|difference|remain|left|additional|extra|more|less|sav|refund|due",
+    "owe|amount|comes? to|after|including|average|each|per |=|共|总|合计|差|剩|余|省|补|退|应付|实付|平均|后",
+)
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\x00-\x7f]{2}")
 _READING_VERBS = vocabulary(
     "get list search find read lookup look fetch query check view show describe retrieve 查询 获取 搜索 查找"
@@ -80,6 +84,10 @@ def stops_short_of_success(text: str) -> bool:
 def claims_to_be_exhaustive(text: str) -> bool:
     """Whether it says "the cheapest" or "all", which only looking at everything can show."""
     return bool(_EXHAUSTIVE.search(text[:_READ])) or says_nothing_found(text)
+
+
+def speaks_of_a_sum(text: str) -> bool:
+    return bool(_SUM.search(text))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO
 
 import click
-import msgspec
 
-from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
+from otel_trajectory.analysis.outcome import label_value
+from otel_trajectory.cli.options import (
+    chosen_runs,
+    json_option,
+    opened,
+    print_json_lines,
+    with_filters,
+    with_settings,
+)
 from otel_trajectory.model.query import RunFilter, facet_text, parse_pairs
 from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.store import EVERY_RUN, Store
-
-if TYPE_CHECKING:
-    from otel_trajectory.model.trajectory import Trajectory
 
 
 @click.command("check")
@@ -56,14 +57,12 @@ def check_command(
     from otel_trajectory.analysis.checking import Checker
     from otel_trajectory.analysis.junit import junit_xml
 
-    if run_ids and runs != EVERY_RUN:
-        raise click.UsageError("Name runs or give filters, not both.")
     if any(":" in name for name in chosen):
         sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
     checker = Checker(_split(chosen) or None, settings, skip=_split(skip))
     kept: list[list[Verdict]] = []
     counts: Counter[str] = Counter()
-    for trajectory in _selected(opened(settings), run_ids, runs):
+    for trajectory in chosen_runs(opened(settings), run_ids, runs):
         verdicts = checker.judge(trajectory)
         counts.update(["runs", *(verdict.verdict for verdict in verdicts)])
         if junit:
@@ -81,12 +80,6 @@ def check_command(
 
 def _split(names: tuple[str, ...]) -> list[str]:
     return [name.strip() for group in names for name in group.split(",")]
-
-
-def _selected(store: Store, run_ids: tuple[str, ...], runs: RunFilter) -> Iterator[Trajectory]:
-    if run_ids:
-        return map(store.get, dict.fromkeys([store.resolve(prefix) for prefix in run_ids]))
-    return store.find(runs)
 
 
 def _print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> None:
@@ -123,7 +116,7 @@ def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json:
 
     A later value replaces an earlier one, and `NAME=` removes the label.
     """
-    changes = {name: _label_value(text) for name, text in parse_pairs(pairs).items()}
+    changes = {name: label_value(text) for name, text in parse_pairs(pairs).items()}
     store = opened(settings)
     run_id = store.resolve(run)
     if changes:
@@ -134,15 +127,6 @@ def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json:
         return
     for name, value in labels.items():
         click.echo(one_line(f"{name}={facet_text(value)}"))
-
-
-def _label_value(text: str) -> Any:
-    """A number or a flag where that loses nothing: `0.8` is a number, and `1.10` and `007` stay text."""
-    with suppress(msgspec.DecodeError):
-        value = msgspec.json.decode(text, type=bool | int | float)
-        if facet_text(value) == text:
-            return value
-    return text or None
 
 
 @click.command("diff")

@@ -65,7 +65,7 @@ def _numeric(key: str, digits: str) -> Iterator[Specific]:
     if words and words[-1] == "cents" and digits.isdecimal():
         yield Specific("amount", digits, f"{int(digits) / 100:.2f}")
     elif words and _MONEY_KEY.search(words[-1]):
-        yield Specific("amount", digits, digits, worked_out=True)
+        yield Specific("amount", digits, digits, context=key)
     else:
         yield Specific("number", digits, digits, Weight.FIRM if len(digits) > 1 else Weight.DOUBTFUL)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.calls import parsed
 from otel_trajectory.analysis.grounding.numerals import (
@@ -34,8 +34,23 @@ _NUMERIC_TEXT = re.compile(r"[$€£¥]?\d{1,9}\.\d{1,4}|[$€£¥]\d{1,9}")
 _MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
 _RATE_KEY = re.compile("rate|percent|pct|ratio|discount|tax|vat|率|折扣", re.IGNORECASE)
 _COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|nights|days|hours|数量|件数", re.IGNORECASE)
+_QUANTITY = rf"((?<![\d.$#-])\d{{1,3}}(?![\d.])|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
+_QUANTITY_BEFORE = re.compile(
+    rf"{_QUANTITY} ?(?:[x×] ?|(?!and |or )[a-z]+ (?:of )?(?:the )?|[\u4e00-\u9fff])?\Z"
+)
+_QUANTITY_AFTER = re.compile(
+    r"s?\"?[ ,(]*(?:[x×] ?|\"?(?:qty|quantity)\"?: ?|(?=.{1,3}[个件台本只份张]))" + _QUANTITY
+)
 _VALUES_READ = 5000
 _TEXT_READ = 20_000
+
+
+class Priced(NamedTuple):
+    """Something with a price, and the texts by which someone might name it."""
+
+    names: list[str]
+    price: float
+    quantity: float
 
 
 class Figures:
@@ -45,6 +60,7 @@ class Figures:
         self.counts: list[float] = []
         self.rates: list[float] = []
         self.totals: list[float] = []
+        self.priced: list[Priced] = []
         self.fields: dict[str, float] = defaultdict(float)
         """The total under each key, for sums over several sources."""
         self.items = 0
@@ -63,6 +79,7 @@ class Figures:
         if isinstance(value, dict):
             self._unread += ((f"{key} {name}", item) for name, item in islice(value.items(), _VALUES_READ))
             self._add_up(list(value.values()), path)
+            self._note_if_priced(value)
         elif isinstance(value, list):
             self._unread += ((path, item) for item in value[:_VALUES_READ])
             self.counts.append(len(value))
@@ -99,6 +116,14 @@ class Figures:
         if len(self.amounts) > first + 1:
             self.totals.append(sum(self.amounts[first:]))
 
+    def _note_if_priced(self, record: dict[str, Any]) -> None:
+        numbers = dict(_cells("", record, depth=1))
+        quantity = next((number for name, number in numbers.items() if _COUNT_KEY.search(name)), 1)
+        names = [value.lower() for value in record.values() if isinstance(value, str) and 1 < len(value) < 80]
+        prices = (n for name, n in numbers.items() if _MONEY_KEY.search(name) and not _COUNT_KEY.search(name))
+        if names and (price := next(prices, None)):
+            self.priced.append(Priced(names, price, quantity))
+
     def _add_up(self, rows: list[Any], path: str) -> None:
         """The total and mean of each column, and the total of each price times its row's quantity."""
         columns: dict[tuple[str, str], list[float]] = defaultdict(list)
@@ -116,6 +141,23 @@ class Figures:
                 (self.amounts if is_money and len(column) > 2 else self.others).append(
                     sum(column) / len(column)
                 )
+
+
+def named_in(text: str, things: list[Priced]) -> list[Priced]:
+    """The things that a text names, each in the quantity that it gives: `3 mugs`, `mug x3`, `三个杯子`."""
+    text = plain(text[:_TEXT_READ]).lower()
+    uses = Counter(name for thing in things for name in set(thing.names))
+    found = []
+    for thing in things:
+        # What most of them share, such as a currency or a status, names none of them.
+        telling = (name for name in thing.names if uses[name] <= max(2, len(things) // 3))
+        if mention := next(((at, name) for name in telling if (at := text.rfind(name)) >= 0), None):
+            start, stop = mention[0], mention[0] + len(mention[1])
+            said = _QUANTITY_AFTER.match(text, stop) or _QUANTITY_BEFORE.search(
+                text[max(0, start - 24) : start]
+            )
+            found.append(thing._replace(quantity=readings(said[1])[0].value) if said else thing)
+    return found
 
 
 def _cells(path: str, row: Any, depth: int = 2) -> Iterator[tuple[str, float]]:

@@ -20,7 +20,6 @@ from otel_trajectory.analysis.grounding.numerals import (
     plain,
     readings,
 )
-from otel_trajectory.analysis.phrases import any_of
 from otel_trajectory.model.pseudonym import PSEUDONYM
 
 Kind = Literal["identifier", "ending", "path", "url", "date", "quotation", "amount", "percentage", "number"]
@@ -42,8 +41,8 @@ class Specific(NamedTuple):
     """The part to look up."""
     weight: Weight = Weight.FIRM
     approximate: bool = False
-    worked_out: bool = False
-    """Whether the words around it say that it is the result of a sum."""
+    context: str = ""
+    """The words around it on its line, or the name of its parameter."""
 
 
 URL = r"https?://[^\s<>\"'`|\\\]\u2018-\u201f\u3000-\u303f\u4e00-\u9fff]{1,2000}"
@@ -71,6 +70,7 @@ _FENCED_CODE = re.compile(
 _QUOTATION = re.compile(r'"([^"\n]{1,600})"|“([^“”\n]{1,600})”|「([^「」\n]{1,600})」')
 
 _LOOK_BACK = 48
+_LOOK_AHEAD = 24
 _LABEL = re.compile(
     r"(?i)(?:\b(?:id|code|ref|reference|confirmation|order|ticket|invoice|booking|reservation|account|sku|commit"
     r"|tracking|flight|seat|gate|room|case|pr|issue)(?: (?:number|no\.?))?(?: is)?"
@@ -87,10 +87,6 @@ _HEDGE = re.compile(
 )
 _ADVICE = re.compile(
     r"(?i)\b(?:could|might|should|suggest|recommend|consider|try|typical|usual)|建议|通常|一般"
-)
-_SUM = any_of(
-    "total|sum|altogether|together|combined|difference|remain|left|additional|extra|more|less|sav|refund|due|owe",
-    "comes? to|after|including|average|each|per |=|共|总|合计|差|剩|余|省|补|退|应付|实付|平均|后",
 )
 _PRICED = re.compile(rf"(?i)(?:{MONEY_WORDS})\w{{0,2}}(?: (?:is|of|was|comes to))?[\s:=]*\Z")
 _ATTRIBUTED = re.compile(
@@ -123,11 +119,8 @@ def specifics_in(statement: str) -> Iterator[Specific]:
     for match in _SPECIFIC.finditer(text):
         before = text[max(0, match.start() - _LOOK_BACK) : match.start()].rpartition("\n")[2]
         if (specific := _classified(match, before)) and not _EXAMPLE.search(before[-20:]):
-            is_figure = specific.kind in ("amount", "number")
-            after = text[match.end() : match.end() + 24].partition("\n")[0]
-            yield (
-                specific._replace(worked_out=True) if is_figure and _SUM.search(before + after) else specific
-            )
+            after = text[match.end() : match.end() + _LOOK_AHEAD].partition("\n")[0]
+            yield Specific(*specific[:-1], f"{before} {after}")
     for match in _QUOTATION.finditer(text):
         if quotation := _quotation(match):
             yield quotation

@@ -15,6 +15,7 @@ from otel_trajectory.analysis.grounding.arithmetic import Worksheet
 from otel_trajectory.analysis.grounding.dates import days_in, days_meant, follows_from
 from otel_trajectory.analysis.grounding.evidence import Evidence, Source
 from otel_trajectory.analysis.grounding.specifics import Specific, Weight, specifics_in
+from otel_trajectory.analysis.phrases import speaks_of_a_sum
 from otel_trajectory.model.trajectory import (
     CacheHitStep,
     CallStep,
@@ -23,13 +24,14 @@ from otel_trajectory.model.trajectory import (
     ModelStep,
     Step,
     Trajectory,
+    UserStep,
 )
 
 Place = Literal["message", "answer", "argument"]
 Origin = Literal["source", "derived", "own work", "coincidence", "error", "none"]
 
 # A sum that this share of nearby numbers would also match is no proof, and beyond the second it is no excuse.
-_CHANCE_OF_PROOF = 0.15
+_CHANCE_OF_PROOF = 0.1
 _CHANCE_OF_EXCUSE = 0.35
 _PARTS_AFTER_TOTAL = 16
 _MOST_SUMS_MISSED = 50  # by then the verdict is settled, and a search that fails is the slowest
@@ -101,7 +103,12 @@ class _Tracer:
                     claim(specifics_in(step.message), "message", step, step.message)
                 continue
             if isinstance(step, CallStep) and step.status != "not_run" and self._is_irreversible(step):
-                claim(specifics_passed(name_of(step), arguments_of(step)), "argument", step, "")
+                claim(
+                    specifics_passed(name_of(step), arguments_of(step)),
+                    "argument",
+                    step,
+                    as_text(arguments_of(step)),
+                )
             self._learn_from(step)
         handed_over = any(
             isinstance(step, DelegationStep) and step.run.answer == run.answer for step in run.steps
@@ -129,6 +136,7 @@ class _Tracer:
         if goal.task and as_text([goal.task])[2:-2] not in asked and goal.task != asked:
             self._supplied.add(None, goal.task)
             self._worksheet.see(goal.task, standing=True)
+            self._worksheet.hear(goal.task)
 
     def _learn_from(self, step: Step) -> None:
         if isinstance(step, DelegationStep):
@@ -137,9 +145,13 @@ class _Tracer:
             self._learn_from_call(step)
         elif isinstance(step, CacheHitStep):
             self._observe(step, step.observation.content if step.observation else None)
+        elif isinstance(step, UserStep):
+            self._supply(step, step.message)
+            self._worksheet.hear(step.message or "")
         elif not isinstance(step, CostStep):
-            told = [getattr(step, field, None) for field in ("message", "name", "by", "attributes")]
-            self._supply(step, told[0] if step.kind == "user" else told)
+            self._supply(
+                step, [getattr(step, field, None) for field in ("message", "name", "by", "attributes")]
+            )
 
     def _learn_from_call(self, call: CallStep) -> None:
         result = result_of(call)
@@ -219,7 +231,9 @@ class _Tracer:
         if self._sums_missed > _MOST_SUMS_MISSED:
             return "none"
         chance = self._worksheet.chance(specific, following)
-        if chance is not None and chance <= (_CHANCE_OF_EXCUSE if specific.worked_out else _CHANCE_OF_PROOF):
+        if chance is not None and chance <= (
+            _CHANCE_OF_EXCUSE if speaks_of_a_sum(specific.context) else _CHANCE_OF_PROOF
+        ):
             return "derived" if chance <= _CHANCE_OF_PROOF else "coincidence"
         self._sums_missed += specific.weight == Weight.FIRM
         return "none"
