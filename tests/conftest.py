@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,6 +22,16 @@ def store_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_TRAJECTORY_STORE", str(folder))
     monkeypatch.setenv("OTEL_TRAJECTORY_STRICT", "1")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo_store(tmp_path_factory):
+    """The folder of a store with the demo's runs. Copy it before changing anything."""
+    folder = tmp_path_factory.mktemp("demo") / "store"
+    command = [Path(sys.executable).with_name("otel-trajectory"), "demo", "--store", folder]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    subprocess.run(command, env=environment, check=True, capture_output=True)
     return folder
 
 

@@ -25,14 +25,6 @@ assert _status == {status}, (_status, {code!r})
 """
 
 
-@pytest.fixture(scope="session")
-def demo_store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo") / "store"
-    command = [Path(sys.executable).with_name("otel-trajectory"), "demo", "--store", folder]
-    subprocess.run(command, check=True, capture_output=True)
-    return folder
-
-
 def program_of(page):
     for block in BLOCK.finditer(page.read_text("utf-8")):
         note, language, code = block["note"] or "", block["language"], block["code"]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from otel_trajectory.model.query import STATES, RunFilter
 from otel_trajectory.settings import Settings, load_settings
-from otel_trajectory.storage.store import Store, connect
+from otel_trajectory.storage.store import EVERY_RUN, Store, connect
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
 
 Command = Callable[..., Any]
 
@@ -76,6 +79,15 @@ def with_filters(command: Command) -> Command:
 def opened(settings: Settings) -> Store:
     """The store, closed when the command ends."""
     return click.get_current_context().with_resource(connect(settings))
+
+
+def chosen_runs(store: Store, run_ids: tuple[str, ...], runs: RunFilter) -> Iterator[Trajectory]:
+    """The runs named by id or prefix, or else those that match the filters."""
+    if not run_ids:
+        return store.find(runs)
+    if runs != EVERY_RUN:
+        raise click.UsageError("Name runs or give filters, not both.")
+    return map(store.get, dict.fromkeys([store.resolve(prefix) for prefix in run_ids]))
 
 
 def print_json_lines(items: Iterable[Any]) -> None:

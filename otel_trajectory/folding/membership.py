@@ -99,7 +99,7 @@ class Membership:
             for other, span_id in sorted(self._traces[trace_id].root_links)
             if other != trace_id and span_id in self._traces.get(other, ())
         ]
-        if (paused := self._joins.get(trace_id)) in self._traces:
+        if (paused := self._joins.get(trace_id)) and paused in self._traces:
             leads.append((paused, None))
         return leads
 

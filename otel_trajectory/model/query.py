@@ -56,8 +56,10 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
         for name in {"where", "label"} & values.keys():
             values[name] = {key: facet_text(value) for key, value in parse_pairs(values[name]).items()}
         try:
-            return msgspec.convert(values, cls, strict=False)
-        except msgspec.ValidationError as error:
+            parsed = msgspec.convert(values, cls, strict=False)
+            msgspec.json.encode(parsed)  # refuses text that is not valid Unicode
+            return parsed
+        except (msgspec.ValidationError, UnicodeEncodeError) as error:
             raise TrajectoryError(f"Bad filter: {error}") from None
 
 
@@ -121,6 +123,11 @@ class StatsRow(Struct, kw_only=True):
     failed_calls: int | None = None
     own_cost_usd: float | None = None
     examples: tuple[str, ...] = ()  # by failure: the costliest runs
+
+
+def encodable(text: str) -> str:
+    """Text that a database will take. A command line can hold lone surrogates, and nothing stored does."""
+    return text.encode(errors="replace").decode()
 
 
 def facet_text(value: Any) -> str:

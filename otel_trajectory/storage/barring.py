@@ -10,9 +10,7 @@ import msgspec
 from otel_trajectory.folding.membership import by_trace
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage.engine import Changes
-from otel_trajectory.storage.state import State, encode
-
-BARRED = "barred"  # trace id -> digest of a run id, and of its attempts -> Bar
+from otel_trajectory.storage.state import BARRED, State, encode
 
 
 class Bar(msgspec.Struct, omit_defaults=True):
@@ -24,7 +22,7 @@ class Bar(msgspec.Struct, omit_defaults=True):
     admits_labels: bool = False
 
     def stops(self, record: Record, home: str) -> bool:
-        if self.admits_labels and record.kind in ("label", "frozen"):
+        if self.admits_labels and record.kind == "label":
             return False
         if home != record.trace_id:
             # A new attempt is a new use of the id, even in the same trace.
@@ -45,23 +43,23 @@ def bar(
             changes.entries[BARRED, trace_id, item] = encode(barrier)
 
 
-def admitted(state: State, groups: Iterable[tuple[str, list[Record]]]) -> list[tuple[str, list[Record]]]:
-    """The groups of records, each with its home, without what is barred."""
-    groups = list(groups)
-    found = state.under(BARRED, {records[0].trace_id for _, records in groups})
-    if not found:
-        return groups
-    bars = {trace_id: msgspec.convert(list(items.values()), list[Bar]) for trace_id, items in found.items()}
-    kept = []
-    for home, records in groups:
-        barriers = bars.get(records[0].trace_id, [])
-        stopped = [any(barrier.stops(record, home) for barrier in barriers) for record in records]
-        if home == records[0].trace_id and any(stopped):
+class Bars:
+    """The bars on some traces."""
+
+    def __init__(self, state: State, trace_ids: Iterable[str]) -> None:
+        self._bars = msgspec.convert(state.under(BARRED, trace_ids), dict[str, dict[str, Bar]])
+
+    def admit(self, home: str, group: list[Record]) -> list[Record]:
+        """Those records of a group that may be stored."""
+        trace_id = group[0].trace_id
+        if trace_id not in self._bars:
+            return group
+        bars = self._bars[trace_id].values()
+        admitted = [record for record in group if not any(barrier.stops(record, home) for barrier in bars)]
+        if home == trace_id and len(admitted) < len(group):
             # Without a run id, the rest of the group hangs from the same span and goes with it.
-            stopped = [stop or record.kind != "label" for record, stop in zip(records, stopped, strict=True)]
-        if rest := [record for record, stop in zip(records, stopped, strict=True) if not stop]:
-            kept.append((home, rest))
-    return kept
+            return [record for record in admitted if record.kind == "label"]
+        return admitted
 
 
 def _digest(text: str) -> str:

@@ -9,18 +9,27 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from otel_trajectory.model.query import STATES
 from otel_trajectory.settings import Price, Settings
 from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.engine import Changes, Engine, Facet, Row, slices
-from otel_trajectory.storage.placement import STALE, UNJOINED, UNPLACED, Mark, mark
+from otel_trajectory.storage.joining import match_handshakes
 from otel_trajectory.storage.queries import CHECKED, Queries, Selection
-from otel_trajectory.storage.state import encode
+from otel_trajectory.storage.state import (
+    PRICE,
+    RUNNING,
+    STALE,
+    UNCHECKED,
+    UNJOINED,
+    UNPLACED,
+    Mark,
+    clear_marks,
+    encode,
+    mark,
+)
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
 
-PRICES = "price"
 RUNS_AT_ONCE = 64
 # A run that has only just begun is likely to end soon, and can be folded once then.
 _YOUNG_SECONDS = 10
@@ -57,32 +66,18 @@ class Catalogue:
 
     def settle_membership(self) -> None:
         """Make sure that every chunk is in its run. Runs without a run id must be folded to be joined."""
-        for _ in range(_REFRESH_ROUNDS):
-            self._archive.placement.catch_up()
-            unjoined = [run_id for run_ids in self._state.key_pages(UNJOINED, 10_000) for run_id in run_ids]
-            if not unjoined:
-                return
-            for run_ids in slices(unjoined, RUNS_AT_ONCE):
-                self._refold(run_ids)
+        self._catch_up(UNJOINED, None)
 
     def refresh(self, *, ripe_only: bool = False) -> None:
         """Refold every stale run; with `ripe_only`, those that ended, doubled in size or fell silent."""
-        for _ in range(_REFRESH_ROUNDS):
-            self._archive.placement.catch_up()
-            joined = False
-            for run_ids in self._state.key_pages(STALE, RUNS_AT_ONCE):
-                joined |= self._refold(run_ids, self._is_ripe if ripe_only else _is_stale)
-            if not joined:
-                break
-        silent_since = int((time.time() - self._settings.abandoned_after) * 1e6)
-        silent = Selection([Facet("termination", "running")]).where("last_seen_at < ?", silent_since)
-        for run_ids in self.queries.pages(silent, RUNS_AT_ONCE):
+        self._catch_up(STALE, self._is_ripe if ripe_only else _is_stale)
+        silent = [run_id for run_id, last_seen in self._state.items(RUNNING) if self._is_silent(last_seen)]
+        for run_ids in slices(silent, RUNS_AT_ONCE):
             self._refold(run_ids)
 
     def refresh_run(self, run_id: str) -> None:
         self.settle_membership()
-        row = self.queries.rows([run_id]).get(run_id)
-        if self._state.under(STALE, [run_id]) or (row and self._is_silent(row)):
+        if self._state.under(STALE, [run_id]) or self._is_silent(self._state.get(RUNNING, run_id)):
             self._refold([run_id])
 
     def run_checks(self, among: Selection) -> None:
@@ -95,33 +90,35 @@ class Catalogue:
 
     def check_some(self, limit: int) -> int:
         """Check some of the ended runs that no one has checked, and say how many."""
-        unchecked = Selection([Facet(CHECKED, "")]).where("termination != ?", STATES.index("running"))
-        run_ids = [run_id for run_id, _ in self.queries.newest(unchecked, limit)]
+        run_ids = next(self._state.key_pages(UNCHECKED, limit), [])
         if run_ids:
             self._refold(run_ids, rules=check_rules(self._settings))
         return len(run_ids)
 
-    def _refold(self, run_ids: list[str], wanted: Wanted | None = None, rules: str | None = None) -> bool:
-        """True if that made or undid a join."""
-        with self._engine.deriving():
-            stale = self._state.under(STALE, run_ids)
-            before = self.queries.rows(run_ids)
-            marks = {
-                run_id: stale.get(run_id, {})
-                for run_id in run_ids
-                if wanted is None
-                or wanted([Mark(*m) for m in stale.get(run_id, {}).values()], before.get(run_id))
-            }
-            if not marks:
-                return False
-            from otel_trajectory.storage.refolding import Refolder
+    def _catch_up(self, listed: str, wanted: Wanted | None) -> None:
+        for _ in range(_REFRESH_ROUNDS):
+            self._archive.placement.catch_up()
+            for run_ids in self._state.key_pages(listed, RUNS_AT_ONCE):
+                self._refold(run_ids, wanted)
+            if not match_handshakes(self._engine, self._state):
+                return
 
-            changes = Refolder(self._archive, self._fold_settings()).changes_for(marks, before, rules)
-            changes.dropped_entries += [
-                (UNJOINED, run_id, "") for run_id in self._state.under(UNJOINED, marks)
-            ]
-            self._engine.write(changes)
-        return any(kind == UNPLACED for kind, _, _ in changes.entries)
+    def _refold(self, run_ids: list[str], wanted: Wanted | None = None, rules: str | None = None) -> None:
+        from otel_trajectory.storage.refolding import Refolder
+
+        with self._engine.deriving():
+            stale, before = self._state.under(STALE, run_ids), self.queries.rows(run_ids)
+            marks = {run_id: stale.get(run_id, {}) for run_id in run_ids}
+            if wanted:
+                marks = {
+                    run_id: items
+                    for run_id, items in marks.items()
+                    if wanted([Mark(*noted) for noted in items.values()], before.get(run_id))
+                }
+            if marks:
+                changes = clear_marks(self._engine, STALE, marks)
+                Refolder(self._archive, self._fold_settings()).refold(changes, list(marks), before, rules)
+                self._engine.write(changes)
 
     def _fold(self, run_id: str) -> Trajectory | None:
         if not (records := self._archive.records(run_id)):
@@ -146,24 +143,23 @@ class Catalogue:
             or now - max(m.at for m in marks) > self._settings.abandoned_after
         )
 
-    def _is_silent(self, row: Row) -> bool:
-        silence = time.time() - row.measures.last_seen_at / 1e6
-        return row.summary.termination == "running" and silence > self._settings.abandoned_after
+    def _is_silent(self, last_seen: float | None) -> bool:
+        return last_seen is not None and time.time() - last_seen > self._settings.abandoned_after
 
     def _fold_settings(self) -> Settings:
-        if prices := dict(self._state.items(PRICES)):
+        if prices := dict(self._state.items(PRICE)):
             return msgspec.structs.replace(self._settings, prices=msgspec.convert(prices, dict[str, Price]))
         return self._settings
 
     def _remember_prices(self, prices: dict[str, Price]) -> None:
         """Prices live in the store, or a run would cost one thing to its recorder and another to a reader."""
-        known = dict(self._state.items(PRICES))
+        known = dict(self._state.items(PRICE))
         changed = {
             model: price for model, price in prices.items() if known.get(model) != msgspec.to_builtins(price)
         }
         if not changed:
             return
-        changes = Changes(entries={(PRICES, model, ""): encode(price) for model, price in changed.items()})
+        changes = Changes(entries={(PRICE, model, ""): encode(price) for model, price in changed.items()})
         with self._engine.deriving():
             for run_ids in self.queries.pages(Selection(), 10_000):
                 for run_id in run_ids:

@@ -12,11 +12,7 @@ import zstandard
 from otel_trajectory.folding.membership import Ancestry, by_trace
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage.engine import Chunk, Engine, slices
-from otel_trajectory.storage.state import State
-
-# A chunk belongs to the run that is its home, unless this mirrored pair of entries says otherwise.
-MOVED = "moved"  # trace id -> chunk key -> run id
-CLAIMED = "claimed"  # run id -> chunk key -> trace id
+from otel_trajectory.storage.state import CLAIMED, MOVED, State
 
 _COLUMNS = ", ".join(Chunk._fields)
 _IDS_PER_QUERY = 500
@@ -100,7 +96,7 @@ class Chunks:
     def of_runs(self, run_ids: list[str]) -> dict[str, list[Chunk]]:
         runs: dict[str, list[Chunk]] = {run_id: [] for run_id in run_ids}
         moved = self._state.under(MOVED, run_ids)
-        for chunk in self._where("home", run_ids):
+        for chunk in self._at_homes(run_ids):
             if chunk.key not in moved.get(chunk.home, ()):
                 runs[chunk.home].append(chunk)
         claims = self._state.under(CLAIMED, run_ids)
@@ -110,26 +106,25 @@ class Chunks:
             keys_by_home.setdefault(home, []).append(key)
         for home, keys in keys_by_home.items():
             for some in slices(keys, _IDS_PER_QUERY):
-                for row in self._engine.query(
-                    f"SELECT {_COLUMNS} FROM chunks WHERE home = ? AND key IN ?", home, some
-                ):
-                    runs[claimants[row[:2]]].append(Chunk(*row))
+                for chunk in self._at_homes([home], "AND key IN ?", some):
+                    runs[claimants[home, chunk.key]].append(chunk)
         return runs
 
     def of_traces(self, trace_ids: Iterable[str]) -> Iterator[Chunk]:
-        return self._where("trace_id", trace_ids)
+        for some in slices(trace_ids, _IDS_PER_QUERY):
+            homes = {home for found in self.homes_of_traces(some).values() for home in found}
+            yield from self._at_homes(homes, "AND trace_id IN ?", some)
 
     def homes_of_traces(self, trace_ids: Iterable[str]) -> dict[str, dict[str, bool]]:
         """For each stored trace, its chunks' homes, and whether each holds nothing but skeletons."""
         homes: dict[str, dict[str, bool]] = {}
-        sql = "SELECT trace_id, home, min(skeletal) FROM chunks WHERE trace_id IN ? GROUP BY trace_id, home"
+        sql = "SELECT trace_id, home, min(skeletal) FROM chunks_by_trace WHERE trace_id IN ? GROUP BY 1, 2"
         for some in slices(trace_ids, _IDS_PER_QUERY):
             for trace_id, home, skeletal in self._engine.query(sql, some):
                 homes.setdefault(trace_id, {})[home] = bool(skeletal)
         return homes
 
-    def _where(self, column: str, ids: Iterable[str]) -> Iterator[Chunk]:
-        for some in slices(ids, _IDS_PER_QUERY):
-            yield from map(
-                Chunk._make, self._engine.query(f"SELECT {_COLUMNS} FROM chunks WHERE {column} IN ?", some)
-            )
+    def _at_homes(self, homes: Iterable[str], condition: str = "", *parameters: list[str]) -> Iterator[Chunk]:
+        sql = f"SELECT {_COLUMNS} FROM chunks WHERE home IN ? {condition}"
+        for some in slices(homes, _IDS_PER_QUERY):
+            yield from map(Chunk._make, self._engine.query(sql, some, *parameters))

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from otel_trajectory.errors import ConfigurationError, RunNotFound, TrajectoryError
-from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
+from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, encodable
 from otel_trajectory.model.record import Record
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.archive import Archive
@@ -23,6 +23,7 @@ from otel_trajectory.storage.engine import Engine
 from otel_trajectory.storage.folder import is_folder, pseudonym_key
 from otel_trajectory.storage.queries import Selection, select
 from otel_trajectory.storage.search import Search
+from otel_trajectory.storage.state import HOLD, KEY
 from otel_trajectory.storage.store import EVERY_RUN, Store
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from otel_trajectory.model.verdict import Verdict
     from otel_trajectory.redaction.redactor import Redactor
 
-HOLD = "hold"
 _RUNS_SEARCHED_AT_ONCE = 100
 _AMBIGUOUS_IDS_SHOWN = 5
 
@@ -86,15 +86,16 @@ class DatabaseStore(Store):
         return self.archive.records(run_id)
 
     def resolve(self, prefix: str) -> str:
+        with suppress(RunNotFound):  # a whole id does not wait for every other run to be refolded
+            return self.summary(prefix).run_id
         self.refresh()
-        for stored_id in self._stored_ids(prefix):
-            found = self.catalogue.queries.with_prefix(stored_id, _AMBIGUOUS_IDS_SHOWN + 1)
-            if len(found) == 1 or stored_id in found:
-                return found[0]
-            if found:
-                shown = ", ".join(found[:_AMBIGUOUS_IDS_SHOWN]) + ", …" * (len(found) > _AMBIGUOUS_IDS_SHOWN)
-                raise RunNotFound(f"Several run ids start with {prefix!r}: {shown}")
-        raise RunNotFound(f"No run has an id that starts with {prefix!r}")
+        found = self.catalogue.queries.with_prefix(encodable(prefix), _AMBIGUOUS_IDS_SHOWN + 1)
+        if not found:
+            raise RunNotFound(f"No run has an id that starts with {prefix!r}")
+        if len(found) > 1:
+            shown = ", ".join(found[:_AMBIGUOUS_IDS_SHOWN]) + ", …" * (len(found) > _AMBIGUOUS_IDS_SHOWN)
+            raise RunNotFound(f"Several run ids start with {prefix!r}: {shown}")
+        return found[0]
 
     def summary(self, run_id: str) -> RunSummary:
         for stored_id in self._stored_ids(run_id):
@@ -119,10 +120,10 @@ class DatabaseStore(Store):
             selection = selection.among(list(self._searched(selection, runs.search)))
         return self.catalogue.queries.stats(by, selection)
 
-    def verdicts(self, run_id: str) -> list[Verdict]:
+    def verdicts(self, run: str | Trajectory) -> list[Verdict]:
         from otel_trajectory.analysis.checking import check
 
-        return check(self.get(run_id), settings=self.settings)
+        return check(self.get(run) if isinstance(run, str) else run, settings=self.settings)
 
     def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
         run_id = self.summary(run_id).run_id
@@ -232,20 +233,18 @@ class DatabaseStore(Store):
             summary.held = summary.run_id in held
         return summaries
 
-    def _stored_ids(self, run_id: str) -> Iterable[str]:
+    def _stored_ids(self, run_id: str) -> Iterator[str]:
         """The id as given and then, if that is not found, the digest that a sensitive id is stored under."""
-        return chain([run_id.encode(errors="replace").decode()], self._digest_if_sensitive(run_id))
-
-    def _digest_if_sensitive(self, run_id: str) -> Iterator[str]:
+        yield encodable(run_id)
         if not self.archive.is_empty() and (digest := self.redactor.run_id(run_id)) != run_id:
             yield digest
 
     def _require_the_stores_key(self) -> None:
         # Every key that has asked is noted and the first one wins, so that two first starts cannot both pass.
         key_id = self.redactor.key_id
-        if not self.state.items("key"):
-            self.state.put("key", key_id, time.time())
-        first, _ = min(self.state.items("key"), key=lambda item: item[1])
+        if not self.state.items(KEY):
+            self.state.put(KEY, key_id, time.time())
+        first, _ = min(self.state.items(KEY), key=lambda item: item[1])
         if first != key_id:
             self.close()
             raise ConfigurationError(

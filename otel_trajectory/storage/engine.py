@@ -1,7 +1,7 @@
 """What a database must do for the store. Everything else is written once, above this.
 
-Every engine has three tables that plain SQL can read: `chunks` (records, the only data that cannot be
-derived), `state` (small keyed values) and `summaries` (a cache of each run's row in a list).
+Every engine has these for plain SQL to read: `chunks` (the records) and `chunks_by_trace` (an index of them),
+`state` (small keyed values) and `summaries` (a cache of each run's row in a list).
 """
 
 from __future__ import annotations
@@ -15,10 +15,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.query import RunSummary
 
 T = TypeVar("T")
 EntryKey = tuple[str, str, str]  # kind, key, item
+Sql = tuple[Any, ...]  # a piece of SQL, then its parameters
 
 
 class Chunk(NamedTuple):
@@ -36,7 +38,6 @@ class Measures(NamedTuple):
     """The numbers that runs are filtered, ordered and totalled by. Times are microseconds."""
 
     started_at: int
-    last_seen_at: int
     replay: int
     termination: int  # its position in `STATES`
     success: int
@@ -62,6 +63,9 @@ class Facet(NamedTuple):
     own_cost: float | None = None
 
 
+EVERY = Facet("", "")  # the facet that every run has
+
+
 class Row(Struct):
     """All that is cached about a run. It is stored as JSON, and its measures and facets also as columns."""
 
@@ -78,22 +82,20 @@ class Changes:
     chunks: list[Chunk] = field(default_factory=list)
     entries: dict[EntryKey, bytes] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
-    dropped_chunks: list[tuple[str, str]] = field(default_factory=list)  # home, key
+    dropped_chunks: list[Chunk] = field(default_factory=list)
     dropped_rows: list[str] = field(default_factory=list)
     dropped_entries: list[EntryKey] = field(default_factory=list)
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
+    as_of: int = 0  # if they were derived from stored data, the engine's `clock` just before it was read
 
 
 @dataclass(frozen=True)
 class SqlDifferences:
-    """The fragments of SQL that engines cannot share. The table of runs is always called `r`."""
+    """The pieces of SQL that engines cannot share."""
 
-    runs_with_facet: str  # a FROM clause and the start of a WHERE; takes a facet and a value
-    runs_by_facet: str  # the same with one row for each value of a facet, in `value`; takes the facet
-    has_facet: str  # a condition; takes a facet and a value
-    lacks_facet: str  # a condition; takes a facet
+    runs_with_facet: Callable[[Facet], Sql]  # what follows FROM, up to and including a first condition
+    runs_by_facet: Callable[[str], Sql]  # the same with a row for each value of the facet, in `value`
+    has_facet: Callable[[Facet], Sql]
+    lacks_facet: Callable[[str], Sql]
     durations: str  # an aggregate of `duration` from which...
     percentiles: Callable[
         [Any], tuple[int | None, int | None]
@@ -114,12 +116,16 @@ class Engine(ABC):
         """Durable on return. Adding a chunk that is already there changes nothing."""
 
     @abstractmethod
+    def clock(self) -> int:
+        """For `Changes.as_of`. An engine whose `deriving` is a real lock has no use for it, and gives 0."""
+
+    @abstractmethod
     def writing(self) -> AbstractContextManager[object]:
         """Keep other writers out between a read and the write that depends on it, where the engine can."""
 
     @abstractmethod
     def deriving(self) -> AbstractContextManager[object]:
-        """Enclose reading records and writing what follows from them, so that a later look always wins."""
+        """Enclose reading records and writing what follows from them, to keep others from doing the same."""
 
     @abstractmethod
     def lease(self, name: str) -> AbstractContextManager[bool]:
@@ -131,6 +137,14 @@ class Engine(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def refuse_newer_format(found: int, known: int) -> None:
+    if found > known:
+        raise ConfigurationError(
+            f"The store has format {found}, from a newer otel-trajectory; this one reads up to {known}. "
+            "Upgrade to open it."
+        )
 
 
 def slices(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -1,50 +1,81 @@
-"""Joining a framework's resume to the run it paused, across traces that carry no run id."""
+"""Joining a framework's resume to the run it paused, across traces that carry no run id.
+
+Folding such a run notes its handshakes. They are matched in a step of their own, so that two servers that
+each fold one half at the same moment still find the pair.
+"""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 import msgspec
 
-from otel_trajectory.folding.resuming import Handshake, joins
-from otel_trajectory.storage.engine import Changes
-from otel_trajectory.storage.placement import FOLLOWERS, JOINED, UNPLACED, mark
-from otel_trajectory.storage.state import State, encode
+from otel_trajectory.storage.engine import Changes, Engine
+from otel_trajectory.storage.state import (
+    FOLLOWERS,
+    HANDSHAKE_KEYS,
+    HANDSHAKES,
+    JOINED,
+    JOINS,
+    UNMATCHED,
+    UNPLACED,
+    State,
+    clear_marks,
+    encode,
+    mark,
+)
 
-HANDSHAKES = "handshakes"  # handshake key -> trace id -> that trace's handshakes with that key
-HANDSHAKE_KEYS = "handshake_keys"  # trace id -> handshake key
+if TYPE_CHECKING:
+    from otel_trajectory.folding.resuming import Handshake
+
+_KEYS_AT_ONCE = 200
 
 
-def rejoin(state: State, changes: Changes, found: dict[str, list[Handshake]]) -> None:
-    """Record the handshakes that each of these traces now has, and make or undo the joins that follow.
+def note_handshakes(state: State, changes: Changes, found: dict[str, list[Handshake]]) -> None:
+    """Record the handshakes that each of these traces now has, in place of those it had."""
+    before = state.under(HANDSHAKE_KEYS, found)
+    for trace_id, handshakes in found.items():
+        keys = {handshake.key for handshake in handshakes}
+        for key in keys:
+            changes.entries[HANDSHAKES, key, trace_id] = encode([h for h in handshakes if h.key == key])
+            changes.entries[HANDSHAKE_KEYS, trace_id, key] = b"null"
+        gone = before.get(trace_id, {}).keys() - keys
+        for key in gone:
+            changes.dropped_entries += [(HANDSHAKES, key, trace_id), (HANDSHAKE_KEYS, trace_id, key)]
+        for key in keys | gone:
+            mark(changes, UNMATCHED, key)
+
+
+def match_handshakes(engine: Engine, state: State) -> bool:
+    """Make or undo the joins that follow from new handshakes, and say whether there were any.
 
     A join is undone when a second candidate turns up, so the result does not depend on order of arrival.
     """
-    before = state.under(HANDSHAKE_KEYS, found)
-    keys = {key for some in before.values() for key in some} | {
-        h.key for some in found.values() for h in some
-    }
-    stored = state.under(HANDSHAKES, keys)
-    for key in keys:
-        old = msgspec.convert(stored.get(key, {}), dict[str, list[Handshake]])
-        new = {trace_id: some for trace_id, some in old.items() if trace_id not in found}
-        for trace_id, some in found.items():
-            if matching := [handshake for handshake in some if handshake.key == key]:
-                new[trace_id] = matching
-        for trace_id in old.keys() - new.keys():
-            changes.dropped_entries += [(HANDSHAKES, key, trace_id), (HANDSHAKE_KEYS, trace_id, key)]
-        for trace_id in new.keys() & found.keys():
-            changes.entries[HANDSHAKES, key, trace_id] = encode(new[trace_id])
-            changes.entries[HANDSHAKE_KEYS, trace_id, key] = b"null"
-        _change_joins(changes, _joins(old), _joins(new))
+    changed = False
+    for keys in state.key_pages(UNMATCHED, _KEYS_AT_ONCE):
+        with engine.deriving():
+            changes = clear_marks(engine, UNMATCHED, state.under(UNMATCHED, keys))
+            handshakes, joined = state.under(HANDSHAKES, keys), state.under(JOINS, keys)
+            for key in keys:
+                changed |= _change_joins(changes, key, joined.get(key, {}), _joins(handshakes.get(key, {})))
+            engine.write(changes)
+    return changed
 
 
-def _joins(by_trace: dict[str, list[Handshake]]) -> set[tuple[str, str]]:
-    return set(joins([handshake for some in by_trace.values() for handshake in some]).items())
+def _joins(by_trace: dict[str, Any]) -> dict[str, str]:
+    from otel_trajectory.folding.resuming import Handshake, joins
+
+    return joins(msgspec.convert([one for some in by_trace.values() for one in some], list[Handshake]))
 
 
-def _change_joins(changes: Changes, old: set[tuple[str, str]], new: set[tuple[str, str]]) -> None:
-    for resumed, paused in old - new:
+def _change_joins(changes: Changes, key: str, old: dict[str, str], new: dict[str, str]) -> bool:
+    for resumed, paused in old.items() - new.items():
         changes.dropped_entries += [(JOINED, resumed, paused), (FOLLOWERS, paused, resumed)]
-    for resumed, paused in new - old:
+        if resumed not in new:
+            changes.dropped_entries.append((JOINS, key, resumed))
+    for resumed, paused in new.items() - old.items():
         changes.entries[JOINED, resumed, paused] = changes.entries[FOLLOWERS, paused, resumed] = b"null"
-    for resumed, _ in old ^ new:
+        changes.entries[JOINS, key, resumed] = encode(paused)
+    for resumed, _ in old.items() ^ new.items():
         mark(changes, UNPLACED, resumed)
+    return old != new

@@ -9,11 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from otel_trajectory.storage.engine import Changes, Engine
-from otel_trajectory.storage.state import State, encode
-
-SUBSCRIBERS = "subscribers"
-COUNTED = "counted"  # run id -> what an exporter's metrics have counted of it; goes when the run does
-DUE = "due"  # exporter -> an id in order of time -> run id, and whether it was forgotten
+from otel_trajectory.storage.state import DUE, SUBSCRIBER, State, encode
 
 
 class Due(NamedTuple):
@@ -29,8 +25,8 @@ class Outbox:
 
     def subscribe(self, exporter: str) -> None:
         """Keep what happens from now on for this exporter, whichever process it happens in."""
-        if self._state.get(SUBSCRIBERS, exporter) is None:
-            self._state.put(SUBSCRIBERS, exporter, True)
+        if self._state.get(SUBSCRIBER, exporter) is None:
+            self._state.put(SUBSCRIBER, exporter, True)
 
     def due(self, exporter: str, limit: int) -> list[Due]:
         """The oldest news, with a run that changed several times given once."""
@@ -47,7 +43,7 @@ class Outbox:
 
     def announce(self, changes: Changes, run_ids: list[str], *, forgotten: bool = False) -> None:
         """Make these runs due in the same write as the change itself."""
-        for exporter, _ in self._state.items(SUBSCRIBERS) if run_ids else ():
+        for exporter, _ in self._state.items(SUBSCRIBER) if run_ids else ():
             for run_id in run_ids:
                 item = f"{time.time_ns():020}{os.urandom(4).hex()}"
                 changes.entries[DUE, exporter, item] = encode((run_id, forgotten))

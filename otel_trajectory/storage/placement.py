@@ -5,38 +5,36 @@ Children arrive before their parents, so a write only notes that a trace has cha
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from otel_trajectory.folding.membership import Ancestry, Membership
 from otel_trajectory.model.record import Record
-from otel_trajectory.storage.chunks import CLAIMED, MOVED, Chunks, unpack
+from otel_trajectory.storage.chunks import Chunks, unpack
 from otel_trajectory.storage.engine import Changes, Chunk, Engine, slices
-from otel_trajectory.storage.state import State, encode
-
-UNPLACED = "unplaced"  # trace id -> mark id -> Mark
-STALE = "stale"  # run id -> mark id -> Mark
-UNJOINED = "unjoined"  # a stale run with no run id, which a fold may show to be part of another
-FOLLOWERS = "followers"  # trace id -> id of a trace that links to it or resumes it
-LEADS = "leads"  # trace id -> id of a trace that its root links to
-JOINED = "joined"  # trace id -> the trace whose pause it resumes
+from otel_trajectory.storage.state import (
+    CLAIMED,
+    FOLLOWERS,
+    JOINED,
+    LEADS,
+    META,
+    MOVED,
+    STALE,
+    UNJOINED,
+    UNPLACED,
+    Mark,
+    State,
+    clear_marks,
+    encode,
+    mark,
+)
 
 SKELETON_SECONDS = 900
 _TRACES_AT_ONCE = 500
-
-
-class Mark(NamedTuple):
-    """A note that records arrived. Each has its own id, so clearing one never clears a newer one."""
-
-    records: int
-    ending: bool
-    at: int
-
-
-def mark(changes: Changes, kind: str, key: str, *, records: int = 0, ending: bool = True) -> None:
-    changes.entries[kind, key, os.urandom(8).hex()] = encode(Mark(records, ending, int(time.time())))
+_SKELETONS_RECEIVED = (
+    "SELECT DISTINCT trace_id FROM chunks_by_trace "
+    "WHERE skeletal = 1 AND received_at >= ? AND received_at < ?"
+)
 
 
 def note_arrival(changes: Changes, chunk: Chunk, records: list[Record]) -> None:
@@ -73,15 +71,12 @@ class Placement:
 
     def expire_skeletons(self, now: float) -> None:
         """Drop the infrastructure traces that no run has claimed in time."""
-        since, until = self._state.get("meta", "skeletons_checked") or 0, int(now) - SKELETON_SECONDS
-        sql = (
-            "SELECT DISTINCT trace_id FROM chunks WHERE skeletal = 1 AND received_at >= ? AND received_at < ?"
-        )
-        if aged := [trace_id for (trace_id,) in self._engine.query(sql, since, until)]:
+        since, until = self._state.get(META, "skeletons_checked") or 0, int(now) - SKELETON_SECONDS
+        if aged := [trace_id for (trace_id,) in self._engine.query(_SKELETONS_RECEIVED, since, until)]:
             for trace_ids in slices(aged, _TRACES_AT_ONCE):
                 with self._engine.deriving():
                     self._engine.write(self.without_unclaimed(trace_ids, received_before=until))
-            self._state.put("meta", "skeletons_checked", until)
+            self._state.put(META, "skeletons_checked", until)
 
     def without_unclaimed(self, trace_ids: list[str], received_before: float) -> Changes:
         """The changes that drop those of these traces that hold only unclaimed skeletons."""
@@ -91,7 +86,7 @@ class Placement:
         changes = Changes()
         for chunk in self._chunks.of_traces(list(idle)):
             if chunk.received_at < received_before:
-                changes.dropped_chunks.append((chunk.home, chunk.key))
+                changes.dropped_chunks.append(chunk)
             else:
                 idle.discard(chunk.trace_id)
         for trace_id, leads in self._state.under(LEADS, idle).items():
@@ -100,9 +95,7 @@ class Placement:
         return changes
 
     def _changes_for(self, marks: dict[str, dict[str, Any]]) -> Changes:
-        changes = Changes(
-            dropped_entries=[(UNPLACED, t, item) for t, items in marks.items() for item in items]
-        )
+        changes = clear_marks(self._engine, UNPLACED, marks)
         affected = self._closure(marks, FOLLOWERS)
         homes = self._chunks.homes_of_traces(affected)
         unstamped = [trace_id for trace_id in affected if trace_id in homes.get(trace_id, ())]

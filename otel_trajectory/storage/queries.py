@@ -11,9 +11,8 @@ import msgspec
 
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import STATES, RunFilter, StatsRow, epoch_microseconds
-from otel_trajectory.storage.engine import Engine, Facet, Row, slices
+from otel_trajectory.storage.engine import EVERY, Engine, Facet, Row, Sql, slices
 
-EVERY = Facet("", "")  # the facet that every run has
 ANY = "any"  # its value is the name of a facet that the run has
 CHECKED = "checked"  # its value names the checks that were run, and is empty until they are
 
@@ -23,6 +22,8 @@ _RUNS_PER_QUERY = 500
 _GROUPINGS = ("agent", "model", "tool", "day", "termination", "cause", "conversation", "failure", "check")
 # Runs with no value get a row of their own, except where a run may count in any number of rows.
 _WITHOUT_REMAINDER = ("", "model", "tool", "day", "termination", "failure", "check")
+_SUMMED = ("success", "cost", "unpriced", "input_tokens", "output_tokens", "steps", "retries", "fallbacks")
+_CALL_TOTALS = ("calls", "failed_calls", "own_cost")
 
 _row_decoder = msgspec.json.Decoder(Row)
 
@@ -42,7 +43,7 @@ class Selection:
     """Runs that have all these facets and meet all these conditions."""
 
     facets: list[Facet] = field(default_factory=list)
-    conditions: list[tuple[Any, ...]] = field(default_factory=list)  # SQL, then its parameters
+    conditions: list[Sql] = field(default_factory=list)
 
     def where(self, sql: str, *parameters: Any) -> Selection:
         return Selection(self.facets, [*self.conditions, (sql, *parameters)])
@@ -137,17 +138,16 @@ class Queries:
 
     def checked_otherwise(self, rules: str) -> list[str]:
         """The sets of checks, other than `rules`, under which some run was last checked."""
-        source, found = self._engine.sql.runs_by_facet, []
-        for comparison in "<>":
-            sql = f"SELECT DISTINCT value FROM {source} AND value {comparison} ?"
-            found += [value for (value,) in self._engine.query(sql, CHECKED, rules)]
-        return found
+        source, *parameters = self._engine.sql.runs_by_facet(CHECKED)
+        # Two ranges, because an index cannot skip the one value that nearly every run has.
+        queries = [f"SELECT DISTINCT value FROM {source} AND value {comparison} ?" for comparison in "<>"]
+        return [value for sql in queries for (value,) in self._engine.query(sql, *parameters, rules)]
 
     def stats(self, by: str | None, selection: Selection) -> list[StatsRow]:
         name = _shortened(grouping_facet(by))
         rows = self._totals(name, selection)
         if name not in _WITHOUT_REMAINDER and self._count(selection) > sum(row.runs for row in rows):
-            rows += self._totals(EVERY.facet, selection.where(self._engine.sql.lacks_facet, name))
+            rows += self._totals(EVERY.facet, selection.where(*self._engine.sql.lacks_facet(name)))
         if name == "failure":
             self._add_examples(rows, name, selection)
         if name == "day":
@@ -215,16 +215,13 @@ class Queries:
     def _source(self, selection: Selection, grouped_by: str | None = None) -> tuple[str, list[Any]]:
         """A FROM and a WHERE clause, and their parameters."""
         sql, facets = self._engine.sql, selection.facets
-        first: tuple[Any, ...] = (sql.runs_by_facet, grouped_by)
         if grouped_by is None:
             scanned, *facets = facets or [EVERY]
-            first = (sql.runs_with_facet, *scanned[:2])
-        parts = [first, *selection.conditions, *((sql.has_facet, *facet[:2]) for facet in facets)]
+            source = sql.runs_with_facet(scanned)
+        else:
+            source = sql.runs_by_facet(grouped_by)
+        parts = [source, *selection.conditions, *map(sql.has_facet, facets)]
         return " AND ".join(part[0] for part in parts), [value for part in parts for value in part[1:]]
-
-
-_SUMMED = ("success", "cost", "unpriced", "input_tokens", "output_tokens", "steps", "retries", "fallbacks")
-_CALL_TOTALS = ("calls", "failed_calls", "own_cost")
 
 
 def grouping_facet(by: str | None) -> str:

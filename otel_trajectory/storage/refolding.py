@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
 from otel_trajectory.errors import Boundary
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.resuming import Handshake, handshakes
+from otel_trajectory.model.query import RunSummary
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Gap, Termination, Trajectory
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.engine import Changes, Row
-from otel_trajectory.storage.joining import rejoin
-from otel_trajectory.storage.placement import STALE
+from otel_trajectory.storage.joining import note_handshakes
+from otel_trajectory.storage.state import RUNNING, UNCHECKED, UNJOINED, encode
 from otel_trajectory.storage.summarising import Checked, summarise
 
 _folding = Boundary("folding a run")
@@ -28,30 +28,27 @@ class Refolder:
         self._archive = archive
         self._settings = settings
 
-    def changes_for(
-        self, marks: dict[str, dict[str, Any]], before: dict[str, Row], rules: str | None
-    ) -> Changes:
-        """Refold the runs in `marks`, which were read first, and run the checks too if `rules` names them."""
-        changes = Changes(
-            dropped_entries=[(STALE, run, item) for run, items in marks.items() for item in items]
-        )
+    def refold(self, changes: Changes, run_ids: list[str], before: dict[str, Row], rules: str | None) -> None:
+        """Add the runs' new rows to `changes`. With `rules`, which names the checks, run those too."""
         found: dict[str, list[Handshake]] = {}
-        for run_id, chunks in self._archive.chunks.of_runs(list(marks)).items():
+        for run_id, chunks in self._archive.chunks.of_runs(run_ids).items():
             records = unpack(chunks)
             trajectory = self._fold(run_id, records)
             if trajectory is None:
-                changes.dropped_rows += [run_id] if run_id in before else []
+                # Another server may be writing a row from an earlier look, so one is dropped regardless.
+                changes.dropped_rows.append(run_id)
+                _note_work(changes, run_id, None)
                 continue
             checked = self._check(trajectory, rules) if rules else None
             changes.rows.append(summarise(trajectory, min(chunk.received_at for chunk in chunks), checked))
+            _note_work(changes, run_id, changes.rows[-1].summary)
             if any(chunk.trace_id == run_id for chunk in chunks):
                 found.update({chunk.trace_id: [] for chunk in chunks})
                 for handshake in handshakes(records, trajectory):
                     found[handshake.trace_id].append(handshake)
-        rejoin(self._archive.state, changes, found)
+        note_handshakes(self._archive.state, changes, found)
         news = [row.summary.run_id for row in changes.rows if _is_news(row, before.get(row.summary.run_id))]
         self._archive.outbox.announce(changes, news)
-        return changes
 
     def _fold(self, run_id: str, records: list[Record]) -> Trajectory | None:
         with _folding:
@@ -67,6 +64,19 @@ class Refolder:
         verdicts = check(trajectory, settings=self._settings)
         failed = tuple(verdict.check for verdict in verdicts if verdict.verdict == "fail")
         return Checked(rules, failed, failure_class(trajectory, verdicts))
+
+
+def _note_work(changes: Changes, run_id: str, summary: RunSummary | None) -> None:
+    """List the run for what it still needs, so that finding such runs never takes a scan."""
+    waiting: dict[str, float | None] = {}
+    if summary and summary.termination == "running":
+        waiting[RUNNING] = summary.last_seen_at.timestamp()
+    elif summary and summary.failed_checks is None:
+        waiting[UNCHECKED] = None
+    changes.entries.update({(kind, run_id, ""): encode(value) for kind, value in waiting.items()})
+    changes.dropped_entries += [
+        (kind, run_id, "") for kind in {RUNNING, UNCHECKED, UNJOINED} - waiting.keys()
+    ]
 
 
 def _is_news(row: Row, before: Row | None) -> bool:

@@ -15,7 +15,15 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.storage.connections import Connections, ProcessLock
-from otel_trajectory.storage.engine import Changes, Engine, Facet, Measures, Row, SqlDifferences
+from otel_trajectory.storage.engine import (
+    Changes,
+    Engine,
+    Facet,
+    Measures,
+    Row,
+    SqlDifferences,
+    refuse_newer_format,
+)
 from otel_trajectory.storage.folder import create_private, prepare_folder
 
 DATABASE_FILE = "trajectories.sqlite3"
@@ -30,8 +38,9 @@ MIGRATIONS = (
         skeletal INTEGER NOT NULL, received_at INTEGER NOT NULL, body BLOB NOT NULL,
         UNIQUE (home, key)
     );
-    CREATE INDEX chunks_by_trace ON chunks (trace_id, home, skeletal);
+    CREATE INDEX traces ON chunks (trace_id, home, skeletal);
     CREATE INDEX skeletons_by_age ON chunks (received_at) WHERE skeletal = 1;
+    CREATE VIEW chunks_by_trace AS SELECT home, key, trace_id, skeletal, received_at FROM chunks;
     CREATE TABLE state (
         kind TEXT NOT NULL, key TEXT NOT NULL, item TEXT NOT NULL, value BLOB NOT NULL,
         PRIMARY KEY (kind, key, item)
@@ -43,7 +52,7 @@ MIGRATIONS = (
         facet TEXT NOT NULL, value TEXT NOT NULL, started_at INTEGER NOT NULL, run_id TEXT NOT NULL,
         replay INTEGER, termination INTEGER, success INTEGER, duration INTEGER, attempts INTEGER,
         steps INTEGER, retries INTEGER, fallbacks INTEGER, irreversible INTEGER, input_tokens INTEGER,
-        output_tokens INTEGER, cost REAL, unpriced INTEGER, last_seen_at INTEGER,
+        output_tokens INTEGER, cost REAL, unpriced INTEGER,
         calls INTEGER, failed_calls INTEGER, own_cost REAL,
         PRIMARY KEY (facet, value, started_at, run_id)
     ) WITHOUT ROWID;
@@ -54,7 +63,10 @@ _FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields)
 _INSERT_FACET = (
     f"INSERT INTO facets ({', '.join(_FACET_COLUMNS)}) VALUES ({', '.join('?' * len(_FACET_COLUMNS))})"
 )
-_SAME_RUN = "f.started_at = r.started_at AND f.run_id = r.run_id"
+_HAS_FACET = (
+    "EXISTS (SELECT 1 FROM facets AS f "
+    "WHERE f.facet = ? AND f.value = ? AND f.started_at = r.started_at AND f.run_id = r.run_id)"
+)
 
 
 def _percentiles(joined: str | None) -> tuple[int | None, int | None]:
@@ -69,10 +81,10 @@ class SqliteEngine(Engine):
     """A store that does not exist reads as empty, and is made by the first write."""
 
     sql = SqlDifferences(
-        runs_with_facet="facets AS r WHERE facet = ? AND value = ?",
-        runs_by_facet="facets AS r WHERE facet = ?",
-        has_facet=f"EXISTS (SELECT 1 FROM facets AS f WHERE f.facet = ? AND f.value = ? AND {_SAME_RUN})",
-        lacks_facet="run_id NOT IN (SELECT run_id FROM facets WHERE facet = ?)",
+        runs_with_facet=lambda facet: ("facets AS r WHERE facet = ? AND value = ?", *facet[:2]),
+        runs_by_facet=lambda name: ("facets AS r WHERE facet = ?", name),
+        has_facet=lambda facet: (_HAS_FACET, *facet[:2]),
+        lacks_facet=lambda name: ("run_id NOT IN (SELECT run_id FROM facets WHERE facet = ?)", name),
         # Sorting in Python is several times faster than SQLite's window functions.
         durations="group_concat(duration)",
         percentiles=_percentiles,
@@ -101,8 +113,11 @@ class SqliteEngine(Engine):
                     sql.replace("IN ?", "IN (SELECT value FROM json_each(?))"), bound
                 ).fetchall()
 
+    def clock(self) -> int:
+        return 0
+
     def write(self, changes: Changes) -> None:
-        if not changes:
+        if changes == Changes():
             return
         with self.writing(), self._connections.borrow() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
@@ -115,7 +130,7 @@ class SqliteEngine(Engine):
                 run_id = row.summary.run_id
                 connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, msgspec.json.encode(row)))
                 run(_INSERT_FACET, [(run_id, *facet, *row.measures) for facet in row.facets])
-            run("DELETE FROM chunks WHERE home = ? AND key = ?", changes.dropped_chunks)
+            run("DELETE FROM chunks WHERE home = ? AND key = ?", [c[:2] for c in changes.dropped_chunks])
             run("DELETE FROM state WHERE kind = ? AND key = ? AND item = ?", changes.dropped_entries)
 
     def writing(self) -> AbstractContextManager[None]:
@@ -186,12 +201,7 @@ class SqliteEngine(Engine):
     def _version(self) -> int:
         with self._connections.borrow() as connection:
             version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
-            self.close()
-            raise ConfigurationError(
-                f"The store at {self._folder} has format {version}, from a newer otel-trajectory; "
-                f"this one reads up to {len(MIGRATIONS)}. Upgrade to open it."
-            )
+        refuse_newer_format(version, len(MIGRATIONS))
         return version
 
     def _migrate(self, version: int) -> None:

@@ -2,16 +2,74 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from otel_trajectory.storage.engine import Changes, Engine, slices
 
+# The store's own kinds of entry, as key -> item -> value. First, what people decided.
+HOLD = "hold"  # run id
+PRICE = "price"  # model
+BARRED = "barred"  # trace id -> digest -> what a removed run had in that trace
+COUNTED = "counted"  # run id: what exported metrics have counted of it
+
+# Work still to do.
+UNPLACED = "unplaced"  # trace id -> mark id -> Mark
+STALE = "stale"  # run id -> mark id -> Mark
+UNMATCHED = "unmatched"  # handshake key -> mark id -> Mark
+UNJOINED = "unjoined"  # id of a stale run with no `run.id`, which a fold may show to be part of another
+UNCHECKED = "unchecked"  # id of an ended run that has not had the checks
+RUNNING = "running"  # id of a run with an open attempt: when it was last seen
+DUE = "due"  # exporter -> an id in order of time -> run id, and whether it was forgotten
+
+# A chunk belongs to the run that is its home, unless the first two of these say otherwise.
+MOVED = "moved"  # trace id -> chunk key -> run id
+CLAIMED = "claimed"  # run id -> chunk key -> trace id
+LEADS = "leads"  # trace id -> id of a trace that its root links to
+JOINED = "joined"  # trace id -> id of the trace whose pause it resumes
+FOLLOWERS = "followers"  # trace id -> id of a trace that links to it or resumes it
+HANDSHAKES = "handshakes"  # handshake key -> trace id -> handshakes
+HANDSHAKE_KEYS = "handshake_keys"  # trace id -> handshake key
+JOINS = "joins"  # handshake key -> resumed trace id -> paused trace id
+
+META = "meta"
+POLICY = "retention"
+KEY = "key"  # id of a pseudonym key: when it was first used
+LEASE = "lease"
+SUBSCRIBER = "subscriber"  # exporter
+
+# What is not copied to another store, which works it out again or has its own.
+PARTICULAR_KINDS = (
+    *(UNPLACED, STALE, UNMATCHED, UNJOINED, UNCHECKED, RUNNING, DUE),
+    *(MOVED, CLAIMED, LEADS, JOINED, FOLLOWERS, HANDSHAKES, HANDSHAKE_KEYS, JOINS),
+    *(META, POLICY, KEY, LEASE, SUBSCRIBER),
+)
+
 _KEYS_PER_QUERY = 1000
 
 encode = msgspec.json.encode
+
+
+class Mark(NamedTuple):
+    """A note that something changed. Each has its own id, so clearing one never clears a newer one."""
+
+    records: int
+    ending: bool
+    at: int
+
+
+def mark(changes: Changes, kind: str, key: str) -> None:
+    changes.entries[kind, key, os.urandom(8).hex()] = encode(Mark(0, True, int(time.time())))
+
+
+def clear_marks(engine: Engine, kind: str, marks: dict[str, dict[str, Any]]) -> Changes:
+    """Begin the changes that answer these marks. Call it after reading them, and before reading on."""
+    dropped = [(kind, key, item) for key, items in marks.items() for item in items]
+    return Changes(dropped_entries=dropped, as_of=engine.clock())
 
 
 class State:

@@ -48,8 +48,8 @@ class Store(ABC):
         `check`, `label.NAME` or the name of a run attribute."""
 
     @abstractmethod
-    def verdicts(self, run_id: str) -> list[Verdict]:
-        """What each check says about the run. Raises `RunNotFound`."""
+    def verdicts(self, run: str | Trajectory) -> list[Verdict]:
+        """What each check says about a run, given by its id or as read. Raises `RunNotFound`."""
 
     @abstractmethod
     def label(self, run_id: str, labels: Mapping[str, Any]) -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from otel_trajectory.analysis.outcome import has_failing_label
 from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds, facet_text
 from otel_trajectory.model.trajectory import DelegationStep, ModelStep, Step, ToolStep, Trajectory
-from otel_trajectory.storage.engine import Facet, Measures, Row
-from otel_trajectory.storage.queries import ANY, CHECKED, EVERY, facet_of
+from otel_trajectory.storage.engine import EVERY, Facet, Measures, Row
+from otel_trajectory.storage.queries import ANY, CHECKED, facet_of
 
 TASK_OPENING = 200
 # A count that no real run reaches, and that a million runs can be summed over without overflow.
@@ -84,7 +84,6 @@ def _did_something_irreversible(step: ModelStep | ToolStep | DelegationStep) -> 
 def _measures(summary: RunSummary) -> Measures:
     return Measures(
         started_at=epoch_microseconds(summary.started_at),
-        last_seen_at=epoch_microseconds(summary.last_seen_at),
         replay=int(summary.replay_of is not None),
         termination=STATES.index(summary.termination),
         success=int(summary.termination == "goal_achieved" and not has_failing_label(summary.labels)),

@@ -1,0 +1,50 @@
+"""`copy`: move a store's contents into another."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+from otel_trajectory.cli.options import with_settings
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.rendering.text import printable
+from otel_trajectory.settings import Settings
+from otel_trajectory.storage.copying import copy_store
+from otel_trajectory.storage.database import DatabaseStore
+from otel_trajectory.storage.folder import KEY_FILE, is_folder, pseudonym_key
+
+
+@click.command("copy")
+@click.argument("stores", nargs=-1, required=True, metavar="[SOURCE] TARGET")
+@with_settings
+def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
+    """Copy a store into another, such as a folder into ClickHouse.
+
+    The source, by default the usual store, is left as it is. Run it again to go on after an interruption.
+    """
+    if len(stores) > 2:
+        raise click.UsageError("Give one source and one target.")
+    *_, source_name, target_name = settings.store, *stores
+    context = click.get_current_context()
+    from_settings = msgspec.structs.replace(settings, store=source_name)
+    source = context.with_resource(DatabaseStore(from_settings))
+    if source.archive.is_empty():
+        raise TrajectoryError("The source store is empty or does not exist")
+    key = pseudonym_key(from_settings).decode()
+    target = context.with_resource(
+        DatabaseStore(msgspec.structs.replace(settings, store=target_name, key=key))
+    )
+
+    with click.progressbar(length=source.archive.chunk_count(), label="Copying", file=sys.stderr) as bar:
+        for copied in copy_store(source, target):
+            bar.update(copied)
+    runs = sum(row.runs for row in target.stats())
+    click.echo(f"Copied. The target holds {runs:,} runs. Its retention policy was not changed.", err=True)
+    if is_folder(from_settings) and not settings.key:
+        key_file = printable(str(Path(source.settings.store, KEY_FILE)))
+        click.echo(
+            f"Set OTEL_TRAJECTORY_KEY to the text in {key_file} wherever the target is used.", err=True
+        )

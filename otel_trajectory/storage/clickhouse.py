@@ -1,0 +1,180 @@
+"""The engine for a fleet: any number of stateless servers on one ClickHouse.
+
+There are no transactions and no locks between servers. Writes are idempotent and ordered so that a crash
+between two loses nothing, and of two results derived from the records the one that looked later wins.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.errors import StoreUnavailable
+from otel_trajectory.storage import clickhouse_schema as schema
+from otel_trajectory.storage.clickhouse_client import Client
+from otel_trajectory.storage.engine import (
+    EVERY,
+    Changes,
+    Engine,
+    Facet,
+    Measures,
+    Row,
+    Sql,
+    SqlDifferences,
+    refuse_newer_format,
+)
+from otel_trajectory.storage.state import LEASE, META, State
+
+LEASE_SECONDS = 600
+# A deletion's marker outlives any fold that began before it, which could otherwise bring the row back.
+MARKER_SECONDS = 600
+PURGE_STATE_EVERY_SECONDS = 600
+PURGE_RUNS_EVERY_SECONDS = 86_400
+OLD_PARTS_PATIENCE_SECONDS = 120
+
+_NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
+_FACET_ARRAYS = {"value": "values", "calls": "calls", "failed_calls": "failed_calls", "own_cost": "own_costs"}
+
+
+def _has_facet(facet: Facet) -> Sql:
+    if facet == EVERY:
+        return ("1",)
+    return "arrayExists((n, v) -> n = ? AND v = ?, facet_names, facet_values)", facet.facet, facet.value
+
+
+def _runs_with_facet(facet: Facet) -> Sql:
+    condition, *parameters = _has_facet(facet)
+    return f"summaries WHERE {condition}", *parameters
+
+
+def _runs_by_facet(name: str) -> Sql:
+    if name == EVERY.facet:
+        return ("(SELECT *, '' AS value FROM summaries) WHERE 1",)
+    joined = [
+        f"arrayFilter((x, n) -> n = ?, facet_{array}, facet_names) AS {alias}"
+        for alias, array in _FACET_ARRAYS.items()
+    ]
+    return f"summaries ARRAY JOIN {', '.join(joined)} WHERE 1", *[name] * len(joined)
+
+
+class ClickHouseEngine(Engine):
+    sql = SqlDifferences(
+        runs_with_facet=_runs_with_facet,
+        runs_by_facet=_runs_by_facet,
+        has_facet=_has_facet,
+        lacks_facet=lambda name: ("NOT has(facet_names, ?)", name),
+        # ClickHouse takes the element at floor(level * count), so just under each level is the nearest rank.
+        durations="(count(duration), quantilesExact(0.5 - 1e-12, 0.95 - 1e-12)(duration))",
+        percentiles=lambda found: tuple(found[1]) if found[0] else (None, None),
+    )
+
+    def __init__(self, url: str) -> None:
+        self._client = Client(url)
+        self._state = State(self)
+        self._deriving = threading.RLock()
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._client.query(sql, parameters)
+
+    def clock(self) -> int:
+        now: int = self.query(f"SELECT {schema.CLOCK}")[0][0]
+        return now
+
+    def write(self, changes: Changes) -> None:
+        def insert(table: schema.Table, rows: list[tuple[Any, ...]], *, deleted: bool) -> None:
+            # Without a version of ours, a row takes the server's time as it is inserted.
+            extra = {"deleted": int(deleted)} | ({"version": changes.as_of} if changes.as_of else {})
+            if rows:
+                columns = table.columns | {name: "UInt8" if name == "deleted" else "Int64" for name in extra}
+                self._client.insert(table.name, columns, [(*row, *extra.values()) for row in rows])
+
+        insert(schema.CHUNKS, [tuple(chunk) for chunk in changes.chunks], deleted=False)
+        insert(schema.CHUNKS_BY_TRACE, [chunk[:-1] for chunk in changes.chunks], deleted=False)
+        insert(schema.STATE, [(*key, value) for key, value in changes.entries.items()], deleted=False)
+        insert(schema.SUMMARIES, [_columns_of(row) for row in changes.rows], deleted=False)
+        insert(schema.CHUNKS, [(*chunk[:-1], b"") for chunk in changes.dropped_chunks], deleted=True)
+        insert(schema.CHUNKS_BY_TRACE, [chunk[:-1] for chunk in changes.dropped_chunks], deleted=True)
+        insert(schema.SUMMARIES, [(run_id, *_NO_ROW) for run_id in changes.dropped_rows], deleted=True)
+        insert(schema.STATE, [(*key, b"") for key in changes.dropped_entries], deleted=True)
+
+    def writing(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def deriving(self) -> AbstractContextManager[object]:
+        return self._deriving  # this only spares the threads of one server from doing the same work
+
+    @contextmanager
+    def lease(self, name: str) -> Iterator[bool]:
+        """Claim first and then look, so that of two workers at most one sees no other claim."""
+        claim = (LEASE, name, os.urandom(8).hex())
+        rivals = (
+            "SELECT 1 FROM state WHERE kind = ? AND key = ? AND item != ? "
+            f"AND version > {schema.CLOCK} - {LEASE_SECONDS * 10**6} LIMIT 1"
+        )
+        if self.query(rivals, *claim):
+            yield False
+            return
+        self.write(Changes(entries={claim: b"null"}))
+        try:
+            yield not self.query(rivals, *claim)
+        finally:
+            self.write(Changes(dropped_entries=[claim]))
+
+    def scrub(self, *, rewrite: bool) -> None:
+        """Removing rows rewrites whole parts, so unless it is asked for it is done only now and then."""
+        now = self.clock()
+        for table in schema.TABLES:
+            every = PURGE_STATE_EVERY_SECONDS if table is schema.STATE else PURGE_RUNS_EVERY_SECONDS
+            if rewrite or now - (self._state.get(META, f"purged {table.name}") or 0) > every * 10**6:
+                self._state.put(META, f"purged {table.name}", now)
+                before = now - MARKER_SECONDS * 10**6
+                for statement in schema.purges(table, self._client.database, self._client.cluster, before):
+                    self._client.command(statement, mutations_sync=2, allow_nondeterministic_mutations=1)
+        if rewrite:
+            self._await_old_parts()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _await_old_parts(self) -> None:
+        cluster = self._client.cluster
+        parts = f"clusterAllReplicas('{cluster}', system.parts)" if cluster else "system.parts"
+        names = [schema.physical_name(table, cluster) for table in schema.TABLES]
+        sql = f"SELECT hostName(), table, name FROM {parts} WHERE NOT active AND database = ? AND table IN ?"
+        old = set(self.query(sql, self._client.database, names))
+        deadline = time.monotonic() + OLD_PARTS_PATIENCE_SECONDS
+        while old := old.intersection(self.query(sql, self._client.database, names)):
+            if time.monotonic() > deadline:
+                raise StoreUnavailable(
+                    "ClickHouse has not yet removed the files that held what was deleted. Try again."
+                )
+            time.sleep(0.25)
+
+    def _migrate(self) -> None:
+        database, cluster = self._client.database, self._client.cluster
+        if not self.query("SELECT 1 FROM system.databases WHERE name = ?", database):
+            self._client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`{schema.on_cluster(cluster)}")
+        self._client.use_database()
+        made = self.query("SELECT 1 FROM system.tables WHERE database = ? AND name = 'state'", database)
+        version = (made and self._state.get(META, "format")) or 0
+        migrations = schema.migrations(database, cluster)
+        refuse_newer_format(version, len(migrations))
+        for number, statements in enumerate(migrations[version:], version + 1):
+            for statement in statements:
+                self._client.command(statement)
+            self._state.put(META, "format", number)
+
+
+def _columns_of(row: Row) -> tuple[Any, ...]:
+    return row.summary.run_id, msgspec.json.encode(row), *row.measures, *zip(*row.facets, strict=True)

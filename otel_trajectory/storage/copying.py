@@ -1,0 +1,42 @@
+"""Copying one store into another, such as a folder into ClickHouse."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+
+from otel_trajectory.storage.database import DatabaseStore
+from otel_trajectory.storage.engine import Changes, Chunk
+from otel_trajectory.storage.state import META, PARTICULAR_KINDS
+
+CHUNKS_AT_ONCE = 500
+_NEXT_CHUNKS = (
+    f"SELECT {', '.join(Chunk._fields)} FROM chunks WHERE home >= ? AND (home > ? OR key > ?) "
+    "ORDER BY home, key LIMIT ?"
+)
+
+
+def copy_store(source: DatabaseStore, target: DatabaseStore) -> Iterator[int]:
+    """Copy records, holds, prices and what was forgotten, and give the number of chunks in each step.
+
+    An interrupted copy goes on from where it stopped, and a repeated one adds only what is new.
+    """
+    _copy_state(source, target)
+    progress = f"copied from {hashlib.sha256(source.settings.store.encode()).hexdigest()[:16]}"
+    home, key = target.state.get(META, progress) or ("", "")
+    while chunks := [
+        Chunk(*row) for row in source.engine.query(_NEXT_CHUNKS, home, home, key, CHUNKS_AT_ONCE)
+    ]:
+        target.archive.adopt(chunks)
+        home, key = chunks[-1][:2]
+        target.state.put(META, progress, (home, key))
+        yield len(chunks)
+    target.state.delete(META, progress)
+
+
+def _copy_state(source: DatabaseStore, target: DatabaseStore) -> None:
+    """This comes first, so that a held run is never in the target without its hold."""
+    sql, left_out = "SELECT kind, key, item, value FROM state WHERE kind NOT IN ?", list(PARTICULAR_KINDS)
+    present = {row[:3] for row in target.engine.query(sql, left_out)}
+    entries = {row[:3]: row[3] for row in source.engine.query(sql, left_out) if row[:3] not in present}
+    target.engine.write(Changes(entries=entries))
