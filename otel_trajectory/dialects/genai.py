@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, native, openllmetry, roles
@@ -11,7 +11,7 @@ from otel_trajectory.dialects.messages import read_reply
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.tools import is_destructive, read_result
 from otel_trajectory.dialects.values import first, flag, mapping, structure
-from otel_trajectory.model.record import Failure, Record
+from otel_trajectory.model.record import Failure, Record, Status
 from otel_trajectory.model.span import Attributes, Span
 
 _MODEL_OPERATIONS = frozenset(
@@ -102,6 +102,8 @@ def _read_tool(span: Span, record: Record) -> None:
             arguments, result = _tool_content_elsewhere(span, arguments, result)
         native.read_call(span, record, arguments)
         read_result(record, result)
+    if (status := attributes.get(semconv.STEP_STATUS)) is not None and status in get_args(Status):
+        record.status = status
     if attributes.get("gen_ai.tool.status") == "error":
         record.failure = record.failure or Failure()
     if semconv.DATA_AS_OF in attributes or semconv.DATA_MAX_AGE in attributes:

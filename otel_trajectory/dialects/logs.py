@@ -12,7 +12,7 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Log
 
 
-def read(log: Log, record: Record, conversations: Conversations) -> bool:
+def read(log: Log, position: int, record: Record, conversations: Conversations) -> bool:
     """Fill in the record, and say whether the log record had anything for a trajectory."""
     name = log.event_name or text(log.attributes.get("event.name"))
     if name == semconv.EVALUATION_EVENT:
@@ -27,5 +27,5 @@ def read(log: Log, record: Record, conversations: Conversations) -> bool:
         if name == events.CHOICE:
             record.reply = merge_reply(messages)
         else:
-            record.prompt = prompt_of(messages)
+            record.prompt, record.position = prompt_of(messages), position
     return record.prompt is not None or record.reply is not None

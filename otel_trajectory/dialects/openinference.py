@@ -112,9 +112,7 @@ def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
             said = message.get("content")
             has_text = any(mapping(part).get("type", "text") == "text" for part in parts)
             message["content"] = [*map(_part, parts), *([] if has_text else [said])]
-        message["tool_calls"] = [
-            mapping(call).get("tool_call") for call in numbered(message.get("tool_calls"))
-        ]
+        message["tool_calls"] = [_call(call) for call in numbered(message.get("tool_calls"))]
         if name := message.get("function_call_name"):
             message["function_call"] = {
                 "name": name,
@@ -122,6 +120,12 @@ def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
             }
         messages.append(message)
     return messages
+
+
+def _call(item: Any) -> dict[str, Any]:
+    """Empty arguments are left out, where hidden ones would be marked as such."""
+    call = mapping(mapping(item).get("tool_call"))
+    return {"arguments": {}, **mapping(call.get("function")), "id": call.get("id")}
 
 
 def _part(part: Any) -> Any:

@@ -132,10 +132,10 @@ class Reader:
                     yield label
 
     def _read_log(self, log: Log, position: int) -> Record | None:
-        record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, position=position)
+        record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, end=log.time)
         self._identify(log, record)
         with self._reading:
-            if logs.read(log, record, self._conversations) and (record.trace_id or record.run_id):
+            if logs.read(log, position, record, self._conversations) and (record.trace_id or record.run_id):
                 return record
         return None
 

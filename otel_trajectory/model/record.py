@@ -24,11 +24,12 @@ RecordKind = Literal[
     "tool_start",
     "tool",
     "event",
-    "content",  # messages that came as a log record, for the span of the same id
+    "content",  # a whole prompt or reply that came as a log record, for the span of the same id
     "gap",
     "label",
     "frozen",  # what is left of a sampled-out run: its trajectory without content, in `result`
 ]
+Status = Literal["ok", "failed", "not_run", "unfinished"]
 
 
 class Part(Struct, omit_defaults=True, gc=False):
@@ -68,8 +69,9 @@ class Prompt(Part):
     """What a model or an agent was given.
 
     Dialects fill in `system`, `tools` and `messages`. The pipeline then stores repeated history once: a
-    prompt that `extends` the one with that `id` has its `system` and `tools`, and its first `kept` messages
-    followed by these. Equal ids mean equal content, so any record of the run with that id will do.
+    prompt that `extends` the one with that `id` has its first `kept` messages followed by these, and its
+    `system` and `tools` unless it has its own. Equal ids mean equal content, so any record of the run with
+    that id will do.
     """
 
     system: str | None = None
@@ -141,7 +143,7 @@ class Record(Part):
     links: tuple[tuple[str, str], ...] = ()  # (trace id, span id)
     served: bool = False  # answers a remote request, so it ran inside its parent whatever the clocks say
     source: str | None = None  # the instrumentation that saw a call, for when two of them did
-    position: int = 0  # orders log records that share a span and a time
+    position: int | None = None  # set on content that is one message of a prompt; orders those of one time
 
     run_id: str | None = None
     attempt_id: str | None = None
@@ -179,6 +181,7 @@ class Record(Part):
     call: ToolCall | None = None
     result: Any = None  # a tool's observation, or a label's value
     returned_null: bool = False  # the result was captured, and is null
+    status: Status | None = None  # a tool call's, where its source states it outright
     silent: bool = False  # a tool span with arguments but no outcome, which is how some frameworks pause
     as_of: int | None = None
     max_age: float | None = None

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from otel_trajectory.model.budget import Budget
+from otel_trajectory.model.record import Status as Status
 
 Reason = Literal["goal_achieved", "budget_exhausted", "error", "interrupted", "unknown"]
-Status = Literal["ok", "failed", "not_run", "unfinished"]
 
 
 class Model(BaseModel):
@@ -239,3 +239,8 @@ class Trajectory(Model):
             yield number, step
             if isinstance(step, DelegationStep):
                 yield from step.run.numbered(f"{number}.")
+
+    def _repr_html_(self) -> str:
+        from otel_trajectory.rendering.html import notebook_html
+
+        return notebook_html(self)

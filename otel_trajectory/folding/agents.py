@@ -1,0 +1,145 @@
+"""Which of a framework's spans are really sub-agents, and which only wrap an agent or are a node of one."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+
+from otel_trajectory.folding.nodes import Frame, Node, in_order
+from otel_trajectory.model.record import ToolCall
+
+
+def simplify(frame: Frame) -> None:
+    """Leave only true sub-runs among a frame's items. The frames inside it are already simplified."""
+    _open_tools(frame)
+    frame.measure()
+    if any(not inner.is_declared for inner in frame.frames()):
+        _dissolve_nodes(frame)
+        _chain_handoffs(frame)
+        _absorb_own_agent(frame)
+
+
+def mentions(call: ToolCall, agent: str | None) -> bool:
+    """Whether a call names an agent, in its own name or as an argument."""
+    name = _letters(agent or "")
+    values = call.arguments.values() if isinstance(call.arguments, dict) else ()
+    named = (isinstance(value, str) and len(value) < 200 and _letters(value) == name for value in values)
+    return bool(name) and (name in _letters(call.name) or any(named))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _open_tools(frame: Frame) -> None:
+    """A tool with a model or an agent inside is a delegation. What else happens inside is the caller's."""
+    for tool in frame.nodes("tool"):
+        inside = tool.inside
+        if inside is None:
+            continue
+        frame.traces |= inside.traces
+        subruns = inside.frames()
+        delegates = bool(inside.heads) or any(item.kind == "model" for item in inside.items)
+        if not delegates and len(subruns) < 2:
+            tool.inside = subruns[0] if subruns else None
+            frame.items += [item for item in inside.items if isinstance(item, Node) and not _is_lookup(item)]
+            frame.notes += [note for note in inside.notes if note.kind == "heartbeat"]
+        tool.end = max(tool.end, inside.end) if tool.is_open else tool.end
+
+
+def _is_lookup(node: Node) -> bool:
+    """A retrieval that a tool makes is how that tool works, and its result is in the tool's."""
+    call = node.record.call
+    return call is not None and call.purpose == "retrieval" and node.record.failure is None
+
+
+def _dissolve_nodes(frame: Frame) -> None:
+    """Some emitters call every node of a graph an agent, but a node's requests are run by its siblings."""
+    agents = [inner for inner in frame.frames() if not inner.is_declared]
+    modelless = {agent for agent in agents if not agent.nodes("model")}
+    tools = [tool for holder in (frame, *modelless) for tool in holder.nodes("tool")]
+    run_outside = {tool.record.call.name for tool in tools if tool.record.call}
+    node_names = {
+        agent.name
+        for agent in agents
+        if not agent.nodes("tool")
+        and any(call.name in run_outside for model in agent.nodes("model") for call in model.requests)
+    }
+    dissolved = {agent for agent in agents if node_names and (agent.name in node_names or agent in modelless)}
+    for agent in dissolved:
+        agent.notes, agent.heads = agent.notes + agent.heads, []
+    # An agent span with nothing under it only names the work beside it, unless some other agent called it.
+    if len(frame.items) > 1 and not frame.heads:
+        dissolved.update(agent for agent in agents if not agent.items and not _has_outcome(agent))
+    _merge(frame, dissolved)
+
+
+def _has_outcome(agent: Frame) -> bool:
+    return any(head.record.answer or head.record.ending for head in agent.heads)
+
+
+def _chain_handoffs(frame: Frame) -> None:
+    """An agent that takes over goes under the one that handed over, though their spans are siblings."""
+    items: list[Node | Frame] = []
+    in_control = items
+    for item in frame.items:
+        if isinstance(item, Frame) and not item.is_declared:
+            item.handoff = _hands_over(in_control, item.name)
+            (in_control if item.handoff else items).append(item)
+            in_control = _last_successor(item).items
+        else:
+            items.append(item)
+            in_control = in_control if item.kind == "event" else items
+    frame.items = items
+
+
+def _last_successor(agent: Frame) -> Frame:
+    while agent.items and isinstance(last := agent.items[-1], Frame) and last.handoff:
+        agent = last
+    return agent
+
+
+def _hands_over(items: list[Node | Frame], successor: str | None) -> bool:
+    """Whether the last turn of these items gives control away, as opposed to calling an agent like a tool."""
+    ran: list[ToolCall] = []
+    for item in reversed(items):
+        if isinstance(item, Frame):
+            return False
+        if item.kind == "model":
+            if any(call.purpose == "handoff" for call in item.requests):
+                return True
+            break
+        if item.record.call is not None and item.record.failure is None and item.inside is None:
+            ran.append(item.record.call)
+    return any(
+        call.purpose == "handoff" or (call.name != successor and mentions(call, successor)) for call in ran
+    )
+
+
+def _absorb_own_agent(frame: Frame) -> None:
+    """A frame that calls no model itself, and holds one agent, is that agent."""
+    agents = [inner for inner in frame.frames() if not inner.is_declared and not inner.handoff]
+    name, is_agent = frame.name, any(head.kind == "agent" for head in frame.heads)
+    if not agents or frame.nodes("model"):
+        _merge(frame, {agent for agent in agents if not agent.items and agent.name == name})
+        return
+    names = {agent.name for agent in agents}
+    in_turn = all(earlier.end <= later.start for earlier, later in pairwise(agents))
+    if len(names) > 1 or not in_turn:
+        return
+    only_wraps = not frame.nodes("tool") and (len(agents) == 1 or _last_successor(agents[0]) is not agents[0])
+    if not is_agent or names == {name} or only_wraps:
+        _merge(frame, set(agents))
+
+
+def _merge(frame: Frame, agents: set[Frame]) -> None:
+    if not agents:
+        return
+    items: list[Node | Frame] = []
+    for item in frame.items:
+        if isinstance(item, Frame) and item in agents:
+            frame.take_in(item)
+            items += item.items
+        else:
+            items.append(item)
+    frame.items = items if len(frame.items) == 1 else sorted(items, key=in_order)

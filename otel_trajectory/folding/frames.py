@@ -1,0 +1,130 @@
+"""Puts every node in a frame: by the ids that our recorder stamps on it, or else by its ancestors."""
+
+from __future__ import annotations
+
+from otel_trajectory.folding.nodes import Frame, Node
+from otel_trajectory.model.record import Record
+
+
+def frame(nodes: list[Node]) -> list[Frame]:
+    """The outermost frames: each declared attempt, and each trace that lies outside them."""
+    framing = _Framing()
+    for node in nodes:
+        framing.place(node)
+    return framing.finish(nodes)
+
+
+def within(outer: Frame) -> list[Frame]:
+    """The frames directly inside one."""
+    found = []
+    for item in outer.items:
+        inner = item if isinstance(item, Frame) else item.inside
+        if inner is not None:
+            found.append(inner)
+    return found
+
+
+def outermost_first(roots: list[Frame]) -> list[Frame]:
+    frames = list(roots)
+    for outer in frames:
+        frames += within(outer)
+    return frames
+
+
+class _Framing:
+    def __init__(self) -> None:
+        self._homes: dict[Node, Frame] = {}  # the frame that a node's children begin in
+        self._roots: dict[tuple[str, str], Frame] = {}
+        self._subruns: dict[str, Frame] = {}
+        self._callers: dict[Frame, Frame] = {}
+        self._stamps: dict[Frame, Record] = {}
+
+    def place(self, node: Node) -> None:
+        record, kind = node.record, node.kind
+        outer = None if node.parent is None else self._below(node.parent)
+        home = self._run_frame(node, outer) if kind == "run" else self._stamped(record, outer)
+        if kind == "agent":
+            agent = self._inner(home)
+            home.items.append(agent)
+            home = agent
+        if kind in ("model", "tool", "event"):
+            home.items.append(node)
+        elif kind in ("run", "start", "agent"):
+            home.heads.append(node)
+        elif kind != "skeleton" or record.ending is not None:
+            home.notes.append(node)
+        home.traces[record.trace_id] = None
+        self._homes[node] = home
+
+    def finish(self, nodes: list[Node]) -> list[Frame]:
+        """Hang each sub-run under its caller, or under its attempt if the callers form a cycle."""
+        pending = list(self._subruns.values())
+        for subrun in pending:
+            record = self._stamps[subrun]
+            if subrun not in self._callers:
+                parent_id = next(
+                    (h.record.parent_subrun_id for h in subrun.heads if h.record.parent_subrun_id), ""
+                )
+                self._callers[subrun] = self._subruns.get(parent_id) or self._root(record)
+            self._callers[subrun].items.append(subrun)
+        reached = set(outermost_first(list(self._roots.values())))
+        for subrun in pending:
+            if subrun not in reached:
+                self._callers[subrun].items.remove(subrun)
+                self._root(self._stamps[subrun]).items.append(subrun)
+                reached.update(outermost_first([subrun]))
+        for node in nodes:
+            if node.kind == "tool" and node.inside is not None and self._homes[node] not in reached:
+                self._free(node, reached)
+        return list(self._roots.values())
+
+    def _free(self, tool: Node, reached: set[Frame]) -> None:
+        """Move out a tool call that is inside itself, because its twin is among its ancestors."""
+        self._homes[tool].items.remove(tool)
+        self._root(tool.record).items.append(tool)
+        reached.update(outermost_first([tool.inside] if tool.inside else []))
+
+    def _below(self, parent: Node) -> Frame:
+        tool = parent
+        while tool.twin is not None:
+            tool = tool.twin
+        if tool.kind != "tool":
+            return self._homes[parent]
+        if tool.inside is None:
+            tool.inside = self._inner(self._homes[parent])
+        return tool.inside
+
+    def _inner(self, outer: Frame) -> Frame:
+        return Frame(outer.attempt_id, outer.subrun_id, in_declared=outer.in_declared)
+
+    def _stamped(self, record: Record, outer: Frame | None) -> Frame:
+        if record.subrun_id is not None and (outer is None or outer.subrun_id != record.subrun_id):
+            return self._subrun(record.subrun_id, record)
+        if outer is None or (record.attempt_id is not None and outer.attempt_id != record.attempt_id):
+            return self._root(record)
+        return outer
+
+    def _run_frame(self, node: Node, outer: Frame | None) -> Frame:
+        record = node.record
+        nested = outer is not None and outer.in_declared and record.attempt_id is None
+        if record.subrun_id is None and record.called_from is None and not nested:
+            if record.attempt_id is not None:
+                return self._root(record)
+            return self._roots.setdefault(("span", node.id), Frame(is_declared=True, in_declared=True))
+        subrun = self._subrun(record.subrun_id or node.id, record)
+        if outer is not None and outer is not subrun and (outer.in_declared or record.attempt_id is None):
+            self._callers.setdefault(subrun, outer)
+        return subrun
+
+    def _subrun(self, subrun_id: str, record: Record) -> Frame:
+        if subrun_id not in self._subruns:
+            subrun = self._subruns[subrun_id] = Frame(record.attempt_id, subrun_id, True, True)
+            self._stamps[subrun] = record
+        return self._subruns[subrun_id]
+
+    def _root(self, record: Record) -> Frame:
+        declared = record.attempt_id is not None
+        key = ("trace", record.trace_id) if record.attempt_id is None else ("attempt", record.attempt_id)
+        if key not in self._roots:
+            self._roots[key] = Frame(record.attempt_id, None, declared, declared)
+        return self._roots[key]

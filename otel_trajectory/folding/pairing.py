@@ -1,0 +1,220 @@
+"""Pairs what a model asked for with what ran and with the result that it was given."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import islice
+
+from msgspec import Struct
+
+from otel_trajectory.folding.calls import Call, best_match, caller_of
+from otel_trajectory.folding.nodes import Frame, Node
+from otel_trajectory.model.record import Message, ToolCall
+
+_OPEN_TURNS = 8  # parallel branches of a graph ask in several turns before any of their calls runs
+_CANDIDATES = 256  # calls compared with a span that has no id
+
+
+class Entry(Struct):
+    """A model call, an event, or a message from the user that shows only in the model call `node`."""
+
+    node: Node
+    attempt: int
+    said: Message | None = None
+
+
+class Pairing:
+    """One agent's work, over all its attempts, in the order of its steps."""
+
+    def __init__(self, attempts: list[Frame]) -> None:
+        self.entries: list[Entry | Call | None] = []
+        self.outstanding: list[list[Call]] = []  # for each attempt, the calls that it left undone
+        self.pauses: list[bool] = []  # for each attempt, whether one of those is known to await approval
+        self._attempt = 0
+        self._model: Node | None = None
+        self._turn: list[Call] = []
+        self._unclaimed: deque[dict[Call, None]] = deque(maxlen=_OPEN_TURNS)
+        self._by_id: dict[str, list[Call]] = {}
+        self._held: list[Call] = []
+        self._agents: list[Call] = []
+        self._silence_is_usual = False
+        self._user_is_recorded = False
+        for frame in attempts:
+            self._read(frame)
+        self._place_the_rest()
+
+    def _read(self, frame: Frame) -> None:
+        self._attempt += 1
+        for item in frame.items:
+            if isinstance(item, Frame):
+                self._agents.append(self._place(Call(_id_of(item), self._attempt, subruns=[item])))
+            elif item.kind == "model":
+                self._ask(item)
+            elif item.kind == "tool":
+                self._execute(item)
+            else:
+                self._note(item)
+        self._assign_agents()
+        for call in self._held:
+            call.is_paused |= not self._silence_is_usual and not call.subruns and not _ended_otherwise(frame)
+        paused = [call for call in self._held if call.is_paused and not call.is_denied]
+        self.outstanding.append(paused + [call for call in self._turn if _is_undone(call)])
+        self.pauses.append(bool(paused))
+
+    def _ask(self, model: Node) -> None:
+        if model.transcript is not None:
+            own, news = model.transcript.news()
+            self._take_results([message for message in news if message.role == "tool"])
+            if own is not None and not self._turn:
+                self._take_user_messages(model, own, news)
+        self._assign_agents()
+        for call in self._turn:
+            call.was_passed = call.attempt == self._attempt
+        self._place_the_rest()
+        if self._held:
+            self._silence_is_usual |= any(not call.is_paused and not call.subruns for call in self._held)
+            self._held = []
+        self.entries.append(Entry(model, self._attempt))
+        self._model, self._user_is_recorded = model, False
+        self._turn = [
+            Call(f"{model.id}.{number}", self._attempt, request, model)
+            for number, request in enumerate(model.requests, 1)
+        ]
+        if self._turn:
+            self._unclaimed.appendleft(dict.fromkeys(self._turn))
+            self._index(model)
+
+    def _index(self, model: Node) -> None:
+        """Ids are reused, so one always means the calls of the latest turn that had it."""
+        for call in self._turn:
+            if call.request is not None and (call_id := call.request.id) is not None:
+                sharing = self._by_id.get(call_id)
+                if sharing is not None and sharing[0].asked_by is model:
+                    sharing.append(call)
+                else:
+                    self._by_id[call_id] = [call]
+
+    def _execute(self, node: Node) -> None:
+        record = node.record
+        assert record.call is not None
+        call = self._requested(record.call) or self._resumed(record.call) or self._repeated(node, record.call)
+        call.execution, call.attempt = node, self._attempt
+        call.is_paused = record.ending is not None and record.ending.cause == "awaiting_approval"
+        call.is_denied = record.ending is not None and record.ending.cause == "denied"
+        if node.inside is not None:
+            call.subruns.append(node.inside)
+        if call.is_paused or (record.silent and call.request is not None and record.status is None):
+            self._held.append(call)
+        self._place(call)
+
+    def _requested(self, ran: ToolCall) -> Call | None:
+        sharing = self._by_id.get(ran.id, ()) if ran.id is not None else ()
+        found = best_match(
+            ran, [call for call in sharing[:_CANDIDATES] if call.execution is None], by_id=True
+        )
+        for age, unclaimed in enumerate(self._unclaimed):
+            if found is None and unclaimed:
+                is_current = age == 0 and next(iter(unclaimed)).asked_by is self._model
+                candidates = [call for call in islice(unclaimed, _CANDIDATES) if call.is_unseen]
+                found = best_match(ran, candidates, by_id=False, loosely=is_current)
+            if found in unclaimed:
+                del unclaimed[found]
+                break
+        return found
+
+    def _resumed(self, ran: ToolCall) -> Call | None:
+        """Frameworks enter a tool once to pause and again to run it."""
+        found = best_match(ran, self._held[:_CANDIDATES], by_id=False, loosely=False)
+        if found is not None:
+            self._held.remove(found)
+        return found
+
+    def _repeated(self, node: Node, ran: ToolCall) -> Call:
+        """A call that no model is seen to ask for, or that is made again for the same request."""
+        earlier = best_match(ran, self._by_id.get(ran.id or "", [])[:_CANDIDATES], by_id=True)
+        if earlier is not None and earlier.asked_by is self._model:
+            call = Call(node.id, self._attempt, earlier.request, earlier.asked_by)
+            self._by_id[ran.id or ""] = [call]
+        else:
+            call = Call(node.id, self._attempt)
+        self._turn.append(call)
+        return call
+
+    def _note(self, node: Node) -> None:
+        self.entries.append(Entry(node, self._attempt))
+        event = node.record.event
+        if event is None:
+            return
+        self._user_is_recorded |= event.kind == "user"
+        if event.decision == "denied":
+            for call in self._turn:
+                tool = call.tool
+                if tool is not None and (call.execution is None or call.is_paused):
+                    call.is_denied |= (
+                        tool.id == event.call_id if event.call_id else tool.name == node.record.name
+                    )
+
+    def _take_results(self, results: list[Message]) -> None:
+        unnamed = []
+        for result in results:
+            sharing = self._by_id.get(result.call_id) if result.call_id is not None else None
+            if sharing is None:
+                unnamed.append(result)
+            elif (call := next((call for call in sharing if call.result is None), None)) is not None:
+                call.result = result
+        if unnamed:
+            waiting = [call for call in self._turn if call.request is not None and call.result is None]
+            # Without ids only their order can pair them, so there must be one for each.
+            for call, result in zip(waiting, unnamed, strict=True) if len(waiting) == len(unnamed) else ():
+                if call.request is not None and None in (call.request.id, result.call_id):
+                    call.result = result
+
+    def _take_user_messages(self, model: Node, own: Message, news: list[Message]) -> None:
+        reply = self._model.record.reply if self._model is not None else None
+        if reply is not None and reply.text and reply.text == own.text and not self._user_is_recorded:
+            self.entries += [Entry(model, self._attempt, said) for said in news if said.role == "user"]
+
+    def _assign_agents(self) -> None:
+        """Give each sub-agent of this turn that has no tool span above it to the call that started it."""
+        agents, self._agents = self._agents, []
+        free = dict.fromkeys(call for call in self._turn if not call.subruns) if agents else {}
+        for agent in agents:
+            call = caller_of(agent.subruns[0], list(islice(free, _CANDIDATES)), only=len(agents) == 1)
+            if call is not None and agent.slot is not None:
+                del free[call]
+                call.subruns, self.entries[agent.slot] = agent.subruns, None
+                if call.slot is None:
+                    call.slot, call.attempt, self.entries[agent.slot] = agent.slot, agent.attempt, call
+
+    def _place_the_rest(self) -> None:
+        for call in self._turn:
+            if call.slot is None:
+                call.attempt = call.attempt if call.result is None and not call.is_denied else self._attempt
+                self._place(call)
+
+    def _place(self, call: Call) -> Call:
+        if call.slot is not None:
+            self.entries[call.slot] = None
+        call.slot = len(self.entries)
+        self.entries.append(call)
+        return call
+
+
+def _id_of(agent: Frame) -> str:
+    while not agent.heads and agent.items and isinstance(agent.items[0], Frame):
+        agent = agent.items[0]
+    if agent.is_declared and agent.subrun_id:
+        return f"{agent.subrun_id}.run"
+    first = next((node for node in (*agent.heads, *agent.items) if isinstance(node, Node)), None)
+    return f"{first.id if first else agent.rank}.run"
+
+
+def _is_undone(call: Call) -> bool:
+    if call.execution is not None:
+        return call.is_denied or call.execution.record.status == "not_run"
+    return call.is_unseen and call.request is not None and call.request.purpose != "answer"
+
+
+def _ended_otherwise(frame: Frame) -> bool:
+    endings = (node.record.ending for node in frame.heads)
+    return any(ending is not None and ending.reason != "interrupted" for ending in endings)

@@ -1,0 +1,212 @@
+"""Why an attempt stopped and what it answered: as declared, or else as far as its spans tell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from otel_trajectory.dialects.endings import ending_of_stop
+from otel_trajectory.dialects.values import as_text
+from otel_trajectory.folding.conversations import is_final
+from otel_trajectory.folding.nodes import Frame, Node
+from otel_trajectory.model.budget import Budget
+from otel_trajectory.model.record import Ending, ToolCall
+
+ABANDONED = Ending("error", "abandoned")
+_ACHIEVED = Ending("goal_achieved")
+_UNKNOWN = Ending("unknown")
+
+
+class Outcome(Struct):
+    ending: Ending | None  # `None` while it is running
+    answer: str | None = None
+
+
+class Circumstances(Struct):
+    """What bears on an attempt's ending from outside its own frame."""
+
+    is_silent: bool  # for too long, or since before a later attempt began
+    is_paused: bool
+    left_calls_unrun: bool
+    budget: Budget | None
+    calls_made: int
+    outcomes: dict[Frame, Outcome]  # of its sub-runs
+
+
+def outcome_of(frame: Frame, known: Circumstances) -> Outcome:
+    run = next((head.record for head in frame.heads if head.kind == "run" and not head.is_open), None)
+    if frame.is_declared and run is None:
+        return Outcome(ABANDONED if known.is_silent else None)
+    turn = _LastTurn(frame)
+    stated = run.answer if run is not None else None
+    if run is not None and run.ending is not None:
+        answered = run.ending.reason in ("goal_achieved", "budget_exhausted")
+        return Outcome(run.ending, stated or (_inferred(frame, turn, known).answer if answered else None))
+    outcome = _inferred(frame, turn, known)
+    if outcome.ending in (_UNKNOWN, None) and stated is not None:
+        outcome.ending = _ACHIEVED
+    outcome.answer = stated or outcome.answer
+    if run is not None:
+        outcome.ending = outcome.ending or _UNKNOWN
+    return outcome
+
+
+class _LastTurn:
+    """The last model call of a frame, and what followed it."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.model: Node | None = None
+        following: list[Node | Frame] = []
+        for item in reversed(frame.items):
+            if isinstance(item, Node) and item.kind == "model":
+                self.model = item
+                break
+            following.append(item)
+        following.reverse()
+        nodes = [item for item in following if isinstance(item, Node)]
+        self.tools = [node for node in nodes if node.kind == "tool"]
+        self.events = [node for node in nodes if node.kind == "event" and not node.is_outside]
+        self.agents = [item for item in following if isinstance(item, Frame)]
+        self.answer_call = self._answer_call()
+        self.is_final = self.model is not None and is_final(self.model) and not self.tools
+
+    def _answer_call(self) -> ToolCall | None:
+        """Some frameworks have the model give its answer as a call."""
+        ran = [tool for tool in self.tools if tool.record.call and tool.record.call.purpose == "answer"]
+        if ran and ran[-1].record.failure is not None:
+            return None
+        asked = [call for call in (self.model.requests if self.model else ()) if call.purpose == "answer"]
+        return asked[-1] if asked else ran[-1].record.call if ran else None
+
+
+def _inferred(frame: Frame, turn: _LastTurn, known: Circumstances) -> Outcome:
+    answer = _answer(frame, turn)
+    stop = _reported_stop(frame, turn) or _stop_in_events(frame, turn) or _limit_of_turns(frame, turn)
+    if stop is not None:
+        return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
+    if known.is_paused:
+        return Outcome(Ending("interrupted", "awaiting_approval"))
+    if (successor := _successor(frame, turn)) is not None and successor in known.outcomes:
+        return Outcome(known.outcomes[successor].ending, known.outcomes[successor].answer)
+    model = turn.model.record if turn.model is not None else None
+    if model is not None and not turn.tools and (stop := ending_of_stop(model.finish_reason)) is not None:
+        return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
+    if turn.is_final or turn.answer_call is not None or answer is not None:
+        return Outcome(_ACHIEVED, answer)
+    if is_unbounded(frame):
+        return Outcome((model and model.ending) or ABANDONED if known.is_silent else None)
+    if model is not None and model.ending is not None and not turn.tools:
+        return Outcome(model.ending)
+    if known.budget is not None and known.budget.steps is not None and known.calls_made >= known.budget.steps:
+        return Outcome(Ending("budget_exhausted", "max_steps"))
+    return Outcome(Ending("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
+
+
+def is_unbounded(frame: Frame) -> bool:
+    """Whether the span that would mark the frame's end has yet to arrive."""
+    last = next(
+        (item for item in reversed(frame.items) if isinstance(item, Node) and item.kind != "event"), None
+    )
+    return last is not None and last.is_orphan and not frame.is_declared
+
+
+def _reported_stop(frame: Frame, turn: _LastTurn) -> Ending | None:
+    """The failure, pause or limit on a span that no model call came after."""
+    since = turn.model.start if turn.model is not None else frame.start
+    has_agent = any(head.kind == "agent" for head in frame.heads)
+    reports = []
+    for node in (*frame.heads, *frame.notes):
+        if node.record.ending is None or node.end <= since or node.kind == "run":
+            continue
+        if node.kind == "skeleton":  # infrastructure speaks only for work inside it that has no other voice
+            counts = node.start <= since and not has_agent and not turn.is_final and not frame.is_declared
+        else:  # a node's failure may have been handled by the graph around it
+            counts = node.kind == "agent" or node.start <= frame.start or _is_unhandled(node, turn)
+        if counts:
+            reports.append(node)
+    reports.sort(key=lambda node: (-node.end, node.start))
+    endings = [node.record.ending for node in reports if node.record.ending is not None]
+    planned = (e for e in endings if e.reason == "budget_exhausted" or e.cause == "awaiting_approval")
+    stop = next(planned, endings[0] if endings else None)
+    if stop is not None and stop.reason == "error" and stop.cause is None:
+        causes = [*endings, turn.model.record.ending if turn.model is not None else None]
+        return Ending("error", next((e.cause for e in causes if e and e.cause), None), stop.message)
+    return stop
+
+
+def _is_unhandled(group: Node, turn: _LastTurn) -> bool:
+    ending = group.record.ending
+    planned = ending is not None and ending.reason != "error"
+    return planned or not (turn.is_final or turn.answer_call is not None)
+
+
+def _stop_in_events(frame: Frame, turn: _LastTurn) -> Ending | None:
+    undecided: dict[str | None, Node] = {}
+    for item in frame.items:
+        if not isinstance(item, Node) or item.kind == "model":
+            continue
+        event, call = item.record.event, item.record.call
+        if event is not None and event.decision == "requested":
+            undecided[item.record.name] = item
+        elif undecided and event is not None and event.decision is not None and not item.is_outside:
+            undecided.pop(item.record.name, None)
+        elif undecided and call is not None and item.record.ending is None and not item.record.silent:
+            undecided.pop(call.name, None)
+    if any(not node.is_outside for node in undecided.values()):
+        return Ending("interrupted", "awaiting_approval")
+    for node in reversed(turn.events):
+        event = node.record.event
+        if event is not None and event.kind == "escalation":
+            return Ending("interrupted", "escalated", event.message)
+        if event is not None and event.allowed is False and not turn.is_final and node is frame.items[-1]:
+            return Ending("interrupted", event.kind, event.message)
+    return None
+
+
+def _limit_of_turns(frame: Frame, turn: _LastTurn) -> Ending | None:
+    """At its limit a framework may have the model sum up, and report success."""
+    limit = next((head.record.max_turns for head in frame.heads if head.record.max_turns), None)
+    if limit is None or turn.answer_call is not None:
+        return None
+    spare = limit - len(frame.nodes("model"))
+    return (
+        Ending("budget_exhausted", "max_steps") if spare < 0 or (spare == 0 and not turn.is_final) else None
+    )
+
+
+def _successor(frame: Frame, turn: _LastTurn) -> Frame | None:
+    """The agent whose ending is this frame's: one it handed over to, or the last that a workflow ran."""
+    if not turn.agents:
+        return None
+    last = max(turn.agents, key=lambda agent: (agent.handoff, agent.end))
+    is_workflow = turn.model is None and not (frame.is_declared and last.is_declared)
+    return (
+        last
+        if last.handoff or (is_workflow and all(tool.start < last.start for tool in turn.tools))
+        else None
+    )
+
+
+def _answer(frame: Frame, turn: _LastTurn) -> str | None:
+    spans = sorted((*frame.notes, *frame.heads), key=lambda node: node.end)
+    since = turn.model.end if turn.model is not None else 0
+    stated = next((s.record.answer for s in reversed(spans) if s.record.answer and s.end >= since), None)
+    if turn.answer_call is not None:
+        return _given_in(turn.answer_call.arguments) or stated
+    if turn.model is None:
+        return stated
+    reply = turn.model.record.reply
+    if turn.is_final and reply is not None and reply.text:
+        # The agent's own account leaves out the scaffolding that some prompts have the model write.
+        return stated.strip() if stated and stated.strip() and stated.strip() in reply.text else reply.text
+    if turn.tools:  # a tool's result may be returned as it is
+        return stated if stated == as_text(turn.tools[-1].record.result) else None
+    return stated if turn.model.record.failure is None and not turn.model.requests else None
+
+
+def _given_in(arguments: Any) -> str | None:
+    if isinstance(arguments, dict) and arguments.keys() in ({"answer"}, {"response"}, {"result"}, {"args"}):
+        (arguments,) = arguments.values()
+        arguments = arguments[0] if isinstance(arguments, list) and len(arguments) == 1 else arguments
+    return as_text(arguments)

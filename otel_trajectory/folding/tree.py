@@ -1,0 +1,108 @@
+"""Joins a run's nodes into trees, across traces, and corrects their times for clock skew."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from otel_trajectory.folding.gathering import SpanKey
+from otel_trajectory.folding.nodes import Node
+from otel_trajectory.model.record import RecordKind
+
+_ANCHORS = frozenset({"run", "start", "agent"})
+
+
+def arrange(nodes: dict[SpanKey, Node]) -> list[Node]:
+    """The nodes, each after its parent. A cycle of parents is broken where it was entered."""
+    _stand_in_for_open_spans(nodes)
+    _find_parents(nodes)
+    ordered: dict[Node, None] = {}
+    for node in nodes.values():
+        if node.parent is None or node.parent in ordered:
+            if node not in ordered:
+                _settle(node)
+                ordered[node] = None
+            continue
+        line = {node: None}
+        while (parent := node.parent) is not None and parent not in ordered:
+            if parent in line:
+                node.parent = None
+            else:
+                node, line[parent] = parent, None
+        for member in reversed(line):
+            _settle(member)
+            ordered[member] = None
+    return list(ordered)
+
+
+def _stand_in_for_open_spans(nodes: dict[SpanKey, Node]) -> None:
+    """A start span speaks for its parent, which is not exported until it ends, or at all if it is killed."""
+    for node in [node for node in nodes.values() if node.kind in ("start", "tool_start")]:
+        record = node.record
+        key = (record.trace_id, record.parent_id or "")
+        parent = nodes.get(key)
+        kind: RecordKind = "run" if node.kind == "start" else "tool"
+        if record.parent_id is None or (
+            parent is not None and parent.kind not in ("run", "tool", "skeleton")
+        ):
+            node.kind, node.is_open = kind, True
+        elif parent is None:
+            stand_in = replace(record, span_id=record.parent_id, parent_id=None, gaps=())
+            nodes[key] = Node(stand_in, kind, record.parent_id, node.rank, node.start, node.end, is_open=True)
+        elif node.kind == "start":
+            parent.kind = "run" if parent.kind == "skeleton" else parent.kind
+            parent.record = replace(
+                parent.record,
+                called_from=parent.record.called_from or record.called_from,
+                links=parent.record.links or record.links,
+            )
+        elif parent.record.call is not None:
+            call = replace(parent.record.call, irreversible=True)
+            if call.arguments is None and record.call is not None:
+                call.arguments = record.call.arguments
+            parent.record = replace(parent.record, call=call)
+
+
+def _find_parents(nodes: dict[SpanKey, Node]) -> None:
+    linking = []
+    for node in nodes.values():
+        record = node.record
+        if record.called_from is not None and node.kind == "run":
+            node.parent = nodes.get(record.called_from)
+        if node.parent is None and record.parent_id is not None:
+            node.parent = nodes.get((record.trace_id, record.parent_id))
+        if node.parent is None and record.links:
+            linking.append(node)
+    if linking:
+        _follow_links(linking, nodes)
+
+
+def _follow_links(roots: list[Node], nodes: dict[SpanKey, Node]) -> None:
+    """A root's link leads to what started it, unless it leads to an earlier attempt of the same agent."""
+    agents: dict[str, set[str | None]] = {}
+    for node in nodes.values():
+        if node.kind == "agent" or (node.kind == "group" and node.record.parent_id is None):
+            agents.setdefault(node.record.trace_id, set()).add(node.record.name)
+    for root in roots:
+        if root.kind == "run" and root.record.subrun_id is None:
+            continue
+        own = agents.get(root.record.trace_id, set())
+        for link in sorted(root.record.links):
+            target = nodes.get(link)
+            if target is not None and (target.kind == "tool" or own.isdisjoint(agents.get(link[0], ()))):
+                root.parent = target
+                break
+
+
+def _settle(node: Node) -> None:
+    parent, record = node.parent, node.record
+    if parent is None:
+        node.is_orphan = record.parent_id is not None and not record.served and node.kind not in _ANCHORS
+        return
+    node.is_orphan = parent.is_orphan and node.kind not in _ANCHORS
+    shift = parent.start - parent.record.start
+    # Nothing begins before its cause, and no request is served after its caller has had the reply.
+    late = record.served and not parent.is_open and record.start + shift > parent.end
+    if late or record.start + shift < parent.start:
+        shift = parent.start - record.start
+    if shift:
+        node.start, node.end = record.start + shift, record.end + shift
