@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 EXTRA_MODULES = ("starlette", "uvicorn", "jinja2")
 PORT = click.IntRange(0, 65535)
+PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -41,6 +43,8 @@ PORT = click.IntRange(0, 65535)
     help=f"For OTLP/gRPC.  [default: {STANDARD_GRPC_PORT} beside the default --port, if free; else any]",
 )
 @click.option("--grpc/--no-grpc", default=True, help="Whether to receive OTLP/gRPC.  [default: yes]")
+@click.option("--tls-cert", type=PEM_FILE, help="A certificate chain in PEM, to serve both ports over TLS.")
+@click.option("--tls-key", type=PEM_FILE, help="Its private key, unless that is in the same file.")
 @with_settings
 def serve_command(settings: Settings, **options: Any) -> None:
     """Receive OTLP, and serve the viewer and the JSON API."""
@@ -52,7 +56,7 @@ def serve_command(settings: Settings, **options: Any) -> None:
 
 
 def _announce(listening: Listening) -> None:
-    click.echo(f"Viewer     http://{listening.http}/")
-    click.echo(f"JSON API   http://{listening.http}/api/runs")
-    click.echo(f"OTLP/HTTP  http://{listening.http}")
+    click.echo(f"Viewer     {listening.url}/")
+    click.echo(f"JSON API   {listening.url}/api/runs")
+    click.echo(f"OTLP/HTTP  {listening.url}")
     click.echo(f"OTLP/gRPC  {listening.grpc or 'off'}")

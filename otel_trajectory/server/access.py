@@ -75,6 +75,12 @@ class Access:
             advice = f"This is closed until the server is given {variable_of(next(iter(allowed)))}."
         raise HTTPException(401 if role is None else 403, advice)
 
+    def without_tokens(self, text: str) -> str:
+        """For the log, as people do paste a token into an address."""
+        for role, token in self._tokens.items():
+            text = text.replace(token, f"[{role} token]")
+        return text
+
     def new_session(self, role: Role) -> str:
         """A cookie's value. It is not the token, since cookies also reach every other port of the host.
 

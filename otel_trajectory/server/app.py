@@ -36,7 +36,7 @@ def build_app(
             *sign_in_routes(access),
             *viewer_routes(store, store.settings),
         ],
-        middleware=[Middleware(Guard, access, host, metrics, store.redactor.text)],
+        middleware=[Middleware(Guard, access, host, metrics, store.redactor.quick.text)],
         exception_handlers={HTTPException: refuse},
     )
     # Such a redirect would name our own scheme and host, which are wrong behind a proxy.

@@ -120,10 +120,13 @@ class Guard:
                 client=request.client and request.client.host,
                 token=request.state.role,
                 method=request.method,
-                path=self.redact(request.scope["path"]),
-                query=[self.redact(f"{name}={value}") for name, value in request.query_params.multi_items()],
+                path=self._loggable(request.scope["path"]),
+                query=[self._loggable("=".join(pair)) for pair in request.query_params.multi_items()],
                 status=status,
             )
+
+    def _loggable(self, text: str) -> str:
+        return self.redact(self.access.without_tokens(text))
 
 
 def _add_headers(start: Message) -> None:

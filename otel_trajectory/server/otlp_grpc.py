@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 import grpc
@@ -60,9 +61,15 @@ class GrpcReceiver:
         ]
         self._server = grpc.aio.server(handlers=handlers, options=OPTIONS)
 
-    async def start(self, address: str, port: int) -> str:
+    async def start(self, address: str, port: int, tls_cert: Path | None, tls_key: Path | None) -> str:
         """Listen, and return the `host:port` that was bound."""
-        bound = self._server.add_insecure_port(authority(address, port))
+        if tls_cert is None:
+            bound = self._server.add_insecure_port(authority(address, port))
+        else:
+            pair = (tls_key or tls_cert).read_bytes(), tls_cert.read_bytes()
+            bound = self._server.add_secure_port(
+                authority(address, port), grpc.ssl_server_credentials([pair])
+            )
         await self._server.start()
         return authority(address, bound)
 

@@ -115,7 +115,7 @@ class Receiver:
         if not self._store_is_failing:
             self._store_is_failing = True
             log_event("store_unavailable", message=str(error))
-        for *_, outcome in (*group, *self._waiting()):
+        for outcome in [request.outcome for request in group] + [outcome for _, outcome in self._waiting()]:
             _refuse(outcome, error)
 
     def _acknowledge(self, group: list[Decoded]) -> None:

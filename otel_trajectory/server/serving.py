@@ -6,9 +6,11 @@ import asyncio
 import gc
 import signal
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio.to_thread
 import uvicorn
@@ -39,9 +41,9 @@ READING_THREADS = 4
 
 @dataclass(frozen=True)
 class Listening:
-    """The addresses that were bound, as `host:port`."""
+    """The addresses that were bound. gRPC's is `host:port`."""
 
-    http: str
+    url: str
     grpc: str | None
 
 
@@ -51,6 +53,8 @@ class Options:
     port: int
     grpc: bool
     grpc_port: int | None
+    tls_cert: Path | None
+    tls_key: Path | None
 
 
 def serve(settings: Settings, options: Options, on_ready: Callable[[Listening], None]) -> None:
@@ -59,6 +63,7 @@ def serve(settings: Settings, options: Options, on_ready: Callable[[Listening], 
         raise ConfigurationError("`serve` needs a folder or a clickhouse:// URL as its store, not a server.")
     access, address = Access(settings), address_of(options.host)
     _require_tokens(address, access)
+    _require_usable_certificate(options)
     with closing(Pipeline(DatabaseStore(settings))) as pipeline:
         _require_policy(address, pipeline.store)
         with listen(address, options.port, "--port") as listener:
@@ -74,11 +79,23 @@ def _require_tokens(address: str, access: Access) -> None:
         )
 
 
+def _require_usable_certificate(options: Options) -> None:
+    if options.tls_cert or options.tls_key:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(options.tls_cert or "", options.tls_key, password="")
+        except OSError:
+            raise ConfigurationError(
+                "--tls-cert and --tls-key must be a certificate and its own key, in PEM, with no password."
+            ) from None
+
+
 def _require_policy(address: str, store: DatabaseStore) -> None:
     if not is_loopback(address) and load_policy(store) is None:
         raise ConfigurationError(
-            f"Other machines reach {address}, so first choose how long their runs are kept, for example: "
-            "otel-trajectory retention set --keep-failures 180d --keep-successes 14d (`forever` is allowed)"
+            f"Other machines reach {address}, so first choose how long their runs are kept. "
+            "Run `otel-trajectory retention set --keep-failures 180d --keep-successes 14d`, "
+            "or `otel-trajectory retention set forever`."
         )
 
 
@@ -96,25 +113,30 @@ async def _run(
         upkeep.start()
         running.callback(upkeep.stop)
         receiver = running.enter_context(closing(Receiver(pipeline, metrics)))
-        http = _http_server(build_app(pipeline.store, receiver, access, metrics, options.host), address)
+        app: ASGIApp = build_app(pipeline.store, receiver, access, metrics, options.host)
+        http = _http_server(app if is_loopback(address) else GZipMiddleware(app, compresslevel=1), options)
         grpc_address = None
         if options.grpc:
             from otel_trajectory.server.otlp_grpc import GrpcReceiver
 
             grpc = GrpcReceiver(receiver, access, metrics)
-            grpc_address = await grpc.start(address, grpc_port_for(address, port, options.grpc_port))
+            grpc_port = grpc_port_for(address, port, options.grpc_port)
+            grpc_address = await grpc.start(address, grpc_port, options.tls_cert, options.tls_key)
             running.push_async_callback(grpc.stop, STOPPING_SECONDS)
         for role in access.closed_roles:
             log_event("closed", message=f"Nobody can {role}, because {variable_of(role)} is not set.")
         gc.freeze()  # what start-up made stays, and need not be walked by every collection
-        on_ready(Listening(authority(address, port), grpc_address))
+        scheme = "https" if options.tls_cert else "http"
+        on_ready(Listening(f"{scheme}://{authority(address, port)}", grpc_address))
         await http.serve([listener])
 
 
-def _http_server(app: ASGIApp, address: str) -> uvicorn.Server:
+def _http_server(app: ASGIApp, options: Options) -> uvicorn.Server:
     server = uvicorn.Server(
         uvicorn.Config(
-            app if is_loopback(address) else GZipMiddleware(app, compresslevel=1),
+            app,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
             lifespan="off",
             ws="none",
             log_level="warning",

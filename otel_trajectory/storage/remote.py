@@ -75,7 +75,8 @@ class RemoteStore(Store):
     def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
         return self._read("/api/stats?" + _query(runs, by=by), list[StatsRow])
 
-    def verdicts(self, run_id: str) -> list[Verdict]:
+    def verdicts(self, run: str | Trajectory) -> list[Verdict]:
+        run_id = run if isinstance(run, str) else run.run_id
         return self._read(_path("verdicts", run_id), list[Verdict])
 
     def label(self, run_id: str, labels: Mapping[str, Any]) -> None:

@@ -1,0 +1,216 @@
+import asyncio
+import itertools
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+
+import grpc
+import pytest
+from filelock import FileLock
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from starlette.exceptions import HTTPException
+from urllib3.exceptions import HTTPError
+
+from otel_trajectory import open_store
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import Pipeline
+from otel_trajectory.server.admission import MOST_BYTES, MOST_REQUESTS
+from otel_trajectory.server.metrics import Metrics
+from otel_trajectory.server.otlp import Export
+from otel_trajectory.server.receiver import Receiver
+from support.serving import serving
+from support.wire import PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send, wait_until
+
+MIB = 1024 * 1024
+
+
+def post(server, body):
+    return call(server, "POST", "/v1/traces", body, PROTOBUF)
+
+
+def steps_by_run(store_folder):
+    with open_store(store_folder) as store:
+        return {summary.run_id: summary.steps for summary in store.summaries()}
+
+
+def busy(store_folder):
+    return FileLock(store_folder / "write.lock", thread_local=False)
+
+
+def test_sigkill_under_load_loses_nothing_acknowledged_and_resending_doubles_nothing(store_folder):
+    numbers, tried, acknowledged = itertools.count(), set(), set()
+
+    def load(server, deliver):
+        with suppress(HTTPError, grpc.RpcError):
+            while True:
+                tried.add(run_id := f"run-{next(numbers)}")
+                deliver(server, run_spans(run_id, steps=20))
+                acknowledged.add(run_id)
+
+    for enough in (30, 60):
+        with ThreadPoolExecutor(4) as pool, serving(store_folder) as server:
+            senders = [send, send, send, lambda server, spans: grpc_call(server, encoded(spans))]
+            loads = [pool.submit(load, server, deliver) for deliver in senders]
+            wait_until(lambda enough=enough: len(acknowledged) >= enough)
+            server.kill()
+        assert [finished.exception() for finished in loads] == [None] * 4
+        stored = steps_by_run(store_folder)
+        assert acknowledged <= stored.keys()
+        assert set(stored.values()) == {20}
+
+    with serving(store_folder) as server:
+        send(server, [span for run_id in tried for span in run_spans(run_id, steps=20)])
+    assert steps_by_run(store_folder) == dict.fromkeys(tried, 20)
+
+
+def test_a_failing_store_asks_for_a_retry_by_both_transports_and_recovers(store_folder, tmp_path):
+    body = encoded(run_spans("retried"))
+    with serving(store_folder, environment={"OTEL_TRAJECTORY_STRICT": "0"}) as server:
+        send(server, run_spans("before"))
+        store_folder.rename(tmp_path / "away")
+        store_folder.write_text("a file where the folder was")
+
+        reply = post(server, body)
+        with pytest.raises(grpc.RpcError) as failure:
+            grpc_call(server, body)
+
+        assert (reply.status, reply.headers["retry-after"]) == (503, "1")
+        assert "Cannot use the store" in Status.FromString(reply.data).message
+        assert failure.value.code() is grpc.StatusCode.UNAVAILABLE
+        details = Status.FromString(
+            dict(failure.value.trailing_metadata())["grpc-status-details-bin"]
+        ).details
+        assert RetryInfo.FromString(details[0].value).retry_delay.seconds == 1
+        assert [call(server, "GET", path).status for path in ("/healthz", "/api/runs")] == [503, 503]
+
+        store_folder.unlink()
+        (tmp_path / "away").rename(store_folder)
+
+        assert post(server, body).status == 200
+        assert read(server, "/healthz") == {"status": "ok"}
+        assert steps_by_run(store_folder) == {"before": 1, "retried": 1}
+        assert len(server.events("store_unavailable")) == len(server.events("store_recovered")) == 1
+
+
+def test_a_store_that_stays_busy_turns_the_whole_line_away_at_once(store_folder):
+    with serving(store_folder, environment={"OTEL_TRAJECTORY_STRICT": "0"}) as server:
+        send(server, run_spans("before"))
+        bodies = [encoded(run_spans(f"waited-{number}", result="x " * MIB)) for number in range(3)]
+        with ThreadPoolExecutor(3) as pool, busy(store_folder):
+            replies = [pool.submit(post, server, body) for body in bodies]
+            wait_until(lambda: any(reply.done() for reply in replies))
+            wait_until(lambda: metrics(server)["waiting_requests"] == 0)
+
+        assert [reply.result().status for reply in replies] == [503] * 3
+        assert steps_by_run(store_folder) == {"before": 1}
+
+
+def test_requests_that_wait_for_the_store_share_a_commit_and_survive_sigterm(store_folder):
+    with serving(store_folder) as server, ThreadPoolExecutor(9) as pool:
+        send(server, run_spans("before"))
+        with busy(store_folder):
+            replies = [pool.submit(send, server, run_spans(f"run-{number}")) for number in range(8)]
+            wait_until(lambda: metrics(server)["waiting_requests"] == 8)
+            assert not any(reply.done() for reply in replies)
+        assert {reply.result().status for reply in replies} == {200}
+        assert metrics(server)["commits_total"] <= 3
+
+        with busy(store_folder):
+            by_http = pool.submit(send, server, run_spans("last by http"))
+            by_grpc = pool.submit(grpc_call, server, encoded(run_spans("last by grpc")))
+            wait_until(lambda: metrics(server)["waiting_requests"] == 2)
+            server.process.terminate()
+            wait_until(lambda: not is_listening(server))
+
+        assert (by_http.result().status, by_grpc.result(), server.process.wait(timeout=60)) == (200, b"", 0)
+    assert len(steps_by_run(store_folder)) == 11
+
+
+def is_listening(server):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", server.port)) == 0
+
+
+def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_turn(store_folder):
+    padding = b"\x7a\x80\x80\x80\x02" + bytes(4 * MIB)  # a field that OTLP does not know
+    with serving(store_folder) as server, ThreadPoolExecutor(24) as pool:
+        send(server, run_spans("before"))
+        with busy(store_folder):
+            replies = [
+                pool.submit(
+                    post if number % 2 else grpc_call, server, encoded(run_spans(f"{number}")) + padding
+                )
+                for number in range(24)
+            ]
+            wait_until(lambda: metrics(server)["waiting_requests"] == 24)
+            wait_until(lambda: metrics(server)["waiting_bytes"] >= MOST_BYTES)
+            held = [metrics(server)["waiting_bytes"] for _ in range(20)]
+
+        assert max(held) < 28 * MIB
+        assert {getattr(reply.result(), "status", 200) for reply in replies} == {200}
+        assert len(steps_by_run(store_folder)) == 25
+
+
+def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
+    head = b"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    with ExitStack() as stalled:
+
+        def stall(count):
+            for _ in range(count):
+                sender = stalled.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+                sender.sendall(head + b"Content-Length: 100\r\n\r\n{")
+
+        stall(MOST_REQUESTS - 1)
+        wait_until(lambda: metrics(server)["waiting_requests"] == MOST_REQUESTS - 1)
+        send(server, run_spans("past the stalled"))
+        stall(1)
+        wait_until(lambda: metrics(server)["waiting_requests"] == MOST_REQUESTS)
+        assert post(server, b"").status == 503
+
+    wait_until(lambda: metrics(server)["waiting_requests"] == 0)
+    assert post(server, b"").status == 200
+    assert server.events("fault") == []
+
+
+def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(capsys):
+    queued = threading.Event()
+
+    class Faulty(Pipeline):
+        def ingest(self, batch):
+            queued.wait(60)
+            if any(span.attributes["run.id"] == "poison" for span in batch.spans):
+                raise KeyError("a private result")
+            super().ingest(batch)
+
+    async def store_together(receiver, run_ids):
+        tasks = [
+            asyncio.create_task(receiver.store(Export("traces", encoded(run_spans(r))))) for r in run_ids
+        ]
+        await asyncio.sleep(0)
+        queued.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    with open_store() as store, closing(Receiver(Faulty(store), Metrics())) as receiver:
+        replies = asyncio.run(store_together(receiver, ["first", "second", "poison", "third"]))
+
+        assert [isinstance(r, HTTPException) and r.status_code for r in replies] == [False, False, 500, False]
+        assert {summary.run_id for summary in store.summaries()} == {"first", "second", "third"}
+    log = capsys.readouterr().err
+    assert "KeyError" in log
+    assert "private" not in log + replies[2].detail
+
+
+def test_the_running_server_checks_exports_and_prunes(store_folder, tmp_path, cli):
+    with open_store() as store:
+        Pipeline(store).ingest(Batch(run_spans("expired", at=-90 * 86_400)))
+    cli("retention", "set", "--keep-failures", "30d", "--keep-successes", "30d", "--yes")
+    exported = tmp_path / "runs.jsonl"
+
+    with serving(store_folder, exporters=f"jsonl:{exported}") as server:
+        send(server, run_spans("fresh"))
+
+        wait_until(lambda: exported.exists() and '"fresh"' in exported.read_text())
+        wait_until(lambda: read(server, "/api/summaries/fresh")["failed_checks"] is not None)
+        wait_until(lambda: call(server, "GET", "/api/runs/expired").status == 404)

@@ -1,0 +1,90 @@
+"""Small runs as plain spans, and the calls that carry them to a server."""
+
+import hashlib
+import json
+import time
+
+import grpc
+import urllib3
+
+from otel_trajectory.formats.otlp import encode_protobuf
+from otel_trajectory.model.span import Batch, Span
+
+PROTOBUF = {"content-type": "application/x-protobuf"}
+JSON = {"content-type": "application/json"}
+TRACE_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
+TOKENS = {"write_token": "w" * 20, "read_token": "r" * 20, "change_token": "c" * 20}
+HOUR_AGO = time.time_ns() - 3600 * 10**9
+
+
+def run_spans(run_id, *, steps=1, result="found", reason="goal_achieved", at=0, **attributes):
+    """A finished run of `steps` tool calls. The same id always gives the same spans."""
+    trace_id, start = hashlib.sha256(run_id.encode()).hexdigest()[:32], HOUR_AGO + at * 10**9
+    root = f"{1:016x}"
+
+    def span(number, parent, end, own):
+        return Span(
+            trace_id, f"{number:016x}", parent, "work", start + number, end, {"run.id": run_id, **own}
+        )
+
+    goal = {"trajectory.kind": "start", "trajectory.task": "Find it", "gen_ai.agent.name": "finder"}
+    goal |= {f"trajectory.attribute.{name}": value for name, value in attributes.items()}
+    tool = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "look",
+        "gen_ai.tool.call.result": result,
+    }
+    ending = {
+        "trajectory.kind": "run",
+        "trajectory.termination.reason": reason,
+        "trajectory.termination.source": "declared",
+    }
+    return [
+        span(2, root, start + 2, goal),
+        *[span(number, root, start + number + 1, tool) for number in range(3, 3 + steps)],
+        span(1, None, start + 10**9, ending),
+    ]
+
+
+def encoded(spans):
+    return encode_protobuf(Batch(spans), "traces")
+
+
+def bearer(token):
+    return {"authorization": f"Bearer {token}"}
+
+
+def call(server, method, path, body=None, headers=None):
+    with urllib3.HTTPConnectionPool("127.0.0.1", server.port, timeout=60, retries=False) as pool:
+        return pool.urlopen(method, path, body, headers, redirect=False)
+
+
+def send(server, spans, headers=None):
+    reply = call(server, "POST", "/v1/traces", encoded(spans), PROTOBUF | (headers or {}))
+    assert reply.status == 200, reply.data
+    return reply
+
+
+def read(server, path, headers=None):
+    reply = call(server, "GET", path, headers=headers)
+    assert reply.status == 200, reply.data
+    return json.loads(reply.data)
+
+
+def grpc_call(server, body, method=TRACE_EXPORT, **options):
+    with grpc.insecure_channel(server.grpc_address, NO_PROXY) as channel:
+        return channel.unary_unary(method)(body, timeout=60, **options)
+
+
+def metrics(server, headers=None):
+    lines = call(server, "GET", "/metrics", headers=headers).data.decode().splitlines()
+    samples = [line.removeprefix("otel_trajectory_").rsplit(" ", 1) for line in lines if line[0] != "#"]
+    return {name: float(value) for name, value in samples}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
