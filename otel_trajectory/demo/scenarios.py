@@ -1,0 +1,141 @@
+"""The demo's runs. Each function is named for its run, whose id it is given."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from otel_trajectory.demo import shop
+from otel_trajectory.demo.agent import SMALL, Agent, Overloaded
+from otel_trajectory.model.budget import Budget
+from otel_trajectory.recording.ledger import BudgetExhausted
+from otel_trajectory.recording.runs import Run, attach, run
+
+SYSTEM_PROMPT = "You help the customers of a small shop. Look an order up before you act on it. Be brief."
+TOOLS = [shop.lookup_order, shop.search_orders, shop.refund, shop.print_return_label]
+BUDGET = Budget(steps=12, cost_usd=0.05)
+
+TEAPOT_TASK = "The teapot in order A-17 arrived cracked. Please refund it."
+TEAPOT_ANSWER = "I am sorry about the teapot. I have refunded $49.50 for order A-17."
+GRINDER_TASK = "The coffee grinder from order A-52 will not start. I would like my money back."
+
+
+def support_run(task: str, run_id: str, tenant: str = "acme") -> Run:
+    return run(
+        task,
+        run_id=run_id,
+        agent="support",
+        system_prompt=SYSTEM_PROMPT,
+        tools=TOOLS,
+        budget=BUDGET,
+        attributes={"tenant": tenant, "source": "demo"},
+    )
+
+
+def refund(run_id: str) -> None:
+    with support_run(TEAPOT_TASK, run_id) as current:
+        agent = Agent(current)
+        current.guardrail("prompt-injection", allowed=True)
+        order = agent.use(shop.lookup_order, "I need to know what was paid.", order_id="A-17")
+        cached_at = datetime.now(UTC) - timedelta(minutes=4)
+        current.cache_hit(
+            "refund-rules", "Damaged goods are refunded in full.", as_of=cached_at, max_age=3600
+        )
+        current.policy("refund-limit", allowed=True)
+        agent.use(
+            shop.refund, "It was damaged: refund in full.", order_id="A-17", amount_usd=order["paid_usd"]
+        )
+        agent.answer(TEAPOT_ANSWER)
+
+
+def guessed(run_id: str) -> None:
+    """The same answer as `refund`, from an amount that was never looked up."""
+    with support_run(TEAPOT_TASK, run_id) as current:
+        agent = Agent(current, SMALL)
+        current.guardrail("prompt-injection", allowed=True)
+        agent.use(shop.refund, "Teapots usually cost about this much.", order_id="A-17", amount_usd=49.5)
+        agent.answer(TEAPOT_ANSWER)
+
+
+def delegated(run_id: str) -> None:
+    with support_run("Where is the lamp from order A-23?", run_id, tenant="globex") as current:
+        agent = Agent(current)
+        parcel = agent.use(shop.lookup_order, order_id="A-23")["parcel"]
+        agent.say("It has shipped. Let me ask the carrier.")
+        with run(f"Find parcel {parcel}.", agent="shipping", tools=[shop.track_parcel]) as subrun:
+            helper = Agent(subrun, SMALL)
+            with suppress(TimeoutError):
+                helper.use(shop.track_parcel, parcel=parcel)
+            found = helper.use(shop.track_parcel, "A timeout is worth one more try.", parcel=parcel)
+            subrun.cost("carrier-api", usd=0.002)
+            helper.answer(f"Parcel {parcel} is {found['status']} from the {found['depot']} depot.")
+        agent.answer(f"Your lamp is {found['status']}, as parcel {parcel}.")
+
+
+def fallback(run_id: str) -> None:
+    with support_run("Has order A-31 left the warehouse yet?", run_id, tenant="globex") as current:
+        agent = Agent(current)
+        agent.use(shop.lookup_order, order_id="A-31")
+        for _ in range(2):
+            with suppress(Overloaded):
+                agent.be_turned_away()
+        agent.model = SMALL
+        agent.answer("Not yet: order A-31 is still being packed.")
+
+
+def approval(run_id: str) -> None:
+    task = "The standing desk in order A-64 has a bent frame. Please refund it."
+    with support_run(task, run_id) as current:
+        agent = Agent(current)
+        order = agent.use(shop.lookup_order, order_id="A-64")
+        request = agent.ask_for(shop.refund, order_id="A-64", amount_usd=order["paid_usd"])
+        current.approval("refund", decision="requested", call_id=request.call_id)
+        current.pause("A refund this large needs a person's approval.")
+    with attach(run_id) as waiting:
+        waiting.approval("refund", decision="granted", by="ops", call_id=request.call_id)
+    with support_run(task, run_id) as agent.run:
+        receipt = request.carry_out()
+        agent.answer(f"Approved: $640.00 is on its way back to you, as refund {receipt['refund_id']}.")
+
+
+def looping(run_id: str) -> None:
+    task = "I lost my order number. It was a red kettle."
+    with suppress(BudgetExhausted), support_run(task, run_id, tenant="globex") as current:
+        agent = Agent(current)
+        thought = None
+        while not agent.use(shop.search_orders, thought, query="red kettle")["matches"]:
+            thought = "Nothing came back. I will search again."
+
+
+def failed(run_id: str) -> None:
+    task = "The jacket in order A-78 is too small. How do I send it back?"
+    with suppress(ConnectionError), support_run(task, run_id) as current:
+        agent = Agent(current)
+        agent.use(shop.lookup_order, order_id="A-78")
+        agent.use(shop.print_return_label, "It was delivered, so it can be returned.", order_id="A-78")
+
+
+def cancelled(run_id: str) -> None:
+    async def until_the_customer_leaves() -> None:
+        async with support_run("I want to change something in my blanket order.", run_id) as current:
+            agent = Agent(current)
+            agent.use(shop.search_orders, query="blanket")
+            agent.say("I found order A-31. What would you like to change?")
+            current.user("One moment, there is someone at the door.")
+            reply: asyncio.Future[str] = asyncio.Future()
+            asyncio.get_running_loop().call_later(0.05, reply.cancel)
+            await reply
+
+    with suppress(asyncio.CancelledError):
+        asyncio.run(until_the_customer_leaves())
+
+
+def crashed(run_id: str) -> None:
+    """Run twice: the first process is killed as it refunds, and the second knows nothing of that."""
+    with support_run(GRINDER_TASK, run_id) as current:
+        agent = Agent(current)
+        order = agent.use(shop.lookup_order, order_id="A-52")
+        thought = "It was delivered and is faulty, so a full refund is due."
+        receipt = agent.use(shop.refund, thought, order_id="A-52", amount_usd=order["paid_usd"])
+        agent.answer(f"I have refunded $129.00 for the grinder. Your reference is {receipt['refund_id']}.")
