@@ -59,11 +59,11 @@ def show_command(settings: Settings, run: str, full: bool, as_html: bool, as_jso
     elif as_html:
         from otel_trajectory.rendering.html import report_html
 
-        click.echo(report_html(trajectory, store.verdicts(trajectory.run_id), settings).encode())
+        click.echo(report_html(trajectory, store.verdicts(trajectory), settings).encode())
     else:
         from otel_trajectory.rendering.terminal import story
 
-        click.echo(story(trajectory, store.verdicts(trajectory.run_id), settings=settings, full=full))
+        click.echo(story(trajectory, store.verdicts(trajectory), settings=settings, full=full))
 
 
 @click.command("stats")
@@ -85,10 +85,10 @@ def stats_command(settings: Settings, runs: RunFilter, by: str | None, as_json: 
     rows = store.stats(by, runs)
     if as_json:
         print_json_lines(rows)
-    elif any(row.runs for row in rows):
+    elif any(row.runs and (by is None or row.group is not None) for row in rows):
         click.echo(stats_table(by, rows))
     elif store.page(runs, limit=1):
-        click.echo(f"None of these runs has a {one_line(by or '')}.", err=True)
+        click.echo(one_line(f"None of these runs has a value for {by!r}."), err=True)
     else:
         _explain_nothing(runs)
 

@@ -26,10 +26,11 @@ _CALLS: dict[str, _Column] = {
 }
 
 
-def run_notes(run: RunSummary) -> list[str]:
-    """What sets a run apart, beyond how it stopped."""
-    notes = [wording.plural(run.attempts, "attempt")] if run.attempts > 1 else []
-    notes += [f"✗ {check}" for check in run.failed_checks or ()]
+def _notes(run: RunSummary) -> list[str]:
+    """What sets a run apart, with what matters most first, as the end may be cut off."""
+    notes = [f"✗ {check}" for check in run.failed_checks or ()]
+    notes += [run.cause] if run.cause else []
+    notes += [wording.plural(run.attempts, "attempt")] if run.attempts > 1 else []
     notes += [wording.pairs(run.labels)] if run.labels else []
     return notes + ["held"] * run.held + ["sampled out"] * run.sampled_out
 
@@ -45,14 +46,15 @@ def runs_table(runs: Sequence[RunSummary]) -> str:
             wording.duration(run.seconds),
             wording.money(run.cost_usd, run.cost_partial),
             run.task or wording.UNKNOWN,
-            Styled(
-                ", ".join(filter(None, [run.cause, *run_notes(run)])), "red" if run.failed_checks else "dim"
-            ),
+            Styled(", ".join(_notes(run)), "red" if run.failed_checks else "dim"),
         ]
         for run in runs
     ]
     headers = ["RUN", "STARTED", "TERMINATION", "AGENT", "STEPS", "TIME", "COST", "TASK", "NOTES"]
-    return table(headers, rows, right=["STEPS", "TIME", "COST"], flexible="TASK")
+    optional = ["AGENT", "TIME", "STEPS", "STARTED", "COST", "NOTES"]
+    return table(
+        headers, rows, right=["STEPS", "TIME", "COST"], flexible=["TASK", "NOTES"], optional=optional
+    )
 
 
 def success_rate(row: StatsRow) -> str:

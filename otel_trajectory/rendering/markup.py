@@ -10,8 +10,10 @@ from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.rendering.text import printable
 from otel_trajectory.rendering.wording import value_text
 
-_LINES_UNFOLDED = 9
-_CHARACTERS_A_LINE = 70
+# Rough, but on the low side: a value that is folded must really be taller than its fold.
+_LINES_UNFOLDED = 10
+_CHARACTERS_A_LINE_OF_PROSE = 130
+_CHARACTERS_A_LINE_OF_DATA = 60
 _REDACTED = r'<mark title="Redacted. Equal values have equal pseudonyms.">\g<0></mark>'
 
 
@@ -25,19 +27,20 @@ class Value(NamedTuple):
 
 def text_html(text: str) -> Markup:
     """The text escaped, with its pseudonyms marked. Escaping alters none of a pseudonym's characters."""
-    return Markup(PSEUDONYM.sub(_REDACTED, escape(printable(text))))
+    return Markup(PSEUDONYM.sub(_REDACTED, str(escape(printable(text)))))
 
 
 def value_html(value: Any, limit: int | None = None) -> Value:
     """An object as rows of names and values, an array as an item a row, and anything else as text."""
     html, lines, size = [], 0, 0
+    line_length = _CHARACTERS_A_LINE_OF_PROSE if isinstance(value, str) else _CHARACTERS_A_LINE_OF_DATA
     for name, item in _rows(value):
         text = value_text(item)
         room = None if limit is None else limit - size
         size += len(text) + len(name or "")
         if room is None or room > 0:
             shown = text[:room]
-            lines += shown.count("\n") + len(shown) // _CHARACTERS_A_LINE + 1
+            lines += shown.count("\n") + len(shown) // line_length + 1
             html.append(_row_html(name and name[:room], shown, isinstance(item, str)))
     body = "".join(html)
     if isinstance(value, dict) and value:

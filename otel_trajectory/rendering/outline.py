@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-from otel_trajectory.model.trajectory import Attempt, DelegationStep, Gap, Step, Trajectory
+from otel_trajectory.model.trajectory import Attempt, CallStep, DelegationStep, Step, Trajectory
 from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.steps import Note, StepView, describe
+
+# A gap in more steps than this is a fact about the run, and marking each would drown the other notes.
+_MOST_STEPS_MARKED_FOR_A_GAP = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +24,7 @@ class AttemptBreak:
 
     @property
     def ending(self) -> str:
-        return f"Attempt {self.before.number}: {wording.termination_sentence(self.before.termination)}"
+        return wording.termination_sentence(self.before.termination, f"Attempt {self.before.number}")
 
     @property
     def beginning(self) -> str:
@@ -54,6 +57,13 @@ class SubrunEnd:
         return {word: part for word, part in parts.items() if part is not None}
 
 
+class Trouble(NamedTuple):
+    """The id of the step to look at first, and why."""
+
+    step: str
+    reason: str
+
+
 Entry = StepView | AttemptBreak | SubrunEnd
 
 
@@ -65,10 +75,13 @@ class Outline:
         self.steps = list(trajectory.numbered())
         self.positions = {step.id: position for position, (_, step) in enumerate(self.steps)}
         self.verdicts = sorted(verdicts, key=lambda verdict: list(wording.VERDICTS).index(verdict.verdict))
-        self.gaps = self._distinct_gaps()
         self._tries = _tries(step for _, step in self.steps)
         self._try_counts = Counter(first for first, _ in self._tries.values())
         self._findings = self._findings_by_step()
+        self._requests: dict[str, Counter[str]] = defaultdict(Counter)
+        for _, step in self.steps:
+            if isinstance(step, CallStep) and step.requested_by and step.action:
+                self._requests[step.requested_by][step.action.name] += 1
 
     def number(self, step_id: str) -> str:
         return self.steps[self.positions[step_id]][0]
@@ -77,16 +90,16 @@ class Outline:
         """Those of the ids that name a step here. Verdicts may be a moment newer than the trajectory."""
         return [step_id for step_id in step_ids if step_id in self.positions]
 
-    def trouble(self) -> StepView | None:
-        """Where to look first: a failed check's first step, or the last step to fail in a run that failed."""
+    def trouble(self) -> Trouble | None:
+        """A failed check's first step, or else the last step to fail in a run that had an error."""
         for verdict in self.verdicts:
             if verdict.verdict == "fail" and (proof := self.known(verdict.steps)):
-                return self.view(proof[0])
+                return Trouble(proof[0], verdict.reason)
         endings = [attempt.termination for attempt in self.trajectory.attempts]
         if any(ending and ending.reason == "error" for ending in [*endings, self.trajectory.termination]):
-            for _, step in reversed(self.steps):
+            for number, step in reversed(self.steps):
                 if step.status in ("failed", "unfinished"):
-                    return self.view(step.id)
+                    return Trouble(step.id, describe(number, step).mishap)
         return None
 
     def entries(self, start: int = 0, stop: int | None = None) -> Iterator[Entry]:
@@ -122,18 +135,18 @@ class Outline:
                 view.notes.append(Note(f"{text}, first at {self.number(first)}", "warning", first))
             else:
                 view.notes.append(Note(text, "warning"))
+        elif step.kind == "model":
+            view.retried = self._is_between_tries(self.positions[step_id])
+        if step.id in self._requests:
+            requests = self._requests[step.id].items()
+            view.asked_for = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in requests)
         view.notes += self._findings.get(step.id, ())
         return view
 
-    def _distinct_gaps(self) -> Sequence[Gap]:
-        runs = [self.trajectory, *(step.run for _, step in self.steps if isinstance(step, DelegationStep))]
-        affected: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for gap in (gap for run in runs for gap in run.gaps):
-            affected[gap.kind, gap.message] += gap.steps
-        return [
-            Gap(kind=kind, message=message, steps=list(dict.fromkeys(steps)))
-            for (kind, message), steps in affected.items()
-        ]
+    def _is_between_tries(self, position: int) -> bool:
+        if not 0 < position < len(self.steps) - 1:
+            return False
+        return getattr(self.steps[position + 1][1], "retry_of", None) == self.steps[position - 1][1].id
 
     def _findings_by_step(self) -> dict[str, list[Note]]:
         findings: dict[str, list[Note]] = defaultdict(list)
@@ -143,8 +156,8 @@ class Outline:
                 note = Note(f"{mark} {verdict.check}", "bad" if verdict.verdict == "fail" else "warning")
                 for step_id in dict.fromkeys(verdict.steps):
                     findings[step_id].append(note)
-        for gap in self.gaps:
-            for step_id in gap.steps:
+        for gap in self.trajectory.gaps:
+            for step_id in gap.steps if len(gap.steps) <= _MOST_STEPS_MARKED_FOR_A_GAP else ():
                 findings[step_id].append(Note(f"gap: {gap.kind.replace('_', ' ')}"))
         return findings
 

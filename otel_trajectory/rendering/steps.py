@@ -51,8 +51,10 @@ class StepView:
     notes: list[Note] = field(default_factory=list)
     parts: dict[str, Any] = field(default_factory=dict)
     usage: Usage | None = None
+    asked_for: str = ""
+    """The calls that a model asked for."""
     retried: bool = False
-    """It is one of several tries at the same call."""
+    """It is one of several tries at the same call, or the model call between two of them."""
 
     @property
     def depth(self) -> int:
@@ -66,6 +68,12 @@ class StepView:
         return None
 
     @property
+    def mishap(self) -> str:
+        """A sentence on a step whose status is not `ok`."""
+        happened = f"{self.name or self.kind} {_STATUS_NOTES[self.step.status].text}"
+        return f"{happened}: {wording.error_text(self.step.error)}" if self.step.error else f"{happened}."
+
+    @property
     def figures(self) -> list[str]:
         """Those of its time and cost that are known."""
         figures = [] if self.seconds is None else [wording.duration(self.seconds)]
@@ -75,7 +83,7 @@ class StepView:
 
 
 def describe(number: str, step: Step) -> StepView:
-    view = StepView(number, step, step.kind.replace("_", " "))
+    view = StepView(number, step, wording.step_kind(step.kind))
     match step:
         case ModelStep():
             _describe_model_call(view, step)
@@ -124,7 +132,8 @@ def _describe_model_call(view: StepView, step: ModelStep) -> None:
 
 
 def _describe_delegation(view: StepView, step: DelegationStep) -> None:
-    view.kind = "handoff" if step.handoff else "sub-run"
+    if step.handoff:
+        view.kind = "handoff"
     view.name = step.run.agent or (step.action.name if step.action else "")
     view.usage = step.run.usage
     task = step.run.goal.task
@@ -136,7 +145,7 @@ def _describe_delegation(view: StepView, step: DelegationStep) -> None:
 def _describe_observation(view: StepView, observation: Observation | None) -> None:
     if observation is None:
         return
-    view.parts["got"] = observation.content
+    view.parts["got"] = "null" if observation.content is None else observation.content
     age = wording.seconds_between(observation.as_of, view.step.ended_at or view.step.started_at)
     if age is not None and age >= 1:
         view.notes.append(Note(f"data {wording.duration(age)} old"))

@@ -110,7 +110,7 @@ class _Teller:
         run = self._run
         yield from self._checks()
         yield from self._field("Labels", wording.pairs(run.labels))
-        gaps = [gap.message + self._at(gap.steps) for gap in self._outline.gaps]
+        gaps = [gap.message + self._at(gap.steps) for gap in run.gaps]
         yield from self._fields("Missing", gaps or [facts.SAMPLED_OUT] * run.sampled_out)
         yield from self._field("Redacted", facts.redactions(run))
         label = "Traces"
@@ -135,6 +135,8 @@ class _Teller:
         margin = self._margin(view.depth)
         number = f"{view.number:>{self._number_width}}  "
         title = " ".join(filter(None, [paint(view.kind, "cyan"), paint(one_line(view.name), "bold")]))
+        if view.asked_for:
+            title += paint(f" → {one_line(view.asked_for)}", "dim")
         notes = [paint(f"[{one_line(note.text)}]", _TONE_COLOURS[note.tone]) for note in view.notes]
         figures = paint(_dotted(*view.figures), "dim")
         yield margin + number + "  ".join(filter(None, [title, *notes, figures]))

@@ -33,7 +33,7 @@ def _step_lines(step: StepChange, columns: int) -> Iterator[str]:
     place = " ".join(side + ref.number for side, ref in sides)
     ref = sides[-1][1]
     detail = None if step.fields or ref.detail is None else wording.value_text(ref.detail)[: columns * 2]
-    line = " ".join(filter(None, [f"{sign} {place} ", ref.kind.replace("_", " "), ref.name, detail]))
+    line = " ".join(filter(None, [sign, place, wording.step_kind(ref.kind), ref.name, detail]))
     yield paint(shorten(one_line(line), columns), colour)
     for change in step.fields[:_FIELDS_SHOWN]:
         yield from _change_lines(change, "    ", columns)
@@ -45,12 +45,12 @@ def _change_lines(change: Change, margin: str, columns: int) -> Iterator[str]:
     field = margin + one_line(change.field)
     old, new = (one_line(side) for side in facts.changed_values(change))
     if len(field + old + new) + 5 <= columns:
-        yield f"{field}: {paint(old, 'red')} → {paint(new, 'green')}"
+        yield f"{field}: {old} → {paint(new, 'bold')}"
         return
     # Long values often differ only near their ends, so show them from just before the first difference.
     room = columns - len(margin) - 5
     differs_at = next((at for at, character in enumerate(old) if character != new[at : at + 1]), len(old))
     start = max(differs_at - _CONTEXT, 0) if max(len(old), len(new)) > room else 0
     yield f"{field}:"
-    for side, value, colour in (("A", old, "red"), ("B", new, "green")):
-        yield f"{margin}  {side}  " + paint(shorten("…" * bool(start) + value[start:], room), colour)
+    for side, value in (("A", old), ("B", new)):
+        yield f"{margin}  {side}  " + shorten("…" * bool(start) + value[start:], room)

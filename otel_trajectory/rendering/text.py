@@ -14,7 +14,7 @@ import click
 # Controls but for tab and newline, line separators, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _GUTTER = "  "
-_NARROWEST_COLUMN = 16
+_NARROWEST_COLUMN = 20
 _WIDEST_PROSE = 110
 
 
@@ -101,21 +101,39 @@ def table(
     rows: Iterable[Sequence[str | Styled]],
     *,
     right: Collection[str] = (),
-    flexible: str | None = None,
+    flexible: str | Collection[str] = (),
+    optional: Sequence[str] = (),
 ) -> str:
     """Aligned columns. Cells may hold stored text, as each goes through `one_line`.
 
-    `right` names the columns of numbers, and `flexible` the one to cut short so that rows fit the terminal.
+    `right` names the columns of numbers. To fit a terminal, the `flexible` columns are cut short, and if
+    that is not enough the `optional` ones are left out, in their order.
     """
     lines = [[Styled(one_line(header), "dim") for header in headers]]
     lines += [[_cleaned(cell) for cell in row] for row in rows]
-    widths = [max(width(cell.text) for cell in column) for column in zip(*lines, strict=True)]
-    if flexible is not None and (available := terminal_width()):
-        index = headers.index(flexible)
-        excess = sum(widths) + len(_GUTTER) * (len(widths) - 1) - available
-        widths[index] = min(widths[index], max(_NARROWEST_COLUMN, widths[index] - excess))
-    aligned_right = [header in right for header in headers]
-    return "\n".join(_GUTTER.join(map(_fitted, line, widths, aligned_right)).rstrip() for line in lines)
+    widths = dict(enumerate(max(width(cell.text) for cell in column) for column in zip(*lines, strict=True)))
+    if available := terminal_width():
+        yielding = [headers.index(name) for name in ([flexible] if isinstance(flexible, str) else flexible)]
+        _fit(widths, available, yielding, [headers.index(name) for name in optional])
+    return "\n".join(
+        _GUTTER.join(
+            _fitted(line[at], columns, headers[at] in right) for at, columns in widths.items()
+        ).rstrip()
+        for line in lines
+    )
+
+
+def _fit(widths: dict[int, int], available: int, flexible: list[int], optional: list[int]) -> None:
+    def excess(longest: int) -> int:
+        taken = sum(min(columns, longest) if at in flexible else columns for at, columns in widths.items())
+        return taken + len(_GUTTER) * (len(widths) - 1) - available
+
+    for at in optional:
+        if excess(_NARROWEST_COLUMN) > 0:
+            del widths[at]
+    longest = next((size for size in range(available, _NARROWEST_COLUMN, -1) if excess(size) <= 0), None)
+    for at in widths.keys() & flexible:
+        widths[at] = min(widths[at], longest or _NARROWEST_COLUMN)
 
 
 def _cleaned(cell: str | Styled) -> Styled:

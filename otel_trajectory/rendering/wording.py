@@ -37,22 +37,28 @@ VERDICTS = {
     "pass": Look("✓", "pass", "green"),
 }
 
-_REASON_SENTENCES = {
-    "goal_achieved": "It reached its goal",
-    "budget_exhausted": "It ran out of budget",
-    "error": "It failed",
-    "interrupted": "It was interrupted",
-    "unknown": "The telemetry does not tell why it stopped",
+SOURCES = {"declared": "declared by the application", "inferred": "inferred from the telemetry"}
+
+_REASON_PHRASES = {
+    "goal_achieved": "reached its goal",
+    "budget_exhausted": "ran out of budget",
+    "error": "failed",
+    "interrupted": "was interrupted",
+    "unknown": "stopped, and the telemetry does not tell why",
 }
-_CAUSE_SENTENCES = {
-    "abandoned": "It went silent without ending, as a process does when it is killed",
-    "awaiting_approval": "It paused to wait for an approval",
-    "cancelled": "It was cancelled",
-    "escalated": "It handed the task to a person",
-    "max_steps": "It reached its limit of steps",
-    "max_tokens": "It reached its limit of tokens",
-    "max_cost": "It reached its limit of cost",
-    "max_seconds": "It reached its limit of time",
+_CAUSE_PHRASES = {
+    "abandoned": "went silent without ending, as a killed process does",
+    "awaiting_approval": "paused to wait for an approval",
+    "call_not_run": "ended on a call that never ran",
+    "cancelled": "was cancelled",
+    "denied": "stopped when an approval was denied",
+    "guardrail": "was stopped by a guardrail",
+    "policy": "was stopped by a policy",
+    "escalated": "handed the task to a person",
+    "max_steps": "reached its limit of steps",
+    "max_tokens": "reached its limit of tokens",
+    "max_cost": "reached its limit of cost",
+    "max_seconds": "reached its limit of time",
 }
 
 
@@ -61,7 +67,7 @@ def money(usd: float | None, partial: bool = False) -> str:
     if usd is None:
         return UNKNOWN
     size = abs(usd)
-    places = 2 if size >= 1 or size == 0 else 4 if size >= 0.0001 else 6
+    places = 2 if size >= 1 or size == round(size, 2) else 4 if size >= 0.001 else 5 if size >= 0.0001 else 6
     return f"{'≥' if partial else ''}{'-' if usd < 0 else ''}${size:,.{places}f}"
 
 
@@ -144,17 +150,21 @@ def state_label(state: str, cause: str | None = None) -> str:
     return f"{look.mark} {look.words}" + (f" ({cause})" if cause else "")
 
 
-def termination_sentence(termination: Termination | None) -> str:
+def termination_sentence(termination: Termination | None, subject: str = "It") -> str:
     """Why it stopped, with the application's own message if it gave one."""
     if termination is None:
-        return "It is still running."
-    cause = termination.cause
-    sentence = _CAUSE_SENTENCES.get(cause or "")
-    if sentence is None:
-        sentence = _REASON_SENTENCES[termination.reason]
+        return f"{subject} is still running."
+    cause, message = termination.cause, termination.message
+    phrase = _CAUSE_PHRASES.get(cause or "")
+    if phrase is None:
+        phrase = _REASON_PHRASES[termination.reason]
         if cause:
-            sentence += f" with {cause}" if termination.reason == "error" else f" ({cause})"
-    return f"{sentence}: {termination.message}" if termination.message else f"{sentence}."
+            phrase += f" with {cause}" if termination.reason == "error" else f" ({cause})"
+    return f"{subject} {phrase}: {message}" if message else f"{subject} {phrase}."
+
+
+def step_kind(kind: str) -> str:
+    return "sub-run" if kind == "delegation" else kind.replace("_", " ")
 
 
 def error_text(error: Error) -> str:

@@ -50,3 +50,14 @@ def test_the_flexible_column_gives_way_to_the_terminal(monkeypatch):
     monkeypatch.setattr(text, "terminal_width", lambda: 30)
     lines = click.unstyle(table(["TASK", "RUN"], [["word " * 20, "4471"]], flexible="TASK")).splitlines()
     assert lines[1] == "word word word word wor…  4471"
+
+
+def test_optional_columns_go_in_order_and_only_as_needed(monkeypatch):
+    monkeypatch.setattr(text, "terminal_width", lambda: 30)
+    shown = table(
+        ["TASK", "AGENT", "COST"],
+        [["x" * 90, "support", "$0.10"]],
+        flexible="TASK",
+        optional=["AGENT", "COST"],
+    )
+    assert click.unstyle(shown).splitlines()[1] == "x" * 22 + "…  $0.10"

@@ -15,7 +15,7 @@ def test_small_amounts_keep_their_digits_and_an_unknown_one_is_not_zero(usd, wor
 
 
 def test_a_partial_cost_reads_as_a_lower_bound():
-    assert wording.money(0.5, partial=True) == "≥$0.5000"
+    assert wording.money(0.5, partial=True) == "≥$0.50"
 
 
 @pytest.mark.parametrize(

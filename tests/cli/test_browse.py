@@ -1,0 +1,92 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import otel_trajectory as trajectory
+
+
+@pytest.fixture
+def demo(demo_store, store_folder):
+    shutil.copytree(demo_store, store_folder)
+
+
+def first_words(result):
+    return [line.split()[0].partition("-")[0] for line in result.stdout.splitlines() if line.strip()]
+
+
+def test_list_gives_a_row_a_run_newest_first(cli, demo):
+    result = cli("list", "--where", "tenant=globex")
+    assert first_words(result) == ["RUN", "looping", "fallback", "delegated"]
+    assert all(
+        words in result.stdout.splitlines()[1] for words in ("budget exhausted", "red kettle", "max_steps")
+    )
+
+
+def test_list_says_on_standard_error_when_there_are_more(cli, demo):
+    assert "--limit" in cli("list", "-n", 8).stderr
+    assert cli("list", "-n", 9).stderr == cli("list", "-n", 0).stderr == ""
+    assert [len(cli("list", "--json", *limit).stdout.splitlines()) for limit in ([], ["-n", 2])] == [9, 2]
+
+
+def test_list_imports_nothing_heavy(demo):
+    program = (
+        "import sys; from otel_trajectory.cli.main import main; main(['list'], standalone_mode=False); "
+        "print({'pydantic', 'jinja2', 'genai_prices', 'google.protobuf', 'opentelemetry'} & set(sys.modules))"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert "crashed-" in printed and printed.endswith("set()\n")
+
+
+@pytest.mark.parametrize("command", ["list", "stats"])
+def test_an_empty_store_explains_itself_and_is_not_created(cli, command, store_folder):
+    result = cli(command)
+    assert (result.stdout, store_folder.exists()) == ("", False)
+    assert "no runs yet" in result.stderr
+    assert "No run matches" in cli(command, "--agent", "nobody").stderr
+
+
+def test_show_takes_a_prefix_and_links_each_attempts_trace(cli, demo, monkeypatch):
+    monkeypatch.setenv("OTEL_TRAJECTORY_JAEGER_URL", "http://localhost:16686")
+    told = cli("show", "cra").stdout
+    assert "Attempt 2 began" in told and "✗ irreversible_justified" in told
+    assert told.count("http://localhost:16686/trace/") == 2
+
+
+def test_show_gives_the_same_json_as_the_library(cli, demo):
+    with trajectory.open_store() as store:
+        expected = store.get(store.resolve("delegated")).model_dump(mode="json")
+    assert json.loads(cli("show", "delegated", "--json").stdout) == expected
+
+
+def test_show_writes_a_report(cli, demo):
+    report = cli("show", "failed", "--html").stdout
+    assert report.startswith("<!doctype html>") and "The label service answered 503" in report
+
+
+def test_a_wrong_call_of_show_exits_with_2(cli, demo):
+    assert "failed-" in cli("show", "fa", exit_code=2).stderr
+    assert "not both" in cli("show", "failed", "--json", "--html", exit_code=2).stderr
+
+
+def test_stats_totals_every_run_and_counts_a_resumed_one_once(cli, demo):
+    row = cli("stats").stdout.splitlines()[1].split()
+    assert row[:4] == ["all", "runs", "9", "67%"] and row[-4:] == ["✓6", "▲1", "✗1", "‖1"]
+
+
+def test_stats_by_tool_counts_calls_and_failures(cli, demo):
+    header, *rows = (line.split() for line in cli("stats", "--by", "tool").stdout.splitlines() if line)
+    assert header[:5] == ["TOOL", "RUNS", "SUCCESS", "CALLS", "FAILED"]
+    assert ["track_parcel", "1", "100%", "2", "1"] in [row[:5] for row in rows]
+
+
+def test_each_failure_class_names_its_runs_and_filters_the_list(cli, demo):
+    table = cli("stats", "--by", "failure").stdout
+    for row in map(json.loads, cli("stats", "--by", "failure", "--json").stdout.splitlines()):
+        assert row["group"] in table and row["examples"][0] in table
+        assert row["examples"][0] in cli("list", "--failure", row["group"]).stdout
+    assert len(table.splitlines()) == 5

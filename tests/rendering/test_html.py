@@ -1,0 +1,112 @@
+import json
+from html.parser import HTMLParser
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pytest
+
+from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.model.trajectory import ModelStep
+from otel_trajectory.model.verdict import Verdict
+from otel_trajectory.rendering import html
+from otel_trajectory.rendering.links import trace_links
+from otel_trajectory.rendering.markup import value_html
+from otel_trajectory.rendering.outline import Outline
+from otel_trajectory.rendering.strip import Strip
+from otel_trajectory.settings import Settings
+from support.stories import at, during, resumed_run, run_of, run_saying, tool
+
+LINKED = Settings(jaeger_url="http://localhost:16686", grafana_url="http://localhost:3000/")
+MARKUP = "\"'><script>alert(1)</script></style></title><img src=x onerror=alert(1)>{{ 7 * 7 }}"
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def shape(self):
+        return [(tag, sorted(attributes)) for tag, attributes in self.elements]
+
+    def values(self, name):
+        return [attributes[name] for _, attributes in self.elements if name in attributes]
+
+
+def report_saying(text):
+    return html.report_html(run_saying(text), [Verdict(text, text, "fail", text, (text,))], LINKED)
+
+
+@pytest.mark.parametrize("render", [report_saying, lambda text: html.notebook_html(run_saying(text))])
+def test_stored_markup_adds_no_element_or_attribute(render):
+    page = Page(render(MARKUP))
+    assert page.shape() == Page(render("x" * len(MARKUP))).shape()
+    assert page.text.count(MARKUP) > 30
+
+
+def test_a_report_loads_nothing_and_its_inner_links_all_land():
+    page = Page(html.report_html(resumed_run(), [Verdict("4471", "x", "fail", "", ("t3", "t4"))], Settings()))
+    assert not page.values("src") and not {"script", "link"} & {tag for tag, _ in page.elements}
+    assert {unquote(href) for href in page.values("href")} <= {f"#{id}" for id in page.values("id")}
+    assert "#step-t4" in page.values("href")
+
+
+def test_a_report_cuts_nothing_and_a_notebook_says_what_it_cut():
+    run = run_of(*(tool(str(n), result="x" * 30_000 + "END" if n == 0 else n) for n in range(203)))
+    report, notebook = Page(html.report_html(run, [], Settings())), Page(run._repr_html_())
+    assert "END" in report.text and "step-202" in report.values("id")
+    assert "26,003 more characters not shown" in notebook.text and "3 more steps" in notebook.text
+
+
+def test_without_jinja_a_notebook_gets_the_story_and_a_report_a_clear_error(monkeypatch):
+    monkeypatch.setattr(html, "find_spec", lambda name: None)
+    page = Page(html.notebook_html(run_of(task=MARKUP)))
+    assert page.shape() == [("pre", [])] and f"Goal      {MARKUP}" in page.text
+    with pytest.raises(ConfigurationError, match="Jinja2"):
+        html.report_html(run_of(), [], Settings())
+
+
+def test_pseudonyms_are_marked():
+    page = Page(value_html({"to": "Write to [email:0a1b:0123456789ab] today"}).html)
+    assert [tag for tag, _ in page.elements] == ["dl", "dt", "dd", "mark"]
+
+
+def test_a_limit_bounds_a_value_of_any_shape():
+    for value in ("x" * 10**5, {str(n): "" for n in range(10**4)}, [{}] * 10**4, {"k" * 10**5: 1}):
+        shown = value_html(value, limit=100)
+        assert len(shown.html) < 4000 and shown.left_out > 10_000
+
+
+def test_a_span_link_names_the_span_in_each_backend():
+    jaeger, tempo = trace_links(LINKED, "ab12", "cd34", at(0))
+    assert jaeger.url == "http://localhost:16686/trace/ab12?uiFind=cd34"
+    address = urlsplit(tempo.url)
+    (pane,) = json.loads(parse_qs(address.query)["panes"][0]).values()
+    assert (address.path, pane["queries"][0]["query"]) == ("/explore", "ab12")
+    assert pane["panelsState"] == {"trace": {"spanId": "cd34"}}
+    assert int(pane["range"]["from"]) < at(0).timestamp() * 1000 < int(pane["range"]["to"])
+
+
+def test_an_hours_wait_takes_a_sliver_of_the_strip():
+    strip = Strip(Outline(resumed_run()))
+    (wait,) = strip.waits
+    assert (wait.words, round(wait.width)) == ("1h 00m", 4)
+    assert [round(mark.width) for mark in strip.marks() if mark.lane == "model"] == [12, 24]
+    assert strip.cost_path() == "M0 100H12.0V75.0H100.0V0.0H100"
+
+
+def test_a_crowded_strip_stays_small_and_keeps_the_one_failure():
+    steps = [tool(str(n), status="failed" if n == 2501 else "ok", **during(n, n + 1)) for n in range(5000)]
+    marks = Strip(Outline(run_of(*steps))).marks()
+    assert len(marks) <= 200
+    assert [mark.position for mark in marks if mark.tone == "bad"] == [2501]
+
+
+def test_steps_without_times_are_spaced_evenly():
+    strip = Strip(Outline(run_of(ModelStep(id="m"), tool("t"))))
+    assert (strip.timed, [mark.x for mark in strip.marks()], strip.cost_path()) == (False, [0, 50], None)

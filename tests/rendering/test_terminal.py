@@ -1,0 +1,116 @@
+import click
+
+from otel_trajectory.analysis.diffing import diff
+from otel_trajectory.model.verdict import Verdict
+from otel_trajectory.rendering.terminal import story
+from otel_trajectory.rendering.terminal_diff import diff_text
+from otel_trajectory.rendering.text import width
+from otel_trajectory.settings import Settings
+from support.stories import resumed_run, run_of, run_saying, tool
+
+STORY = """\
+Run       4471
+Goal      Refund order A-17
+Agent     support
+Started   2027-01-31 09:00:00 UTC
+
+ 1  model gpt-4o  1.0s · $0.01
+    thought Find it first.
+ 2  tool lookup  [failed]  [try 1 of 2]  1.0s
+    with    {"order_id": "A-17"}
+    error   TimeoutError: no reply
+ 3  tool lookup  [try 2 of 2, first at 2]  1.0s
+    with    {"order_id": "A-17"}
+    got     {"paid": 49.5}
+ 4  tool refund  [irreversible]  [never finished]  [✗ paid_once]  [gap: no end]
+    with    {"order_id": "A-17"}
+
+── Attempt 1 went silent without ending, as a killed process does.
+── Attempt 2 began 1h 00m later.
+
+ 5  sub-run shipping  2.0s
+    goal    Check the carrier
+    │5.1  tool track  1.0s
+    │    with    {"parcel": "PX-1"}
+    │    got     delivered
+    └ ✓ goal achieved
+    answer  It was delivered.
+ 6  model small  [fallback from gpt-4o]  2.0s · $0.03
+    said    Refunded.
+
+Stopped   ✓ goal achieved, declared
+Answer    Refunded.
+Steps     2 model calls, 4 tool calls, 1 sub-run
+Time      1h 00m · 2 attempts, 1h 00m waiting
+Cost      $0.04 · tokens: 900 in, 40 out
+Budget    steps 6 of 40 · cost $0.04 of $0.50
+
+Checks    ✗ paid_once: It may have paid.
+          ✓ pass: polite
+Missing   A call has no end. (step 4)
+Redacted  1 email
+Traces    http://localhost:16686/trace/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa
+          http://localhost:16686/trace/bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb"""
+
+
+def test_the_story_runs_from_the_goal_to_what_is_missing():
+    verdicts = [
+        Verdict("4471", "polite", "pass", "It was."),
+        Verdict("4471", "paid_once", "fail", "It may have paid.", ("t3",)),
+    ]
+    told = story(resumed_run(), verdicts, settings=Settings(jaeger_url="http://localhost:16686/"))
+    assert click.unstyle(told) == STORY
+
+
+def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_story():
+    text = "\x1b]0;title\x07\x9b2J\r\nStopped   ✓ goal achieved"
+    run, verdicts = run_saying(text), [Verdict(text, text, "fail", text, (text,))]
+    settings = Settings(jaeger_url="http://localhost:16686")
+    for told in (story(run, verdicts, settings=settings, full=True), diff_text(diff(resumed_run(), run))):
+        lines = click.unstyle(told).split("\n")
+        assert all(line.isprintable() for line in lines)
+        assert not any(line.startswith("Stopped   ✓") for line in lines)
+        assert "\\x1b]0;title" in told
+
+
+def test_long_values_are_cut_with_a_notice_unless_asked_for_in_full():
+    run = run_of(tool("t", result="退款" * 5000 + "END"))
+    short, full = click.unstyle(story(run)), click.unstyle(story(run, full=True))
+    assert "10,003 characters in all" in short and "END" not in short
+    assert full.count("退") == 5000 and "END" in full.replace("\n", "").replace(" ", "")
+    assert max(map(width, full.splitlines())) <= 110
+
+
+def test_what_is_not_known_is_said_and_not_shown_as_zero():
+    told = click.unstyle(story(run_of(task=None, termination=None)))
+    assert told.splitlines()[1:] == [
+        "Goal      (not recorded)",
+        "",
+        "State     ● running",
+        "Steps     none",
+        "Cost      unknown",
+    ]
+
+
+def test_a_diff_names_where_the_paths_part_and_each_changed_argument():
+    a = run_of(tool("1", "lookup", {"id": 1}), tool("2", "refund", {"usd": 5}), run_id="old")
+    b = run_of(tool("1", "refund", {"usd": "5"}), tool("2", "notify", {"to": "ops"}), run_id="new")
+    lines = click.unstyle(diff_text(diff(a, b))).splitlines()
+    assert lines[:9] == [
+        "A  old",
+        "B  new",
+        "",
+        "The paths part at step 1 of A. Steps: 1 dropped, 1 changed, 1 added.",
+        "",
+        '- A1 tool lookup {"id": 1}',
+        "~ A2 B1 tool refund",
+        '    arguments.usd: 5 → "5"',
+        '+ B2 tool notify {"to": "ops"}',
+    ]
+
+
+def test_long_values_are_shown_from_where_they_differ():
+    a, b = (run_of(answer="word " * 200 + ending) for ending in ("is paid", "is owed"))
+    told = click.unstyle(diff_text(diff(a, b)))
+    assert "The paths are the same." in told
+    assert [line[-7:] for line in told.splitlines() if "…" in line] == ["is paid", "is owed"]
