@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.templating import environment
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.store import Store
@@ -36,6 +37,10 @@ class Visit:
     @property
     def signed_in(self) -> bool:
         return bool(getattr(self.request.state, "signed_in", False))
+
+    def outline(self, run_id: str) -> Outline:
+        trajectory = self.store.get(run_id)
+        return Outline(trajectory, self.store.verdicts(trajectory))
 
     def required(self, name: str) -> str:
         if not (value := self.fields.get(name, "")):

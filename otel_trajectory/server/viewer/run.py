@@ -6,6 +6,7 @@ import re
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from otel_trajectory.analysis.outcome import label_value
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunSummary
 from otel_trajectory.rendering.html import report_html
@@ -25,7 +26,7 @@ def run_page(visit: Visit) -> Response:
     summary = store.summary(run_id)
     if visit.fields.get("seen") == _version(summary):
         return Response(status_code=204)
-    outline = Outline(store.get(run_id), store.verdicts(run_id))
+    outline = visit.outline(run_id)
     page = RunPage(outline, visit.settings, _shown_steps(visit, outline), VALUE_LIMIT, served=True)
     return visit.render(
         "run.html", page=page, summary=summary, version=_version(summary), steps_a_page=STEPS_A_PAGE
@@ -59,7 +60,7 @@ def download(visit: Visit) -> Response:
     trajectory = visit.store.get(visit.required("run"))
     response: Response
     if visit.fields.get("format") == "html":
-        report = report_html(trajectory, visit.store.verdicts(trajectory.run_id), visit.settings)
+        report = report_html(trajectory, visit.store.verdicts(trajectory), visit.settings)
         response, extension = HTMLResponse(report), "html"
     else:
         response, extension = Response(trajectory.model_dump_json(), media_type="application/json"), "json"
@@ -71,7 +72,7 @@ def download(visit: Visit) -> Response:
 def label(visit: Visit) -> Response:
     """An empty value removes the label."""
     run_id, name = visit.required("run"), visit.required("name").strip()
-    visit.store.label(run_id, {name: visit.fields.get("value", "").strip() or None})
+    visit.store.label(run_id, {name: label_value(visit.fields.get("value", "").strip())})
     return RedirectResponse(run_url(run_id), 303)
 
 
