@@ -1,6 +1,9 @@
 # Each target sets up what it needs. Only Python 3.11+ and make are assumed, and Go for `integration`.
 PYTHON ?= python3
 UV := .venv/bin/uv
+# Without cached bytecode every process compiles every import, which slows the tests and skews the benchmarks.
+export UV_COMPILE_BYTECODE := 1
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-frameworks test-oldest integration bench
 

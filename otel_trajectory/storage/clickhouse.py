@@ -28,6 +28,7 @@ from otel_trajectory.storage.engine import (
     Sql,
     SqlDifferences,
     refuse_newer_format,
+    slices,
 )
 from otel_trajectory.storage.state import LEASE, META, State
 
@@ -38,6 +39,7 @@ PURGE_STATE_EVERY_SECONDS = 600
 PURGE_RUNS_EVERY_SECONDS = 86_400
 OLD_PARTS_PATIENCE_SECONDS = 120
 
+_KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
 _NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
 _FACET_ARRAYS = {"value": "values", "calls": "calls", "failed_calls": "failed_calls", "own_cost": "own_costs"}
 
@@ -138,14 +140,25 @@ class ClickHouseEngine(Engine):
             every = PURGE_STATE_EVERY_SECONDS if table is schema.STATE else PURGE_RUNS_EVERY_SECONDS
             if rewrite or now - (self._state.get(META, f"purged {table.name}") or 0) > every * 10**6:
                 self._state.put(META, f"purged {table.name}", now)
-                before = now - MARKER_SECONDS * 10**6
-                for statement in schema.purges(table, self._client.database, self._client.cluster, before):
-                    self._client.command(statement, mutations_sync=2, allow_nondeterministic_mutations=1)
+                self._purge(table, markers_before=now - MARKER_SECONDS * 10**6)
         if rewrite:
             self._await_old_parts()
 
     def close(self) -> None:
         self._client.close()
+
+    def _purge(self, table: schema.Table, markers_before: int) -> None:
+        """First the rows and then the markers that hid them, so that no row is ever seen again."""
+        cluster = self._client.cluster
+        if table is schema.STATE:  # small, and with too many deletions to name
+            statements = [schema.merge_fully(table, cluster)]
+        else:
+            deleted = self._client.query(schema.deletions(table), every_version=True)
+            statements = [
+                schema.purge_rows(table, cluster, some) for some in slices(deleted, _KEYS_PER_PURGE)
+            ]
+        for statement in statements and [*statements, schema.purge_markers(table, cluster, markers_before)]:
+            self._client.command(statement, mutations_sync=2, alter_sync=2, optimize_throw_if_noop=1)
 
     def _await_old_parts(self) -> None:
         cluster = self._client.cluster

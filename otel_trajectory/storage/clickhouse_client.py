@@ -82,11 +82,14 @@ class Client:
     def use_database(self) -> None:
         self._client.database = self.database
 
-    def query(self, sql: str, parameters: tuple[Any, ...] = ()) -> list[Any]:
-        """The final version of each row, without those that are deleted."""
+    def query(self, sql: str, parameters: tuple[Any, ...] = (), *, every_version: bool = False) -> list[Any]:
+        """By default it reads the final version of each row, and none that is deleted."""
         with self._as_store_fault():
             result = self._client.query(
-                sql.replace("?", "%s"), parameters, settings={"final": 1}, column_formats={"body": "bytes"}
+                sql.replace("?", "%s"),
+                parameters,
+                settings={"final": int(not every_version)},
+                column_formats={"body": "bytes"},
             )
             return list(result.result_rows)
 

@@ -80,7 +80,8 @@ CLOCK = "toUnixTimestamp64Micro(now64(6))"
 # parts that they replace within seconds, and erasure waits for that.
 _DURABILITY = (
     "fsync_after_insert = 1, fsync_part_directory = 1, "
-    "min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 1"
+    "min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 1, "
+    "cleanup_delay_period = 3, max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 0"
 )
 
 
@@ -119,13 +120,31 @@ def _create(table: Table, database: str, cluster: str | None) -> list[str]:
     return statements
 
 
-def purges(table: Table, database: str, cluster: str | None, markers_before: int) -> list[str]:
-    """The statements that remove deleted rows from disk: first the rows, then the markers that hid them."""
-    name, key = f"`{database}`.{physical_name(table, cluster)}", ", ".join(table.key)
-    markers = f"SELECT {key}, max(version) AS deleted_at FROM {name} WHERE deleted GROUP BY {key}"
+def deletions(table: Table) -> str:
+    """A query for a digest of each deleted key, with the version of its deletion."""
+    return f"SELECT {_key_digest(table)}, max(version) FROM {table.name} WHERE deleted GROUP BY 1"
+
+
+def purge_rows(table: Table, cluster: str | None, deleted: list[tuple[int, int]]) -> str:
+    """The statement that takes off the disk the rows which some of those deletions hide."""
+    digests, versions = (list(column) for column in zip(*deleted, strict=True))
     hidden = (
-        f"SELECT {key}, version FROM {name} AS live JOIN ({markers}) AS markers USING ({key}) "
-        "WHERE NOT deleted AND version <= deleted_at"
+        f"version <= transform({_key_digest(table)}, {digests}::Array(UInt64), {versions}::Array(Int64), 0)"
     )
-    delete = f"ALTER TABLE {name}{on_cluster(cluster)} DELETE WHERE"
-    return [f"{delete} ({key}, version) IN ({hidden})", f"{delete} deleted AND version < {markers_before}"]
+    return f"ALTER TABLE {_on_disk(table, cluster)} DELETE WHERE NOT deleted AND {hidden}"
+
+
+def merge_fully(table: Table, cluster: str | None) -> str:
+    return f"OPTIMIZE TABLE {_on_disk(table, cluster)} FINAL"
+
+
+def purge_markers(table: Table, cluster: str | None, before: int) -> str:
+    return f"ALTER TABLE {_on_disk(table, cluster)} DELETE WHERE deleted AND version < {before}"
+
+
+def _key_digest(table: Table) -> str:
+    return f"sipHash64({', '.join(table.key)})"
+
+
+def _on_disk(table: Table, cluster: str | None) -> str:
+    return physical_name(table, cluster) + on_cluster(cluster)

@@ -39,14 +39,15 @@ def open_engine(settings: Settings) -> Engine:
     if is_folder(settings):
         from otel_trajectory.storage.sqlite import SqliteEngine
 
-        return SqliteEngine(Path(settings.store).expanduser().absolute())
-    if settings.store.startswith("clickhouse"):
-        from otel_trajectory.storage.clickhouse import ClickHouseEngine
+        return SqliteEngine(Path(settings.store))
+    if not settings.store.startswith("clickhouse"):
+        raise ConfigurationError(
+            "The store must be a folder, a clickhouse:// URL or the http(s):// URL of a server"
+        )
+    pseudonym_key(settings)  # so that a missing key is said before anything is made
+    from otel_trajectory.storage.clickhouse import ClickHouseEngine
 
-        return ClickHouseEngine(settings.store)
-    raise ConfigurationError(
-        "The store must be a folder, a clickhouse:// URL or the http(s):// URL of a server"
-    )
+    return ClickHouseEngine(settings.store)
 
 
 class DatabaseStore(Store):
@@ -58,8 +59,6 @@ class DatabaseStore(Store):
             settings = msgspec.structs.replace(
                 settings, store=str(Path(settings.store).expanduser().absolute())
             )
-        else:
-            pseudonym_key(settings)
         self.settings = settings
         self.engine = open_engine(settings)
         self.archive = Archive(self.engine)

@@ -10,6 +10,7 @@ from otel_trajectory.settings import Settings
 
 SHORTEST_KEY = 16
 KEY_FILE = "pseudonym.key"
+_OUR_FILES = b"\n/trajectories.*\n/pseudonym.*\n"
 
 
 def is_folder(settings: Settings) -> bool:
@@ -17,10 +18,12 @@ def is_folder(settings: Settings) -> bool:
 
 
 def prepare_folder(folder: Path) -> None:
-    """Make the folder if it is not there. One that holds the user's own files is left as it is."""
+    """Make the folder if it is not there. Only our own files are ignored, as it may hold the user's too."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not any(folder.iterdir()):
-        (folder / ".gitignore").write_text("*\n")
+    ignore = folder / ".gitignore"
+    ignored = ignore.read_bytes() if ignore.exists() else b"/.gitignore"
+    if _OUR_FILES not in ignored:
+        ignore.write_bytes(ignored + _OUR_FILES)
 
 
 def create_private(path: Path) -> None:
@@ -54,7 +57,7 @@ def _make_key(path: Path) -> None:
     from filelock import FileLock
 
     prepare_folder(path.parent)
-    with FileLock(path.with_name("write.lock"), mode=0o600):
+    with FileLock(path.with_name("pseudonym.lock"), mode=0o600):
         if path.exists():  # another process got here first
             return
         draft = path.with_suffix(".new")

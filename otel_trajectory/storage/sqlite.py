@@ -27,7 +27,7 @@ from otel_trajectory.storage.engine import (
 from otel_trajectory.storage.folder import create_private, prepare_folder
 
 DATABASE_FILE = "trajectories.sqlite3"
-WRITE_PATIENCE_SECONDS = 10
+WRITE_PATIENCE_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
 DERIVE_PATIENCE_SECONDS = 300
 
 # Append only: a store's format version is the number of these that it has had.
@@ -96,8 +96,8 @@ class SqliteEngine(Engine):
         self._connections = Connections(self._path)
         # SQLite before 3.51.3 can corrupt its log when one process writes while another checkpoints, and
         # its own busy-waiting is slow. Commits and checkpoints therefore happen under a lock of ours.
-        self._write_lock = ProcessLock(folder / "write.lock", WRITE_PATIENCE_SECONDS)
-        self._derive_lock = ProcessLock(folder / "derive.lock", DERIVE_PATIENCE_SECONDS)
+        self._write_lock = ProcessLock(folder / "trajectories.write.lock", WRITE_PATIENCE_SECONDS)
+        self._derive_lock = ProcessLock(folder / "trajectories.derive.lock", DERIVE_PATIENCE_SECONDS)
         if folder.is_file():
             raise ConfigurationError(f"The store {folder} is a file, and should be a folder")
         with self._as_store_fault():
@@ -141,7 +141,9 @@ class SqliteEngine(Engine):
 
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
-        lock = ProcessLock(self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.lease", 0)
+        lock = ProcessLock(
+            self._folder / f"trajectories.{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock", 0
+        )
         with self._as_store_fault():
             self._is_ready(create=True)
             won = lock.acquire()

@@ -83,7 +83,7 @@ def test_filters_mean_the_same_as_locally(remote, local, filters, count):
 
 
 def test_a_page_larger_than_the_apis_is_gathered_from_several(remote, local, monkeypatch):
-    monkeypatch.setattr(remote_module, "LARGEST_PAGE", 2)
+    monkeypatch.setattr(remote_module, "PAGE_SIZE", 2)
     after = local.page()[1].cursor
 
     assert remote.page(limit=7, after=after) == local.page()[2:9]

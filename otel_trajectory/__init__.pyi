@@ -1,0 +1,29 @@
+# The public surface. `__init__.py` reads this list and imports each name when it is first used.
+
+from .analysis.checking import check as check
+from .analysis.diffing import diff as diff
+from .errors import RunNotFound as RunNotFound
+from .errors import TrajectoryError as TrajectoryError
+from .exporters.protocol import TrajectoryExporter as TrajectoryExporter
+from .exporters.redacting import RedactingSpanExporter as RedactingSpanExporter
+from .model.budget import Budget as Budget
+from .model.trajectory import Trajectory as Trajectory
+from .model.verdict import Verdict as Verdict
+from .pipeline import fold as fold
+from .recording.installation import flush as flush
+from .recording.installation import install as install
+from .recording.ledger import BudgetExhausted as BudgetExhausted
+from .recording.logs import TrajectoryLogProcessor as TrajectoryLogProcessor
+from .recording.model_calls import model_call as model_call
+from .recording.processors import TrajectorySpanExporter as TrajectorySpanExporter
+from .recording.processors import TrajectorySpanProcessor as TrajectorySpanProcessor
+from .recording.propagation import carry as carry
+from .recording.propagation import inject as inject
+from .recording.runs import Run as Run
+from .recording.runs import attach as attach
+from .recording.runs import current_run as current_run
+from .recording.runs import run as run
+from .recording.tools import data_age as data_age
+from .recording.tools import tool as tool
+from .replaying.session import replay as replay
+from .storage.store import open_store as open_store

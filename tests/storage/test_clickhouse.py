@@ -1,0 +1,208 @@
+"""What is particular to ClickHouse: its URL, its HTTP path, outages, a fleet, a cluster and `copy`."""
+
+import json
+import ssl
+import subprocess
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from random import Random
+
+import chdb
+import httpx
+import pytest
+
+from otel_trajectory import open_store
+from otel_trajectory.errors import ConfigurationError, StoreUnavailable, TrajectoryError
+from otel_trajectory.formats.otlp import encode_protobuf
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import fold, open_sink
+from otel_trajectory.settings import load_settings
+from otel_trajectory.storage import clickhouse_schema as schema
+from otel_trajectory.storage import copying
+from otel_trajectory.storage.engine import slices
+from support.clickhouse_front import PASSWORD, ClickHouseFront
+from support.serving import serving
+from support.telemetry import Trace, framework_run, recorded_run
+
+KEY = "the key that a fleet shares"
+
+
+@pytest.fixture
+def front(tmp_path):
+    with ClickHouseFront(tmp_path / "clickhouse") as started:
+        yield started
+
+
+def post(server, spans):
+    body = encode_protobuf(Batch(spans), "traces")
+    return httpx.post(
+        f"{server.url}/v1/traces",
+        content=body,
+        headers={"Content-Type": "application/x-protobuf"},
+        timeout=60,
+    )
+
+
+def test_a_missing_or_different_key_is_refused_at_start_and_no_key_is_stored(front):
+    with pytest.raises(ConfigurationError, match="needs OTEL_TRAJECTORY_KEY"):
+        open_store(front.url)
+    with open_store(front.url, key=KEY) as store:
+        assert KEY not in str(store.engine.query("SELECT * FROM state"))
+    with pytest.raises(ConfigurationError, match="must use the same key"):
+        open_store(front.url, key=KEY + "!")
+
+
+def test_credentials_show_in_no_error_or_log(front, caplog):
+    wrong = front.url.replace(PASSWORD, PASSWORD + "x")
+    for url in (wrong, wrong.replace("x@", "/x@"), front.url + "?password=" + PASSWORD, front.url + "`"):
+        with pytest.raises(ConfigurationError) as refusal:
+            open_store(url, key=KEY)
+        assert PASSWORD not in "".join(traceback.format_exception(refusal.value))
+    front.down = True
+    with pytest.raises(StoreUnavailable, match=r"127\.0\.0\.1") as outage:
+        open_store(front.url, key=KEY)
+    assert PASSWORD not in str(outage.value) + caplog.text
+
+
+def test_tls_is_verified(tmp_path):
+    certificate = tmp_path / "server.pem"
+    request = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:prime256v1",
+        "-nodes",
+    ]
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(
+        [*request, *names, "-keyout", tmp_path / "key", "-out", certificate], check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, tmp_path / "key")
+    with ClickHouseFront(tmp_path / "clickhouse", tls) as front:
+        with pytest.raises(StoreUnavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            open_store(front.url, key=KEY)
+        with open_store(f"{front.url}?ca_cert={certificate}", key=KEY) as store:
+            assert store.page() == []
+
+
+def test_a_store_from_a_newer_release_is_refused(front):
+    with open_store(front.url, key=KEY) as store:
+        store.state.put("meta", "format", 99)
+    with pytest.raises(ConfigurationError, match="newer otel-trajectory"):
+        open_store(front.url, key=KEY)
+
+
+def test_the_receiver_answers_503_during_an_outage_and_recovers_by_itself(front):
+    spans = recorded_run("4471")
+    with serving(front.url, key=KEY, environment={"OTEL_TRAJECTORY_STRICT": "0"}) as server:
+        front.down = True
+        refused = post(server, spans)
+        assert (refused.status_code, "Retry-After" in refused.headers) == (503, True)
+        front.down = False
+        assert post(server, spans).status_code == 200
+        assert httpx.get(f"{server.url}/api/runs", timeout=60).json()["runs"][0]["steps"] == 3
+        assert PASSWORD not in server.log() + refused.text
+
+
+def test_two_receivers_given_shuffled_spans_give_what_one_would(front):
+    spans = [
+        span for n in range(4) for span in recorded_run(f"run-{n}", f"Mail pat{n}@example.com", results="abc")
+    ]
+    spans += framework_run(Trace(), run_id="only-on-the-root", results="abc") + framework_run(
+        Trace(), results="ab"
+    )
+    expected = {run.run_id: run for run in fold(spans, key=KEY)}
+    Random(1).shuffle(spans)
+
+    def send_and_list(server, share):
+        for batch in slices(share, 6):
+            assert post(server, batch).status_code == 200
+            assert httpx.get(f"{server.url}/api/runs", timeout=60).status_code == 200
+
+    with (
+        serving(front.url, key=KEY) as one,
+        serving(front.url, key=KEY) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        list(pool.map(send_and_list, (one, other), (spans[::2], spans[1::2])))
+        for server in (one, other):
+            with open_store(server.url) as store:
+                assert {run.run_id: run for run in store.find()} == expected
+                summaries = {row.run_id: (row.revision, row.cost_usd) for row in store.page()}
+                assert summaries == {id_: (run.revision, run.usage.cost_usd) for id_, run in expected.items()}
+
+
+def test_a_fold_that_looked_earlier_does_not_replace_one_that_looked_later(front, monkeypatch):
+    spans, held_back = recorded_run("4471"), []
+    with (
+        closing(open_sink(load_settings(store=front.url, key=KEY))) as sink,
+        open_store(front.url, key=KEY) as slow,
+    ):
+        sink.ingest(Batch(spans[:2]))
+        sink.store.archive.placement.catch_up()
+        with monkeypatch.context() as patch:
+            patch.setattr(slow.engine, "write", held_back.append)
+            slow.refresh()
+        sink.ingest(Batch(spans[2:]))
+        sink.store.refresh()
+        [late] = held_back
+        slow.engine.write(late)
+        assert [(row.termination, row.steps) for row in slow.page()] == [("goal_achieved", 3)]
+
+
+def test_the_statements_for_a_cluster_parse_and_fail_only_for_want_of_one(tmp_path):
+    with closing(chdb.connect(str(tmp_path / "clickhouse"))) as engine:
+        engine.query("CREATE DATABASE runs")
+        [statements] = schema.migrations("runs", "fleet")
+        for table in schema.TABLES:
+            engine.query("EXPLAIN AST " + schema.purge_rows(table, "fleet", [(1, 2)]))
+            engine.query("EXPLAIN AST " + schema.purge_markers(table, "fleet", 2))
+            engine.query("EXPLAIN AST " + schema.merge_fully(table, "fleet"))
+        for statement in statements:
+            engine.query("EXPLAIN AST " + statement)
+        for statement in schema.migrations("runs", None)[0]:
+            engine.query(statement.replace(" (", "_local (", 1))
+        for statement in statements:
+            alone = statement.replace(" ON CLUSTER `fleet`", "").replace("_local (", "_new (")
+            with pytest.raises(RuntimeError, match=r"NO_ZOOKEEPER|CLUSTER_DOESNT_EXIST"):
+                engine.query(alone.replace("{shard}", "1").replace("{replica}", "a"))
+
+
+def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures(
+    cli, tmp_path, store_folder, monkeypatch
+):
+    forgotten, target = recorded_run("forgotten"), f"clickhouse+chdb://{tmp_path}/clickhouse"
+    *children, root = framework_run(Trace(), "Mail pat@example.com", run_id="claimed")
+    with closing(open_sink(load_settings())) as sink:
+        for spans in (children, [root], forgotten, *(recorded_run(f"run-{n}") for n in range(4))):
+            sink.ingest(Batch(spans))
+        sink.store.label("run-0", {"outcome": "fail"})
+        sink.store.hold("run-1")
+        sink.store.delete("forgotten", bar=True)
+    key = (store_folder / "pseudonym.key").read_text()
+
+    monkeypatch.setattr(copying, "CHUNKS_AT_ONCE", 2)
+    with open_store() as source, open_store(target, key=key) as destination:
+        assert next(copying.copy_store(source, destination)) == 2
+        assert sum(copying.copy_store(source, destination)) == source.archive.chunk_count() - 2
+    assert "holds 5 runs" in cli("copy", target).stderr
+
+    originals = [cli(*command).stdout for command in (["export"], ["list", "--json"])]
+    monkeypatch.setenv("OTEL_TRAJECTORY_KEY", key)
+    monkeypatch.setenv("OTEL_TRAJECTORY_STORE", target)
+    with closing(open_sink(load_settings())) as sink:
+        sink.ingest(Batch(forgotten))
+    assert [cli(*command).stdout for command in (["export"], ["list", "--json"])] == originals
+    assert [json.loads(line)["run_id"] for line in cli("list", "--json", "--held").stdout.splitlines()] == [
+        "run-1"
+    ]
+
+
+def test_an_unknown_kind_of_store_lists_the_known_ones():
+    with pytest.raises(TrajectoryError, match="a folder, a clickhouse:// URL"):
+        open_store("postgres://host/runs")

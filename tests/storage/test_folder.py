@@ -1,0 +1,124 @@
+"""The store in a folder: who can read it, its format version, and several processes at once."""
+
+import multiprocessing
+import os
+import shutil
+import sqlite3
+import stat
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from otel_trajectory import open_store
+from otel_trajectory.errors import ConfigurationError, StoreUnavailable
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import open_sink
+from otel_trajectory.settings import load_settings
+from otel_trajectory.storage import sqlite
+from otel_trajectory.storage.folder import pseudonym_key
+from support.telemetry import recorded_run
+
+
+@pytest.fixture
+def sink():
+    with closing(open_sink(load_settings())) as opened:
+        opened.ingest(Batch(recorded_run("first")))
+        yield opened
+
+
+def run_ids():
+    with open_store() as store:
+        return {row.run_id for row in store.summaries()}
+
+
+def test_reading_a_store_that_is_not_there_makes_nothing(store_folder):
+    with open_store() as store:
+        assert list(store.find(where={"user": "pat@example.com"}, search="x")) == []
+    assert not store_folder.exists()
+
+
+def test_it_is_private_to_its_owner_and_ignored_by_git(sink, store_folder):
+    assert run_ids() == {"first"}
+    private = [store_folder, *(path for path in store_folder.iterdir() if path.name != ".gitignore")]
+    assert [path.name for path in private if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+    subprocess.run(["git", "init", "--quiet", store_folder.parent], check=True)
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=store_folder.parent) == b""
+
+
+def test_a_folder_of_the_users_own_keeps_its_files_in_git_but_not_ours(store_folder):
+    store_folder.mkdir()
+    (store_folder / "notes.txt").write_text("mine")
+    with closing(open_sink(load_settings())) as opened:
+        opened.ingest(Batch(recorded_run("first")))
+        assert run_ids() == {"first"}
+        subprocess.run(["git", "init", "--quiet", store_folder], check=True)
+        status = subprocess.check_output(["git", "status", "--porcelain"], cwd=store_folder)
+    assert status == b"?? notes.txt\n"
+
+
+def test_a_store_from_a_newer_release_is_refused_untouched(sink, store_folder):
+    sink.close()
+    with closing(sqlite3.connect(store_folder / sqlite.DATABASE_FILE)) as connection:
+        connection.execute(f"PRAGMA user_version = {len(sqlite.MIGRATIONS) + 1}")
+    before = (store_folder / sqlite.DATABASE_FILE).read_bytes()
+    with pytest.raises(ConfigurationError, match="newer otel-trajectory"):
+        open_store()
+    with pytest.raises(ConfigurationError, match="newer otel-trajectory"):
+        sink.ingest(Batch(recorded_run("second")))
+    assert (store_folder / sqlite.DATABASE_FILE).read_bytes() == before
+
+
+def test_a_migration_is_applied_whole_or_not_at_all(sink, monkeypatch):
+    sink.close()
+    released = sqlite.MIGRATIONS
+    monkeypatch.setattr(sqlite, "MIGRATIONS", (*released, "CREATE TABLE later (x); SELECT broken"))
+    with pytest.raises(StoreUnavailable):
+        open_store()
+    monkeypatch.setattr(sqlite, "MIGRATIONS", (*released, "CREATE TABLE later (x)"))
+    assert run_ids() == run_ids() == {"first"}
+
+
+def test_a_file_that_is_not_a_store_is_named(store_folder):
+    store_folder.mkdir()
+    (store_folder / sqlite.DATABASE_FILE).write_text("not a database, though long enough to have a header")
+    with pytest.raises(StoreUnavailable, match="not a database"):
+        open_store()
+    with pytest.raises(ConfigurationError, match="should be a folder"):
+        open_store(store_folder / sqlite.DATABASE_FILE)
+
+
+def test_a_deleted_folder_is_made_again_rather_than_written_into_the_void(sink, store_folder):
+    shutil.rmtree(store_folder)
+    sink.ingest(Batch(recorded_run("second")))
+    assert run_ids() == {"second"}
+
+
+def test_a_forked_child_keeps_its_writes_after_the_parent_closes(sink):
+    context = multiprocessing.get_context("fork")
+    wrote, closed = context.Event(), context.Event()
+
+    def child():
+        sink.ingest(Batch(recorded_run("before")))
+        wrote.set()
+        closed.wait()
+        sink.ingest(Batch(recorded_run("after")))
+        os._exit(0)
+
+    (process := context.Process(target=child)).start()
+    assert wrote.wait(60)
+    sink.ingest(Batch(recorded_run("parent")))
+    sink.close()
+    closed.set()
+    process.join()
+    assert run_ids() == {"first", "before", "parent", "after"}
+
+
+def test_processes_that_start_together_agree_on_one_key():
+    with multiprocessing.get_context("fork").Pool(6) as pool:
+        assert len(set(pool.map(pseudonym_key, [load_settings()] * 6, chunksize=1))) == 1
+
+
+def test_a_short_key_is_refused():
+    with pytest.raises(ConfigurationError, match="could be guessed"):
+        pseudonym_key(load_settings(key="secret"))

@@ -1,0 +1,122 @@
+"""Spans without a run id end up in the right run, in whatever order and batches they arrive."""
+
+import time
+from random import Random
+
+import pytest
+
+from otel_trajectory import semconv
+from otel_trajectory.pipeline import fold
+from otel_trajectory.storage.placement import SKELETON_SECONDS
+from support.telemetry import Trace, framework_run, new_id, recorded_run, text_message
+
+
+def steps_by_run(store):
+    return {row.run_id: row.steps for row in store.page()}
+
+
+def test_children_move_to_their_ancestors_run_when_it_arrives(store, send):
+    trace = Trace()
+    *children, agent = framework_run(trace, run_id="4471")
+    send(children)
+    assert steps_by_run(store) == {trace.id: 3}
+    send([agent])
+    assert steps_by_run(store) == {"4471": 3}
+
+
+def test_a_start_span_stands_in_for_a_parent_that_was_killed(store, send):
+    trace, root = Trace(), new_id()
+    trace.loop(root, "Check the stock")
+    start = {semconv.KIND: semconv.KIND_START, semconv.RUN_ID: "4471", semconv.TASK: "Check the stock"}
+    send(trace.spans[:], [trace.span("start", start, parent=root)])
+    assert steps_by_run(store) == {"4471": 3}
+
+
+def test_infrastructure_between_a_run_and_its_steps_keeps_them_together(store, send):
+    parent = recorded_run("4471", results=[])
+    trace = Trace(trace_id=parent[0].trace_id)
+    server = trace.span("POST /ask", parent=parent[-1].span_id)
+    tool = trace.tool(server.span_id, "search", {}, "nothing")
+    send([tool], parent, [server])
+    assert steps_by_run(store) == {"4471": 2}
+
+
+def test_a_trace_follows_its_roots_link_to_a_run_that_arrives_later(store, send):
+    parent = recorded_run("4471")
+    worker = Trace()
+    send(framework_run(worker, "Ship it", links=[parent[2]]))
+    assert steps_by_run(store) == {worker.id: 3}
+    send(parent)
+    assert list(steps_by_run(store)) == ["4471"]
+    assert worker.id in {step.trace_id for step in store.get("4471").walk()}
+
+
+def test_links_to_infrastructure_or_to_several_runs_join_nothing(store, send):
+    queued = Trace().span("send to queue")
+    first, second = recorded_run("first"), recorded_run("second")
+    traces = [Trace() for _ in range(3)]
+    links = [[queued], [queued], [first[-1], second[-1]]]
+    send(
+        [queued, *first, *second],
+        *(framework_run(t, links=some) for t, some in zip(traces, links, strict=True)),
+    )
+    assert set(steps_by_run(store)) == {"first", "second", *(trace.id for trace in traces)}
+
+
+def pause(trace):
+    call = {"type": "tool_call", "id": "call-1", "name": "refund", "arguments": {"order": "A-17"}}
+    asked = [text_message("user", "Refund A-17")], {"role": "assistant", "parts": [call]}
+    trace.chat(root := new_id(), *asked)
+    trace.span("agent", {semconv.OPERATION: "invoke_agent"}, span_id=root, encloses=True)
+    return trace.spans
+
+
+def resume(trace):
+    trace.tool(root := new_id(), "refund", {"order": "A-17"}, "refunded", call_id="call-1")
+    trace.chat(root, [text_message("user", "Refund A-17")], text_message("assistant", "Refunded."))
+    trace.span("agent", {semconv.OPERATION: "invoke_agent"}, span_id=root, encloses=True)
+    return trace.spans
+
+
+def test_a_resume_joins_its_pause_only_while_the_match_is_unique(store, send):
+    paused, stranger, resumed = Trace(start=1.7e9), Trace(start=1.7e9 + 100), Trace(start=1.7e9 + 200)
+    send(resume(resumed), pause(paused))
+    assert len(store.get(paused.id).attempts) == 2
+    assert list(steps_by_run(store)) == [paused.id]
+    send(pause(stranger))
+    assert set(steps_by_run(store)) == {paused.id, stranger.id, resumed.id}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_store_agrees_with_the_fold_in_memory_in_any_order(store, send, seed):
+    shared, linked = Trace(start=1.7e9), Trace(start=1.7e9 + 50)
+    request = new_id()
+    first = framework_run(shared, parent=request, run_id="first", results=["one", "two"])
+    framework_run(shared, parent=request, run_id="second", results=["one", "other"])
+    framework_run(shared, "Another task", parent=request)
+    shared.span("GET /", span_id=request, encloses=True)
+    framework_run(linked, "Ship it", links=[first[1]])
+    spans = shared.spans + linked.spans + pause(Trace(start=1.7e9 + 100)) + resume(Trace(start=1.7e9 + 200))
+    expected = {run.run_id: run for run in fold(spans)}
+
+    random = Random(seed)
+    random.shuffle(spans)
+    while spans:
+        send([spans.pop() for _ in range(min(len(spans), random.randint(1, 6)))])
+        if random.random() < 0.5:
+            store.refresh()
+    assert len(expected) == 4
+    assert {run.run_id: run for run in store.find()} == expected
+
+
+def test_infrastructure_is_no_run_and_expires_unless_a_run_is_in_its_trace(store, send):
+    alone, around = Trace(), Trace()
+    alone.span("SELECT", parent=alone.span("GET /health").span_id)
+    framework_run(around, parent=(request := new_id()))
+    send(alone.spans, around.spans[:], [around.span("POST /ask", span_id=request, encloses=True)])
+    assert list(steps_by_run(store)) == [around.id]
+
+    store.archive.placement.expire_skeletons(time.time() + SKELETON_SECONDS - 10)
+    assert store.archive.chunk_count() == 3
+    store.archive.placement.expire_skeletons(time.time() + SKELETON_SECONDS + 10)
+    assert (store.archive.chunk_count(), store.records(alone.id)) == (2, [])

@@ -1,0 +1,124 @@
+"""Deleting, forgetting and freezing a run, and what exporters and workers see of a store."""
+
+import time
+
+import pytest
+import zstandard
+
+from otel_trajectory.errors import RunNotFound
+from otel_trajectory.model.query import RunFilter
+from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.storage.state import PARTICULAR_KINDS
+from support.telemetry import Trace, framework_run, new_id, recorded_run
+
+
+def run_ids(store):
+    return [row.run_id for row in store.page()]
+
+
+def test_a_deleted_run_leaves_nothing_derived_behind(store, send):
+    trace = Trace()
+    *children, agent = framework_run(trace, run_id="4471", parent=(request := new_id()))
+    send(children, [agent], [trace.span("GET /", span_id=request)])
+    store.run_checks()
+    assert store.delete("4471")
+    assert (run_ids(store), store.stats("tool"), store.archive.chunk_count()) == ([], [], 0)
+    assert {kind for kind in PARTICULAR_KINDS if store.state.items(kind)} <= {"meta", "key"}
+    assert not store.delete("4471")
+
+
+def test_a_run_that_is_held_or_has_changed_is_not_removed(store, send):
+    send(recorded_run("4471"))
+    revision = store.get("4471").revision
+    store.hold("4471")
+    assert not store.delete("4471")
+    store.release("4471")
+    store.label("4471", {"outcome": "fail"})
+    assert not store.delete("4471", revision)
+    assert store.delete("4471", store.summary("4471").revision)
+
+
+def test_a_forgotten_run_stays_forgotten_but_its_id_can_be_used_again(store, send):
+    spans, bare = recorded_run("4471"), framework_run(trace := Trace())
+    send(spans[:-2], bare[:-2])
+    assert store.delete("4471", bar=True)
+    assert store.delete(trace.id, bar=True)
+    send(spans, bare)
+    assert store.archive.chunk_count() == 0
+    send(recorded_run("4471", "A new task"))
+    assert store.get("4471").goal.task == "A new task"
+
+
+def test_forgetting_a_run_spares_another_in_its_trace(store, send):
+    trace = Trace()
+    gone, kept = framework_run(trace, "Secret", run_id="gone"), framework_run(trace, "Public", run_id="kept")
+    send(gone, kept[-1:])
+    assert store.delete("gone", bar=True)
+    send(gone[:2], gone[2:], kept[:-1])
+    assert [(row.run_id, row.steps) for row in store.page()] == [("kept", 3)]
+
+
+def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send):
+    spans = recorded_run("4471", "Buy marzipan")
+    send(spans)
+    before = store.stats("tool")
+    assert store.freeze(frozen(store.get("4471")))
+    send(spans)
+    assert store.stats("tool") == before
+    assert store.page(RunFilter(search="marzipan")) == []
+    store.label("4471", {"outcome": "fail"})
+    assert (store.get("4471").sampled_out, store.summary("4471").labels) == (True, {"outcome": "fail"})
+
+
+def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send, store_folder):
+    def on_disk(text):
+        # ClickHouse compresses its columns, but a short text that does not repeat itself stands as it is.
+        files = [path.read_bytes() for path in store_folder.rglob("*") if path.is_file()]
+        return any(text in content for content in files)
+
+    for number in range(20):
+        send(recorded_run(f"run-{number}", "QzXv-gone-JwKp" if number == 7 else "BfHy-kept-MdLr"))
+        store.refresh()
+    body = store.archive.chunks.of_runs(["run-7"])["run-7"][0].body
+    assert b"QzXv-gone" in zstandard.decompress(body)
+    assert on_disk(b"QzXv-gone")
+    assert on_disk(body[:60])
+    assert store.delete("run-7", bar=True)
+    store.scrub()
+    assert [on_disk(text) for text in (b"QzXv-gone", body[:60], b"BfHy-kept")] == [False, False, True]
+    assert len(run_ids(store)) == 19
+    with pytest.raises(RunNotFound):
+        store.get("run-7")
+
+
+def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_them(
+    open_database, store, send
+):
+    def news():
+        store.refresh()
+        return open_database().outbox.due("file", 10)
+
+    store.outbox.subscribe("file")
+    spans = recorded_run("4471", start=time.time())
+    send(spans[:-1])
+    assert news() == []
+    send(spans[-1:])
+    [ended] = news()
+    store.label("4471", {"outcome": "fail"})
+    store.refresh()
+    store.outbox.settle("file", ended)
+    [labelled] = news()
+    store.outbox.settle("file", labelled)
+    send(spans)
+    store.run_checks()
+    assert news() == []
+    store.delete("4471", bar=True)
+    assert [(due.run_id, due.forgotten) for due in news()] == [("4471", True)]
+
+
+def test_one_worker_at_a_time_has_a_lease(open_database, store):
+    other = open_database()
+    with store.lease("prune") as first, other.lease("prune") as second, other.lease("export a/b") as third:
+        assert (first, second, third) == (True, False, True)
+    with other.lease("prune") as later:
+        assert later
