@@ -60,13 +60,13 @@ def set_command(settings: Settings, forever: str | None, yes: bool, **given: Any
     changes = {name: _limit(name, value) for name, value in given.items() if value is not None}
     if not (changes or forever):
         raise TrajectoryError("Say what to keep, such as --keep-successes 14d, or `retention set forever`")
-    store = _database(settings)
+    store = opened_database(settings)
     policy = msgspec.structs.replace((None if forever else load_policy(store)) or Policy(), **changes)
     click.echo(_described(policy))
     fates = preview(store, policy)
     click.echo(f"Of the runs stored now, {_counted(fates, 'would be')}.")
     if fates and not yes:
-        _confirm("Set this policy?")
+        confirm("Set this policy?")
     save_policy(store, policy)
     click.echo("The policy is set. `otel-trajectory prune` applies it, as does a running server.", err=True)
 
@@ -76,7 +76,7 @@ def set_command(settings: Settings, forever: str | None, yes: bool, **given: Any
 @with_settings
 def show_command(settings: Settings, as_json: bool) -> None:
     """Show the policy, the holds and the log of deletions."""
-    store = _database(settings)
+    store = opened_database(settings)
     policy, logged = load_policy(store), deletions(store)
     holds = [
         {"run_id": run_id, "at": datetime.fromtimestamp(hold["at"], UTC), "reason": hold["reason"]}
@@ -103,7 +103,7 @@ def prune_command(settings: Settings, dry_run: bool, as_json: bool) -> None:
     """Apply the retention policy now."""
     from otel_trajectory.retention.pruning import prune
 
-    store = _database(settings)
+    store = opened_database(settings)
     if load_policy(store) is None:
         click.echo(NO_POLICY, err=True)
         return
@@ -160,7 +160,7 @@ def forget_command(
     """
     if sum(map(bool, (runs, where, values))) != 1:
         raise TrajectoryError("Name the runs in one way: by their ids, with --where, or with --value")
-    store = _database(settings)
+    store = opened_database(settings)
     if store.archive.is_empty() and not deletions(store):
         raise TrajectoryError("The store has no runs. Is --store or OTEL_TRAJECTORY_STORE right?")
     if runs:
@@ -181,20 +181,20 @@ def forget_command(
         click.echo(f"{plural(len(free), 'run')} would be erased.", err=True)
     else:
         if free and not yes:
-            _confirm(f"Erase {plural(len(free), 'run')} for good?")
+            confirm(f"Erase {plural(len(free), 'run')} for good?")
         erased = {target.run_id for target in _erase(store, free, chosen_by)}
         held += [target.run_id for target in free if target.run_id not in erased and _is_held(store, target)]
         click.echo(f"Erased {plural(len(erased), 'run')}.", err=True)
     _exit_if_incomplete(held, found.unsearched)
 
 
-def _database(settings: Settings) -> DatabaseStore:
+def opened_database(settings: Settings) -> DatabaseStore:
     if is_remote(settings):
         raise TrajectoryError("This command needs the store itself: give it the server's own --store")
     return click.get_current_context().with_resource(DatabaseStore(settings))
 
 
-def _confirm(question: str) -> None:
+def confirm(question: str) -> None:
     try:
         agreed = click.confirm(question, err=True)
     except click.Abort:
