@@ -20,7 +20,7 @@ class Delivery:
 
     def __init__(self, store: DatabaseStore) -> None:
         exporters = _by_name([_build(entry, store) for entry in store.settings.exporters])
-        self._routes = [Route(name, exporter, store, store.get) for name, exporter in exporters.items()]
+        self._routes = [Route(name, exporter, store) for name, exporter in exporters.items()]
 
     def deliver(self) -> None:
         """Send what is due, and wait for as long as the exporters make progress. Never raises.

@@ -24,6 +24,8 @@ class TrajectoryExporter(Protocol):
 
     def forget(self, run_ids: Sequence[str]) -> None:
         """These runs were erased from the store: erase your copies. Some may never have been exported."""
+        return
 
     def shutdown(self) -> None:
         """No more calls will come."""
+        return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -25,10 +25,8 @@ RETRY_SECONDS = 5.0
 class Route:
     """Nothing that the exporter does, be it to hang or to raise, reaches a caller or another exporter."""
 
-    def __init__(
-        self, name: str, exporter: TrajectoryExporter, store: DatabaseStore, read: Callable[[str], Trajectory]
-    ) -> None:
-        self._name, self._exporter, self._store, self._read = name, exporter, store, read
+    def __init__(self, name: str, exporter: TrajectoryExporter, store: DatabaseStore) -> None:
+        self._name, self._exporter, self._store = name, exporter, store
         self._changed = threading.Condition()
         self._wanted = self._busy = self._closing = False
         self._progress_at = self._retry_at = 0.0
@@ -107,22 +105,14 @@ class Route:
             if batch[0].forgotten and (forget := getattr(self._exporter, "forget", None)):
                 forget(run_ids)
             # After an erasure too: a new run may have taken the id since.
-            if trajectories := self._ended(run_ids):
+            if trajectories := _outgoing(self._store, run_ids):
                 self._exporter.export(trajectories)
         except BaseException:
             self._suspects |= dict.fromkeys(run_ids[: MOST_SUSPECTS - len(self._suspects)])
             raise
         if not self._closing:  # or else the store may be closed, and the batch stays owed
-            for due in batch:
-                self._store.outbox.settle(self._name, due)
+            self._store.outbox.settle(self._name, *batch)
         self._progress_at, self._failing = time.monotonic(), False
-
-    def _ended(self, run_ids: Sequence[str]) -> list[Trajectory]:
-        found = []
-        for run_id in run_ids:
-            with suppress(RunNotFound):
-                found.append(self._read(run_id))
-        return [one for one in found if not one.replay_of and any(a.termination for a in one.attempts)]
 
     def _note_failure(self, error: BaseException) -> None:
         with self._changed:
@@ -132,3 +122,22 @@ class Route:
             cause = error if isinstance(error, TrajectoryError) else type(error).__name__
             logger.warning("The exporter %s failed, and its runs will be sent again: %s", self._name, cause)
         self._failing = True
+
+
+def _outgoing(store: DatabaseStore, run_ids: Sequence[str]) -> list[Trajectory]:
+    """Those of the runs that are still stored, have an attempt that ended, and are no replays."""
+    found = []
+    for run_id in run_ids:
+        with suppress(RunNotFound):
+            trajectory = store.get(run_id)
+            if not trajectory.replay_of and any(attempt.termination for attempt in trajectory.attempts):
+                found.append(_following_sampling(store, trajectory))
+    return found
+
+
+def _following_sampling(store: DatabaseStore, trajectory: Trajectory) -> Trajectory:
+    if not store.settings.export_sampled:
+        return trajectory
+    from otel_trajectory.retention.sampling import as_sampled
+
+    return as_sampled(store, trajectory)

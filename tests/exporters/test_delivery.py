@@ -1,0 +1,234 @@
+import threading
+import time
+
+import pytest
+
+from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.exporters import delivery, route
+from support.exporting import exporting
+from support.run_spans import SECOND, attempt_spans
+
+
+@pytest.fixture(autouse=True)
+def patient_and_eager(monkeypatch):
+    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(route, "RETRY_SECONDS", 0)
+
+
+class Collecting:
+    def __init__(self, name="collecting"):
+        self.name, self.calls, self.got = name, [], []
+
+    def export(self, trajectories):
+        self.got += trajectories
+        self.calls += [("export", trajectory.run_id) for trajectory in trajectories]
+
+    def forget(self, run_ids):
+        self.calls += [("forget", run_id) for run_id in run_ids]
+
+    def shutdown(self):
+        self.calls.append("shutdown")
+
+    @property
+    def run_ids(self):
+        return sorted(trajectory.run_id for trajectory in self.got)
+
+
+class Failing(Collecting):
+    def __init__(self, error, on=None):
+        super().__init__()
+        self.error, self.on = error, on
+
+    def export(self, trajectories):
+        if self.error and (self.on is None or self.on in [one.run_id for one in trajectories]):
+            raise self.error
+        super().export(trajectories)
+
+
+class Hanging(Collecting):
+    def __init__(self):
+        super().__init__()
+        self.entered, self.released = threading.Event(), threading.Event()
+
+    def export(self, trajectories):
+        self.thread = threading.current_thread()
+        self.entered.set()
+        self.released.wait()
+
+    def release(self):
+        self.released.set()
+        self.thread.join()
+
+
+class OnlyExports:
+    def export(self, trajectories):
+        print(*(trajectory.run_id for trajectory in trajectories))
+
+
+def test_a_run_goes_out_once_when_its_attempt_ends_and_not_before():
+    exporter, spans = Collecting(), attempt_spans("a")
+    with exporting(exporter) as worker:
+        worker.deliver(spans[:-1])
+        assert exporter.got == []
+        worker.deliver(spans[-1:])
+        worker.deliver()
+        assert exporter.got == [worker.store.get("a")]
+    assert exporter.calls == [("export", "a"), "shutdown"]
+
+
+def test_a_resume_a_late_span_and_a_label_each_send_a_higher_revision():
+    exporter, second = Collecting(), attempt_spans("a", 2)
+    late = second.pop(1)
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a", reason="interrupted"))
+        worker.deliver(second)
+        worker.deliver([late])
+        worker.store.label("a", {"outcome": "fail"})
+        worker.deliver()
+    assert [(len(one.steps), one.labels) for one in exporter.got] == [
+        (2, {}),
+        (3, {}),
+        (4, {}),
+        (4, {"outcome": "fail"}),
+    ]
+    revisions = [one.revision for one in exporter.got]
+    assert revisions == sorted(set(revisions))
+
+
+def test_an_abandoned_run_goes_out():
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a", reason=None, start=time.time_ns() - 3600 * SECOND))
+    assert [one.termination.cause for one in exporter.got] == ["abandoned"]
+
+
+def test_a_replay_stays_in():
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a"), attempt_spans("b", **{"trajectory.replay_of": "a"}))
+    assert exporter.run_ids == ["a"]
+
+
+def test_what_ended_while_the_exporter_was_away_is_sent_after_a_restart():
+    with exporting(Collecting()) as worker:
+        worker.deliver(attempt_spans("sent"))
+    with exporting() as worker:
+        worker.deliver(*(attempt_spans(f"owed-{n:03}") for n in range(120)))
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver()
+    assert exporter.run_ids == [f"owed-{n:03}" for n in range(120)]
+
+
+@pytest.mark.parametrize("error", [OSError("password=hunter2"), SystemExit(1)])
+def test_an_exporter_that_raises_is_asked_again_and_holds_up_no_other(error, caplog):
+    failing, sound = Failing(error), Collecting("sound")
+    with exporting(failing, sound) as worker:
+        worker.deliver(attempt_spans("a"), attempt_spans("b"))
+        worker.deliver()
+        assert (failing.run_ids, sound.run_ids) == ([], ["a", "b"])
+        failing.error = None
+        worker.deliver()
+    assert failing.run_ids == sound.run_ids == ["a", "b"]
+    assert caplog.messages == [
+        f"The exporter collecting failed, and its runs will be sent again: {type(error).__name__}"
+    ]
+
+
+def test_a_failed_exporter_is_left_alone_for_a_while(monkeypatch):
+    monkeypatch.setattr(route, "RETRY_SECONDS", 3600)
+    exporter = Failing(OSError())
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a"))
+        exporter.error = None
+        worker.deliver()
+    assert exporter.got == []
+
+
+def test_a_run_that_is_always_refused_holds_up_no_other_and_stays_owed():
+    exporter = Failing(ValueError(), on="bad")
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a"), attempt_spans("bad"), attempt_spans("c"))
+        worker.deliver()
+        worker.deliver(attempt_spans("d"))
+        assert exporter.run_ids == ["a", "c", "d"]
+        assert [due.run_id for due in worker.store.outbox.due("collecting", 10)] == ["bad"]
+
+
+def test_an_exporter_that_hangs_is_left_behind_and_its_runs_stay_owed(monkeypatch):
+    hanging = Hanging()
+    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 0.01)
+    with exporting(hanging) as worker:
+        worker.deliver(attempt_spans("a"))
+        assert hanging.entered.wait(60)
+        worker.deliver(attempt_spans("b"))
+    hanging.release()
+    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 60)
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver()
+    assert exporter.run_ids == ["a", "b"]
+
+
+def test_only_one_worker_exports_at_a_time(monkeypatch):
+    hanging, rival = Hanging(), Collecting()
+    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 0.01)
+    with exporting(hanging) as first:
+        first.deliver(attempt_spans("a"))
+        assert hanging.entered.wait(60)
+        with monkeypatch.context() as patch:
+            patch.setattr(delivery, "PATIENCE_SECONDS", 60)
+            with exporting(rival) as second:
+                second.deliver()
+    hanging.release()
+    assert rival.got == []
+
+
+def test_an_erasure_is_told_before_a_new_run_of_the_same_id():
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a"))
+        worker.store.delete("a", bar=True)
+        new_run = attempt_spans("a", 2, start=time.time_ns())
+        worker.deliver(new_run)
+    assert exporter.calls[:3] == [("export", "a"), ("forget", "a"), ("export", "a")]
+    assert exporter.got[-1].attempts[0].trace_ids == [new_run[0].trace_id]
+
+
+def test_an_expired_run_is_not_told_as_forgotten():
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("a"))
+        worker.store.delete("a")
+        worker.deliver()
+    assert exporter.calls == [("export", "a"), "shutdown"]
+
+
+def test_a_class_with_only_export_will_do_and_each_of_two_gets_every_run(capsys):
+    with exporting(OnlyExports, OnlyExports()) as worker:
+        worker.deliver(attempt_spans("a"))
+        worker.store.delete("a", bar=True)
+        worker.deliver()
+        assert worker.store.outbox.due(f"{__name__}.OnlyExports", 10) == []
+    assert capsys.readouterr().out.count("a") == 2
+
+
+@pytest.mark.parametrize("entry", ["oltp", "jsonl", "jsonl:", "jsonl:.", "jsonl:/dev/null", print])
+def test_a_bad_entry_is_refused_at_the_start(entry):
+    with pytest.raises(ConfigurationError, match="jsonl:"), exporting(entry):
+        pass
+
+
+@pytest.mark.parametrize("follow", [True, False])
+def test_exporters_follow_the_sampling_decision_only_when_asked(cli, follow):
+    cli("retention", "set", "--sample-successes", "0")
+    exporter = Collecting()
+    with exporting(exporter, export_sampled=follow) as worker:
+        worker.deliver(attempt_spans("failed", reason="error"))
+        worker.deliver(attempt_spans("fine"))
+        worker.store.label("fine", {"outcome": "fail"})
+        worker.deliver()
+    _, sampled, labelled = exporter.got
+    assert ["kettle" in one.model_dump_json() for one in exporter.got] == [True, not follow, True]
+    assert (sampled.sampled_out, sampled.usage) == (follow, labelled.usage)
+    assert sampled.revision < labelled.revision
