@@ -1,0 +1,97 @@
+"""The command that back-fills from Jaeger."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from otel_trajectory import semconv
+from otel_trajectory.cli.options import with_settings
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.jaeger_client import JaegerClient
+from otel_trajectory.model.query import EPOCH, parse_moment, parse_pairs
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.rendering.text import one_line
+from otel_trajectory.rendering.wording import plural
+from otel_trajectory.settings import Settings
+
+# Jaeger needs both ends of a range, takes a zero time as none, and may have spans from a clock that is ahead.
+_EARLIEST = EPOCH + timedelta(seconds=1)
+_CLOCK_MARGIN = timedelta(days=1)
+_REASONS_SHOWN = 10
+
+
+@click.command("pull")
+@click.argument("url", metavar="JAEGER_URL")
+@click.option("--since", metavar="WHEN", help="From this time: 2h, 7d, 2027-01-31 (UTC).  [default: all]")
+@click.option("--until", metavar="WHEN", help="Up to this time.")
+@click.option("--run", "--run-id", "run_ids", multiple=True, metavar="RUN", help="Only this run's traces.")
+@click.option("--service", "services", multiple=True, help="Only traces through this service.")
+@click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Send this with each request, for a proxy that wants credentials or a tenant.",
+)
+@with_settings
+def pull_command(
+    url: str,
+    since: str | None,
+    until: str | None,
+    run_ids: tuple[str, ...],
+    services: tuple[str, ...],
+    headers: tuple[str, ...],
+    settings: Settings,
+) -> None:
+    """Take in the traces that Jaeger has, from the address of its UI. Pulling them again changes nothing."""
+    start, end = _time_range(since, until)
+    with closing(JaegerClient(url, parse_pairs(headers))) as jaeger:
+        chosen = _chosen_services(jaeger, services)
+        if run_ids:
+            batches = jaeger.of_runs(run_ids, _id_attributes(settings), chosen, start, end)
+        else:
+            batches = jaeger.between(chosen, start, end)
+        with closing(open_sink(settings)) as sink:
+            click.echo(_take(batches, sink))
+
+
+def _take(batches: Iterable[Batch], sink: Sink) -> str:
+    """Store each page as it comes, so that a pull that is cut short keeps what it got."""
+    spans = traces = 0
+    rejected: set[str] = set()
+    for batch in batches:
+        sink.ingest(batch)
+        spans += len(batch.spans)
+        traces += len({span.trace_id for span in batch.spans})
+        rejected.update(batch.rejected)
+    for reason in sorted(rejected)[:_REASONS_SHOWN]:
+        click.echo(one_line(reason), err=True)
+    if isinstance(sink, Pipeline):
+        sink.store.refresh()
+        if spans and not sink.store.page(limit=1):
+            click.echo("No agent was found in these spans, so there is no run to list.", err=True)
+    return f"Took {plural(spans, 'span')} in {plural(traces, 'trace')} from Jaeger."
+
+
+def _time_range(since: str | None, until: str | None) -> tuple[datetime, datetime]:
+    start = max(parse_moment(since), _EARLIEST) if since else _EARLIEST
+    end = parse_moment(until) if until else datetime.now(UTC) + _CLOCK_MARGIN
+    if end <= start:
+        raise TrajectoryError("--since must be earlier than --until.")
+    return start, end
+
+
+def _chosen_services(jaeger: JaegerClient, wanted: tuple[str, ...]) -> list[str]:
+    known = jaeger.services()
+    if missing := [name for name in wanted if name not in known]:
+        raise TrajectoryError(f"Jaeger has no service {missing[0]!r}. It has: {', '.join(known) or 'none'}.")
+    return list(wanted) or known
+
+
+def _id_attributes(settings: Settings) -> list[str]:
+    return [semconv.RUN_ID, *([settings.run_id_attribute] if settings.run_id_attribute else [])]
