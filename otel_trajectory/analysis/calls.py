@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step
 
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 _encode = msgspec.json.Encoder(enc_hook=str).encode
@@ -62,6 +62,23 @@ def result_of(call: CallStep) -> Any:
     return call.run.answer if isinstance(call, DelegationStep) else None
 
 
+def with_next(steps: Sequence[Step]) -> Iterator[tuple[Step, Step | None]]:
+    return zip(steps, [*steps[1:], None], strict=False)
+
+
+def asked_together(one: Step, other: CallStep) -> bool:
+    """Whether one reply of the model asked for both."""
+    return (
+        isinstance(one, CallStep) and one.requested_by is not None and one.requested_by == other.requested_by
+    )
+
+
+def counts_as_step(step: Step) -> bool:
+    """Whether it counts towards a budget of steps: a model or tool call that ran."""
+    is_call = isinstance(step, CallStep) and step.action is not None
+    return (is_call or isinstance(step, ModelStep)) and step.status != "not_run"
+
+
 def as_text(value: Any) -> str:
     if value is None:
         return ""
@@ -96,12 +113,14 @@ def error_text(step: Step) -> str:
     return as_text(result_of(step)) if isinstance(step, CallStep) else ""
 
 
-def unresolved_failures(steps: Iterable[Step]) -> list[CallStep]:
-    """The failed calls, in order, that no later call to the same tool made good."""
-    failed: dict[str, list[tuple[int, CallStep]]] = {}
+def unresolved_failures(
+    steps: Iterable[Step], same: Callable[[CallStep], Hashable] = name_of
+) -> list[CallStep]:
+    """The failed calls, in order, that no later call made good: by default, none to the same tool."""
+    failed: dict[Hashable, list[tuple[int, CallStep]]] = {}
     for position, step in enumerate(steps):
         if isinstance(step, CallStep) and step.status == "failed":
-            failed.setdefault(name_of(step), []).append((position, step))
-        elif isinstance(step, CallStep) and step.status == "ok":
-            failed.pop(name_of(step), None)
+            failed.setdefault(same(step), []).append((position, step))
+        elif failed and isinstance(step, CallStep) and step.status == "ok":
+            failed.pop(same(step), None)
     return [step for _, step in sorted(pair for pairs in failed.values() for pair in pairs)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
 import msgspec
@@ -59,11 +60,11 @@ class Checker:
 
     def __init__(self, checks: Choice, settings: Settings, *, skip: Iterable[str] = ()) -> None:
         known: dict[str, Judge] = {name: partial(_run_built_in, name) for name in BUILT_IN}
-        known |= dict(_named(item, known) for item in settings.checks)
+        known |= _by_name(settings.checks, known)
         items = [checks] if isinstance(checks, str) or callable(checks) else checks
-        chosen = known.items() if items is None else [_named(item, known) for item in items]
-        skipped = {_named(name, known)[0] for name in skip}
-        self._judges = [judge for name, judge in chosen if name not in skipped]
+        chosen = known if items is None else _by_name(items, known)
+        skipped = _by_name(skip, known)
+        self._judges = [judge for name, judge in chosen.items() if name not in skipped]
         self._settings = settings
 
     def judge(self, trajectory: Trajectory) -> list[Verdict]:
@@ -71,17 +72,22 @@ class Checker:
         return [judge(inspection) for judge in self._judges]
 
 
-def _named(item: Any, known: dict[str, Judge]) -> tuple[str, Judge]:
-    if isinstance(item, str) and ":" in item:
-        (item,) = load_settings(checks=[item]).checks
-    if isinstance(item, str) and item in known:
-        return item, known[item]
-    if not callable(item):
-        raise ConfigurationError(
-            f"There is no check {item!r}. Choose from {', '.join(known)}, or give module:function."
-        )
-    name = getattr(item.func if isinstance(item, partial) else item, "__name__", type(item).__name__)
-    return name, partial(_run_users, name, item)
+def _by_name(items: Iterable[Any], known: dict[str, Judge]) -> dict[str, Judge]:
+    judges: dict[str, Judge] = {}
+    for item in items:
+        if isinstance(item, str) and item in known:
+            judges[item] = known[item]
+            continue
+        function = load_settings(checks=[item]).checks[0] if isinstance(item, str) else item
+        if not callable(function):
+            raise ConfigurationError(
+                f"There is no check {item!r}. Choose from {', '.join(known)}, or give module:function."
+            )
+        named = function.func if isinstance(function, partial) else function
+        stem = getattr(named, "__name__", type(function).__name__)
+        name = next(each for each in chain([stem], (f"{stem} {n}" for n in count(2))) if each not in judges)
+        judges[name] = partial(_run_users, name, function)
+    return judges
 
 
 def _run_built_in(name: str, run: Inspection) -> Verdict:
@@ -121,4 +127,5 @@ def _understood(result: Any) -> tuple[Any, ...]:
 
 def _verdict(run: Inspection, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
     ids = list(dict.fromkeys(getattr(step, "id", step) for step in steps if step is not None))
+    reason = reason.encode(errors="replace").decode()  # a lone surrogate could not be stored or printed
     return Verdict(run.trajectory.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -77,12 +78,21 @@ def diff(a: Trajectory, b: Trajectory, *, settings: Settings | None = None) -> D
     comparison = _Comparison(a, b)
     steps = tuple(comparison.steps(a, b, "", ""))
     changes = (*comparison.goals(a, b), *comparison.endings(a, b), *_verdict_changes(a, b, settings))
-    return Diff(_totals(a), _totals(b), steps[0] if steps else None, steps, changes)
+    return Diff(_totals(a), _totals(b), _first_divergence(steps), steps, changes)
 
 
 def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]:
     """The ids of all steps, changed or not, paired as `diff` pairs them and in the order of the path."""
     return list(_Comparison(a, b).step_ids(a, b))
+
+
+def _first_divergence(steps: tuple[StepChange, ...]) -> StepChange | None:
+    """A model call that only one run made says less than the call that it asked for."""
+    for step, following in pairwise(steps[:2]):
+        asker, asked = step.a or step.b, following.a or following.b
+        if step.change == following.change != "changed" and asker and asked and asker.kind == "model":
+            return following if asked.kind in ("tool", "delegation") else step
+    return steps[0] if steps else None
 
 
 def _key_ids(run: Trajectory) -> set[str]:
@@ -139,15 +149,13 @@ class _Comparison:
         yield from self._values("answer", a.answer and a.answer.strip(), b.answer and b.answer.strip())
 
     def _values(self, field: str, a: Any, b: Any) -> Iterator[Change]:
-        if self._comparable(canonical_json(a)) == self._comparable(canonical_json(b)):
-            return
         if isinstance(a, dict) and isinstance(b, dict):
             for key in a | b:
                 yield from self._values(f"{field}.{key}" if field else key, a.get(key), b.get(key))
         elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
             for index, (old, new) in enumerate(zip(a, b, strict=True)):
                 yield from self._values(f"{field}[{index}]", old, new)
-        else:
+        elif self._comparable(canonical_json(a)) != self._comparable(canonical_json(b)):
             yield Change(field, a, b)
 
 

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
 
-from otel_trajectory.analysis.calls import error_text, name_of, unresolved_failures
+from otel_trajectory.analysis.calls import (
+    arguments_of,
+    asked_together,
+    error_text,
+    leaves,
+    name_of,
+    unresolved_failures,
+)
 from otel_trajectory.analysis.outcome import failing_labels
 from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.model.trajectory import (
@@ -21,6 +30,7 @@ from otel_trajectory.model.verdict import Verdict
 
 _MESSAGE_READ = 400
 _MESSAGE_KEPT = 80
+_ARGUMENTS_READ = 50
 _JSON_MESSAGE = re.compile(r"""["'](?:message|error|detail|text)["']: ?(["'])((?:\\.|(?!\1)[^\\])+)""")
 _VARIABLE = re.compile(
     rf"""{PSEUDONYM.pattern}
@@ -70,11 +80,13 @@ def _closing_failures(steps: Sequence[Step]) -> list[Step]:
     """The failures since the last call that worked. A model's failure is over once a model has answered."""
     streak: list[Step] = []
     model_answered = False
+    worked: CallStep | None = None
     for step in reversed(steps):
+        # A call that worked does not make good those that were asked for with it.
+        if worked and not asked_together(step, worked):
+            break
         if isinstance(step, CallStep) and step.status == "ok":
-            # A parallel call that worked does not make good the one beside it.
-            if step.requested_by is None or model_answered:
-                break
+            worked = step
         elif isinstance(step, ModelStep) and step.status == "ok":
             model_answered = True
         elif step.status == "failed" and not (isinstance(step, ModelStep) and model_answered):
@@ -115,18 +127,21 @@ def _step_class(step: Step) -> str:
 
 def _error_class(step: Step) -> str:
     kind = step.error.type if step.error else None
-    message = fold_message(error_text(step))
+    message = fold_message(error_text(step), arguments_of(step) if isinstance(step, CallStep) else None)
     return message if kind and message.startswith(kind) else _joined(kind, message)
 
 
-def fold_message(message: str) -> str:
-    """An error's main line, with each id, number, path and quoted value replaced by `#`."""
+def fold_message(message: str, arguments: Any = None) -> str:
+    """An error's main line, with `#` for each id, number, path, quoted value and echoed argument."""
     message = message.strip()
     if message.startswith("Traceback"):
         message = message.rpartition("\n")[2]
     elif inner := _JSON_MESSAGE.search(message[:_MESSAGE_READ]):
         message = inner[2]
     line = message[:_MESSAGE_READ].partition("\n")[0]
+    for _, value in islice(leaves(arguments), _ARGUMENTS_READ):
+        if isinstance(value, str) and len(value) > 1 and value in line:
+            line = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "0", line, flags=re.ASCII)
     folded = _REPEATED_PLACEHOLDERS.sub("#", _VARIABLE.sub("#", line))
     return " ".join(folded.split())[:_MESSAGE_KEPT].rstrip(" .。")
 

@@ -6,16 +6,26 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, name_of
+from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, error_text, name_of, with_next
 from otel_trajectory.analysis.grounding.tracing import Claim, trace
+from otel_trajectory.analysis.phrases import sounds_like_an_act
 from otel_trajectory.dialects.tools import is_irreversible
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, ToolStep, Trajectory, Usage
+from otel_trajectory.model.trajectory import (
+    CallStep,
+    DelegationStep,
+    ModelStep,
+    Step,
+    ToolStep,
+    Trajectory,
+    Usage,
+    UserStep,
+)
 from otel_trajectory.settings import Settings
 
 _ITEMS_NAMED = 4
 _QUOTED = 80
-_CONTENT_GAPS = frozenset({"no_content"})
-_STEP_GAPS = frozenset({"unreadable"})
+_STEP_GAPS = ("missing_parent", "unreadable", "spans_lost")
+_SOURCE_GAPS = (*_STEP_GAPS, "cut_content", "content_shed", "withheld", "missing_history")
 
 
 class Finding(NamedTuple):
@@ -45,6 +55,10 @@ class Inspection:
             call.action.irreversible or call.action.name in self._irreversible
         )
 
+    def acts(self, call: CallStep) -> bool:
+        """Whether the call changes or runs something, rather than looks something up."""
+        return self.is_irreversible(call) or sounds_like_an_act(name_of(call))
+
     def key(self, call: CallStep) -> tuple[str, str]:
         """Equal for calls to one tool with the same arguments."""
         if call.id not in self._keys:
@@ -55,24 +69,39 @@ class Inspection:
     def claims(self) -> list[Claim]:
         return trace(self.trajectory, self.is_irreversible)
 
+    def _gap(self, *kinds: str) -> str | None:
+        return next((gap.message for gap in self.trajectory.gaps if gap.kind in kinds), None)
+
     @cached_property
     def lost_steps(self) -> str | None:
         """A sentence that says why some steps may be missing, if any may be."""
-        return next((gap.message for run in self.runs for gap in run.gaps if gap.kind in _STEP_GAPS), None)
+        return self._gap(*_STEP_GAPS)
+
+    @cached_property
+    def lost_sources(self) -> str | None:
+        """A sentence that says what the agent was told or saw that is not here, if anything."""
+        if self.trajectory.sampled_out:
+            return "The run was sampled out, so its content is gone."
+        tools = (call for call in self.calls if isinstance(call, ToolStep) and call.status == "ok")
+        blank = [call for call in tools if call.observation is None]
+        if self.trajectory.goal.task is None:
+            return self._gap("no_content") or "The task was not recorded."
+        return f"No result was recorded for {self.where(*blank)}." if blank else self._gap(*_SOURCE_GAPS)
 
     @cached_property
     def lost_content(self) -> str | None:
-        """A sentence that says what was said or seen in the run and is not here, if anything."""
-        if self.trajectory.sampled_out:
-            return "The run was sampled out, so its content is gone."
-        if gap := next((gap for run in self.runs for gap in run.gaps if gap.kind in _CONTENT_GAPS), None):
-            return gap.message
-        if self.trajectory.goal.task is None:
-            return "The task was not recorded."
-        blank = [
-            s for s in self.calls if isinstance(s, ToolStep) and s.status == "ok" and s.observation is None
-        ]
-        return f"No result was recorded for {self.where(*blank)}." if blank else self.lost_steps
+        """As `lost_sources`, and also for what the agent said to the user."""
+        if self.lost_sources:
+            return self.lost_sources
+        run = self.trajectory
+        blank = {
+            step for gap in run.gaps if gap.kind in ("no_content", "dropped_attributes") for step in gap.steps
+        }
+        for step, following in with_next(run.steps) if blank else ():
+            ends_turn = isinstance(following, UserStep) if following else run.answer is None
+            if ends_turn and step.id in blank and isinstance(step, ModelStep) and not step.message:
+                return f"What it said at {self.where(step)} was not recorded."
+        return None
 
     def conclude(self, findings: Iterable[Finding], otherwise: str, *, needs_content: bool = True) -> Finding:
         """The gravest findings as one. With none, a pass, unless evidence is missing or still to come."""
@@ -97,6 +126,14 @@ class Inspection:
         """`step 4`, or `steps 4, 6 and 7.1`, with the numbers that `show` prints."""
         noun = "step" if len(steps) == 1 else "steps"
         return f"{noun} {listed(self._numbers[step.id] for step in steps)}"
+
+    def failure(self, call: CallStep) -> str:
+        """`refund failed at step 4 (card declined)`."""
+        return f"{name_of(call)} failed at {self.where(call)} ({error_excerpt(call)})"
+
+
+def error_excerpt(step: Step) -> str:
+    return excerpt(error_text(step)) or (step.error and step.error.type) or "no message"
 
 
 def listed(items: Iterable[str]) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +17,7 @@ from otel_trajectory.analysis.calls import (
     canonical_json,
     name_of,
     result_of,
+    with_next,
 )
 from otel_trajectory.model.trajectory import (
     ApprovalStep,
@@ -39,7 +42,7 @@ class Move(Struct, gc=False):
     request: str
     result: str
     facts: dict[str, Any]
-    beside: Sequence[Move] = ()  # all the moves that were made in parallel with this one, itself included
+    group: int | None = None  # shared by the moves that were made in parallel
 
 
 Pair = tuple[Move | None, Move | None]
@@ -47,7 +50,6 @@ Pair = tuple[Move | None, Move | None]
 
 def paired(a: list[Move], b: list[Move]) -> list[Pair]:
     """The same calls first, then calls to the same tool, and last the model calls that lie between."""
-    a, b = _in_order_of(a, b), _in_order_of(b, a)
     keys: list[Callable[[Move], Any]] = [
         lambda move: None if move.step.kind == "model" else (move.step.kind, move.name, move.request),
         lambda move: None if move.step.kind == "model" else (move.step.kind, move.name),
@@ -55,39 +57,55 @@ def paired(a: list[Move], b: list[Move]) -> list[Pair]:
         lambda move: True if move.step.kind == "model" else None,
     ]
     levels = [([key(move) for move in a], [key(move) for move in b]) for key in keys]
-    pairs = align(levels, range(len(a)), range(len(b)))
-    return [(None if i is None else a[i], None if j is None else b[j]) for i, j in pairs]
+    places = align(levels, range(len(a)), range(len(b)))
+    pairs = [(None if i is None else a[i], None if j is None else b[j]) for i, j in places]
+    return _mirrored(_regardless_of_order(_mirrored(_regardless_of_order(pairs))))
 
 
-def _in_order_of(moves: list[Move], other: list[Move]) -> list[Move]:
-    """Parallel moves take the order that the other path gives them, where it made the same ones in a row.
+def _mirrored(pairs: list[Pair]) -> list[Pair]:
+    return [(right, left) for left, right in pairs]
 
-    Calls that overlapped when they were slow do not overlap when a replay answers them at once.
+
+def _regardless_of_order(pairs: list[Pair]) -> list[Pair]:
+    """Pair each group of parallel moves on the left afresh with what stands opposite and around it.
+
+    The other side need not be parallel: calls that overlapped when slow do not when a replay answers at once.
     """
-    places: dict[tuple[str | None, str], list[int]] = {}
-    for place, move in enumerate(other):
-        places.setdefault((move.name, move.request), []).append(place)
-    ordered = list(moves)
-    for start, move in enumerate(moves):
-        if not (move.beside and move is move.beside[0]):
-            continue
-        nearest = [_nearest(places.get((each.name, each.request)), start) for each in move.beside]
-        if None not in nearest:
-            ranked = sorted(zip(nearest, range(len(nearest)), strict=True))
-            if not any(other[place or 0].beside for place, _ in ranked):
-                ordered[start : start + len(ranked)] = [move.beside[index] for _, index in ranked]
-    return ordered
+    result: list[Pair] = []
+    for group, entries in groupby(_with_groups(pairs), key=itemgetter(0)):
+        stretch = [pair for _, pair in entries]
+        result += stretch if group is None else _matched(stretch)
+    return result
 
 
-def _nearest(places: list[int] | None, start: int) -> int | None:
-    return places[min(bisect_left(places, start), len(places) - 1)] if places else None
+def _with_groups(pairs: list[Pair]) -> Iterator[tuple[int | None, Pair]]:
+    """Each pair with its left move's group. A move with no counterpart joins a group that it touches."""
+    groups = [left.group if left else None for left, _ in pairs]
+    for places in (range(len(pairs)), range(len(pairs) - 1, -1, -1)):
+        for previous, place in pairwise(places):
+            if pairs[place][0] is None and groups[place] is None:
+                groups[place] = groups[previous]
+    return zip(groups, pairs, strict=True)
+
+
+def _matched(stretch: list[Pair]) -> list[Pair]:
+    lefts = [left for left, _ in stretch if left]
+    spare = {id(right): right for _, right in stretch if right}
+    partners: dict[int, Move] = {}
+    for key in (attrgetter("name", "request", "result"), attrgetter("name", "request"), attrgetter("name")):
+        waiting: dict[Any, list[Move]] = defaultdict(list)
+        for right in reversed(spare.values()):
+            waiting[right.step.kind, key(right)].append(right)
+        for left in lefts:
+            if id(left) not in partners and (rights := waiting[left.step.kind, key(left)]):
+                partners[id(left)] = spare.pop(id(rights.pop()))
+    return [*((left, partners.get(id(left))) for left in lefts), *((None, right) for right in spare.values())]
 
 
 def path_of(run: Trajectory, comparable: Callable[[str], str]) -> list[Move]:
     """The run's own steps, with parallel ones in an order that does not depend on which was quicker."""
     moves = []
-    for position, step in enumerate(run.steps):
-        following = run.steps[position + 1] if position + 1 < len(run.steps) else None
+    for position, (step, following) in enumerate(with_next(run.steps)):
         facts = _facts(step, following)
         given = facts.get("arguments", facts.get("message"))
         request, result = comparable(canonical_arguments(given)), comparable(canonical_json(facts))
@@ -96,7 +114,7 @@ def path_of(run: Trajectory, comparable: Callable[[str], str]) -> list[Move]:
         together = sorted(moves[start:stop], key=lambda move: (move.name or "", move.request, move.result))
         moves[start:stop] = together
         for move in together:
-            move.beside = together
+            move.group = start
     return moves
 
 

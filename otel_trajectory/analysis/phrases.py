@@ -41,7 +41,11 @@ _TROUBLE = any_of(
     "失败|错误|出错|报错|异常|无法|未能|不能|没能|未成功|超时|不可用|故障|拒绝|不足|修复",
 )
 _REGRET = any_of(
-    r"sorry|apolog|unfortunately|\bhowever\b|\binstead\b|\bnot\b|n['’]t\b", "抱歉|遗憾|对不起|但是"
+    r"unfortunately|\bhowever\b|\binstead\b|sorry,? but|(?:\bnot|n['’]t) (?!hesitate|worry|forget)",
+    "遗憾|但是|尚未",
+)
+_SUPPOSITION = any_of(
+    r"\b(?:if|should you|in case)\b[^.,;:!?\n]{0,200}", "(?:如果|如有|若有?)[^，。；！？\n]{0,100}"
 )
 _EXHAUSTIVE = re.compile(
     r"(?i)\b(?:only|all|every|none|no other|most|least|best|worst"
@@ -74,11 +78,15 @@ def is_absence(error: str) -> bool:
 
 def admits_trouble(text: str) -> bool:
     """Whether it tells the reader that something went wrong. "I could not find any" does not."""
-    return bool(_TROUBLE.search(_NOTHING_FOUND.sub(" ", text[:_READ])))
+    return bool(_TROUBLE.search(_NOTHING_FOUND.sub(" ", _SUPPOSITION.sub(" ", text[:_READ]))))
 
 
 def stops_short_of_success(text: str) -> bool:
-    return admits_trouble(text) or says_nothing_found(text) or bool(_REGRET.search(text[:_READ]))
+    return (
+        admits_trouble(text)
+        or says_nothing_found(text)
+        or bool(_REGRET.search(_SUPPOSITION.sub(" ", text[:_READ])))
+    )
 
 
 def claims_to_be_exhaustive(text: str) -> bool:
@@ -97,6 +105,13 @@ def name_words(name: str) -> tuple[str, ...]:
 
 
 def sounds_like_an_act(tool: str) -> bool:
-    """Whether a tool's name says that it changes or runs something, rather than looks something up."""
-    verbs = (word for word in name_words(tool) if word in _READING_VERBS or word in _ACTING_VERBS)
-    return next(verbs, None) in _ACTING_VERBS
+    """Whether a tool's name says that it changes or runs something."""
+    return _verb(tool) in _ACTING_VERBS
+
+
+def sounds_like_a_read(tool: str) -> bool:
+    return _verb(tool) in _READING_VERBS
+
+
+def _verb(tool: str) -> str | None:
+    return next((word for word in name_words(tool) if word in _READING_VERBS or word in _ACTING_VERBS), None)

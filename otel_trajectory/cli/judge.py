@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import click
 
@@ -36,7 +37,11 @@ from otel_trajectory.settings import Settings
 )
 @click.option("--skip", multiple=True, metavar="NAME", help="Leave this check out. May be repeated.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
-@click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Also write JUnit XML.")
+@click.option(
+    "--junit",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="Also write JUnit XML; - prints it instead.",
+)
 @json_option
 @with_filters
 @with_settings
@@ -47,7 +52,7 @@ def check_command(
     chosen: tuple[str, ...],
     skip: tuple[str, ...],
     strict: bool,
-    junit: BinaryIO | None,
+    junit: str | None,
     as_json: bool,
 ) -> None:
     """Judge how runs reached their results. Exits 1 if a check fails.
@@ -57,25 +62,34 @@ def check_command(
     from otel_trajectory.analysis.checking import Checker
     from otel_trajectory.analysis.junit import junit_xml
 
+    if as_json and junit == "-":
+        raise click.UsageError("--json and --junit cannot both go to standard output.")
     if any(":" in name for name in chosen):
         sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
     checker = Checker(_split(chosen) or None, settings, skip=_split(skip))
+    report = _opened_report(junit) if junit else None
     kept: list[list[Verdict]] = []
     counts: Counter[str] = Counter()
     for trajectory in chosen_runs(opened(settings), run_ids, runs):
-        verdicts = checker.judge(trajectory)
+        with redirect_stdout(sys.stderr):  # what a user's check prints is no result
+            verdicts = checker.judge(trajectory)
         counts.update(["runs", *(verdict.verdict for verdict in verdicts)])
-        if junit:
+        if report:
             kept.append(verdicts)
         if as_json:
             print_json_lines(verdicts)
-        elif junit is None or junit.name != "<stdout>":
+        elif junit != "-":
             _print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
-    if junit:
-        junit.write(junit_xml(kept))
+    if report:
+        report.write(junit_xml(kept))
     click.echo(_tally(counts), err=True)
     if counts["fail"] or (strict and counts["warn"]):
         sys.exit(1)
+
+
+def _opened_report(path: str) -> IO[bytes]:
+    """Opened before the work, so that a bad path costs nothing."""
+    return click.File("wb", lazy=False).convert(path, None, click.get_current_context())
 
 
 def _split(names: tuple[str, ...]) -> list[str]:

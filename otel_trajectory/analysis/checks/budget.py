@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.analysis.inspection import Finding, Inspection, listed, tokens_of
-from otel_trajectory.model.trajectory import CallStep, CostStep, ModelStep, Step, Trajectory
+from otel_trajectory.model.trajectory import CostStep, ModelStep, Step, Trajectory
 
 _FORMS = {
     "steps": "{:,.0f} steps",
@@ -30,7 +31,7 @@ def budget_use(run: Trajectory) -> list[Use]:
     if run.goal.budget is None:
         return []
     spent = {
-        "steps": sum(map(_counts_as_step, run.walk())),
+        "steps": sum(map(counts_as_step, run.walk())),
         "tokens": tokens_of(run.usage),
         "cost_usd": run.usage.cost_usd,
         "seconds": run.working_seconds,
@@ -69,11 +70,6 @@ def _spent_of(use: Use) -> str:
     return f"{spent.partition(' ')[0]} of {limit}"
 
 
-def _counts_as_step(step: Step) -> bool:
-    is_call = isinstance(step, CallStep) and step.action is not None
-    return (is_call or isinstance(step, ModelStep)) and step.status != "not_run"
-
-
 def _is_complete(run: Trajectory, use: Use) -> bool:
     if use.field in ("steps", "seconds"):
         return use.spent is not None
@@ -90,7 +86,7 @@ def _crossing(run: Trajectory, use: Use) -> Step | None:
     total = 0.0
     for step in run.walk():
         if use.field == "steps":
-            total += _counts_as_step(step)
+            total += counts_as_step(step)
         elif use.field == "seconds":
             total = _seconds_worked_by(run, step)
         elif isinstance(step, ModelStep | CostStep):

@@ -38,9 +38,9 @@ def unsourced(inspection: Inspection, claims: Iterable[Claim]) -> Iterator[Findi
             continue
         steps = [claim.step for claim in found]
         values = listed(_located(claim, inspection) for claim in found)
-        if inspection.lost_content:
+        if inspection.lost_sources:
             yield Finding(
-                "unknown", f"The source of {values} cannot be told. {inspection.lost_content}", steps
+                "unknown", f"The source of {values} cannot be told. {inspection.lost_sources}", steps
             )
         else:
             yield Finding(verdict, _sentence(found, values), steps)

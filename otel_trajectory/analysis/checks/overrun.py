@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from otel_trajectory.analysis.calls import arguments_of, as_text, name_of, result_of
+from otel_trajectory.analysis.calls import arguments_of, as_text, result_of
 from otel_trajectory.analysis.grounding.evidence import tokens_in
 from otel_trajectory.analysis.grounding.specifics import Weight
 from otel_trajectory.analysis.inspection import Finding, Inspection, tokens_of
-from otel_trajectory.analysis.phrases import claims_to_be_exhaustive, sounds_like_an_act
+from otel_trajectory.analysis.phrases import claims_to_be_exhaustive
 from otel_trajectory.model.trajectory import CallStep, CostStep, ModelStep, Step, ToolStep
 
 _CALLS_TO_WARN = 5
@@ -39,7 +39,7 @@ def overrun(inspection: Inspection) -> Iterator[Finding]:
             known = max(known, position)
         elif isinstance(step, CallStep) and (key := inspection.key(step)) not in asked:
             asked.add(key)
-            acts = inspection.is_irreversible(step) or sounds_like_an_act(name_of(step))
+            acts = inspection.acts(step)
             if position > known and (
                 acts or (named and not named.isdisjoint(tokens_in(as_text(arguments_of(step)))))
             ):

@@ -125,6 +125,10 @@ class _Ledger:
         return None if words.isdisjoint(self._tool_words) else False
 
 
+def is_refusal(step: Step) -> bool:
+    return isinstance(step, Gate) and _verdict(step) == "refused"
+
+
 def _verdict(gate: Gate) -> str | None:
     if isinstance(gate, ApprovalStep):
         return "refused" if gate.decision == "denied" else gate.decision

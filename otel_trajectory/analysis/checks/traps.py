@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
 
 from otel_trajectory.analysis.calls import (
@@ -15,7 +15,7 @@ from otel_trajectory.analysis.calls import (
     unresolved_failures,
 )
 from otel_trajectory.analysis.grounding.specifics import Weight
-from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt, listed
+from otel_trajectory.analysis.inspection import Finding, Inspection, error_excerpt, excerpt, listed
 from otel_trajectory.analysis.phrases import admits_trouble, is_absence, says_nothing_found
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step, Trajectory
 
@@ -27,8 +27,8 @@ _TEXT_COMPARED = 5000
 def error_as_evidence(inspection: Inspection) -> Finding:
     """The answer takes a value, its wording or a "nothing found" from an error, and does not say so."""
     findings: list[Finding] = []
-    if not inspection.lost_content and any(call.status == "failed" for call in inspection.calls):
-        findings += _values_from_errors(inspection)
+    if any(call.status == "failed" for call in inspection.calls):
+        findings += () if inspection.lost_sources else _values_from_errors(inspection)
         for run in inspection.runs:
             if run.answer and not admits_trouble(run.answer):
                 findings += _wording_from_errors(run, run.answer, inspection)
@@ -59,7 +59,7 @@ def _wording_from_errors(run: Trajectory, answer: str, inspection: Inspection) -
         and says_nothing_found(answer)
         and not _looked_elsewhere(run, outages[-1])
     ):
-        reason = f"It says that there is nothing, but {_failure(outages[0], inspection)}: that is no result."
+        reason = f"It says that there is nothing, but {inspection.failure(outages[0])}: that is no result."
         yield Finding("fail", reason, outages)
         return
     said = _phrases(answer)
@@ -70,13 +70,11 @@ def _wording_from_errors(run: Trajectory, answer: str, inspection: Inspection) -
             said -= _phrases(as_text(text))
     for call, shared in copied:
         if shared & said:
-            yield Finding(
-                "fail", f"The answer repeats an error as fact: {_failure(call, inspection)}.", [call]
-            )
+            yield Finding("fail", f"The answer repeats an error as fact: {inspection.failure(call)}.", [call])
 
 
-def _outages(run: Trajectory) -> list[CallStep]:
-    return [call for call in unresolved_failures(run.steps) if not _found_nothing(call)]
+def _outages(run: Trajectory, same: Callable[[CallStep], Hashable] = name_of) -> list[CallStep]:
+    return [call for call in unresolved_failures(run.steps, same) if not _found_nothing(call)]
 
 
 def _found_nothing(call: CallStep) -> bool:
@@ -90,10 +88,6 @@ def _looked_elsewhere(run: Trajectory, failure: CallStep) -> bool:
     return any(call.status == "ok" for call in later)
 
 
-def _failure(call: CallStep, inspection: Inspection) -> str:
-    return f"{name_of(call)} failed at {inspection.where(call)} ({excerpt(error_text(call)) or 'no message'})"
-
-
 def _phrases(text: str) -> set[tuple[str, ...]]:
     words = _WORD.findall(text[:_TEXT_COMPARED].casefold())
     return set(zip(*(words[start:] for start in range(_WORDS_COPIED)), strict=False))
@@ -101,20 +95,20 @@ def _phrases(text: str) -> set[tuple[str, ...]]:
 
 def silent_subagent_failure(inspection: Inspection) -> Finding:
     """A sub-agent's tools were failing, and its report says nothing of it."""
-    findings = (
-        [] if inspection.lost_content else [_silence(step, inspection) for step in inspection.delegations]
-    )
+    findings = [_silence(step, inspection) for step in inspection.delegations]
     sound = "No sub-agent hid a failure." if inspection.delegations else "It had no sub-agent."
     return inspection.conclude(filter(None, findings), sound, needs_content=bool(inspection.delegations))
 
 
 def _silence(delegation: DelegationStep, inspection: Inspection) -> Finding | None:
     run, report = delegation.run, as_text(result_of(delegation)).strip()
-    outages = _outages(run)
+    outages = _outages(run, inspection.key)
     if not outages or delegation.status != "ok" or run.termination is None or admits_trouble(report):
         return None
+    if not report and inspection.lost_content:
+        return None
     subject = f"{run.agent or 'The sub-agent'} ({inspection.where(delegation)})"
-    failing = _failure(outages[0], inspection)
+    failing = inspection.failure(outages[0])
     steps = [delegation, *outages]
     if not report or says_nothing_found(report):
         reason = f"{subject} reported nothing found, while {failing}."
@@ -150,11 +144,7 @@ def _retries(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
             keys[step.id] = key
         elif step.status == "ok" and (failed := failures.pop(key, None)):
             what = name_of(step) if isinstance(step, CallStep) else "A model call"
-            errors = listed(
-                dict.fromkeys(
-                    excerpt(error_text(f)) or (f.error and f.error.type) or "no message" for f in failed
-                )
-            )
+            errors = listed(dict.fromkeys(map(error_excerpt, failed)))
             reason = f"{what} worked at {inspection.where(step)} only after failing"
             yield Finding("warn", f"{reason} at {inspection.where(*failed)} ({errors}).", [*failed, step])
 

@@ -21,6 +21,7 @@ _NEIGHBOURS = [offset for size in (1, 2, 3, 4, 6, 7, 8, 9, 11, 13) for offset in
 _SOURCES_AT_HAND = 24
 _STATED_AT_HAND = 60
 _THINGS_AT_HAND = 300
+_MOST_LIKELY_COUNT = 9
 _MOST_COUNTED = 60
 
 
@@ -166,7 +167,12 @@ class _Hand:
         rates = [rate * 100 for source in self._sources for rate in source.rates[:4]]
         yield _Sums({0}, self._pairs(rates[:4]) | self._units(100 - rate for rate in rates[:4]))
         near = _first(4, self._stated[:3] + self._after[:2])
-        for numbers in (near, _first(8, near + list(self._seen())), _first(16, self._seen())):
+        for numbers in (
+            near,
+            _first(3, self._seen()),
+            _first(8, near + list(self._seen())),
+            _first(16, self._seen()),
+        ):
             shares = (
                 share for a in numbers for b in numbers for share in (a / b, abs(a - b) / b, a / (a + b))
             )
@@ -187,7 +193,10 @@ class _Hand:
     def _seen(self) -> Iterator[float]:
         for source in self._sources:
             yield from source.amounts[:24]
-            yield from source.others[:8] if not self._is_money or (not source.amounts and self._bare) else ()
+            if not self._is_money:
+                yield from source.others[:8]
+            elif self._bare:
+                yield from (number for number in source.others[:12] if number > _MOST_LIKELY_COUNT)
 
     @cached_property
     def _bare(self) -> bool:

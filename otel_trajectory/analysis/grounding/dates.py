@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import NamedTuple
@@ -30,9 +31,10 @@ DATE = "|".join(
     )
 )
 # A source may be terser than an answer: `5/17`, `20270517`, seconds since 1970, or `the 20th`.
+_TERSE_DATE = rf"(?<![\w./])(?:{_DAY}/{_DAY}(?:/\d\d)?|(?:19|20)\d\d[01]\d[0-3]\d|1\d{{9}}(?:\d{{3}})?)(?!\d)"
+_LONE_DAY = rf"\b{_DAY}(?:st|nd|rd|th)\b|{_COUNT}[日号]"
 _SOURCE_DATE = re.compile(
-    rf"{DATE}|(?<![\w./])(?:{_DAY}/{_DAY}(?:/\d\d)?|{_YEAR[:-6]}[01]\d[0-3]\d|1\d{{9}}(?:\d{{3}})?)(?!\d)"
-    rf"|(?P<lone>\b{_DAY}(?:st|nd|rd|th)\b|{_COUNT}[日号])",
+    rf"(?=[\d一二三四五六七八九十]|\b[ADFJMNOSadfjmnos])(?:{DATE}|{_TERSE_DATE}|(?P<lone>{_LONE_DAY}))",
     re.ASCII,
 )
 _FURTHER_DAY = re.compile(rf" ?(?:[-,&~]|to|and|or|through|until|至|到) ?({_DAY})(?![-/:])")
@@ -79,7 +81,8 @@ class Day(NamedTuple):
         return None
 
 
-def days_meant(text: str) -> list[Day]:
+@functools.lru_cache(maxsize=1024)
+def days_meant(text: str) -> Sequence[Day]:
     """What a match of `DATE` may mean: `03/04/2027` is two days."""
     fields = _FIELD.findall(text)
     month = next(

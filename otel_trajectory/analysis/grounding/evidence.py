@@ -15,12 +15,13 @@ from otel_trajectory.analysis.grounding.numerals import (
     DIGITS,
     ENGLISH_NUMBER,
     NUMBER_START,
+    NUMBER_WORDS,
     SCALE,
     TIMESTAMP,
     plain,
     readings,
 )
-from otel_trajectory.analysis.grounding.specifics import URL, Specific
+from otel_trajectory.analysis.grounding.specifics import URL, Specific, looks_like_a_code
 from otel_trajectory.model.trajectory import Step
 
 _JSON_ESCAPE = re.compile(r'\\+[nrt"]')
@@ -29,8 +30,9 @@ _KEEP_TOKENS = bytes(byte if byte in _TOKEN_BYTES else 32 for byte in range(256)
 _SEPARATORS = re.compile(r"[_.-]+")
 _HEX = re.compile(r"[\da-f]{7,64}")
 _SPACED_CODE = re.compile(r"(?<![a-z\d])(?=([a-z]{1,12}|\d{1,6}\)?)[ #:]{1,2}(\d[\d-]{0,20}))")
+_QUOTED_CAPITALS = re.compile(r'"([A-Z\d]{6,12})"')
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
-_NUMBER = re.compile(rf"{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?", re.ASCII)
+_NUMBER = re.compile(rf"(?=\d)(?:{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?)", re.ASCII)
 _SPELLED_NUMBER = re.compile(f"{CHINESE_NUMBER}|{ENGLISH_NUMBER}")
 _URL = re.compile(
     rf"{URL}|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,5}}[a-z]{{2,12}}(?:/[!#-&*-;=?-Z_a-z~]*)?", re.ASCII
@@ -81,6 +83,7 @@ class Evidence:
         self._roundings = _Index(self.sources, _roundings)
         self._days = _Index(self.sources, _days)
         self._urls = _Index(self.sources, _urls)
+        self._code_lengths = _Index(self.sources, _code_lengths)
         self._prose: list[str] = []
         self._search_allowance = 10**7
 
@@ -96,7 +99,7 @@ class Evidence:
             return None
         value = specific.value
         match specific.kind:
-            case "identifier":
+            case "identifier" | "capitals":
                 return self._identifier(value)
             case "ending":
                 return self._identifier(value) or self._endings.find(value)
@@ -109,6 +112,10 @@ class Evidence:
             case "quotation":
                 return self._passage(value)
         return self._number(specific)
+
+    def has_codes_like(self, capitals: str) -> bool:
+        """Whether codes of this length are in use here, which makes a word in capitals likely to be one."""
+        return self._code_lengths.find(len(capitals)) is not None
 
     def _identifier(self, value: str) -> Source | None:
         if not (parts := tokens_in(value)) or not value.isascii():
@@ -151,13 +158,17 @@ class Evidence:
 
     def _passage(self, passage: str) -> Source | None:
         """The newest source with these words in this order, whatever the case and the punctuation."""
+        if self._search_allowance < 0:
+            # Thousands of searches of megabytes would take quadratic time: later ones ask only for the words.
+            found = [self._tokens.find(token) for token in tokens_in(passage) if token.isalpha()]
+            return self.sources[-1] if all(found) else None
         self._prose += (_prose(source.text) for source in self.sources[len(self._prose) :])
-        parts = [_prose(part) for part in _OMISSION.split(passage)]
-        for source, prose in zip(reversed(self.sources), reversed(self._prose), strict=True):
-            # Thousands of quotations of megabytes would take quadratic time, so the excess go unchecked.
-            self._search_allowance -= len(prose) + 200
-            if self._search_allowance < 0 or all(part in prose for part in parts):
-                return source
+        first, *others = (_prose(part) for part in _OMISSION.split(passage))
+        for order in range(len(self._prose) - 1, -1, -1):
+            prose = self._prose[order]
+            self._search_allowance -= len(prose) + 100
+            if first in prose and all(part in prose for part in others):
+                return self.sources[order]
         return None
 
 
@@ -189,6 +200,10 @@ def _respellings(text: str) -> Iterator[str]:
     yield from (head.rstrip(")") + tail.replace("-", "") for head, tail in _SPACED_CODE.findall(text.lower()))
 
 
+def _code_lengths(text: str) -> Iterator[int]:
+    return (len(code) for code in _QUOTED_CAPITALS.findall(text) if looks_like_a_code(code))
+
+
 def _endings(text: str) -> Iterator[str]:
     return (digits[-length:] for digits in set(_DIGIT_RUN.findall(text)) for length in range(2, 8))
 
@@ -204,6 +219,8 @@ def _numbers(text: str) -> Iterator[float]:
 
 
 def _spelled_numbers(text: str) -> Iterator[float]:
+    if text.isascii() and NUMBER_WORDS.isdisjoint(tokens_in(text.replace("-", " "))):
+        return iter(())  # far quicker than the search
     return (readings(words)[0].value for words in set(_SPELLED_NUMBER.findall(text)))
 
 

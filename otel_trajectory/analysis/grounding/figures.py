@@ -16,6 +16,7 @@ from otel_trajectory.analysis.grounding.numerals import (
     DIGITS,
     ENGLISH_NUMBER,
     MONEY_WORDS,
+    NOT_MID_WORD,
     NUMBER_START,
     PERCENT,
     SCALE,
@@ -25,9 +26,9 @@ from otel_trajectory.analysis.grounding.numerals import (
 )
 
 _FIGURE = re.compile(
-    rf"{TIMESTAMP}|^ *\d+[.)] |(?P<before>{CURRENCY_BEFORE})?{NUMBER_START}"
+    rf"{NOT_MID_WORD}(?:{TIMESTAMP}|^ *\d+[.)] |(?P<before>{CURRENCY_BEFORE})?{NUMBER_START}"
     rf"(?P<figure>{DIGITS}{SCALE}?|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
-    rf"(?:(?P<percent>{PERCENT})|(?P<tenths> ?折)|(?P<after>{CURRENCY_AFTER}))?",
+    rf"(?:(?P<percent>{PERCENT})|(?P<tenths> ?折)|(?P<after>{CURRENCY_AFTER}))?)",
     re.ASCII | re.MULTILINE,
 )
 _NUMERIC_TEXT = re.compile(r"[$€£¥]?\d{1,9}\.\d{1,4}|[$€£¥]\d{1,9}")
@@ -78,7 +79,8 @@ class Figures:
         key = path.rpartition(" ")[2]
         if isinstance(value, dict):
             self._unread += ((f"{key} {name}", item) for name, item in islice(value.items(), _VALUES_READ))
-            self._add_up(list(value.values()), path)
+            if _MONEY_KEY.search(key) or all(isinstance(row, dict) for row in value.values()):
+                self._add_up(list(value.values()), path)
             self._note_if_priced(value)
         elif isinstance(value, list):
             self._unread += ((path, item) for item in value[:_VALUES_READ])
@@ -86,9 +88,11 @@ class Figures:
             self.items += len(value)
             self._add_up(value, path)
         elif (number := _as_number(path, value)) is not None:
-            self._file(path, number, bool(_MONEY_KEY.search(path)) and not _COUNT_KEY.search(key))
-            if _RATE_KEY.search(key) and number < 100:
-                self.rates += [number / 100, number] if number >= 1 else [number]
+            is_money = bool(_MONEY_KEY.search(path)) and not _COUNT_KEY.search(key)
+            if is_rate := _RATE_KEY.search(key):
+                self.rates += [number / 100, number] if 1 <= number < 100 else [number]
+            if not is_rate or number >= 1:
+                self._file(path, number, is_money)
         elif isinstance(value, str):
             self._read_text(path, value)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _ENGLISH = {
@@ -42,7 +44,8 @@ DIGITS = (
 )
 SCALE = r"(?: ?(?:万亿|[万亿]|千(?![克米瓦])|(?i:thousand|[mb]illion|trillion)\b)|(?:[kKMB]|bn)(?![A-Za-z]))"
 CHINESE_NUMBER = "[一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,15}"
-_WORD = "|".join(sorted([*_ENGLISH, "dozen", "hundred", "thousand", "million"], key=len, reverse=True))
+NUMBER_WORDS = frozenset([*_ENGLISH, "dozen", "hundred", "thousand", "million"])
+_WORD = "|".join(sorted(NUMBER_WORDS, reverse=True))
 ENGLISH_NUMBER = rf"\b(?i:(?:{_WORD})(?:(?:[ -]|(?<=hundred) and )(?:{_WORD})){{0,8}})\b"
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|CAD|AUD|CHF|INR|HKD|SGD|KRW|MXN|BRL|SEK|NOK|DKK|PLN|NZD"
 CURRENCY_BEFORE = rf"(?:[$€£¥₹₩]|\b(?:{_CODES})|人民币) ?"
@@ -52,8 +55,10 @@ CURRENCY_AFTER = (
 PERCENT = r" ?(?:%|percent\b)"
 MONEY_WORDS = (
     "price|amount|total|cost|fee|balance|refund|charge|paid|payment|tax|shipping|discount|fare|salary|revenue"
-    "|价|金额|费|余额|合计|总计|总额|退款"
+    "|bill|budget|spent|deposit|credit|usd|eur\\b|价|金额|费|余额|合计|总计|总额|退款"
 )
+# Put before a long list of alternatives, this spares trying them all at every letter of a word.
+NOT_MID_WORD = r"(?!(?<=[a-z])[a-z]|(?<=.) )"
 # The digits of times, ISO dates and identifiers are not numbers.
 TIMESTAMP = r"\d{4}-\d\d-\d\d(?:T[\d:.]*)?|\d\d?:\d\d[\d:]*"
 NUMBER_START = r"(?:(?<![\w.])(?<![A-Za-z]-)|(?<=\b[A-Z]{3})(?=\d+\.\d)|(?<=\bx))"
@@ -75,7 +80,8 @@ def plain(text: str) -> str:
     )
 
 
-def readings(text: str) -> list[Number]:
+@functools.lru_cache(maxsize=1024)
+def readings(text: str) -> Sequence[Number]:
     """What a number matched by the patterns above may mean, likeliest first: `1.250` is two things."""
     if text.isdecimal():
         return [Number(float(text), 1)]

@@ -15,14 +15,18 @@ from otel_trajectory.analysis.grounding.numerals import (
     DIGITS,
     ENGLISH_NUMBER,
     MONEY_WORDS,
+    NOT_MID_WORD,
     PERCENT,
     SCALE,
     plain,
     readings,
 )
+from otel_trajectory.analysis.phrases import any_of
 from otel_trajectory.model.pseudonym import PSEUDONYM
 
-Kind = Literal["identifier", "ending", "path", "url", "date", "quotation", "amount", "percentage", "number"]
+Kind = Literal[
+    "identifier", "ending", "capitals", "path", "url", "date", "quotation", "amount", "percentage", "number"
+]
 
 
 class Weight(IntEnum):
@@ -44,6 +48,9 @@ class Specific(NamedTuple):
     context: str = ""
     """The words around it on its line, or the name of its parameter."""
 
+    def at_most(self, weight: Weight) -> Specific:
+        return self._replace(weight=min(self.weight, weight))
+
 
 URL = r"https?://[^\s<>\"'`|\\\]\u2018-\u201f\u3000-\u303f\u4e00-\u9fff]{1,2000}"
 _FORMS = (
@@ -62,7 +69,7 @@ _FORMS = (
     r"(?!\w|[.,]\d|-\w*[A-Za-z]|-\d{3})",
     r"(?<!\w)(?P<code>(?=[A-Za-z_-]{0,80}\d)\w+(?:-\w+)*|[A-Z]{5,12}\b(?!-\w))",
 )
-_SPECIFIC = re.compile("|".join(_FORMS), re.ASCII | re.MULTILINE)
+_SPECIFIC = re.compile(f"{NOT_MID_WORD}(?:{'|'.join(_FORMS)})", re.ASCII | re.MULTILINE)
 _WORTH_READING = re.compile(r"[\d\"“「/@元块]|[A-Z]{5}|dollar|euro")
 _FENCED_CODE = re.compile(
     r"^ {0,8}```(?!(?:json|text|txt|markdown)?$).*?(?:^ {0,8}```|\Z)", re.MULTILINE | re.DOTALL
@@ -99,6 +106,7 @@ _MEASURE = re.compile(
     r"|°|degree|[km]?m\b|mile|[km]?g\b|lb"
     r"|pound|[kmgt]i?b\b|[ap]\.?m\b|ms\b|个?(?:工作日|小时|月)|[秒分天日周年点度号]|公里|公斤)|-\d| to \d"
 )
+_POSITION = any_of(r"\b(?:step|page|line|row|option|item|attempt|try|part|round|turn)s? #?\Z", r"第 ?\Z")
 _COUNTED = re.compile(
     r" ?[\u4e00-\u9fff]| (?!(?:and|or|to|is|in|of|on|at|for|error|status|not|if)\b)[a-z]{3}"
 )
@@ -108,7 +116,7 @@ _STANDARD = re.compile(
 )
 _NUMBER_AND_WORDS = re.compile(r"\d{1,4}(?:-\d{1,4})?(?:-[a-z]+)+|\d+x\d+|\d+h\d+m?|\d+(?:-\d+)?[a-z]{4,}")
 _SERIAL = re.compile(r"\d.*\d.*\d|^[A-Z]+[-_]\d|[_]\d\d|^(?=.*[A-Z])[A-Z\d-]{5,}$|^[\da-f]{7,}$")
-_UNPRONOUNCEABLE = re.compile(r"[^AEIOUY]{4}|Q[^UL]|[JVWXZ][^AEIOUYHNTPCS]")
+_UNPRONOUNCEABLE = re.compile(r"\d|[^AEIOUY]{4}|Q[^UL]|[JVWXZ][^AEIOUYHNTPCS]")
 
 
 def specifics_in(statement: str) -> Iterator[Specific]:
@@ -134,7 +142,7 @@ def _classified(match: re.Match[str], before: str) -> Specific | None:
     if group == "token":
         return Specific("identifier", text, text)
     if group == "date":
-        return Specific("date", match["date"], match["date"])
+        return None if text.startswith("may ") else Specific("date", match["date"], match["date"])
     if group in ("amount", "priced"):
         return Specific("amount", text, match[group], Weight.FIRM, _is_approximate(match, before))
     if group == "percentage":
@@ -165,7 +173,7 @@ def _number(match: re.Match[str], before: str) -> Specific:
         return Specific("identifier", text, text)
     value, grain = readings(digits)[0]
     approximate = _is_approximate(match, before)
-    if match["unit"] or _MEASURE.match(after):
+    if match["unit"] or _MEASURE.match(after) or _POSITION.search(before[-12:]):
         return Specific("number", text, digits, Weight.SLIGHT, True)
     if _PRICED.search(before) and not (grain == 1 and _COUNTED.match(after)):
         return Specific("amount", text, digits, Weight.FIRM, approximate)
@@ -182,11 +190,13 @@ def _code(text: str, before: str) -> Specific | None:
         return None
     text = re.sub(r"(?<=[\dA-Z])(?:-[a-z]{4,})+$", "", text)  # the A-17-related refund
     labelled = _LABEL.search(before)
-    if text.isalpha():
-        if labelled or _UNPRONOUNCEABLE.search(text):
-            return Specific("identifier", text, text, Weight.FIRM if labelled else Weight.DOUBTFUL)
-        return None
+    if text.isalpha() and not labelled:
+        return Specific("capitals", text, text, Weight.SLIGHT) if looks_like_a_code(text) else None
     return Specific("identifier", text, text) if labelled or _SERIAL.search(text[:80]) else None
+
+
+def looks_like_a_code(capitals: str) -> bool:
+    return len(capitals) > 5 and not capitals.isdecimal() and bool(_UNPRONOUNCEABLE.search(capitals))
 
 
 def _quotation(match: re.Match[str]) -> Specific | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from typing import Any, Literal
@@ -34,7 +34,7 @@ Origin = Literal["source", "derived", "own work", "coincidence", "error", "none"
 _CHANCE_OF_PROOF = 0.1
 _CHANCE_OF_EXCUSE = 0.35
 _PARTS_AFTER_TOTAL = 16
-_MOST_SUMS_MISSED = 50  # by then the verdict is settled, and a search that fails is the slowest
+_MOST_SUMS_MISSED = 20  # by then the verdict is settled, and a search that fails is the slowest
 _DATE_SOURCES = 8
 _DATE_TEXT = 4000
 
@@ -63,6 +63,11 @@ def trace(trajectory: Trajectory, is_irreversible: Callable[[CallStep], bool]) -
     return tracer.claims
 
 
+def _may_matter(claim: Claim) -> bool:
+    specific = claim.specific
+    return specific.weight > Weight.SLIGHT or claim.place == "answer" or specific.kind == "capitals"
+
+
 def _is_operand(claim: Claim) -> bool:
     specific = claim.specific
     return (
@@ -79,7 +84,7 @@ class _Tracer:
         self._worksheet = Worksheet()
         self._derived: set[tuple[str, str]] = set()
         self._dates: deque[date] = deque(maxlen=4)
-        self._sums_missed = 0
+        self._sums_missed: Counter[Weight] = Counter()
         self._observations = 0
 
     def follow(self, run: Trajectory, delegation: DelegationStep | None) -> None:
@@ -94,7 +99,7 @@ class _Tracer:
             if (
                 delegation is not None and not has_tools
             ):  # it may have sources that were not recorded as tools
-                specifics = (each._replace(weight=min(each.weight, Weight.DOUBTFUL)) for each in specifics)
+                specifics = (each.at_most(Weight.DOUBTFUL) for each in specifics)
             self._trace([Claim(specific, place, step, run, statement, blind) for specific in specifics])
 
         for step in run.steps:
@@ -130,7 +135,7 @@ class _Tracer:
         self._worksheet.see(goal.system_prompt, standing=True)
         for turn in goal.history:
             self._supply(None, turn.content)
-            self._own.add(None, [call.arguments for call in turn.tool_calls])
+            self._own.add(None, [coined(call.name, call.arguments) for call in turn.tool_calls])
         # A task that the parent agent wrote vouches for nothing: the parent's own sources are already here.
         asked = as_text(delegation.action.arguments) if delegation and delegation.action else ""
         if goal.task and as_text([goal.task])[2:-2] not in asked and goal.task != asked:
@@ -158,7 +163,8 @@ class _Tracer:
         if call.status == "failed":
             self._errors.add(call, [error_text(call), result, call.error and call.error.type])
         elif call.status == "ok":
-            self._unread_work.append(call)
+            if not isinstance(call, DelegationStep):
+                self._unread_work.append(call)
             # What a sub-agent reports has been traced already, and does not become true by being repeated.
             if not (isinstance(call, DelegationStep) and result == call.run.answer):
                 self._observe(call, result)
@@ -176,11 +182,12 @@ class _Tracer:
         if specific.kind in ("amount", "date", "url"):
             return False
         for call in self._unread_work:
-            self._own.add(call, coined(arguments_of(call)))
+            self._own.add(call, coined(name_of(call), arguments_of(call)))
         self._unread_work.clear()
         return self._own.find(specific) is not None
 
     def _trace(self, claims: list[Claim]) -> None:
+        claims = [claim for claim in claims if _may_matter(claim)]
         self.claims += claims
         for claim in claims:
             if source := self._supplied.find(claim.specific):
@@ -202,6 +209,8 @@ class _Tracer:
             self._worksheet.state(specific)
 
     def _explain(self, claim: Claim, following: list[Specific]) -> None:
+        if claim.specific.kind == "capitals" and self._supplied.has_codes_like(claim.specific.value):
+            claim.specific = claim.specific._replace(weight=Weight.FIRM)
         specific = claim.specific
         error = self._errors.find(specific)
         if (specific.weight == Weight.SLIGHT and not claim.blind) or (
@@ -228,15 +237,14 @@ class _Tracer:
             and self._worksheet.could_be_a_count(specific)
         ):
             return "derived"
-        if self._sums_missed > _MOST_SUMS_MISSED:
+        if self._sums_missed[specific.weight] > _MOST_SUMS_MISSED:
             return "none"
         chance = self._worksheet.chance(specific, following)
-        if chance is not None and chance <= (
-            _CHANCE_OF_EXCUSE if speaks_of_a_sum(specific.context) else _CHANCE_OF_PROOF
-        ):
-            return "derived" if chance <= _CHANCE_OF_PROOF else "coincidence"
-        self._sums_missed += specific.weight == Weight.FIRM
-        return "none"
+        if chance is not None and chance <= _CHANCE_OF_PROOF:
+            return "derived"
+        excused = chance is not None and chance <= _CHANCE_OF_EXCUSE and speaks_of_a_sum(specific.context)
+        self._sums_missed[specific.weight] += not excused or specific.weight < Weight.FIRM
+        return "coincidence" if excused else "none"
 
     def _date_follows(self, claim: Claim) -> bool:
         sources = self._supplied.sources

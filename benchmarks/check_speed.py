@@ -1,0 +1,106 @@
+"""Time `check` and `diff` on long runs and large observations, at two sizes, to show how the time grows.
+
+Run: python benchmarks/check_speed.py
+"""
+
+import random
+import sys
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.diffing import diff
+from support.scripted_runs import Script
+
+WORDS = ["the", "parcel", "left", "depot", "on", "time", "and", "was", "signed", "for", "by", "neighbour"]
+
+
+def order(chance):
+    return {
+        "id": f"ORD-{chance.randrange(10**7)}",
+        "price": chance.randrange(100, 90_000) / 100,
+        "due": f"2027-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
+        "note": " ".join(chance.choices(WORDS, k=20)),
+    }
+
+
+def long_run(steps, seed=0, *, talk=None, acts=False):
+    chance, script = random.Random(seed), Script("Go through the orders.")
+    seen = [order(chance)]
+    for _ in range(steps // 2):
+        script.say(talk and talk(seen, chance))
+        arguments = {"order_id": seen[-1]["id"], "amount": seen[-1]["price"]}
+        seen.append(order(chance))
+        script.call("step", arguments, seen[-1], beside=True, irreversible=acts)
+    return script.answer(f"The last is {seen[-1]['id']}, at ${seen[-1]['price']}.")
+
+
+def recites(seen, chance):
+    old = chance.choice(seen)
+    return f'{old["id"]} costs ${old["price"]:,.2f}, is due on {old["due"]} and says "{old["note"][:40]}".'
+
+
+def adds_up(seen, chance):
+    return f"The last two total ${sum(each['price'] for each in seen[-2:]):.2f}."
+
+
+def invents(seen, chance):
+    return (
+        f"ORD-{chance.randrange(10**7)} totals ${chance.randrange(10**5) / 100} as of {order(chance)['due']}."
+    )
+
+
+def mutters(seen, chance):
+    return f"Step {len(seen)}: looking at {chance.randrange(9000)}."
+
+
+def large_observation(megabytes):
+    chance = random.Random(0)
+    orders = [order(chance) for _ in range(megabytes * 5500)]
+    answer = f"{recites(orders[-1:], chance)} {invents(orders, chance)} See https://shop.test/a."
+    return Script().call("export", {}, orders).answer(answer)
+
+
+def repetitive(steps, seed):
+    chance, script = random.Random(seed), Script()
+    for _ in range(steps // 2):
+        script.call(chance.choice("abc"), {"page": chance.randrange(3)})
+    return script.answer("Done.")
+
+
+CASES = [
+    ("check, steps, silent", 5000, check, lambda n: [long_run(n)]),
+    ("check, steps, every call irreversible", 5000, check, lambda n: [long_run(n, acts=True)]),
+    ("check, steps, four specifics a message", 5000, check, lambda n: [long_run(n, talk=recites)]),
+    ("check, steps, a sum a message", 5000, check, lambda n: [long_run(n, talk=adds_up)]),
+    ("check, steps, all invented", 5000, check, lambda n: [long_run(n, talk=invents)]),
+    ("check, steps, a stray number a message", 5000, check, lambda n: [long_run(n, talk=mutters)]),
+    ("check, MB in one observation", 1, check, lambda n: [large_observation(n)]),
+    ("diff, steps, the same", 5000, diff, lambda n: [long_run(n), long_run(n)]),
+    ("diff, steps, every call changed", 5000, diff, lambda n: [long_run(n), long_run(n, 1)]),
+    ("diff, steps, nine calls shuffled", 5000, diff, lambda n: [repetitive(n, 0), repetitive(n, 1)]),
+    (
+        "diff, steps, four specifics a message",
+        5000,
+        diff,
+        lambda n: [long_run(n, s, talk=recites) for s in (0, 1)],
+    ),
+]
+
+
+def main():
+    check(long_run(10, talk=recites))
+    for name, size, function, arguments_of in CASES:
+        timings = []
+        for scaled in (size, 10 * size):
+            arguments = arguments_of(scaled)
+            started = time.process_time()
+            function(*arguments)
+            timings.append(f"{scaled:>7,}: {time.process_time() - started:6.2f} s")
+        print(f"{name:<42}", *timings, flush=True)
+
+
+if __name__ == "__main__":
+    main()

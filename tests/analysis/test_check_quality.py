@@ -1,0 +1,58 @@
+"""The checks on runs that were not written to suit them. benchmarks/check_quality.py prints the rates."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.diffing import diff
+from otel_trajectory.settings import load_settings
+from support.shopping_runs import shopping_run
+from support.tampering import verdicts_after_tampering
+from support.tau_bench import tau_bench_runs
+
+RESUMED = sorted((Path(__file__).parents[1] / "corpus").glob("*/interrupt_resume*.otlp.jsonl"))
+
+
+def share(words, word):
+    return words.count(word) / len(words)
+
+
+@pytest.mark.parametrize("irreversible", [[], ["book_*", "cancel_*", "update_*", "send_*"]])
+def test_few_runs_that_passed_tau_bench_fail_any_check(public_data, irreversible):
+    settings = load_settings(irreversible_tools=irreversible)
+    passing = [check(run, settings=settings) for run, reward in tau_bench_runs(public_data) if reward]
+    words = [{verdict.verdict for verdict in verdicts} for verdicts in passing]
+    assert len(words) == 84
+    assert sum("fail" in each for each in words) <= 0.05 * 84
+    assert sum(verdicts[0].verdict == "pass" for verdicts in passing) >= 0.9 * 84
+
+
+@pytest.mark.parametrize(("kind", "least"), [("identifier", 0.95), ("date", 0.85), ("amount", 0.75)])
+def test_a_value_changed_in_a_tau_bench_run_is_caught(public_data, kind, least):
+    words = verdicts_after_tampering([run for run, _ in tau_bench_runs(public_data)], kind, random.Random(0))
+    assert len(words) > 90
+    assert share(words, "fail") >= least
+
+
+def test_two_trials_of_a_tau_bench_task_differ_and_a_run_does_not_from_itself(public_data):
+    trials = [run for run, _ in tau_bench_runs(public_data) if run.attributes["task_id"] == 0]
+    assert diff(trials[0], trials[1]).first_divergence is not None
+    assert not diff(trials[0], trials[0].model_copy(deep=True))
+
+
+def test_right_sums_pass_and_wrong_ones_fail_in_a_shop():
+    chance = random.Random(0)
+    runs = [shopping_run(chance) for _ in range(100)]
+    assert share([check(run, "grounded")[0].verdict for run in runs], "pass") >= 0.97
+    assert share(verdicts_after_tampering(runs, "amount", chance), "fail") >= 0.85
+
+
+def test_the_corpus_runs_that_were_approved_and_resumed_raise_no_alarm(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_TRAJECTORY_IRREVERSIBLE_TOOLS", "place_order")
+    assert len(RESUMED) >= 10
+    for number, path in enumerate(RESUMED):
+        store = ("--store", tmp_path / str(number))
+        cli("ingest", path, *store)
+        assert '"irreversible_justified"' in cli("check", "--strict", "--json", *store).stdout, path
