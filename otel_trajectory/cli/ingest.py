@@ -98,7 +98,7 @@ class Intake:
 
     def _read(self, source: Source, progress: Progress) -> Iterator[Found]:
         path = None if source.path == STANDARD_INPUT else source.path
-        rejected = 0
+        rejected, found = 0, None
         try:
             with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
                 for found in read_stream(progress.watching(stream), Origin(path, self._is_stored)):
@@ -107,6 +107,8 @@ class Intake:
                     rejected += len(found.batch.rejected)
                     yield found
             self.counts["files"] += 1
+            if found is None:
+                progress.warn(f"{_name(source)}: it is empty")
         except FormatError as error:
             self._refuse(source, str(error), progress)
         except OSError as error:
@@ -162,8 +164,10 @@ class Progress:
     def watching(self, stream: BinaryIO) -> Callable[[int], bytes]:
         def read(size: int) -> bytes:
             self._read += len(data := stream.read(size))
-            of_total = f" of {self._total / 1e6:,.0f}" if self._total else ""
-            self._show(f"Read {self._read / 1e6:,.0f}{of_total} MB")
+            if self._total:
+                self._show(f"Read {min(self._read / self._total, 1):.0%} of {self._total / 1e6:,.1f} MB")
+            else:
+                self._show(f"Read {self._read / 1e6:,.0f} MB")
             return data
 
         return read

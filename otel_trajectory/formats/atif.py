@@ -199,7 +199,7 @@ def _split_goal(entries: list[Entry]) -> tuple[Json, list[Entry]]:
     if rest and rest[0].source == "user":
         task = rest.pop(0)
     elif history and history[0].source == "user":
-        task = history.pop(0)
+        task, history = history[0], []  # a continuation: what follows the task happened in this run
     goal = {
         "task": task and text_of(task.message),
         "system_prompt": "\n\n".join(filter(None, prompts)) or None,

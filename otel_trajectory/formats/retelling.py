@@ -101,7 +101,8 @@ class _Teller:
         """Returns the id of the attempt's own span."""
         moments = [attempt.started_at, *(step.started_at for step in steps)]
         first_time = next(filter(None, map(_nanoseconds, moments)), 0)
-        start = self.now = first_time or part * _TICKS_PER_PART + 1
+        # Of a log taken in both before its first reply and after, the second is the later attempt.
+        start = self.now = first_time or part * _TICKS_PER_PART + (10 if steps else 1)
         span_id = self._new_id(attempt.span_id, self._seed)
         self._body(run, span_id, steps, requests, {})
         is_last = not run.attempts or attempt is run.attempts[-1]
@@ -111,7 +112,7 @@ class _Teller:
             values = attributes_of.run_attributes(run, attempt.termination, run.answer if is_last else None)
             if is_last and not any(_has_usage(step) for step in run.walk()):
                 values |= attributes_of.usage_attributes(run.usage)
-            end = self._end(attempt.ended_at) if first_time else (part + 1) * _TICKS_PER_PART
+            end = self._end(attempt.ended_at) if first_time or not steps else (part + 1) * _TICKS_PER_PART
             self._add(span_id, None, start, end, values)
         return span_id
 
@@ -154,14 +155,14 @@ class _Teller:
 
     def _sub_run(self, step: DelegationStep, parent_id: str, cause: object) -> None:
         run, outer = step.run, self._stamp
-        span_id = self._new_id(None if step.action else step.span_id, cause, "sub-run")
+        span_id = self._new_id(run.attempts[0].span_id if run.attempts else None, cause, "sub-run")
         origin = {
             semconv.PARENT_SUBRUN_ID: outer.get(semconv.SUBRUN_ID),
             semconv.PARENT_TRACE_ID: self.trace_id,
             semconv.PARENT_SPAN_ID: parent_id,
             semconv.HANDOFF: step.handoff or None,
         }
-        self._stamp = outer | {semconv.SUBRUN_ID: span_id}
+        self._stamp = outer | {semconv.SUBRUN_ID: run.subrun_id or span_id}
         start = self._tick(run.started_at)
         self._body(run, span_id, run.steps, _requests(run.steps), origin)
         if run.termination or "termination" not in run.model_fields_set:

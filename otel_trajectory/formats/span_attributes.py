@@ -128,7 +128,7 @@ def _observation(observation: Observation | None) -> Values:
     if observation is None:
         return {}
     return {
-        semconv.TOOL_RESULT: _content(observation.content),
+        semconv.TOOL_RESULT: _content(observation.content) or "null",
         semconv.DATA_AS_OF: observation.as_of and observation.as_of.isoformat(),
         semconv.DATA_MAX_AGE: observation.max_age_seconds,
     }

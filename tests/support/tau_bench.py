@@ -5,6 +5,8 @@ import functools
 from otel_trajectory.formats.files import read_file
 from otel_trajectory.pipeline import fold
 
+KEY = "the key of the tau-bench tests"
+
 
 def tau_bench_file(public_data):
     return public_data / "tau-bench" / "gpt-4o-airline.json"
@@ -20,6 +22,6 @@ def tau_bench_runs(public_data, **settings):
 
     The runs are shared between tests, so copy one before changing it. `attributes` has `task_id` and `trial`.
     """
-    settings = {"key": "the key of the tau-bench tests", **settings}
+    settings = {"key": KEY, **settings}
     runs = _folded(tau_bench_file(public_data), tuple(sorted(settings.items())))
     return [(run, run.attributes["reward"]) for run in runs]

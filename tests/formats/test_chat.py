@@ -1,0 +1,184 @@
+import base64
+import json
+
+import pytest
+
+import otel_trajectory as trajectory
+from otel_trajectory.errors import FormatError
+from support.span_files import CHAT, asks, json_lines, read_all, result, said
+
+TASK = said("user", "Go.")
+
+
+def run_of(*logs):
+    (run,) = trajectory.fold([span for log in logs for span in read_all(log).spans])
+    return run
+
+
+def calls_of(run):
+    steps = [step for step in run.steps if step.kind == "tool"]
+    return [(s.action.name, s.status, s.observation and s.observation.content) for s in steps]
+
+
+def test_a_list_of_messages_is_a_run_without_times_or_usage():
+    run = run_of(CHAT)
+    assert (run.goal.system_prompt, run.goal.task, run.answer) == (
+        "Be brief.",
+        "Where is A-17?",
+        "It has shipped.",
+    )
+    assert [step.kind for step in run.steps] == ["model", "tool", "model"]
+    assert calls_of(run) == [("lookup_order", "ok", {"state": "shipped"})]
+    assert (run.steps[1].action.arguments, run.steps[1].requested_by) == (
+        {"order_id": "A-17"},
+        run.steps[0].id,
+    )
+    assert (run.termination.reason, run.termination.source) == ("goal_achieved", "inferred")
+    assert (run.started_at, run.steps[0].started_at, run.usage.input_tokens, run.usage.cost_usd) == (
+        None,
+    ) * 4
+
+
+def test_one_message_a_line_is_the_same_run():
+    assert read_all(json_lines(*CHAT)) == read_all(CHAT)
+
+
+def test_an_object_gives_the_id_the_model_the_tools_and_attributes():
+    tool = {"type": "function", "function": {"name": "lookup_order", "parameters": {"type": "object"}}}
+    run = run_of(
+        {"id": 7, "history": CHAT, "tools": [tool], "model": "gpt-4o", "reward": 1.0, "info": {"a": 1}}
+    )
+    assert (run.run_id, run.attributes) == ("7", {"model": "gpt-4o", "reward": 1.0})
+    assert (run.steps[0].model, run.goal.tools[0].name) == ("gpt-4o", "lookup_order")
+
+
+def test_later_turns_are_steps_and_a_greeting_is_history():
+    run = run_of(
+        [said("assistant", "Hello!"), TASK, said("assistant", "Sure?"), said("user", "Yes"), CHAT[-1]]
+    )
+    assert [(turn.role, turn.content) for turn in run.goal.history] == [("assistant", "Hello!")]
+    assert [(s.kind, s.message) for s in run.steps] == [
+        ("model", "Sure?"),
+        ("user", "Yes"),
+        ("model", "It has shipped."),
+    ]
+
+
+def test_results_pair_by_id_and_position():
+    log = [
+        TASK,
+        asks(("a", "first", {}), ("b", "second", {})),
+        result("b", "2"),
+        result("a", "1"),
+        asks(("a", "third", {}), ("a", "fourth", {})),
+        result("a", "3"),
+        result("a", "Error: no such order"),
+    ]
+    assert calls_of(run_of(log)) == [
+        ("first", "ok", "1"),
+        ("second", "ok", "2"),
+        ("third", "ok", "3"),
+        ("fourth", "failed", "Error: no such order"),
+    ]
+
+
+def test_a_call_without_a_result_does_not_take_that_of_a_later_call_with_its_id():
+    run = run_of([TASK, asks(("a", "first", {})), asks(("a", "second", {})), result("a", "2"), CHAT[-1]])
+    assert calls_of(run) == [("first", "unfinished", None), ("second", "ok", "2")]
+
+
+def test_a_log_that_ends_on_a_call_is_not_a_success():
+    run = run_of(CHAT[:3])
+    assert (run.termination.reason, run.answer, run.steps[-1].status) == ("interrupted", None, "not_run")
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        [
+            {
+                "role": "assistant",
+                "reasoning_content": "Look.",
+                "function_call": {"name": "find", "arguments": '{"q": 1}'},
+            },
+            {"role": "function", "name": "find", "content": "found"},
+        ],
+        [
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]},
+            {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "find", "arguments": '{"q": 1}'},
+            {"type": "function_call_output", "call_id": "c", "output": "found"},
+        ],
+        [
+            said(
+                "assistant",
+                [
+                    {"type": "thinking", "thinking": "Look."},
+                    {"type": "tool_use", "id": "c", "name": "find", "input": {"q": 1}},
+                ],
+            ),
+            said(
+                "user",
+                [{"type": "tool_result", "tool_use_id": "c", "content": [{"type": "text", "text": "found"}]}],
+            ),
+        ],
+    ],
+    ids=["function_call", "Responses items", "Anthropic blocks"],
+)
+def test_other_spellings_of_a_call_give_the_same_steps(exchange):
+    run = run_of([TASK, *exchange, said("assistant", [{"type": "output_text", "text": "Done."}])])
+    assert [step.kind for step in run.steps] == ["model", "tool", "model"]
+    assert (run.steps[0].reasoning, run.steps[1].action.arguments, run.answer) == ("Look.", {"q": 1}, "Done.")
+    assert calls_of(run) == [("find", "ok", "found")]
+
+
+def test_media_becomes_its_type_size_and_digest():
+    url = "data:image/png;base64," + base64.b64encode(bytes(300)).decode()
+    parts = [{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": url}}]
+    task = run_of([said("user", parts), CHAT[-1]]).goal.task
+    assert task.startswith("What is this?\n[image/png, 300 bytes, sha256:")
+
+
+def test_nan_and_half_a_character_do_not_cost_the_log():
+    run = run_of(json.dumps({"messages": [said("user", "Hi \ud83d"), CHAT[-1]], "score": float("nan")}))
+    assert (run.goal.task, run.attributes) == ("Hi \ufffd", {"score": "NaN"})
+
+
+def test_a_log_that_has_grown_adds_only_its_new_steps():
+    stages = [{"id": "chat-9", "messages": CHAT[:length]} for length in range(3, len(CHAT) + 1)]
+    assert run_of(*stages).model_dump(exclude={"revision"}) == run_of(stages[-1]).model_dump(
+        exclude={"revision"}
+    )
+
+
+def test_a_log_that_was_first_taken_in_before_any_reply_ends_as_it_does_now():
+    run = run_of({"id": "chat-9", "messages": CHAT}, {"id": "chat-9", "messages": CHAT[:2]})
+    assert (len(run.steps), run.termination.reason, run.answer) == (3, "goal_achieved", "It has shipped.")
+
+
+def test_other_conversations_under_one_id_are_kept_apart_as_attempts():
+    run = run_of({"id": "1", "messages": CHAT}, {"id": "1", "messages": [TASK, said("assistant", "Gone.")]})
+    assert sorted(sum(step.attempt == attempt.number for step in run.steps) for attempt in run.attempts) == [
+        1,
+        3,
+    ]
+
+
+def test_what_is_made_of_a_long_log_grows_no_faster_than_the_log():
+    def size(rounds):
+        return len(repr(read_all([TASK, *CHAT[2:4] * rounds]).spans))
+
+    assert size(400) < 10.5 * size(40)
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ({"chosen": CHAT, "rejected": CHAT}, "several lists of messages"),
+        ([TASK, said("narrator", "Meanwhile")], "message 2 has a role other than"),
+        ([TASK, "text"], "message 2 has no role"),
+        ([{"role": "user", "parts": [{"text": "Hi"}]}], "message 1 has `parts`"),
+    ],
+)
+def test_an_ambiguous_log_is_refused_with_the_cause(log, cause):
+    with pytest.raises(FormatError, match=cause):
+        read_all(log)
