@@ -80,26 +80,17 @@ def turn_text(turn: Turn) -> str:
 
 
 def diff_totals(diff: Diff) -> list[tuple[str, str, str, str]]:
-    """For each measure: its name, its value in each run, and the change where there is one."""
-    a, b = diff.a, diff.b
+    """For each measure that either run has: its name, its value in each, and the change if there is one."""
+    a, b, number = diff.a, diff.b, wording.number
     costs = wording.money(a.cost_usd, a.cost_partial), wording.money(b.cost_usd, b.cost_partial)
     cost_change = "" if a.cost_partial or b.cost_partial else _change(a.cost_usd, b.cost_usd, wording.money)
-    return [
-        (
-            "steps",
-            wording.number(a.steps),
-            wording.number(b.steps),
-            _change(a.steps, b.steps, wording.number),
-        ),
-        (
-            "tokens",
-            wording.number(a.tokens),
-            wording.number(b.tokens),
-            _change(a.tokens, b.tokens, wording.number),
-        ),
+    rows = [
+        ("steps", number(a.steps), number(b.steps), _change(a.steps, b.steps, number)),
+        ("tokens", number(a.tokens), number(b.tokens), _change(a.tokens, b.tokens, number)),
         ("cost", *costs, cost_change),
         ("models", ", ".join(a.models) or wording.UNKNOWN, ", ".join(b.models) or wording.UNKNOWN, ""),
     ]
+    return [row for row in rows if row[1:3] != (wording.UNKNOWN, wording.UNKNOWN)]
 
 
 def _change(old: float | None, new: float | None, in_words: Callable[[Any], str]) -> str:

@@ -36,7 +36,7 @@ def _notes(run: RunSummary) -> list[str]:
 
 
 def runs_table(runs: Sequence[RunSummary]) -> str:
-    rows = [
+    rows: list[list[str | Styled]] = [
         [
             Styled(run.run_id, "bold"),
             wording.ago(run.started_at),
@@ -77,7 +77,7 @@ def stats_table(by: str | None, rows: Sequence[StatsRow]) -> str:
     if by == "failure":
         return _failures_table(rows)
     columns = stats_columns(by)
-    cells = [
+    cells: list[list[str | Styled]] = [
         [_group(by, row), *(column(row) for column in columns.values()), _terminations(row)] for row in rows
     ]
     figures = [heading.upper() for heading in columns]
@@ -103,7 +103,7 @@ def _legend(rows: Sequence[StatsRow]) -> str:
 
 
 def _failures_table(rows: Sequence[StatsRow]) -> str:
-    cells = [
+    cells: list[list[str | Styled]] = [
         [_group("failure", row), wording.number(row.runs), _TOTALS["Cost"](row), " ".join(row.examples)]
         for row in rows
     ]

@@ -48,7 +48,7 @@ class SubrunEnd:
     def parts(self) -> dict[str, Any]:
         """Its answer, and what its caller was given where that differs."""
         answer, error = self.step.run.answer, self.step.error
-        received = self.step.observation.content if self.step.observation else None
+        received = self.step.observation.content if self.step.observation and not self.step.handoff else None
         parts = {
             "answer": answer,
             "got": None if received == answer else received,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from otel_trajectory.model.trajectory import (
@@ -64,7 +65,7 @@ class StepView:
     def seconds(self) -> float | None:
         """How long a call took. An event is an instant, and an unfinished call has no length."""
         if isinstance(self.step, ModelStep | ToolStep | DelegationStep) and self.step.status != "unfinished":
-            return wording.seconds_between(self.step.started_at, self.step.ended_at) or None
+            return wording.seconds_between(self.step.started_at, end_of(self.step)) or None
         return None
 
     @property
@@ -118,6 +119,12 @@ def describe(number: str, step: Step) -> StepView:
     return view
 
 
+def end_of(step: Step) -> datetime | None:
+    """A handoff's call returns at once, so a delegation lasts until its sub-run ends."""
+    subrun_end = step.run.ended_at if isinstance(step, DelegationStep) else None
+    return max(filter(None, [step.ended_at, subrun_end]), default=None)
+
+
 def is_irreversible(step: Step) -> bool:
     return isinstance(step, ToolStep | DelegationStep) and bool(step.action and step.action.irreversible)
 
@@ -132,14 +139,19 @@ def _describe_model_call(view: StepView, step: ModelStep) -> None:
 
 
 def _describe_delegation(view: StepView, step: DelegationStep) -> None:
-    if step.handoff:
-        view.kind = "handoff"
     view.name = step.run.agent or (step.action.name if step.action else "")
     view.usage = step.run.usage
     task = step.run.goal.task
     arguments = step.action.arguments if step.action else None
     only_the_task = isinstance(arguments, dict) and all(value == task for value in arguments.values())
-    view.parts = {"goal": task, "with": None if only_the_task else arguments}
+    view.parts = {
+        "goal": task,
+        "prompt": step.run.goal.system_prompt,
+        "with": None if only_the_task else arguments,
+    }
+    if step.handoff:
+        view.kind = "handoff"
+        _describe_observation(view, step.observation)
 
 
 def _describe_observation(view: StepView, observation: Observation | None) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable
 from datetime import datetime
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from otel_trajectory.model.trajectory import CostStep, DelegationStep, ModelStep, Step, ToolStep
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.steps import is_irreversible
+from otel_trajectory.rendering.steps import end_of, is_irreversible
 
 _NARROWEST_MARK = 0.5
 _WAITS_SHARE = 0.04  # of the working time, for each wait: a night's pause must not squash the work
@@ -58,23 +59,25 @@ class Strip:
         return sorted(marks.values(), key=lambda mark: (mark.lane != "subrun", _TONES.index(mark.tone)))
 
     def cost_path(self) -> str | None:
-        """An SVG path, in a square of 100, that climbs as each cost is paid."""
+        """An SVG path, in a square of 100, that climbs during each call by what the call cost."""
         payments = sorted(
-            (end, step.usage.cost_usd)
-            for step, (_, end) in zip(self._steps, self._extents, strict=True)
+            (round(end, 1), round(start, 1), step.usage.cost_usd)
+            for step, (start, end) in zip(self._steps, self._extents, strict=True)
             if isinstance(step, ModelStep | CostStep) and step.usage.cost_usd
         )
-        total = sum(cost for _, cost in payments)
+        total = sum(cost for _, _, cost in payments)
         if total <= 0:
             return None
-        heights, spent = {}, 0.0
-        for end, cost in payments:
-            spent += cost
-            heights[round(end, 1)] = 100 - 100 * spent / total
-        return "M0 100" + "".join(f"H{x}V{y:.1f}" for x, y in heights.items()) + "H100"
+        path, reached, spent = ["M0 100"], 0.0, 0.0
+        for end, together in groupby(payments, key=itemgetter(0)):
+            _, starts, costs = zip(*together, strict=True)
+            spent += sum(costs)
+            path.append(f"H{max(starts[0], reached):g}L{end:g} {100 - 100 * spent / total:.0f}")
+            reached = end
+        return "".join(path) + "H100"
 
     def _in_time(self, outline: Outline) -> list[Extent] | None:
-        spans = [(step.started_at, step.ended_at or step.started_at) for step in self._steps]
+        spans = [(step.started_at, end_of(step) or step.started_at) for step in self._steps]
         known = [(start, end) for start, end in spans if start and end]
         if len(known) < len(spans) or all(start == end for start, end in known):
             return None

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from otel_trajectory.analysis.inspection import tokens_of
+from otel_trajectory.analysis.outcome import has_failing_label
 from otel_trajectory.model.query import facet_text
 from otel_trajectory.rendering import facts, listing, markup, steps, wording
 from otel_trajectory.rendering.links import run_url
@@ -34,6 +35,7 @@ def environment(*more_templates: Path) -> Environment:
         describe=steps.describe,
         value_html=markup.value_html,
         facet_text=facet_text,
+        has_failing_label=has_failing_label,
         tokens_of=tokens_of,
         run_url=run_url,
         stylesheet=stylesheet,

@@ -60,7 +60,7 @@ class _Teller:
         yield from self._field("Goal", goal.task or "(not recorded)", whole=True)
         yield from self._field("Agent", run.agent)
         yield from self._field("Tools", ", ".join(tool.name for tool in goal.tools))
-        yield from self._field("Started", run.started_at and wording.moment(run.started_at))
+        yield from self._field("Started", wording.moment(run.started_at) if run.started_at else None)
         yield from self._field("Where", wording.pairs(run.attributes))
         yield from self._field("Chat", run.conversation_id)
         yield from self._field("Replays", run.replay_of)
@@ -88,7 +88,7 @@ class _Teller:
     def ending(self) -> Iterator[str]:
         run, ending = self._run, self._run.termination
         state = wording.state_of(ending)
-        label = wording.state_label(state, ending and ending.cause) + (f", {ending.source}" if ending else "")
+        label = wording.ending_label(ending) + (f", {ending.source}" if ending else "")
         yield from self._field("Stopped" if ending else "State", label, wording.STATES[state].colour)
         if ending and (state != "goal_achieved" or ending.message):
             yield from self._field("", wording.termination_sentence(ending))
@@ -145,7 +145,7 @@ class _Teller:
     def _subrun_end(self, end: SubrunEnd) -> Iterator[str]:
         ending = end.step.run.termination
         state = wording.state_of(ending)
-        label = one_line(wording.state_label(state, ending and ending.cause))
+        label = one_line(wording.ending_label(ending))
         margin = self._margin(end.depth - 1) + " " * (self._number_width + 2)
         yield f"{margin}└ {paint(label, wording.STATES[state].colour)}"
         yield from self._parts(margin, end.parts)
@@ -155,6 +155,8 @@ class _Teller:
 
     def _parts(self, margin: str, parts: dict[str, Any]) -> Iterator[str]:
         for word, value in parts.items():
+            if word == "prompt" and not self._full:
+                continue
             text = wording.value_text(value) or '""'
             yield from self._block(f"{word:{_WORD_WIDTH}}", text, _PART_COLOURS.get(word), margin=margin)
 

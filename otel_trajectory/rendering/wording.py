@@ -144,10 +144,14 @@ def state_of(termination: Termination | None) -> str:
     return "running" if termination is None else termination.reason
 
 
-def state_label(state: str, cause: str | None = None) -> str:
+def state_label(state: str) -> str:
+    return f"{STATES[state].mark} {STATES[state].words}"
+
+
+def ending_label(termination: Termination | None) -> str:
     """`✗ error (abandoned)`."""
-    look = STATES[state]
-    return f"{look.mark} {look.words}" + (f" ({cause})" if cause else "")
+    cause = f" ({termination.cause})" if termination and termination.cause else ""
+    return state_label(state_of(termination)) + cause
 
 
 def termination_sentence(termination: Termination | None, subject: str = "It") -> str:

@@ -97,7 +97,7 @@ def test_an_hours_wait_takes_a_sliver_of_the_strip():
     (wait,) = strip.waits
     assert (wait.words, round(wait.width)) == ("1h 00m", 4)
     assert [round(mark.width) for mark in strip.marks() if mark.lane == "model"] == [12, 24]
-    assert strip.cost_path() == "M0 100H12.0V75.0H100.0V0.0H100"
+    assert strip.cost_path() == "M0 100H0L12 75H76L100 0H100"
 
 
 def test_a_crowded_strip_stays_small_and_keeps_the_one_failure():

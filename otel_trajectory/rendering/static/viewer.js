@@ -1,7 +1,9 @@
 // Every page works without this. It adds live updates, keys, and menus that close.
 "use strict";
 
-const REFRESH_MS = 1500;
+const QUICKEST_MS = 1000;
+const SLOWEST_MS = 5000;
+const TARGET = ".step:is(:target, .target)";
 const main = document.querySelector("main");
 const connection = document.getElementById("connection");
 
@@ -18,7 +20,9 @@ function swap(part, fresh) {
   const unfolded = new Set([...part.querySelectorAll("details[open]")].map(placeOf));
   const focused = part.contains(document.activeElement) && document.activeElement;
   const focusedPlace = focused && placeOf(focused);
+  const target = part.querySelector(TARGET);
   part.replaceWith(fresh);
+  if (target) document.getElementById(target.id)?.classList.add("target"); // :target is not passed on
   for (const details of fresh.querySelectorAll("details")) {
     if (unfolded.has(placeOf(details))) details.open = true;
   }
@@ -28,38 +32,49 @@ function swap(part, fresh) {
   }
 }
 
+// Resolves to whether anything changed.
 async function refresh() {
   const response = await fetch(main.dataset.refresh);
-  if (response.status === 204) return;
+  if (response.status === 204) return false;
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const fresh of page.querySelectorAll("[data-live]")) {
-    const part = document.getElementById(fresh.id);
-    if (!part) return location.reload();
-    if (served.get(fresh.id) === fresh.outerHTML) continue;
-    served.set(fresh.id, fresh.outerHTML);
-    swap(part, fresh);
+  const parts = [...page.querySelectorAll("[data-live]")];
+  if (parts.length !== served.size || !parts.every((part) => served.has(part.id))) {
+    location.reload(); // it has become another page, as an empty store's does with its first run
+    return false;
   }
-  if (!page.querySelector("[data-live]")) return location.reload();
   main.dataset.refresh = page.querySelector("main").dataset.refresh;
+  const changed = parts.filter((part) => served.get(part.id) !== part.outerHTML);
+  for (const fresh of changed) {
+    served.set(fresh.id, fresh.outerHTML);
+    swap(document.getElementById(fresh.id), fresh);
+  }
+  return changed.length > 0;
 }
 
+// A page that is quiet, or slow to make, is asked for less often.
 async function keepFresh() {
-  let took = 0;
+  let pause = document.getElementById("pending") ? 0 : QUICKEST_MS;
   while (main.dataset.refresh) {
-    // A slow page is asked for less often, so that watching never takes much of the server.
-    await new Promise((wake) => setTimeout(wake, REFRESH_MS + 4 * took));
-    if (document.hidden || !getSelection().isCollapsed) continue;
+    await new Promise((wake) => setTimeout(wake, pause));
     const started = performance.now();
-    const problem = await refresh().then(() => "", () => "Not updating: trying again");
-    if (connection.textContent !== problem) connection.textContent = problem;
-    took = Math.min(performance.now() - started, 10_000);
+    let changed = false;
+    if (!document.hidden && getSelection().type !== "Range") {
+      try {
+        changed = await refresh();
+        connection.hidden = true;
+      } catch {
+        connection.hidden = false;
+      }
+    }
+    const took = Math.min(performance.now() - started, SLOWEST_MS);
+    pause = Math.max(changed ? 0 : Math.min(1.25 * pause, SLOWEST_MS), QUICKEST_MS, 4 * took);
   }
 }
 
 function move(by) {
   const stops = [...main.querySelectorAll(".row-link, .steps .number, .pair:not(.same) .number")];
-  const here = document.activeElement.closest(".step, tr") ?? document.querySelector(".step:target");
+  const here = document.activeElement.closest(".step, tr") ?? document.querySelector(TARGET);
   const next = stops[stops.findIndex((stop) => here?.contains(stop)) + by];
   next?.focus({ preventScroll: true });
   next?.closest(".step, tr").scrollIntoView({ block: "nearest" });
@@ -86,5 +101,7 @@ document.addEventListener("click", (event) => {
     if (!menu.contains(event.target)) menu.open = false;
   }
 });
+
+addEventListener("hashchange", () => document.querySelector(".target")?.classList.remove("target"));
 
 keepFresh();

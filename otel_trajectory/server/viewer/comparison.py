@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from otel_trajectory.analysis.diffing import Diff, StepChange, aligned, diff
 from otel_trajectory.model.query import RunFilter
+from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.server.viewer.pages import Visit
 
@@ -33,7 +34,7 @@ def compare_page(visit: Visit) -> Response:
     chosen = {side: store.resolve(given) for side in "ab" if (given := visit.fields.get(side, "").strip())}
     if len(chosen) < 2:
         return _choosing_page(visit, chosen)
-    a, b = map(visit.outline, chosen.values())
+    a, b = (Outline(run, visit.verdicts.of(run, wait=False) or ()) for run in map(store.get, chosen.values()))
     difference = diff(a.trajectory, b.trajectory, settings=visit.settings)
     rows = _rows(aligned(a.trajectory, b.trajectory), difference)
     start = visit.position("from")

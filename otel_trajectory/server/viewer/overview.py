@@ -12,6 +12,7 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.server.urls import run_filter
 from otel_trajectory.server.viewer.pages import Visit
 from otel_trajectory.server.viewer.plots import day_plots
+from otel_trajectory.server.viewer.runs import welcome_page
 from otel_trajectory.storage.store import EVERY_RUN
 
 DEFAULT_DAYS = 30
@@ -23,7 +24,7 @@ def overview_page(visit: Visit) -> Response:
     runs = run_filter(visit.fields, ignore=["by"])
     newest = store.page(runs, limit=1)
     if not newest:
-        return visit.render("welcome.html" if runs == EVERY_RUN else "overview.html", total=None)
+        return welcome_page(visit) if runs == EVERY_RUN else visit.render("overview.html", total=None)
     if runs.since is None:
         # Counted back from the newest run and not from today, so that an old import shows something.
         last_day = _midnight(newest[0].started_at.astimezone(UTC).date())

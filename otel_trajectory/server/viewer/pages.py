@@ -13,8 +13,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.templating import environment
+from otel_trajectory.server.viewer.verdicts import Verdicts
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.store import Store
 
@@ -29,6 +29,7 @@ class Visit:
     fields: QueryParams
     store: Store
     settings: Settings
+    verdicts: Verdicts
 
     @property
     def can_change(self) -> bool:
@@ -37,10 +38,6 @@ class Visit:
     @property
     def signed_in(self) -> bool:
         return bool(getattr(self.request.state, "signed_in", False))
-
-    def outline(self, run_id: str) -> Outline:
-        trajectory = self.store.get(run_id)
-        return Outline(trajectory, self.store.verdicts(trajectory))
 
     def required(self, name: str) -> str:
         if not (value := self.fields.get(name, "")):
@@ -54,12 +51,12 @@ class Visit:
         except ValueError:
             raise TrajectoryError(f"{name!r} should be a whole number.") from None
 
-    def url(self, path: str = "", **changes: str | int | list[str] | None) -> str:
-        """An address with this visit's fields, some replaced or, by `None`, removed. No path is this page."""
+    def url(self, path: str, **changes: str | int | list[str] | None) -> str:
+        """An address with this visit's fields, some replaced or, by `None`, removed."""
         kept = [(name, value) for name, value in self.fields.multi_items() if value and name not in changes]
         given = [(name, value) for name, value in changes.items() if value is not None]
         query = urlencode([*kept, *given], doseq=True)
-        return f"{path}?{query}" if query or not path else path
+        return f"{path}?{query}" if query else path
 
     def url_without(self, path: str, name: str, value: str) -> str:
         others = [other for other in self.fields.getlist(name) if other != value]

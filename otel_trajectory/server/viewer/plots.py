@@ -12,7 +12,7 @@ from otel_trajectory.model.query import StatsRow
 from otel_trajectory.rendering import wording
 
 MOST_DAYS = 366
-_FEWEST_DAYS = 7
+_FEWEST_DAYS = 14
 # From the baseline up: trouble lies on the baseline, where days are easiest to compare.
 _STACKED = ("error", "budget_exhausted", "interrupted", "unknown", "running", "goal_achieved")
 
@@ -69,7 +69,9 @@ def _ceiling(highest: float, least: float) -> float:
     """A round number at or above `highest`, whose half is round too."""
     highest = max(highest, least)
     power = 10.0 ** math.floor(math.log10(highest))
-    return next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= highest * 0.999999)
+    return next(
+        step * power for step in (1, 1.2, 1.6, 2, 2.8, 4, 6, 8, 10) if step * power >= highest * 0.999999
+    )
 
 
 def _termination_bars(row: StatsRow) -> Iterable[Bar]:

@@ -18,16 +18,19 @@ from otel_trajectory.server.viewer.overview import overview_page
 from otel_trajectory.server.viewer.pages import Visit, error_page
 from otel_trajectory.server.viewer.run import download, hold, label, run_page, step_json
 from otel_trajectory.server.viewer.runs import runs_page
+from otel_trajectory.server.viewer.verdicts import Verdicts
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.store import Store
 
 
 def viewer_routes(store: Store, settings: Settings) -> list[BaseRoute]:
+    verdicts = Verdicts(store)
+
     def route(method: str, path: str, answer: Callable[[Visit], Response]) -> Route:
         async def endpoint(request: Request) -> Response:
             fields = QueryParams(await request.body()) if method == "POST" else request.query_params
             try:
-                return await run_in_threadpool(answer, Visit(request, fields, store, settings))
+                return await run_in_threadpool(answer, Visit(request, fields, store, settings, verdicts))
             except RunNotFound as error:
                 return error_page(404, str(error))
             except TrajectoryError as error:

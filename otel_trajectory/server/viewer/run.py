@@ -26,10 +26,22 @@ def run_page(visit: Visit) -> Response:
     summary = store.summary(run_id)
     if visit.fields.get("seen") == _version(summary):
         return Response(status_code=204)
-    outline = visit.outline(run_id)
-    page = RunPage(outline, visit.settings, _shown_steps(visit, outline), VALUE_LIMIT, served=True)
+    trajectory = store.get(run_id)
+    verdicts = visit.verdicts.of(trajectory, wait="checks" in visit.fields)
+    outline = Outline(trajectory, verdicts or ())
+    place = {name: visit.fields[name] for name in ("step", "from") if name in visit.fields}
+    refresh = None
+    if verdicts is None:
+        refresh = run_url(run_id, **place, checks="wait")
+    elif summary.termination == "running":
+        refresh = run_url(run_id, **place, checks="wait", seen=_version(summary))
     return visit.render(
-        "run.html", page=page, summary=summary, version=_version(summary), steps_a_page=STEPS_A_PAGE
+        "run.html",
+        page=RunPage(outline, visit.settings, _shown_steps(visit, outline), VALUE_LIMIT, served=True),
+        held=summary.held,
+        unchecked=verdicts is None,
+        refresh=refresh,
+        steps_a_page=STEPS_A_PAGE,
     )
 
 

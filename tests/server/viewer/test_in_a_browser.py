@@ -4,12 +4,17 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import open_sink
+from otel_trajectory.settings import Settings
 from support.serving import serving
+from support.telemetry import recorded_run
 
 MARKUP = "</dd></div><script>alert(1)</script><img src=x onerror=alert(2)><a href=javascript:alert(3)>go</a>"
 AGENT_FED_BY_STDIN = """
@@ -143,6 +148,22 @@ def test_a_live_run_appears_grows_and_ends_with_its_markup_shown_as_text(page, s
             expect(page.locator(".part.got").get_by_text("Show less")).to_be_visible()
         expect(page.locator(".why .state")).to_contain_text("goal achieved")
         assert page.locator("main").locator("script, img, a[href^=javascript]").count() == 0
+
+
+def test_the_list_takes_in_a_new_run_without_disturbing_a_reader_and_says_when_it_cannot(page, store_folder):
+    with (
+        closing(open_sink(Settings(store=str(store_folder)))) as sink,
+        serving(store_folder, "--no-grpc") as server,
+    ):
+        sink.ingest(Batch(recorded_run("first")))
+        page.goto(server.url)
+        page.get_by_role("searchbox").fill("half a wor")
+        sink.ingest(Batch(recorded_run("second")))
+        expect(page.locator(".row-link")).to_have_count(2)
+        expect(page.get_by_role("searchbox")).to_have_value("half a wor")
+        expect(page.get_by_role("searchbox")).to_be_focused()
+        server.kill()
+        expect(page.get_by_text("Not updating")).to_be_visible()
 
 
 def test_with_tokens_a_reader_signs_in_to_look_and_needs_another_to_label(page, demo_store, store_folder):

@@ -69,6 +69,13 @@ def test_a_long_run_is_paged_and_a_steps_link_opens_its_page(site):
     assert f'id="step-{step_id}"' in site.get("/runs/long", params={"step": step_id}).text
 
 
+def test_a_long_runs_page_does_not_wait_for_its_checks_but_then_remembers_them(site):
+    first = site.get("/runs/long-twin")
+    assert "within_budget" not in first.text
+    assert "within_budget" in site.get(link(first, "Wait for the checks")).text
+    assert "within_budget" in site.get("/runs/long-twin?from=250").text
+
+
 def test_a_value_too_long_for_the_page_is_one_link_away(site):
     page = site.get("/runs/huge")
     assert "END" not in page.text
@@ -123,7 +130,7 @@ def test_the_overview_covers_the_month_up_to_the_newest_run_however_old_that_is(
     month, everything = site.get("/overview"), site.get("/overview?since=1970-01-01")
     assert ("1 error" in month.text, "1 error" in everything.text) == (False, True)
     bars = re.findall(r'<rect class="series cost" x="([\d.]+)%"', site.get("/overview?agent=bulk").text)
-    assert [int(float(x) * 7 / 100) for x in bars] == [2, 4, 6]  # of a week's places, with idle days between
+    assert [int(float(x) * 14 / 100) for x in bars] == [9, 11, 13]  # of 14 places, with idle days between
 
 
 def test_an_unchanged_run_costs_a_watcher_no_page(site):
