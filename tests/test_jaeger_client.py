@@ -5,7 +5,6 @@ import random
 from base64 import b64encode
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from otel_trajectory import jaeger_client
 from otel_trajectory.jaeger_client import JaegerClient
 from otel_trajectory.model.query import EPOCH, epoch_microseconds
-from support.otlp_endpoint import listening
+from support.scripted_http import scripted_server
 from support.stack import free_addresses
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -25,19 +24,13 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 def answering(answer):
     """A server whose reply is `answer(path, query, headers)`, as a status and a body."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            target = urlsplit(self.path)
-            status, body = answer(target.path, dict(parse_qsl(target.query)), self.headers)
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(body.encode())
+    def reply_to(request):
+        target = urlsplit(request.path)
+        status, body = answer(target.path, dict(parse_qsl(target.query)), request.headers)
+        return status, {}, body.encode()
 
-        def log_message(self, *arguments):
-            pass
-
-    with listening(Handler) as url:
-        yield url
+    with scripted_server(reply_to) as server:
+        yield server.url
 
 
 def newer_jaeger(starts, *, holds_ends=True, asked=None):

@@ -20,6 +20,8 @@ class Delivery:
 
     def __init__(self, store: DatabaseStore) -> None:
         exporters = _by_name([_build(entry, store) for entry in store.settings.exporters])
+        for name in exporters:
+            store.outbox.subscribe(name)
         self._routes = [Route(name, exporter, store) for name, exporter in exporters.items()]
 
     def deliver(self) -> None:
@@ -44,6 +46,8 @@ def _build(entry: Any, store: DatabaseStore) -> TrajectoryExporter:
     if entry == "otlp":
         from otel_trajectory.exporters.otlp import OtlpExporter
 
+        # If the store is down, find out before there is a thread to leave behind.
+        store.outbox.subscribe(OtlpExporter.name)
         return OtlpExporter(store)
     if isinstance(entry, str) and entry.startswith("jsonl:"):
         from otel_trajectory.exporters.jsonl import JsonLinesExporter

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.export import MetricExporter, MetricsData, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
@@ -51,7 +51,7 @@ class OtlpExporter(TrajectoryExporter):
         self._logs = _sdk_exporter("logs")
         metrics = _sdk_exporter("metrics")
         self._meters = MeterProvider(
-            [PeriodicExportingMetricReader(metrics)] if metrics else [],
+            [_ReaderOfOneProcess(metrics)] if metrics else [],
             self._resource,
             shutdown_on_exit=False,
         )
@@ -109,6 +109,20 @@ class OtlpExporter(TrajectoryExporter):
         )
         record.trace_id, record.span_id = int(event.trace_id or "0", 16), int(event.span_id or "0", 16)
         return ReadableLogRecord(record, self._resource, _SCOPE)
+
+
+class _ReaderOfOneProcess(PeriodicExportingMetricReader):
+    """The SDK restarts a reader in a forked child, which would then report its parent's totals again."""
+
+    def __init__(self, exporter: MetricExporter) -> None:
+        self._process = os.getpid()
+        super().__init__(exporter)
+
+    def _receive_metrics(
+        self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any
+    ) -> None:
+        if os.getpid() == self._process:
+            super()._receive_metrics(metrics_data, timeout_millis, **kwargs)
 
 
 def _requests(events: Iterable[Log]) -> Iterator[list[Log]]:

@@ -34,7 +34,6 @@ class Route:
         # which the exporter will never take does not hold up the rest.
         self._suspects: dict[str, None] = {}
         self._failing = False
-        store.outbox.subscribe(name)
         self._thread = threading.Thread(target=self._work, name="otel-trajectory-export", daemon=True)
         self._thread.start()
 
@@ -83,6 +82,7 @@ class Route:
             return self._busy
 
     def _round(self) -> None:
+        self._store.outbox.subscribe(self._name)  # again, in case the store's folder was deleted
         if not self._store.outbox.due(self._name, 1):
             return
         with self._store.lease(f"export {self._name}") as ours:
@@ -108,7 +108,7 @@ class Route:
             if trajectories := _outgoing(self._store, run_ids):
                 self._exporter.export(trajectories)
         except BaseException:
-            self._suspects |= dict.fromkeys(run_ids[: MOST_SUSPECTS - len(self._suspects)])
+            self._suspects = dict.fromkeys([*self._suspects, *run_ids][-MOST_SUSPECTS:])
             raise
         if not self._closing:  # or else the store may be closed, and the batch stays owed
             self._store.outbox.settle(self._name, *batch)

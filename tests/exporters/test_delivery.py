@@ -5,6 +5,7 @@ import pytest
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.exporters import delivery, route
+from otel_trajectory.retention.freezing import frozen
 from support.exporting import exporting
 from support.run_spans import SECOND, attempt_spans
 
@@ -232,3 +233,26 @@ def test_exporters_follow_the_sampling_decision_only_when_asked(cli, follow):
     assert ["kettle" in one.model_dump_json() for one in exporter.got] == [True, not follow, True]
     assert (sampled.sampled_out, sampled.usage) == (follow, labelled.usage)
     assert sampled.revision < labelled.revision
+
+
+def test_sampling_a_stored_run_out_does_not_replace_the_exported_copy():
+    exporter = Collecting()
+    with exporting(exporter) as worker:
+        worker.deliver(attempt_spans("fine", start=time.time_ns() - 3600 * SECOND))
+        assert worker.store.freeze(frozen(worker.store.get("fine")))
+        worker.deliver()
+    assert [one.sampled_out for one in exporter.got] == [False]
+
+
+def test_a_refused_run_behind_a_long_outage_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr(route, "BATCH_RUNS", 2)
+    monkeypatch.setattr(route, "MOST_SUSPECTS", 4)
+    exporter = Failing(OSError())
+    with exporting(exporter) as worker:
+        for run_id in "abcd":
+            worker.deliver(attempt_spans(run_id))
+        exporter.on = "bad"
+        worker.deliver(attempt_spans("bad"), attempt_spans("e"))
+        for _ in range(3):
+            worker.deliver()
+    assert exporter.run_ids == list("abcde")

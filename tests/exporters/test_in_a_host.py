@@ -68,3 +68,25 @@ def test_the_host_outlives_a_collector_that_is_down_and_the_next_process_sends_t
         "first",
         "second",
     }
+
+
+def test_a_forked_child_does_not_report_its_parents_totals_again():
+    program = """
+        import gc, warnings
+        from support.exporting import exporting
+        from support.run_spans import attempt_spans
+        from otel_trajectory.exporters import delivery, otlp
+
+        delivery.PATIENCE_SECONDS = 60
+        warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads is what hosts do
+        with exporting("otlp") as worker:
+            worker.deliver(attempt_spans("a"))
+            if not os.fork():
+                [reader] = [one for one in gc.get_objects() if type(one) is otlp._ReaderOfOneProcess]
+                reader.collect()  # as its timer would
+                os._exit(0)
+            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    with http_endpoint() as endpoint:
+        run_python(program, env=os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint.url})
+    assert len(endpoint.bodies["metrics"]) == 1

@@ -1,15 +1,14 @@
 """A loopback OTLP endpoint, over HTTP and gRPC, that keeps the log events and metrics it is sent."""
 
 import gzip
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from otel_trajectory.formats.otlp import decode_protobuf
+from support.scripted_http import scripted_server
 
 
 class Endpoint:
@@ -44,37 +43,17 @@ class Endpoint:
 def http_endpoint():
     endpoint = Endpoint()
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            if endpoint.status == 200:
-                zipped = self.headers["Content-Encoding"] == "gzip"
-                endpoint.headers.append(self.headers)
-                endpoint.bodies[self.path.removeprefix("/v1/")].append(
-                    gzip.decompress(body) if zipped else body
-                )
-            self.send_response(endpoint.status)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
+    def answer(request):
+        if endpoint.status == 200:
+            zipped = request.headers["Content-Encoding"] == "gzip"
+            body = gzip.decompress(request.body) if zipped else request.body
+            endpoint.headers.append(request.headers)
+            endpoint.bodies[request.path.removeprefix("/v1/")].append(body)
+        return endpoint.status, {}, b""
 
-        def log_message(self, *arguments):
-            pass
-
-    with listening(Handler) as endpoint.url:
+    with scripted_server(answer) as server:
+        endpoint.url = server.url
         yield endpoint
-
-
-@contextmanager
-def listening(handler):
-    """Serve with this request handler on a free loopback port, and give its URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
 
 
 @contextmanager
