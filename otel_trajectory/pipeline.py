@@ -45,7 +45,8 @@ class Pipeline:
         self.store = store
         self._redactor = store.redactor
         self._reader = Reader(store.settings)
-        self._history = History(pseudonym_key(store.settings))
+        self._key = pseudonym_key(store.settings)
+        self._history = History(self._key)
         self._generation: str | None = None
         self._lock = threading.RLock()
         self._next_tidy = time.monotonic() + TIDY_EVERY_SECONDS
@@ -71,6 +72,7 @@ class Pipeline:
         self._generation = None
         if generation != trusted:
             self._history.clear()
+            pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
         self._history.shorten(records)
         if self.store.archive.append(self._redactor.records(records)):
             self._generation = generation

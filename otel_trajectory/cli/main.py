@@ -25,7 +25,7 @@ COMMAND_MODULES = {
     "retention": "govern",
     "prune": "govern",
     "hold": "govern",
-    "forget": "govern",
+    "forget": "forget",
     "copy": "copy",
     "doctor": "doctor",
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable
+from contextlib import suppress
 
 import msgspec
 
@@ -19,6 +20,8 @@ THREADS_PER_RUN = 8  # parallel sub-agents each have a conversation of their own
 _OVERHEAD_BYTES = 1024
 
 _encoder = msgspec.json.Encoder()
+# Such a prompt is stored whole, once the redactor has mended it.
+_UNENCODABLE = suppress(UnicodeEncodeError, RecursionError, TypeError)
 
 
 class _Seen(msgspec.Struct):
@@ -55,10 +58,10 @@ class History:
         """Replace each record's prompt with what it adds."""
         for record in records:
             if record.prompt is not None:
-                try:
+                with _UNENCODABLE:
                     record.prompt = self._shortened(record, record.prompt)
-                except (UnicodeEncodeError, RecursionError, TypeError):
-                    continue  # the redactor makes it encodable, and it is stored whole
+            if record.kind in ("run", "agent") and (record.parent_id is None or _ends_attempt(record)):
+                self._size -= sum(seen.size for seen in self._runs.pop(record.run_id or record.trace_id, ()))
         while self._size > REMEMBERED_BYTES:
             self._size -= sum(seen.size for seen in self._runs.popitem(last=False)[1])
 
@@ -115,6 +118,10 @@ class History:
             self._size -= earlier.pop().size
         self._runs[scope] = earlier
         self._runs.move_to_end(scope)
+
+
+def _ends_attempt(record: Record) -> bool:
+    return record.kind == "run" and not record.subrun_id
 
 
 def _shared_messages(base: _Seen, record: Record, prompt: Prompt) -> int:

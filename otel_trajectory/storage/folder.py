@@ -30,8 +30,8 @@ def create_private(path: Path) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
 
 
-def pseudonym_key(settings: Settings) -> bytes:
-    """The key that was set, or else the one in the store's folder, which is made on first use."""
+def pseudonym_key(settings: Settings, if_missing: bytes | None = None) -> bytes:
+    """The key that was set, or else the one in the store's folder, which by default is made on first use."""
     if settings.key is not None:
         if len(settings.key) < SHORTEST_KEY:
             raise ConfigurationError(
@@ -47,13 +47,13 @@ def pseudonym_key(settings: Settings) -> bytes:
     path = Path(settings.store).expanduser() / KEY_FILE
     try:
         if not path.exists():
-            _make_key(path)
+            _save_key(path, if_missing or os.urandom(32).hex().encode())
         return path.read_bytes().strip()
     except OSError as error:
         raise StoreUnavailable(f"Cannot use the store's key at {path}: {error.strerror}") from error
 
 
-def _make_key(path: Path) -> None:
+def _save_key(path: Path, key: bytes) -> None:
     from filelock import FileLock
 
     prepare_folder(path.parent)
@@ -62,8 +62,8 @@ def _make_key(path: Path) -> None:
             return
         draft = path.with_suffix(".new")
         create_private(draft)
-        with draft.open("w") as file:
-            file.write(os.urandom(32).hex())
+        with draft.open("wb") as file:
+            file.write(key)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
