@@ -1,0 +1,1 @@
+"""Measurements, never tests. Run them with `make bench`."""
