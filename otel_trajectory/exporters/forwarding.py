@@ -110,7 +110,7 @@ class Forwarder:
         # A Collector gives 400 where the specification has 413.
         if status == 413 or (status == 400 and "too large" in message):
             raise TooLarge(f"{name} refuses even the smallest request as too large.")
-        if status == 500 or (status == 400 and message):
+        if status in (400, 500) and message:  # with no OTLP status, it is not the receiver that spoke
             raise FormatError(f"{name} refused some {signal} ({status}). {message}")
         if status == 404 and signal == "logs":
             return self._warn_once("takes no log records, so content that comes as those is missing.")

@@ -18,37 +18,39 @@ READING_SECONDS = 30
 
 @dataclass(eq=False)
 class Ticket:
-    """One request's place in line, and the bytes that it has read."""
+    """The bytes that one request has read."""
 
     size: int = 0
 
 
 class Admission:
-    """Once `MOST_BYTES` are held, only the oldest request reads on, and flow control holds the others back.
+    """Once `MOST_BYTES` are held, one request at a time reads on, and flow control holds the rest back.
 
-    A request's size is often not known beforehand, so it cannot be reserved. Letting the oldest through
-    means that half-read requests never wait for each other.
+    A request's size is often not known beforehand, so it cannot be reserved. Letting one through means
+    that half-read requests never all wait for each other.
     """
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._line: list[Ticket] = []
-        self._held = 0
+        self._requests = self._held = 0
+        self._let_through: Ticket | None = None
         self._someone_left = asyncio.Event()
 
     @asynccontextmanager
     async def ticket(self) -> AsyncIterator[Ticket]:
-        if len(self._line) >= MOST_REQUESTS:
+        if self._requests >= MOST_REQUESTS:
             raise HTTPException(503, "Too many requests are waiting for the store.")
         ticket = Ticket()
-        self._line.append(ticket)
+        self._requests += 1
         self._metrics.waiting.add(1)
         try:
             yield ticket
         except TimeoutError:
-            raise HTTPException(503, "The request was not read and stored in time.") from None
+            raise HTTPException(503, "The request was not read in time.") from None
         finally:
-            self._line.remove(ticket)
+            self._requests -= 1
+            if self._let_through is ticket:
+                self._let_through = None
             self._metrics.waiting.add(-1)
             self.charge(ticket, -ticket.size)
             self._someone_left.set()
@@ -60,5 +62,8 @@ class Admission:
         self._metrics.waiting_bytes.add(size)
 
     async def room_for(self, ticket: Ticket) -> None:
-        while self._held >= MOST_BYTES and ticket is not self._line[0]:
-            await self._someone_left.wait()
+        while self._held >= MOST_BYTES and self._let_through is not ticket:
+            if self._let_through is None:
+                self._let_through = ticket
+            else:
+                await self._someone_left.wait()

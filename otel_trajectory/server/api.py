@@ -12,15 +12,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from otel_trajectory.analysis.diffing import diff
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.server.otlp_http import JSON, media_type
 from otel_trajectory.server.urls import run_filter
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.remote import LARGEST_PAGE
 from otel_trajectory.storage.store import Store
 
 Shape = TypeVar("Shape")
+
+LARGEST_PAGE = 1000
 
 
 class Paging(msgspec.Struct):
@@ -84,6 +84,8 @@ class Api:
         return json_response(self._store.stats(query.get("by") or None, run_filter(query, ignore=["by"])))
 
     def diff(self, request: Request) -> Response:
+        from otel_trajectory.analysis.diffing import diff
+
         pair = _parameters(request, Pair)
         return json_response(diff(self._store.get(pair.a), self._store.get(pair.b), settings=self._settings))
 

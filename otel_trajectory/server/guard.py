@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ def action_of(method: str, path: str) -> Action:
     return "monitor" if path == "/metrics" else "read"
 
 
-def refusal_response(request: Request, error: Exception) -> Response:
+def refusal_response(request: Request, error: BaseException) -> Response:
     """A failure in the form that the caller reads: an OTLP status, JSON or a page."""
     refusal, path = refusal_of(error), request.scope["path"]
     if path.startswith("/v1/"):
@@ -89,7 +90,7 @@ class Guard:
             self._admit(request, action)
             with suppress(ClientDisconnect):
                 await self.app(scope, receive, send_guarded)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             response = refusal_response(request, error)
             if not started:
                 await response(scope, receive, send_guarded)

@@ -8,6 +8,8 @@ import traceback
 from datetime import UTC, datetime
 from typing import Any
 
+FRAMES_LOGGED = 8
+
 
 def log_event(event: str, **fields: Any) -> None:
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -17,5 +19,5 @@ def log_event(event: str, **fields: Any) -> None:
 
 def log_fault(error: BaseException) -> None:
     """Log where our own code failed. The message is left out, because it may quote content."""
-    frames = traceback.extract_tb(error.__traceback__)
+    frames = traceback.extract_tb(error.__traceback__, limit=-FRAMES_LOGGED)
     log_event("fault", type=type(error).__name__, at=[f"{frame.filename}:{frame.lineno}" for frame in frames])

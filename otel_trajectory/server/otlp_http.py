@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
+from contextlib import aclosing
 from functools import partial
 from typing import get_args
 
@@ -24,6 +25,8 @@ JSON, PROTOBUF = "application/json", "application/x-protobuf"
 
 # The HTTP server has buffered this much of every request anyway, so small ones need never wait for room.
 UNMETERED_BYTES = 64 * 1024
+# A larger one may be keeping others out, so its sender may not fall silent for longer than this.
+SILENT_SECONDS = 5
 
 
 def otlp_routes(receiver: Receiver) -> list[BaseRoute]:
@@ -53,21 +56,25 @@ async def _export(receiver: Receiver, signal: Signal, request: Request) -> Respo
             415, f"Content-Encoding must be one of {accepted}.", {"accept-encoding": accepted}
         )
     is_json = media_type(request) == JSON
-    refuse_oversized(int(request.headers.get("content-length", 0)))
     async with receiver.admission.ticket() as ticket:
         export = Export(signal, await _body(request, receiver.admission, ticket), is_json, encoding)
         return _in_kind(request, await receiver.store(export))
 
 
 async def _body(request: Request, admission: Admission, ticket: Ticket) -> bytes:
+    declared = int(request.headers.get("content-length", 0))
+    refuse_oversized(declared)
     with io.BytesIO() as body:
-        async with asyncio.timeout(READING_SECONDS):
-            async for chunk in request.stream():
+        async with asyncio.timeout(READING_SECONDS), aclosing(request.stream()) as chunks:
+            while True:
+                if is_large := max(declared, ticket.size) > UNMETERED_BYTES:
+                    await admission.room_for(ticket)
+                async with asyncio.timeout(SILENT_SECONDS if is_large else None):
+                    chunk = await anext(chunks, b"")
+                if not chunk:
+                    return body.getvalue()
                 admission.charge(ticket, body.write(chunk))
                 refuse_oversized(ticket.size)
-                if ticket.size > UNMETERED_BYTES:
-                    await admission.room_for(ticket)
-        return body.getvalue()
 
 
 def _in_kind(request: Request, message: Message, status: int = 200) -> Response:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
+
 from starlette.exceptions import HTTPException
 
 from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
@@ -10,10 +12,12 @@ from otel_trajectory.server.log import log_fault
 RETRY_SECONDS = 1
 
 
-def refusal_of(error: Exception) -> HTTPException:
+def refusal_of(error: BaseException) -> HTTPException:
     match error:
         case HTTPException():
             return error
+        case CancelledError():  # left to uvicorn it would be a 500, which senders do not retry
+            return HTTPException(503, "The server is stopping.")
         case RunNotFound():
             return HTTPException(404, str(error))
         case StoreUnavailable():

@@ -36,7 +36,7 @@ STOPPING_SECONDS = 5
 # Longer than the 90 seconds for which a Collector keeps an idle connection, so it never writes to a dead one.
 KEEP_ALIVE_SECONDS = 120
 # Each may hold a whole trajectory, and more of them would only take turns at the interpreter.
-READING_THREADS = 4
+READING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,12 @@ def _http_server(app: ASGIApp, options: Options) -> uvicorn.Server:
             app,
             ssl_certfile=options.tls_cert,
             ssl_keyfile=options.tls_key,
+            # Not httptools, which takes headers of any size, and drops the body of a request that offers
+            # an upgrade to HTTP/2, as Java's client does. We would acknowledge that as an empty request.
+            http="h11",
             lifespan="off",
             ws="none",
-            log_level="warning",
+            log_level="error",
             access_log=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,

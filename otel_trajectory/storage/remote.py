@@ -13,14 +13,13 @@ from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, facet_t
 from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.endpoint import Endpoint
-from otel_trajectory.storage.store import EVERY_RUN, Store
+from otel_trajectory.storage.store import EVERY_RUN, PAGE_SIZE, Store
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
 
 Shape = TypeVar("Shape")
 
-LARGEST_PAGE = 1000
 READING_SECONDS = 300  # a search reads every run that the other filters leave
 HEADERS = {"accept-encoding": "gzip", "content-type": "application/json"}
 
@@ -49,7 +48,8 @@ class RemoteStore(Store):
 
         body = self._call("GET", _path("runs", run_id))
         try:
-            return Trajectory.model_validate_json(body)
+            # Pydantic's own parser stops at a depth that nested sub-runs and results can reach.
+            return Trajectory.model_validate(msgspec.json.decode(body))
         except ValueError:
             raise self._not_ours("something other than a trajectory") from None
 
@@ -64,9 +64,7 @@ class RemoteStore(Store):
     ) -> list[RunSummary]:
         found: list[RunSummary] = []
         while (missing := limit - len(found)) > 0:
-            page = self._read(
-                "/api/runs?" + _query(runs, limit=min(missing, LARGEST_PAGE), after=after), Page
-            )
+            page = self._read("/api/runs?" + _query(runs, limit=min(missing, PAGE_SIZE), after=after), Page)
             found += page.runs
             if (after := page.next) is None:
                 break

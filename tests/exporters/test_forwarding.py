@@ -190,6 +190,7 @@ def test_it_gives_up_in_the_end_or_when_it_is_closed(monkeypatch):
     [
         ((400, {}, status("bad span of ann@example.com\x1b")), FormatError, r"bad span of \[email:.*\]$"),
         ((500, {}, status("permanent")), FormatError, "permanent"),
+        ((500, {}, b"<html>a proxy's page"), StoreUnavailable, "answered 500"),
         ((401, {}, status("no")), StoreUnavailable, "check OTEL_TRAJECTORY_TOKEN"),
         ((404, {}, b"404 page not found"), StoreUnavailable, "check the store's URL"),
         ((400, {}, b"Client sent an HTTP request to an HTTPS server"), StoreUnavailable, "the store's URL"),

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from support.serving import serving
 from support.wire import PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send, wait_until
 
 MIB = 1024 * 1024
+PADDING = b"\x7a\x80\x80\x80\x02" + bytes(4 * MIB)  # a field that OTLP does not know
 
 
 def post(server, body):
@@ -36,7 +38,7 @@ def steps_by_run(store_folder):
 
 
 def busy(store_folder):
-    return FileLock(store_folder / "write.lock", thread_local=False)
+    return FileLock(store_folder / "trajectories.write.lock", thread_local=False)
 
 
 def test_sigkill_under_load_loses_nothing_acknowledged_and_resending_doubles_nothing(store_folder):
@@ -134,13 +136,12 @@ def is_listening(server):
 
 
 def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_turn(store_folder):
-    padding = b"\x7a\x80\x80\x80\x02" + bytes(4 * MIB)  # a field that OTLP does not know
     with serving(store_folder) as server, ThreadPoolExecutor(24) as pool:
         send(server, run_spans("before"))
         with busy(store_folder):
             replies = [
                 pool.submit(
-                    post if number % 2 else grpc_call, server, encoded(run_spans(f"{number}")) + padding
+                    post if number % 2 else grpc_call, server, encoded(run_spans(f"{number}")) + PADDING
                 )
                 for number in range(24)
             ]
@@ -153,19 +154,40 @@ def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_tu
         assert len(steps_by_run(store_folder)) == 25
 
 
+def stalled_sender(server, sent=1):
+    sender = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    head = "POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    sender.sendall(f"{head}Content-Length: {sent + 1}\r\n\r\n".encode() + bytes(sent))
+    return sender
+
+
+def test_a_sender_that_stalls_holding_all_the_room_is_told_to_retry_and_others_go_on(server):
+    with stalled_sender(server, MOST_BYTES + MIB) as sender:
+        wait_until(lambda: metrics(server)["waiting_bytes"] == MOST_BYTES + MIB)
+
+        assert post(server, PADDING).status == 200
+        assert sender.recv(12) == b"HTTP/1.1 503"
+
+
+def test_a_request_that_a_stop_cuts_off_is_told_to_retry(store_folder):
+    with serving(store_folder) as server, stalled_sender(server) as sender:
+        wait_until(lambda: metrics(server)["waiting_requests"] == 1)
+        server.process.send_signal(signal.SIGINT)
+        wait_until(lambda: not is_listening(server))
+        server.process.send_signal(signal.SIGINT)  # as when the time for stopping is up
+
+        assert sender.recv(12) == b"HTTP/1.1 503"
+        assert server.process.wait(timeout=60) == 0
+        assert "Traceback" not in server.log()
+
+
 def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
-    head = b"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-    with ExitStack() as stalled:
-
-        def stall(count):
-            for _ in range(count):
-                sender = stalled.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-                sender.sendall(head + b"Content-Length: 100\r\n\r\n{")
-
-        stall(MOST_REQUESTS - 1)
+    with ExitStack() as senders:
+        for _ in range(MOST_REQUESTS - 1):
+            senders.enter_context(stalled_sender(server))
         wait_until(lambda: metrics(server)["waiting_requests"] == MOST_REQUESTS - 1)
-        send(server, run_spans("past the stalled"))
-        stall(1)
+        assert post(server, encoded(run_spans("past the stalled")) + PADDING * 3).status == 200
+        senders.enter_context(stalled_sender(server))
         wait_until(lambda: metrics(server)["waiting_requests"] == MOST_REQUESTS)
         assert post(server, b"").status == 503
 

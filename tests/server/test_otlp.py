@@ -121,6 +121,13 @@ def test_a_body_may_come_in_chunks_and_in_several_gzip_members(server):
     assert tools_of(server, "members") == ["look", "look"]
 
 
+def test_a_client_that_offers_http_2_is_served_over_http_1(server):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAEAAEAA"}
+    send(server, run_spans("from java"), offer)
+
+    assert tools_of(server, "from%20java") == ["look"]
+
+
 def test_a_repeated_batch_changes_nothing(server):
     spans = run_spans("repeated", steps=3)
     send(server, spans)
