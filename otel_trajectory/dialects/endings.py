@@ -30,6 +30,12 @@ _LIMIT_MESSAGE = re.compile(
     re.I,
 )
 _LEADING_TYPE = re.compile(r"([A-Za-z_][\w.]*(?:Error|Exception|Exceeded|Interrupt))(?:: |\(|$)")
+_STOCK_SENTENCES = (
+    "Agent stopped due to",
+    "Sorry, need more steps",
+    "Reached max steps",
+    "Model call limits exceeded",
+)
 _STOPS = {
     "interrupt": AWAITING_APPROVAL,
     "interrupted": AWAITING_APPROVAL,
@@ -53,7 +59,7 @@ _STOPS = {
 }
 _FINISH_REASONS = {
     **dict.fromkeys(("end_turn", "stop_sequence", "complete", "completed"), "stop"),
-    **dict.fromkeys(("tool_calls", "tool-calls", "tool_use", "function_call"), "tool_call"),
+    **dict.fromkeys(("tool_calls", "tool-calls", "tool_use", "function_call", "function_calls"), "tool_call"),
     "max_tokens": "length",
 }
 
@@ -68,7 +74,7 @@ def ending_of(error_type: str | None, message: str | None) -> Ending:
         return Ending("interrupted", "awaiting_approval", message)
     if _GUARDRAIL.search(name or opening):
         return Ending("interrupted", "guardrail", message)
-    if _LIMIT_TYPE.search(name) or _LIMIT_MESSAGE.search(opening):
+    if _LIMIT_TYPE.search(name) or tells_of_a_limit(message):
         return Ending("budget_exhausted", _which_limit(f"{name} {opening}".lower()), message)
     return Ending("error", name or None, message)
 
@@ -80,8 +86,12 @@ def ending_of_stop(reason: str | None) -> Ending | None:
 
 def limit_stated_in(output: str) -> Ending | None:
     """Some agents return a stock sentence in place of an answer when they reach their limit."""
-    stopped = output.startswith(("Agent stopped due to", "Sorry, need more steps", "Reached max steps"))
+    stopped = output.startswith(_STOCK_SENTENCES)
     return Ending("budget_exhausted", "max_steps", output) if stopped else None
+
+
+def tells_of_a_limit(words: str | None) -> bool:
+    return words is not None and _LIMIT_MESSAGE.search(words, 0, 200) is not None
 
 
 def finish_reason(value: object) -> str | None:
@@ -109,9 +119,10 @@ def _failure(span: Span) -> Failure:
     raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
     status = span.status_message.partition("Traceback (most recent call last)")[0].strip()
     kind = text(raised.get("exception.type")) or text(span.attributes.get(semconv.ERROR_TYPE))
-    if not kind and (leading := _LEADING_TYPE.match(status[:200])):
+    message = text(raised.get("exception.message")) or status or text(span.attributes.get("error.message"))
+    if kind in (None, "Exception") and (leading := _LEADING_TYPE.match(message or "", 0, 200)):
         kind = leading[1]
-    return Failure(kind and kind.rpartition(".")[2], text(raised.get("exception.message")) or status or None)
+    return Failure(kind and kind.rpartition(".")[2], message)
 
 
 def _which_limit(words: str) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import dropwhile
 from typing import Any
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import Role, merge_reply, read_messages
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.values import first, mapping, parse, plain, structure, text
+from otel_trajectory.dialects.values import first, mapping, numbered, parse, plain, structure, text
 from otel_trajectory.model.record import Message, Record
 from otel_trajectory.model.span import Attributes, Span
 
@@ -26,12 +28,25 @@ _PART_KEYS = frozenset({"type", "text", "toolUse", "toolResult", "reasoningConte
 
 def read_span_messages(span: Span, record: Record) -> None:
     """The older conventions give each message an event of its own."""
+    _read_events(((event.name, event_body(event.attributes)) for event in span.events), record)
+
+
+def read_listed_messages(listed: Any, record: Record) -> None:
+    """Logfire keeps those events in one attribute, and may give the reply as a last assistant message."""
+    bodies = [mapping(item) for item in numbered(structure(listed, record))]
+    names = [str(body.get("event.name")) for body in bodies]
+    if CHOICE not in names and record.failure is None:
+        given = len(list(dropwhile("gen_ai.assistant.message".__eq__, reversed(names))))
+        names[given:] = [CHOICE] * (len(names) - given)
+    _read_events(zip(names, bodies, strict=True), record)
+
+
+def _read_events(named: Iterable[tuple[str, Attributes]], record: Record) -> None:
     given: list[Message] = []
     replies: list[Message] = []
-    for event in span.events:
-        if event.name in ROLES:
-            body = event_body(event.attributes)
-            (replies if event.name == CHOICE else given).extend(event_messages(event.name, body, record))
+    for name, body in named:
+        if name in ROLES:
+            (replies if name == CHOICE else given).extend(event_messages(name, body, record))
     if (prompt := prompt_of(tuple(given))) is not None:
         record.prompt = prompt.completed_by(record.prompt)
     record.reply = record.reply or merge_reply(replies)

@@ -7,9 +7,9 @@ from typing import Any, get_args
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, native, openllmetry, roles
 from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of_stop, finish_reason
-from otel_trajectory.dialects.messages import read_reply
+from otel_trajectory.dialects.messages import out_of_envelope, read_reply
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
-from otel_trajectory.dialects.tools import is_destructive, read_result
+from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result
 from otel_trajectory.dialects.values import first, flag, mapping, structure
 from otel_trajectory.model.record import Failure, Record, Status
 from otel_trajectory.model.span import Attributes, Span
@@ -41,6 +41,9 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
             attributes.get("gen_ai.retrieval.documents"),
         )
         roles.as_retrieval(span, record, attributes.get("gen_ai.data_source.id"), query, documents)
+    elif operation in ("agent_handoff", "handoff"):
+        successor = first(attributes, "gen_ai.handoff.to_agent", "gen_ai.agent.handoff.to")
+        record.kind, record.source, record.call = "tool", span.scope, handoff_call(successor)
     elif "guardrail" in operation:
         name = first(attributes, "gen_ai.guardrail.name", "gen_ai.guardian.name")
         verdict = first(attributes, "gen_ai.guardrail.action", "gen_ai.security.decision.type")
@@ -49,12 +52,14 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
     elif openllmetry.KIND in attributes:
         openllmetry.read_group(span, record)
     elif operation and operation != "create_agent":
-        record.kind = "group"
+        record.kind, record.name = "group", span.name
 
 
 def read_content(span: Span, record: Record, conversations: Conversations) -> None:
     """A call's messages, wherever this version of the conventions put them."""
     read_message_attributes(span.attributes, record, conversations)
+    if "events" in span.attributes:
+        events.read_listed_messages(span.attributes["events"], record)
     if span.events:
         for event in span.events:
             if event.name == events.DETAILS or event.name.startswith("gen_ai.content."):
@@ -72,7 +77,7 @@ def read_message_attributes(attributes: Attributes, record: Record, conversation
     if prompt is not None:
         record.prompt = prompt.completed_by(record.prompt)
     if output := structure(get(semconv.OUTPUT_MESSAGES) or get("gen_ai.completion"), record):
-        record.reply = read_reply(output)
+        record.reply = read_reply(out_of_envelope(output))
         if record.finish_reason is None and isinstance(output, list | tuple):
             record.finish_reason = finish_reason(mapping(output[-1]).get("finish_reason"))
 
@@ -116,10 +121,22 @@ def _tool_content_elsewhere(span: Span, arguments: Any, result: Any) -> tuple[An
     attributes = span.attributes
     from_events = events.tool_content(span)
     if arguments is None:
-        keys = ("tool_arguments", "gcp.vertex.agent.tool_call_args", "gen_ai.tool.input", "input.value")
+        keys = (
+            "tool_arguments",
+            "gcp.vertex.agent.tool_call_args",
+            "gen_ai.tool.input",
+            "input.value",
+            "gen_ai.prompt",
+        )
         arguments = first(attributes, *keys) or from_events[0]
     if result is None:
-        keys = ("tool_response", "gcp.vertex.agent.tool_response", "gen_ai.tool.output", "output.value")
+        keys = (
+            "tool_response",
+            "gcp.vertex.agent.tool_response",
+            "gen_ai.tool.output",
+            "output.value",
+            "gen_ai.completion",
+        )
         result = first(attributes, *keys) or from_events[1]
     return arguments, result
 

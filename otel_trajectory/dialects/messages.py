@@ -54,9 +54,26 @@ def read_messages(items: Any, role: Role = "user") -> tuple[Message, ...]:
     for item in items if isinstance(items, list | tuple) else (items,):
         if isinstance(item, dict):
             _read_message(item, role, messages)
+        elif (
+            isinstance(item, list) and len(item) == 2 and item[0] in ("user", "human", "system", "assistant")
+        ):
+            _read_message({"role": item[0], "content": item[1]}, role, messages)
         elif isinstance(item, str) and item:
             messages.append(Message(role, without_media(item)))
     return tuple(messages)
+
+
+def out_of_envelope(value: Any) -> Any:
+    """The messages in a whole request or response. Of a batch, or of several choices, the first."""
+    if not isinstance(value, dict) or "role" in value:
+        return value
+    if choices := numbered(first(value, "generations", "choices")):
+        choice = choices[0][0] if isinstance(choices[0], list) and choices[0] else choices[0]
+        return first(mapping(choice), "message", "text")
+    listed = first(value, "messages", "output", "contents")
+    if isinstance(listed, list) and len(listed) == 1 and isinstance(listed[0], list):
+        return listed[0] if isinstance(next(iter(listed[0]), None), dict) else listed
+    return listed
 
 
 def read_reply(items: Any) -> Message | None:

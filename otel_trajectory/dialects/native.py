@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
 from typing import Any, get_args, get_type_hints
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.tokens import read_tokens
 from otel_trajectory.dialects.tools import tool_call
 from otel_trajectory.dialects.values import (
     add_gap,
@@ -19,6 +19,7 @@ from otel_trajectory.dialects.values import (
     plain,
     structure,
     text,
+    time_of,
 )
 from otel_trajectory.model.budget import Budget
 from otel_trajectory.model.record import Ending, Event, Record
@@ -36,6 +37,7 @@ def read(span: Span, record: Record) -> None:
             record.kind = "run"
             _read_goal(attributes, record)
             _read_ending(attributes, record)
+            record.tokens, record.cost_usd = read_tokens(attributes), amount(attributes.get(semconv.COST_USD))
         case semconv.KIND_START:
             record.kind = "start"
             _read_goal(attributes, record)
@@ -64,12 +66,9 @@ def read_call(span: Span, record: Record, arguments: Any) -> None:
 
 def read_freshness(attributes: Attributes, record: Record) -> None:
     record.max_age = amount(attributes.get(semconv.DATA_MAX_AGE))
-    if stated := text(attributes.get(semconv.DATA_AS_OF)):
-        try:
-            moment = datetime.fromisoformat(stated)
-            record.as_of = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
-        except ValueError:
-            add_gap(record, ("unreadable", f"{semconv.DATA_AS_OF} is not an RFC 3339 time."))
+    record.as_of = time_of(attributes.get(semconv.DATA_AS_OF))
+    if record.as_of is None and semconv.DATA_AS_OF in attributes:
+        add_gap(record, ("unreadable", f"{semconv.DATA_AS_OF} is not an RFC 3339 time."))
 
 
 def user_attributes(attributes: Attributes) -> dict[str, Any] | None:

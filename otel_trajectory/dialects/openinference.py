@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.endings import finish_reason
-from otel_trajectory.dialects.messages import read_messages, read_reply
+from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.tokens import tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
@@ -63,7 +63,7 @@ def _read_tool(span: Span, record: Record) -> None:
     attributes = span.attributes
     call_id = first(attributes, "tool.id", "tool_call.id", "gen_ai.tool.call.id")
     call_id = call_id or mapping(attributes.get("metadata")).get("lc_tool_call_id")
-    name = first(attributes, "tool.name", "tool_call.function.name") or span.name
+    name = first(attributes, "tool.name", "tool_call.function.name") or span.name.removesuffix(".__call__")
     arguments = first(attributes, "tool_call.function.arguments", _INPUT)
     record.kind, record.source = "tool", span.scope
     record.call = tool_call(name, unwrap_arguments(arguments), call_id)
@@ -96,11 +96,7 @@ def _read_raw_response(raw: str, record: Record) -> None:
     if (counted := tokens_in_response(raw)) is not None:
         record.tokens = record.tokens.detailed_by(counted) if record.tokens else counted
     if record.reply is None:
-        response = mapping(raw)
-        choices = [mapping(choice).get("message") for choice in numbered(response.get("choices"))[:1]]
-        record.reply = read_reply(
-            choices or response.get("output") or ([response] if "role" in response else ())
-        )
+        record.reply = read_reply(out_of_envelope(mapping(raw)))
 
 
 def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:

@@ -5,51 +5,60 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from otel_trajectory.dialects.messages import read_messages, read_text
+from msgspec import Struct
+
+from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_text
 from otel_trajectory.dialects.tools import tool_definitions
 from otel_trajectory.dialects.values import parse, salvage, structure
 from otel_trajectory.model.record import Message, Prompt, Record, ToolDefinition
 
 _CACHED_CHARACTERS = 8_000_000
-_CACHED_CONVERSATIONS = 2048
+_CACHED_TRACES = 2048
+_CONVERSATIONS_PER_TRACE = 16
 _OPENING = 160  # enough of the text to tell apart the agents of one trace, most of the time
 
 
+class _Parsed(Struct, gc=False):
+    text: str  # without its closing bracket
+    messages: tuple[Message, ...]
+
+
 class Conversations:
-    """Remembers the latest messages text of recent conversations, and parses only what a call adds to it."""
+    """Remembers the latest messages text of each open conversation, and parses only what a call adds."""
 
     def __init__(self) -> None:
-        self._latest: dict[tuple[str, str], tuple[str, tuple[Message, ...]]] = {}
+        self._traces: dict[str, dict[str, _Parsed]] = {}  # least recently used first
         self._characters = 0
 
     def messages(self, value: Any, record: Record) -> tuple[Message, ...]:
-        if type(value) is not str or len(value) < _OPENING or not value.startswith("["):
+        if type(value) is not str or len(value) < _OPENING or not value.endswith("]"):
+            return read_messages(out_of_envelope(structure(value, record)))
+        opening = value[:_OPENING]
+        known = self._traces.get(record.trace_id, {}).get(opening)
+        if known is not None and value.startswith(known.text) and value.startswith(",", len(known.text)):
+            earlier, items = known.messages, parse("[" + value[len(known.text) + 1 :])
+        else:
+            earlier, items = (), parse(value)
+        if not items:
             return read_messages(structure(value, record))
-        key = (record.trace_id, value[:_OPENING])
-        messages = self._extended(key, value)
-        if messages is None:
-            items = parse(value)
-            if items is None:
-                return read_messages(structure(value, record))
-            messages = read_messages(items)
-        self._remember(key, value.rstrip()[:-1], messages)
+        messages = earlier + read_messages(items)
+        # One tool result by itself is how emitters that send only what is new begin each later prompt.
+        if messages and messages[0].role != "tool":
+            self._remember(record.trace_id, opening, _Parsed(value[:-1], messages))
         return messages
 
-    def _extended(self, key: tuple[str, str], source: str) -> tuple[Message, ...] | None:
-        if key not in self._latest:
-            return None
-        unclosed, known = self._latest.pop(key)
-        self._characters -= len(unclosed)
-        if not source.startswith(unclosed) or not source.startswith(",", len(unclosed)):
-            return None
-        added = parse("[" + source[len(unclosed) + 1 :])
-        return known + read_messages(added) if added else None
+    def forget(self, trace_id: str) -> None:
+        self._characters -= sum(len(parsed.text) for parsed in self._traces.pop(trace_id, {}).values())
 
-    def _remember(self, key: tuple[str, str], unclosed: str, messages: tuple[Message, ...]) -> None:
-        self._latest[key] = unclosed, messages
-        self._characters += len(unclosed)
-        while self._characters > _CACHED_CHARACTERS or len(self._latest) > _CACHED_CONVERSATIONS:
-            self._characters -= len(self._latest.pop(next(iter(self._latest)))[0])
+    def _remember(self, trace_id: str, opening: str, parsed: _Parsed) -> None:
+        conversations = self._traces[trace_id] = self._traces.pop(trace_id, {})
+        if opening in conversations or len(conversations) == _CONVERSATIONS_PER_TRACE:
+            outgrown = opening if opening in conversations else next(iter(conversations))
+            self._characters -= len(conversations.pop(outgrown).text)
+        conversations[opening] = parsed
+        self._characters += len(parsed.text)
+        while self._characters > _CACHED_CHARACTERS or len(self._traces) > _CACHED_TRACES:
+            self.forget(next(iter(self._traces)))
 
 
 def prompt_of(messages: tuple[Message, ...], system: Any = None, tools: Any = None) -> Prompt | None:

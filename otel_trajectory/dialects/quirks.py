@@ -6,12 +6,23 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from otel_trajectory.dialects import roles
-from otel_trajectory.dialects.endings import AWAITING_APPROVAL, finish_reason
+from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of, finish_reason
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.reprs import from_repr
 from otel_trajectory.dialects.tokens import tokens_in_response
-from otel_trajectory.dialects.values import as_text, count, mapping, structure, text
-from otel_trajectory.model.record import Record, ToolCall
+from otel_trajectory.dialects.tools import handoff_call, read_result, tool_call
+from otel_trajectory.dialects.values import (
+    as_text,
+    content,
+    count,
+    mapping,
+    numbered,
+    structure,
+    text,
+    time_of,
+)
+from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 
 Quirk = Callable[[Span, Record], None]
@@ -63,8 +74,88 @@ def _read_adk_exchange(span: Span, record: Record) -> None:
 
 def _openai_agents(span: Span, record: Record) -> None:
     if record.kind == "tool" and "tool.name" not in span.attributes and span.name.startswith("handoff"):
-        record.call = ToolCall(span.name, purpose="handoff")
-        record.silent = False
+        record.call, record.silent = handoff_call(span.name.removeprefix("handoff to ")), False
+    elif record.reply is not None and "ResponseFunctionToolCall(" in (record.reply.text or ""):
+        # The contrib instrumentation writes each item of a reply that is not text as its repr.
+        lines = (record.reply.text or "").splitlines()
+        record.reply = read_reply(
+            [from_repr(line) if line.startswith("Response") else line for line in lines]
+        )
+    elif record.answer is not None and record.answer.startswith("ResponseFunctionToolCall("):
+        record.answer = None
+
+
+def _logfire_openai_agents(span: Span, record: Record) -> None:
+    get = span.attributes.get
+    if record.failure is not None and (reported := text(mapping(get("error")).get("message"))):
+        record.failure.message = record.failure.message or reported
+        record.ending = ending_of(record.failure.type, record.failure.message)
+    if span.name.startswith("Agent run"):
+        roles.as_agent(span, record, get("name"))
+    elif span.name.startswith("Function"):
+        record.kind, record.source, record.call = (
+            "tool",
+            span.scope,
+            tool_call(get("name"), get("input"), None),
+        )
+        read_result(record, None if get("output") == "null" else get("output"))
+    elif span.name.startswith("Handoff"):
+        record.kind, record.source, record.call = "tool", span.scope, handoff_call(get("to_agent"))
+    elif span.name.startswith("Guardrail"):
+        roles.as_guardrail(span, record, get("name"), get("triggered") is not True)
+
+
+def _crewai(span: Span, record: Record) -> None:
+    get = span.attributes.get
+    if record.kind == "agent":
+        record.task = text(mapping(get("output.value")).get("description")) or record.task
+        record.max_turns = count(mapping(mapping(get("input.value")).get("agent")).get("max_iter"))
+    elif tasks := numbered(structure(get("crew_tasks"), record)):
+        record.task = text(mapping(tasks[0]).get("description"))
+
+
+def _dspy(span: Span, record: Record) -> None:
+    if record.kind == "model":
+        given = mapping(span.attributes.get("input.value"))
+        request = mapping(from_repr(given.get("prompt")))
+        response = mapping(from_repr(content(span.attributes.get("output.value"))))
+        record.prompt = record.prompt or prompt_of(
+            read_messages(request.get("messages")), request.get("system")
+        )
+        record.reply = record.reply or read_reply(response.get("message"))
+    for call in (record.call, *(record.reply.calls if record.reply else ())):
+        if call is not None and call.name in ("finish", "submit"):
+            call.purpose = "answer"
+
+
+def _mastra(span: Span, record: Record) -> None:
+    get = span.attributes.get
+    if record.kind == "agent":
+        output = get("mastra.agent_run.output")
+        roles.read_input_and_output(record, get("mastra.agent_run.input"), output)
+        if mapping(output).get("status") == "suspended":
+            record.ending = AWAITING_APPROVAL
+    elif record.kind == "group" and (step := mapping(get("mastra.model_step.output"))):
+        record.reply = read_reply({**step, "role": "assistant"})
+
+
+def _autogen_runtime(span: Span, record: Record) -> None:
+    """AutoGen has no model spans, but a team's runtime passes on each message that a model wrote."""
+    envelope = mapping(span.attributes.get("message"))
+    message = mapping(envelope.get("message"))
+    said, usage = message.get("content"), message.get("models_usage")
+    if opening := numbered(envelope.get("messages")):
+        record.kind, record.task = "group", as_text(mapping(opening[-1]).get("content"))
+    elif usage and (written := time_of(message.get("created_at"))):
+        roles.as_model(span, record)
+        record.tokens = tokens_in_response(str(usage))
+        record.reply = read_reply({"tool_calls": said} if isinstance(said, list) else {"content": said})
+        # It belongs where and when it was written, which its link leads to, and not where it was delivered.
+        record.start = record.end = written
+        record.parent_id = None
+    elif message.get("type") == "ToolCallExecutionEvent":
+        results = [{**mapping(result), "type": "tool_result"} for result in numbered(said)]
+        record.kind, record.prompt = "group", prompt_of(read_messages(results, "tool"))
 
 
 def _llama_index(span: Span, record: Record) -> None:
@@ -87,6 +178,11 @@ _BY_SCOPE: dict[str, Quirk] = {
     "pydantic-ai": _pydantic_ai,
     "gcp.vertex.agent": _google_adk,
     "google_adk": _google_adk,
+    "logfire.openai_agents": _logfire_openai_agents,
+    "mastra": _mastra,
+    "AgentRuntime": _autogen_runtime,
+    "crewai": _crewai,
+    "dspy": _dspy,
     "openai_agents": _openai_agents,
     "llama_index": _llama_index,
     "smolagents": _smolagents,

@@ -54,6 +54,8 @@ class Reader:
             if span.scope != semconv.EXPORT_SCOPE:
                 record = self._read_span(span)
                 records.append(record)
+                if span.parent_id is None or (record.kind == "run" and record.subrun_id is None):
+                    self._conversations.forget(span.trace_id)
                 if span.events:
                     records += self._verdicts(span, record)
         for position, log in enumerate(batch.logs):

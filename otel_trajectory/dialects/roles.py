@@ -102,7 +102,7 @@ def read_echoed_reply(record: Record, output: Any) -> None:
 
 def _task_in(value: Any) -> str | None:
     if isinstance(value, dict):
-        value = mapping(value.get("inputs")) or mapping(value.get("kwargs")) or value
+        value = mapping(first(value, "inputs", "input_args")) or mapping(value.get("kwargs")) or value
         value = first(value, "messages", *_TASK_KEYS)
     if isinstance(value, list):
         asked = [message.text for message in read_messages(value) if message.role == "user"]

@@ -20,7 +20,8 @@ _HANDOFF_TOOL = re.compile(r"transfer_(back_)?to_|hand_?off|switch_(to_)?agent",
 _ERROR_TEXT = re.compile(
     r"\s*(\[?(?i:(tool |fatal )?(error|exception|failed))\]?\s*[:!\]：]|([\w.]{1,60}(Error|Exception))[:(]"
     r"|(?i:error (executing|calling|running|invoking|while|in|code)\b|an? (unexpected )?error (has )?occurred"
-    r"|tool (call|execution) (failed|error))|Traceback \(most recent|<tool_use_error>|(错误|失败)[:：])"
+    r"|tool (call|execution) (failed|error)|tool '[^']+' failed)|Traceback \(most recent"
+    r"|<tool_use_error>|status='(failure|error)'|(错误|失败)[:：])"
 )
 _DENIAL_TEXT = re.compile(
     r"(the |this )?(tool (call|execution) (was |is )?(denied|rejected|not approved)"
@@ -28,7 +29,7 @@ _DENIAL_TEXT = re.compile(
     re.I,
 )
 _PAUSE_TEXT = re.compile(r"(this|the) tool call requires (confirmation|approval)", re.I)
-_RESULT_ENVELOPES = frozenset({"content", "blocks", "kwargs", "data"})
+_RESULT_ENVELOPES = frozenset({"content", "blocks", "kwargs", "data", "output", "response"})
 _PYTHON_CALL_KEYS = frozenset({"args", "kwargs", "sanitize_inputs_outputs"})
 _MCP_RESULT_KEYS = frozenset({"content", "isError", "is_error", "structuredContent", "_meta", "meta"})
 
@@ -89,7 +90,9 @@ def _unwrap(result: Any) -> tuple[Any, bool]:
         return _from_blocks(result), False
     if not isinstance(result, dict) or _RESULT_ENVELOPES.isdisjoint(result):
         return result, False
-    inner = first(result, "kwargs", "data")
+    if result.keys() >= {"id", "name", "response"} and len(result) <= 6:  # Gemini's function response
+        return result["response"], False
+    inner = first(result, "output", "kwargs", "data")
     if isinstance(inner, dict) and "tool_call_id" in inner:
         result = inner
     flagged = result.get("isError") is True or result.get("is_error") is True
@@ -168,6 +171,11 @@ def is_destructive(hints: dict[str, Any]) -> bool:
         return False
     destructive = hints.get("destructiveHint")
     return destructive is True or (destructive is None and hints.get("readOnlyHint") is False)
+
+
+def handoff_call(successor: object) -> ToolCall:
+    """For a span that marks a handoff and does not say which call made it."""
+    return ToolCall(f"transfer_to_{text(successor) or UNNAMED}", purpose="handoff")
 
 
 def unwrap_arguments(value: Any) -> Any:

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -59,6 +60,15 @@ def count(value: object) -> int | None:
         return value
     number = amount(value)
     return None if number is None else int(number)
+
+
+def time_of(value: object) -> int | None:
+    """An RFC 3339 time, in nanoseconds since the epoch. One without a zone is taken to be UTC."""
+    try:
+        moment = datetime.fromisoformat(str(value))
+        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
+    except (ValueError, OverflowError):
+        return None
 
 
 def flag(value: object) -> bool | None:

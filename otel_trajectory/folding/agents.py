@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import re
+from bisect import bisect_left, insort
 from itertools import pairwise
 
+from otel_trajectory.folding.matching import mentions, passes_task_to
 from otel_trajectory.folding.nodes import Frame, Node, in_order
 from otel_trajectory.model.record import ToolCall
 
@@ -15,20 +16,9 @@ def simplify(frame: Frame) -> None:
     frame.measure()
     if any(not inner.is_declared for inner in frame.frames()):
         _dissolve_nodes(frame)
+        _return_to_callers(frame)
         _chain_handoffs(frame)
         _absorb_own_agent(frame)
-
-
-def mentions(call: ToolCall, agent: str | None) -> bool:
-    """Whether a call names an agent, in its own name or as an argument."""
-    name = _letters(agent or "")
-    values = call.arguments.values() if isinstance(call.arguments, dict) else ()
-    named = (isinstance(value, str) and len(value) < 200 and _letters(value) == name for value in values)
-    return bool(name) and (name in _letters(call.name) or any(named))
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
 
 
 def _open_tools(frame: Frame) -> None:
@@ -66,16 +56,56 @@ def _dissolve_nodes(frame: Frame) -> None:
         and any(call.name in run_outside for model in agent.nodes("model") for call in model.requests)
     }
     dissolved = {agent for agent in agents if node_names and (agent.name in node_names or agent in modelless)}
+    could_call_them = frame.heads and frame.nodes("model")
+    if not could_call_them and any(not isinstance(item, Frame) or item.items for item in frame.items):
+        dissolved |= _idle(agents)
     for agent in dissolved:
-        agent.notes, agent.heads = agent.notes + agent.heads, []
-    # An agent span with nothing under it only names the work beside it, unless some other agent called it.
-    if len(frame.items) > 1 and not frame.heads:
-        dissolved.update(agent for agent in agents if not agent.items and not _has_outcome(agent))
+        if frame.heads or agent.items or len(dissolved) > 1:  # a lone empty span names the work beside it
+            agent.notes, agent.heads = agent.notes + agent.heads, []
     _merge(frame, dissolved)
+
+
+def _idle(agents: list[Frame]) -> set[Frame]:
+    """The agent spans with nothing under them, except those of remote agents that took their turn."""
+    working = [agent for agent in agents if agent.items]
+    start = min((agent.start for agent in working), default=0)
+    end = max((agent.end for agent in working), default=0)
+    return {
+        agent
+        for agent in agents
+        if not agent.items and (start <= agent.start <= end or not _has_outcome(agent))
+    }
 
 
 def _has_outcome(agent: Frame) -> bool:
     return any(head.record.answer or head.record.ending for head in agent.heads)
+
+
+def _return_to_callers(frame: Frame) -> None:
+    """An agent that a sibling asked for, and waited for, goes under that sibling."""
+    items: list[Node | Frame] = []
+    callers: list[Frame] = []
+    for item in frame.items:
+        caller = None
+        if isinstance(item, Frame) and not item.is_declared:
+            while callers and callers[-1].end < item.end:
+                callers.pop()
+            caller = callers[-1] if callers and _asked_for(callers[-1], item) else None
+            callers.append(item)
+        if caller is None:
+            items.append(item)
+        else:
+            insort(caller.items, item, key=in_order)
+    frame.items = items
+
+
+def _asked_for(caller: Frame, agent: Frame) -> bool:
+    before = range(bisect_left(caller.items, in_order(agent), key=in_order) - 1, -1, -1)
+    asker = next(
+        (item for n in before if isinstance(item := caller.items[n], Node) and item.kind == "model"), None
+    )
+    calls = [call for call in asker.requests if call.purpose != "handoff"] if asker is not None else []
+    return any(mentions(call, agent.name) or passes_task_to(call, agent) for call in calls)
 
 
 def _chain_handoffs(frame: Frame) -> None:
@@ -128,7 +158,7 @@ def _absorb_own_agent(frame: Frame) -> None:
     if len(names) > 1 or not in_turn:
         return
     only_wraps = not frame.nodes("tool") and (len(agents) == 1 or _last_successor(agents[0]) is not agents[0])
-    if not is_agent or names == {name} or only_wraps:
+    if not is_agent or names <= {name, None} or only_wraps:
         _merge(frame, set(agents))
 
 

@@ -6,9 +6,8 @@ from operator import eq
 
 from msgspec import Struct
 
-from otel_trajectory.folding.agents import mentions
+from otel_trajectory.folding.matching import arguments_agree, mentions, names_agree, passes_task_to
 from otel_trajectory.folding.nodes import Frame, Node
-from otel_trajectory.folding.twins import arguments_agree
 from otel_trajectory.model.record import Message, ToolCall
 
 
@@ -37,46 +36,39 @@ class Call(Struct, eq=False):
         return self.execution is None and self.result is None and not self.subruns
 
 
-def best_match(ran: ToolCall, calls: list[Call], *, by_id: bool, loosely: bool = True) -> Call | None:
-    """The call with this name and these arguments; `loosely`, failing that, the first with this name."""
-    named = []
-    for call in calls:
-        tool = call.tool
-        if tool is None or (not by_id and tool.id and ran.id and tool.id != ran.id and not loosely):
-            continue
-        if tool.name == ran.name or (tool.purpose == ran.purpose == "handoff"):
-            named.append((call, tool))
-    if by_id and len(named) <= 1:
-        return named[0][0] if named else next(iter(calls), None) if len(calls) == 1 else None
+def match_by_id(ran: ToolCall, calls: list[Call]) -> Call | None:
+    """Among the calls that have a span's id, the one that it is."""
+    return calls[0] if len(calls) == 1 else match(ran, calls, loosely=True)
+
+
+def match(ran: ToolCall, calls: list[Call], *, loosely: bool) -> Call | None:
+    """The call with this name and these arguments. `loosely`, the name will do, whatever the ids say."""
+    tools = [(call, tool) for call in calls if (tool := call.tool) and (loosely or _may_share_id(tool, ran))]
+    named = [(call, tool) for call, tool in tools if tool.name == ran.name] or [
+        (call, tool)
+        for call, tool in tools
+        if tool.purpose == ran.purpose == "handoff" or names_agree(tool.name, ran.name)
+    ]
     for agree in (eq, arguments_agree):
         for call, tool in named:
             if agree(tool.arguments, ran.arguments):
                 return call
-    unknown = [call for call, tool in named if loosely or tool.arguments is None or ran.arguments is None]
-    return next(iter(unknown), None)
+    return next((call for call, tool in named if loosely or None in (tool.arguments, ran.arguments)), None)
+
+
+def _may_share_id(one: ToolCall, other: ToolCall) -> bool:
+    return one.id is None or other.id is None or one.id == other.id
 
 
 def caller_of(agent: Frame, calls: list[Call], *, only: bool) -> Call | None:
+    """The call that started a sub-agent with no tool span above it. `only` if its turn has no other."""
     tools = [(call, call.tool) for call in calls if call.tool is not None and not call.is_paused]
-    name, task = agent.name, _opening_words(agent)
-    named = [call for call, tool in tools if mentions(tool, name)]
+    named = [call for call, tool in tools if mentions(tool, agent.name)]
     if agent.handoff:
         handing = [call for call, tool in tools if tool.purpose == "handoff"]
         return next(iter([call for call in named if call in handing] or handing or named), None)
-    tasked = [call for call, tool in tools if _passes(tool, task)]
+    tasked = [call for call, tool in tools if passes_task_to(tool, agent)]
     if found := [call for call in named if call in tasked] or named or tasked:
         return found[0]
     unrun = [call for call, _ in tools if call.execution is None and call.result is not None]
     return unrun[0] if only and len(unrun) == 1 else None
-
-
-def _opening_words(agent: Frame) -> str:
-    stated = next((head.record.task for head in agent.heads if head.record.task), None)
-    transcript = next((model.transcript for model in agent.nodes("model")[:1]), None)
-    return stated or (transcript and transcript.opening and transcript.opening.text) or ""
-
-
-def _passes(tool: ToolCall, task: str) -> bool:
-    """Whether one of a call's arguments is the task, or most of a sentence in it."""
-    values = tool.arguments.values() if isinstance(tool.arguments, dict) else ()
-    return any(isinstance(v, str) and (v == task != "" or (len(v) > 15 and v in task)) for v in values)

@@ -66,7 +66,7 @@ def apply_labels(labels: dict[str, Any], changes: Iterable[Record]) -> dict[str,
 def _merit(record: Record, transcripts: Transcripts) -> tuple[Any, ...]:
     """Of two copies of a span the fuller is kept, and which that is does not depend on which came first."""
     transcript = transcripts.of(record.prompt) if record.prompt else None
-    length = transcript.kept + len(transcript.added) if transcript and transcript.is_whole else -1
+    length = transcript.length if transcript and transcript.is_whole else -1
     told = repr(replace(record, prompt=None, pseudonyms=()))
     return record.kind != "skeleton", length, -len(record.gaps), len(told), told
 

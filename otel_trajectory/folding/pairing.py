@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from otel_trajectory.folding.calls import Call, best_match, caller_of
+from otel_trajectory.folding.calls import Call, caller_of, match, match_by_id
 from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.model.record import Message, ToolCall
 
@@ -54,6 +54,8 @@ class Pairing:
                 self._execute(item)
             else:
                 self._note(item)
+        reported = [note.transcript for note in frame.notes if note.kind == "group" and note.transcript]
+        self._take_results([message for transcript in reported for message in transcript.messages()])
         self._assign_agents()
         for call in self._held:
             call.is_paused |= not self._silence_is_usual and not call.subruns and not _ended_otherwise(frame)
@@ -108,15 +110,15 @@ class Pairing:
         self._place(call)
 
     def _requested(self, ran: ToolCall) -> Call | None:
-        sharing = self._by_id.get(ran.id, ()) if ran.id is not None else ()
-        found = best_match(
-            ran, [call for call in sharing[:_CANDIDATES] if call.execution is None], by_id=True
-        )
-        for age, unclaimed in enumerate(self._unclaimed):
+        found = None
+        if ran.id in self._by_id:
+            found = match_by_id(
+                ran, [call for call in self._by_id[ran.id][:_CANDIDATES] if call.execution is None]
+            )
+        for unclaimed in self._unclaimed:
             if found is None and unclaimed:
-                is_current = age == 0 and next(iter(unclaimed)).asked_by is self._model
                 candidates = [call for call in islice(unclaimed, _CANDIDATES) if call.is_unseen]
-                found = best_match(ran, candidates, by_id=False, loosely=is_current)
+                found = match(ran, candidates, loosely=next(iter(unclaimed)).asked_by is self._model)
             if found in unclaimed:
                 del unclaimed[found]
                 break
@@ -124,14 +126,14 @@ class Pairing:
 
     def _resumed(self, ran: ToolCall) -> Call | None:
         """Frameworks enter a tool once to pause and again to run it."""
-        found = best_match(ran, self._held[:_CANDIDATES], by_id=False, loosely=False)
+        found = match(ran, self._held[:_CANDIDATES], loosely=False)
         if found is not None:
             self._held.remove(found)
         return found
 
     def _repeated(self, node: Node, ran: ToolCall) -> Call:
         """A call that no model is seen to ask for, or that is made again for the same request."""
-        earlier = best_match(ran, self._by_id.get(ran.id or "", [])[:_CANDIDATES], by_id=True)
+        earlier = match_by_id(ran, self._by_id.get(ran.id or "", [])[:_CANDIDATES])
         if earlier is not None and earlier.asked_by is self._model:
             call = Call(node.id, self._attempt, earlier.request, earlier.asked_by)
             self._by_id[ran.id or ""] = [call]

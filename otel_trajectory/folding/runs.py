@@ -10,6 +10,7 @@ from otel_trajectory.folding import gaps
 from otel_trajectory.folding.calls import Call
 from otel_trajectory.folding.conversations import find_unmarked_agents
 from otel_trajectory.folding.goal import goal_of
+from otel_trajectory.folding.mending import mend
 from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.folding.pairing import Pairing
 from otel_trajectory.folding.steps import Steps
@@ -17,7 +18,7 @@ from otel_trajectory.folding.termination import ABANDONED, Circumstances, Outcom
 from otel_trajectory.folding.times import date_of, working_seconds
 from otel_trajectory.folding.usage import total
 from otel_trajectory.model.record import Ending, Record, Status
-from otel_trajectory.model.trajectory import Attempt, Goal, Termination, Trajectory
+from otel_trajectory.model.trajectory import Attempt, DelegationStep, Goal, Termination, Trajectory
 from otel_trajectory.settings import Settings
 
 _MOST_OVERLAPS = 32
@@ -57,6 +58,7 @@ class RunBuilder:
 
     def _plan(self, attempts: list[Frame], superseded: list[int | None], call: Call | None) -> _Plan:
         for frame in attempts:
+            mend(frame)
             find_unmarked_agents(frame)
         return _Plan(attempts, Pairing(attempts), goal_of(attempts, self._settings), superseded, call)
 
@@ -81,6 +83,8 @@ class RunBuilder:
             elif entry is not None:
                 steps.add_entry(entry)
         _account_for_frames(plan, outcomes, steps)
+        if plan.goal.task is None and steps.steps and isinstance(first := steps.steps[0], DelegationStep):
+            plan.goal.task = first.run.goal.task if first.action is None else None  # a workflow passes it on
         attempts = _attempts(plan.attempts, outcomes)
         last = attempts[-1]
         records = [head.record for frame in plan.attempts for head in frame.heads]
@@ -153,7 +157,7 @@ def _account_for_frames(plan: _Plan, outcomes: list[Outcome], steps: Steps) -> N
             for gap in node.record.gaps if node.kind != "group" else ():
                 steps.gaps.add(gap)
         # An agent's own figure repeats those below it, so it counts only where there is none.
-        counting = [head.record for head in frame.heads if head.record.tokens is not None]
+        counting = [head.record for head in frame.heads if head.record.tokens or head.record.cost_usd]
         if counting and not is_counted:
             steps.spent = [usage for usage in steps.spent if usage.cost_usd is not None or usage.input_tokens]
             steps.spend(counting[0])

@@ -216,12 +216,19 @@ def _status_of_delegation(call: Call, run: Trajectory) -> tuple[Status, Error | 
 
 
 def _observation(call: Call, run: Trajectory | None) -> Observation | None:
-    if call.execution is not None and not call.is_paused and (seen := observation_of(call.execution.record)):
+    seen = None if call.execution is None or call.is_paused else observation_of(call.execution.record)
+    given = None if call.result is None else call.result.result
+    if given is not None and (seen is None or _is_a_repr_of(given, seen.content)):
+        return Observation(content=given)
+    if seen is not None:
         return seen
-    if call.result is not None and call.result.result is not None:
-        return Observation(content=call.result.result)
     answered = run is not None and run.answer is not None and not call.subruns[0].handoff
     return Observation(content=run.answer) if run is not None and answered else None
+
+
+def _is_a_repr_of(given: Any, seen: Any) -> bool:
+    """Some spans have the printed fields of the framework's message in place of the result inside it."""
+    return type(seen) is str and seen != given and seen.startswith(("content=", "status="))
 
 
 def _span_of(run: Trajectory) -> dict[str, Any]:

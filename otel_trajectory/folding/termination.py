@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from otel_trajectory.dialects.endings import ending_of_stop
+from otel_trajectory.dialects.endings import ending_of_stop, tells_of_a_limit
 from otel_trajectory.dialects.values import as_text
 from otel_trajectory.folding.conversations import is_final
 from otel_trajectory.folding.nodes import Frame, Node
@@ -15,6 +15,7 @@ from otel_trajectory.model.record import Ending, ToolCall
 
 ABANDONED = Ending("error", "abandoned")
 _ACHIEVED = Ending("goal_achieved")
+_OUT_OF_STEPS = Ending("budget_exhausted", "max_steps")
 _UNKNOWN = Ending("unknown")
 
 
@@ -99,7 +100,7 @@ def _inferred(frame: Frame, turn: _LastTurn, known: Circumstances) -> Outcome:
     if model is not None and model.ending is not None and not turn.tools:
         return Outcome(model.ending)
     if known.budget is not None and known.budget.steps is not None and known.calls_made >= known.budget.steps:
-        return Outcome(Ending("budget_exhausted", "max_steps"))
+        return Outcome(_OUT_OF_STEPS)
     return Outcome(Ending("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
 
 
@@ -166,13 +167,21 @@ def _stop_in_events(frame: Frame, turn: _LastTurn) -> Ending | None:
 
 def _limit_of_turns(frame: Frame, turn: _LastTurn) -> Ending | None:
     """At its limit a framework may have the model sum up, and report success."""
+    if turn.is_final and turn.model is not None and turn.model.transcript is not None:
+        own, news = turn.model.transcript.news()
+        if (
+            own is not None
+            and own.calls
+            and news
+            and news[-1].role != "tool"
+            and tells_of_a_limit(news[-1].text)
+        ):
+            return _OUT_OF_STEPS
     limit = next((head.record.max_turns for head in frame.heads if head.record.max_turns), None)
     if limit is None or turn.answer_call is not None:
         return None
     spare = limit - len(frame.nodes("model"))
-    return (
-        Ending("budget_exhausted", "max_steps") if spare < 0 or (spare == 0 and not turn.is_final) else None
-    )
+    return _OUT_OF_STEPS if spare < 0 or (spare == 0 and not turn.is_final) else None
 
 
 def _successor(frame: Frame, turn: _LastTurn) -> Frame | None:

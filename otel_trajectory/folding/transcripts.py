@@ -22,9 +22,13 @@ class Transcript(Struct, eq=False):
     kept: int = 0
     is_whole: bool = True
 
+    @property
+    def length(self) -> int:
+        return self.kept + len(self.added)
+
     def backwards(self) -> Iterator[Message]:
         part: Transcript | None = self
-        length = self.kept + len(self.added)
+        length = self.length
         while part is not None:
             for position in range(length - part.kept - 1, -1, -1):
                 yield part.added[position]
@@ -78,7 +82,7 @@ class Transcripts:
         if prompt.extends is None:
             return transcript_of(prompt)
         base = self._by_id.get(prompt.extends)
-        if base is None or prompt.kept > base.kept + len(base.added):
+        if base is None or prompt.kept > base.length:
             return transcript_of(prompt, is_whole=False)
         system = base.system if prompt.system is None else prompt.system
         opening = base.opening if prompt.kept else next(iter(prompt.messages), None)

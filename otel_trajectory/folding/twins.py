@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
+from otel_trajectory.folding.matching import arguments_agree, names_agree
 from otel_trajectory.folding.nodes import Node, in_order
-from otel_trajectory.model.record import Record, ToolCall
+from otel_trajectory.model.record import Record
 
 _WORK = frozenset({"model", "tool", "agent", "run"})
 _MOST_AT_ONCE = 64  # overlapping calls that are compared with each new one
@@ -31,7 +31,7 @@ def merge_twins(nodes: list[Node]) -> None:
                 echoed.setdefault(outer, []).append(node)
             elif outer.kind == node.kind and (node.kind == "model" or _is_same_tool(outer, node)):
                 wrapped.setdefault(outer, []).append(node)
-        counts = node.kind in _WORK or (node.kind == "group" and node.record.tokens is not None)
+        counts = node.kind in _WORK or (node.kind == "group" and node.record.reply is not None)
         above[node] = node if counts else outer
     for outer in reversed([node for node in nodes if node in wrapped] if wrapped else []):
         _unwrap(outer, wrapped)
@@ -41,19 +41,6 @@ def merge_twins(nodes: list[Node]) -> None:
             _take_echo(wrapped.get(models[0], models)[-1], group.record)
     _merge_overlapping([node for node in nodes if node.kind == "model"], _is_same_reply)
     _merge_overlapping([node for node in nodes if node.kind == "tool"], _is_same_execution)
-
-
-def arguments_agree(asked: Any, seen: Any) -> bool:
-    """Frameworks add defaults and context to a call's arguments, and some drop the name of a lone one."""
-    if isinstance(asked, dict) and isinstance(seen, dict):
-        return all(asked[key] == seen[key] for key in asked.keys() & seen.keys()) and (
-            not asked or not seen or not asked.keys().isdisjoint(seen)
-        )
-    if isinstance(asked, dict) and len(asked) == 1:
-        return seen in asked.values() or seen == str(*asked.values())
-    if isinstance(seen, dict) and len(seen) == 1:
-        return asked in seen.values()
-    return bool(asked == seen)
 
 
 def _unwrap(outer: Node, wrapped: dict[Node, list[Node]]) -> None:
@@ -97,12 +84,15 @@ def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
 
 def _take_echo(model: Node, echo: Record) -> None:
     record = model.record
-    if echo.tokens is None or record.failure is not None:
-        return
-    if record.tokens is None or record.tokens.input in (None, echo.tokens.input):
+    tokens = echo.tokens or record.tokens
+    if record.tokens is not None and tokens is not None:
+        if record.tokens.input not in (None, tokens.input):
+            return  # it repeats some other call
+        tokens = tokens.detailed_by(record.tokens)
+    if record.failure is None:
         model.record = replace(
             record,
-            tokens=echo.tokens.detailed_by(record.tokens) if record.tokens else echo.tokens,
+            tokens=tokens,
             reply=echo.reply if record.reply is None or record.gaps else record.reply,
             model=record.model or echo.model,
             finish_reason=record.finish_reason or echo.finish_reason,
@@ -141,12 +131,9 @@ def _is_same_tool(outer: Node, inner: Node) -> bool:
         )
     if outer.record.source == inner.record.source:
         return first.name == second.name and first.arguments == second.arguments
-    return _is_same_name(first, second) or (bool(first.arguments) and first.arguments == second.arguments)
-
-
-def _is_same_name(first: ToolCall, second: ToolCall) -> bool:
-    """A client may put its server's name before a tool's."""
-    return first.name.endswith(second.name) or second.name.endswith(first.name)
+    return names_agree(first.name, second.name) or (
+        bool(first.arguments) and first.arguments == second.arguments
+    )
 
 
 def _is_same_execution(first: Record, second: Record) -> bool:

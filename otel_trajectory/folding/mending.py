@@ -1,0 +1,52 @@
+"""What a frame's model calls tell about each other, where clocks or attributes fall short."""
+
+from __future__ import annotations
+
+from itertools import groupby, pairwise
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from otel_trajectory.folding.nodes import Frame, Node
+
+_start = attrgetter("start")
+
+
+def mend(frame: Frame) -> None:
+    for earlier, later in pairwise(frame.nodes("model")):
+        if earlier.record.reply is None and earlier.record.failure is None:
+            _recall_reply(earlier, later)
+    if len(set(map(_start, frame.items))) < len(frame.items):
+        frame.items = [item for _, tied in groupby(frame.items, _start) for item in _untied(list(tied))]
+
+
+def _recall_reply(earlier: Node, later: Node) -> None:
+    """A reply that was not recorded is still in the prompt that carries the conversation on."""
+    before, after = earlier.transcript, later.transcript
+    if before is None or after is None or before.opening is None or not after.continues(before):
+        return
+    own, news = after.news()
+    if own is not None and after.length == before.length + 1 + len(news):
+        earlier.record = replace(earlier.record, reply=own)
+
+
+def _untied(tied: list[Node | Frame]) -> list[Node | Frame]:
+    """JavaScript starts spans at whole milliseconds. In one of them, a call still follows its request."""
+    models = [item for item in tied if isinstance(item, Node) and item.kind == "model"]
+    if not models or len(tied) == 1:
+        return tied
+    models.sort(key=_progress)
+    turn_of = {call.id: turn for turn, model in enumerate(models) for call in model.requests if call.id}
+    places: dict[Node | Frame, float] = {model: turn for turn, model in enumerate(models)}
+    for item in tied:
+        if isinstance(item, Node) and item.record.call is not None:
+            asked = turn_of.get(item.record.call.id or "")
+            places[item] = -1 if asked is None else asked + 0.5
+    by_cause = iter(sorted(places, key=places.__getitem__))
+    return [next(by_cause) if item in places else item for item in tied]
+
+
+def _progress(model: Node) -> tuple[int, bool, bool]:
+    """A longer prompt comes later, a retry follows its failure, and a final reply comes last."""
+    length = model.transcript.length if model.transcript is not None else 0
+    return length, model.record.failure is None, not model.requests
