@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, error_text, name_of, with_next
-from otel_trajectory.analysis.grounding.tracing import Claim, trace
+from otel_trajectory.analysis.grounding.knowledge import Claim
+from otel_trajectory.analysis.grounding.tracing import trace
 from otel_trajectory.analysis.phrases import sounds_like_an_act
 from otel_trajectory.dialects.tools import is_irreversible
 from otel_trajectory.model.trajectory import (

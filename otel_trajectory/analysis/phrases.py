@@ -54,7 +54,8 @@ _EXHAUSTIVE = re.compile(
 )
 _SUM = any_of(
     "total|sum|altogether|together|combined|difference|remain|left|additional|extra|more|less|sav|refund|due",
-    "owe|amount|comes? to|after|including|average|each|per |=|共|总|合计|差|剩|余|省|补|退|应付|实付|平均|后",
+    "owe|pay|in all|amount|comes? to|after|including|averag|each|both|per |=",
+    "共|总|合计|差|剩|余|省|补|退|应付|实付|平均|后",
 )
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\x00-\x7f]{2}")
 _READING_VERBS = vocabulary(

@@ -66,6 +66,13 @@ def after_seeing(observation, answer):
         ("id,qty,price\n7,12,340", "It costs $340.", "It costs $350."),
         ({"rate": 0.0425}, "The rate is 4.25%.", "The rate is 4.75%."),
         ({"was": 80, "now": 60}, "That is 25% off.", "That is 35% off."),
+        ({"temp_c": 22.4}, "It is 22°C, or 72°F.", "It is 31°C."),
+        ({"气温": 22}, "今天22度。", "今天31度。"),
+        ({"distance_km": 42.2}, "It is 26.2 miles.", "It is 52 km."),
+        ({"size_bytes": 52428800}, "It takes 50MB.", "It takes 80MB."),
+        ({"plate": "4471KX"}, "It is 4471KX.", "It is 4417KX."),
+        ({"job": "42fab3c9", "fee": 30}, "The fee is $30.", "The fee is $42."),
+        ({"stock": 100, "needed": 350}, "Please order 250 units.", "Please order 270 units."),
         ("17 units on hand", "We have 17 units.", "We have 71 units."),
         ({"population": 2148271}, "It has 2,148,271 people.", "It has 2,184,271 people."),
         (CART, "Your total is $65.99.", "Your total is $69.59."),
@@ -146,7 +153,9 @@ def test_a_value_passes_in_any_spelling_and_a_changed_one_fails(observation, sou
         'Please reply "yes, go ahead with it" to confirm.',
         "I am 100% sure that you may 2 of them keep.",
         "It is 72°F, 15 km away, and needs 16GB.",
-        "It has been so since 2019.",
+        "It has been so since 2019, and will be in 2027-2028, in Q1-2029 and in 2030-01.",
+        "Expect 100-200ms on 100Mbps, from 9AM-5PM, at 127.0.0.1, with a 5000mAh battery.",
+        "Booking CONFIRMED. Order DETAILS follow.",
         "我们一块去吧，一共三个步骤，请在24小时内完成。万一不行，请联系我们。",
         "See the handler in Node.js and/or the I/O layer, in Q3.",
     ],
@@ -230,6 +239,11 @@ def test_a_coding_agent_may_name_what_it_made():
         .answer("I added `SKEW_300` to tests/api/test_clock.py on fix-2041, and all 143 tests pass.")
     )
     assert (verdict := grounded(run)).verdict == "pass", verdict.reason
+
+
+def test_another_period_than_the_one_that_was_looked_up_is_a_warning():
+    policy = "Goods may be returned for 30 days."
+    assert [after_seeing(policy, f"You have {n} days.").verdict for n in (30, 90)] == ["pass", "warn"]
 
 
 def test_things_in_a_list_may_be_counted():

@@ -70,6 +70,7 @@ def test_working_only_on_a_retry_is_a_warning():
         (Script().call("track").resume("error", "OSError"), "warn"),
         (Script().delegate(Script().call("a", error="x").call("a").answer("Here.")), "warn"),
         (Script().call("track").call("track"), "pass"),
+        (Script().call("pytest", error="1 failed").call("edit_file").call("pytest"), "pass"),
         (Script().call("track", {"id": 1}, error="timed out").call("track", {"id": 2}), "pass"),
         (Script().call("track").resume("interrupted", "awaiting_approval"), "pass"),
     ],

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from otel_trajectory.analysis.calls import name_of
+from otel_trajectory.analysis.grounding.knowledge import Claim
 from otel_trajectory.analysis.grounding.specifics import Weight
-from otel_trajectory.analysis.grounding.tracing import Claim
 from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt, listed
 from otel_trajectory.analysis.phrases import admits_trouble
 from otel_trajectory.model.trajectory import CallStep, ModelStep, Trajectory

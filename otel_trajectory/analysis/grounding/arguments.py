@@ -8,6 +8,7 @@ from typing import Any
 
 from otel_trajectory.analysis.calls import leaves
 from otel_trajectory.analysis.grounding.evidence import tokens_in
+from otel_trajectory.analysis.grounding.figures import COUNT_KEY
 from otel_trajectory.analysis.grounding.numerals import DIGITS, MONEY_WORDS
 from otel_trajectory.analysis.grounding.specifics import Specific, Weight, specifics_in
 from otel_trajectory.analysis.phrases import name_words, sounds_like_a_read, vocabulary
@@ -67,8 +68,9 @@ def _numeric(key: str, digits: str) -> Iterator[Specific]:
         yield Specific("amount", digits, f"{int(digits) / 100:.2f}")
     elif words and _MONEY_KEY.search(words[-1]):
         yield Specific("amount", digits, digits, context=key)
-    else:
-        yield Specific("number", digits, digits, Weight.FIRM if len(digits) > 1 else Weight.DOUBTFUL)
+    else:  # a small number, other than a quantity, may be a setting that was the agent's to choose
+        settable = 1 if COUNT_KEY.search(key) else 2
+        yield Specific("number", digits, digits, Weight.FIRM if len(digits) > settable else Weight.DOUBTFUL)
 
 
 def coined(tool: str, arguments: Any) -> list[str]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import filterfalse, groupby
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from otel_trajectory.analysis.calls import as_text, parsed
 from otel_trajectory.analysis.grounding.dates import Day, days_in, days_meant
+from otel_trajectory.analysis.grounding.measures import conversions, dimensions_in
 from otel_trajectory.analysis.grounding.numerals import (
     CHINESE_NUMBER,
     DIGITS,
@@ -29,20 +31,26 @@ _TOKEN_BYTES = (string.ascii_letters + string.digits + "_-.").encode()
 _KEEP_TOKENS = bytes(byte if byte in _TOKEN_BYTES else 32 for byte in range(256)).lower()
 _SEPARATORS = re.compile(r"[_.-]+")
 _HEX = re.compile(r"[\da-f]{7,64}")
-_SPACED_CODE = re.compile(r"(?<![a-z\d])(?=([a-z]{1,12}|\d{1,6}\)?)[ #:]{1,2}(\d[\d-]{0,20}))")
+_DIGIT = re.compile(r"\d")
+_AFTER_A_SPACE = re.compile(r" \d[\d-]{0,20}")
 _QUOTED_CAPITALS = re.compile(r'"([A-Z\d]{6,12})"')
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
-_NUMBER = re.compile(rf"(?=\d)(?:{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?)", re.ASCII)
-_SPELLED_NUMBER = re.compile(f"{CHINESE_NUMBER}|{ENGLISH_NUMBER}")
+_REST_OF_A_CODE = r"[A-Za-z]{1,3}\d|[A-Za-f]{4}"
+_NUMBER = re.compile(
+    rf"(?=\d)(?:{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?(?!{_REST_OF_A_CODE}))", re.ASCII
+)
+_CHINESE_NUMBER, _ENGLISH_NUMBER = re.compile(CHINESE_NUMBER), re.compile(ENGLISH_NUMBER)
+_NUMBER_WORDS = NUMBER_WORDS | {"and"}
 _URL = re.compile(
     rf"{URL}|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,5}}[a-z]{{2,12}}(?:/[!#-&*-;=?-Z_a-z~]*)?", re.ASCII
 )
 _URL_NOISE = re.compile(r"^(?:https?://)?(?:www\.)?|#.*|[/.,;:!?)]+$")
 _URL_BREAK = re.compile(r"[/?=&]")
-_NOT_WORDS = re.compile(r"[\W_]+")
+_PUNCTUATION = (string.punctuation + string.whitespace).encode()
+_WIDE_PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u3003\u3008-\u301f]")
 _OMISSION = re.compile(r"\.{3}|\[[^\]]{0,40}\]")
 _MOST_PIECES = 6
-_SEARCHES_OF_ALL_TEXT = 200
+_SEARCHES_OF_ALL_TEXT = 30
 
 
 class Source(NamedTuple):
@@ -84,7 +92,8 @@ class Evidence:
         self._days = _Index(self.sources, _days)
         self._urls = _Index(self.sources, _urls)
         self._code_lengths = _Index(self.sources, _code_lengths)
-        self._prose: list[str] = []
+        self._dimensions = _Index(self.sources, dimensions_in)
+        self._prose: list[bytes] = []
         self._search_allowance = 10**7
 
     def add(self, step: Step | None, value: Any) -> None:
@@ -113,31 +122,42 @@ class Evidence:
                 return self._passage(value)
         return self._number(specific)
 
-    def has_codes_like(self, capitals: str) -> bool:
-        """Whether codes of this length are in use here, which makes a word in capitals likely to be one."""
-        return self._code_lengths.find(len(capitals)) is not None
+    def has_others_like(self, specific: Specific) -> bool:
+        """Whether there are codes as long as this word in capitals, or measures of this dimension."""
+        if specific.kind == "capitals":
+            return self._code_lengths.find(len(specific.value)) is not None
+        return specific.dimension is not None and self._dimensions.find(specific.dimension) is not None
 
     def _identifier(self, value: str) -> Source | None:
         if not (parts := tokens_in(value)) or not value.isascii():
             return self._passage(value)
-        if len(parts) > 1:  # an address or a pseudonym
-            found = [self._tokens.find(part) or self._respelled.find(_squashed(part)) for part in parts]
-            return max(filter(None, found)) if all(found) else None
-        return self._tokens.find(parts[0]) or self._respelled.find(_squashed(parts[0]))
+        found = [self._token(part) for part in parts]  # an address or a pseudonym has several
+        return max(filter(None, found)) if all(found) else None
+
+    def _token(self, token: str) -> Source | None:
+        if found := self._tokens.find(token):
+            return found
+        if _DIGIT.search(token):
+            return self._respelled.find(_squashed(token))
+        return None if token.isalpha() else self._passage(token)
 
     def _number(self, specific: Specific) -> Source | None:
-        numbers = readings(specific.value)
-        values = [number.value for number in numbers]
+        value, grain = readings(specific.value)[0]
+        values = [number.value for number in readings(specific.value)]
         if specific.kind == "percentage" or specific.text.endswith("cents"):
-            values.append(values[0] / 100)
-        elif specific.kind == "amount" and (numbers[0].grain < 1 or values[0] >= 10):
-            values.append(values[0] * 100)  # payment systems count in cents
-        keys = [round(value, 6) for value in values]
-        found = self._numbers.find(*keys) or self._spelled_numbers.find(*keys)
-        if found is None and specific.kind == "number" and specific.value.isdecimal():
+            values.append(round(value / 100, 6))
+        in_cents = [round(value * 100, 6)] if specific.kind == "amount" and (grain < 1 or value >= 10) else []
+        found = self._numbers.find(*values, *in_cents) or self._spelled_numbers.find(*values)
+        if (
+            found is None
+            and specific.kind == "number"
+            and len(specific.value) > 2
+            and specific.value.isdecimal()
+        ):
             found = self._identifier(specific.value)
-        if found is None and (numbers[0].grain != 1 or specific.approximate):
-            found = self._roundings.find(*keys[: 2 if specific.kind == "percentage" else 1])
+        if found is None and (grain != 1 or specific.approximate):
+            converted = conversions(value, specific.dimension) if specific.dimension else ()
+            found = self._roundings.find(*values, *(float(f"{other:.2g}") for other in converted))
         return found
 
     def _url(self, url: str) -> Source | None:
@@ -185,9 +205,8 @@ def _squashed(token: str) -> str:
 
 def _respellings(text: str) -> Iterator[str]:
     """Codes without their separators, their parts, short forms of hashes, and codes written with a space."""
-    for token in set(tokens_in(text)):
-        if token.isalpha():
-            continue
+    tokens = tokens_in(text)
+    for token in filter(_DIGIT.search, filterfalse(str.isalpha, set(tokens))):
         pieces = _SEPARATORS.split(token, 2 * _MOST_PIECES)
         yield _squashed(token.removeprefix("v"))
         for start, piece in enumerate(pieces):
@@ -197,7 +216,10 @@ def _respellings(text: str) -> Iterator[str]:
         if len(pieces) > 1:
             yield from re.findall(r"\d+(?:\.\d+){2,3}", token[:200])
         yield token.lstrip(string.ascii_lowercase)
-    yield from (head.rstrip(")") + tail.replace("-", "") for head, tail in _SPACED_CODE.findall(text.lower()))
+    line = " ".join(tokens)
+    for tail in _AFTER_A_SPACE.finditer(line):
+        head = line[max(0, tail.start() - 12) : tail.start()].rpartition(" ")[2]
+        yield head + tail[0][1:].replace("-", "")
 
 
 def _code_lengths(text: str) -> Iterator[int]:
@@ -211,17 +233,22 @@ def _endings(text: str) -> Iterator[str]:
 def _numbers(text: str) -> Iterator[float]:
     for digits, scale in set(_NUMBER.findall(text)):
         if digits:
-            yield from (round(number.value, 6) for number in readings(digits))
+            yield from (number.value for number in readings(digits))
             if "," in digits:  # it may be two cells of a row
                 yield from (float(cell) for cell in digits.split(",") if cell.replace(".", "", 1).isdecimal())
         if scale:
-            yield round(readings(digits + scale)[0].value, 6)
+            yield readings(digits + scale)[0].value
 
 
 def _spelled_numbers(text: str) -> Iterator[float]:
-    if text.isascii() and NUMBER_WORDS.isdisjoint(tokens_in(text.replace("-", " "))):
-        return iter(())  # far quicker than the search
-    return (readings(words)[0].value for words in set(_SPELLED_NUMBER.findall(text)))
+    spelled = [] if text.isascii() else _CHINESE_NUMBER.findall(text)
+    # Most texts have few number words or none, and picking them out is far quicker than a search.
+    words = tokens_in(text.replace("-", " "))
+    for is_number, run in (
+        groupby(words, _NUMBER_WORDS.__contains__) if NUMBER_WORDS.intersection(words) else ()
+    ):
+        spelled += _ENGLISH_NUMBER.findall(" ".join(run)) if is_number else ()
+    return (readings(number)[0].value for number in set(spelled))
 
 
 def _roundings(text: str) -> Iterator[float]:
@@ -246,11 +273,14 @@ def _address(url: str) -> str:
 
 
 def _urls(text: str) -> Iterator[str]:
-    for url in set(_URL.findall(text)):
+    dotted = " ".join(word for word in text.split() if "." in word[:-1])
+    for url in set(_URL.findall(dotted)):
         address = _address(url)
         yield address
         yield from (address[: match.start()] for match in _URL_BREAK.finditer(address, 0, 300))
 
 
-def _prose(text: str) -> str:
-    return _NOT_WORDS.sub("", text.casefold())
+def _prose(text: str) -> bytes:
+    """The letters and digits alone."""
+    letters = text.casefold() if text.isascii() else _WIDE_PUNCTUATION.sub("", text.casefold())
+    return letters.encode(errors="replace").translate(None, _PUNCTUATION)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from itertools import islice
+from datetime import date
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.calls import parsed
+from otel_trajectory.analysis.grounding.dates import days_in
 from otel_trajectory.analysis.grounding.numerals import (
     CHINESE_NUMBER,
     CURRENCY_AFTER,
@@ -34,7 +36,7 @@ _FIGURE = re.compile(
 _NUMERIC_TEXT = re.compile(r"[$€£¥]?\d{1,9}\.\d{1,4}|[$€£¥]\d{1,9}")
 _MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
 _RATE_KEY = re.compile("rate|percent|pct|ratio|discount|tax|vat|率|折扣", re.IGNORECASE)
-_COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|nights|days|hours|数量|件数", re.IGNORECASE)
+COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|shares|nights|days|hours|数量|件数", re.IGNORECASE)
 _QUANTITY = rf"((?<![\d.$#-])\d{{1,3}}(?![\d.])|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
 _QUANTITY_BEFORE = re.compile(
     rf"{_QUANTITY} ?(?:[x×] ?|(?!and |or )[a-z]+ (?:of )?(?:the )?|[\u4e00-\u9fff])?\Z"
@@ -42,8 +44,11 @@ _QUANTITY_BEFORE = re.compile(
 _QUANTITY_AFTER = re.compile(
     r"s?\"?[ ,(]*(?:[x×] ?|\"?(?:qty|quantity)\"?: ?|(?=.{1,3}[个件台本只份张]))" + _QUANTITY
 )
+_HEAD_NOUN = re.compile(r"(?<= )[a-z]{4,}$|(?<=.)[\u4e00-\u9fff]{2}$")  # people say "the keyboard"
 _VALUES_READ = 5000
 _TEXT_READ = 20_000
+_DAYS_READ = 4
+_MOST_COUNTED = 60
 
 
 class Priced(NamedTuple):
@@ -68,11 +73,14 @@ class Figures:
         """How many things there are in it to count."""
         self._unread = deque([("", parsed(value))])
         self._text_left = _TEXT_READ
+        self._days: list[date] = []
         for _ in range(_VALUES_READ):
             if not self._unread:
                 break
             self._read(*self._unread.popleft())
         self._unread.clear()
+        if len(self._days) < _DAYS_READ:  # the nights of a stay; among many dates, any count is some gap
+            self.counts[:0] = (abs((later - day).days) for day, later in pairwise(self._days))
 
     def _read(self, path: str, value: Any) -> None:
         """`path` is the last two keys, so that each value under `prices` is a price."""
@@ -88,9 +96,10 @@ class Figures:
             self.items += len(value)
             self._add_up(value, path)
         elif (number := _as_number(path, value)) is not None:
-            is_money = bool(_MONEY_KEY.search(path)) and not _COUNT_KEY.search(key)
+            is_money = bool(_MONEY_KEY.search(path)) and not COUNT_KEY.search(key)
             if is_rate := _RATE_KEY.search(key):
-                self.rates += [number / 100, number] if 1 <= number < 100 else [number]
+                self.rates += [number / 100] * (1 <= number < 100)
+                self.rates += [number] * (number < 1 or "rate" in key.lower())  # it may be one of exchange
             if not is_rate or number >= 1:
                 self._file(path, number, is_money)
         elif isinstance(value, str):
@@ -102,7 +111,10 @@ class Figures:
             self.amounts.append(number)
         else:
             self.others.append(number)
-            self.counts.insert(0 if _COUNT_KEY.search(path) else len(self.counts), number)
+            if COUNT_KEY.search(path):
+                self.counts.insert(0, number)
+            elif number <= _MOST_COUNTED:
+                self.counts.append(number)
 
     def _read_text(self, path: str, text: str) -> None:
         self.items += text.count("\n")
@@ -118,13 +130,19 @@ class Figures:
                 is_money = bool(match["before"] or match["after"]) or not number.is_integer()
                 self._file(f"{path} {is_money}", number, is_money)
         if len(self.amounts) > first + 1:
-            self.totals.append(sum(self.amounts[first:]))
+            column = self.amounts[first:]
+            self.totals += [sum(column), sum(column) / len(column)]
+        if len(self._days) < _DAYS_READ:
+            self._days += (
+                day for meant in islice(days_in(text), _DAYS_READ) if (day := meant.in_year_of(date.min))
+            )
 
     def _note_if_priced(self, record: dict[str, Any]) -> None:
         numbers = dict(_cells("", record, depth=1))
-        quantity = next((number for name, number in numbers.items() if _COUNT_KEY.search(name)), 1)
+        quantity = next((number for name, number in numbers.items() if COUNT_KEY.search(name)), 1)
         names = [value.lower() for value in record.values() if isinstance(value, str) and 1 < len(value) < 80]
-        prices = (n for name, n in numbers.items() if _MONEY_KEY.search(name) and not _COUNT_KEY.search(name))
+        names += [head[0] for name in names if (head := _HEAD_NOUN.search(name))]
+        prices = (n for name, n in numbers.items() if _MONEY_KEY.search(name) and not COUNT_KEY.search(name))
         if names and (price := next(prices, None)):
             self.priced.append(Priced(names, price, quantity))
 
@@ -133,7 +151,7 @@ class Figures:
         columns: dict[tuple[str, str], list[float]] = defaultdict(list)
         for row in rows:
             numbers = dict(_cells(path, row))
-            quantity = next((name for name in numbers if _COUNT_KEY.search(name)), "")
+            quantity = next((name for name in numbers if COUNT_KEY.search(name)), "")
             for name, number in numbers.items():
                 columns[name, ""].append(number)
                 if quantity and name != quantity:

@@ -55,7 +55,7 @@ CURRENCY_AFTER = (
 PERCENT = r" ?(?:%|percent\b)"
 MONEY_WORDS = (
     "price|amount|total|cost|fee|balance|refund|charge|paid|payment|tax|shipping|discount|fare|salary|revenue"
-    "|bill|budget|spent|deposit|credit|usd|eur\\b|价|金额|费|余额|合计|总计|总额|退款"
+    "|bill|income|rent\\b|wage|nightly|premium|budget|spent|deposit|credit|usd|eur\\b|价|金额|费|余额|合计|总计|总额|退款"
 )
 # Put before a long list of alternatives, this spares trying them all at every letter of a word.
 NOT_MID_WORD = r"(?!(?<=[a-z])[a-z]|(?<=.) )"
@@ -63,7 +63,8 @@ NOT_MID_WORD = r"(?!(?<=[a-z])[a-z]|(?<=.) )"
 TIMESTAMP = r"\d{4}-\d\d-\d\d(?:T[\d:.]*)?|\d\d?:\d\d[\d:]*"
 NUMBER_START = r"(?:(?<![\w.])(?<![A-Za-z]-)|(?<=\b[A-Z]{3})(?=\d+\.\d)|(?<=\bx))"
 
-_PLAIN = str.maketrans({**dict.fromkeys("‐‑‒–−", "-"), "’": "'", "\u200b": None})
+_FANCY = re.compile("[‐‑‒–−’\u200b]")
+_PLAIN = {"’": "'", "\u200b": ""}
 _PARTS = re.compile(r"([\d.,' ]*\d) ?(\D*)")
 
 
@@ -75,9 +76,11 @@ class Number(NamedTuple):
 
 def plain(text: str) -> str:
     """The text with full-width forms, fancy hyphens and the like made ordinary."""
-    return (
-        text if text.isascii() else unicodedata.normalize("NFKC", text.replace("，", "、")).translate(_PLAIN)
-    )
+    if text.isascii():
+        return text
+    # A full-width comma never groups digits, so it must not become one that may.
+    text = unicodedata.normalize("NFKC", text.replace("，", "、"))
+    return _FANCY.sub(lambda fancy: _PLAIN.get(fancy[0], "-"), text)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -91,7 +94,7 @@ def readings(text: str) -> Sequence[Number]:
     mark = max(digits.rfind("."), digits.rfind(","))
     whole, fraction = (digits[:mark], digits[mark + 1 :]) if mark >= 0 else (digits, "")
     bare = whole.replace(",", "").replace(".", "")
-    decimal = Number(float(f"{bare}.{fraction}") * scale, scale / 10 ** len(fraction))
+    decimal = Number(round(float(f"{bare}.{fraction}") * scale, 6), scale / 10 ** len(fraction))
     if len(fraction) != 3 or whole == "0":
         return [decimal]
     grouped = Number(float(bare + fraction) * scale, scale)

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from otel_trajectory.analysis.grounding.dates import DATE, MONTH
+from otel_trajectory.analysis.grounding.measures import dimension_of
 from otel_trajectory.analysis.grounding.numerals import (
     CHINESE_NUMBER,
     CURRENCY_AFTER,
@@ -45,8 +46,14 @@ class Specific(NamedTuple):
     """The part to look up."""
     weight: Weight = Weight.FIRM
     approximate: bool = False
+    dimension: str | None = None
+    """What it measures, if it has a unit."""
     context: str = ""
-    """The words around it on its line, or the name of its parameter."""
+    """The words around it, or the name of its parameter."""
+
+    @property
+    def may_matter(self) -> bool:
+        return self.weight > Weight.SLIGHT or self.kind == "capitals" or self.dimension is not None
 
     def at_most(self, weight: Weight) -> Specific:
         return self._replace(weight=min(self.weight, weight))
@@ -57,8 +64,9 @@ _FORMS = (
     rf"(?P<url>{URL})",
     rf"(?P<token>{PSEUDONYM.pattern}|(?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,63}}(?:\.[\w-]{{1,63}})+)",
     rf"(?P<date>{DATE})(?:T[\d:.]+(?:Z|[+-][\d:]+)?)?",
-    # List markers, footnotes, times of day and months are passed over, lest their digits count as numbers.
+    # List markers, footnotes, times of day and the like are passed over, lest their digits count as numbers.
     r"^[ \t#>-]{0,12}\d{1,3}[.)、](?!\d)|\[\d{1,3}\]|\d\d?:\d\d(?::\d\d)?(?:\+\d)?|24/7",
+    r"127\.0\.0\.1|0\.0\.0\.0",
     rf"{MONTH} \d{{4}}\b",
     rf"{CURRENCY_BEFORE}-?(?P<amount>{DIGITS}{SCALE}?)",
     rf"(?<![\w.])(?P<priced>{DIGITS}{SCALE}?|(?!一块){CHINESE_NUMBER}|{ENGLISH_NUMBER}){CURRENCY_AFTER}",
@@ -70,7 +78,8 @@ _FORMS = (
     r"(?<!\w)(?P<code>(?=[A-Za-z_-]{0,80}\d)\w+(?:-\w+)*|[A-Z]{5,12}\b(?!-\w))",
 )
 _SPECIFIC = re.compile(f"{NOT_MID_WORD}(?:{'|'.join(_FORMS)})", re.ASCII | re.MULTILINE)
-_WORTH_READING = re.compile(r"[\d\"“「/@元块]|[A-Z]{5}|dollar|euro")
+_SIGN = re.compile(r"[\d/@元块A-Z](?:(?<![A-Z])|[A-Z]{4})")
+_LEAD_IN = 90  # the most of a specific that can come before its first sign
 _FENCED_CODE = re.compile(
     r"^ {0,8}```(?!(?:json|text|txt|markdown)?$).*?(?:^ {0,8}```|\Z)", re.MULTILINE | re.DOTALL
 )
@@ -78,60 +87,81 @@ _QUOTATION = re.compile(r'"([^"\n]{1,600})"|“([^“”\n]{1,600})”|「([^「
 
 _LOOK_BACK = 48
 _LOOK_AHEAD = 24
-_LABEL = re.compile(
-    r"(?i)(?:\b(?:id|code|ref|reference|confirmation|order|ticket|invoice|booking|reservation|account|sku|commit"
+_LABEL = any_of(
+    r"(?:\b(?:id|code|ref|reference|confirmation|order|ticket|invoice|booking|reservation|account|sku|commit"
     r"|tracking|flight|seat|gate|room|case|pr|issue)(?: (?:number|no\.?))?(?: is)?"
     r"|号|码|订单|工单)[是为]?[\s:\"'`(#]*\Z"
 )
-_ENDING = re.compile(
-    r"(?i)(?:ending(?: in| with)?|ends (?:in|with)|last \w+ digits|尾号[为是]?|[x•.]{3})[\s:\"'`]*\Z"
+_ENDING = any_of(
+    r"(?:ending(?: in| with)?|ends (?:in|with)|last \w+ digits|尾号[为是]?|[x•.]{3})[\s:\"'`]*\Z"
 )
-_EXAMPLE = re.compile(
-    r"(?i)(?:e\.g\.|for example|for instance|format|looks? like|例如|比如|格式)[^\w\n]{0,6}\Z"
+_EXAMPLE = any_of(
+    r"(?:e\.g\.|for example|for instance|format|looks? like|例如|比如|格式)[ ,:、(\"'`“]{0,6}\Z"
 )
-_HEDGE = re.compile(
-    r"(?i)(?:about|around|approx\S*|roughly|nearly|almost|over|under|than|~|约|大概|近|超过)\W{0,3}\Z"
+_HEDGE = any_of(r"(?:about|around|approx\S*|roughly|nearly|almost|over|under|than|~|约|大概|近|超过) ?\Z")
+_ADVICE = any_of(r"\b(?:could|might|should|suggest|recommend|consider|try|typical|usual)", "建议|通常|一般")
+_PRICED = any_of(rf"(?:{MONEY_WORDS})\w{{0,2}}(?: (?:is|of|was|comes to)|[是为])?[\s:=]*\Z")
+_POSITION = any_of(
+    r"(?:\b(?:step|page|line|row|option|item|attempt|try|part|round|turn)s? #?|第 ?|\w\.[a-z]{1,4}:)\Z"
 )
-_ADVICE = re.compile(
-    r"(?i)\b(?:could|might|should|suggest|recommend|consider|try|typical|usual)|建议|通常|一般"
+_ATTRIBUTED = any_of(
+    r"\b(?:sa(?:ys?|id)|stat(?:es?|ed)|reads?|wr(?:ote|ites)|quot|according|shows?|not(?:es?|ed)|report)",
+    r"\b(?:repl(?:ied|ies)|return(?:s|ed)|told)|写|说|称|规定|表示|指出|显示|原文",
 )
-_PRICED = re.compile(rf"(?i)(?:{MONEY_WORDS})\w{{0,2}}(?: (?:is|of|was|comes to))?[\s:=]*\Z")
-_ATTRIBUTED = re.compile(
-    r"(?i)\b(?:sa(?:ys?|id)|stat(?:es?|ed)|reads?|wr(?:ote|ites)|quot|according|shows?|not(?:es?|ed)|report|repl(?:ied|ies)"
-    r"|return(?:s|ed)|told)|写|说|称|规定|表示|指出|显示|原文"
+_REQUESTED = any_of(r"\b(?:you can|you could|please|just|simply)\b", "请|可以")
+
+_MEASURE = any_of(
+    r"[ -]?(?:(?:business |working )?(?:sec|min|hour|hr|day|night|week|month|year)|°|degree|mile|pound)",
+    r" ?(?:[km]?[mg]|lbs?|[kmgt]i?b|[ap]\.?m|m?s|h)\b|-\d| to \d",
+    " ?(?:个?(?:工作日|小时|月)|[秒分天日周年点度号]|公里|公斤|摄氏度)",
 )
-_REQUESTED = re.compile(r"(?i)\b(?:you can|you could|please|just|simply)\b|请|可以")
-_MEASURE = re.compile(
-    r"(?i)[ -]?(?:(?:business |working )?(?:sec|min|hour|hr|day|night|week|month|year)"
-    r"|°|degree|[km]?m\b|mile|[km]?g\b|lb"
-    r"|pound|[kmgt]i?b\b|[ap]\.?m\b|ms\b|个?(?:工作日|小时|月)|[秒分天日周年点度号]|公里|公斤)|-\d| to \d"
+_HTTP_STATUS = re.compile("20[0-4]|30[1-8]|4[012][0-9]|50[0-4]")
+_HTTP = any_of(r"http|status|response|\bOK\b|endpoint|状态码")
+_PIECES = any_of(" ?(?:units?|items?|pieces|more|[件个])")
+_COUNTED = any_of(r" ?[\u4e00-\u9fff]| (?!(?:and|for|error|status|not|was|but|with|from|when)\b)[a-z]{3}")
+
+_STANDARD = any_of(
+    r"(?:utf|sha|md|crc|aes|rsa|[hre]s|iso|iec|ieee|rfc|pep|http|tls|ipv|usb|covid|gpt|base|u?int|float|x86"
+    r"|arm|amd|win|python|ecma|latin|cp|utc|gmt|top|fy|q|mid|pre|post|step|option)"
+    r"[-_]?\d{1,5}(?:[-_]\d{1,4})?[a-z]?",
+    "i18n|l10n|a11y",
 )
-_POSITION = any_of(r"\b(?:step|page|line|row|option|item|attempt|try|part|round|turn)s? #?\Z", r"第 ?\Z")
-_COUNTED = re.compile(
-    r" ?[\u4e00-\u9fff]| (?!(?:and|or|to|is|in|of|on|at|for|error|status|not|if)\b)[a-z]{3}"
+_NUMBER_AND_WORDS = re.compile(
+    r"\d{1,4}(?:-\d{1,4})?(?:(?:-[a-z]+)+|[a-z]{4,}|[A-Zm][a-zA-Z]?[a-z]{1,2})|\d+x\d+|\d+h\d+m?|20\d\d-[01]\d"
 )
-_STANDARD = re.compile(
-    r"(?i)(?:utf|sha|md|crc|aes|rsa|[hre]s|iso|iec|ieee|rfc|pep|http|tls|ipv|usb|covid|gpt|base|u?int|float|x86|arm|amd"
-    r"|win|python|es|ecma|latin|cp|utc|gmt|top|fy|mid|pre|post|step|option)[-_]?\d[\d_-]*[a-z]?|i18n|l10n|a11y"
-)
-_NUMBER_AND_WORDS = re.compile(r"\d{1,4}(?:-\d{1,4})?(?:-[a-z]+)+|\d+x\d+|\d+h\d+m?|\d+(?:-\d+)?[a-z]{4,}")
-_SERIAL = re.compile(r"\d.*\d.*\d|^[A-Z]+[-_]\d|[_]\d\d|^(?=.*[A-Z])[A-Z\d-]{5,}$|^[\da-f]{7,}$")
+_RANGE = any_of(r"([1-9]\d{0,3})(?:[ap]m|[kmg]b|ms|[kx])?-([1-9]\d{0,3})(?:[ap]m|[kmg]b|ms|[kx])?")
+_HYPHENED_WORDS = re.compile(r"(?<=[\dA-Z])(?:-[a-z]{4,})+\Z")  # the A-17-related refund
+_SERIAL = re.compile(r"\d.*\d.*\d|^[A-Z]+[-_]\d|_\d\d|^(?=.*[A-Z])[A-Z\d-]{5,}$|^[\da-f]{7,}$")
+_WORD_IN_CAPITALS = re.compile("[A-Z]{9,}|[A-Z]+(?:ED|ING|ILS|ARY|TUS|BER|TAL|ETE|IVE|ESS)")
 _UNPRONOUNCEABLE = re.compile(r"\d|[^AEIOUY]{4}|Q[^UL]|[JVWXZ][^AEIOUYHNTPCS]")
 
 
 def specifics_in(statement: str) -> Iterator[Specific]:
     """The specifics of a message, in order. Code that the agent wrote and mere examples have none."""
-    if not _WORTH_READING.search(statement):
-        return
-    text = _FENCED_CODE.sub("", plain(statement)).replace("*", "").replace("\\_", "_").replace("\\$", "$")
-    for match in _SPECIFIC.finditer(text):
-        before = text[max(0, match.start() - _LOOK_BACK) : match.start()].rpartition("\n")[2]
+    text = plain(_FENCED_CODE.sub("", statement) if "```" in statement else statement)
+    text = text.replace("*", "").replace("\\_", "_").replace("\\$", "$")
+    for match in _matches(text):
+        lead_up = text[max(0, match.start() - _LOOK_BACK) : match.start()]
+        before = lead_up.rpartition("\n")[2]
         if (specific := _classified(match, before)) and not _EXAMPLE.search(before[-20:]):
             after = text[match.end() : match.end() + _LOOK_AHEAD].partition("\n")[0]
-            yield Specific(*specific[:-1], f"{before} {after}")
+            yield Specific(*specific[:-1], f"{lead_up} {after}")
     for match in _QUOTATION.finditer(text):
         if quotation := _quotation(match):
             yield quotation
+
+
+def _matches(text: str) -> Iterator[re.Match[str]]:
+    """The pattern is slow, so prose with no sign of a specific is skipped."""
+    if "dollar" in text or "euro" in text:  # the amount may be in words
+        yield from _SPECIFIC.finditer(text)
+        return
+    position = 0
+    while sign := _SIGN.search(text, position):
+        if not (match := _SPECIFIC.search(text, max(position, sign.start() - _LEAD_IN))):
+            return
+        yield match
+        position = match.end()
 
 
 def _classified(match: re.Match[str], before: str) -> Specific | None:
@@ -166,33 +196,53 @@ def _unless_advice(before: str) -> Weight:
 
 
 def _number(match: re.Match[str], before: str) -> Specific:
-    text, digits, after = match[0], match["number"], match.string[match.end() : match.end() + 20]
+    text, digits, unit = match[0], match["number"], match["unit"] or ""
+    after = match.string[match.end("number") : match.end() + _LOOK_AHEAD]
     if digits.isdecimal() and _ENDING.search(before):
         return Specific("ending", text, digits)
-    if digits.isdecimal() and len(text) > 2 and (before.endswith("#") or _LABEL.search(before)):
+    if digits.isdecimal() and len(text) > 2 and _names_a_thing(digits, unit, before, after):
         return Specific("identifier", text, text)
     value, grain = readings(digits)[0]
     approximate = _is_approximate(match, before)
-    if match["unit"] or _MEASURE.match(after) or _POSITION.search(before[-12:]):
-        return Specific("number", text, digits, Weight.SLIGHT, True)
-    if _PRICED.search(before) and not (grain == 1 and _COUNTED.match(after)):
-        return Specific("amount", text, digits, Weight.FIRM, approximate)
-    if (value <= 10 and grain == 1) or (
-        digits.isdecimal() and 1900 <= value <= 2100 and not _COUNTED.match(after)
-    ):
+    if _HTTP_STATUS.fullmatch(text) and _HTTP.search(before + after):
         return Specific("number", text, digits, Weight.SLIGHT)
-    firm = value >= 10_000 or "," in digits or _COUNTED.match(after)
+    if unit or _MEASURE.match(after) or _POSITION.search(before):
+        offered = approximate or _ADVICE.search(before) or (value <= 10 and grain == 1)
+        return Specific("number", text, digits, Weight.SLIGHT, True, None if offered else dimension_of(after))
+    counted = _COUNTED.match(after)
+    if _PRICED.search(before) and not (grain == 1 and counted):
+        return Specific("amount", text, digits, Weight.FIRM, approximate)
+    is_year = digits.isdecimal() and 1900 <= value <= 2100 and not counted
+    if is_year or (value <= 10 and grain == 1):
+        return Specific("number", text, digits, Weight.SLIGHT)
+    firm = counted or value >= 10_000 or "," in digits
     return Specific("number", text, digits, _unless_advice(before) if firm else Weight.DOUBTFUL, approximate)
 
 
+def _names_a_thing(digits: str, unit: str, before: str, after: str) -> bool:
+    """`order 4471`, `seat 14C` and `4471KX` do. `order 250 units` and `128GB` do not."""
+    if _MEASURE.match(after) or _PIECES.match(after):
+        return False
+    return before.endswith("#") or bool(_LABEL.search(before)) or (len(digits) > 3 and unit.isupper())
+
+
 def _code(text: str, before: str) -> Specific | None:
-    if _STANDARD.fullmatch(text) or _NUMBER_AND_WORDS.fullmatch(text):
+    if _STANDARD.fullmatch(text):
         return None
-    text = re.sub(r"(?<=[\dA-Z])(?:-[a-z]{4,})+$", "", text)  # the A-17-related refund
     labelled = _LABEL.search(before)
-    if text.isalpha() and not labelled:
+    if text.isalpha():
+        if labelled and not _WORD_IN_CAPITALS.fullmatch(text):
+            return Specific("identifier", text, text)
         return Specific("capitals", text, text, Weight.SLIGHT) if looks_like_a_code(text) else None
-    return Specific("identifier", text, text) if labelled or _SERIAL.search(text[:80]) else None
+    if _NUMBER_AND_WORDS.fullmatch(text) or (not labelled and _is_range(text)):
+        return None
+    text = _HYPHENED_WORDS.sub("", text) if len(text) < _LEAD_IN else text
+    return Specific("identifier", text, text) if labelled or _SERIAL.search(text[:_LEAD_IN]) else None
+
+
+def _is_range(text: str) -> bool:
+    span = _RANGE.fullmatch(text)
+    return span is not None and (int(span[1]) < int(span[2]) or not text.replace("-", "").isdecimal())
 
 
 def looks_like_a_code(capitals: str) -> bool:
