@@ -1,11 +1,12 @@
 # Each target sets up what it needs. Only Python 3.11+ and make are assumed, and Go for `integration`.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 UV := .venv/bin/uv
 # Without cached bytecode every process compiles every import, which slows the tests and skews the benchmarks.
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-frameworks test-oldest integration bench
+.PHONY: demo test lint test-frameworks test-oldest test-newest integration bench
 
 demo: .venv/installed
 	.venv/bin/otel-trajectory demo
@@ -24,6 +25,9 @@ test-frameworks: .venv-frameworks/installed
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n auto tests/recording tests/exporters tests/formats tests/replaying
+
+test-newest: .venv-newest/installed
+	.venv-newest/bin/pytest -n auto
 
 integration: .venv/developing
 	.venv/bin/pytest tests/integration
@@ -51,4 +55,9 @@ $(UV):
 .venv-oldest/installed: pyproject.toml | $(UV)
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable '.[dev]' 'opentelemetry-sdk==1.39.*'
+	touch $@
+
+.venv-newest/installed: pyproject.toml | $(UV)
+	$(NEWEST_PYTHON) -m venv --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable '.[dev]'
 	touch $@

@@ -84,6 +84,7 @@ class Pipeline:
             if won:
                 self.store.archive.placement.catch_up()
                 self.store.archive.placement.expire_skeletons(time.time())
+                self.store.outbox.drop_departed(time.time())
         finished = time.monotonic()
         self._next_tidy = finished + max(TIDY_EVERY_SECONDS, (finished - started) / TIDY_SHARE)
 

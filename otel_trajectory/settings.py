@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import os
 import pkgutil
-from typing import Any, get_origin
+from datetime import timedelta
+from typing import Annotated, Any, get_origin
 
 import msgspec
 
-from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.errors import ConfigurationError, TrajectoryError
+from otel_trajectory.model.query import parse_duration
 
 ENVIRONMENT_PREFIX = "OTEL_TRAJECTORY_"
 _PLUGIN_FIELDS = ("detectors", "slow_detectors", "dialects", "checks", "exporters")
+_DURATION_FIELDS = ("abandoned_after", "max_data_age")
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]  # which also refuses NaN and infinity
 
 
 class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """US dollars for a million tokens. Cached tokens cost as much as other input unless stated."""
 
-    input: float
-    output: float
-    cached_input: float | None = None
-    cache_write: float | None = None
+    input: Amount
+    output: Amount
+    cached_input: Amount | None = None
+    cache_write: Amount | None = None
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,8 +38,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     autostart: bool = False
     trust_baggage: bool = False
-    abandoned_after: float = 900.0
-    buffer_bytes: int = 256 * 1024 * 1024
+    abandoned_after: Amount = 900.0
+    buffer_bytes: Annotated[int, msgspec.Meta(gt=0)] = 256 * 1024 * 1024
 
     run_id_attribute: str | None = None
     irreversible_tools: tuple[str, ...] = ()
@@ -48,7 +54,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     slow_detectors: tuple[Any, ...] = ()
 
     checks: tuple[Any, ...] = ()
-    max_data_age: float | None = None
+    max_data_age: Amount | None = None
     approval_required: tuple[str, ...] = ()
 
     exporters: tuple[Any, ...] = ()
@@ -66,41 +72,54 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return "Settings(...)"
 
 
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+
+
 def load_settings(**given: Any) -> Settings:
     """Settings from the keywords given, else the environment, else the defaults. `None` means not given."""
-    values: dict[str, Any] = {}
-    for field in msgspec.structs.fields(Settings):
-        variable = ENVIRONMENT_PREFIX + field.name.upper()
-        if given.get(field.name) is None and (text := os.environ.get(variable, "").strip()):
-            values[field.name] = _from_text(variable, text, get_origin(field.type))
-    for name, value in given.items():
-        if value is not None:
-            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    for name in _PLUGIN_FIELDS:
-        if isinstance(values.get(name), list | tuple):
-            values[name] = [_plugin(name, item) for item in values[name]]
+    if unknown := given.keys() - _TYPES.keys():
+        raise ConfigurationError(f"There is no setting {min(unknown)!r}. They are: {', '.join(_TYPES)}.")
+    values = {}
+    for name in _TYPES:
+        variable = ENVIRONMENT_PREFIX + name.upper()
+        if given.get(name) is not None:
+            values[name] = _converted(name, given[name], f"The setting {name}")
+        elif text := os.environ.get(variable, "").strip():
+            values[name] = _converted(name, text, variable)
+    return Settings(**values)
+
+
+def _converted(name: str, value: Any, source: str) -> Any:
     try:
-        return msgspec.convert(values, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise ConfigurationError(f"Bad setting: {error}. docs/settings.md lists them all.") from None
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif isinstance(value, timedelta):
+            value = value.total_seconds()
+        elif isinstance(value, str):
+            value = _from_text(name, value)
+        if name in _PLUGIN_FIELDS:
+            value = [_plugin(item) for item in (value if isinstance(value, list | tuple) else [value])]
+        return msgspec.convert(value, _TYPES[name], strict=False)
+    except (msgspec.MsgspecError, TrajectoryError) as error:
+        raise ConfigurationError(f"{source} cannot be used: {error}") from None
 
 
-def _from_text(variable: str, text: str, container: object) -> Any:
+def _from_text(name: str, text: str) -> Any:
+    container = get_origin(_TYPES[name])
     if container is dict or (container is tuple and text.startswith('["')):
-        try:
-            return msgspec.json.decode(text)
-        except msgspec.DecodeError as error:
-            raise ConfigurationError(f"{variable} must be JSON: {error}") from None
+        return msgspec.json.decode(text)
     if container is tuple:
         return [item.strip() for item in text.split(",") if item.strip()]
-    return text
+    if name in _DURATION_FIELDS and text[-1:].isalpha():
+        return parse_duration(text)
+    return _SWITCHES.get(text.lower(), text) if _TYPES[name] is bool else text
 
 
-def _plugin(setting: str, item: Any) -> Any:
+def _plugin(item: Any) -> Any:
     """Import what is named as `module:attribute`; objects and built-in names pass through."""
     if not isinstance(item, str) or ":" not in item or item.startswith("jsonl:"):
         return item
     try:
         return pkgutil.resolve_name(item)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigurationError(f"Cannot load {item!r}, named in the setting {setting}: {error}") from None
+        raise ConfigurationError(f"cannot load {item!r}: {error}") from None

@@ -8,8 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from otel_trajectory.errors import logger
 from otel_trajectory.storage.engine import Changes, Engine
 from otel_trajectory.storage.state import DUE, SUBSCRIBER, State, encode
+
+DEPARTED_SECONDS = 30 * 86_400
+_RENEW_SECONDS = 86_400
 
 
 class Due(NamedTuple):
@@ -24,9 +28,20 @@ class Outbox:
         self._state = state
 
     def subscribe(self, exporter: str) -> None:
-        """Keep what happens from now on for this exporter, whichever process it happens in."""
-        if self._state.get(SUBSCRIBER, exporter) is None:
-            self._state.put(SUBSCRIBER, exporter, True)
+        """Keep what happens from now on, in any process, for this exporter. Repeat it while that lives."""
+        if time.time() - (self._state.get(SUBSCRIBER, exporter) or 0) > _RENEW_SECONDS:
+            self._state.put(SUBSCRIBER, exporter, time.time())
+
+    def drop_departed(self, now: float) -> None:
+        """Stop keeping news for exporters that are no longer configured anywhere."""
+        for exporter, seen in self._state.items(SUBSCRIBER):
+            if now - seen > DEPARTED_SECONDS:
+                owed = self._state.under(DUE, [exporter]).get(exporter, {})
+                entries = [(SUBSCRIBER, exporter, ""), *((DUE, exporter, item) for item in owed)]
+                self._engine.write(Changes(dropped_entries=entries))
+                logger.warning(
+                    "The exporter %s was not seen for 30 days. It missed %d updates.", exporter, len(owed)
+                )
 
     def due(self, exporter: str, limit: int) -> list[Due]:
         """The oldest news, with a run that changed several times given once."""

@@ -40,7 +40,7 @@ META = "meta"
 POLICY = "retention"
 KEY = "key"  # id of a pseudonym key: when it was first used
 LEASE = "lease"
-SUBSCRIBER = "subscriber"  # exporter
+SUBSCRIBER = "subscriber"  # exporter: when it was last seen
 
 # What is not copied to another store, which works it out again or has its own.
 PARTICULAR_KINDS = (

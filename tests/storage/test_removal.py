@@ -8,6 +8,7 @@ import zstandard
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.storage.outbox import DEPARTED_SECONDS
 from otel_trajectory.storage.state import PARTICULAR_KINDS
 from support.telemetry import Trace, framework_run, new_id, recorded_run
 
@@ -114,6 +115,18 @@ def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_th
     assert news() == []
     store.delete("4471", bar=True)
     assert [(due.run_id, due.forgotten) for due in news()] == [("4471", True)]
+
+
+def test_news_is_not_kept_for_ever_for_an_exporter_that_has_gone(store, send, caplog):
+    store.outbox.subscribe("file")
+    send(recorded_run("4471"))
+    store.refresh()
+    store.outbox.drop_departed(time.time() + DEPARTED_SECONDS - 60)
+    assert len(store.outbox.due("file", 10)) == 1
+    store.outbox.drop_departed(time.time() + DEPARTED_SECONDS + 60)
+    send(recorded_run("4472"))
+    store.refresh()
+    assert (store.outbox.due("file", 10), "missed 1 updates" in caplog.text) == ([], True)
 
 
 def test_one_worker_at_a_time_has_a_lease(open_database, store):
