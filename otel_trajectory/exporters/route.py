@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from otel_trajectory.errors import Boundary, RunNotFound, TrajectoryError, logger
 from otel_trajectory.exporters.protocol import TrajectoryExporter
@@ -82,12 +83,14 @@ class Route:
             return self._busy
 
     def _round(self) -> None:
-        self._store.outbox.subscribe(self._name)  # again, in case the store's folder was deleted
-        if not self._store.outbox.due(self._name, 1):
-            return
-        with self._store.lease(f"export {self._name}") as ours:
-            while ours and not self._closing and (batch := self._next_batch()):
-                self._hand_over(batch)
+        self._store.outbox.subscribe(self._name)  # or else it would lapse
+        # Looks again after giving the lease up: a worker that was refused it may have exited since.
+        while not self._closing and self._store.outbox.due(self._name, 1):
+            with self._store.lease(f"export {self._name}") as ours:
+                if not ours:
+                    return
+                while not self._closing and (batch := self._next_batch()):
+                    self._hand_over(batch)
 
     def _next_batch(self) -> list[Due]:
         owed = self._store.outbox.due(self._name, BATCH_ERASURES + len(self._suspects))
@@ -103,10 +106,10 @@ class Route:
             self._suspects.pop(run_id, None)
         try:
             if batch[0].forgotten and (forget := getattr(self._exporter, "forget", None)):
-                forget(run_ids)
+                _call(forget, run_ids)
             # After an erasure too: a new run may have taken the id since.
             if trajectories := _outgoing(self._store, run_ids):
-                self._exporter.export(trajectories)
+                _call(self._exporter.export, trajectories)
         except BaseException:
             self._suspects = dict.fromkeys([*self._suspects, *run_ids][-MOST_SUSPECTS:])
             raise
@@ -122,6 +125,17 @@ class Route:
             cause = error if isinstance(error, TrajectoryError) else type(error).__name__
             logger.warning("The exporter %s failed, and its runs will be sent again: %s", self._name, cause)
         self._failing = True
+
+
+def _call(method: Callable[[Any], object], batch: Sequence[Any]) -> None:
+    """Habits from other libraries must not lose runs: an `async def`, or a failure that is returned."""
+    result = method(batch)
+    if inspect.iscoroutine(result):
+        import asyncio
+
+        result = asyncio.run(result)
+    if result is False or getattr(result, "name", None) == "FAILURE":
+        raise TrajectoryError(f"it returned {result}")
 
 
 def _outgoing(store: DatabaseStore, run_ids: Sequence[str]) -> list[Trajectory]:

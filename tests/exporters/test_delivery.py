@@ -2,6 +2,7 @@ import threading
 import time
 
 import pytest
+from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.exporters import delivery, route
@@ -256,3 +257,19 @@ def test_a_refused_run_behind_a_long_outage_holds_up_no_other(monkeypatch):
         for _ in range(3):
             worker.deliver()
     assert exporter.run_ids == list("abcde")
+
+
+@pytest.mark.parametrize("failure", [False, SpanExportResult.FAILURE])
+def test_an_async_exporter_is_awaited_and_a_returned_failure_is_a_failure(failure):
+    results, calls = [failure, SpanExportResult.SUCCESS], []
+
+    class Awaited:
+        async def export(self, trajectories):
+            calls.append([trajectory.run_id for trajectory in trajectories])
+            return results.pop(0)
+
+    with exporting(Awaited) as worker:
+        worker.deliver(attempt_spans("a"))
+        worker.deliver()
+        worker.deliver()
+    assert calls == [["a"], ["a"]]
