@@ -27,6 +27,7 @@ RETRIES = urllib3.Retry(3, backoff_factor=0.3, status_forcelist=(429, 502, 503, 
 
 # Up to so many traces with a span that starts between two times, in microseconds since the epoch.
 Search = Callable[[int, int, int], Batch]
+Tag = tuple[str, str]
 
 
 class _Services(msgspec.Struct, forbid_unknown_fields=True):
@@ -64,7 +65,7 @@ class JaegerClient:
         """Traces with a span in the range, and those that their runs link to, such as an earlier attempt."""
         linked: set[str] = set()
         for service in services:
-            for page in _pages(partial(self._search, service, {}), service, since, until):
+            for page in _pages(partial(self._search, service), service, since, until):
                 linked |= _linked_traces(page)
                 yield self._unseen(page)
         while linked:
@@ -76,17 +77,16 @@ class JaegerClient:
 
     def of_runs(
         self,
-        run_ids: Iterable[str],
-        attributes: Sequence[str],
+        tags_by_run: Mapping[str, Sequence[Tag]],
         services: Sequence[str],
         since: datetime,
         until: datetime,
     ) -> Iterator[Batch]:
-        """Traces that have a run's id in one of `attributes`, or as their own. Raises `RunNotFound` last."""
+        """Traces with one of a run's tags, or with its id as their own. Raises `RunNotFound` last."""
         missing = []
-        for run_id in run_ids:
+        for run_id, tags in tags_by_run.items():
             found = False
-            for page in self._run_pages(run_id, attributes, services, since, until):
+            for page in self._run_pages(run_id, tags, services, since, until):
                 found = found or bool(page.spans)
                 yield self._unseen(page)
             if not found:
@@ -95,17 +95,12 @@ class JaegerClient:
             raise RunNotFound(f"Jaeger has no trace of the run {' or '.join(missing)}.")
 
     def _run_pages(
-        self,
-        run_id: str,
-        attributes: Sequence[str],
-        services: Sequence[str],
-        since: datetime,
-        until: datetime,
+        self, run_id: str, tags: Sequence[Tag], services: Sequence[str], since: datetime, until: datetime
     ) -> Iterator[Batch]:
         if _TRACE_ID.fullmatch(run_id):
             yield self._trace(run_id)
-        for attribute, service in product(attributes, services):
-            yield from _pages(partial(self._search, service, {attribute: run_id}), service, since, until)
+        for (name, value), service in product(tags, services):
+            yield from _pages(partial(self._search_for, name, value, service), service, since, until)
 
     def _trace(self, trace_id: str) -> Batch:
         reply = self._get(f"/api/v3/traces/{trace_id}", {"raw_traces": "true", "rawTraces": "true"})
@@ -116,19 +111,25 @@ class JaegerClient:
         self._seen.update(span.trace_id for span in spans)
         return Batch(spans, rejected=page.rejected)
 
-    def _search(self, service: str, attributes: dict[str, str], start: int, end: int, most: int) -> Batch:
-        """Until mid 2026 the v3 API ignored attributes, so there the UI's own API is asked instead."""
-        wanted = msgspec.json.encode(attributes).decode()
-        if self._filters_by_attribute or not attributes:
-            query = _v3_query(service, start, end, most) | (
-                {"query.attributes": wanted} if attributes else {}
-            )
-            page = read_otlp_json(self._get("/api/v3/traces", query) or b"{}")
-            if _trace_ids(page.spans) == _trace_ids(span for span in page.spans if _has(span, attributes)):
+    def _search(self, service: str, start: int, end: int, most: int, attributes: str = "") -> Batch:
+        query = _v3_query(service, start, end, most) | (
+            {"query.attributes": attributes} if attributes else {}
+        )
+        return read_otlp_json(self._get("/api/v3/traces", query) or b"{}")
+
+    def _search_for(self, name: str, value: str, service: str, start: int, end: int, most: int) -> Batch:
+        """Until mid 2026 the v3 API ignored attributes, so such a server is asked as its UI asks."""
+        wanted = msgspec.json.encode({name: value}).decode()
+        if self._filters_by_attribute:
+            page = self._search(service, start, end, most, wanted)
+            if _trace_ids(page.spans) == _trace_ids(span for span in page.spans if _has(span, name, value)):
                 return page
             self._filters_by_attribute = False
-        query = {"service": service, "tags": wanted, "start": start, "end": end, "limit": most, "raw": "true"}
-        return decode_jaeger(self._get("/api/traces", query))
+        query = {"service": service, "tags": wanted, "start": start, "end": end, "limit": most}
+        found = decode_jaeger(self._get("/api/traces", query))
+        # That API leaves some of a span out, such as how many attributes the SDK dropped.
+        traces = [self._trace(trace_id) for trace_id in _trace_ids(found.spans)]
+        return Batch([span for trace in traces for span in trace.spans], rejected=found.rejected)
 
     def _get(self, path: str, query: dict[str, Any]) -> bytes:
         """The reply's body, which is empty for a 404: Jaeger's way to say that nothing matched."""
@@ -199,10 +200,10 @@ def _trace_ids(spans: Iterable[Span]) -> set[str]:
     return {span.trace_id for span in spans}
 
 
-def _has(span: Span, attributes: dict[str, str]) -> bool:
+def _has(span: Span, name: str, value: str) -> bool:
     """As Jaeger matches: as text, on the span, its resource or one of its events."""
     places = (span.attributes, span.resource, *(event.attributes for event in span.events))
-    return all(any(str(place.get(name)) == value for place in places) for name, value in attributes.items())
+    return any(str(place.get(name)) == value for place in places)
 
 
 def _linked_traces(page: Batch) -> set[str]:

@@ -97,7 +97,7 @@ def test_what_is_downloaded_grows_with_the_traces_and_not_with_the_range():
 def test_a_server_that_filters_by_attribute_is_asked_once_for_a_run():
     asked = []
     with answering(newer_jaeger([5, 6, 7], asked=asked)) as url, closing(JaegerClient(url, {})) as client:
-        assert numbers(client.of_runs(["run-2"], ["run.id"], ["shop"], EPOCH, NOW)) == [2]
+        assert numbers(client.of_runs({"run-2": [("run.id", "run-2")]}, ["shop"], EPOCH, NOW)) == [2]
     assert asked == [("/api/v3/traces", 1)]
 
 

@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import product
 
 import click
 
 from otel_trajectory import semconv
 from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.jaeger_client import JaegerClient
+from otel_trajectory.jaeger_client import JaegerClient, Tag
 from otel_trajectory.model.query import EPOCH, parse_moment, parse_pairs
 from otel_trajectory.model.span import Batch
 from otel_trajectory.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
+from otel_trajectory.storage.folder import pseudonym_key
 
 # Jaeger needs both ends of a range, takes a zero time as none, and may have spans from a clock that is ahead.
 _EARLIEST = EPOCH + timedelta(seconds=1)
@@ -53,7 +56,7 @@ def pull_command(
     with closing(JaegerClient(url, parse_pairs(headers))) as jaeger:
         chosen = _chosen_services(jaeger, services)
         if run_ids:
-            batches = jaeger.of_runs(run_ids, _id_attributes(settings), chosen, start, end)
+            batches = jaeger.of_runs(_tags_by_run(run_ids, settings), chosen, start, end)
         else:
             batches = jaeger.between(chosen, start, end)
         with closing(open_sink(settings)) as sink:
@@ -93,5 +96,9 @@ def _chosen_services(jaeger: JaegerClient, wanted: tuple[str, ...]) -> list[str]
     return list(wanted) or known
 
 
-def _id_attributes(settings: Settings) -> list[str]:
-    return [semconv.RUN_ID, *([settings.run_id_attribute] if settings.run_id_attribute else [])]
+def _tags_by_run(run_ids: tuple[str, ...], settings: Settings) -> dict[str, list[Tag]]:
+    """Our own spans carry a sensitive id as its digest, and other programs' spans carry it as it is."""
+    redactor = Redactor(pseudonym_key(settings), settings)
+    names = {semconv.RUN_ID, settings.run_id_attribute or semconv.RUN_ID}
+    texts = [run_id.encode(errors="replace").decode() for run_id in run_ids]
+    return {run_id: list(product(names, {run_id, redactor.run_id(run_id)})) for run_id in texts}
