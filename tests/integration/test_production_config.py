@@ -1,0 +1,156 @@
+import json
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from otel_trajectory import open_store
+from otel_trajectory.formats.files import read_file
+from otel_trajectory.model.span import Span
+from support.run_spans import attempt_spans, hex_id
+from support.serving import serving
+from support.stack import ROOT, collector, eventually, free_addresses, send
+
+SENDER, WRITER, READER = "token-of-the-senders", "token-that-may-write", "token-that-may-read"
+QUICK_DECISIONS = {"processors": {"tail_sampling": {"decision_wait": "1s"}}}
+KEEP_ALL = {
+    "processors": {
+        "tail_sampling": {"decision_wait": "1s", "policies": [{"name": "all", "type": "always_sample"}]}
+    }
+}
+
+
+class Production:
+    """The server and the Collector, each of which can be started again on the same disk."""
+
+    def __init__(self, folder, jaeger):
+        self.folder, self.jaeger = folder, jaeger
+        [address] = free_addresses(1)
+        self.server_url, self._port = f"http://{address}", address.rpartition(":")[2]
+
+    def server(self):
+        return serving(self.folder / "served", port=self._port, write_token=WRITER, read_token=READER)
+
+    def collector(self, overlay=None):
+        return collector(
+            "production.yaml",
+            self.folder,
+            overlay,
+            TRAJECTORY_URL=self.server_url,
+            TRACE_BACKEND_URL=self.jaeger.otlp_url,
+            COLLECTOR_TOKEN=SENDER,
+            OTEL_TRAJECTORY_WRITE_TOKEN=WRITER,
+        )
+
+    def runs(self):
+        with open_store(self.server_url, token=READER) as store:
+            return {run.run_id: (run.steps, run.input_tokens, run.termination) for run in store.summaries()}
+
+
+@pytest.fixture
+def production(tmp_path, jaeger):
+    return Production(tmp_path, jaeger)
+
+
+@contextmanager
+def load(url, sent):
+    """Keep sending runs of ten steps, each in two requests, and note those that were acknowledged."""
+    stopping = threading.Event()
+
+    def work():
+        while not stopping.wait(0.01):
+            run_ids = [f"run-{len(sent) + n}" for n in range(5)]
+            spans = [span for run_id in run_ids for span in attempt_spans(run_id, calls=5)]
+            for half in (spans[::2], spans[1::2]):
+                send(url, half, SENDER).raise_for_status()
+            sent.extend(run_ids)
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
+
+
+def test_a_server_killed_under_load_loses_no_span_and_counts_none_twice(production):
+    sent = []
+    with production.collector() as running:
+        with load(running.url, sent):
+            for _ in range(3):
+                with production.server() as server:
+                    had = len(production.runs())
+                    eventually(lambda had=had: len(production.runs()) > had + 20)
+                    server.kill()
+                at_the_kill = len(sent)
+                eventually(lambda at_the_kill=at_the_kill: len(sent) > at_the_kill + 10)
+        with production.server():
+            whole = dict.fromkeys(sent, (10, 500, "goal_achieved"))
+            eventually(lambda: production.runs() == whole)
+
+
+def test_the_queue_outlives_a_killed_collector(production):
+    with production.collector() as running:
+        send(running.url, attempt_spans("queued"), SENDER).raise_for_status()
+        running.process.kill()
+    with production.server(), production.collector():
+        assert eventually(production.runs) == {"queued": (2, 100, "goal_achieved")}
+
+
+def test_a_sender_needs_the_token(production):
+    with production.collector() as running:
+        replies = [send(running.url, attempt_spans("a"), token) for token in (None, WRITER, SENDER)]
+    assert [reply.status_code for reply in replies] == [401, 401, 200]
+
+
+def test_we_get_every_run_whole_and_jaeger_gets_the_failures_and_a_sample(production):
+    fine = [attempt_spans(f"fine-{n}") for n in range(100)]
+    spans = [span for some in (*fine, attempt_spans("short", reason="budget_exhausted")) for span in some]
+    with production.server(), production.collector(QUICK_DECISIONS) as running:
+        send(running.url, spans, SENDER).raise_for_status()
+        eventually(lambda: len(production.runs()) == 101)
+        with open_store(production.server_url, token=READER) as store:
+            assert store.get("fine-0").goal.task == "Is the blue kettle there?"
+        search = production.jaeger.search
+        found = eventually(lambda: search("shop", {"trajectory.termination.reason": "budget_exhausted"}))
+        assert {span.attributes["run.id"] for span in found} == {"short"}
+        eventually(lambda: search("shop", {"trajectory.termination.reason": "goal_achieved"}))
+        assert len({span.trace_id for span in search("shop")}) < 30
+
+
+def test_nothing_that_was_said_in_any_frameworks_run_reaches_jaeger(production):
+    said, spans = set(), attempt_spans("ours", result="a tool said this")
+    for path in sorted((ROOT / "tests" / "corpus").rglob("*.truth.json")):
+        truth = json.loads(path.read_text("utf-8"))
+        results = [call.get("result_contains") for call in truth["tool_calls"]]
+        said |= {truth["task"], truth["system_prompt"], truth["final_answer"], *results}
+        [telemetry] = path.parent.glob(path.name.replace("truth.json", "otlp.*"))
+        spans += [span for batch in read_file(telemetry) for span in batch.spans]
+    said = {text for text in said if text and len(text) > 8} | {"blue kettle", "a tool said this"}
+    query = Span(
+        hex_id(32), hex_id(16), None, "SELECT", spans[0].start, spans[0].end, {"db.system": "sqlite"}
+    )
+    spans.append(query)
+    for span in spans:
+        span.resource = {"service.name": "all"}
+    assert len([text for text in said if text in str(spans)]) > 10
+
+    with production.collector(KEEP_ALL) as running:
+        for start in range(0, len(spans), 200):
+            send(running.url, spans[start : start + 200], SENDER).raise_for_status()
+        eventually(lambda: len(production.jaeger.search("all")) == len(spans))
+    kept = production.jaeger.search("all")
+    leaks = {
+        (span.name, place)
+        for span in kept
+        for place, value in [
+            *span.attributes.items(),
+            ("events", span.events),
+            ("status", span.status_message),
+        ]
+        if any(text in str(value) for text in said)
+    }
+    assert leaks == set()
+    assert [span.attributes["db.system"] for span in kept if span.span_id == query.span_id] == ["sqlite"]
+    assert 100 in [span.attributes.get("gen_ai.usage.input_tokens") for span in kept]
