@@ -1,6 +1,6 @@
 """A LangGraph agent that pauses for approval, and is resumed by another process as the same run.
 
-    pip install otel-trajectory langchain langchain-openai langgraph-checkpoint-sqlite \
+    pip install langchain langchain-openai langgraph-checkpoint-sqlite \
         openinference-instrumentation-langchain
     export OPENAI_API_KEY=...
     python langgraph_agent.py start ticket-4471

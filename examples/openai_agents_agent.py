@@ -1,6 +1,6 @@
 """Two agents of the OpenAI Agents SDK, one handing off to the other.
 
-pip install otel-trajectory openai-agents openinference-instrumentation-openai-agents
+pip install openai-agents openinference-instrumentation-openai-agents
 OPENAI_API_KEY=... python openai_agents_agent.py
 otel-trajectory list
 """

@@ -1,6 +1,6 @@
 """A pydantic-ai agent, recorded through its own instrumentation.
 
-pip install otel-trajectory 'pydantic-ai-slim[openai]'
+pip install 'pydantic-ai-slim[openai]'
 OPENAI_API_KEY=... python pydantic_ai_agent.py
 otel-trajectory list
 """

@@ -18,9 +18,24 @@ WRITERS = {
 }
 
 
+def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from otel_trajectory.formats.lines import json_schema
+
+        click.echo(json_schema(), nl=False)
+        context.exit()
+
+
 @click.command("export")
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @click.option("--format", "form", type=click.Choice(WRITERS), default="jsonl", show_default=True)
+@click.option(
+    "--schema",
+    is_flag=True,
+    expose_value=False,
+    callback=_print_schema,
+    help="Print the JSON Schema of a jsonl line instead.",
+)
 @with_filters
 @with_settings
 def export_command(run_ids: tuple[str, ...], form: str, runs: RunFilter, settings: Settings) -> None:

@@ -7,20 +7,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
-from otel_trajectory.cli.options import with_settings
-from otel_trajectory.errors import FormatError, RunNotFound, TrajectoryError
+from otel_trajectory.cli.options import opened, with_settings
+from otel_trajectory.cli.progress import Progress
+from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound, TrajectoryError
 from otel_trajectory.formats.files import read_stream
 from otel_trajectory.formats.folders import Source, sources
 from otel_trajectory.formats.found import Found, Origin
 from otel_trajectory.model.span import Batch
 from otel_trajectory.pipeline import Pipeline, Sink, open_sink
-from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
+from otel_trajectory.storage.store import Store
 
 STANDARD_INPUT = Path("-")
 # Each commit waits for the disk, so small pieces and small files are stored together.
@@ -48,7 +48,7 @@ def ingest_command(paths: tuple[Path, ...], settings: Settings) -> None:
     except OSError as error:
         raise TrajectoryError(f"Cannot read {error.filename}: {error.strerror}") from None
     with closing(open_sink(settings)) as sink:
-        intake = Intake(sink)
+        intake = Intake(sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings)))
         intake.take_all(chosen)
         click.echo(intake.summary())
         if isinstance(sink, Pipeline):
@@ -62,15 +62,16 @@ def ingest_command(paths: tuple[Path, ...], settings: Settings) -> None:
 class Intake:
     """Moves files into a sink, and counts what it took and what it skipped."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink, is_stored: Callable[[str], bool]) -> None:
         self.counts: Counter[str] = Counter()
         self._sink = sink
+        self._is_stored = is_stored
         self._forms: dict[str, None] = {}
         self._waiting = Batch()
         self._waiting_bytes = 0
 
     def take_all(self, chosen: list[Source]) -> None:
-        with Progress(chosen) as progress:
+        with Progress(_total_bytes(chosen)) as progress:
             for source in chosen:
                 for found in self._read(source, progress):
                     self._add(found)
@@ -103,23 +104,23 @@ class Intake:
             with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
                 for found in read_stream(progress.watching(stream), Origin(path, self._is_stored)):
                     for reason in found.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
-                        progress.warn(f"{_name(source)}, {reason}")
+                        progress.warn(f"Skipped {_name(source)}, {reason}")
                     rejected += len(found.batch.rejected)
                     yield found
             self.counts["files"] += 1
             if found is None:
-                progress.warn(f"{_name(source)}: it is empty")
+                progress.warn(f"Skipped {_name(source)}: it is empty")
         except FormatError as error:
             self._refuse(source, str(error), progress)
         except OSError as error:
             self._refuse(source, error.strerror or "it cannot be read", progress)
         if rejected > WARNINGS_PER_FILE:
-            progress.warn(f"{rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
+            progress.warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
 
     def _refuse(self, source: Source, cause: str, progress: Progress) -> None:
         self.counts.update(["files refused", *["named files refused"] * source.was_named])
         if source.was_named or self.counts["files refused"] <= WARNINGS_PER_FILE:
-            progress.warn(f"{_name(source)}: {cause}")
+            progress.warn(f"Skipped {_name(source)}: {cause}")
 
     def _add(self, found: Found) -> None:
         batch, waiting = found.batch, self._waiting
@@ -139,47 +140,27 @@ class Intake:
             self._sink.ingest(self._waiting)
         self._waiting, self._waiting_bytes = Batch(), 0
 
-    def _is_stored(self, run_id: str) -> bool:
+
+class StoredRuns:
+    """Tells whether the store has a run, for as long as it answers: a Collector or a write token cannot."""
+
+    def __init__(self, store: Store) -> None:
+        self._store: Store | None = store
+
+    def __call__(self, run_id: str) -> bool:
         try:
-            return isinstance(self._sink, Pipeline) and bool(self._sink.store.summary(run_id))
+            return self._store is not None and bool(self._store.summary(run_id))
         except RunNotFound:
+            return False
+        except ConfigurationError:
+            self._store = None
             return False
 
 
-class Progress:
-    """One line on a terminal that says how much has been read. Elsewhere only warnings are written."""
-
-    def __init__(self, chosen: list[Source]) -> None:
-        sized = all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen)
-        self._total = sum(source.path.stat().st_size for source in chosen) if sized else None
-        self._read = 0
-        self._line = ""
-
-    def __enter__(self) -> Progress:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._show("")
-
-    def watching(self, stream: BinaryIO) -> Callable[[int], bytes]:
-        def read(size: int) -> bytes:
-            self._read += len(data := stream.read(size))
-            if self._total:
-                self._show(f"Read {min(self._read / self._total, 1):.0%} of {self._total / 1e6:,.1f} MB")
-            else:
-                self._show(f"Read {self._read / 1e6:,.0f} MB")
-            return data
-
-        return read
-
-    def warn(self, message: str) -> None:
-        self._show("")
-        click.echo(f"Skipped {one_line(message)}", err=True)
-
-    def _show(self, line: str) -> None:
-        if line != self._line and sys.stderr.isatty():
-            click.echo(f"\r{' ' * len(self._line)}\r{line}", err=True, nl=False)
-        self._line = line
+def _total_bytes(chosen: list[Source]) -> int | None:
+    if all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen):
+        return sum(source.path.stat().st_size for source in chosen)
+    return None
 
 
 def _name(source: Source) -> str:

@@ -38,13 +38,14 @@ def read_chat(log: Json) -> Trajectory:
     if others:
         raise FormatError("it has several lists of messages; call the one that is the run `messages`")
     system = [Message("system", text_of(log["system"]))] if log.get("system") else []
-    goal, rest = _split_goal(system + messages_of(log[name]))
+    messages = messages_of(log[name])
+    goal, rest = _split_goal(system + messages)
     goal.tools = tools_of(log.get("tools") or log.get("functions"))
     steps = _Steps(name_of(log.get("model")))
     for message in rest:
         steps.add(message)
     return Trajectory(
-        run_id=name_of(log.get("id")) or derived_id(TRACE_ID_DIGITS, log),
+        run_id=name_of(log.get("id")) or derived_id(TRACE_ID_DIGITS, log | {name: messages}),
         agent=name_of(log.get("agent")),
         conversation_id=name_of(log.get("conversation_id")),
         goal=goal,

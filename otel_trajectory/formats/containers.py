@@ -12,7 +12,7 @@ from typing import Any
 
 import zstandard
 
-from otel_trajectory.formats.found import Damage, Piece
+from otel_trajectory.formats.found import UNKNOWN_FORM, Damage, Piece
 
 LARGEST_PIECE = 128 * 1024 * 1024
 TOO_LARGE = f"larger than the limit of {LARGEST_PIECE // 2**20} MiB for one piece"
@@ -20,10 +20,11 @@ TOO_LARGE = f"larger than the limit of {LARGEST_PIECE // 2**20} MiB for one piec
 _BUFFER = 64 * 1024
 _ZSTD_STEP = 1024  # which can grow to no more than 32 MiB
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-# Four bytes of length, then nothing, protobuf's first field, JSON or a zstd frame.
-_LENGTH_PREFIXED = re.compile(rb"\0{4}|[\0-\x08]...[\n{\x28]", re.DOTALL)
+# Any empty records, four bytes of length, and then protobuf's first field, JSON or a zstd frame.
+_LENGTH_PREFIXED = re.compile(rb"(?:\0{4})*(?!\0{4})[\0-\x08]...[\n{\x28]", re.DOTALL)
 # A first field, its length, and a resource or a scope. Text can open so too, but has no such tag after it.
 _BARE_PROTOBUF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f](?:\x12|\n[^\x12]*\x12)")
+_JSON_IN_ANY_ENCODING = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*(?:[{\[]|\Z)")
 
 
 class Unpacked:
@@ -93,12 +94,14 @@ class _UntilDamage(io.RawIOBase):
 
 
 def binary_pieces(stream: io.BufferedReader) -> Iterator[Piece | Damage] | None:
-    """The records of a Collector's binary file or of bare protobuf requests. `None` if it is neither."""
+    """The records of a Collector's binary file or of bare protobuf requests. `None` if it may be text."""
     head = stream.peek(_BUFFER)
     if _LENGTH_PREFIXED.match(head):
         return _records(stream, _length_prefixed)
     if _BARE_PROTOBUF.match(head):
         return _records(stream, _top_level_field)
+    if b"\0" in head and not _JSON_IN_ANY_ENCODING.match(head):
+        return iter([Damage("the file", UNKNOWN_FORM)])
     return None
 
 

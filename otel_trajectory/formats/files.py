@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.chat_messages import is_message
-from otel_trajectory.formats.containers import Unpacked, binary_pieces
+from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE, Unpacked, binary_pieces
 from otel_trajectory.formats.forms import KNOWN_FORMS, is_lone_message, recognise
 from otel_trajectory.formats.found import NOT_JSON, UNKNOWN_FORM, Damage, Found, Origin, Piece
 from otel_trajectory.formats.json_stream import JsonStream
@@ -60,20 +61,22 @@ def _outcomes(read: Callable[[int], bytes], origin: Origin) -> Iterator[Found | 
 
 
 def _gathered(pieces: Iterable[Piece | Damage]) -> Iterator[Piece | Damage]:
-    """The pieces, unless each is one message: then the file is one conversation."""
+    """The pieces, unless the first is one message: then the file is one conversation."""
     pieces = iter(pieces)
-    for first in pieces:
-        if isinstance(first, Damage) or not is_lone_message(first.data):
-            yield first
-            yield from pieces
+    first = next(pieces, None)
+    if not (isinstance(first, Piece) and is_lone_message(first.data)):
+        yield from chain(filter(None, [first]), pieces)
+        return
+    messages = bytearray(first.data)
+    for piece in pieces:
+        if isinstance(piece, Damage):
+            yield piece
+            continue
+        messages += b"," + piece.data
+        if len(messages) > LARGEST_PIECE:
+            yield Damage(first.place, TOO_LARGE)
             return
-        messages = [first.data]
-        for piece in pieces:
-            if isinstance(piece, Damage):
-                yield piece
-            else:
-                messages.append(piece.data)
-        yield Piece(first.place, b"[%b]" % b",".join(messages))
+    yield Piece(first.place, b"[" + messages + b"]")
 
 
 def _read_piece(piece: Piece, origin: Origin) -> Iterator[Found | Damage]:

@@ -24,6 +24,7 @@ _TELEMETRY_LISTS = frozenset(
 )
 _ENVELOPES = ("result", "trace")
 _CHUNK = 256 * 1024
+_MOST_REPEATED = 256 * 1024  # in every part of an object that is cut
 _LONGEST_TOKEN = 32
 _SPACE = re.compile(r"\s*")
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
@@ -44,6 +45,11 @@ class _TooLong(_Broken):
     pass
 
 
+def _require_at_most(limit: int, size: int) -> None:
+    if size > limit:
+        raise _TooLong(TOO_LARGE)
+
+
 class JsonStream:
     """Yields each top-level object, and each item of a top-level array, as valid JSON with its line.
 
@@ -58,6 +64,7 @@ class JsonStream:
         self._text = ""
         self._position = 0
         self._line = 1
+        self._shared_line = 0
 
     def __iter__(self) -> Iterator[Piece | Damage]:
         while opening := self._next_character(_BETWEEN_DOCUMENTS):
@@ -73,22 +80,24 @@ class JsonStream:
             yield from self._array_documents(place)
         elif opening != "{":
             raise _Broken(NOT_JSON)
-        elif line := self._whole_line():
+        elif self._line != self._shared_line and (line := self._whole_line()):
             yield Piece(place, line)
         else:
+            self._shared_line = self._line  # or each of its documents would scan all the rest
             yield from (Piece(place, strict_json(part)) for part in self._parts())
 
     def _array_documents(self, place: str) -> Iterator[Piece]:
-        kept: list[bytes] = []
+        kept = bytearray()
         for number in self._items("]"):
             item_place = f"line {self._line}, item {number}"
             for part in self._parts():
                 if kept or (number == 1 and self._is_one_document(part)):
-                    kept.append(strict_json(part))
+                    kept += strict_json(part) + b","
                 else:
                     yield Piece(item_place, strict_json(part))
+            _require_at_most(LARGEST_PIECE, len(kept))
         if kept:
-            yield Piece(place, b"[%b]" % b",".join(kept))
+            yield Piece(place, b"[" + kept[:-1] + b"]")
 
     def _whole_line(self) -> bytes | None:
         """The rest of this line if it is one JSON value, as it is in nearly all telemetry."""
@@ -116,20 +125,23 @@ class JsonStream:
 
     def _object_parts(self, depth: int) -> Iterator[dict[str, Any]]:
         members: dict[str, Any] = {}
-        was_split = False
+        was_split, size = False, 0
         for _ in self._items("}"):
             key = str(self._value(SPLIT_ABOVE))
             self._expect(":")
             opening = self._next_character()
             if key in _TELEMETRY_LISTS and opening == "[":
                 was_split = True
+                _require_at_most(_MOST_REPEATED, size)
                 for _ in self._items("]"):
                     yield from ({**members, key: [part]} for part in self._parts(depth))
             elif key in _ENVELOPES and opening == "{" and not members:
                 was_split = True
                 yield from ({key: part} for part in self._parts(depth))
             else:
-                members[key] = self._value(LARGEST_PIECE)
+                members[key] = self._value(LARGEST_PIECE - size)
+                size += len(key) + len(strict_json(members[key]))
+                _require_at_most(LARGEST_PIECE, size)
         if not was_split:
             yield members
 
@@ -165,8 +177,7 @@ class JsonStream:
                 if at_end or not self._is_near_end(end):  # or else a number may have more digits
                     self._advance(end)
                     return value
-            if self._unread > longest:
-                raise _TooLong(TOO_LARGE)
+            _require_at_most(longest, self._unread)
             at_end = not self._read_more()
 
     def _fault(self, error: json.JSONDecodeError) -> str:

@@ -29,6 +29,7 @@ from otel_trajectory.model.trajectory import (
 )
 
 _TICKS_PER_PART = 10**9
+_TIMES = {"started_at", "ended_at"}
 
 
 def retell(run: Trajectory, part: int = 0) -> Batch:
@@ -57,7 +58,10 @@ def retell(run: Trajectory, part: int = 0) -> Batch:
 
 def _opening_id(run: Trajectory) -> str:
     """What tells this telling from another with the same run id, and stays the same as it grows."""
-    first = [step.model_dump(mode="json") for step in run.steps[:1]]
+    first = [
+        (step.model_dump(mode="json", exclude=_TIMES), _nanoseconds(step.started_at))
+        for step in run.steps[:1]
+    ]
     return derived_id(TRACE_ID_DIGITS, run.run_id, attributes_of.start_attributes(run), first)
 
 

@@ -1,8 +1,10 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import atif
+import jsonschema
 import pytest
 
 import otel_trajectory as trajectory
@@ -95,6 +97,17 @@ def test_jsonl_is_the_trajectorys_own_json(cli, recorded):
     assert [json.loads(line) for line in cli("export").stdout.splitlines()] == [
         recorded.model_dump(mode="json")
     ]
+
+
+def test_the_published_schema_is_current_and_jsonl_meets_it(cli, recorded):
+    schema = json.loads(cli("export", "--schema").stdout)
+    published = Path(__file__).parents[2] / "docs" / "trajectory.schema.json"
+    assert json.loads(published.read_bytes()) == schema, f"run: otel-trajectory export --schema > {published}"
+    line = json.loads(cli("export").stdout)
+    jsonschema.validate(line, schema)
+    del line["steps"][1]["usage"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(line, schema)
 
 
 def test_runs_are_chosen_by_prefix_or_by_filter(cli):

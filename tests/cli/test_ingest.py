@@ -114,6 +114,8 @@ def test_files_go_to_a_server_too(cli, tmp_path, monkeypatch):
     log = json.dumps({"id": "a", "messages": CHAT})
     with serving(tmp_path / "served", key=key) as server:
         cli("ingest", "--store", server.url, input=log)
+        exported = cli("export", "--store", server.url).stdout_bytes
+        assert "already has" in cli("ingest", "--store", server.url, input=exported).stdout
     cli("ingest", input=log)
     assert stored(tmp_path / "served") == stored()
 

@@ -7,7 +7,7 @@ import zstandard
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
 from otel_trajectory.errors import FormatError
-from otel_trajectory.formats import containers, json_stream
+from otel_trajectory.formats import containers, files, json_stream
 from otel_trajectory.formats.files import read_file
 from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch, Log
@@ -181,6 +181,23 @@ def test_a_piece_past_the_limit_is_refused_and_the_next_is_read(small_windows, m
         batch = read_all(data)
         assert numbers(batch) == [1, 2, 3]
         assert ["larger than the limit" in reason for reason in batch.rejected] == [True]
+
+
+@pytest.mark.parametrize(
+    "layout", [json.dumps, lambda messages: json_lines(*messages)], ids=["list", "lines"]
+)
+def test_a_conversation_past_the_limit_is_refused(layout, monkeypatch):
+    for module in (json_stream, files):
+        monkeypatch.setattr(module, "LARGEST_PIECE", 2000)
+    with pytest.raises(FormatError, match="larger than the limit"):
+        read_all(layout(CHAT * 10))
+
+
+def test_a_large_binary_file_of_another_kind_is_refused_at_once():
+    stream = io.BytesIO(b"PK\3\4\0\0" + b"\xfe" * 5_000_000)
+    with pytest.raises(FormatError, match="not in a known form"):
+        next(read_file(stream))
+    assert stream.tell() < 1_000_000
 
 
 def test_deep_nesting_costs_only_its_line():
