@@ -2,126 +2,148 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
-from otel_trajectory.redaction.labels import LABEL, Label, fits, is_numeric, kind_of, label_of, leading_number
-from otel_trajectory.redaction.rules import BLANK, MASK, QUOTE, SPACE, Finding, Rule, before
+from otel_trajectory.redaction.extents import Extent, extent_at
+from otel_trajectory.redaction.labels import (
+    NUMBER_LABEL,
+    SECRET_LABEL,
+    Label,
+    fits,
+    kind_of,
+    label_of,
+    leading_number,
+)
+from otel_trajectory.redaction.rules import BLANK, QUOTE, SPACE, Finding, Rule, before, nothing_in
 
-_OPERATOR = r":=|=>|[:=]|：|＝"
+_OPERATOR = r":=|=>|===?|[:=]|：|＝"
+_OWNER = r"(?: for [\w.@-]+)?"
 _LINK = "|".join(
     (
         # A name and its value as two fields, as in a container's environment.
         rf"(?:{QUOTE})?,?{SPACE}*(?:{QUOTE})?[Vv]alue(?:{QUOTE})?{BLANK}*[:=]{SPACE}*",
-        r": (?:str|string|String) = ",
-        rf"(?:{QUOTE}\]?|\*\*)?{BLANK}*(?:{_OPERATOR})(?:\*\* )?{BLANK}*",
-        r"(?: for [\w.@-]+)? (?:is|was|to)(?: now)?:? ",
+        ": (?:str|string|String) = ",
+        rf"{_OWNER}(?:{QUOTE}\]?|\*\*)?{BLANK}*(?:{_OPERATOR})(?:\*\* )?{SPACE}*",
+        rf"{_OWNER} (?:is|was|to)(?: now)?:? ",
         rf"(?:是|为|改为|改成)(?::|：)?{BLANK}*",
         ">",
     )
 )
-# With nothing but a space after the name, only a quotation or a word with a digit is taken for a value.
-_UNLINKED = rf""" (?:{QUOTE}|[^\s\d"\\]{{0,24}}\d)|[\d+]"""
+# With a space or less after the name, only a quotation or a word with a digit is taken for a value.
+_UNLINKED = rf""" (?:{QUOTE}|[^\s\d"\\]{{0,24}}\d)|[A-Za-z]{{0,12}}[\d+]"""
 
-_PARTS = re.compile(f"({LABEL})(?:({_LINK})|(?={_UNLINKED}) ?)".encode())
-_NAME_START = re.compile(rb"(?:[\w.-]*|(?:per|next|page|first|last) )\Z")
-_OPENING_QUOTE = re.compile(r"""[bru]?(\\*)("{3}|["'`])|“|‘|「""".encode())
-_CLOSING_QUOTES = {"“".encode(): "”".encode(), "‘".encode(): "’".encode(), "「".encode(): "」".encode()}
-_BARE_VALUE = re.compile(
-    rb"""(?:[^\s"'`\\<&,;\0\xe2-\xef]|\\++(?!["'])|[&,;](?![\w.-]{1,40}[=:]|[\s"'\\\0]|\Z)|<(?!/))*+"""
-)
-_HEADER_VALUE = re.compile(rb"""[^\r\n"'\\\0]*""")
-_SCHEME = re.compile(rb"(?i:bearer|basic|token|apikey|bot|negotiate) +")
+_LABEL = f"(?:{SECRET_LABEL}|{NUMBER_LABEL})"
+NAMED_VALUE = rf'(?:[Nn]ame|[Kk]ey){QUOTE}:{SPACE}*{QUOTE}[^"]*{_LABEL}{QUOTE}|{_LABEL}{QUOTE}{SPACE}*:'
+"""A telling name in JSON, whose value may be one that only a walk of the structure can reach."""
+
+_HAS_OPERATOR = re.compile(f"{_OPERATOR}|>".encode())
+_NAME_START = re.compile(rb"(?:(?<![\w.-])[\w.-]*+|\b(?:per|next|page|first|last) )\Z")
+_NUMBER_OPENING = re.compile(rb"""(?:\[?\\*["'])?""")
 _CODE = re.compile(
-    r"[A-Za-z_][\w.]*[(\[].*|(?:self|this|os|process|env|settings|config|args|req|request|var|user)\.[\w.]+"
-    r"|[{\[(].{0,2}|\$\w+|=.*|[A-Za-z_.]*(?i:password|_key|apikey|_token|_secret)|password|token|secret"
+    r"[A-Za-z_][A-Za-z_.]*(?:64[a-z]*)?[(\[][\w.=,*()\[\]]*"  # a call or a subscript
+    r"|(?:self|this|os|process|env|settings|config|args|req|request|var|user)\.[\w.]+"
+    r"|[a-z_]+\.\w*(?:token|key|secret|password|auth)|[{\[(].{0,2}|\$[A-Za-z_]+|await|lambda"
 )
+_VARIABLE = re.compile(r"[A-Za-z]*(?:[._][A-Za-z]+)+")
 _EVERYDAY_WORDS = frozenset(
-    """a an and any are at be blank bool boolean bytes can correct do empty enter expired for from here if in
-    incorrect int invalid is it mandatory minimum missing must new no not number of ok on optional or please
-    required reset safe same secretstr secure see set short should strong text that the this to too unknown
-    use valid varchar was we weak what when will with wrong yes you your""".split()  # noqa: SIM905
+    re.findall(
+        r"\w+",
+        "a an and any are at be blank bool boolean bytes can do empty enter expired for from here if in "
+        "incorrect int invalid is it mandatory minimum missing must new no not number of ok on optional or "
+        "please required reset safe same secretstr secure see set short should strong text that the this to "
+        "too unknown use valid varchar was we weak what when will with wrong yes you your",
+    )
 )
+_PASSPHRASE = re.compile(rb"[a-z]{2,20}(?: [a-z]{2,20}){2,11}(?=\r?\n|\Z)")
+_PREDICATE_ENDING = re.compile(r"(?:e[dn]|ing|ly|[ai]ble|ive|[ae]nt|al|ary|ore|ect|ong|ue)\Z")
 
 
-def _assigned_value(text: bytes, start: int, end: int) -> Finding | None:
-    parts = _PARTS.match(text, start)
-    if parts is None:
+@functools.cache
+def _name_and_link(names: str) -> re.Pattern[bytes]:
+    """Compiled when first needed, because `re` takes milliseconds over it."""
+    return re.compile(f"({names})(?:({_LINK})|(?={_UNLINKED}) ?)".encode())
+
+
+def _named(text: bytes, start: int, names: str) -> tuple[re.Match[bytes], str, Label] | None:
+    """The label and the link that are at `start`, the whole name that the label ends, and what it says."""
+    if parts := _name_and_link(names).match(text, start):
+        lead = _NAME_START.search(before(text, start, 40))
+        name = ((lead[0] if lead else b"") + parts[1]).decode(errors="ignore")
+        if label := label_of(name):
+            return parts, name, label
+    return None
+
+
+def _named_number(text: bytes, start: int, end: int) -> Finding | None:
+    if (named := _named(text, start, NUMBER_LABEL)) is None:
         return None
-    lead = _NAME_START.search(before(text, start, 40))
-    name = ((lead[0] if lead else b"") + parts[1]).decode(errors="ignore")
-    if (label := label_of(name)) is None:
+    parts, name, label = named
+    start = opening.end() if (opening := _NUMBER_OPENING.match(text, parts.end())) else parts.end()
+    number = leading_number(label, text[start : start + 48].decode("latin-1"))
+    return Finding(start, start + len(number), kind_of(label), name) if number else None
+
+
+def _named_secret(text: bytes, start: int, end: int) -> Finding | None:
+    if (named := _named(text, start, SECRET_LABEL)) is None:
         return None
-    link, start = (parts[2] or b"").strip(), parts.end()
-    quote = _OPENING_QUOTE.match(text, start)
-    if quote:
-        start = quote.end()
-    if is_numeric(label):
-        number = leading_number(label, text[start : start + 48].decode("latin-1"))
-        return Finding(start, start + len(number), kind_of(label), name) if number else None
-    if not link and not (quote or _is_flag_or_password(name)):
+    parts, name, label = named
+    link = parts[2] or b""
+    if not link and not parts[0].endswith(b" ") and name.isascii():  # `secretary1`, but not `密码abc123`
         return None
-    if scheme := _SCHEME.match(text, start):
-        start, label = scheme.end(), "secret" if name.lower().endswith("authorization") else label
-    end = _quoted_end(text, start, quote) if quote else _bare_end(text, start, name)
-    value = text[start:end].decode(errors="replace")
-    if not fits(label, value) or not (_is_quotation(value, link) if quote else _is_bare(value, link, label)):
-        return Finding(start, end, "")
-    return Finding(start, end, "secret", name)
+    extent = extent_at(text, parts.end(), to_end_of_line=name.lower().endswith("cookie"))
+    if extent.after_scheme and name.lower().endswith("authorization"):
+        label = "secret"
+    if label == "secret" and b":" in link and (phrase := _passphrase_at(text, extent)):
+        return Finding(*phrase.span(), "secret", name)
+    value = text[extent.start : extent.end].decode(errors="replace")
+    is_literal = _is_quotation if extent.quoted else _is_bare
+    if fits(label, value) and _is_linked(value, link, name) and is_literal(value, link, name):
+        return Finding(extent.start, extent.end, "secret", name)
+    # A long word with many names in it must not be read again for each of them.
+    return nothing_in(extent.start, extent.end) if len(value) > 200 and not extent.quoted else None
 
 
-def _is_flag_or_password(name: str) -> bool:
-    return name.startswith("--") or label_of(name) == "secret"
+def _passphrase_at(text: bytes, extent: Extent) -> re.Match[bytes] | None:
+    """A line of words that does not read as a sentence."""
+    phrase = _PASSPHRASE.match(text, extent.start)
+    return phrase if phrase and _EVERYDAY_WORDS.isdisjoint(phrase[0].decode().split()) else None
 
 
-def _quoted_end(text: bytes, start: int, opening: re.Match[bytes]) -> int:
-    """Where the quotation closes, at its own depth of escaping, or else where its line ends."""
-    depth = len(opening[1] or b"")
-    closing = re.escape(opening[2] or _CLOSING_QUOTES[opening[0]])
-    # A backslash run is always consumed whole, so that it is read once.
-    for match in re.compile(rb"(\\++)(" + closing + rb")?|(" + closing + rb")").finditer(text, start):
-        backslashes = len(match[1] or b"")
-        if match[2] or match[3]:
-            if backslashes % (2 * depth + 2) == depth:
-                return match.end(1) - depth if match[1] else match.start()
-            if backslashes < depth:  # the string around it closes: the value was cut short
-                return match.start()
-    return len(text)
+def _is_linked(value: str, link: bytes, name: str) -> bool:
+    """A name with an everyday meaning, as in "pass to the callback" and `CACHE_KEY`, needs more to go on."""
+    if label_of(name) == "secret" or name.startswith("--"):
+        return True
+    if _HAS_OPERATOR.search(link) and not name.endswith("_KEY"):
+        return True
+    return re.fullmatch(r"(?=.*\d)[\w!#$%*+/@-]+=*", value) is not None
 
 
-def _bare_end(text: bytes, start: int, name: str) -> int:
-    is_header = name.lower().endswith("cookie")
-    match = (_HEADER_VALUE if is_header else _BARE_VALUE).match(text, start)
-    value = match[0].rstrip(b" .,:;") if match else b""
-    unopened = bytes(close for opened, close in (b"()", b"[]", b"{}") if opened not in value)
-    return start + len(value.rstrip(unopened + b".,"))
-
-
-def _is_quotation(value: str, link: bytes) -> bool:
+def _is_quotation(value: str, link: bytes, name: str) -> bool:
     """Not so in `input("Password: ") + "!"`, where the quote after the name closes a string."""
-    is_after_string = (
-        b'"' not in link and b"'" not in link and re.match(r"[),;\]}]+(?:[\s\"']|\Z)| [+%] ", value)
-    )
-    return not is_after_string and value.strip(MASK.decode()) != ""
+    name_is_quoted = b'"' in link or b"'" in link
+    return name_is_quoted or not (b"\n" in link or re.match(r"[),;:\]}]+(?:[\s\"']|\Z)|\s", value))
 
 
-def _is_bare(value: str, link: bytes, label: Label) -> bool:
-    if _CODE.fullmatch(value) or value.lower() in _EVERYDAY_WORDS or len(value) < 3:
+def _is_bare(value: str, link: bytes, name: str) -> bool:
+    """Whether a value without quotes is a literal, rather than code or the rest of a sentence."""
+    if len(value) < 3 or _CODE.fullmatch(value) or value.lower() in _EVERYDAY_WORDS:
         return False
-    if re.search(_OPERATOR.encode() + b"|>", link):
-        return label == "secret" or not re.fullmatch(r"[A-Za-z]+(?:[._][A-Za-z]+)+", value)
-    # In a sentence, as in "the password is hashed", a word may as well be the sentence going on.
+    if name.lower().endswith(("." + value.lower(), "_" + value.lower())) or name == value:  # key=key
+        return False
+    if _HAS_OPERATOR.search(link) and b"\n" not in link:
+        return not (b"= " in link and _VARIABLE.fullmatch(value))
+    is_strong = label_of(name) == "secret"
+    # In "the password is hashed", a word may as well be the sentence going on.
     if re.fullmatch(r"[A-Za-z][a-z]*(?:-[a-z]+)*", value):
-        return link.endswith(b"is") and label == "secret" and _is_unlike_a_predicate(value)
-    return len(value) >= 6 or (bool(link) and len(value) >= 4)
+        return is_strong and link.endswith(b"is ") and len(value) >= 8 and not _PREDICATE_ENDING.search(value)
+    if link and b"\n" not in link:
+        return len(value) >= 4
+    is_named = is_strong or name.startswith("--")
+    return is_named and len(value) >= 6 and re.match(r"(?!\(|\d+-[a-z]+\Z).*\d", value) is not None
 
 
-def _is_unlike_a_predicate(word: str) -> bool:
-    return len(word) >= 8 and not re.search(
-        r"(?:e[dn]|ing|ly|[ai]ble|ive|[ae]nt|al|ary|ore|ect|ong|ue)\Z", word
-    )
-
-
-RULES = (Rule(f"{LABEL}(?:{_LINK}|{_UNLINKED})", _assigned_value),)
-
-NAMED_VALUE = rf"""(?:name|key|Name|Key){QUOTE}:{SPACE}*{QUOTE}[^"]*?{LABEL}{QUOTE}|{LABEL}{QUOTE}{SPACE}+:"""
-"""What else, in JSON, marks a value that only a walk of the structure can pair with its name."""
+RULES = (
+    Rule(rf"""{NUMBER_LABEL}(?:{_LINK}| )?[\[\\"'+(]*[A-Za-z]{{0,2}}\d""", _named_number),
+    Rule(f"{SECRET_LABEL}(?:{_LINK}|{_UNLINKED})", _named_secret),
+)

@@ -19,9 +19,8 @@ TOO_LARGE = "[cut: integer too large]"
 
 _SMALLEST_NUMBER = 10**6
 _LARGEST_BITS = 8192
-# Fractions stay as they were written, so that a price of 19.90 does not become 19.9.
-_DECODER = msgspec.json.Decoder(float_hook=msgspec.Raw)
 _OPENS_JSON = re.compile(r'\s*[\[{"]')
+_SCALAR = re.compile(rb'("(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*)')
 _SCHEME = re.compile(r"(?i:bearer|basic|token) +(?=\S+\Z)")
 _DESCRIBES = re.compile(
     r"(?i:type|title|description|format|pattern|\$ref|required|(?:min|max)(?:imum|length|items)|status|scopes?"
@@ -65,7 +64,7 @@ class Cleaner:
         """Redact every string, key and number. `label` is what `name`, or a key further out, says of it."""
         if isinstance(value, str):
             return self._leaf(value, depth, name, label)
-        if value is None or isinstance(value, bool | float | msgspec.Raw):
+        if value is None or isinstance(value, bool | float):
             return value
         if isinstance(value, int):
             if value.bit_length() > _LARGEST_BITS:
@@ -89,16 +88,26 @@ class Cleaner:
     def _mapping(self, mapping: Mapping[Any, Any], depth: int, outer: Label | None) -> dict[str, Any]:
         cleaned: dict[str, Any] = {}
         for position, (key, value) in enumerate(mapping.items()):
-            name = written = key if isinstance(key, str) else str(self.walk(key, depth))
-            if name in ("value", "Value"):
-                name = next((mapping[k] for k in _NAME_KEYS if isinstance(mapping.get(k), str)), name)
-            label = label_of(name) or (None if outer is None or _DESCRIBES.fullmatch(name) else outer)
-            if label and self._replacer.allows(name):
-                label = None
-            if (written := self.text(written, depth)) in cleaned:  # two spellings of one value
+            name = key = key if isinstance(key, str) else str(self.walk(key, depth))
+            if key in ("value", "Value"):
+                name = next((mapping[k] for k in _NAME_KEYS if isinstance(mapping.get(k), str)), key)
+            written = self.text(key, depth)
+            # A second pass would see only the redacted name, and must find nothing new.
+            seen = written if name is key else self.text(name, depth)
+            label = self._label({name, seen}, outer)
+            if written in cleaned:  # two spellings of one value
                 written = f"{written} ({position})"
-            cleaned[written] = self.walk(value, depth, name, label)
+            cleaned[written] = self.walk(value, depth, seen, label)
         return cleaned
+
+    def _label(self, names: set[str], outer: Label | None) -> Label | None:
+        """What the names say, or else the key further out. A secret stays one under any name inside it."""
+        labels = [label for label in map(label_of, sorted(names)) if label]
+        if outer and not all(map(_DESCRIBES.fullmatch, names)):
+            labels.append(outer)
+        if not labels or any(map(self._replacer.allows, names)):
+            return None
+        return "secret" if "secret" in labels else labels[0]
 
     def _leaf(self, text: str, depth: int, name: str, label: Label | None) -> str:
         if label is None:
@@ -109,14 +118,17 @@ class Cleaner:
         # A value that its own shape gives away keeps the pseudonym that it has everywhere else.
         if PSEUDONYM.fullmatch(cleaned, start) or self._replacer.allows(text[start:]):
             return cleaned
-        if not fits("secret" if scheme and label == "maybe_secret" else label, text[start:]):
+        label = "secret" if scheme and label == "maybe_secret" else label
+        if not (
+            fits(label, text[start:]) or fits(label, cleaned[start:])
+        ):  # a second pass would see `cleaned`
             return cleaned
         return text[:start] + self._replacer.pseudonyms.token(kind_of(label), text[start:])
 
     def _json(self, text: str, depth: int) -> str | None:
         """The text redacted as the JSON that it is, or `None` if it is not JSON."""
         try:
-            parsed = _DECODER.decode(text)
+            parsed = msgspec.json.decode(text)
             before = msgspec.json.encode(parsed)
         except (msgspec.DecodeError, *scanning.UNENCODABLE):
             return None
@@ -124,5 +136,13 @@ class Cleaner:
         # Quotes go missing when a key is repeated, and the value that it hid has not been looked at.
         if after == before and before.count(b'"') >= text.count('"'):
             return text
-        indent = 2 if "\n" in text.strip() else 0 if '": ' in text else -1
-        return msgspec.json.format(after, indent=indent).decode()
+        return _respelled(text.encode(), before, after).decode()
+
+
+def _respelled(written: bytes, before: bytes, after: bytes) -> bytes:
+    """The JSON in its own layout, with just the strings and numbers that differ in `after` replaced."""
+    pieces, old, new = _SCALAR.split(written), _SCALAR.findall(before), _SCALAR.findall(after)
+    if not len(pieces) // 2 == len(old) == len(new):
+        return after
+    pieces[1::2] = [kept if a == b else b for kept, a, b in zip(pieces[1::2], old, new, strict=True)]
+    return b"".join(pieces)

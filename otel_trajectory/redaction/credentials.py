@@ -5,18 +5,22 @@ from __future__ import annotations
 import base64
 import re
 
+from otel_trajectory.redaction.extents import extent_at
 from otel_trajectory.redaction.labels import is_placeholder
 from otel_trajectory.redaction.rules import BLANK, QUOTE, SPACE, START, Finding, Rule, always
 
 _ALNUM = "[A-Za-z0-9]"
 _URLSAFE = "[A-Za-z0-9_-]"
 
+_AWS_KEY_ID = rf"(?:AKIA|{START}ASIA)[A-Z0-9]{{16}}"
+_AWS_SECRET = re.compile(rb"(?<![\w+/])(?![0-9a-f]{40})[A-Za-z0-9+/]{40}(?![\w+/=])")
+
 _PROVIDER_KEYS = (
     rf"sk-(?:proj|ant|svcacct|admin|or|lf)-{_URLSAFE}{{16,}}",  # OpenAI, Anthropic, OpenRouter, Langfuse
     rf"sk-{_ALNUM}{{32,}}{_URLSAFE}*",  # OpenAI's older keys, DeepSeek, DashScope, Moonshot
     rf"[sr]k_(?:live|test|prod)_{_ALNUM}{{10,}}",  # Stripe
     r"whsec_[A-Za-z0-9+/=]{24,}",
-    rf"{START}(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{{16}}\b",  # AWS
+    _AWS_KEY_ID,
     r"ABSKQmVkcm9ja[A-Za-z0-9+/=]{20,}",  # Bedrock
     rf"{START}AIza{_URLSAFE}{{30,}}",  # Google
     rf"ya29\.[A-Za-z0-9_.-]{{20,}}{_ALNUM}",
@@ -46,6 +50,9 @@ _PRIVATE_KEY = (
     r"|(?:\s+[A-Za-z-]+: [\w ,.-]+)*(?:\s*[A-Za-z0-9+/=]{16,})+(?:\r?\n[A-Za-z0-9+/=]+)?)?"
 )
 
+# A password may have a slash that should have been escaped, but a number and a slash are a port and a path.
+_URL_PASSWORD = r"""://[^\s:/?#"'\\\[]*:(?:[^\s/"\x00]+|[^\s/"@\d\x00][^\s"@\x00]*)@"""
+
 
 def _private_key(text: bytes, start: int, end: int) -> Finding | None:
     only_header = text.find(b"-----", start + 5) + 5 == end
@@ -57,6 +64,17 @@ def _sk_key(text: bytes, start: int, end: int) -> Finding | None:
     start = text.index(b"sk-", start)
     is_slug = re.fullmatch(rb"sk(?:[-_](?:[a-z]{1,15}|\d{1,4}))+", text[start:end])
     return None if is_slug else Finding(start, end, "api_key")
+
+
+def _aws_secret(text: bytes, start: int, end: int) -> Finding | None:
+    """It has no prefix, but it is handed over together with its key's id."""
+    secret = _AWS_SECRET.search(text[end : end + 120])
+    return Finding(end + secret.start(), end + secret.end(), "secret") if secret else None
+
+
+def _next_value(text: bytes, start: int, end: int) -> Finding | None:
+    start, end, *_ = extent_at(text, end)
+    return None if is_placeholder(text[start:end].decode(errors="replace")) else Finding(start, end, "secret")
 
 
 def _scheme_credential(text: bytes, start: int, end: int) -> Finding | None:
@@ -86,9 +104,13 @@ def _password_after_user(text: bytes, start: int, end: int) -> Finding | None:
 RULES = (
     Rule(_PRIVATE_KEY, _private_key),
     Rule("|".join(_PROVIDER_KEYS), always("api_key")),
-    Rule(rf"(?:{START}|_)sk-{_URLSAFE}{{16,}}", _sk_key),
+    Rule(rf"{START}sk-{_URLSAFE}{{16,}}", _sk_key),
     Rule(rf"eyJ{_URLSAFE}{{8,}}\.{_URLSAFE}{{2,}}(?:\.{_URLSAFE}+){{0,3}}", always("jwt")),
-    Rule(rf"{START}(?i:bearer|basic){BLANK}+[\w~+/-][\w.~+/-]{{5,}}=*", _scheme_credential),
-    Rule(r"""://[^\s:/?#"'\\\[\x00]*:[^\s/"\x00]+@""", _password_after_user),
+    Rule(rf"(?i:bearer){BLANK}+[\w~+/-][\w.~+/-]{{5,}}=*", _scheme_credential),
+    # Base64 is no word, which keeps "basic economy" off the slow path.
+    Rule(rf"(?i:basic){BLANK}+{_ALNUM}[a-z]*[A-Z0-9][A-Za-z0-9+/]{{2,}}=*", _scheme_credential),
+    Rule(_AWS_KEY_ID, _aws_secret),
+    Rule(r"IDENTIFIED BY |sshpass -p ?|mysql(?:dump)?(?: -[hu] ?[\w.-]+)+ -p", _next_value),
+    Rule(_URL_PASSWORD, _password_after_user),
     Rule(rf"""{SPACE}(?:-u|--user)(?:=|{BLANK}+)(?:{QUOTE})?[\w.@-]+:[^\s"'\\\x00]+""", _password_after_user),
 )

@@ -10,31 +10,31 @@ from otel_trajectory.redaction.rules import START
 
 Label = Literal["secret", "maybe_secret", "pin", "phone", "card", "iban", "ssn", "cn_id"]
 
-_WORD = rf"(?:{START}|_)"
 _KEY_PURPOSES = "api|access|secret|private|signing|encryption|master|license|account|subscription|app|auth"
 _NAMES: dict[Label, str] = {
     "secret": (
-        rf"(?i:pass(?:word|wd|phrase|code)s?|secret|(?:{_KEY_PURPOSES})[ _.-]?keys?|secret_key_base"
+        rf"(?i:pass(?:word|wd|phrase|code)[s\d]?|secrets?|(?:{_KEY_PURPOSES})[ _.-]?keys?|secret_key_base"
         r"|(?:access|refresh|auth|api|bearer|session|security)[_.-]?token)|密码|密碼|口令|密钥|秘钥|私钥"
     ),
     # These have everyday meanings too, so the value must look the part.
     "maybe_secret": (
-        r"(?i:token|secrets|authorization|credentials?|cookies?|(?:php|j)sess(?:ion)?id|x-amz-signature)|令牌"
-        rf"|{_WORD}(?i:auth|pass|pwd|pw)|[a-z](?:Pass|Pwd)|[?&](?:key|sig|signature)|[A-Z]_KEY"
+        r"(?i:token|authorization|credentials?|cookies?|(?:php|j)sess(?:ion)?id|x-amz-signature)|令牌"
+        rf"|{START}(?i:auth|pass|pwd|pw)|[a-z](?:Pass|Pwd)|[?&](?:key|sig|signature)|[A-Z]_KEY"
     ),
-    "pin": rf"{_WORD}(?i:pin|cv[vc]2?|otp)|(?i:(?:pin|security|verification)[ _-]?code)|验证码",
-    "phone": rf"(?i:phone|mobile|whatsapp|msisdn)|{_WORD}(?i:tel|cell|fax)|电话|電話|手机|手機",
-    "card": rf"(?i:(?:credit|debit)[ _-]?card|card[ _-]?(?:number|num|no))|{_WORD}(?i:cc_?num(?:ber)?)|卡号",
+    "pin": rf"{START}(?i:pin|cv[vc]2?|otp)|(?i:(?:pin|security|verification)[ _-]?code)|验证码",
+    "phone": (
+        r"(?i:phone|mobile|whatsapp|msisdn|(?:call|text|reach|contact) (?:me|us|him|her|them) (?:at|on))"
+        rf"|{START}(?i:tel|cell|fax)|电话|電話|手机|手機"
+    ),
+    "card": rf"(?i:(?:credit|debit)[ _-]?card|card[ _-]?(?:number|num|no))|{START}(?i:cc_?num(?:ber)?)|卡号",
     "iban": r"(?i:iban)",
-    "ssn": rf"{_WORD}(?i:ssn)|(?i:social[ _-]?security)",
+    "ssn": rf"{START}(?i:ssn)|(?i:social[ _-]?security)",
     "cn_id": r"身份证|身份證|(?i:id[_-]?card)",
 }
-_SUFFIX = r"(?:[ _-]?(?i:numbers?|num|no|value|hash|confirm(?:ation)?|prod|dev|test|\d)|号码|号)?"
+_QUALIFIERS = "numbers?|num|no|value|hash|confirm|confirmation|old|new|plain|raw|prod|dev|test"
+_SUFFIX = rf"(?:[ _-]?(?i:{_QUALIFIERS})|_\d|号码|号)?"
 
-LABEL = f"(?:{'|'.join(_NAMES.values())}){_SUFFIX}"
-"""A pattern for the end of every name that `label_of` knows."""
 
-_ENDINGS = {label: re.compile(f"(?:{names}){_SUFFIX}\\Z", re.ASCII) for label, names in _NAMES.items()}
 _NOT_A_CREDENTIAL = re.compile(
     r"(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|resume|idempotency|request"
     r"|cancel|cancellation|[be]os|pad|unk|sep|cls|mask|stop|start|end|first|last|max|min|per|input|output)"
@@ -50,6 +50,11 @@ _VALUES: dict[Label, re.Pattern[str]] = {
     "ssn": re.compile(r"\d{3}[ .-]?\d\d[ .-]?\d{4}"),
     "cn_id": re.compile(r"\d{6} ?\d{8} ?\d{3}[\dXx]|\d{15}"),
 }
+
+# Between them, these match the end of every name that `label_of` knows.
+NUMBER_LABEL = f"(?:{'|'.join(_NAMES[label] for label in _VALUES)}){_SUFFIX}"
+SECRET_LABEL = f"(?:{_NAMES['secret']}|{_NAMES['maybe_secret']}){_SUFFIX}"
+
 _PLACEHOLDER = re.compile(
     r"[\W_]*|x{3,}|\$\{?[A-Z_]+\}?|\$[{(].*|\{\{.*|\{[\w.]*\}|<[^<>]*>|%\(?\w*\)?s|%\w+%|your[ _-][a-z _-]+"
     r"|\[?(?:redacted|dropped|hidden|masked|filtered)\]?|none|null|nil|undefined|true|false|n/a"
@@ -70,7 +75,8 @@ def label_of(name: str) -> Label | None:
 
 @functools.lru_cache(maxsize=4096)
 def _label_of(name: str) -> Label | None:
-    label = next((label for label, ending in _ENDINGS.items() if ending.search(name)), None)
+    matching = (label for label, names in _NAMES.items() if re.search(f"(?a)(?:{names}){_SUFFIX}\\Z", name))
+    label = next(matching, None)
     return None if label == "maybe_secret" and _NOT_A_CREDENTIAL.search(name) else label
 
 
@@ -89,17 +95,15 @@ def fits(label: Label, value: str) -> bool:
         return True
     is_one_item = ("=" in value or " " not in value) and value.isascii()
     is_path = re.match(r"(?:~|\.{0,2})/[\w.-]*(?:/[a-z_.-]|\Z)|https?://", value)
-    return is_one_item and not is_path and len(value) >= (12 if re.fullmatch(r"\D*|[\d.]*", value) else 6)
+    is_status = re.fullmatch(r"[A-Za-z]{1,12}(?i:ed|ing)", value)
+    shortest = 12 if re.fullmatch(r"[\d.]*", value) else 6 if re.search(r"\d", value) else 8
+    return is_one_item and not (is_path or is_status) and len(value) >= shortest
 
 
 def leading_number(label: Label, text: str) -> str:
     """The number of this label's kind that opens `text`, or nothing."""
-    match = _VALUES[label].match(text)
+    match = _VALUES[label].match(text) if label in _VALUES else None
     return match[0] if match and not re.match(r"[A-Za-z\d]", text[match.end() :]) else ""
-
-
-def is_numeric(label: Label) -> bool:
-    return label in _VALUES
 
 
 def is_placeholder(value: str) -> bool:

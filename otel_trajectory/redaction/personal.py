@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from otel_trajectory.redaction.labels import names_evidence
-from otel_trajectory.redaction.rules import START, Confirm, Finding, Rule, before
+from otel_trajectory.redaction.rules import END, START, Confirm, Finding, Rule, before, nothing_in
 
 # An address may have accented Latin, Greek or Cyrillic letters. Chinese text, which has no spaces, ends it.
 _LETTER = r"[A-Za-z]|[\xc3-\xd3][\x80-\xbf]"
@@ -14,7 +14,7 @@ _HAN = r"[\xe4-\xe9][\x80-\xbf]{2}"
 _MAILBOX = rf"(?:\b[OoDd]')?(?:{_LETTER}|\d)(?:{_LETTER}|[\d._+-])*|(?:{_HAN}){{1,4}}"
 _EMAIL = rf"(?:{_MAILBOX})@(?:(?:{_LETTER}|[\d-])+\.)+(?:{_LETTER}){{2,}}"
 _NOT_A_MAILBOX = re.compile(rb"git@.*|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service)")
-_IN_URL_AUTHORITY = re.compile(rb"://[^\s/?#,;\"']*\Z")
+_IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
 
 _CARD = (
     r"[2-6]\d{12,18}"
@@ -53,13 +53,10 @@ _INTERNATIONAL_PHONE = (
     r"|[1-9]\d{0,2}[ .-]?(?:\(\d{1,4}\)[ .-]?)?\d(?:[ .-]?\d){6,11})"
 )
 
-_JOINED_BEFORE = re.compile(rb"\d[.-]\Z")
-_JOINED_AFTER = re.compile(rb"[.-]\d")
-
 
 def _email(text: bytes, start: int, end: int) -> Finding | None:
-    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_AUTHORITY.search(before(text, start, 200)):
-        return None
+    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(before(text, start, 200)):
+        return nothing_in(start, end)
     return Finding(start, end, "email")
 
 
@@ -67,14 +64,28 @@ def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> Confirm:
     """Confirm a number that is valid, is not part of a longer one, and is not said to be something else."""
 
     def confirm(text: bytes, start: int, end: int) -> Finding | None:
-        lead = before(text, start, 40)
-        if _JOINED_BEFORE.search(lead) or _JOINED_AFTER.match(text, end) or not is_valid(text[start:end]):
+        start, end = _without_underscores(text, start, end)
+        written = text[start:end]
+        # A card's expiry date often follows it after a space.
+        if not is_valid(written) or _runs_on(text, start, end, b"-" if kind == "card" else b"- "):
             return None
-        if text[start:end].replace(b"-", b"").isdigit() and names_evidence(lead.decode(errors="ignore")):
-            return None
-        return Finding(start, end, kind)
+        lead = before(text, start, 40).decode(errors="ignore")
+        is_evidence = written.replace(b"-", b"").isdigit() and names_evidence(lead)
+        return None if is_evidence else Finding(start, end, kind)
 
     return confirm
+
+
+def _without_underscores(text: bytes, start: int, end: int) -> tuple[int, int]:
+    return start + text.startswith(b"_", start), end - text.endswith(b"_", start, end)
+
+
+def _runs_on(text: bytes, start: int, end: int, separators: bytes) -> bool:
+    """Whether more digits are joined on, by a decimal point or by the number's only kind of separator."""
+    own = set(text[start:end].translate(None, b"0123456789"))
+    joints = {ord(".")} | (own if len(own) == 1 and own <= set(separators) else set())
+    sides = (before(text, start, 2)[::-1], text[end : end + 2])
+    return any(side[1:].isdigit() and side[0] in joints for side in sides)
 
 
 def _is_card(written: bytes) -> bool:
@@ -88,12 +99,14 @@ _whole_card = _number("card", _is_card)
 
 
 def _card(text: bytes, start: int, end: int) -> Finding | None:
+    start, end = _without_underscores(text, start, end)
     # Three more digits are the end of a 19-digit card, or the security code of a 16-digit one.
     has_tail = end - start == len("0000 0000 0000 0000 000")
     return _whole_card(text, start, end) or (_whole_card(text, start, end - 4) if has_tail else None)
 
 
 def _iban(text: bytes, start: int, end: int) -> Finding | None:
+    start, end = _without_underscores(text, start, end)
     if text[start : start + 2] not in _IBAN_COUNTRIES:
         return None
     # What looks like its last groups may be the next word, such as a currency.
@@ -116,6 +129,7 @@ def _is_ssn(written: bytes) -> bool:
 
 
 def _international_phone(text: bytes, start: int, end: int) -> Finding | None:
+    start, end = _without_underscores(text, start, end)
     written = text[start:end]
     is_sum = before(text, start, 1).isdigit()
     is_figure_or_date = re.fullmatch(rb"\+(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)", written)
@@ -127,10 +141,10 @@ def _international_phone(text: bytes, start: int, end: int) -> Finding | None:
 
 RULES = (
     Rule(_EMAIL, _email),
-    Rule(rf"{START}{_CN_ID}\b", _number("cn_id", _is_cn_id)),
-    Rule(rf"{START}{_IBAN}\b", _iban),
-    Rule(rf"{START}(?:{_CARD})\b", _card),
-    Rule(rf"{START}(?:\d{{3}}-\d\d-\d{{4}}|\d{{3}} \d\d \d{{4}})\b", _number("ssn", _is_ssn)),
-    Rule(rf"{_INTERNATIONAL_PHONE}\b", _international_phone),
-    Rule(rf"(?:{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE})\b", _number("phone")),
+    Rule(rf"{START}{_CN_ID}{END}", _number("cn_id", _is_cn_id)),
+    Rule(rf"{START}{_IBAN}{END}", _iban),
+    Rule(rf"{START}(?:{_CARD}){END}", _card),
+    Rule(rf"{START}(?:\d{{3}}-\d\d-\d{{4}}|\d{{3}} \d\d \d{{4}}){END}", _number("ssn", _is_ssn)),
+    Rule(rf"{_INTERNATIONAL_PHONE}{END}", _international_phone),
+    Rule(rf"(?:{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE}){END}", _number("phone")),
 )

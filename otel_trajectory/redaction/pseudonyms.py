@@ -35,6 +35,6 @@ def _canonical(kind: str, value: str) -> str:
     if kind not in _NUMBER_KINDS:
         return value
     compact = "".join(filter(str.isalnum, value)).upper()
-    # North American and Chinese numbers are written without their country code as often as with it.
-    national = kind == "phone" and re.fullmatch(r"1([2-9]\d{9})|(?:00)?86(1\d{10})", compact)
-    return national[1] or national[2] if national else compact
+    # North American and Chinese mobile numbers are written without their country code as often as with it.
+    national = kind == "phone" and re.fullmatch(r"(?:0086|86)?1([2-9]\d{9})", compact)
+    return national[1] if national else compact

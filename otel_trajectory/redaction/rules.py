@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-START = r"(?:\b|\\[nrtbf])"
+START = r"(?:\b|_|\\[nrtbf])"
+END = r"(?:\b|_)"
 QUOTE = r"""\\*["'`]"""
 BLANK = r"(?:[ \t]|\\+t)"
 SPACE = r"(?:\s|\\+[nrtf])"
@@ -32,17 +33,19 @@ Confirm = Callable[[bytes, int, int], Finding | None]
 
 
 class Rule(NamedTuple):
-    """`confirm` is given the text and a match's offsets, and says what in or after the match is to go.
-
-    A finding with no kind says only how far `confirm` read before it decided that nothing is.
-    """
+    """`confirm` is given the text and a match's offsets, and says what in or after the match is to go."""
 
     pattern: str
     confirm: Confirm
 
 
 def always(kind: str) -> Confirm:
-    return lambda text, start, end: Finding(start, end, kind)
+    return lambda text, start, end: Finding(start + text.startswith(b"_", start), end, kind)
+
+
+def nothing_in(start: int, end: int) -> Finding:
+    """A refusal that also tells the search to go on after `end`, where `None` lets it try a part again."""
+    return Finding(start, end, "")
 
 
 def before(text: bytes, position: int, length: int) -> bytes:

@@ -74,13 +74,13 @@ def _apply(rule: Rule, text: bytes) -> Iterator[Finding]:
     while match := pattern.search(text, position):
         start, end = match.span()
         found = rule.confirm(text, start, end)
-        if found and found.kind:
-            yield found
-            position = max(found.end, start + 1)
-        else:
+        if found is None:
             # A false candidate may overlap a true one. Only short ones are gone over again, to stay linear.
-            end = max(end, found.end) if found else end
             position = start + 1 if end - start <= _LONGEST_RETRIED else end
+            continue
+        position = max(found.end, start + 1)
+        if found.kind:
+            yield found
 
 
 def _options() -> Any:
