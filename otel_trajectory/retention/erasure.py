@@ -47,7 +47,9 @@ def erase(
     erased = [target for target in free if store.delete(target.run_id, bar=True)]
     if erased != free:
         log_forgotten(store, [target.run_id for target in erased], chosen_by, entry)
-    tell_exporters()  # first, because what they are still owed names the runs
+    # Work that is still to be done, and news that exporters are still owed, name the runs.
+    store.refresh()
+    tell_exporters()
     store.scrub()
     return erased
 

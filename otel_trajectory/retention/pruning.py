@@ -61,6 +61,7 @@ def _apply(store: DatabaseStore, fates: Iterator[Fate]) -> dict[str, Action]:
             log_pruned(store, action, runs)
         done |= carried_out
     if done:
+        store.refresh()  # a run's row keeps the opening of its task until it is folded again
         store.scrub(rewrite=False)
     return done
 

@@ -1,0 +1,154 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import otel_trajectory as trajectory
+from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.span import Batch
+from otel_trajectory.pipeline import Pipeline
+from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.retention.policy import Policy, save_policy
+from otel_trajectory.retention.pruning import prune
+from otel_trajectory.retention.sampling import as_sampled, in_sample
+from support.outcomes import MUST_KEEP, attempt, sub_run
+from support.recording import recording_to
+from support.store_files import everything_in
+
+NO_SUCCESSES = Policy(sample_successes=0)
+
+
+def totals(store):
+    return {
+        by: store.stats(by) for by in (None, "tool", "model", "day", "tenant", "label.outcome", "failure")
+    }
+
+
+def test_of_10000_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stand(store, ingest):
+    kinds = [*MUST_KEEP, "labelled", "held"]
+    special = {f"run-{n}": kinds[n // 5 % len(kinds)] for n in range(0, 10_000, 5)}
+    plain = [f"run-{n}" for n in range(10_000) if n % 5]
+    ingest(*(MUST_KEEP.get(kind, attempt)(run_id) for run_id, kind in special.items()))
+    ingest(*(attempt(run_id, tenant=run_id[-1]) for run_id in plain))
+    for run_id, kind in special.items():
+        if kind == "labelled":
+            store.label(run_id, {"outcome": "fail"})
+        elif kind == "held":
+            store.hold(run_id)
+    before, whole = totals(store), {run_id: store.get(run_id) for run_id in special}
+    save_policy(store, Policy(sample_successes=0.05))
+
+    done = prune(store)
+
+    assert done == {run_id: "sampled out" for run_id in plain if not in_sample(run_id, 0.05)}
+    assert 0.04 < 1 - len(done) / len(plain) < 0.06
+    assert {run_id: store.get(run_id) for run_id in special} == whole
+    assert {summary.run_id for summary in store.summaries() if summary.sampled_out} == done.keys()
+    assert totals(store) == before
+    assert before[None][0].runs == 10_000
+    assert before[None][0].cost_usd > 0
+
+
+@pytest.mark.parametrize("outcome", MUST_KEEP)
+def test_a_run_that_matters_is_kept_though_no_one_has_run_the_checks(store, ingest, outcome):
+    ingest(MUST_KEEP[outcome]("special"), attempt("plain", doing=sub_run("goal_achieved")))
+    save_policy(store, NO_SUCCESSES)
+    assert prune(store) == {"plain": "sampled out"}
+    assert as_sampled(store, store.get("special")) == store.get("special")
+
+
+def test_a_tool_of_another_library_is_irreversible_by_its_name(store):
+    with trajectory.open_store(irreversible_tools=["st*"]) as receiving:
+        Pipeline(receiving).ingest(Batch(attempt("marked")))
+    save_policy(store, NO_SUCCESSES)
+    assert prune(store) == {}
+
+
+def test_a_check_that_only_the_server_knows_still_saves_its_run(store, ingest):
+    def never_good_enough(run):
+        return False
+
+    ingest(attempt("judged"))
+    with trajectory.open_store(checks=[never_good_enough]) as server:
+        server.run_checks()
+    save_policy(store, NO_SUCCESSES)
+    assert prune(store) == {}
+
+
+def test_a_label_within_the_grace_period_saves_the_run(store, ingest):
+    ingest(attempt("lucky", age=600), attempt("plain", age=600))
+    save_policy(store, NO_SUCCESSES)
+    assert prune(store) == {}
+    store.label("lucky", {"outcome": "fail"})
+    assert prune(store, now=datetime.now(UTC) + timedelta(hours=1)) == {"plain": "sampled out"}
+
+
+def test_a_later_label_is_kept_and_counted_but_brings_no_content_back(store, ingest):
+    spans = attempt("late")
+    ingest(spans)
+    save_policy(store, NO_SUCCESSES)
+    prune(store)
+    store.label("late", {"outcome": "fail"})
+    ingest(spans)
+    run = store.get("late")
+    assert (run.labels, run.sampled_out, run.goal.task) == ({"outcome": "fail"}, True, None)
+    assert [(row.runs, row.successes, row.input_tokens) for row in store.stats()] == [(1, 0, 1000)]
+    assert prune(store) == {}
+
+
+def test_a_new_attempt_at_a_sampled_out_run_is_recorded_and_kept_whole(store, ingest):
+    ingest(attempt("again", age=3 * 86_400))
+    save_policy(store, NO_SUCCESSES)
+    prune(store)
+    ingest(attempt("again", says="second time"))
+    assert prune(store) == {}
+    run = store.get("again")
+    assert ("second time" in run.model_dump_json(), len(run.attempts), run.usage.input_tokens) == (
+        True,
+        2,
+        2000,
+    )
+
+
+def test_a_run_with_a_sub_run_still_at_work_is_left_alone(store, ingest):
+    ingest(attempt("busy", age=60, doing=sub_run(None)))
+    save_policy(store, Policy(sample_successes=0, grace=0, keep_failures=0))
+    assert prune(store) == {}
+
+
+def test_a_sampled_out_run_keeps_its_shape_and_numbers_and_says_so(store, store_folder, cli):
+    lookup = trajectory.tool(lambda item: "whisper", name="lookup")
+    history = [{"role": "user", "content": "whisper"}]
+    with recording_to() as recording:
+        with trajectory.run(
+            "whisper", run_id="4471", system_prompt="whisper", history=history, tools=[lookup]
+        ) as run:
+            with trajectory.model_call("gpt-4o", provider="openai", messages=history) as call:
+                call.record("whisper", reasoning="whisper", input_tokens=900, output_tokens=40)
+            with trajectory.run("whisper", agent="helper") as helper:
+                lookup("whisper")
+                helper.finish("whisper")
+            run.user("whisper")
+            run.cache_hit("orders", "whisper")
+            run.guardrail("tone", allowed=True, message="whisper")
+            run.approval("lookup", decision="granted", by="whisper")
+            run.finish("whisper")
+        whole = recording.get(run)
+    save_policy(store, Policy(sample_successes=0, grace=0))
+    assert "whisper" in everything_in(store_folder)
+    assert as_sampled(store, whole) == frozen(whole)
+
+    assert prune(store) == {"4471": "sampled out"}
+
+    left = store.get("4471")
+    assert (left.usage, left.attempts, left.sampled_out) == (whole.usage, whole.attempts, True)
+    assert [(s.id, s.kind, s.status) for s in left.walk()] == [(s.id, s.kind, s.status) for s in whole.walk()]
+    assert "whisper" not in left.model_dump_json() + everything_in(store_folder)
+    assert "sampled out" in cli("show", "4471").stdout.lower()
+    assert store.page(RunFilter(failed_check="any")) == []
+
+
+def test_a_smaller_sample_lies_within_a_larger_one():
+    small, large = ({n for n in range(2000) if in_sample(str(n), share)} for share in (0.05, 0.5))
+    assert set() < small < large
+    assert in_sample("any", 1)
+    assert not in_sample("any", 0)
