@@ -17,7 +17,7 @@ from otel_trajectory.recording import exits
 from otel_trajectory.recording.contexts import running_loop
 from otel_trajectory.recording.endings import final_ending
 from otel_trajectory.recording.goal import Goal
-from otel_trajectory.recording.ledger import BudgetExhausted, Ledger
+from otel_trajectory.recording.ledger import BudgetExhausted, Ledger, are_prices_loaded, load_prices
 from otel_trajectory.recording.messages import Conversation
 from otel_trajectory.recording.placement import Placement
 from otel_trajectory.recording.propagation import Account, carrier_for
@@ -26,12 +26,17 @@ from otel_trajectory.recording.scope import Scope
 from otel_trajectory.recording.spans import OwnSpan
 from otel_trajectory.recording.values import plain_text
 from otel_trajectory.recording.waiting import Procedure, in_background
+from otel_trajectory.storage.store import is_remote
 
 if TYPE_CHECKING:
     from otel_trajectory.recording.past import Past
     from otel_trajectory.recording.runs import Run
 
 UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget counted this one alone."
+UNKNOWN_PRICE = (
+    "otel-trajectory has no price for a model, so a budget of cost does not count its calls. "
+    "Give one in OTEL_TRAJECTORY_PRICES."
+)
 
 
 class Attempt:
@@ -51,6 +56,8 @@ class Attempt:
         """As declared."""
         self.answer: str | None = None
         self.returned: str | None = None
+        self.yielded_at: float | None = None
+        """Since when a generator that holds it open has waited for its consumer."""
         self._goal, self._placement = goal, placement
         self._span: OwnSpan | None = None
         self._past: Future[Past | None] | None = None
@@ -79,6 +86,8 @@ class Attempt:
                 yield from self._looking_back()
         finally:
             self._start()
+        if self._wants_prices and running_loop() is not None and not are_prices_loaded():
+            yield in_background(load_prices)
         yield from recorder.stored()
 
     def closing(self, error: BaseException | None) -> Procedure:
@@ -107,15 +116,19 @@ class Attempt:
         intake = self.recorder.intake
         self.top._catch_up()
         intake.read_now()
-        with intake.reading:
-            return next(filter(None, (ledger.exhaustion() for ledger in self.ledger.lineage())), None)
+        with intake.accounting:
+            lineage = self.ledger.lineage()
+            exhausted = next(filter(None, (ledger.exhaustion() for ledger in lineage)), None)
+        if any(ledger.limits_cost and ledger.has_unknown_price for ledger in lineage):
+            self.recorder.say_once(UNKNOWN_PRICE)
+        return exhausted
 
     def carrier(self) -> dict[str, str]:
         """What resumes the whole run."""
         top, intake = self.top, self.recorder.intake
         top._catch_up()
         intake.read_now()
-        with intake.reading:
+        with intake.accounting:
             is_whole = top._knows_past and semconv.SUBRUN_ID not in top.scope.ids
             account = Account(top.ledger.spent(priced=True), top.ledger.budget) if is_whole else None
         resumed = Scope({semconv.RUN_ID: self.scope.run_id})
@@ -124,6 +137,12 @@ class Attempt:
     def beat_if_silent_since(self, moment: float) -> None:
         if self.ledger.last_seen < moment:
             self._child(semconv.KIND_HEARTBEAT, {}).end()
+
+    @property
+    def _wants_prices(self) -> bool:
+        """The price list is slow to load, and a local store prices its runs when they are read."""
+        settings = self.recorder.settings
+        return self.ledger.limits_cost or bool(settings.exporters) or is_remote(settings)
 
     def _looking_back(self) -> Procedure:
         from otel_trajectory.recording.past import Past
@@ -158,7 +177,7 @@ class Attempt:
                         self._span.link(last)
 
     def _carry_over(self, account: Account) -> None:
-        with self.recorder.intake.reading:
+        with self.recorder.intake.accounting:
             self.ledger.budget = self.ledger.budget or account.budget
             self.ledger.carry_over(account.spent)
             self._knows_past = True
@@ -183,6 +202,7 @@ class Attempt:
 
     def _stop(self, error: BaseException | None, at: int) -> None:
         exits.closed(self)
+        self.conversation = Conversation()
         if (loop := running_loop()) is None:
             self.takes_sub_runs = False
         else:  # a task that was made inside the block may not have begun yet
@@ -214,9 +234,8 @@ class Attempt:
         span.set_text(semconv.ANSWER, self.answer)
 
     def _write_totals(self, span: OwnSpan) -> None:
-        priced = self.ledger.limits_cost or bool(self.recorder.settings.exporters)
-        with self.recorder.intake.reading:
-            spent = self.ledger.spent(priced=priced)
+        with self.recorder.intake.accounting:
+            spent = self.ledger.spent(priced=self._wants_prices or are_prices_loaded())
         span.set(semconv.TOTAL_STEPS, spent.steps)
         span.set(semconv.TOTAL_INPUT_TOKENS, spent.input_tokens or None)
         span.set(semconv.TOTAL_OUTPUT_TOKENS, spent.output_tokens or None)

@@ -32,7 +32,9 @@ class Block:
     __slots__ = ("_context", "_enclosing", "_previous")
 
     def __init__(self, context: Context, frame: types.FrameType | None = None) -> None:
-        self._previous = get_current()
+        self._previous: Context = get_current()
+        while isinstance(self._previous, _GeneratorContext) and self._previous.is_abandoned:
+            self._previous = self._previous.outside
         self._enclosing: Any = self._previous.get(_BLOCK_KEY)
         values = {**context.copy(), _BLOCK_KEY: self}
         if frame is not None and _is_consumed_generator(frame):
@@ -48,11 +50,16 @@ class Block:
         self.leave()
 
     def leave(self) -> None:
-        block: Any = get_current().get(_BLOCK_KEY)
+        current = get_current()
+        block: Any = current.get(_BLOCK_KEY)
         while block is not None and block is not self:
             block = block._enclosing
         if isinstance(self._context, _GeneratorContext):
-            self._context.finish()
+            if isinstance(current, _GeneratorContext) and current is not self._context:
+                block = None  # a generator that was started later still needs its own
+            self._context.finish(
+                is_abandoned=block is not self or _thread_and_task() != self._context.consumer
+            )
         if block is self:
             attach(self._previous)
         del self._context  # it refers back to this block
@@ -66,22 +73,30 @@ class _GeneratorContext(Context):
 
     def __init__(self, values: dict[str, object], outside: Context, frame: types.FrameType) -> None:
         super().__init__(values)
-        self._outside = outside
+        self.outside = outside
+        self.consumer = _thread_and_task()
+        self.is_abandoned = False
+        """It has finished, and could not be taken out of its consumer's variables."""
         self._frame: types.FrameType | None = frame
-        self._consumer = _thread_and_task()
 
-    def finish(self) -> None:
-        self._frame = None
+    def finish(self, is_abandoned: bool) -> None:
+        self._frame, self.is_abandoned = None, is_abandoned
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return dict.get(self._visible(), key, default)
+
+    def copy(self) -> dict[str, object]:
+        return dict.copy(self._visible())
+
+    def _visible(self) -> Context:
+        context: Context = self
+        while isinstance(context, _GeneratorContext) and context._is_hidden():
+            context = context.outside
+        return context
 
     def _is_hidden(self) -> bool:
         is_running = self._frame is not None and self._frame.f_back is not None
-        return not is_running and _thread_and_task() == self._consumer
-
-    def get(self, key: str, default: Any = None, /) -> Any:
-        return self._outside.get(key, default) if self._is_hidden() else super().get(key, default)
-
-    def copy(self) -> dict[str, object]:
-        return self._outside.copy() if self._is_hidden() else super().copy()
+        return self.is_abandoned or (not is_running and _thread_and_task() == self.consumer)
 
 
 def _is_consumed_generator(frame: types.FrameType) -> bool:
@@ -114,7 +129,10 @@ def variables_with(context: Context) -> contextvars.Context:
 
 
 def isolated(
-    items: Iterable[T], variables: contextvars.Context, seen: Callable[[T], object] | None = None
+    items: Iterable[T],
+    variables: contextvars.Context,
+    yielded: Callable[[T], object] = lambda item: None,
+    resumed: Callable[[], object] = lambda: None,
 ) -> Generator[T, Any, Any]:
     """As `yield from items`, with each step taken in `variables`, whichever thread asks for it."""
     iterator: Any = variables.run(iter, items)
@@ -124,8 +142,7 @@ def isolated(
             item = variables.run(step, *arguments)
         except StopIteration as stop:
             return stop.value
-        if seen is not None:
-            seen(item)
+        yielded(item)
         try:
             sent = yield item
         except GeneratorExit:
@@ -138,6 +155,7 @@ def isolated(
             step, arguments = iterator.throw, (error,)
         else:
             step, arguments = (iterator.__next__, ()) if sent is None else (iterator.send, (sent,))
+        resumed()
 
 
 @types.coroutine

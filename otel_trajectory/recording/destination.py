@@ -18,8 +18,13 @@ class Destination:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.may_be_readable = True
         self._sink: Sink | None = None
         self._upkeep: Upkeep | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._sink is not None
 
     def write(self, batch: Batch, records: list[Record] | None = None) -> None:
         """Durable on return. `records`, if given, are what the batch reads as, and are used up."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from functools import partial
 from typing import Any
 
 from opentelemetry import trace
@@ -29,10 +30,11 @@ _LOGS = Signal(
 )
 
 _lock = threading.RLock()
-_processors: weakref.WeakKeyDictionary[Any, TrajectorySpanProcessor] = weakref.WeakKeyDictionary()
-_logger_providers: weakref.WeakSet[Any] = weakref.WeakSet()
-_installed: tuple[Recorder, Settings] | None = None
-"""The recorder, and the settings that the environment alone gave when it was made."""
+_joined: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_processor: TrajectorySpanProcessor | None = None
+"""One for all providers, since a processor can be given another recorder but can never be removed."""
+_environment: Settings | None = None
+"""What the environment alone gave when that recorder was made."""
 
 
 def install(
@@ -49,22 +51,19 @@ def install(
     the first. Raises `ConfigurationError` for a setting that cannot be used.
     """
     with _lock:
-        Recorder.active = _recorder_for({"store": store, **settings})
-        if provider is not None:
-            _join_traces(provider)
-        elif isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            _join_traces(own := TracerProvider(span_limits=_raised_limits()))
-            stand_in(_TRACES, own, _join_traces)
+        processor = _processor_for({"store": store, **settings})
+        Recorder.active = processor.recorder
+        join_traces = partial(_join_traces, processor)
+        if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            join_traces(own := TracerProvider(span_limits=_raised_limits()))
+            stand_in(_TRACES, own, join_traces)
         else:
-            _join_traces(provider)
-        if (
-            logger_provider is None
-            and type(logger_provider := logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider"
-        ):
+            join_traces(provider or trace.get_tracer_provider())
+        if logger_provider is None and type(logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider":
             _join_logs(own := logs_sdk.LoggerProvider(shutdown_on_exit=False))
             stand_in(_LOGS, own, _join_logs)
         else:
-            _join_logs(logger_provider)
+            _join_logs(logger_provider or logs_api.get_logger_provider())
         stamp_standard_logging()
 
 
@@ -73,33 +72,37 @@ def flush(timeout: float = 30.0) -> bool:
     return Recorder.active is None or Recorder.active.flush(timeout)
 
 
-def _recorder_for(given: dict[str, Any]) -> Recorder:
-    global _installed
+def _processor_for(given: dict[str, Any]) -> TrajectorySpanProcessor:
+    global _processor, _environment
     wanted, environment = load_settings(**given), load_settings()
-    if _installed is not None:
-        recorder, environment_then = _installed
-        asks_nothing = wanted == environment == environment_then
-        if recorder is Recorder.active and (asks_nothing or with_absolute_store(wanted) == recorder.settings):
-            return recorder
-    successor = Recorder(wanted)
-    for processor in _processors.values():
-        processor.recorder = successor
-    if _installed is not None:
-        _installed[0].retire()
-    _installed = successor, environment
-    return successor
+    if _processor is None:
+        _processor = TrajectorySpanProcessor.of(Recorder(wanted))
+    else:
+        recorder = _processor.recorder
+        is_same = wanted == environment == _environment or with_absolute_store(wanted) == recorder.settings
+        if is_same and recorder is Recorder.active:
+            return _processor
+        _processor.recorder = Recorder(wanted)
+        recorder.retire()
+    _environment = environment
+    return _processor
 
 
-def _join_traces(provider: Any) -> None:
-    assert _installed is not None
-    recorder = _installed[0]
+def _is_new(provider: Any) -> bool:
+    # By identity, because some providers cannot be hashed.
+    is_new = id(provider) not in _joined
+    _joined[id(provider)] = provider
+    return is_new
+
+
+def _join_traces(processor: TrajectorySpanProcessor, provider: Any) -> None:
+    recorder = processor.recorder
     if not hasattr(provider, "add_span_processor"):
         recorder.say_once(
             f"otel-trajectory cannot join a {type(provider).__name__}, so it will see only its own spans."
         )
-    elif provider not in _processors:
-        _processors[provider] = TrajectorySpanProcessor.of(recorder)
-        provider.add_span_processor(_processors[provider])
+    elif _is_new(provider):
+        provider.add_span_processor(processor)
     # Logfire's provider wraps the SDK's.
     if sampler := getattr(getattr(provider, "provider", provider), "sampler", None):
         record_runs_despite(sampler)
@@ -107,9 +110,8 @@ def _join_traces(provider: Any) -> None:
 
 
 def _join_logs(provider: Any) -> None:
-    if provider in _logger_providers or not hasattr(provider, "add_log_record_processor"):
+    if not hasattr(provider, "add_log_record_processor") or not _is_new(provider):
         return
-    _logger_providers.add(provider)
     provider.add_log_record_processor(ours := TrajectoryLogProcessor())
     # Exporting processors copy a record as it passes, and the SDK has no public way to go before them.
     chain: Any = getattr(provider, "_multi_log_record_processor", None)

@@ -5,21 +5,23 @@ It does no input or output, so budgets, heartbeats and the bound on memory hold 
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Literal
 
 from opentelemetry.sdk.trace import ReadableSpan
 
+from otel_trajectory import semconv
 from otel_trajectory.dialects.reading import Reader
 from otel_trajectory.formats.sdk import span_from_sdk
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.recording import waiting
 from otel_trajectory.recording.ledger import Ledger
+from otel_trajectory.recording.liveness import Watch
 from otel_trajectory.recording.scope import Note
 from otel_trajectory.recording.writer import Writer
 from otel_trajectory.settings import Settings
@@ -32,21 +34,19 @@ _Request = tuple[Literal["linger", "read", "store", "stop"], "Future[bool] | Non
 
 
 class Intake:
-    """`writer` is `None` where nothing is to be stored. `tick` is called every `tick_seconds`."""
+    """`writer` is `None` where nothing is to be stored."""
 
-    def __init__(
-        self, settings: Settings, writer: Writer | None, tick: Callable[[], None], tick_seconds: float
-    ) -> None:
+    def __init__(self, settings: Settings, writer: Writer | None, watch: Watch) -> None:
         self.writer = writer
         self._reader = Reader(settings)
         self._unread: deque[tuple[ReadableSpan | Log, Note | None]] = deque()
-        self.reading = threading.RLock()
-        """Held while spans are read and ledgers change."""
-        # A `SimpleQueue`, unlike a lock, is safe to use from a finalizer that interrupts its own use.
+        # The garbage collector can close a run anywhere, so all that closing uses must be re-entrant.
+        self.accounting = threading.RLock()
+        """Held while a ledger is read or changed."""
+        self._reading = threading.RLock()
         self._requests: SimpleQueue[_Request] = SimpleQueue()
         self._is_woken = False
-        self._tick, self._tick_seconds = tick, tick_seconds
-        self._tick_at = time.monotonic() + tick_seconds
+        self._watch = watch
         self._write_at: float | None = None
         self._thread = waiting.Worker("intake", self._turn)
 
@@ -55,8 +55,11 @@ class Intake:
         if not self._is_woken:
             self._is_woken = True
             self._requests.put(("linger", None))
-        elif len(self._unread) > MOST_UNREAD:  # many threads can outrun this one
-            self._read_parcel()
+        elif len(self._unread) > MOST_UNREAD and self._reading.acquire(timeout=LINGER_SECONDS):
+            try:  # the application is outrunning this thread
+                self._read_parcel()
+            finally:
+                self._reading.release()
 
     def read(self) -> Future[bool]:
         """Done when the ledgers know of all that was put."""
@@ -82,15 +85,14 @@ class Intake:
         return future
 
     def _turn(self) -> bool:
-        due = self._tick_at if self._write_at is None else min(self._tick_at, self._write_at)
+        due = min(self._watch.due, self._write_at or math.inf)
         try:
             action, future = self._requests.get(timeout=max(due - time.monotonic(), 0))
         except Empty:
             action, future = "store", None
         now = time.monotonic()
-        if now >= self._tick_at:
-            self._tick_at = now + self._tick_seconds
-            self._tick()
+        if now >= self._watch.due:
+            self._watch.look()
         if action == "stop":
             return False
         if action == "linger":
@@ -118,7 +120,7 @@ class Intake:
             self.writer.flush(future)
 
     def _read_parcel(self) -> int:
-        with self.reading:
+        with self._reading:
             count = min(len(self._unread), SPANS_A_PARCEL)
             if not count:
                 return 0
@@ -133,9 +135,10 @@ class Intake:
                 if note is not None and note.ledger is not None:
                     ledgers[item.span_id] = note.ledger
             records = self._reader.records(batch)
-            for record in records:
-                if ledger := ledgers.get(record.span_id):
-                    ledger.enter(record)
+            with self.accounting:
+                for record in records:
+                    if ledger := ledgers.get(record.span_id):
+                        ledger.enter(record)
             if self.writer is not None:
                 self.writer.add(batch, records)
             return count
@@ -144,6 +147,7 @@ class Intake:
 def _annotated(item: Span | Log, note: Note | None) -> Span | Log:
     if note is not None:
         item.attributes = {**item.attributes, **note.attributes}
-        if note.status_message and isinstance(item, Span):
-            item.status_message = note.status_message
+        if isinstance(item, Span) and item.scope == semconv.SCOPE:  # its note has all that the SDK cut
+            item.status_message = note.status_message or item.status_message
+            item.dropped_attributes = 0
     return item

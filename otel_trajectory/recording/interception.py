@@ -43,7 +43,7 @@ class Interceptor:
         return LIVE
 
     def model(self, model: str, messages: Any) -> Mapping[str, Any] | None:
-        """A fresh id, the same for the same `asked`, so that a resume joins its replayed pause."""
+        """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
         return None
 
     def run_id_for(self, asked: str | None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -16,6 +18,7 @@ from otel_trajectory.model.record import Ending, Record, Tokens
 from otel_trajectory.settings import Price
 
 _CALLS_REMEMBERED = 256
+_PRICE_LIST = "genai_prices.data"
 _UNKNOWN = Ending("unknown")
 _ANSWERED = Ending("goal_achieved")
 _CALLS_OUTSTANDING = Ending("interrupted")
@@ -27,6 +30,14 @@ class BudgetExhausted(Exception):
     def __init__(self, message: str, cause: str = "max_steps") -> None:
         super().__init__(message)
         self.cause = cause
+
+
+def load_prices() -> None:
+    importlib.import_module(_PRICE_LIST)
+
+
+def are_prices_loaded() -> bool:
+    return _PRICE_LIST in sys.modules
 
 
 class Spent(Struct, omit_defaults=True):
@@ -53,7 +64,7 @@ class _Call:
 
 
 class Ledger:
-    """The accounts of one attempt or sub-run. Not thread-safe: the intake's lock guards it."""
+    """The accounts of one attempt or sub-run. Not thread-safe: `Intake.accounting` guards it."""
 
     def __init__(
         self, budget: Budget | None, prices: Mapping[str, Price], parent: Ledger | None = None
@@ -63,6 +74,7 @@ class Ledger:
         self.last_seen = time.monotonic()
         self.ending = _UNKNOWN
         """How the run would read if it stopped here."""
+        self.has_unknown_price = False
         self._prices = prices
         self._opened = time.monotonic()
         self._spent = Spent()
@@ -101,7 +113,9 @@ class Ledger:
     def spent(self, *, priced: bool) -> Spent:
         """Without `priced`, a cost that would need the price list, which is slow to load, is left unknown."""
         while priced and self._unpriced:
-            self._add_cost(cost_of(*self._unpriced.pop(), self._prices))
+            cost = cost_of(*self._unpriced.pop(), self._prices)
+            self.has_unknown_price |= cost is None
+            self._add_cost(cost)
         spent = self._spent
         seconds = spent.seconds + time.monotonic() - self._opened
         cost = None if self._unpriced else spent.cost_usd

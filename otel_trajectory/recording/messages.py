@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +22,9 @@ class Conversation:
         """JSON text, redacted if the span shows content."""
         was_redacted, known = self._last
         encoded = []
-        for position, item in enumerate(messages if isinstance(messages, list | tuple) else [messages]):
+        for position, item in enumerate(
+            messages if isinstance(messages, list | tuple | deque) else [messages]
+        ):
             before = known[position] if position < len(known) and was_redacted == span.shows_content else None
             if before is None or not _is_unchanged(item, before[0]):
                 copy = plain(item)
@@ -44,16 +47,10 @@ def conventional(message: Message, span: OwnSpan) -> dict[str, Any]:
         name, arguments = span.shown(call.name), span.shown(call.arguments, call.name)
         parts.append({"type": "tool_call", "id": span.shown(call.id), "name": name, "arguments": arguments})
     if message.role == "tool":
-        part = {
-            "type": "tool_call_response",
-            "id": span.shown(message.call_id),
-            "response": span.shown(message.result, message.name),
-        }
-        parts.append(
-            part
-            | ({"name": span.shown(message.name)} if message.name else {})
-            | ({"is_error": True} if message.failed else {})
-        )
+        response = span.shown(message.result, message.name)
+        parts.append({"type": "tool_call_response", "id": span.shown(message.call_id), "response": response})
+        if message.failed:
+            parts[-1]["is_error"] = True
     return {"role": message.role, "parts": parts}
 
 

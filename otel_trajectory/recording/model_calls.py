@@ -54,6 +54,7 @@ class ModelCall:
         self._model, self._provider = model, provider
         self._prompt = system_prompt, messages, tools
         self._span: OwnSpan | None = None
+        self._has_ended = False
         self._block: Block | None = None
         self._reply: Message | None = None
         self._finish_reason: str | None = None
@@ -80,6 +81,8 @@ class ModelCall:
         `arguments` and perhaps an `id`. Input tokens include cached ones, and output tokens reasoning.
         """
         if (span := self._span) is None:
+            if self._has_ended:
+                active_recorder().say_once("otel-trajectory ignores `record` after its `model_call` block.")
             return
         with _boundary:
             if message is not None or reasoning is not None or tool_calls is not None:
@@ -108,6 +111,7 @@ class ModelCall:
             self._block.leave()
         span, self._span, self._block = self._span, None, None
         if span is not None:
+            self._has_ended = True
             with _boundary:
                 try:
                     self._write_reply(span)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.trace import SpanContext
 
-from otel_trajectory.errors import RunNotFound
+from otel_trajectory.errors import ConfigurationError, RunNotFound
 from otel_trajectory.model.record import Record
 from otel_trajectory.pipeline import Pipeline
 from otel_trajectory.recording.destination import Destination
@@ -30,14 +30,21 @@ class Past:
     trajectory: Trajectory | None = None
 
     @classmethod
-    def look_up(cls, run_id: str, destination: Destination) -> Past:
+    def look_up(cls, run_id: str, destination: Destination) -> Past | None:
+        """`None` if this store cannot be read from here."""
         if isinstance(sink := destination.sink(), Pipeline):
             return cls(run_id, sink.store.records(run_id))
-        with connect(destination.settings) as store:
-            try:
+        if not destination.may_be_readable:
+            return None
+        try:
+            with connect(destination.settings) as store:
+                store.summary(run_id)  # most runs are new, and this finds that out with no heavy import
                 return cls(run_id, trajectory=store.get(run_id))
-            except RunNotFound:
-                return cls(run_id)
+        except RunNotFound:
+            return cls(run_id)
+        except ConfigurationError:  # a Collector, or a token that may only write
+            destination.may_be_readable = False
+            return None
 
     def fold(self, settings: Settings) -> None:
         """Apart from `look_up`, because the first fold in a process is slow and the writer must not be."""

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 from opentelemetry import baggage
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.trace import TracerProvider
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import Boundary, StoreUnavailable
 from otel_trajectory.model.span import Batch
 from otel_trajectory.recording.contexts import running_loop
 from otel_trajectory.recording.recorder import Recorder
-from otel_trajectory.recording.scope import ID_KEYS, Note, current_scope
+from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, Note, current_scope
 from otel_trajectory.recording.waiting import complete
 from otel_trajectory.settings import load_settings
-
-if TYPE_CHECKING:
-    from otel_trajectory.recording.destination import Destination
+from otel_trajectory.storage.folder import pseudonym_key
 
 # Another processor may copy baggage onto spans. What a stranger sent must not name a run that way either.
 _DISTRUSTED = Note(dict.fromkeys(ID_KEYS), None)
+
+(_BAGGAGE_KEY,) = baggage.clear(Context())
 
 _boundary = Boundary("recording a span")
 
@@ -32,11 +34,20 @@ _boundary = Boundary("recording a span")
 class TrajectorySpanProcessor(SpanProcessor):
     """Stamps each span with the ids of its run, and stores it. It takes the keywords of `install`.
 
-    The last one made is the one that `run`, `tool` and `model_call` record to.
+    The last one made is the one that `run`, `tool` and `model_call` record to. They make their spans on
+    `provider`, or else on the global one.
     """
 
-    def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        provider: TracerProvider | None = None,
+        **settings: Any,
+    ) -> None:
         Recorder.active = self.recorder = Recorder(load_settings(store=store, **settings))
+        if provider is not None:
+            self.recorder.tracer = provider.get_tracer(semconv.SCOPE)
 
     @classmethod
     def of(cls, recorder: Recorder) -> TrajectorySpanProcessor:
@@ -44,33 +55,44 @@ class TrajectorySpanProcessor(SpanProcessor):
         processor.recorder = recorder
         return processor
 
+    # These two run for every span of the process, where even a `with` for the boundary can be measured.
+
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         recorder = self.recorder
         if not recorder.stores:
             return
-        with _boundary:
-            scope = current_scope(parent_context, trust_baggage=recorder.settings.trust_baggage)
+        try:
+            context = get_current() if parent_context is None else parent_context
+            scope: Any = context.get(SCOPE_KEY)
+            has_baggage = scope is None and context.get(_BAGGAGE_KEY)
+            if scope is None and (has_baggage or parent_context is not None):
+                scope = current_scope(context, trust_baggage=recorder.settings.trust_baggage)
             if scope is not None:
-                recorder.notes.keep(span.get_span_context().span_id, scope.note)
-                if getattr(span.instrumentation_scope, "name", None) != semconv.SCOPE:
-                    for key, value in scope.ids.items():
-                        span.set_attribute(key, value)
-            elif baggage.get_baggage(semconv.RUN_ID, parent_context) is not None:
-                recorder.notes.keep(span.get_span_context().span_id, _DISTRUSTED)
+                recorder.notes.keep(span.context.span_id, scope.note)
+                _stamp(span, scope.ids)
+            elif has_baggage and baggage.get_baggage(semconv.RUN_ID, context) is not None:
+                recorder.notes.keep(span.context.span_id, _DISTRUSTED)
+        except Exception:
+            with _boundary:
+                raise
 
     def on_end(self, span: ReadableSpan) -> None:
         recorder = self.recorder
         if not recorder.stores:
             return
-        with _boundary:
+        try:
             note = recorder.notes.take(span.context.span_id)
-            recorder.intake.put(span, note)
-            if note is None and _ends_an_agent(span):
-                # With no `run` block to wait in, a worker that exits at once would take the run with it.
-                if running_loop() is None:
-                    complete(recorder.stored())
-                else:
-                    recorder.intake.store()
+            (recorder.started or recorder.intake).put(span, note)
+            is_last = note is None and _ends_an_agent(span)
+        except Exception:
+            with _boundary:
+                raise
+            return
+        # With no `run` block to wait in, a worker that exits at once would take the run with it.
+        if is_last and running_loop() is None:
+            complete(recorder.stored())
+        elif is_last:
+            recorder.intake.store()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self.recorder.flush(timeout_millis / 1000)
@@ -79,10 +101,18 @@ class TrajectorySpanProcessor(SpanProcessor):
         self.recorder.close()
 
 
+def _stamp(span: Span, ids: dict[str, str]) -> None:
+    """Past the SDK's checks if we can: they cost a quarter of a span, and a full span refuses the ids."""
+    try:
+        span._attributes._dict.update(ids)  # type: ignore[union-attr]
+    except AttributeError:
+        span.set_attributes(ids)
+
+
 def _ends_an_agent(span: ReadableSpan) -> bool:
     if span.name.startswith(("invoke_agent", "invoke_workflow")):
         return True
-    if span.parent is not None and not span.parent.is_remote:
+    if (parent := span.parent) is not None and not parent.is_remote:
         return False
     return "openinference" in getattr(span.instrumentation_scope, "name", "") and (
         (span.attributes or {}).get("openinference.span.kind") in ("AGENT", "CHAIN")
@@ -98,10 +128,13 @@ class TrajectorySpanExporter(SpanExporter):
     def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         from otel_trajectory.recording.destination import Destination
 
-        self._recorder = Recorder(load_settings(store=store, **settings))
-        self._recorder.stores = False  # it lends `run` and `tool` its key, and their spans come by `export`
+        loaded = load_settings(store=store, **settings)
+        with suppress(StoreUnavailable):
+            pseudonym_key(loaded)
+        # It only lends `run` and `tool` the store's key: their spans come by `export`, like any other.
+        self._recorder = Recorder(loaded, stores=False)
         Recorder.active = Recorder.active or self._recorder
-        self._destination: Destination = Destination(self._recorder.settings)
+        self._destination = Destination(self._recorder.settings)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         from otel_trajectory.formats.sdk import span_from_sdk

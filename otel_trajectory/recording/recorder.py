@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 import weakref
 from concurrent.futures import wait
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -21,12 +21,13 @@ from otel_trajectory.recording.waiting import Procedure
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import KEY_FILE, is_folder, pseudonym_key
+from otel_trajectory.storage.store import is_remote
 
 if TYPE_CHECKING:
     from otel_trajectory.recording.attempts import Attempt
+    from otel_trajectory.recording.destination import Destination
     from otel_trajectory.recording.intake import Intake
 
-LONGEST_SILENCE = 60.0
 PATIENCE_AT_EXIT = 5.0
 NOTES_A_GENERATION = 50_000
 
@@ -57,7 +58,10 @@ class Recorder:
     def __init__(self, settings: Settings, *, stores: bool = True) -> None:
         self.settings = settings = with_absolute_store(settings)
         self.stores = stores and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true"
-        self.redactor = Redactor(_key(settings, may_create=self.stores), settings)
+        key = _key(settings, may_create=self.stores)
+        self.redactor = Redactor(key or os.urandom(32), settings)
+        # Under a makeshift key, the store could not find the pseudonyms again, so it must redact for itself.
+        self.shows_content = self.redactor.content_on_spans and (key is not None or not self.stores)
         self.label = lru_cache(maxsize=1024)(self.redactor.quick.text)
         self.tracer = trace.get_tracer(semconv.SCOPE)
         self.notes = Notes()
@@ -66,6 +70,8 @@ class Recorder:
         self._starting = threading.RLock()
         self._said: set[str] = set()
         Recorder.living.add(self)
+        if self.stores:
+            self._verify_settings()
 
     @property
     def intake(self) -> Intake:
@@ -109,8 +115,9 @@ class Recorder:
                 logger.warning("otel-trajectory stopped with spans that could not be stored")
 
     def retire(self) -> None:
+        """Make way for another recorder. Runs that are open go on to their end in this one."""
         self.close()
-        self.stores = False
+        self.stores = self.stores and bool(self.open)
         if Recorder.active is self:
             Recorder.active = None
 
@@ -127,30 +134,38 @@ class Recorder:
             self._said.add(message)
             logger.warning(message)
 
-    def _start(self) -> Intake:
+    def _verify_settings(self) -> None:
+        """Raise now what the writer could only log. Plain settings are not worth the imports at start-up."""
+        settings = self.settings
+        if settings.dialects or settings.exporters or not is_folder(settings):
+            from otel_trajectory.dialects.reading import Reader
+            from otel_trajectory.recording.destination import Destination
+
+            Reader(settings)
+            if settings.exporters and is_remote(settings):
+                self.say_once("otel-trajectory runs exporters where the store is: set them on the server.")
+            destination = Destination(settings)
+            with suppress(StoreUnavailable):
+                destination.sink()
+            self._start(destination)
+
+    def _start(self, destination: Destination | None = None) -> Intake:
         from otel_trajectory.recording import exits
+        from otel_trajectory.recording.destination import Destination
         from otel_trajectory.recording.intake import Intake
+        from otel_trajectory.recording.liveness import Watch
         from otel_trajectory.recording.writer import Writer
 
         with self._starting:
             if self.started is None:
                 exits.watch()
-                writer = Writer(self.settings) if self.stores else None
-                self.started = Intake(self.settings, writer, self._send_heartbeats, self._silence / 2)
+                writer = Writer(destination or Destination(self.settings)) if self.stores else None
+                self.started = Intake(self.settings, writer, Watch(self))
             return self.started
-
-    @property
-    def _silence(self) -> float:
-        return min(self.settings.abandoned_after / 3, LONGEST_SILENCE)
 
     def open_attempts(self) -> list[Attempt]:
         # `valuerefs` copies in one step, which other threads cannot disturb.
         return [attempt for reference in self.open.valuerefs() if (attempt := reference()) is not None]
-
-    def _send_heartbeats(self) -> None:
-        silent_since = time.monotonic() - self._silence
-        for attempt in self.open_attempts():
-            attempt.beat_if_silent_since(silent_since)
 
 
 def active_recorder() -> Recorder:
@@ -175,10 +190,9 @@ def with_absolute_store(settings: Settings) -> Settings:
     return replace(settings, store=str(Path(settings.store).expanduser().absolute()))
 
 
-def _key(settings: Settings, may_create: bool) -> bytes:
-    try:
+def _key(settings: Settings, may_create: bool) -> bytes | None:
+    # The writer meets the same fault, and says so.
+    with suppress(StoreUnavailable, OSError):
         if may_create or settings.key is not None or Path(settings.store, KEY_FILE).exists():
             return pseudonym_key(settings)
-    except (StoreUnavailable, OSError) as error:
-        logger.warning("otel-trajectory will use a key of its own for pseudonyms in this process. %s", error)
-    return os.urandom(32)
+    return None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import sys
+import time
 import weakref
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import FrameType, TracebackType
@@ -43,7 +44,7 @@ def run(
     agent: str | None = None,
     system_prompt: str | None = None,
     conversation_id: object = None,
-    history: Iterable[Any] | None = None,
+    history: Sequence[Any] | None = None,
     attributes: Mapping[str, Any] | None = None,
     tools: Iterable[Any] | None = None,
     budget: Budget | None = None,
@@ -189,6 +190,8 @@ class Run(Events):
 
     def _hold(self) -> Attempt:
         if self._attempt is not None and self._attempt.is_closed and not self._blocks:
+            if semconv.SUBRUN_ID not in self._attempt.scope.ids:  # opened again, it is the next attempt
+                self._place = partial(place, run_id=self.run_id, parent=None, resume=None)
             self._attempt, self._holds = None, 0
         attempt = self._placed()
         self._holds += 1
@@ -226,9 +229,16 @@ class _Part(Activity):
     def perform(self) -> Any:
         return self._work()
 
+    def yielded(self, item: object) -> None:
+        self._attempt.yielded_at = time.monotonic()
+
+    def resumed(self) -> None:
+        self._attempt.yielded_at = None
+
     def closing(self, result: object, error: BaseException | None) -> Procedure:
         if not self._is_released:
             self._is_released = True
+            self._attempt.yielded_at = None
             if isinstance(result, str):
                 self._attempt.returned = result
             yield from self._run._releasing(error, is_stream=self._is_stream)

@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from otel_trajectory.recording.recorder import Recorder
 from otel_trajectory.recording.scope import current_scope
 
+_DROP = Decision.DROP
 _AGENT_NAMES = ("invoke_agent", "invoke_workflow", "execute_tool ", "chat ", "generate_content ")
 _AGENT_KEYS = ("gen_ai.", "openinference.", "traceloop.", "llm.")
 
@@ -24,22 +25,27 @@ def record_runs_despite(sampler: Sampler) -> None:
         return
     decide = sampler.should_sample
 
-    def should_sample(
-        parent_context: Context | None,
-        trace_id: int,
-        name: str,
-        kind: Any = None,
-        attributes: Any = None,
-        *more: Any,
-        **named: Any,
-    ) -> SamplingResult:
-        result = decide(parent_context, trace_id, name, kind, attributes, *more, **named)
-        if result.decision is Decision.DROP and _is_wanted(parent_context, name, attributes):
-            # Older SDKs take a span's first attributes from here alone.
-            return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
-        return result
+    def should_sample(*args: Any, **kwargs: Any) -> SamplingResult:
+        result = decide(*args, **kwargs)
+        return _reconsidered(result, *args, **kwargs) if result.decision is _DROP else result
 
     sampler.should_sample = should_sample  # type: ignore[method-assign]
+
+
+def _reconsidered(
+    dropped: SamplingResult,
+    parent_context: Context | None,
+    trace_id: int,
+    name: str,
+    kind: object = None,
+    attributes: Any = None,
+    *more: object,
+    **named: object,
+) -> SamplingResult:
+    if not _is_wanted(parent_context, name, attributes):
+        return dropped
+    # Older SDKs take a span's first attributes from the result alone.
+    return SamplingResult(Decision.RECORD_ONLY, attributes, dropped.trace_state)
 
 
 def _is_wanted(context: Context | None, name: str, attributes: Any) -> bool:

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, Status, StatusCode
+from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of
@@ -29,18 +29,6 @@ class OwnSpan:
     Content goes on the SDK's span redacted, and only if an exporter will see it and redacting is quick.
     Otherwise it goes in the span's `Note`, to be redacted by the writer.
     """
-
-    __slots__ = (
-        "_links",
-        "_name",
-        "_note",
-        "_parent",
-        "_start",
-        "_status",
-        "recorder",
-        "shows_content",
-        "span",
-    )
 
     def __init__(
         self,
@@ -61,17 +49,18 @@ class OwnSpan:
         self._start = time.time_ns()
         self._parent = trace.get_current_span(context).get_span_context()
         self.span = recorder.tracer.start_span(name, context, kind, attributes, links, self._start)
-        ids = self.span.get_span_context()
-        self.shows_content = (
-            ids.trace_flags.sampled and self.span.is_recording() and recorder.redactor.content_on_spans
-        )
-        if not ids.is_valid or ids.span_id == self._parent.span_id:  # there is no SDK to give it ids
-            trace_id = self._parent.trace_id or int(fresh_id(16), 16)
-            self.span = NonRecordingSpan(SpanContext(trace_id, int(fresh_id(), 16), False, ids.trace_flags))
+        self.ids = ids = self.span.get_span_context()
+        self.shows_content = ids.trace_flags.sampled and self.span.is_recording() and recorder.shows_content
+        if not ids.is_valid or ids.span_id == self._parent.span_id:
+            self._stand_in()
 
-    @property
-    def ids(self) -> SpanContext:
-        return self.span.get_span_context()
+    def _stand_in(self) -> None:
+        """There is no SDK to give the span ids. A provider wired by hand may still make spans below it."""
+        parent = self._parent
+        flags = parent.trace_flags if parent.is_valid else TraceFlags(TraceFlags.SAMPLED)
+        self.ids = SpanContext(parent.trace_id or int(fresh_id(16), 16), int(fresh_id(), 16), False, flags)
+        if self.recorder.stores:
+            self.span = NonRecordingSpan(self.ids)
 
     def set(self, key: str, value: Any) -> None:
         """An attribute that holds nothing to redact. `None` is left out."""

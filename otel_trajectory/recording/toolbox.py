@@ -32,7 +32,7 @@ _INJECTED_IF_A_FRAMEWORKS = ("Context", "Runtime", "Agent", "Kernel", "BaseStore
 _FUNCTION_FIELDS = ("function", "func", "coroutine", "fn")
 _SCHEMA_FIELDS = ("params_json_schema", "parameters_json_schema", "inputSchema", "input_schema")
 
-_wrapped_names: set[str] = set()
+_by_name: dict[str, ToolSpec] = {}
 
 
 class ToolSpec:
@@ -53,7 +53,7 @@ class ToolSpec:
 
     def register(self, wrapper: Callable[..., Any]) -> None:
         setattr(wrapper, MARK, self)
-        _wrapped_names.add(self.name)
+        _by_name[self.name] = self
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
         """The arguments that a model would have given, by name, and the call's id if a framework tells it."""
@@ -121,7 +121,7 @@ def spec_of(tool: object) -> ToolSpec | None:
 
 def is_wrapped(tool: object) -> bool:
     """Whether `tool` has wrapped this callable, or any function under this name."""
-    return tool in _wrapped_names if isinstance(tool, str) else spec_of(tool) is not None
+    return tool in _by_name if isinstance(tool, str) else spec_of(tool) is not None
 
 
 def definition_of(tool: Any) -> dict[str, Any]:
@@ -135,12 +135,13 @@ def definition_of(tool: Any) -> dict[str, Any]:
         return (spec or ToolSpec(tool)).definition
     functions = (getattr(tool, field, None) for field in _FUNCTION_FIELDS)
     spec = spec or next((ToolSpec(function) for function in functions if callable(function)), None)
-    inner = spec.definition if spec else {}
-    schema = next(
-        filter(None, (getattr(tool, field, None) for field in _SCHEMA_FIELDS if spec is None)), None
-    )
-    description = getattr(tool, "description", None) or inner.get("description")
-    return _definition(name, description, schema or inner.get("parameters"), inner.get("irreversible", False))
+    if spec is not None:
+        description = getattr(tool, "description", None) or spec.definition.get("description")
+        return _definition(name, description, spec.definition["parameters"], spec.irreversible)
+    # The object hides its function, so only the name can tell whether that was marked.
+    schema = next(filter(None, (getattr(tool, field, None) for field in _SCHEMA_FIELDS)), None)
+    irreversible = name in _by_name and _by_name[name].irreversible
+    return _definition(name, getattr(tool, "description", None), schema, irreversible)
 
 
 def _definition(name: str, description: object, schema: object, irreversible: bool) -> dict[str, Any]:
@@ -171,7 +172,7 @@ def _parts(hint: Any) -> Iterator[Any]:
 
 def _is_injected_type(kind: type) -> bool:
     return kind.__module__ != "builtins" and any(
-        _FRAMEWORKS.match(base.__module__)
+        _FRAMEWORKS.match(str(base.__module__))
         and (base.__name__ in _INJECTED_IF_A_FRAMEWORKS or _INJECTED.fullmatch(base.__name__))
         for base in kind.__mro__
     )

@@ -159,9 +159,12 @@ class _Call(Activity):
                 return _in_form(spec.form, outcome)
         return spec.function(*self._args, **self._kwargs)
 
-    def saw(self, item: object) -> None:
+    def yielded(self, item: object) -> None:
         if self._items is not None and self._span is not None:
             self._items.add(item)
+
+    def resumed(self) -> None:
+        pass
 
     def closing(self, result: object, error: BaseException | None) -> Procedure:
         if (span := self._span) is None:

@@ -35,8 +35,13 @@ class Activity(ABC):
     def perform(self) -> Any:
         """Call the function, and return whatever that gives: a result, a coroutine or a generator."""
 
-    def saw(self, item: object) -> None:  # noqa: B027
-        """A generator has yielded `item`."""
+    @abstractmethod
+    def yielded(self, item: object) -> None:
+        """A generator is about to give `item` to its consumer."""
+
+    @abstractmethod
+    def resumed(self) -> None:
+        """The consumer has come back."""
 
     @abstractmethod
     def closing(self, result: object, error: BaseException | None) -> Procedure: ...
@@ -112,7 +117,9 @@ def _generator(begin: Begin) -> Callable[..., Any]:
         try:
             complete(activity.opening())
             variables = variables_with(activity.context)
-            result = yield from isolated(variables.run(activity.perform), variables, activity.saw)
+            result = yield from isolated(
+                variables.run(activity.perform), variables, activity.yielded, activity.resumed
+            )
         except BaseException as error:
             complete(activity.closing(None, error))
             raise
@@ -133,7 +140,7 @@ def _async_generator(begin: Begin) -> Callable[..., Any]:
             step = _first_step(iterator)
             while True:
                 item = await await_in(variables, step)
-                activity.saw(item)
+                activity.yielded(item)
                 try:
                     sent = yield item
                 except BaseException as thrown:
@@ -144,6 +151,7 @@ def _async_generator(begin: Begin) -> Callable[..., Any]:
                     step = iterator.athrow(thrown)
                 else:
                     step = anext(iterator) if sent is None else iterator.asend(sent)
+                activity.resumed()
         except StopAsyncIteration:
             await complete_async(activity.closing(None, None))
         except BaseException as error:

@@ -17,7 +17,6 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.recording import waiting
 from otel_trajectory.recording.backlog import Backlog, Parcel
 from otel_trajectory.recording.destination import Destination
-from otel_trajectory.settings import Settings
 
 T = TypeVar("T")
 
@@ -28,11 +27,11 @@ _boundary = Boundary("writing to the store")
 
 
 class Writer:
-    def __init__(self, settings: Settings) -> None:
-        self._destination = Destination(settings)
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
         self.writes = 0
-        self._backlog = Backlog(settings.buffer_bytes)
-        self._backlog_lock = threading.Lock()
+        self._backlog = Backlog(destination.settings.buffer_bytes)
+        self._backlog_lock = threading.RLock()
         self._added = 0
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._busy_since: float | None = None
@@ -150,7 +149,8 @@ class Writer:
             self._destination.write(batch, records)
 
     def _recover(self, parcels: list[Parcel], error: Exception, seconds: float) -> bool:
-        may_pass = isinstance(error, TrajectoryError | OSError) and not isinstance(error, FormatError)
+        is_expected = isinstance(error, TrajectoryError | OSError)
+        may_pass = (is_expected and not isinstance(error, FormatError)) or not self._destination.is_open
         with self._backlog_lock:
             for parcel in reversed(parcels):
                 parcel.records = None
@@ -159,7 +159,7 @@ class Writer:
                 else:  # the fault is in the data, so the same again would fail again
                     self._backlog.reduce(parcel, first=True)
         self._failed_after = seconds
-        if isinstance(error, TrajectoryError | OSError):
+        if is_expected:
             self._say_once(f"cannot write to the store, and will keep trying: {error}", type(error).__name__)
         else:
             with _boundary:

@@ -10,7 +10,8 @@ def test_it(recording):
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,17 @@ def uninstall():
 def recording():
     with recording_to() as installed:
         yield installed
+
+
+def eventually(is_so, seconds=PATIENT_SECONDS):
+    """Wait for a condition, which may be about a run that is not stored yet."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(trajectory.RunNotFound):
+            if is_so():
+                return
+        assert time.monotonic() < deadline, "it did not come to be so"
+        time.sleep(0.02)
 
 
 def start_python(program, *arguments, **options):

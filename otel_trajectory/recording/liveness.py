@@ -1,0 +1,42 @@
+"""Telling a run that is still working from one that nobody will ever finish."""
+
+from __future__ import annotations
+
+import gc
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from otel_trajectory.recording.recorder import Recorder
+
+LONGEST_SILENCE = 60.0
+LOOK_EVERY = 1.0
+STREAM_STALLED_AFTER = 2.0
+COLLECTING_SHARE = 0.01
+
+
+class Watch:
+    """Looks over a recorder's open attempts from time to time."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._silence = min(recorder.settings.abandoned_after / 3, LONGEST_SILENCE)
+        self._looked = self._collected = self._may_collect = time.monotonic()
+
+    @property
+    def due(self) -> float:
+        return self._looked + (min(self._silence / 2, LOOK_EVERY) if self._recorder.open else LONGEST_SILENCE)
+
+    def look(self) -> None:
+        now = self._looked = time.monotonic()
+        if self._has_newly_stalled_stream(now) and now >= self._may_collect and gc.isenabled():
+            # Starlette drops a generator whose client has gone into a reference cycle, unclosed. Only a
+            # collection closes it, and an idle server might make none for hours.
+            gc.collect()
+            self._collected, self._may_collect = now, now + (time.monotonic() - now) / COLLECTING_SHARE
+        for attempt in self._recorder.open_attempts():
+            attempt.beat_if_silent_since(now - self._silence)
+
+    def _has_newly_stalled_stream(self, now: float) -> bool:
+        moments = (attempt.yielded_at for attempt in self._recorder.open_attempts())
+        return any(self._collected < at + STREAM_STALLED_AFTER <= now for at in moments if at is not None)

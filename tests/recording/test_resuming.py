@@ -1,0 +1,191 @@
+"""A run outlives its process: pauses, crashes, silence and redelivery."""
+
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import otel_trajectory as trajectory
+from otel_trajectory import semconv
+from support.agents import CALL_COST, ask, kinds, lookup_order, run_span, stop, stored
+from support.recording import eventually, recording_to, run_python, start_python
+from support.serving import serving
+
+KEY = "a key that two hosts share"
+TOKENS = {f"{scope}_token": f"a-long-enough-token-to-{scope}" for scope in ("write", "read", "change")}
+PAUSE = """
+    from support.agents import ask
+    trajectory.install()
+
+    class ApprovalRequired(Exception): pass
+
+    @trajectory.tool
+    def refund(order_id):
+        raise ApprovalRequired
+
+    with trajectory.run("Refund A-17", run_id="4471", budget=trajectory.Budget(cost_usd=0.007)) as run:
+        ask("refund")
+        try:
+            refund("A-17")
+        except ApprovalRequired:
+            run.approval("refund", "requested", call_id="call-refund")
+            print(json.dumps(run.pause("Needs a person")))
+"""
+APPROVE = """
+    trajectory.install()
+    with trajectory.attach("4471") as run:
+        run.approval("refund", "granted", by="ops", call_id="call-refund")
+"""
+RESUME_TWO_DAYS_LATER = """
+    real_time = time.time_ns
+    time.time_ns = lambda: real_time() + 2 * 86_400 * 10**9
+    from support.agents import ask, refund
+    trajectory.install()
+    with trajectory.run(**json.loads(sys.argv[1])) as run:
+        run.check_budget()
+        refund("A-17")
+        ask()
+        try:
+            run.check_budget()
+        except trajectory.BudgetExhausted as error:
+            print(error.cause)
+"""
+
+
+@pytest.mark.parametrize("source", ["carrier", "store"])
+def test_a_pause_a_decision_and_a_resume_in_three_processes_are_one_run(source):
+    carrier = json.loads(run_python(PAUSE))
+    assert stop(stored("4471")) == ("interrupted", "awaiting_approval")
+    run_python(APPROVE)
+    assert len(stored("4471").attempts) == 1
+    way = {"resume": carrier} if source == "carrier" else {"run_id": "4471"}
+
+    assert run_python(RESUME_TWO_DAYS_LATER, json.dumps(way)) == "max_cost"
+
+    run = stored("4471")
+    assert [stop(attempt)[1] for attempt in run.attempts] == ["awaiting_approval", "max_cost"]
+    assert [(step.action.name, step.status) for step in run.steps if step.kind == "tool"] == [
+        ("refund", "ok")
+    ]
+    assert [step.decision for step in run.steps if step.kind == "approval"] == ["requested", "granted"]
+    assert (run.goal.task, run.gaps) == ("Refund A-17", [])
+    assert run.usage.cost_usd == pytest.approx(2 * CALL_COST)
+    assert (run.ended_at - run.started_at).days == 2 and run.working_seconds < 600
+
+
+@pytest.mark.parametrize("source", ["carrier", "store"])
+def test_the_next_attempt_links_to_the_last_and_its_totals_go_on(recording, source):
+    with trajectory.run("Task", run_id="4471") as run:
+        ask()
+        carrier = run.pause()
+    first = run_span(recording)
+    with trajectory.run(**{"resume": carrier} if source == "carrier" else {"run_id": "4471"}):
+        ask()
+
+    second = run_span(recording)
+    assert [link.context.span_id for link in second.links] == [first.context.span_id]
+    assert second.attributes[semconv.TOTAL_INPUT_TOKENS] == 2_000
+
+
+def test_a_run_that_is_opened_again_has_a_next_attempt(recording):
+    run = trajectory.run("Task")
+    for _ in range(2):
+        with run:
+            ask()
+
+    assert [step.attempt for step in recording.get(run).steps] == [1, 2]
+
+
+def test_a_carrier_needs_no_store_and_holds_no_content(tmp_path):
+    with (
+        recording_to(store=tmp_path / "here"),
+        trajectory.run("Secret", budget=trajectory.Budget(steps=1)) as run,
+    ):
+        ask()
+        carrier = run.pause("Secret")
+
+    assert "Secret" not in json.dumps(carrier)
+    with recording_to(store=tmp_path / "there"), trajectory.run(resume=carrier) as resumed:
+        assert resumed.run_id == run.run_id
+        with pytest.raises(trajectory.BudgetExhausted):
+            resumed.check_budget()
+
+
+def test_a_carrier_that_names_no_run_is_reported_and_a_new_run_is_kept(recording, caplog):
+    with trajectory.run("Task", resume={"baggage": "other=1"}) as run:
+        pass
+
+    assert recording.get(run).goal.task == "Task"
+    assert "names no run" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("tokens", "gaps"), [({}, []), (TOKENS, ["budget_unknown"])], ids=["readable", "write-only"]
+)
+def test_through_a_server_the_spend_is_looked_up_or_else_is_a_gap(tmp_path, store_folder, tokens, gaps):
+    with (
+        serving(tmp_path / "server", key=KEY, **tokens) as server,
+        recording_to(store=server.url, key=KEY, token=tokens.get("write_token")) as recording,
+    ):
+        for _ in range(2):
+            with trajectory.run("Mail ada@example.com", run_id="4471", budget=trajectory.Budget(steps=9)):
+                lookup_order("A-17")
+        run = stored("4471", store=server.url, token=tokens.get("read_token"))
+
+    assert (len(run.attempts), kinds(run), [gap.kind for gap in run.gaps]) == (2, ["tool", "tool"], gaps)
+    assert run_span(recording).attributes[semconv.TOTAL_STEPS] == (1 if gaps else 2)
+    assert "ada@" not in run.goal.task and not store_folder.exists()
+
+
+def test_a_killed_process_leaves_its_goal_and_steps_and_reads_as_abandoned():
+    program = """
+        from support.agents import ask, lookup_order
+        trajectory.install()
+        with trajectory.run("Refund A-17", run_id="4471"):
+            ask("lookup_order")
+            lookup_order("A-17")
+            sys.stdin.read()
+    """
+    with start_python(program) as process:
+        try:
+            eventually(lambda: [step.status for step in stored("4471").steps] == ["ok", "ok"])
+            assert stop(stored("4471")) is None
+        finally:
+            process.kill()
+
+    eventually(lambda: stop(stored("4471", abandoned_after=0.1)) == ("error", "abandoned"))
+    assert stored("4471").goal.task == "Refund A-17"
+
+
+def test_a_tool_that_outlasts_the_limit_on_silence_does_not_read_as_abandoned():
+    limit = 1.5
+    with recording_to(abandoned_after=limit), trajectory.run("Task", run_id="4471"), trajectory.run("Sub"):
+        time.sleep(limit)
+
+        def is_alive():
+            run = stored("4471", abandoned_after=limit)
+            return (stop(run), stop(run.steps[0].run)) == (None, None)
+
+        eventually(is_alive)
+
+
+def test_a_redelivered_task_shows_as_an_attempt_that_overlaps_the_first(recording):
+    both_working = threading.Barrier(2, timeout=60)
+
+    def work():
+        with trajectory.run("Task", run_id="4471") as run:
+            both_working.wait()
+            lookup_order("A-17")
+            run.finish()
+
+    with ThreadPoolExecutor(2) as pool:
+        for future in [pool.submit(work), pool.submit(work)]:
+            future.result()
+
+    attempts = recording.get("4471").attempts
+    assert [(stop(attempt)[0], attempt.overlaps) for attempt in attempts] == [
+        ("goal_achieved", []),
+        ("goal_achieved", [1]),
+    ]
