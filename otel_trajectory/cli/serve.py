@@ -49,8 +49,11 @@ PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def serve_command(settings: Settings, **options: Any) -> None:
     """Receive OTLP, and serve the viewer and the JSON API."""
     if not all(map(find_spec, EXTRA_MODULES)):
-        raise ConfigurationError("`serve` needs the server extra: pip install 'otel-trajectory[server]'")
-    from otel_trajectory.server.serving import Options, serve
+        raise ConfigurationError(
+            "`serve` needs the `server` extra. In a checkout of otel-trajectory, run: pip install '.[server]'"
+        )
+    from otel_trajectory.server.options import Options
+    from otel_trajectory.server.serving import serve
 
     serve(settings, Options(**options), on_ready=_announce)
 

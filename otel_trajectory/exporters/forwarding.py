@@ -16,7 +16,7 @@ from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader
 
 from otel_trajectory import semconv
-from otel_trajectory.errors import FormatError, StoreUnavailable, logger
+from otel_trajectory.errors import FormatError, StoreUnavailable, TrajectoryError, logger
 from otel_trajectory.model.span import Attributes, Batch, Log, Span
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings
@@ -96,26 +96,26 @@ class Forwarder:
         from otel_trajectory.exporters.otlp_replies import failure_message, partial_success
 
         reply = self._exchange(signal, gzip.compress(body, compresslevel=1))
-        name, status = self._endpoint.name, reply.status
-        if 200 <= status < 300:
-            if "html" in reply.headers.get("content-type", ""):
-                raise StoreUnavailable(
-                    f"{name} answered with a web page, so it is not an OTLP/HTTP receiver."
-                )
+        if reply.status == 404 and signal == "logs":
+            self._warn_once("takes no log records, so content that comes as those is missing.")
+        elif reply.status >= 300:
+            raise self._failure(reply.status, self.redactor.text(failure_message(reply.data)))
+        elif "html" in reply.headers.get("content-type", ""):
+            raise StoreUnavailable(f"{self._endpoint.name} answered with a web page: check the store's URL.")
+        else:
             rejected, message = partial_success(reply.data)
             if rejected or message:
-                self._warn_once(f"{'left out some ' + signal if rejected else 'warns'}: {message}")
-            return None
-        message = self.redactor.text(failure_message(reply.data))
+                self._warn_once(f"left out some {signal}: {message}" if rejected else f"warns: {message}")
+
+    def _failure(self, status: int, message: str) -> TrajectoryError:
+        name = self._endpoint.name
         # A Collector gives 400 where the specification has 413.
         if status == 413 or (status == 400 and "too large" in message):
-            raise TooLarge(f"{name} refuses even the smallest request as too large.")
+            return TooLarge(f"{name} refuses even the smallest request as too large.")
         if status in (400, 500) and message:  # with no OTLP status, it is not the receiver that spoke
-            raise FormatError(f"{name} refused some {signal} ({status}). {message}")
-        if status == 404 and signal == "logs":
-            return self._warn_once("takes no log records, so content that comes as those is missing.")
+            return FormatError(f"{name} refused the data ({status}). {message}")
         setting = "OTEL_TRAJECTORY_TOKEN" if status in (401, 403) else "the store's URL"
-        raise StoreUnavailable(f"{name} answered {status}: check {setting}. {message}")
+        return StoreUnavailable(f"{name} answered {status}: check {setting}. {message}")
 
     def _exchange(self, signal: Signal, body: bytes) -> BaseHTTPResponse:
         """The first reply that is not a request to retry. Pauses double, and honour `Retry-After`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import socket
 
@@ -17,6 +18,13 @@ def address_of(host: str) -> str:
     except (OSError, UnicodeError):
         raise ConfigurationError(f"--host {host!r} is not an address or a name that resolves.") from None
     return str(min(found, key=lambda entry: entry[0])[4][0])
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False
 
 
 def authority(address: str, port: int) -> str:

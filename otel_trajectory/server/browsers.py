@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import ipaddress
-
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+
+from otel_trajectory.server.addresses import is_loopback
 
 READING_METHODS = ("GET", "HEAD")
 
@@ -24,13 +24,6 @@ RESPONSE_HEADERS = {
 
 # Nobody can register these, so nobody's DNS can point one at this machine.
 _RESERVED_NAMES = ("localhost", "host.docker.internal")
-
-
-def is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return False
 
 
 def refuse_rebinding(headers: Headers, own_name: str) -> None:

@@ -115,7 +115,9 @@ class Receiver:
         if not self._store_is_failing:
             self._store_is_failing = True
             log_event("store_unavailable", message=str(error))
-        for outcome in [request.outcome for request in group] + [outcome for _, outcome in self._waiting()]:
+        for request in group:
+            _refuse(request.outcome, error)
+        for _, outcome in self._waiting():
             _refuse(outcome, error)
 
     def _acknowledge(self, group: list[Decoded]) -> None:

@@ -1,16 +1,16 @@
-"""The server's life: the checks before it listens, its start, and a stop that cuts no commit short."""
+"""The server's life: its start, and a stop that cuts no commit short."""
 
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
+import platform
 import signal
 import socket
-import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio.to_thread
 import uvicorn
@@ -19,13 +19,12 @@ from starlette.types import ASGIApp
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.pipeline import Pipeline
-from otel_trajectory.retention.policy import load_policy
-from otel_trajectory.server.access import EVERY_ROLE, SHORTEST_TOKEN, Access, variable_of
-from otel_trajectory.server.addresses import address_of, authority, grpc_port_for, listen
+from otel_trajectory.server.access import Access, variable_of
+from otel_trajectory.server.addresses import address_of, authority, grpc_port_for, is_loopback, listen
 from otel_trajectory.server.app import build_app
-from otel_trajectory.server.browsers import is_loopback
 from otel_trajectory.server.log import log_event
 from otel_trajectory.server.metrics import Metrics
+from otel_trajectory.server.options import Options, require_policy, require_tokens, require_usable_certificate
 from otel_trajectory.server.receiver import Receiver
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.database import DatabaseStore
@@ -37,6 +36,7 @@ STOPPING_SECONDS = 5
 KEEP_ALIVE_SECONDS = 120
 # Each may hold a whole trajectory, and more of them would only take turns at the interpreter.
 READING_THREADS = 8
+M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -47,56 +47,25 @@ class Listening:
     grpc: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    host: str
-    port: int
-    grpc: bool
-    grpc_port: int | None
-    tls_cert: Path | None
-    tls_key: Path | None
-
-
 def serve(settings: Settings, options: Options, on_ready: Callable[[Listening], None]) -> None:
     """Serve until SIGINT or SIGTERM. Call it from the main thread."""
     if is_remote(settings):
         raise ConfigurationError("`serve` needs a folder or a clickhouse:// URL as its store, not a server.")
     access, address = Access(settings), address_of(options.host)
-    _require_tokens(address, access)
-    _require_usable_certificate(options)
+    require_tokens(address, access)
+    require_usable_certificate(options)
+    _share_one_heap()
     with closing(Pipeline(DatabaseStore(settings))) as pipeline:
-        _require_policy(address, pipeline.store)
+        require_policy(address, pipeline.store)
         with listen(address, options.port, "--port") as listener:
             asyncio.run(_run(pipeline, access, listener, options, on_ready))
     log_event("stopped")
 
 
-def _require_tokens(address: str, access: Access) -> None:
-    if not (is_loopback(address) or access.resists_guessing):
-        raise ConfigurationError(
-            f"Other machines reach {address}, so it needs tokens of {SHORTEST_TOKEN} or more characters. "
-            f"Set {', '.join(map(variable_of, EVERY_ROLE))}, each to its own `openssl rand -hex 32`."
-        )
-
-
-def _require_usable_certificate(options: Options) -> None:
-    if options.tls_cert or options.tls_key:
-        try:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(options.tls_cert or "", options.tls_key, password="")
-        except OSError:
-            raise ConfigurationError(
-                "--tls-cert and --tls-key must be a certificate and its own key, in PEM, with no password."
-            ) from None
-
-
-def _require_policy(address: str, store: DatabaseStore) -> None:
-    if not is_loopback(address) and load_policy(store) is None:
-        raise ConfigurationError(
-            f"Other machines reach {address}, so first choose how long their runs are kept. "
-            "Run `otel-trajectory retention set --keep-failures 180d --keep-successes 14d`, "
-            "or `otel-trajectory retention set forever`."
-        )
+def _share_one_heap() -> None:
+    """By default each thread keeps the memory that it has freed, which adds a fifth to ours under load."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 async def _run(

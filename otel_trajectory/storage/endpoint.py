@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from http.client import BadStatusLine
 from urllib.parse import unquote
 
 import urllib3
@@ -51,7 +52,9 @@ class Endpoint:
             raise StoreUnavailable(f"Cannot reach {self.name}: {_cause(error)}") from None
 
     def close(self) -> None:
+        """Let go of the connections. As with a folder, a later call opens new ones."""
         self._pool.close()
+        self._connect()
 
     def _connect(self) -> None:
         self._process = os.getpid()
@@ -90,4 +93,8 @@ def _cause(error: BaseException) -> str:
     """The system's own words for a failure. The library's words quote the request, and so a search's text."""
     while earlier := error.__cause__ or error.__context__:
         error = earlier
-    return (error.strerror or str(error)) if isinstance(error, OSError) else type(error).__name__
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    if isinstance(error, BadStatusLine):
+        return "it does not answer in HTTP/1.1. If that is its gRPC port, use its HTTP port, usually 4318."
+    return type(error).__name__

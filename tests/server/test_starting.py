@@ -103,7 +103,7 @@ def test_a_server_cannot_be_the_store_of_another(cli, server):
 def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
 
-    assert "pip install 'otel-trajectory[server]'" in cli("serve", "--port", 0, exit_code=2).stderr
+    assert "pip install '.[server]'" in cli("serve", "--port", 0, exit_code=2).stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

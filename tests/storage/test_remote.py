@@ -1,4 +1,7 @@
+import os
 import socket
+import subprocess
+import sys
 import traceback
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -138,6 +141,34 @@ def test_something_that_is_not_our_server_is_not_taken_for_an_empty_store(reply)
             with pytest.raises(ConfigurationError, match="otel-trajectory serve"):
                 attempt()
         assert len(other.requests) == 3
+
+
+def test_the_grpc_port_is_told_apart(served):
+    with (
+        open_store(f"http://{served[0].grpc_address}") as store,
+        pytest.raises(StoreUnavailable, match="gRPC"),
+    ):
+        store.page()
+
+
+FORKING = """
+import os, sys
+from otel_trajectory import open_store
+
+store = open_store(sys.argv[1], token=sys.argv[2])
+store.page()
+child = os.fork()
+mine = "a//b" if child else "50%"
+assert {store.summary(mine).run_id for _ in range(30)} == {mine}
+assert not child or os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_after_a_fork_each_process_gets_its_own_answers(served):
+    subprocess.run(
+        [sys.executable, "-c", FORKING, served[0].url, TOKENS["read_token"]], check=True, timeout=60
+    )
 
 
 def test_a_proxys_path_and_password_are_used():
