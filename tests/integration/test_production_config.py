@@ -5,11 +5,12 @@ from contextlib import contextmanager
 import pytest
 
 from otel_trajectory import open_store
-from otel_trajectory.formats.files import read_file
+from otel_trajectory.formats.otlp import decode_json, decode_protobuf
 from otel_trajectory.model.span import Span
+from support.corpus import archived, corpus
 from support.run_spans import attempt_spans, hex_id
 from support.serving import serving
-from support.stack import ROOT, collector, eventually, free_addresses, send
+from support.stack import collector, eventually, free_addresses, send
 
 SENDER, WRITER, READER = "token-of-the-senders", "token-that-may-write", "token-that-may-read"
 QUICK_DECISIONS = {"processors": {"tail_sampling": {"decision_wait": "1s"}}}
@@ -119,22 +120,31 @@ def test_we_get_every_run_whole_and_jaeger_gets_the_failures_and_a_sample(produc
         assert len({span.trace_id for span in search("shop")}) < 30
 
 
+def recorded_spans():
+    requests = [json.dumps(request).encode() for case in corpus().values() for request in case.requests()]
+    batches = [*map(decode_json, requests)]
+    batches += [decode_protobuf(data, "traces") for data in archived("more_producers").values()]
+    return [span for batch in batches for span in batch.spans]
+
+
+def things_said():
+    truths = [case.truth for case in corpus().values()]
+    texts = {truth[name] for truth in truths for name in ("task", "system_prompt", "final_answer")}
+    texts |= {call["result_contains"] for truth in truths for call in truth["tool_calls"]}
+    return {text for text in texts if text and len(text) > 8} | {"SKU-", "Lisbon"}
+
+
 def test_nothing_that_was_said_in_any_frameworks_run_reaches_jaeger(production):
-    said, spans = set(), attempt_spans("ours", result="a tool said this")
-    for path in sorted((ROOT / "tests" / "corpus").rglob("*.truth.json")):
-        truth = json.loads(path.read_text("utf-8"))
-        results = [call.get("result_contains") for call in truth["tool_calls"]]
-        said |= {truth["task"], truth["system_prompt"], truth["final_answer"], *results}
-        [telemetry] = path.parent.glob(path.name.replace("truth.json", "otlp.*"))
-        spans += [span for batch in read_file(telemetry) for span in batch.spans]
-    said = {text for text in said if text and len(text) > 8} | {"blue kettle", "a tool said this"}
+    said = things_said() | {"blue kettle", "a tool said this"}
+    spans = attempt_spans("ours", result="a tool said this") + recorded_spans()
     query = Span(
         hex_id(32), hex_id(16), None, "SELECT", spans[0].start, spans[0].end, {"db.system": "sqlite"}
     )
     spans.append(query)
     for span in spans:
         span.resource = {"service.name": "all"}
-    assert len([text for text in said if text in str(spans)]) > 10
+    sent = str(spans)
+    assert len([text for text in said if text in sent]) > 10
 
     with production.collector(KEEP_ALL) as running:
         for start in range(0, len(spans), 200):
