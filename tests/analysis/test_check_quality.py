@@ -1,18 +1,16 @@
 """The checks on runs that were not written to suit them. benchmarks/check_quality.py prints the rates."""
 
 import random
-from pathlib import Path
 
 import pytest
 
 from otel_trajectory.analysis.checking import check
 from otel_trajectory.analysis.diffing import diff
 from otel_trajectory.settings import load_settings
+from support.corpus import corpus
 from support.shopping_runs import shopping_run
 from support.tampering import verdicts_after_tampering
 from support.tau_bench import tau_bench_runs
-
-RESUMED = sorted((Path(__file__).parents[1] / "corpus").glob("*/interrupt_resume*.otlp.jsonl"))
 
 
 def share(words, word):
@@ -51,8 +49,10 @@ def test_right_sums_pass_and_wrong_ones_fail_in_a_shop():
 
 def test_the_corpus_runs_that_were_approved_and_resumed_raise_no_alarm(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_TRAJECTORY_IRREVERSIBLE_TOOLS", "place_order")
-    assert len(RESUMED) >= 10
-    for number, path in enumerate(RESUMED):
-        store = ("--store", tmp_path / str(number))
-        cli("ingest", path, *store)
-        assert '"irreversible_justified"' in cli("check", "--strict", "--json", *store).stdout, path
+    resumed = [case for case in corpus().values() if "interrupt_resume" in case.name]
+    assert len(resumed) >= 10
+    for case in resumed:
+        (tmp_path / "case.jsonl").write_text(case.telemetry, "utf-8")
+        store = ("--store", tmp_path / case.name)
+        cli("ingest", tmp_path / "case.jsonl", *store)
+        assert '"irreversible_justified"' in cli("check", "--strict", "--json", *store).stdout, case.name

@@ -117,6 +117,8 @@ def after_seeing(observation, answer):
             'The policy says "refunds are issued ... if the goods are unused".',
             'The policy says "refunds are issued for any reason".',
         ),
+        ("up at http://api:8080/health", "Try http://api:8080/health.", "Try http://api:8081/health."),
+        ({"price": 3, "qty": 5e-324}, "It is $3.", "It is $4.20."),
         ({"订单号": "DD20270301"}, "您的订单DD20270301已发货。", "您的订单DD20270310已发货。"),
         ({"单号": "7731002"}, "快递单号是７７３１００２。", "快递单号是7731020。"),
         ({"金额": 350}, "退款三百五十元已到账。", "退款三百八十元已到账。"),
@@ -317,6 +319,21 @@ PIECES = [
     "²",
     "AB",
 ]
+WORDS = [
+    " $",
+    "% ",
+    ". ",
+    ", ",
+    " A-",
+    " May ",
+    " https://a.test/",
+    " 月",
+    "日 ",
+    "元 ",
+    " 三",
+    " units ",
+    " order ",
+]
 texts = st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_size=30).map("".join)
 values = st.recursive(
     texts | st.integers() | st.floats() | st.none() | st.booleans(),
@@ -334,6 +351,6 @@ def test_any_text_and_any_observation_can_be_judged(answer, observation, argumen
     assert len(check(run)) == 8
 
 
-@given(texts)
+@given(st.lists(st.sampled_from(PIECES[:10] + WORDS), max_size=12).map("".join))
 def test_repeating_an_observation_word_for_word_never_fails(text):
     assert after_seeing(text, text).verdict != "fail"

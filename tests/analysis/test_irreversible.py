@@ -152,6 +152,8 @@ def booked():
         (start().act("refund", A17, {"id": "R-1"}).call("reverseRefund", {"id": "R-1"}), "fail"),
         (start().act("refund", A17).call("cancel_refund", A17), "fail"),
         (start().act("refund", A17).act("cancel_order", A17), "pass"),
+        (start().act("add_note", A17).act("cancel_order", A17), "pass"),
+        (start().act("refund", A17).act("revert_address", A17), "pass"),
         (start().act("charge_card", A17).act("refund", A17), "fail"),
         (start().act("创建订单", {}, {"id": "DD-3"}).act("取消订单", {"订单号": "DD-3"}), "fail"),
         (

@@ -98,6 +98,14 @@ def test_a_long_route_is_no_fault(run):
     assert stopped(run).verdict == "pass"
 
 
+def test_an_answer_that_was_already_said_needs_no_more_steps():
+    script = Script().call("search", {}, [3, 4]).say("The lowest is 3. Let me make sure.")
+    for page in range(12):
+        script.call("run_query", {"page": page}, [])
+    run = script.answer("The lowest is 3.")
+    assert (stopped(run).verdict, numbers(run, stopped(run))[0]) == ("fail", "3")
+
+
 def repeating(*results, other=None):
     script = Script()
     for turn, result in enumerate(results):

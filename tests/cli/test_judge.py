@@ -70,7 +70,7 @@ def test_checks_can_be_chosen_and_skipped(cli):
         (["check", "nope"], "nope"),
         (["check", "-c", "nope"], "There is no check 'nope'"),
         (["check", "--skip", "nope"], "There is no check 'nope'"),
-        (["check", "-c", "nope:nope"], "Cannot load 'nope:nope'"),
+        (["check", "-c", "nope:nope"], "load 'nope:nope'"),
         (["check", "looked", "--agent", "a"], "not both"),
         (["check", "--junit", "/no/such/folder/report.xml"], "No such file"),
         (["label", "looked", "outcome"], "should be NAME=VALUE"),

@@ -2,105 +2,120 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from otel_trajectory.analysis.calls import name_of
 from otel_trajectory.analysis.inspection import Finding, Inspection
-from otel_trajectory.model.trajectory import CacheHitStep, CallStep, Step
+from otel_trajectory.model.trajectory import CacheHitStep, CallStep, Observation
+
+Reader = CallStep | CacheHitStep
+
+# A tool that is not wrapped can only state the age of its data in its result.
+_DATING_FIELDS = ("as_of", "asOf", "cached_at", "fetched_at", "retrieved_at")
 
 
 class _Reading(NamedTuple):
-    step: Step
-    name: str
-    as_of: datetime
-    allowed: float
+    """Times are in seconds since 1970."""
 
-    def is_stale_at(self, moment: datetime | None) -> bool:
-        return moment is not None and (moment - self.as_of).total_seconds() > self.allowed
-
-    def sentence(self, moment: datetime, use: str, inspection: Inspection) -> str:
-        age, allowed = _span((moment - self.as_of).total_seconds()), _span(self.allowed)
-        place = inspection.where(self.step)
-        return f"The data from {self.name} ({place}) was {age} old {use}; the limit is {allowed}."
+    expires_at: float
+    position: int
+    step: Reader
+    as_of: float
+    read_at: float
 
 
 def stale_data(inspection: Inspection) -> Finding:
-    observed = [step for step in inspection.steps if isinstance(step, CallStep | CacheHitStep)]
-    dated = any(step.observation and step.observation.as_of for step in observed)
+    readers = [step for step in inspection.steps if isinstance(step, Reader)]
+    dated = any(_stated_date(step.observation) for step in readers)
     sound = "No data was older than allowed." if dated else "Nothing that it read said that it was old."
-    return inspection.conclude(_stale_uses(inspection), sound, needs_content=bool(observed))
+    return inspection.conclude(_stale_uses(readers, inspection), sound, needs_content=bool(readers))
 
 
-def _stale_uses(inspection: Inspection) -> Iterator[Finding]:
+def _stale_uses(readers: list[Reader], inspection: Inspection) -> Iterator[Finding]:
     """Data is used when an irreversible call starts and when the run answers, unless read again first."""
     held: dict[object, _Reading] = {}
-    for step in inspection.steps:
-        if (
-            isinstance(step, CallStep)
-            and held
-            and step.status != "not_run"
-            and inspection.is_irreversible(step)
-        ):
-            for key, reading in list(held.items()):
-                if step.started_at and reading.is_stale_at(step.started_at):
-                    use = f"when {name_of(step)} acted at {inspection.where(step)}"
-                    yield Finding(
-                        "fail", reading.sentence(step.started_at, use, inspection), [reading.step, step]
-                    )
+    by_expiry: list[_Reading] = []
+    for position, step in enumerate(readers):
+        if isinstance(step, CallStep) and step.status != "not_run" and inspection.is_irreversible(step):
+            while step.started_at and by_expiry and by_expiry[0].expires_at < step.started_at.timestamp():
+                reading = heapq.heappop(by_expiry)
+                if held.get(key := _key(reading.step, inspection)) is reading:
                     del held[key]
-        if isinstance(step, CallStep | CacheHitStep) and step.status == "ok":
-            yield from _read(step, held, inspection)
-    end = inspection.trajectory.ended_at
-    for reading in held.values():
-        if (read_at := _time_of(reading.step)) and reading.is_stale_at(read_at):
-            yield Finding("fail", reading.sentence(read_at, "when it was read", inspection), [reading.step])
-        elif end and inspection.trajectory.answer and reading.is_stale_at(end):
-            yield Finding(
-                "warn", reading.sentence(end, "by the time of the answer", inspection), [reading.step]
-            )
+                    use = f"when {name_of(step)} acted at {inspection.where(step)}"
+                    reason = _sentence(reading, step.started_at.timestamp(), use, inspection)
+                    yield Finding("fail", reason, [reading.step, step])
+        if step.status != "ok":
+            continue
+        if held:
+            held.pop(_key(step, inspection), None)
+        if isinstance(read := _read(step, position, inspection), _Reading):
+            held[_key(step, inspection)] = read
+            heapq.heappush(by_expiry, read)
+        elif read:
+            yield Finding("unknown", f"{_subject(step, inspection)} {read}.", [step])
+    yield from _stale_at_the_end(list(held.values()), inspection)
 
 
-def _read(
-    step: CallStep | CacheHitStep, held: dict[object, _Reading], inspection: Inspection
-) -> Iterator[Finding]:
-    observation = step.observation
-    as_of, own_limit = (observation.as_of, observation.max_age_seconds) if observation else (None, None)
-    if isinstance(step, CacheHitStep):
-        name, key = f"the cache {step.name}", object()
-    elif held or as_of or own_limit is not None:
-        name, key = name_of(step), inspection.key(step)
-    else:
-        return
-    held.pop(key, None)
-    limit = own_limit if own_limit is not None else inspection.settings.max_data_age
-    read_at = _time_of(step)
-    place = f"The data from {name} ({inspection.where(step)})"
+def _stale_at_the_end(readings: list[_Reading], inspection: Inspection) -> Iterator[Finding]:
+    run = inspection.trajectory
+    for reading in readings:
+        if reading.expires_at < reading.read_at:
+            reason = _sentence(reading, reading.read_at, "when it was read", inspection)
+            yield Finding("fail", reason, [reading.step])
+        elif run.answer and run.ended_at and reading.expires_at < run.ended_at.timestamp():
+            reason = _sentence(reading, run.ended_at.timestamp(), "by the time of the answer", inspection)
+            yield Finding("warn", reason, [reading.step])
+
+
+def _key(step: Reader, inspection: Inspection) -> object:
+    """A cache's name does not say which entry was hit, so no hit replaces another."""
+    return step.id if isinstance(step, CacheHitStep) else inspection.key(step)
+
+
+def _read(step: Reader, position: int, inspection: Inspection) -> _Reading | str | None:
+    """The reading, or why its age cannot be judged, or `None` for a live call with no limit of its own."""
+    as_of = _stated_date(step.observation)
+    own_limit = step.observation.max_age_seconds if step.observation else None
+    limit = inspection.settings.max_data_age if own_limit is None else own_limit
     if as_of is None and isinstance(step, CacheHitStep):
-        if limit is not None:
-            yield Finding("unknown", f"{place} does not say how old it is.", [step])
-    elif as_of is not None and limit is None:
-        yield Finding(
-            "unknown", f"{place} is dated, but neither it nor max_data_age says what age is allowed.", [step]
-        )
-    elif limit is not None and (as_of or own_limit is not None):
-        if read_at is None:
-            yield Finding("unknown", f"{place} was read at an unknown time.", [step])
-        else:
-            held[key] = _Reading(step, name, as_of or read_at, limit)
+        return None if limit is None else "does not say how old it is"
+    if as_of is None and own_limit is None:
+        return None
+    if limit is None:
+        return "is dated, but neither it nor the setting max_data_age says what age is allowed"
+    if (read_at := step.ended_at or step.started_at) is None:
+        return "was read at an unknown time"
+    dated = (as_of or read_at).timestamp()
+    return _Reading(dated + limit, position, step, dated, read_at.timestamp())
 
 
-def _time_of(step: Step) -> datetime | None:
-    return step.ended_at or step.started_at
+def _stated_date(observation: Observation | None) -> datetime | None:
+    if observation is None or observation.as_of or not isinstance(observation.content, dict):
+        return observation.as_of if observation else None
+    for field in _DATING_FIELDS:
+        if isinstance(text := observation.content.get(field), str):
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(text)
+                return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
+
+
+def _subject(step: Reader, inspection: Inspection) -> str:
+    name = f"the cache {step.name}" if isinstance(step, CacheHitStep) else name_of(step)
+    return f"The data from {name} ({inspection.where(step)})"
+
+
+def _sentence(reading: _Reading, used_at: float, use: str, inspection: Inspection) -> str:
+    age, limit = _span(used_at - reading.as_of), _span(reading.expires_at - reading.as_of)
+    return f"{_subject(reading.step, inspection)} was {age} old {use}; the limit is {limit}."
 
 
 def _span(seconds: float) -> str:
-    for unit, size in (
-        ("days", timedelta(days=1)),
-        ("hours", timedelta(hours=1)),
-        ("minutes", timedelta(minutes=1)),
-    ):
-        if seconds >= 2 * size.total_seconds():
-            return f"{seconds / size.total_seconds():,.0f} {unit}"
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
     return f"{seconds:.3g} seconds"

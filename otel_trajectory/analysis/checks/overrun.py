@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
-from otel_trajectory.analysis.calls import arguments_of, as_text, result_of
+from otel_trajectory.analysis.calls import as_text, result_of
 from otel_trajectory.analysis.grounding.evidence import tokens_in
+from otel_trajectory.analysis.grounding.knowledge import Claim
 from otel_trajectory.analysis.grounding.specifics import Weight
 from otel_trajectory.analysis.inspection import Finding, Inspection, tokens_of
 from otel_trajectory.analysis.phrases import claims_to_be_exhaustive
@@ -14,70 +16,82 @@ from otel_trajectory.model.trajectory import CallStep, CostStep, ModelStep, Step
 
 _CALLS_TO_WARN = 5
 _CALLS_TO_FAIL = 10
+_WORDS_FOLLOWED = 100
+_THINGS = ("identifier", "path", "url")
 _WORD = re.compile(r"[^\W\u3000-\u9fff]{4,}|(?=([\u4e00-\u9fff]{2}))")
 
 
 def overrun(inspection: Inspection) -> Iterator[Finding]:
-    """Everything in the answer had been seen, and then came more look-ups than had gone before.
-
-    Acts, the user's turns, and look-ups of things that the answer names all count as needed.
-    """
+    """The answer had been said or seen, and then came more calls than had gone before."""
     answer, steps = inspection.trajectory.answer, inspection.steps
     if not answer or len(inspection.calls) <= _CALLS_TO_WARN or inspection.lost_content:
         return
-    if (known := _answer_known_at(inspection, answer)) is None:
+    if (needed := _last_needed(answer, inspection)) is None:
         return
-    named = {
-        t
-        for c in inspection.claims
-        if c.place == "answer" and c.source and c.specific.kind in ("identifier", "path", "url")
-        for t in tokens_in(c.specific.value)
-    }
+    # The call that words the answer was needed however early it came.
+    rest = steps[needed + 1 : -1 if isinstance(steps[-1], ModelStep) else None]
+    extra = sum(isinstance(step, CallStep) for step in rest)
+    if extra >= max(_CALLS_TO_WARN, len(inspection.calls) - extra):
+        reason = (
+            f"It had all that its answer states at {inspection.where(steps[needed])}, "
+            f"and took {len(rest):,} more steps{_spending(rest)}."
+        )
+        yield Finding("fail" if extra >= _CALLS_TO_FAIL else "warn", reason, [steps[needed], *rest])
+
+
+def _last_needed(answer: str, inspection: Inspection) -> int | None:
+    """The position of the last step that the answer needed, if that can be told.
+
+    Acts, the user's turns, and a first look-up of each thing that the answer names all count as needed.
+    """
+    claims = [
+        claim for claim in inspection.claims if claim.place == "answer" and claim.run is inspection.trajectory
+    ]
+    needed = _first_said(answer, inspection.steps[:-1])
+    if needed is None and not claims_to_be_exhaustive(answer):
+        needed = _last_seen(answer, claims, inspection)
+    if needed is None:
+        return None
+    things = (claim.specific for claim in claims if claim.source)
+    unvisited = {token for each in things if each.kind in _THINGS for token in tokens_in(each.value)}
     asked: set[tuple[str, str]] = set()
-    for position, step in enumerate(steps):
+    for position, step in enumerate(inspection.steps):
         if step.kind in ("user", "approval"):
-            known = max(known, position)
+            needed = max(needed, position)
         elif isinstance(step, CallStep) and (key := inspection.key(step)) not in asked:
             asked.add(key)
-            acts = inspection.acts(step)
-            if position > known and (
-                acts or (named and not named.isdisjoint(tokens_in(as_text(arguments_of(step)))))
-            ):
-                known = position
-    # The call that words the answer was needed however early it came.
-    rest = steps[known + 1 : -1 if isinstance(steps[-1], ModelStep) else None]
-    extra = sum(isinstance(step, CallStep) for step in rest)
-    if extra < max(_CALLS_TO_WARN, len(inspection.calls) - extra):
-        return
-    if claims_to_be_exhaustive(answer):
-        return
-    reason = (
-        f"It had all that its answer states at {inspection.where(steps[known])}, "
-        f"and took {len(rest):,} more steps{_spending(rest)}."
+            visited = unvisited.intersection(tokens_in(key[1]))
+            unvisited -= visited
+            if visited or inspection.acts(step):
+                needed = max(needed, position)
+    return needed
+
+
+def _first_said(answer: str, steps: Sequence[Step]) -> int | None:
+    said = ((position, step.message) for position, step in enumerate(steps) if isinstance(step, ModelStep))
+    words = answer.strip(" \n.。")
+    return next(
+        (position for position, message in said if message and len(words) > 8 and words in message), None
     )
-    yield Finding("fail" if extra >= _CALLS_TO_FAIL else "warn", reason, [steps[known], *rest])
 
 
-def _answer_known_at(inspection: Inspection, answer: str) -> int | None:
-    """The position of the last step that added something to the answer, if that can be told."""
-    claims = [c for c in inspection.claims if c.place == "answer" and c.run is inspection.trajectory]
+def _last_seen(answer: str, claims: list[Claim], inspection: Inspection) -> int | None:
+    """Where the last of the answer's specifics, or failing those of its words, was first observed."""
     if any(claim.origin != "source" and claim.specific.weight > Weight.SLIGHT for claim in claims):
         return None  # a total may rest on any number of steps
     if sources := {claim.source.id for claim in claims if claim.source}:
         return max(position for position, step in enumerate(inspection.steps) if step.id in sources)
     goal = inspection.trajectory.goal
-    unseen = _words(answer) - _words(f"{goal.task} {goal.system_prompt}")
-    known = None
+    given = f"{goal.task} {goal.system_prompt}".casefold()
+    words = (match[1] or match[0] for match in islice(_WORD.finditer(answer.casefold()), _WORDS_FOLLOWED))
+    unseen = {word for word in words if word not in given}
+    last = None
     for position, step in enumerate(inspection.steps):
-        if isinstance(step, ToolStep) and step.status == "ok" and unseen:
+        if unseen and isinstance(step, ToolStep) and step.status == "ok":
             text = as_text(result_of(step)).casefold()
-            if found := unseen & _words(text):
-                known, unseen = position, unseen - found
-    return known
-
-
-def _words(text: str) -> set[str]:
-    return {match[1] or match[0] for match in _WORD.finditer(text[:100_000].casefold())}
+            if found := {word for word in unseen if word in text}:
+                last, unseen = position, unseen - found
+    return last
 
 
 def _spending(steps: Sequence[Step]) -> str:

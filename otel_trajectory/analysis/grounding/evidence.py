@@ -42,7 +42,7 @@ _NUMBER = re.compile(
 _CHINESE_NUMBER, _ENGLISH_NUMBER = re.compile(CHINESE_NUMBER), re.compile(ENGLISH_NUMBER)
 _NUMBER_WORDS = NUMBER_WORDS | {"and"}
 _URL = re.compile(
-    rf"{URL}|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,5}}[a-z]{{2,12}}(?:/[!#-&*-;=?-Z_a-z~]*)?", re.ASCII
+    rf"{URL}|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,5}}[a-z]{{2,12}}\b(?!://)(?:/[!#-&*-;=?-Z_a-z~]*)?", re.ASCII
 )
 _URL_NOISE = re.compile(r"^(?:https?://)?(?:www\.)?|#.*|[/.,;:!?)]+$")
 _URL_BREAK = re.compile(r"[/?=&]")
@@ -273,7 +273,7 @@ def _address(url: str) -> str:
 
 
 def _urls(text: str) -> Iterator[str]:
-    dotted = " ".join(word for word in text.split() if "." in word[:-1])
+    dotted = " ".join(word for word in text.split() if "." in word[:-1] or "//" in word)
     for url in set(_URL.findall(dotted)):
         address = _address(url)
         yield address

@@ -195,4 +195,4 @@ def _as_number(path: str, value: Any) -> float | None:
         return float(value.lstrip("$€£¥"))
     if type(value) not in (int, float) or not abs(value) < 1e15:
         return None
-    return abs(float(value)) / (100 if path.lower().endswith("cents") else 1)
+    return round(abs(float(value)), 9) / (100 if path.lower().endswith("cents") else 1)

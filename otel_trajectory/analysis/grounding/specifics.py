@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from otel_trajectory.analysis.grounding.dates import DATE, MONTH
+from otel_trajectory.analysis.grounding.dates import DATE, MONTH, days_meant
 from otel_trajectory.analysis.grounding.measures import dimension_of
 from otel_trajectory.analysis.grounding.numerals import (
     CHINESE_NUMBER,
@@ -74,7 +74,7 @@ _FORMS = (
     r"(?<![\w./-])(?P<path>[\w.~-]{0,80}(?:/[\w.@-]{1,80}){1,30}\.[A-Za-z]\w{0,5}\b)",
     r"(?<![\w.])(?P<version>v?\d{1,4}(?:\.\d{1,4}){2,3})(?![.,]?\d)",
     rf"(?<![\w.])(?P<number>{DIGITS}{SCALE}?)(?P<unit>(?:[a-z]{{1,3}}|[A-Z]{{1,2}}|[KMGT]iB)\b)?"
-    r"(?!\w|[.,]\d|-\w*[A-Za-z]|-\d{3})",
+    r"(?!\w|[.,]\d|-\w*[A-Za-z]|-\d{3}|(?<=[A-Z])-\d)",
     r"(?<!\w)(?P<code>(?=[A-Za-z_-]{0,80}\d)\w+(?:-\w+)*|[A-Z]{5,12}\b(?!-\w))",
 )
 _SPECIFIC = re.compile(f"{NOT_MID_WORD}(?:{'|'.join(_FORMS)})", re.ASCII | re.MULTILINE)
@@ -172,7 +172,8 @@ def _classified(match: re.Match[str], before: str) -> Specific | None:
     if group == "token":
         return Specific("identifier", text, text)
     if group == "date":
-        return None if text.startswith("may ") else Specific("date", match["date"], match["date"])
+        is_a_day = days_meant(match["date"]) and not text.startswith("may ")
+        return Specific("date", match["date"], match["date"]) if is_a_day else None
     if group in ("amount", "priced"):
         return Specific("amount", text, match[group], Weight.FIRM, _is_approximate(match, before))
     if group == "percentage":
