@@ -15,7 +15,8 @@ from otel_trajectory.cli.progress import Progress
 from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound, TrajectoryError
 from otel_trajectory.formats.files import read_stream
 from otel_trajectory.formats.folders import Source, sources
-from otel_trajectory.formats.found import Found, Origin
+from otel_trajectory.formats.found import Found
+from otel_trajectory.formats.snapshots import LatestSnapshots
 from otel_trajectory.model.span import Batch
 from otel_trajectory.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.rendering.wording import plural
@@ -27,6 +28,13 @@ STANDARD_INPUT = Path("-")
 COMMIT_BYTES = 4 * 1024 * 1024
 COMMIT_ITEMS = 4096
 WARNINGS_PER_FILE = 10
+
+_SKIPPED = {
+    "files refused": ("unreadable file", None),
+    "rejected": ("unreadable part", None),
+    "metrics": ("batch of metrics", "batches of metrics"),
+    "stored": ("exported run that the store already has", "exported runs that the store already has"),
+}
 
 
 @click.command("ingest")
@@ -71,10 +79,20 @@ class Intake:
         self._waiting_bytes = 0
 
     def take_all(self, chosen: list[Source]) -> None:
-        with Progress(_total_bytes(chosen)) as progress:
+        with Progress(_total_bytes(chosen)) as progress, closing(LatestSnapshots()) as snapshots:
             for source in chosen:
                 for found in self._read(source, progress):
-                    self._add(found)
+                    self._note(found)
+                    if found.snapshot:
+                        snapshots.add(found.snapshot, found.batch)
+                    else:
+                        self._add(found.batch, found.size)
+            self._commit()
+            for run_id, batch, size in snapshots:
+                if self._is_stored(run_id):  # laid over the run's own records, an export would double them
+                    self.counts["stored"] += 1
+                else:
+                    self._add(batch, size)
             self._commit()
 
     def summary(self) -> str:
@@ -82,19 +100,7 @@ class Intake:
         logs = f" and {plural(counts['logs'], 'log record')}" if counts["logs"] else ""
         forms = f" ({', '.join(self._forms)})" if self._forms else ""
         taken = f"Took {plural(counts['spans'], 'span')}{logs} from {plural(counts['files'], 'file')}{forms}."
-        skipped = [
-            plural(counts[name], *nouns)
-            for name, nouns in {
-                "files refused": ("unreadable file",),
-                "rejected": ("unreadable part",),
-                "metrics": ("batch of metrics", "batches of metrics"),
-                "stored": (
-                    "exported run that the store already has",
-                    "exported runs that the store already has",
-                ),
-            }.items()
-            if counts[name]
-        ]
+        skipped = [plural(counts[name], *nouns) for name, nouns in _SKIPPED.items() if counts[name]]
         return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken
 
     def _read(self, source: Source, progress: Progress) -> Iterator[Found]:
@@ -102,7 +108,7 @@ class Intake:
         rejected, found = 0, None
         try:
             with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
-                for found in read_stream(progress.watching(stream), Origin(path, self._is_stored)):
+                for found in read_stream(progress.watching(stream), path):
                     for reason in found.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
                         progress.warn(f"Skipped {_name(source)}, {reason}")
                     rejected += len(found.batch.rejected)
@@ -118,20 +124,22 @@ class Intake:
             progress.warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
 
     def _refuse(self, source: Source, cause: str, progress: Progress) -> None:
-        self.counts.update(["files refused", *["named files refused"] * source.was_named])
+        self.counts["files refused"] += 1
+        self.counts["named files refused"] += source.was_named
         if source.was_named or self.counts["files refused"] <= WARNINGS_PER_FILE:
             progress.warn(f"Skipped {_name(source)}: {cause}")
 
-    def _add(self, found: Found) -> None:
-        batch, waiting = found.batch, self._waiting
-        self.counts.update(spans=len(batch.spans), logs=len(batch.logs), rejected=len(batch.rejected))
-        if found.passed_over:
-            self.counts[found.passed_over] += 1
+    def _note(self, found: Found) -> None:
+        self.counts.update(rejected=len(found.batch.rejected), metrics=found.is_metrics)
         if found.form:
             self._forms[found.form] = None
+
+    def _add(self, batch: Batch, size: int) -> None:
+        waiting = self._waiting
+        self.counts.update(spans=len(batch.spans), logs=len(batch.logs))
         waiting.spans += batch.spans
         waiting.logs += batch.logs
-        self._waiting_bytes += found.size
+        self._waiting_bytes += size
         if self._waiting_bytes >= COMMIT_BYTES or len(waiting.spans) + len(waiting.logs) >= COMMIT_ITEMS:
             self._commit()
 

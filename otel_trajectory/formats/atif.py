@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.atif_document import (
@@ -17,15 +14,13 @@ from otel_trajectory.formats.atif_document import (
     Entry,
     Json,
     Metrics,
+    Neighbours,
     Reference,
     Result,
-    neighbour,
 )
 from otel_trajectory.formats.chat import tools_of
 from otel_trajectory.formats.chat_messages import decoded, text_of
-from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE
 from otel_trajectory.formats.ids import TRACE_ID_DIGITS, derived_id
-from otel_trajectory.formats.lenient_json import strict_json
 from otel_trajectory.model.trajectory import Trajectory
 
 # The calls by which OpenHands, Terminus and smolagents say that they are done.
@@ -39,7 +34,7 @@ _MISSING_SUB_AGENT = {
 def read_atif(first: Document, path: Path | None) -> Iterator[tuple[Trajectory, int]]:
     """The document, then each continuation found beside `path`, with its number among the run's parts."""
     run_id = first.session_id or first.trajectory_id or derived_id(TRACE_ID_DIGITS, first)
-    files, part = _Files(path), -1
+    files, part = Neighbours(path), -1
     document: Document | None = first
     while document is not None:
         part = max(part + 1, _stated_part(document))
@@ -54,32 +49,10 @@ def _stated_part(document: Document) -> int:
     return int(any(entry.is_copied_context for entry in document.steps))
 
 
-class _Files:
-    """The files next to a document. Each is read once, so references cannot loop or multiply."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._read: set[Path] = set()
-
-    def load(self, reference: str | None) -> Document | None:
-        found = neighbour(self._path, reference)
-        if found is None or found in self._read:
-            return None
-        self._read.add(found)
-        try:
-            if found.stat().st_size > LARGEST_PIECE:
-                raise ValueError(TOO_LARGE)
-            return msgspec.json.decode(
-                strict_json(json.loads(found.read_bytes())), type=Document, strict=False
-            )
-        except (OSError, ValueError) as error:
-            raise FormatError(f"it refers to {found.name}, which cannot be read as ATIF: {error}") from None
-
-
 class _Reader:
     """Makes our JSON form of one document."""
 
-    def __init__(self, document: Document, run_id: str, files: _Files) -> None:
+    def __init__(self, document: Document, run_id: str, files: Neighbours) -> None:
         self._document = document
         self._run_id = run_id
         self._files = files

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +11,16 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from otel_trajectory.formats.containers import LARGEST_PIECE
+from otel_trajectory.errors import FormatError
+from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE
+from otel_trajectory.formats.lenient_json import strict_json
 
 Json = dict[str, Any]
 
 OURS = "otel_trajectory"
 """The member of `extra` that our export writes."""
 
-_FILE_REFERENCE = re.compile(rb'"(?:trajectory_path|continued_trajectory_ref)"\s*:\s*("[^"\n]{1,1000}")')
+_REFERENCE = re.compile(rb"trajectory_(?:path|ref)")
 
 
 class _Extensible(Struct, kw_only=True):
@@ -94,23 +97,63 @@ class Document(_Extensible):
     subagent_trajectories: list[Document] | None = None
 
 
-def neighbour(path: Path | None, reference: str | None) -> Path | None:
-    """The file that `path` refers to, if it is in or below the same folder. No other is ever opened."""
-    if path is None or not reference:
+class Neighbours:
+    """The files that a document refers to. Only those in or below its folder are ever opened.
+
+    Each is read once, so references cannot loop or multiply.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path and path.resolve()
+        self.read: set[Path] = set()
+
+    def load(self, reference: str | None) -> Document | None:
+        found = self._find(reference)
+        if found is None or found == self._path or found in self.read:
+            return None
+        try:
+            document = _document_in(found)
+        except (OSError, ValueError) as error:
+            raise FormatError(f"it refers to {found.name}, which cannot be read as ATIF: {error}") from None
+        self.read.add(found)
+        return document
+
+    def _find(self, reference: str | None) -> Path | None:
+        if self._path and reference:
+            with suppress(OSError, ValueError, RuntimeError):
+                found = (self._path.parent / reference).resolve()
+                if found.is_relative_to(self._path.parent) and found.is_file():
+                    return found
         return None
-    with suppress(OSError, ValueError, RuntimeError):
-        folder = path.resolve().parent
-        found = (folder / reference).resolve()
-        if found.is_relative_to(folder) and found.is_file() and found != path.resolve():
-            return found
-    return None
 
 
 def files_referred_to(path: Path) -> set[Path]:
-    """The sub-agent and continuation files that would be read along with this file, if it is ATIF."""
-    with suppress(OSError, ValueError):
-        if path.suffix == ".json" and path.is_file() and path.stat().st_size <= LARGEST_PIECE:
-            text = path.read_bytes()
-            references = _FILE_REFERENCE.findall(text) if b'"ATIF-v' in text else []
-            return {found for r in references if (found := neighbour(path, msgspec.json.decode(r)))}
+    """The sub-agent and continuation files that belong to this file, if it is ATIF that can be read."""
+    with suppress(OSError, ValueError, RecursionError, FormatError):
+        if path.suffix == ".json" and path.is_file() and _REFERENCE.search(_bytes_of(path)):
+            files = Neighbours(path)
+            document: Document | None = _document_in(path)
+            while document is not None:
+                _load_sub_agents(document, files)
+                document = files.load(document.continued_trajectory_ref)
+            return files.read
     return set()
+
+
+def _load_sub_agents(document: Document, files: Neighbours) -> None:
+    results = [result for entry in document.steps for result in entry.results]
+    loaded = [
+        files.load(one.trajectory_path) for result in results for one in result.subagent_trajectory_ref or ()
+    ]
+    for sub_agent in filter(None, [*loaded, *(document.subagent_trajectories or ())]):
+        _load_sub_agents(sub_agent, files)
+
+
+def _document_in(path: Path) -> Document:
+    return msgspec.json.decode(strict_json(json.loads(_bytes_of(path))), type=Document, strict=False)
+
+
+def _bytes_of(path: Path) -> bytes:
+    if path.stat().st_size > LARGEST_PIECE:
+        raise ValueError(TOO_LARGE)
+    return path.read_bytes()

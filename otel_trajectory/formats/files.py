@@ -11,7 +11,7 @@ from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.chat_messages import is_message
 from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE, Unpacked, binary_pieces
 from otel_trajectory.formats.forms import KNOWN_FORMS, is_lone_message, recognise
-from otel_trajectory.formats.found import NOT_JSON, UNKNOWN_FORM, Damage, Found, Origin, Piece
+from otel_trajectory.formats.found import NOT_JSON, UNKNOWN_FORM, Damage, Found, Piece
 from otel_trajectory.formats.json_stream import JsonStream
 from otel_trajectory.model.span import Batch
 
@@ -27,14 +27,14 @@ def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
     """
     if isinstance(source, str | Path):
         with Path(source).open("rb") as stream:
-            yield from (found.batch for found in read_stream(stream.read, Origin(Path(source))))
+            yield from (found.batch for found in read_stream(stream.read, Path(source)))
     else:
-        yield from (found.batch for found in read_stream(source.read, Origin()))
+        yield from (found.batch for found in read_stream(source.read, None))
 
 
-def read_stream(read: Callable[[int], bytes], origin: Origin) -> Iterator[Found]:
-    """As `read_file`, with the form and size of each piece."""
-    outcomes = _outcomes(read, origin)
+def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[Found]:
+    """As `read_file`, with what else is known of each piece. `path` is where to find files it refers to."""
+    outcomes = _outcomes(read, path)
     opening: list[Damage] = []
     for outcome in outcomes:
         if isinstance(outcome, Found):
@@ -49,11 +49,11 @@ def read_stream(read: Callable[[int], bytes], origin: Origin) -> Iterator[Found]
         raise FormatError(_why_unreadable(opening))
 
 
-def _outcomes(read: Callable[[int], bytes], origin: Origin) -> Iterator[Found | Damage]:
+def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[Found | Damage]:
     unpacked = Unpacked(read)
     for piece in binary_pieces(unpacked.stream) or _gathered(JsonStream(unpacked.stream, is_message)):
         if isinstance(piece, Piece):
-            yield from _read_piece(piece, origin)
+            yield from _read_piece(piece, path)
         else:
             yield piece
     if unpacked.damage:
@@ -79,9 +79,9 @@ def _gathered(pieces: Iterable[Piece | Damage]) -> Iterator[Piece | Damage]:
     yield Piece(first.place, b"[" + messages + b"]")
 
 
-def _read_piece(piece: Piece, origin: Origin) -> Iterator[Found | Damage]:
+def _read_piece(piece: Piece, path: Path | None) -> Iterator[Found | Damage]:
     try:
-        for found in recognise(piece.data, origin):
+        for found in recognise(piece.data, path):
             found.batch.rejected = [f"{piece.place}: {reason}" for reason in found.batch.rejected]
             yield found
     except FormatError as error:

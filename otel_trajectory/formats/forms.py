@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
 from otel_trajectory.errors import FormatError
-from otel_trajectory.formats.found import Found, Origin
+from otel_trajectory.formats.found import Found
 from otel_trajectory.formats.jaeger import decode_jaeger
 from otel_trajectory.formats.otlp_json import read_otlp_json
 from otel_trajectory.model.span import Batch
@@ -26,7 +27,7 @@ _OTLP_OPENING = re.compile(rb'\{\s*"resource(?:Spans|Logs|_spans|_logs)"')
 _OTLP_MEMBERS = frozenset({"resourceSpans", "resourceLogs"})
 
 
-def recognise(data: bytes, origin: Origin) -> Iterator[Found]:
+def recognise(data: bytes, path: Path | None) -> Iterator[Found]:
     """Read one JSON document or protobuf request. Raises `FormatError`."""
     if _OTLP_OPENING.match(data):
         yield Found(read_otlp_json(data), "OTLP JSON", len(data))
@@ -37,7 +38,7 @@ def recognise(data: bytes, origin: Origin) -> Iterator[Found]:
     else:
         from otel_trajectory.formats.transcripts import read_transcript
 
-        yield from read_transcript(data, origin)
+        yield from read_transcript(data, path)
 
 
 def is_lone_message(data: bytes) -> bool:
@@ -60,7 +61,7 @@ def _read_telemetry(data: bytes, members: _Members) -> Found | None:
     if {"traceID", "spans"} <= members.keys() or _is_jaeger_reply(members):
         return Found(decode_jaeger(data), "Jaeger JSON", len(data))
     if "resourceMetrics" in members:
-        return Found(Batch(), "OTLP JSON", passed_over="metrics")
+        return Found(Batch(), "OTLP JSON", is_metrics=True)
     if data.strip() == b"{}":  # how an empty request is written
         return Found(Batch(), "OTLP JSON")
     return None
@@ -92,7 +93,7 @@ def _read_protobuf(data: bytes) -> Found:
     with suppress(DecodeError):
         groups = MetricsData.FromString(data).resource_metrics
         if all(m.name and m.WhichOneof("data") for g in groups for s in g.scope_metrics for m in s.metrics):
-            return Found(Batch(), "OTLP protobuf", passed_over="metrics")
+            return Found(Batch(), "OTLP protobuf", is_metrics=True)
     if traces is None:
         raise FormatError("not OTLP protobuf, or damaged")
     return Found(traces, "OTLP protobuf", len(data))

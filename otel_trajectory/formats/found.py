@@ -1,22 +1,13 @@
-"""What the readers of files are given, and what they give back."""
+"""What the readers of files hand each other."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from otel_trajectory.model.span import Batch
 
 UNKNOWN_FORM = "not in a known form"
 NOT_JSON = "not JSON"
-
-
-class Origin(NamedTuple):
-    """Where a stream is from, for the files that it refers to, and which runs its store already has."""
-
-    path: Path | None = None
-    is_stored: Callable[[str], bool] = lambda run_id: False
 
 
 class Piece(NamedTuple):
@@ -31,10 +22,17 @@ class Damage(NamedTuple):
     cause: str
 
 
+class Snapshot(NamedTuple):
+    run_id: str
+    revision: int
+
+
 class Found(NamedTuple):
-    """What one piece held, its form and its bytes. Some pieces are sound, but are `passed_over`."""
+    """What one piece held, its form and its size in bytes."""
 
     batch: Batch
     form: str | None = None
     size: int = 0
-    passed_over: Literal["metrics", "stored"] | None = None
+    is_metrics: bool = False
+    snapshot: Snapshot | None = None
+    """Set for an export of ours: the whole of a run as it was at one moment."""

@@ -114,8 +114,7 @@ class _Teller:
             self._gaps(run, span_id)
         if attempt.termination or not run.attempts:  # or else it was still running
             values = attributes_of.run_attributes(run, attempt.termination, run.answer if is_last else None)
-            if is_last and not any(_has_usage(step) for step in run.walk()):
-                values |= attributes_of.usage_attributes(run.usage)
+            values |= _usage_of_no_step(run) if is_last else {}
             end = self._end(attempt.ended_at) if first_time or not steps else (part + 1) * _TICKS_PER_PART
             self._add(span_id, None, start, end, values)
         return span_id
@@ -169,8 +168,10 @@ class _Teller:
         self._stamp = outer | {semconv.SUBRUN_ID: run.subrun_id or span_id}
         start = self._tick(run.started_at)
         self._body(run, span_id, run.steps, _requests(run.steps), origin)
+        self._gaps(run, span_id)
         if run.termination or "termination" not in run.model_fields_set:
             values = attributes_of.run_attributes(run, run.termination, run.answer) | origin
+            values |= _usage_of_no_step(run)
             self._add(span_id, parent_id, start, max(self._tick(None), _nanoseconds(run.ended_at)), values)
         self._stamp = outer
 
@@ -226,5 +227,10 @@ def _failure(step: Step) -> Error | None:
     return step.error or (Error() if step.status == "failed" else None)
 
 
-def _has_usage(step: Step) -> bool:
-    return isinstance(step, ModelStep) and (step.usage.input_tokens, step.usage.output_tokens) != (None, None)
+def _usage_of_no_step(run: Trajectory) -> Values:
+    """The run's totals, if they are all that is known of its tokens."""
+    for step in run.walk():
+        usage = step.run.usage if isinstance(step, DelegationStep) else getattr(step, "usage", None)
+        if usage and (usage.input_tokens, usage.output_tokens) != (None, None):
+            return {}
+    return attributes_of.usage_attributes(run.usage)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 import pydantic
@@ -12,16 +13,15 @@ from otel_trajectory.formats.atif import read_atif
 from otel_trajectory.formats.atif_document import Document
 from otel_trajectory.formats.atif_restoring import is_ours, restore
 from otel_trajectory.formats.chat import message_lists, read_chat
-from otel_trajectory.formats.found import UNKNOWN_FORM, Found, Origin
+from otel_trajectory.formats.found import UNKNOWN_FORM, Found, Snapshot
 from otel_trajectory.formats.retelling import retell
-from otel_trajectory.model.span import Batch
 from otel_trajectory.model.trajectory import Trajectory
 
 
-def read_transcript(data: bytes, origin: Origin) -> Iterator[Found]:
+def read_transcript(data: bytes, path: Path | None) -> Iterator[Found]:
     """Raises `FormatError`, with a cause that quotes none of the content."""
     try:
-        yield from _read(data, origin)
+        yield from _read(data, path)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
@@ -32,35 +32,32 @@ def read_transcript(data: bytes, origin: Origin) -> Iterator[Found]:
         raise FormatError(f"not valid: {error}") from None
 
 
-def _read(data: bytes, origin: Origin) -> Iterator[Found]:
+def _read(data: bytes, path: Path | None) -> Iterator[Found]:
     value = msgspec.json.decode(data)
     value = {"messages": value} if isinstance(value, list) else value
     if not isinstance(value, dict):
         raise FormatError(UNKNOWN_FORM)
     version = value.get("schema_version")
     if isinstance(version, str) and version.startswith("ATIF-"):
-        yield from _read_atif(msgspec.convert(value, Document, strict=False), origin, len(data))
+        yield from _read_atif(msgspec.convert(value, Document, strict=False), path, len(data))
     elif version is not None and {"run_id", "steps"} <= value.keys():
-        yield _exported(Trajectory.model_validate(value), "otel-trajectory export", origin, len(data))
+        yield _exported(Trajectory.model_validate(value), "otel-trajectory export", len(data))
     elif message_lists(value):
         yield Found(retell(read_chat(value)), "chat log", len(data))
     else:
         raise FormatError(UNKNOWN_FORM)
 
 
-def _read_atif(document: Document, origin: Origin, size: int) -> Iterator[Found]:
+def _read_atif(document: Document, path: Path | None, size: int) -> Iterator[Found]:
     if not is_ours(document):
-        yield from (Found(retell(run, part), "ATIF", size) for run, part in read_atif(document, origin.path))
+        yield from (Found(retell(run, part), "ATIF", size) for run, part in read_atif(document, path))
         return
     try:
         run = restore(document)
     except (LookupError, TypeError):
         raise FormatError("its extra.otel_trajectory members do not fit its steps") from None
-    yield _exported(Trajectory.model_validate(run), "ATIF", origin, size)
+    yield _exported(Trajectory.model_validate(run), "ATIF", size)
 
 
-def _exported(run: Trajectory, form: str, origin: Origin, size: int) -> Found:
-    """An export is a picture of a run. Laid over the run's own records, it would double them."""
-    if origin.is_stored(run.run_id):
-        return Found(Batch(), form, passed_over="stored")
-    return Found(retell(run), form, size)
+def _exported(run: Trajectory, form: str, size: int) -> Found:
+    return Found(retell(run), form, size, snapshot=Snapshot(run.run_id, run.revision))

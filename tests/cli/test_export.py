@@ -164,6 +164,17 @@ def test_an_export_is_not_laid_over_its_own_run(cli, recorded, form):
         assert store.get("4471") == recorded
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+def test_of_several_exports_of_a_run_the_latest_is_taken(cli, tmp_path, order):
+    lines = []
+    for length in (3, 5):
+        cli("ingest", input=json.dumps({"id": "a", "messages": CHAT[:length]}))
+        lines.append(cli("export").stdout)
+    cli("ingest", "--store", tmp_path / "other", input="".join(lines[::order]))
+    back = json.loads(cli("export", "--store", tmp_path / "other").stdout)
+    assert meaning(back) == meaning(json.loads(lines[-1]))
+
+
 def test_a_run_with_no_goal_and_no_steps_is_valid_atif(cli):
     with recording_to() as recording, trajectory.run("") as run:
         recording.get(run)

@@ -126,6 +126,32 @@ def test_files_that_a_document_refers_to_are_read_once_as_part_of_it(cli, tmp_pa
     assert run.usage.input_tokens == 40
 
 
+def test_a_chain_of_files_is_one_run_and_a_file_that_a_tool_merely_names_is_another(cli, tmp_path):
+    naming = calling("read", {"content": "Read."})
+    naming["tool_calls"][0]["arguments"] = {"trajectory_path": "other.json"}
+    files = {
+        "1.json": document(TASK, naming, continued_trajectory_ref="2.json"),
+        "2.json": document(TASK, ANSWER, session_id="second", continued_trajectory_ref="3.json"),
+        "3.json": document(TASK, ANSWER, session_id="third", continued_trajectory_ref="1.json"),
+        "other.json": document(TASK, ANSWER, session_id="other"),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    cli("ingest", tmp_path)
+    assert {run.run_id: len(run.attempts) for run in stored_runs()} == {"4471": 3, "other": 1}
+
+
+def test_a_sub_agents_totals_and_gaps_count_for_the_run():
+    totals = {"total_prompt_tokens": 900, "total_completion_tokens": 40}
+    lost = asking_sub_agent(trajectory_path="absent.json")
+    sub_agent = document(TASK, lost, trajectory_id="s1", final_metrics=totals)
+    run = run_of(
+        document(TASK, asking_sub_agent(trajectory_id="s1"), ANSWER, subagent_trajectories=[sub_agent])
+    )
+    assert run.usage.input_tokens == 920
+    assert "missing_sub_run" in [gap.kind for gap in run.gaps]
+
+
 @pytest.mark.parametrize("reference", ["../outside.json", "main.json", "absent.json"])
 def test_only_other_files_of_the_same_folder_are_followed(cli, tmp_path, reference):
     (tmp_path / "outside.json").write_text(json.dumps(document(TASK, ANSWER)))
