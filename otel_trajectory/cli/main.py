@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -64,3 +66,7 @@ def main(store: str | None) -> None:
 
     Exit status is 0 for success, 1 for a finding (a failed check, a difference) and 2 for a mistake.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            encoding="utf-8"
+        )  # a file that Windows redirects to would take only its code page

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.retention.ledger import log_forgotten
+from otel_trajectory.storage.removal import Removal
 
 if TYPE_CHECKING:
     from otel_trajectory.storage.database import DatabaseStore
@@ -44,7 +45,8 @@ def erase(
     free = [target for target in chosen if not target.held]
     # Logged first: after a crash, the log is how the next call knows that the missing runs were not typos.
     entry = log_forgotten(store, [target.run_id for target in free], chosen_by)
-    erased = [target for target in free if store.delete(target.run_id, bar=True)]
+    removed = set(store.remove(*(Removal(target.run_id, forget=True) for target in free)))
+    erased = [target for target in free if target.run_id in removed]
     if erased != free:
         log_forgotten(store, [target.run_id for target in erased], chosen_by, entry)
     # Work that is still to be done, and news that exporters are still owed, name the runs.

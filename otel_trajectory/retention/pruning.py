@@ -16,6 +16,7 @@ from otel_trajectory.retention.ledger import Action, log_pruned
 from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.sampling import in_sample, is_going_on, must_keep, plainly_must_keep
 from otel_trajectory.storage.engine import slices
+from otel_trajectory.storage.removal import Removal
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
@@ -56,7 +57,10 @@ def preview(store: DatabaseStore, policy: Policy, *, now: datetime | None = None
 def _apply(store: DatabaseStore, fates: Iterator[Fate]) -> dict[str, Action]:
     done: dict[str, Action] = {}
     for some in slices(fates, _RUNS_LOGGED_AT_ONCE):
-        carried_out = {fate.run_id: fate.action for fate in some if _carry_out(store, fate)}
+        removed = store.remove(
+            *(Removal(f.run_id, f.revision, f.remains and frozen(f.remains)) for f in some)
+        )
+        carried_out = {fate.run_id: fate.action for fate in some if fate.run_id in removed}
         for action, runs in Counter(carried_out.values()).items():
             log_pruned(store, action, runs)
         done |= carried_out
@@ -64,10 +68,6 @@ def _apply(store: DatabaseStore, fates: Iterator[Fate]) -> dict[str, Action]:
         store.refresh()  # a run's row keeps the opening of its task until it is folded again
         store.scrub(rewrite=False)
     return done
-
-
-def _carry_out(store: DatabaseStore, fate: Fate) -> bool:
-    return store.freeze(frozen(fate.remains)) if fate.remains else store.delete(fate.run_id, fate.revision)
 
 
 def _fates(store: DatabaseStore, policy: Policy, now: datetime | None) -> Iterator[Fate]:

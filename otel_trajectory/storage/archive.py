@@ -1,19 +1,17 @@
-"""The records of a store: adding them, reading a run's, and removing a run's."""
+"""The records of a store: adding them, and reading a run's."""
 
 from __future__ import annotations
 
-import math
 import os
 import time
 
 from otel_trajectory.model.record import Record
-from otel_trajectory.storage.barring import Bars, bar
+from otel_trajectory.storage.barring import Bars
 from otel_trajectory.storage.chunks import Chunks, gather, pack, unpack
 from otel_trajectory.storage.engine import Changes, Chunk, Engine
-from otel_trajectory.storage.joining import note_handshakes
 from otel_trajectory.storage.outbox import Outbox
 from otel_trajectory.storage.placement import Placement, note_arrival
-from otel_trajectory.storage.state import CLAIMED, COUNTED, META, MOVED, STALE, State, encode, mark
+from otel_trajectory.storage.state import META, State, encode
 
 
 class Archive:
@@ -44,32 +42,10 @@ class Archive:
 
     def generation(self) -> str:
         """A value that changes whenever records that were stored may no longer be."""
-        generation: str | None = self.state.get(META, "generation")
-        if generation is None:
-            self.state.put(META, "generation", generation := os.urandom(8).hex())
-        return generation
-
-    def remove(self, run_id: str, chunks: list[Chunk], *, barred: bool, leaving: Record | None) -> None:
-        """Drop a run's chunks and all that was derived from them, `leaving` one record in their place."""
-        records = unpack(chunks)
-        trace_ids = sorted({chunk.trace_id for chunk in chunks} - {""})
-        changes = Changes(entries={(META, "generation", ""): encode(os.urandom(8).hex())})
-        changes.dropped_chunks = chunks
-        for chunk in chunks:
-            if chunk.home != run_id:
-                changes.dropped_entries += [(MOVED, chunk.home, chunk.key), (CLAIMED, run_id, chunk.key)]
-        if barred:
-            bar(changes, run_id, records, self._shared(run_id, trace_ids), admits_labels=leaving is not None)
-        if leaving is not None:
-            _put(changes, run_id, [leaving], min(chunk.received_at for chunk in chunks))
-        else:
-            changes.dropped_rows.append(run_id)
-            changes.dropped_entries.append((COUNTED, run_id, ""))
-            mark(changes, STALE, run_id)  # so that the rest of what was noted about it is cleared
-            self.outbox.announce(changes, [run_id] if barred else [], forgotten=True)
-        note_handshakes(self.state, changes, {trace_id: [] for trace_id in trace_ids})
-        self._engine.write(changes)
-        self._engine.write(self.placement.without_unclaimed(trace_ids, received_before=math.inf))
+        if (generation := self.state.get(META, "generation")) is None:
+            generation = new_generation(changes := Changes())
+            self._engine.write(changes)
+        return str(generation)
 
     def _add(self, groups: list[tuple[str, list[Record], int]]) -> bool:
         changes, whole = Changes(), True
@@ -79,17 +55,18 @@ class Archive:
                 admitted = bars.admit(home, records)
                 whole &= len(admitted) == len(records)
                 if admitted:
-                    _put(changes, home, admitted, received_at)
+                    add_chunk(changes, home, admitted, received_at)
             self._engine.write(changes)
         return whole
 
-    def _shared(self, run_id: str, trace_ids: list[str]) -> set[str]:
-        """Those of a run's traces in which another run states its id."""
-        homes = self.chunks.homes_of_traces(trace_ids)
-        return {trace_id for trace_id in trace_ids if homes.get(trace_id, {}).keys() - {run_id, trace_id}}
+
+def new_generation(changes: Changes) -> str:
+    generation = os.urandom(8).hex()
+    changes.entries[META, "generation", ""] = encode(generation)
+    return generation
 
 
-def _put(changes: Changes, home: str, records: list[Record], received_at: int) -> None:
+def add_chunk(changes: Changes, home: str, records: list[Record], received_at: int) -> None:
     chunk = pack(home, records, received_at)
     changes.chunks.append(chunk)
     note_arrival(changes, chunk, records)

@@ -19,9 +19,10 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.catalogue import Catalogue
-from otel_trajectory.storage.engine import Engine
+from otel_trajectory.storage.engine import Engine, slices
 from otel_trajectory.storage.folder import is_folder, pseudonym_key
 from otel_trajectory.storage.queries import Selection, select
+from otel_trajectory.storage.removal import Removal, remove
 from otel_trajectory.storage.search import Search
 from otel_trajectory.storage.state import HOLD, KEY
 from otel_trajectory.storage.store import EVERY_RUN, Store
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from otel_trajectory.redaction.redactor import Redactor
 
 _RUNS_SEARCHED_AT_ONCE = 100
+_RUNS_REMOVED_AT_ONCE = 64
 _AMBIGUOUS_IDS_SHOWN = 5
 
 
@@ -158,42 +160,23 @@ class DatabaseStore(Store):
         """Run the checks on the matching runs that have not had them, so that their summaries tell."""
         self._selection(runs, checked=True)
 
-    def freeze(self, trajectory: Trajectory) -> bool:
-        """Put `trajectory` in place of its run's records, unless the run is held or has changed since."""
-        frozen = Record(
-            "frozen",
-            "",
-            os.urandom(8).hex(),
-            run_id=trajectory.run_id,
-            result=trajectory.model_dump(mode="json"),
-        )
-        return self._remove(trajectory.run_id, trajectory.revision, bar=True, leaving=frozen)
-
-    def delete(self, run_id: str, revision: int | None = None, bar: bool = False) -> bool:
-        """Remove a run, unless it is held or no longer at `revision`.
-
-        With `bar` it is forgotten: its traces cannot bring it back, and exporters are told.
-        """
-        return self._remove(run_id, revision, bar=bar, leaving=None)
+    def remove(self, *removals: Removal) -> list[str]:
+        """Remove those of these runs that are not held and have not changed, and give their ids."""
+        self.catalogue.settle_membership()
+        batches = slices(removals, _RUNS_REMOVED_AT_ONCE)
+        return [
+            run_id for some in batches for run_id in remove(self.engine, self.archive, self.catalogue, some)
+        ]
 
     def scrub(self, *, rewrite: bool = True) -> None:
         """Clear out what was deleted. With `rewrite`, leave none of it in any file, whatever that costs."""
+        if rewrite:
+            self.refresh()  # work that is still to be done names the runs
         self.engine.scrub(rewrite=rewrite)
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Give `True` to one worker at a time among all that use the store, without waiting."""
         return self.engine.lease(name)
-
-    def _remove(self, run_id: str, revision: int | None, *, bar: bool, leaving: Record | None) -> bool:
-        self.catalogue.settle_membership()
-        with self.engine.deriving(), self.engine.writing():
-            chunks = self.archive.chunks.of_runs([run_id])[run_id]
-            if not chunks or self.state.get(HOLD, run_id) is not None:
-                return False
-            if revision is not None and self.catalogue.revision(run_id) != revision:
-                return False
-            self.archive.remove(run_id, chunks, barred=bar, leaving=leaving)
-        return True
 
     def _selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
         """The runs that match, but for `search`, with their rows up to date."""

@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.exporters import delivery, route
 from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.storage.removal import Removal
 from support.exporting import exporting
 from support.run_spans import SECOND, attempt_spans
 
@@ -190,7 +191,7 @@ def test_an_erasure_is_told_before_a_new_run_of_the_same_id():
     exporter = Collecting()
     with exporting(exporter) as worker:
         worker.deliver(attempt_spans("a"))
-        worker.store.delete("a", bar=True)
+        worker.store.remove(Removal("a", forget=True))
         new_run = attempt_spans("a", 2, start=time.time_ns())
         worker.deliver(new_run)
     assert exporter.calls[:3] == [("export", "a"), ("forget", "a"), ("export", "a")]
@@ -201,7 +202,7 @@ def test_an_expired_run_is_not_told_as_forgotten():
     exporter = Collecting()
     with exporting(exporter) as worker:
         worker.deliver(attempt_spans("a"))
-        worker.store.delete("a")
+        worker.store.remove(Removal("a"))
         worker.deliver()
     assert exporter.calls == [("export", "a"), "shutdown"]
 
@@ -209,7 +210,7 @@ def test_an_expired_run_is_not_told_as_forgotten():
 def test_a_class_with_only_export_will_do_and_each_of_two_gets_every_run(capsys):
     with exporting(OnlyExports, OnlyExports()) as worker:
         worker.deliver(attempt_spans("a"))
-        worker.store.delete("a", bar=True)
+        worker.store.remove(Removal("a", forget=True))
         worker.deliver()
         assert worker.store.outbox.due(f"{__name__}.OnlyExports", 10) == []
     assert capsys.readouterr().out.count("a") == 2
@@ -240,7 +241,7 @@ def test_sampling_a_stored_run_out_does_not_replace_the_exported_copy():
     exporter = Collecting()
     with exporting(exporter) as worker:
         worker.deliver(attempt_spans("fine", start=time.time_ns() - 3600 * SECOND))
-        assert worker.store.freeze(frozen(worker.store.get("fine")))
+        assert worker.store.remove(Removal("fine", remains=frozen(worker.store.get("fine"))))
         worker.deliver()
     assert [one.sampled_out for one in exporter.got] == [False]
 

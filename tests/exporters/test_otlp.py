@@ -7,6 +7,7 @@ from otel_trajectory.exporters import delivery, metrics, route
 from otel_trajectory.formats.otlp import decode_protobuf
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.pipeline import Pipeline
+from otel_trajectory.storage.removal import Removal
 from support.exporting import exporting
 from support.otlp_endpoint import grpc_endpoint, http_endpoint
 from support.run_spans import SECOND, attempt_spans
@@ -127,7 +128,7 @@ def test_nothing_is_lost_or_counted_while_the_collector_refuses(endpoint, caplog
 def test_an_erasure_is_an_event_and_leaves_no_count_behind(endpoint):
     with exporting("otlp") as worker:
         worker.deliver(attempt_spans("a"))
-        worker.store.delete("a", bar=True)
+        worker.store.remove(Removal("a", forget=True))
         worker.deliver()
         assert worker.store.state.items("counted") == []
     assert [event.attributes for event in endpoint.events("trajectory.forgotten")] == [{"run.id": "a"}]

@@ -21,6 +21,7 @@ from otel_trajectory.settings import load_settings
 from otel_trajectory.storage import clickhouse_schema as schema
 from otel_trajectory.storage import copying
 from otel_trajectory.storage.engine import slices
+from otel_trajectory.storage.removal import Removal
 from support.clickhouse_front import PASSWORD, ClickHouseFront
 from support.serving import serving
 from support.telemetry import Trace, framework_run, recorded_run
@@ -183,7 +184,7 @@ def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures
             sink.ingest(Batch(spans))
         sink.store.label("run-0", {"outcome": "fail"})
         sink.store.hold("run-1")
-        sink.store.delete("forgotten", bar=True)
+        sink.store.remove(Removal("forgotten", forget=True))
     key = (store_folder / "pseudonym.key").read_text()
 
     monkeypatch.setattr(copying, "CHUNKS_AT_ONCE", 2)

@@ -7,6 +7,7 @@ import pytest
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.model.span import Batch
 from otel_trajectory.pipeline import Pipeline, fold
+from otel_trajectory.storage.removal import Removal
 from support.telemetry import Trace, framework_run, new_id, recorded_run, text_message
 
 
@@ -59,7 +60,7 @@ def test_a_prompt_does_not_build_on_one_whose_write_failed(store, send, monkeypa
 
 def test_a_new_run_does_not_build_on_a_deleted_one_of_the_same_id(open_database, store, send):
     send(without_tool_spans(recorded_run("4471", start=1.7e9, results=["one"])))
-    assert open_database().delete("4471")
+    assert open_database().remove(Removal("4471"))
     again = without_tool_spans(recorded_run("4471", start=1.8e9, results=["one", "two"]))
     send(again)
     assert [store.get("4471")] == fold(again)
@@ -72,5 +73,5 @@ def test_the_next_turn_in_the_same_trace_keeps_its_own_copy(store, send):
     chat = trace.chat(root := new_id(), history, text_message("assistant", "Bye."))
     agent = trace.span("agent", first[-1].attributes | {"run.id": "second"}, span_id=root)
     send(first[:-1], [chat], [first[-1], agent])
-    assert store.delete("first")
+    assert store.remove(Removal("first"))
     assert [turn.content for turn in store.get("second").goal.history] == ["Hello", "Hi."]

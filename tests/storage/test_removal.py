@@ -9,6 +9,7 @@ from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.retention.freezing import frozen
 from otel_trajectory.storage.outbox import DEPARTED_SECONDS
+from otel_trajectory.storage.removal import Removal
 from otel_trajectory.storage.state import PARTICULAR_KINDS
 from support.telemetry import Trace, framework_run, new_id, recorded_run
 
@@ -22,28 +23,28 @@ def test_a_deleted_run_leaves_nothing_derived_behind(store, send):
     *children, agent = framework_run(trace, run_id="4471", parent=(request := new_id()))
     send(children, [agent], [trace.span("GET /", span_id=request)])
     store.run_checks()
-    assert store.delete("4471")
+    assert store.remove(Removal("4471"))
     assert (run_ids(store), store.stats("tool"), store.archive.chunk_count()) == ([], [], 0)
     assert {kind for kind in PARTICULAR_KINDS if store.state.items(kind)} <= {"meta", "key"}
-    assert not store.delete("4471")
+    assert not store.remove(Removal("4471"))
 
 
 def test_a_run_that_is_held_or_has_changed_is_not_removed(store, send):
     send(recorded_run("4471"))
     revision = store.get("4471").revision
     store.hold("4471")
-    assert not store.delete("4471")
+    assert not store.remove(Removal("4471"))
     store.release("4471")
     store.label("4471", {"outcome": "fail"})
-    assert not store.delete("4471", revision)
-    assert store.delete("4471", store.summary("4471").revision)
+    assert not store.remove(Removal("4471", revision))
+    assert store.remove(Removal("4471", store.summary("4471").revision))
 
 
 def test_a_forgotten_run_stays_forgotten_but_its_id_can_be_used_again(store, send):
     spans, bare = recorded_run("4471"), framework_run(trace := Trace())
     send(spans[:-2], bare[:-2])
-    assert store.delete("4471", bar=True)
-    assert store.delete(trace.id, bar=True)
+    assert store.remove(Removal("4471", forget=True))
+    assert store.remove(Removal(trace.id, forget=True))
     send(spans, bare)
     assert store.archive.chunk_count() == 0
     send(recorded_run("4471", "A new task"))
@@ -54,7 +55,7 @@ def test_forgetting_a_run_spares_another_in_its_trace(store, send):
     trace = Trace()
     gone, kept = framework_run(trace, "Secret", run_id="gone"), framework_run(trace, "Public", run_id="kept")
     send(gone, kept[-1:])
-    assert store.delete("gone", bar=True)
+    assert store.remove(Removal("gone", forget=True))
     send(gone[:2], gone[2:], kept[:-1])
     assert [(row.run_id, row.steps) for row in store.page()] == [("kept", 3)]
 
@@ -63,7 +64,7 @@ def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send)
     spans = recorded_run("4471", "Buy marzipan")
     send(spans)
     before = store.stats("tool")
-    assert store.freeze(frozen(store.get("4471")))
+    assert store.remove(Removal("4471", remains=frozen(store.get("4471"))))
     send(spans)
     assert store.stats("tool") == before
     assert store.page(RunFilter(search="marzipan")) == []
@@ -84,7 +85,7 @@ def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send, stor
     assert b"QzXv-gone" in zstandard.decompress(body)
     assert on_disk(b"QzXv-gone")
     assert on_disk(body[:60])
-    assert store.delete("run-7", bar=True)
+    assert store.remove(Removal("run-7", forget=True))
     store.scrub()
     assert [on_disk(text) for text in (b"QzXv-gone", body[:60], b"BfHy-kept")] == [False, False, True]
     assert len(run_ids(store)) == 19
@@ -113,7 +114,7 @@ def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_th
     send(spans)
     store.run_checks()
     assert news() == []
-    store.delete("4471", bar=True)
+    store.remove(Removal("4471", forget=True))
     assert [(due.run_id, due.forgotten) for due in news()] == [("4471", True)]
 
 
