@@ -29,6 +29,7 @@ _LIMIT_MESSAGE = re.compile(
     r"|\b(recursion|iteration|turn|step) limit\b",
     re.I,
 )
+_REACHED = re.compile(r"reach|exceed|\bhit\b|stopped|\bwithin\b", re.I)
 _LEADING_TYPE = re.compile(r"([A-Za-z_][\w.]*(?:Error|Exception|Exceeded|Interrupt))(?:: |\(|$)")
 _STOCK_SENTENCES = (
     "Agent stopped due to",
@@ -91,7 +92,7 @@ def limit_stated_in(output: str) -> Ending | None:
 
 
 def tells_of_a_limit(words: str | None) -> bool:
-    return words is not None and _LIMIT_MESSAGE.search(words, 0, 200) is not None
+    return words is not None and all(sign.search(words, 0, 200) for sign in (_LIMIT_MESSAGE, _REACHED))
 
 
 def finish_reason(value: object) -> str | None:

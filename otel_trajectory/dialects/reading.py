@@ -45,7 +45,6 @@ class Reader:
         self._irreversible = settings.irreversible_tools
         self._conversations = Conversations()
         self._reading = Boundary("reading a span")
-        self._translating = Boundary("running a dialect named in the settings")
 
     def records(self, batch: Batch) -> list[Record]:
         """A record for every span, and one for each event or log record that tells of a run."""
@@ -64,10 +63,10 @@ class Reader:
         return records
 
     def _read_span(self, span: Span) -> Record:
-        if self._dialects:
-            span = self._translated(span)
-        record = self._skeleton(span)
         with self._reading:
+            if self._dialects:
+                span = self._translated(span)
+            record = self._skeleton(span)
             if span.status == "error" or span.events or semconv.ERROR_TYPE in span.attributes:
                 read_failure(span, record)
             if not _SIGNS.isdisjoint(span.attributes):
@@ -98,9 +97,8 @@ class Reader:
 
     def _translated(self, span: Span) -> Span:
         for dialect in self._dialects:
-            with self._translating:
-                if added := dialect(span):
-                    return replace(span, attributes={**span.attributes, **added})
+            if added := dialect(span):
+                return replace(span, attributes={**span.attributes, **added})
         return span
 
     def _read_meaning(self, span: Span, record: Record) -> None:

@@ -90,7 +90,7 @@ def parse(source: str, otherwise: Any = None) -> Any:
     except (ValueError, RecursionError):
         pass
     try:  # Python's own encoder writes NaN and lone surrogates, which strict JSON has no place for
-        return json.loads(source)
+        return json.loads(source, parse_constant=str)
     except (ValueError, RecursionError):
         return otherwise
 

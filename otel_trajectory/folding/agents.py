@@ -124,8 +124,8 @@ def _chain_handoffs(frame: Frame) -> None:
 
 
 def _last_successor(agent: Frame) -> Frame:
-    while agent.items and isinstance(last := agent.items[-1], Frame) and last.handoff:
-        agent = last
+    while (successor := agent.successor()) is not None:
+        agent = successor
     return agent
 
 
@@ -157,7 +157,7 @@ def _absorb_own_agent(frame: Frame) -> None:
     in_turn = all(earlier.end <= later.start for earlier, later in pairwise(agents))
     if len(names) > 1 or not in_turn:
         return
-    only_wraps = not frame.nodes("tool") and (len(agents) == 1 or _last_successor(agents[0]) is not agents[0])
+    only_wraps = not frame.nodes("tool") and (len(agents) == 1 or agents[0].successor() is not None)
     if not is_agent or names <= {name, None} or only_wraps:
         _merge(frame, set(agents))
 

@@ -27,6 +27,8 @@ def attempts_of(roots: list[Frame]) -> list[Frame]:
     for attempt in attempts:
         simplify(attempt)
     attempts = _in_order_of_cause(attempts)
+    for earlier, later in pairwise(attempts):
+        _carry_on_handoffs(earlier, later)
     if attempts:
         _add_outside_events([stray for stray in strays if not _has_calls(stray)], attempts)
     return attempts
@@ -98,15 +100,11 @@ def _attempts_of_strays(strays: list[Frame], attempts: list[Frame]) -> list[Fram
         before = (
             _latest_begun(attempts, stray.start) if attempts and attempts[0].start <= stray.start else None
         )
-        if before is not None and (stray.start <= before.end or _is_open(before)):
+        if before is not None and (stray.start <= before.end or before.is_open):
             _join(before, stray)
         else:
             _join(made.setdefault(before, Frame()), stray)
     return list(made.values())
-
-
-def _is_open(attempt: Frame) -> bool:
-    return attempt.is_declared and all(head.is_open or head.kind != "run" for head in attempt.heads)
 
 
 def _join(attempt: Frame, other: Frame) -> None:
@@ -132,6 +130,23 @@ def _in_order_of_cause(attempts: list[Frame]) -> list[Frame]:
             cause = owners.get(next(links, ("", "")))
         ordered |= dict.fromkeys(reversed(line))
     return list(ordered)
+
+
+def _carry_on_handoffs(earlier: Frame, later: Frame) -> None:
+    """An attempt that begins in the agent that had taken over goes back under the same handoffs."""
+    line = [earlier]
+    while (successor := line[-1].successor()) is not None:
+        line.append(successor)
+    agents = [head for head in later.heads if head.kind == "agent"]
+    if len(line) == 1 or not agents or agents[-1].record.name != line[-1].name or line[-1].is_declared:
+        return
+    heads, notes = agents, later.notes
+    for _ in line[1:]:
+        inner = Frame(
+            heads=heads, items=later.items, notes=notes, traces=later.traces, handoff=True, resumes=True
+        )
+        inner.measure()
+        later.items, heads, notes = [inner], [], []
 
 
 def _add_outside_events(strays: list[Frame], attempts: list[Frame]) -> None:

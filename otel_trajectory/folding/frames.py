@@ -53,6 +53,8 @@ class _Framing:
             home.heads.append(node)
         elif kind != "skeleton" or record.ending is not None:
             home.notes.append(node)
+        elif home.in_declared:  # a database query is as good a sign of life as a heartbeat
+            home.end = max(home.end, node.end)
         home.traces[record.trace_id] = None
         self._homes[node] = home
 

@@ -25,6 +25,9 @@ class Gaps:
     def add(self, gap: tuple[str, str], *steps: str) -> None:
         self._steps.setdefault(gap, {}).update(dict.fromkeys(steps))
 
+    def discard(self, gap: tuple[str, str]) -> None:
+        self._steps.pop(gap, None)
+
     def include(self, gaps: list[Gap]) -> None:
         for gap in gaps:
             self.add((gap.kind, gap.message), *gap.steps)

@@ -63,6 +63,7 @@ class Frame(Struct, eq=False):
     start: int = 0
     end: int = 0  # the last sign of life, its sub-runs' included
     handoff: bool = False
+    resumes: bool = False  # it carries on a handoff that an earlier attempt made
     label: str | None = None  # its name, where no span gives one
 
     @property
@@ -72,11 +73,21 @@ class Frame(Struct, eq=False):
         chosen = next((head for head in named if head.kind != "agent"), named[-1] if named else None)
         return chosen.record.name if chosen else self.label
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it was declared and its run span has not ended."""
+        return self.is_declared and all(head.is_open or head.kind != "run" for head in self.heads)
+
     def nodes(self, kind: RecordKind) -> list[Node]:
         return [item for item in self.items if item.kind == kind and isinstance(item, Node)]
 
     def frames(self) -> list[Frame]:
         return [item for item in self.items if type(item) is Frame]
+
+    def successor(self) -> Frame | None:
+        """The agent that it ended by handing over to."""
+        last = next((item for item in reversed(self.items) if item.kind != "event"), None)
+        return last if isinstance(last, Frame) and last.handoff else None
 
     def measure(self) -> None:
         """Put the items in order, and find when the frame began and was last alive."""
@@ -85,7 +96,7 @@ class Frame(Struct, eq=False):
         timed = [member for member in members if member.kind != "skeleton"] or members
         if timed:
             self.start, self.rank = min(map(in_order, timed))
-            self.end = max(map(_end, timed))
+            self.end = max(self.end, max(map(_end, timed)))
 
     def take_in(self, other: Frame) -> None:
         """Become one with another frame, whose items the caller places."""

@@ -47,7 +47,7 @@ class Pairing:
         self._attempt += 1
         for item in frame.items:
             if isinstance(item, Frame):
-                self._agents.append(self._place(Call(_id_of(item), self._attempt, subruns=[item])))
+                self._delegate(item)
             elif item.kind == "model":
                 self._ask(item)
             elif item.kind == "tool":
@@ -62,6 +62,15 @@ class Pairing:
         paused = [call for call in self._held if call.is_paused and not call.is_denied]
         self.outstanding.append(paused + [call for call in self._turn if _is_undone(call)])
         self.pauses.append(bool(paused))
+
+    def _delegate(self, agent: Frame) -> None:
+        earlier = (entry for entry in reversed(self.entries) if isinstance(entry, Call) and entry.subruns)
+        if agent.resumes and (handoff := next(earlier, None)) is not None:
+            handoff.subruns.append(agent)
+            handoff.attempt = self._attempt
+            self._place(handoff)
+        else:
+            self._agents.append(self._place(Call(_id_of(agent), self._attempt, subruns=[agent])))
 
     def _ask(self, model: Node) -> None:
         if model.transcript is not None:

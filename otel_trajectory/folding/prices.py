@@ -119,3 +119,4 @@ def _spellings(model: str, provider: str | None) -> Iterator[tuple[str, str | No
     if router:
         yield bare, router
     yield bare, None
+    yield bare, "openai"  # whose embedding models are not recognised by name alone

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -30,7 +31,7 @@ class _Plan(Struct, eq=False):
     attempts: list[Frame]
     pairing: Pairing
     goal: Goal
-    superseded: list[int | None]  # for each attempt, when the next attempt of the whole run began
+    superseded: list[int | None]  # for each attempt, when another took its place
     call: Call | None = None
 
 
@@ -45,8 +46,7 @@ class RunBuilder:
 
     def build(self, attempts: list[Frame]) -> list[Trajectory]:
         """The run's trajectory, then those of its sub-runs. Nothing here recurses, so depth costs nothing."""
-        superseded: list[int | None] = [later.start for later in attempts[1:]]
-        plans = [self._plan(attempts, [*superseded, None], None)]
+        plans = [self._plan(attempts, _superseded(attempts, None), None)]
         for plan in plans:
             for call in _calls(plan):
                 self._sees_tools |= call.execution is not None
@@ -65,8 +65,10 @@ class RunBuilder:
     def _plan_subrun(self, parent: _Plan, call: Call) -> _Plan:
         for frame in call.subruns:
             frame.handoff |= any(head.record.handoff for head in frame.heads)
-        superseded: list[int | None] = [later.start for later in call.subruns[1:]]
-        plan = self._plan(call.subruns, [*superseded, parent.superseded[call.attempt - 1]], call)
+        # A sub-run may outlive a parent that ended, but is presumed to have died with one that was killed.
+        was_killed = parent.attempts[call.attempt - 1].is_open or parent.call is not None
+        last = parent.superseded[call.attempt - 1] if was_killed else None
+        plan = self._plan(call.subruns, _superseded(call.subruns, last), call)
         if call.subruns[0].handoff and not call.subruns[0].is_declared:
             plan.goal.task, plan.goal.history = parent.goal.task, []
         return plan
@@ -116,7 +118,7 @@ class RunBuilder:
         frame, superseded = plan.attempts[index], plan.superseded[index]
         is_silent = self._now - frame.end > self._settings.abandoned_after * 1e9
         known = Circumstances(
-            is_silent=is_silent or (superseded is not None and not frame.start <= superseded < frame.end),
+            is_silent=is_silent or (superseded is not None and superseded >= frame.end),
             is_paused=plan.pairing.pauses[index],
             left_calls_unrun=sees_tools and bool(plan.pairing.outstanding[index]),
             budget=plan.goal.budget,
@@ -125,6 +127,14 @@ class RunBuilder:
         )
         outcome = self._outcomes[frame] = outcome_of(frame, known)
         return outcome
+
+
+def _superseded(attempts: list[Frame], last: int | None) -> list[int | None]:
+    """An attempt that follows by cause but not by clock is taken to begin as the one before it stops."""
+    starts = [
+        later.start if later.start >= earlier.start else earlier.end for earlier, later in pairwise(attempts)
+    ]
+    return [*starts, last]
 
 
 def _calls(plan: _Plan) -> list[Call]:
@@ -160,6 +170,7 @@ def _account_for_frames(plan: _Plan, outcomes: list[Outcome], steps: Steps) -> N
         counting = [head.record for head in frame.heads if head.record.tokens or head.record.cost_usd]
         if counting and not is_counted:
             steps.spent = [usage for usage in steps.spent if usage.cost_usd is not None or usage.input_tokens]
+            steps.gaps.discard(gaps.NO_USAGE)
             steps.spend(counting[0])
         stopped = outcome.ending is not None and outcome.ending is not ABANDONED
         if stopped and any(

@@ -144,13 +144,20 @@ def _is_unhandled(group: Node, turn: _LastTurn) -> bool:
 
 def _stop_in_events(frame: Frame, turn: _LastTurn) -> Ending | None:
     undecided: dict[str | None, Node] = {}
+    # A decision from outside ends the wait only for an attempt that went on working.
+    last_call = next((item.start for item in reversed(frame.items) if item.kind != "event"), 0)
     for item in frame.items:
         if not isinstance(item, Node) or item.kind == "model":
             continue
         event, call = item.record.event, item.record.call
         if event is not None and event.decision == "requested":
             undecided[item.record.name] = item
-        elif undecided and event is not None and event.decision is not None and not item.is_outside:
+        elif (
+            undecided
+            and event is not None
+            and event.decision is not None
+            and (not item.is_outside or item.start < last_call)
+        ):
             undecided.pop(item.record.name, None)
         elif undecided and call is not None and item.record.ending is None and not item.record.silent:
             undecided.pop(call.name, None)

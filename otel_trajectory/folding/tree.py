@@ -36,7 +36,9 @@ def arrange(nodes: dict[SpanKey, Node]) -> list[Node]:
 
 def _stand_in_for_open_spans(nodes: dict[SpanKey, Node]) -> None:
     """A start span speaks for its parent, which is not exported until it ends, or at all if it is killed."""
-    for node in [node for node in nodes.values() if node.kind in ("start", "tool_start")]:
+    heralds = [node for node in nodes.values() if node.kind in ("start", "tool_start")]
+    traces = {span_id: trace_id for trace_id, span_id in nodes} if heralds else {}
+    for node in heralds:
         record = node.record
         key = (record.trace_id, record.parent_id or "")
         parent = nodes.get(key)
@@ -47,7 +49,8 @@ def _stand_in_for_open_spans(nodes: dict[SpanKey, Node]) -> None:
             node.kind, node.is_open = kind, True
         elif parent is None:
             stand_in = replace(record, span_id=record.parent_id, parent_id=None, gaps=())
-            nodes[key] = Node(stand_in, kind, record.parent_id, node.rank, node.start, node.end, is_open=True)
+            node_id = "-".join(key) if traces.setdefault(key[1], key[0]) != key[0] else key[1]
+            nodes[key] = Node(stand_in, kind, node_id, node.rank, node.start, node.end, is_open=True)
         elif node.kind == "start":
             parent.kind = "run" if parent.kind == "skeleton" else parent.kind
             parent.record = replace(

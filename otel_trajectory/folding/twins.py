@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from otel_trajectory import semconv
 from otel_trajectory.folding.matching import arguments_agree, names_agree
 from otel_trajectory.folding.nodes import Node, in_order
-from otel_trajectory.model.record import Record
+from otel_trajectory.model.record import Record, ToolCall
 
 _WORK = frozenset({"model", "tool", "agent", "run"})
 _MOST_AT_ONCE = 64  # overlapping calls that are compared with each new one
@@ -131,9 +131,9 @@ def _is_same_tool(outer: Node, inner: Node) -> bool:
         )
     if outer.record.source == inner.record.source:
         return first.name == second.name and first.arguments == second.arguments
-    return names_agree(first.name, second.name) or (
-        bool(first.arguments) and first.arguments == second.arguments
-    )
+    if first.name == second.name or (first.arguments and first.arguments == second.arguments):
+        return True
+    return names_agree(first.name, second.name) and _may_share_arguments(first, second)
 
 
 def _is_same_execution(first: Record, second: Record) -> bool:
@@ -142,6 +142,10 @@ def _is_same_execution(first: Record, second: Record) -> bool:
         return False
     if one.id and other.id:
         return one.id == other.id
+    return _may_share_arguments(one, other)
+
+
+def _may_share_arguments(one: ToolCall, other: ToolCall) -> bool:
     return one.arguments is None or other.arguments is None or arguments_agree(one.arguments, other.arguments)
 
 
