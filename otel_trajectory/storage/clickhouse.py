@@ -94,21 +94,19 @@ class ClickHouseEngine(Engine):
         return now
 
     def write(self, changes: Changes) -> None:
-        def insert(table: schema.Table, rows: list[tuple[Any, ...]], *, deleted: bool) -> None:
-            # Without a version of ours, a row takes the server's time as it is inserted.
-            extra = {"deleted": int(deleted)} | ({"version": changes.as_of} if changes.as_of else {})
-            if rows:
-                columns = table.columns | {name: "UInt8" if name == "deleted" else "Int64" for name in extra}
-                self._client.insert(table.name, columns, [(*row, *extra.values()) for row in rows])
-
-        insert(schema.CHUNKS, [tuple(chunk) for chunk in changes.chunks], deleted=False)
-        insert(schema.CHUNKS_BY_TRACE, [chunk[:-1] for chunk in changes.chunks], deleted=False)
-        insert(schema.STATE, [(*key, value) for key, value in changes.entries.items()], deleted=False)
-        insert(schema.SUMMARIES, [_columns_of(row) for row in changes.rows], deleted=False)
-        insert(schema.CHUNKS, [(*chunk[:-1], b"") for chunk in changes.dropped_chunks], deleted=True)
-        insert(schema.CHUNKS_BY_TRACE, [chunk[:-1] for chunk in changes.dropped_chunks], deleted=True)
-        insert(schema.SUMMARIES, [(run_id, *_NO_ROW) for run_id in changes.dropped_rows], deleted=True)
-        insert(schema.STATE, [(*key, b"") for key in changes.dropped_entries], deleted=True)
+        # What is added and dropped in one table goes in one insert, which ClickHouse applies whole.
+        chunks = [(*chunk, 0) for chunk in changes.chunks]
+        chunks += [(*chunk._replace(body=b""), 1) for chunk in changes.dropped_chunks]
+        rows = [(*_columns_of(row), 0) for row in changes.rows]
+        rows += [(run_id, *_NO_ROW, 1) for run_id in changes.dropped_rows]
+        entries = [(*key, value, 0) for key, value in changes.entries.items()]
+        entries += [(*key, b"", 1) for key in changes.dropped_entries]
+        self._insert(schema.CHUNKS, chunks, changes.as_of)
+        self._insert(
+            schema.CHUNKS_BY_TRACE, [(*head, deleted) for *head, _, deleted in chunks], changes.as_of
+        )
+        self._insert(schema.SUMMARIES, rows, changes.as_of)
+        self._insert(schema.STATE, entries, changes.as_of)
 
     def writing(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -146,6 +144,13 @@ class ClickHouseEngine(Engine):
 
     def close(self) -> None:
         self._client.close()
+
+    def _insert(self, table: schema.Table, rows: list[tuple[Any, ...]], as_of: int) -> None:
+        columns = table.columns | {"deleted": "UInt8"}
+        if as_of:  # otherwise a row's version is the server's time as it is inserted
+            columns, rows = columns | {"version": "Int64"}, [(*row, as_of) for row in rows]
+        if rows:
+            self._client.insert(table.name, columns, rows)
 
     def _purge(self, table: schema.Table, markers_before: int) -> None:
         """First the rows and then the markers that hid them, so that no row is ever seen again."""

@@ -77,7 +77,7 @@ class Row(Struct):
 
 @dataclass
 class Changes:
-    """One write. An engine without transactions applies the fields in this order, which is always safe."""
+    """One write. An engine without transactions applies it a table at a time: chunks, rows, then entries."""
 
     chunks: list[Chunk] = field(default_factory=list)
     entries: dict[EntryKey, bytes] = field(default_factory=dict)

@@ -27,7 +27,7 @@ class Removal(NamedTuple):
 
 
 def remove(engine: Engine, archive: Archive, catalogue: Catalogue, removals: list[Removal]) -> list[str]:
-    """Remove, in one write, the runs that are not held or spared, and give their ids."""
+    """Remove the runs that are not held or spared, and give their ids."""
     run_ids = [removal.run_id for removal in removals]
     with engine.deriving(), engine.writing():
         chunks, held = archive.chunks.of_runs(run_ids), archive.state.under(HOLD, run_ids)
@@ -44,29 +44,32 @@ def remove(engine: Engine, archive: Archive, catalogue: Catalogue, removals: lis
         homes = archive.chunks.homes_of_traces(trace_ids)
         shared = {trace_id for trace_id, found in homes.items() if found.keys() - going.keys() - {trace_id}}
 
-        changes = Changes()
-        new_generation(changes)
+        # Three writes, each leaving a sound store, because an engine without transactions may be stopped or
+        # read between any two. The marks make sure that the summaries follow.
+        before, changes = Changes(), Changes()
         for run_id, removal in going.items():
-            _remove_one(changes, removal, chunks[run_id], shared)
+            mark(before, STALE, run_id)
+            if removal.forget or removal.remains:
+                bar(before, run_id, unpack(chunks[run_id]), shared, admits_labels=not removal.forget)
+            _replace_records(changes, removal, chunks[run_id])
+        new_generation(changes)
         archive.outbox.announce(changes, [r.run_id for r in going.values() if r.forget], forgotten=True)
         note_handshakes(archive.state, changes, {trace_id: [] for trace_id in trace_ids})
+        engine.write(before)
         engine.write(changes)
-
-        afterwards = archive.placement.without_unclaimed(trace_ids, received_before=math.inf)
-        for run_id in going:  # another server may have folded it halfway through the write above
-            mark(afterwards, STALE, run_id)
-        engine.write(afterwards)
+        after = archive.placement.without_unclaimed(trace_ids, received_before=math.inf)
+        for run_id in going:
+            mark(after, STALE, run_id)
+        engine.write(after)
     return list(going)
 
 
-def _remove_one(changes: Changes, removal: Removal, chunks: list[Chunk], shared: set[str]) -> None:
+def _replace_records(changes: Changes, removal: Removal, chunks: list[Chunk]) -> None:
     run_id = removal.run_id
     changes.dropped_chunks += chunks
     for chunk in chunks:
         if chunk.home != run_id:
             changes.dropped_entries += [(MOVED, chunk.home, chunk.key), (CLAIMED, run_id, chunk.key)]
-    if removal.forget or removal.remains:
-        bar(changes, run_id, unpack(chunks), shared, admits_labels=not removal.forget)
     if removal.remains:
         remains = removal.remains.model_dump(mode="json")
         frozen = Record("frozen", "", os.urandom(8).hex(), run_id=run_id, result=remains)
@@ -74,4 +77,3 @@ def _remove_one(changes: Changes, removal: Removal, chunks: list[Chunk], shared:
     else:
         changes.dropped_rows.append(run_id)
         changes.dropped_entries.append((COUNTED, run_id, ""))
-        mark(changes, STALE, run_id)  # so that the rest of what was noted about it is cleared
