@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 import click
 
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
@@ -30,7 +28,7 @@ def list_command(settings: Settings, runs: RunFilter, limit: int | None, as_json
     """List runs, newest first."""
     store = opened(settings)
     if as_json:
-        print_json_lines(islice(store.summaries(runs), limit or None))
+        print_json_lines(store.summaries(runs, limit=limit or None))
         return
     limit = ROWS_FOR_PEOPLE if limit is None else limit
     found = list(store.summaries(runs, limit=limit + 1 if limit else None))

@@ -15,8 +15,9 @@ from otel_trajectory.demo.staging import stage
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.listing import runs_table
 from otel_trajectory.rendering.text import paint, printable
-from otel_trajectory.settings import ENVIRONMENT_PREFIX, load_settings
+from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings, load_settings
 from otel_trajectory.storage.folder import is_folder, pseudonym_key
+from otel_trajectory.storage.store import is_remote
 
 OWN_STORE = ".trajectories-demo"
 PROGRAM = "otel-trajectory"
@@ -53,19 +54,20 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
         print_json_lines(runs)
         return
     click.echo(f"\n{runs_table(runs)}\n")
-    # A URL may hold a password, so it is not printed.
-    location = shlex.quote(settings.store) if is_folder(settings) else "URL"
-    click.echo(_what_to_try(ids, None if settings.store == ambient else location))
+    click.echo(_what_to_try(ids, settings, needs_option=settings.store != ambient))
 
 
-def _what_to_try(ids: dict[str, str], location: str | None) -> str:
+def _what_to_try(ids: dict[str, str], settings: Settings, needs_option: bool) -> str:
     suggestions = {
         f"show {ids['crashed']}": "killed in the middle of a refund, then resumed: was it paid twice?",
         f"diff {ids['refund']} {ids['guessed']}": "the same answer, but only one looked it up",
         "stats --by failure": "how these runs fail, and what that costs",
-        "serve": "all of it in the browser",
     }
-    store = f" --store {printable(location)}" if location else ""
+    if not is_remote(settings):
+        suggestions["serve"] = "all of it in the browser"
+    # A URL may hold a password, so it is not printed.
+    location = printable(shlex.quote(settings.store)) if is_folder(settings) else "URL"
+    store = f" --store {location}" if needs_option else ""
     lines = ["Try next:"]
     for command, why in suggestions.items():
         lines += [paint(f"  # {why}", "dim"), f"  {_program()} {command}{store}"]

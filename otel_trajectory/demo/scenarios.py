@@ -38,14 +38,11 @@ def refund(run_id: str) -> None:
         agent = Agent(current)
         current.guardrail("prompt-injection", allowed=True)
         order = agent.use(shop.lookup_order, "I need to know what was paid.", order_id="A-17")
-        cached_at = datetime.now(UTC) - timedelta(minutes=4)
-        current.cache_hit(
-            "refund-rules", "Damaged goods are refunded in full.", as_of=cached_at, max_age=3600
-        )
+        rules, cached_at = "Damaged goods are refunded in full.", datetime.now(UTC) - timedelta(minutes=4)
+        current.cache_hit("refund-rules", rules, as_of=cached_at, max_age=timedelta(hours=1))
         current.policy("refund-limit", allowed=True)
-        agent.use(
-            shop.refund, "It was damaged: refund in full.", order_id="A-17", amount_usd=order["paid_usd"]
-        )
+        thought = "It was damaged, so a full refund is due."
+        agent.use(shop.refund, thought, order_id="A-17", amount_usd=order["paid_usd"])
         agent.answer(TEAPOT_ANSWER)
 
 

@@ -10,11 +10,9 @@ import msgspec
 
 from otel_trajectory.analysis.checks.budget import budget_use
 from otel_trajectory.analysis.diffing import Change, Diff, StepChange
-from otel_trajectory.model.trajectory import Trajectory, Turn
+from otel_trajectory.model.trajectory import Gap, Trajectory, Turn
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.outline import Outline
-
-SAMPLED_OUT = "This run was sampled out. Its shape and totals were kept, and its content was not."
 
 _BUDGET_UNITS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "steps": ("steps", wording.number),
@@ -66,6 +64,13 @@ def step_counts(outline: Outline) -> str:
     return ", ".join(
         wording.plural(counts[noun], noun) for noun in [*nouns.values(), "event"] if counts[noun]
     )
+
+
+def missing(trajectory: Trajectory) -> list[Gap]:
+    if not trajectory.sampled_out:
+        return trajectory.gaps
+    message = "This run was sampled out. Its shape and totals were kept, and its content was not."
+    return [Gap(kind="sampled_out", message=message), *trajectory.gaps]
 
 
 def redactions(trajectory: Trajectory) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from otel_trajectory.model.query import RunSummary, StatsRow
 from otel_trajectory.rendering import wording
-from otel_trajectory.rendering.text import Styled, table
+from otel_trajectory.rendering.text import Styled, one_line, shorten, table
 
 NO_GROUP = "(none)"
+_WIDEST_TASK = 80
 
 _Column = Callable[[StatsRow], str]
 _TOTALS: dict[str, _Column] = {
@@ -45,7 +46,7 @@ def runs_table(runs: Sequence[RunSummary]) -> str:
             wording.number(run.steps),
             wording.duration(run.seconds),
             wording.money(run.cost_usd, run.cost_partial),
-            run.task or wording.UNKNOWN,
+            shorten(one_line(run.task or wording.UNKNOWN), _WIDEST_TASK),
             Styled(", ".join(_notes(run)), "red" if run.failed_checks else "dim"),
         ]
         for run in runs

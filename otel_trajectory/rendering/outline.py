@@ -87,14 +87,18 @@ class Outline:
         return self.steps[self.positions[step_id]][0]
 
     def known(self, step_ids: Iterable[str]) -> list[str]:
-        """Those of the ids that name a step here. Verdicts may be a moment newer than the trajectory."""
-        return [step_id for step_id in step_ids if step_id in self.positions]
+        """Those of the ids that name a step here, in the steps' order. A user's check may cite anything."""
+        return sorted(self.positions.keys() & step_ids, key=self.positions.__getitem__)
 
     def trouble(self) -> Trouble | None:
-        """A failed check's first step, or else the last step to fail in a run that had an error."""
-        for verdict in self.verdicts:
-            if verdict.verdict == "fail" and (proof := self.known(verdict.steps)):
-                return Trouble(proof[0], verdict.reason)
+        """The earliest step at which a check failed, or else the last to fail in a run that had an error."""
+        failed = [
+            Trouble(proof[0], verdict.reason)
+            for verdict in self.verdicts
+            if verdict.verdict == "fail" and (proof := self.known(verdict.steps))
+        ]
+        if failed:
+            return min(failed, key=lambda trouble: self.positions[trouble.step])
         endings = [attempt.termination for attempt in self.trajectory.attempts]
         if any(ending and ending.reason == "error" for ending in [*endings, self.trajectory.termination]):
             for number, step in reversed(self.steps):

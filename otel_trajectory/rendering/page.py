@@ -26,10 +26,15 @@ class RunPage:
     served: bool = False
 
     def step_href(self, step_id: str) -> str:
-        fragment = f"#step-{quote(step_id, safe='')}"
-        if self.served and self.outline.positions[step_id] not in self.shown:
-            return run_url(self.outline.trajectory.run_id, step=step_id) + fragment
-        return fragment
+        if self.outline.positions[step_id] in self.shown:
+            return _fragment(step_id)
+        return self.permalink(step_id)
+
+    def permalink(self, step_id: str) -> str:
+        """It names the step and not its page, as late records can move it to another."""
+        if self.served and len(self.shown) < len(self.outline.steps):
+            return run_url(self.outline.trajectory.run_id, step=step_id) + _fragment(step_id)
+        return _fragment(step_id)
 
     def span_links(self, step: Step) -> list[Link]:
         return trace_links(self.settings, step.trace_id, step.span_id, step.started_at)
@@ -44,3 +49,7 @@ class RunPage:
 
     def strip(self) -> Strip | None:
         return Strip(self.outline) if len(self.outline.steps) > 1 else None
+
+
+def _fragment(step_id: str) -> str:
+    return f"#step-{quote(step_id, safe='')}"

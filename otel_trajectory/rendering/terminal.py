@@ -16,6 +16,7 @@ from otel_trajectory.rendering.text import one_line, paint, reading_width, width
 from otel_trajectory.settings import Settings
 
 _LINES_SHOWN = 6
+_LINES_OF_GOAL_AND_ANSWER = 30
 _STEPS_NAMED = 8
 _DEEPEST_INDENT = 8
 _LABEL_WIDTH = 10
@@ -57,7 +58,7 @@ class _Teller:
     def opening(self) -> Iterator[str]:
         run, goal = self._run, self._run.goal
         yield from self._field("Run", run.run_id, "bold")
-        yield from self._field("Goal", goal.task or "(not recorded)", whole=True)
+        yield from self._field("Goal", goal.task or "(not recorded)", lines=_LINES_OF_GOAL_AND_ANSWER)
         yield from self._field("Agent", run.agent)
         yield from self._field("Tools", ", ".join(tool.name for tool in goal.tools))
         yield from self._field("Started", wording.moment(run.started_at) if run.started_at else None)
@@ -67,9 +68,8 @@ class _Teller:
         yield from self._field("Parent", run.started_by_run)
         if self._full:
             yield from self._field("System", goal.system_prompt)
-            yield from self._fields(
-                "History", (f"{turn.role}: {facts.turn_text(turn)}" for turn in goal.history)
-            )
+            turns = (f"{turn.role}: {facts.turn_text(turn)}" for turn in goal.history)
+            yield from self._fields("History", turns)
         elif goal.history:
             yield from self._field("History", f"{wording.plural(len(goal.history), 'message')} (see --full)")
 
@@ -92,17 +92,14 @@ class _Teller:
         yield from self._field("Stopped" if ending else "State", label, wording.STATES[state].colour)
         if ending and (state != "goal_achieved" or ending.message):
             yield from self._field("", wording.termination_sentence(ending))
-        yield from self._field("Answer", run.answer, whole=True)
+        yield from self._field("Answer", run.answer, lines=_LINES_OF_GOAL_AND_ANSWER)
         yield from self._field("Steps", facts.step_counts(self._outline) or "none")
         if (seconds := facts.elapsed_seconds(run)) is not None:
-            yield from self._field(
-                "Time", _dotted(wording.duration(seconds), facts.attempts_and_waiting(run))
-            )
-        usage = run.usage
+            time = _dotted(wording.duration(seconds), facts.attempts_and_waiting(run))
+            yield from self._field("Time", time)
+        usage, tokens = run.usage, wording.tokens(run.usage)
         cost = "unknown" if usage.cost_usd is None else wording.money(usage.cost_usd, usage.cost_partial)
-        yield from self._field(
-            "Cost", _dotted(cost, (tokens := wording.tokens(usage)) and f"tokens: {tokens}")
-        )
+        yield from self._field("Cost", _dotted(cost, tokens and f"tokens: {tokens}"))
         meters = (f"{meter.name} {meter.spent} of {meter.limit}" for meter in facts.budget_meters(run))
         yield from self._field("Budget", _dotted(*meters))
 
@@ -110,14 +107,15 @@ class _Teller:
         run = self._run
         yield from self._checks()
         yield from self._field("Labels", wording.pairs(run.labels))
-        gaps = [gap.message + self._at(gap.steps) for gap in run.gaps]
-        yield from self._fields("Missing", gaps or [facts.SAMPLED_OUT] * run.sampled_out)
+        gaps = [gap.message + self._at(gap.steps) for gap in facts.missing(run)]
+        yield from self._fields("Missing", gaps)
         yield from self._field("Redacted", facts.redactions(run))
         label = "Traces"
         for attempt in run.attempts:
             for trace_id in attempt.trace_ids:
                 for link in trace_links(settings, trace_id, when=attempt.started_at):
-                    yield _label(label) + one_line(link.url)  # never wrapped, so that it can be clicked
+                    # Never wrapped, so that it can be clicked.
+                    yield paint(label.ljust(_LABEL_WIDTH), "dim") + one_line(link.url)
                     label = ""
 
     def _checks(self) -> Iterator[str]:
@@ -165,12 +163,10 @@ class _Teller:
             yield from self._field("" if position else label, text)
 
     def _field(
-        self, label: str, text: str | None, style: str | None = None, *, whole: bool = False
+        self, label: str, text: str | None, style: str | None = None, *, lines: int = _LINES_SHOWN
     ) -> Iterator[str]:
         if text:
-            yield from self._block(
-                f"{label:{_LABEL_WIDTH}}", text, style, lines=_LINES_SHOWN * (1 + 4 * whole)
-            )
+            yield from self._block(label.ljust(_LABEL_WIDTH), text, style, lines=lines)
 
     def _block(
         self, lead: str, text: str, style: str | None, *, margin: str = "", lines: int = _LINES_SHOWN
@@ -194,10 +190,6 @@ class _Teller:
             return ""
         more = ", …" if len(numbers) > _STEPS_NAMED else ""
         return f" ({'step' if len(numbers) == 1 else 'steps'} {', '.join(numbers[:_STEPS_NAMED])}{more})"
-
-
-def _label(label: str) -> str:
-    return paint(f"{label:{_LABEL_WIDTH}}", "dim")
 
 
 def _dotted(*parts: str | None) -> str:

@@ -145,7 +145,8 @@ def state_of(termination: Termination | None) -> str:
 
 
 def state_label(state: str) -> str:
-    return f"{STATES[state].mark} {STATES[state].words}"
+    """For the terminal, spelled as `--termination` takes it."""
+    return f"{STATES[state].mark} {state}"
 
 
 def ending_label(termination: Termination | None) -> str:

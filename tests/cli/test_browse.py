@@ -21,7 +21,7 @@ def test_list_gives_a_row_a_run_newest_first(cli, demo):
     result = cli("list", "--where", "tenant=globex")
     assert first_words(result) == ["RUN", "looping", "fallback", "delegated"]
     assert all(
-        words in result.stdout.splitlines()[1] for words in ("budget exhausted", "red kettle", "max_steps")
+        words in result.stdout.splitlines()[1] for words in ("budget_exhausted", "red kettle", "max_steps")
     )
 
 

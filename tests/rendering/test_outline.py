@@ -71,12 +71,13 @@ def test_results_that_are_empty_or_false_are_still_results():
     assert [view.parts["got"] for view in outline.entries()] == ["", 0, []]
 
 
-def test_the_step_to_look_at_first_is_a_failed_checks_evidence():
+def test_the_step_to_look_at_first_is_the_earliest_at_which_a_check_failed():
     verdicts = [
-        Verdict("4471", "slow", "warn", "", ("m1",)),
-        Verdict("4471", "x", "fail", "", ("gone", "t2")),
+        Verdict("4471", "slow", "warn", "It was slow.", ("m1",)),
+        Verdict("4471", "budget", "fail", "It ran out.", ("m2",)),
+        Verdict("4471", "loop", "fail", "It looped.", ("gone", "t2", "t3")),
     ]
-    assert Outline(resumed_run(), verdicts).trouble() == ("t2", "")
+    assert Outline(resumed_run(), verdicts).trouble() == ("t2", "It looped.")
 
 
 def test_otherwise_it_is_the_last_failure_of_a_run_that_ended_in_an_error():

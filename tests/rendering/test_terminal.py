@@ -33,12 +33,12 @@ Started   2027-01-31 09:00:00 UTC
     │5.1  tool track  1.0s
     │    with    {"parcel": "PX-1"}
     │    got     delivered
-    └ ✓ goal achieved
+    └ ✓ goal_achieved
     answer  It was delivered.
  6  model small  [fallback from gpt-4o]  2.0s · $0.03
     said    Refunded.
 
-Stopped   ✓ goal achieved, declared
+Stopped   ✓ goal_achieved, declared
 Answer    Refunded.
 Steps     2 model calls, 4 tool calls, 1 sub-run
 Time      1h 00m · 2 attempts, 1h 00m waiting
@@ -63,7 +63,7 @@ def test_the_story_runs_from_the_goal_to_what_is_missing():
 
 
 def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_story():
-    text = "\x1b]0;title\x07\x9b2J\r\nStopped   ✓ goal achieved"
+    text = "\x1b]0;title\x07\x9b2J\r\nStopped   ✓ goal_achieved"
     run, verdicts = run_saying(text), [Verdict(text, text, "fail", text, (text,))]
     settings = Settings(jaeger_url="http://localhost:16686")
     for told in (story(run, verdicts, settings=settings, full=True), diff_text(diff(resumed_run(), run))):
@@ -90,6 +90,11 @@ def test_what_is_not_known_is_said_and_not_shown_as_zero():
         "Steps     none",
         "Cost      unknown",
     ]
+
+
+def test_a_sampled_out_run_says_so_beside_its_other_gaps():
+    told = click.unstyle(story(resumed_run().model_copy(update={"sampled_out": True})))
+    assert "Missing   This run was sampled out." in told and "A call has no end." in told
 
 
 def test_a_diff_names_where_the_paths_part_and_each_changed_argument():

@@ -13,7 +13,7 @@ from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.server.viewer.pages import Visit
 
-ROWS_A_PAGE = 150
+ROWS_A_PAGE = 100
 CANDIDATES = 25
 _VALUE_LIMIT = 4000
 _CONTEXT_ROWS = 3

@@ -15,7 +15,7 @@ from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.server.viewer.pages import Visit
 
-STEPS_A_PAGE = 250
+STEPS_A_PAGE = 150
 VALUE_LIMIT = 20_000
 
 

@@ -62,8 +62,8 @@ def test_paging_keeps_the_filter_and_meets_every_run_once(site):
 
 def test_a_long_run_is_paged_and_a_steps_link_opens_its_page(site):
     first = site.get("/runs/long")
-    assert numbers(first) == list(range(1, 251))
-    assert numbers(site.get(link(first, "Last"))) == list(range(501, 602))
+    assert numbers(first) == list(range(1, 151))
+    assert numbers(site.get(link(first, "Last"))) == [601]
     assert numbers(site.get(link(first, "show all"))) == list(range(1, 602))
     step_id = site.get("/api/runs/long").json()["steps"][399]["id"]
     assert f'id="step-{step_id}"' in site.get("/runs/long", params={"step": step_id}).text
@@ -73,7 +73,7 @@ def test_a_long_runs_page_does_not_wait_for_its_checks_but_then_remembers_them(s
     first = site.get("/runs/long-twin")
     assert "within_budget" not in first.text
     assert "within_budget" in site.get(link(first, "Wait for the checks")).text
-    assert "within_budget" in site.get("/runs/long-twin?from=250").text
+    assert "within_budget" in site.get("/runs/long-twin?from=150").text
 
 
 def test_a_value_too_long_for_the_page_is_one_link_away(site):
