@@ -1,0 +1,73 @@
+"""How long the viewer's pages take to open in Chromium, on a large store and on long runs."""
+
+import shutil
+import time
+
+from playwright.sync_api import sync_playwright
+
+from benchmarks.report import median_seconds, print_table, seconds
+from benchmarks.servers import Ours
+from benchmarks.traffic import requests, run_spans
+
+RUNS = 100_000
+DAYS = 30
+LONG_RUN_STEPS = 5000
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+PAGES = {
+    f"The list over {RUNS:,} runs": "/",
+    "The same, filtered": "/?agent=researcher&tool=read_page&since=7d",
+    "A run of 40 steps": f"/runs/run-{RUNS}",
+    f"A run of {LONG_RUN_STEPS:,} steps": f"/runs/run-{RUNS + 1}",
+    "Its last page": f"/runs/run-{RUNS + 1}?from={LONG_RUN_STEPS}",
+    "Two such runs compared": f"/compare?a=run-{RUNS + 1}&b=run-{RUNS + 2}",
+    f"The overview of {RUNS:,} runs": "/overview",
+}
+
+
+def spans():
+    for number in range(RUNS):
+        earlier = number * DAYS * 86_400 * 10**9 // RUNS
+        for span in run_spans(number, rounds=1):
+            span.start, span.end = span.start - earlier, span.end - earlier
+            yield span
+    yield from run_spans(RUNS)
+    for number in (RUNS + 1, RUNS + 2):
+        yield from run_spans(number, rounds=LONG_RUN_STEPS // 2)
+
+
+def fill(server):
+    for body in requests(spans()):
+        server.send(body)
+    # Asking for failures has every run folded and checked, so that no such work is left to compete.
+    server.call("/api/stats", {"by": "failure"})
+    time.sleep(2)
+
+
+def timings(server, tab, path):
+    def fetch():
+        assert server.http.request("GET", path).status == 200
+
+    def open_page():
+        assert tab.goto(f"http://127.0.0.1:{server.port}{path}").ok
+        tab.evaluate(PAINTED)
+
+    return [1000 * time for time in (seconds(open_page), median_seconds(open_page), median_seconds(fetch))]
+
+
+def main(peers=False):
+    with Ours() as server, sync_playwright() as playwright:
+        fill(server)
+        with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET) as browser:
+            tab = browser.new_page()
+            tab.goto(f"http://127.0.0.1:{server.port}/static/icon.svg")
+            print_table(
+                "The viewer, in milliseconds from navigation to paint",
+                ["Page", "First time", "Median of 5", "The server's part"],
+                ([name, *timings(server, tab, path)] for name, path in PAGES.items()),
+            )
+
+
+if __name__ == "__main__":
+    main()
