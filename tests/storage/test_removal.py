@@ -79,15 +79,16 @@ def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send, stor
         return any(text in content for content in files)
 
     for number in range(20):
-        send(recorded_run(f"run-{number}", "QzXv-gone-JwKp" if number == 7 else "BfHy-kept-MdLr"))
+        task = "QzXv-gone-JwKp" if number == 7 else "BfHy-kept-MdLr"
+        send(recorded_run(f"run-{number}", task, results=[new_id(1000)]))
         store.refresh()
     body = store.archive.chunks.of_runs(["run-7"])["run-7"][0].body
     assert b"QzXv-gone" in zstandard.decompress(body)
     assert on_disk(b"QzXv-gone")
-    assert on_disk(body[:60])
+    assert on_disk(body[200:240])
     assert store.remove(Removal("run-7", forget=True))
     store.scrub()
-    assert [on_disk(text) for text in (b"QzXv-gone", body[:60], b"BfHy-kept")] == [False, False, True]
+    assert [on_disk(text) for text in (b"QzXv-gone", body[200:240], b"BfHy-kept")] == [False, False, True]
     assert len(run_ids(store)) == 19
     with pytest.raises(RunNotFound):
         store.get("run-7")
