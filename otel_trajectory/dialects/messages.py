@@ -46,6 +46,10 @@ _TYPE_BY_KEY = {
     **dict.fromkeys(("function_response", "functionResponse", "toolResult"), "tool_result"),
     "reasoningContent": "reasoning",
 }
+_PART_KINDS = {
+    **dict.fromkeys(("system-prompt", "user-prompt"), "text"),
+    **dict.fromkeys(("tool-return", "retry-prompt"), "tool_result"),
+}
 
 
 def read_messages(items: Any, role: Role = "user") -> tuple[Message, ...]:
@@ -55,7 +59,9 @@ def read_messages(items: Any, role: Role = "user") -> tuple[Message, ...]:
         if isinstance(item, dict):
             _read_message(item, role, messages)
         elif (
-            isinstance(item, list) and len(item) == 2 and item[0] in ("user", "human", "system", "assistant")
+            isinstance(item, list | tuple)
+            and len(item) == 2
+            and item[0] in ("user", "human", "system", "assistant")
         ):
             _read_message({"role": item[0], "content": item[1]}, role, messages)
         elif isinstance(item, str) and item:
@@ -115,6 +121,9 @@ def _read_message(item: dict[str, Any], default: Role, messages: list[Message]) 
     if stated is None:
         item = serialised_body(item)
         stated = item.get("type")
+        if "kind" in item and isinstance(item.get("parts"), list):
+            _read_parts_apart(item, messages)
+            return
         if isinstance(stated, str) and stated not in _ROLES and stated != "message":
             item, stated = {"parts": [item]}, "assistant"  # a Responses item is a part with no message
     role = _ROLES.get(stated, default) if isinstance(stated, str) else default
@@ -132,6 +141,27 @@ def _read_message(item: dict[str, Any], default: Role, messages: list[Message]) 
     if "parts" not in item:
         turn.add_fields(item)
     turn.close(role)
+
+
+def _read_parts_apart(item: dict[str, Any], messages: list[Message]) -> None:
+    """pydantic-ai's own messages are a request or a response, and each part of a request has its own role."""
+    parts = [
+        {
+            **part,
+            "type": _PART_KINDS.get(kind, kind),
+            "name": part.get("tool_name"),
+            "id": part.get("tool_call_id"),
+            "is_error": kind == "retry-prompt",
+        }
+        for part in map(mapping, item["parts"])
+        if (kind := text(part.get("part_kind")))
+    ]
+    if item["kind"] == "response":
+        _read_message({"role": "assistant", "parts": parts}, "assistant", messages)
+        return
+    for part in parts:
+        role: Role = "system" if part["part_kind"] == "system-prompt" else "user"
+        _read_message({"role": role, "parts": [part]}, role, messages)
 
 
 def _holds_results(body: Any) -> bool:

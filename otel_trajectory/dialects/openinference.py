@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_reply
@@ -18,10 +20,13 @@ from otel_trajectory.model.span import Attributes, Span
 KIND = "openinference.span.kind"
 _INPUT = "input.value"
 _OUTPUT = "output.value"
+_HIDDEN = "__REDACTED__"  # stands for what the instrumentation was told not to capture
 _RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
 
 
 def read(span: Span, record: Record) -> None:
+    if _HIDDEN in span.attributes.values():
+        span = replace(span, attributes={k: None if v == _HIDDEN else v for k, v in span.attributes.items()})
     attributes = span.attributes
     kind = str(attributes[KIND]).upper()
     # A tool with "agent" in its name is given that kind.

@@ -19,6 +19,8 @@ def simplify(frame: Frame) -> None:
         _return_to_callers(frame)
         _chain_handoffs(frame)
         _absorb_own_agent(frame)
+    if not frame.is_tool or _delegates(frame):
+        _lift_nested(frame)
 
 
 def _open_tools(frame: Frame) -> None:
@@ -28,13 +30,26 @@ def _open_tools(frame: Frame) -> None:
         if inside is None:
             continue
         frame.traces |= inside.traces
-        subruns = inside.frames()
-        delegates = bool(inside.heads) or any(item.kind == "model" for item in inside.items)
-        if not delegates and len(subruns) < 2:
-            tool.inside = subruns[0] if subruns else None
-            frame.items += [item for item in inside.items if isinstance(item, Node) and not _is_lookup(item)]
+        if not _delegates(inside):
+            tool.inside = next(iter(inside.frames()), None)
+            tool.nested = tuple(item for item in inside.items if isinstance(item, Node))
             frame.notes += [note for note in inside.notes if note.kind == "heartbeat"]
         tool.end = max(tool.end, inside.end) if tool.is_open else tool.end
+
+
+def _delegates(inside: Frame) -> bool:
+    """Whether the inside of a tool call is itself a sub-run. One that holds a single sub-run is not."""
+    return bool(inside.heads or inside.nodes("model")) or len(inside.frames()) > 1
+
+
+def _lift_nested(frame: Frame) -> None:
+    tools = [tool for tool in frame.nodes("tool") if tool.nested]
+    for tool in tools:
+        frame.items += [node for node in tool.nested if node.inside is not None or not _is_lookup(node)]
+        tools += [node for node in tool.nested if node.nested]
+        tool.nested = ()
+    if tools:
+        frame.measure()
 
 
 def _is_lookup(node: Node) -> bool:

@@ -10,6 +10,9 @@ from otel_trajectory.folding.matching import arguments_agree, mentions, names_ag
 from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.model.record import Message, ToolCall
 
+CANDIDATES = 64
+"""The most calls that are compared with a span or a sub-agent, which keeps the fold linear."""
+
 
 class Call(Struct, eq=False):
     """Everything known of one tool call or delegation."""
@@ -34,11 +37,6 @@ class Call(Struct, eq=False):
     def is_unseen(self) -> bool:
         """Whether nothing shows that it ran."""
         return self.execution is None and self.result is None and not self.subruns
-
-
-def match_by_id(ran: ToolCall, calls: list[Call]) -> Call | None:
-    """Among the calls that have a span's id, the one that it is."""
-    return calls[0] if len(calls) == 1 else match(ran, calls, loosely=True)
 
 
 def match(ran: ToolCall, calls: list[Call], *, loosely: bool) -> Call | None:

@@ -99,8 +99,9 @@ def _wrap_successors(frame: Frame) -> None:
             by_instructions[system], previous = current, item
         current.items.append(item)
     for successor in reversed(successors):
-        successor.notes = frame.notes  # the spans that tell how it ended enclose its predecessors too
         _measure(successor)
+    if current is not frame:  # the spans that tell how the last agent ended enclose its predecessors too
+        current.notes = frame.notes
 
 
 def _successor_name(call: ToolCall) -> str | None:

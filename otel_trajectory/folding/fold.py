@@ -52,9 +52,12 @@ def _fold_spans(run_id: str, gathered: Gathered, now: int, settings: Settings) -
     missing = gaps.Gaps()
     for each in (run, *subruns):
         missing.include(each.gaps)
+    # A recorder that cannot read the store says so on every attempt, but nothing is spent before the first.
+    first = set(attempts[0].notes)
     for node in nodes:
         for gap in node.record.gaps if node.record.kind in ("gap", "skeleton") else ():
-            missing.add(gap)
+            if gap[0] != "budget_unknown" or node not in first:
+                missing.add(gap)
     if run.goal.task is None:
         missing.add(gaps.NO_GOAL)
     if lifted := limit_nesting(run):

@@ -94,6 +94,7 @@ class _Framing:
             return self._homes[parent]
         if tool.inside is None:
             tool.inside = self._inner(self._homes[parent])
+            tool.inside.is_tool = True
         return tool.inside
 
     def _inner(self, outer: Frame) -> Frame:

@@ -6,10 +6,17 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from msgspec import json
+
 from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.model.record import ToolCall
 
 _SENTENCE = 15  # an argument shorter than this could be in a task by chance
+
+
+def call_key(name: str, arguments: Any) -> bytes:
+    """Equal for calls with one name and the same arguments, in any order."""
+    return json.encode([name, arguments], order="sorted")
 
 
 def names_agree(one: str, other: str) -> bool:

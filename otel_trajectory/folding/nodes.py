@@ -26,7 +26,8 @@ class Node(Struct, eq=False):
     is_orphan: bool = False  # its line of ancestors breaks off before it reaches an agent or a root
     is_outside: bool = False  # an event added from outside any attempt
     twin: Node | None = None  # the tool node that stands for the same call
-    inside: Frame | None = None  # what happened during a tool call
+    inside: Frame | None = None  # what happened during a tool call; once simplified, only a sub-run
+    nested: tuple[Node, ...] = ()  # the calls and events during a tool call that are its caller's steps
 
     @property
     def requests(self) -> tuple[ToolCall, ...]:
@@ -54,6 +55,7 @@ class Frame(Struct, eq=False):
     subrun_id: str | None = None
     is_declared: bool = False  # the application opened it, so it is never merged into another
     in_declared: bool = False
+    is_tool: bool = False
     heads: list[Node] = []  # the run, start and agent spans that cover it, outermost first
     items: list[Node | Frame] = []  # its calls, events and sub-agents
     notes: list[Node] = []  # other spans that tell of its life or its end

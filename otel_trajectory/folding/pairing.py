@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import deque
 from itertools import islice
 
 from msgspec import Struct
 
-from otel_trajectory.folding.calls import Call, caller_of, match, match_by_id
+from otel_trajectory.folding.calls import CANDIDATES, Call, caller_of, match
 from otel_trajectory.folding.nodes import Frame, Node
+from otel_trajectory.folding.requests import Requests
 from otel_trajectory.model.record import Message, ToolCall
-
-_OPEN_TURNS = 8  # parallel branches of a graph ask in several turns before any of their calls runs
-_CANDIDATES = 256  # calls compared with a span that has no id
 
 
 class Entry(Struct):
@@ -33,8 +30,7 @@ class Pairing:
         self._attempt = 0
         self._model: Node | None = None
         self._turn: list[Call] = []
-        self._unclaimed: deque[dict[Call, None]] = deque(maxlen=_OPEN_TURNS)
-        self._by_id: dict[str, list[Call]] = {}
+        self._requests = Requests()
         self._held: list[Call] = []
         self._agents: list[Call] = []
         self._silence_is_usual = False
@@ -91,24 +87,16 @@ class Pairing:
             Call(f"{model.id}.{number}", self._attempt, request, model)
             for number, request in enumerate(model.requests, 1)
         ]
-        if self._turn:
-            self._unclaimed.appendleft(dict.fromkeys(self._turn))
-            self._index(model)
-
-    def _index(self, model: Node) -> None:
-        """Ids are reused, so one always means the calls of the latest turn that had it."""
-        for call in self._turn:
-            if call.request is not None and (call_id := call.request.id) is not None:
-                sharing = self._by_id.get(call_id)
-                if sharing is not None and sharing[0].asked_by is model:
-                    sharing.append(call)
-                else:
-                    self._by_id[call_id] = [call]
+        self._requests.open_turn(self._turn)
 
     def _execute(self, node: Node) -> None:
         record = node.record
         assert record.call is not None
-        call = self._requested(record.call) or self._resumed(record.call) or self._repeated(node, record.call)
+        call = (
+            self._requests.claim(record.call)
+            or self._resumed(record.call)
+            or self._repeated(node, record.call)
+        )
         call.execution, call.attempt = node, self._attempt
         call.is_paused = record.ending is not None and record.ending.cause == "awaiting_approval"
         call.is_denied = record.ending is not None and record.ending.cause == "denied"
@@ -118,34 +106,19 @@ class Pairing:
             self._held.append(call)
         self._place(call)
 
-    def _requested(self, ran: ToolCall) -> Call | None:
-        found = None
-        if ran.id in self._by_id:
-            found = match_by_id(
-                ran, [call for call in self._by_id[ran.id][:_CANDIDATES] if call.execution is None]
-            )
-        for unclaimed in self._unclaimed:
-            if found is None and unclaimed:
-                candidates = [call for call in islice(unclaimed, _CANDIDATES) if call.is_unseen]
-                found = match(ran, candidates, loosely=next(iter(unclaimed)).asked_by is self._model)
-            if found in unclaimed:
-                del unclaimed[found]
-                break
-        return found
-
     def _resumed(self, ran: ToolCall) -> Call | None:
         """Frameworks enter a tool once to pause and again to run it."""
-        found = match(ran, self._held[:_CANDIDATES], loosely=False)
+        found = match(ran, self._held[:CANDIDATES], loosely=False)
         if found is not None:
             self._held.remove(found)
         return found
 
     def _repeated(self, node: Node, ran: ToolCall) -> Call:
         """A call that no model is seen to ask for, or that is made again for the same request."""
-        earlier = match_by_id(ran, self._by_id.get(ran.id or "", [])[:_CANDIDATES])
+        earlier = match(ran, self._requests.with_id(ran.id)[:CANDIDATES], loosely=True)
         if earlier is not None and earlier.asked_by is self._model:
             call = Call(node.id, self._attempt, earlier.request, earlier.asked_by)
-            self._by_id[ran.id or ""] = [call]
+            self._requests.replace(ran.id, call)
         else:
             call = Call(node.id, self._attempt)
         self._turn.append(call)
@@ -168,8 +141,8 @@ class Pairing:
     def _take_results(self, results: list[Message]) -> None:
         unnamed = []
         for result in results:
-            sharing = self._by_id.get(result.call_id) if result.call_id is not None else None
-            if sharing is None:
+            sharing = self._requests.with_id(result.call_id)
+            if not sharing:
                 unnamed.append(result)
             elif (call := next((call for call in sharing if call.result is None), None)) is not None:
                 call.result = result
@@ -190,7 +163,7 @@ class Pairing:
         agents, self._agents = self._agents, []
         free = dict.fromkeys(call for call in self._turn if not call.subruns) if agents else {}
         for agent in agents:
-            call = caller_of(agent.subruns[0], list(islice(free, _CANDIDATES)), only=len(agents) == 1)
+            call = caller_of(agent.subruns[0], list(islice(free, CANDIDATES)), only=len(agents) == 1)
             if call is not None and agent.slot is not None:
                 del free[call]
                 call.subruns, self.entries[agent.slot] = agent.subruns, None

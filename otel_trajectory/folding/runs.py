@@ -164,7 +164,7 @@ def _account_for_frames(plan: _Plan, outcomes: list[Outcome], steps: Steps) -> N
     )
     for frame, outcome in zip(plan.attempts, outcomes, strict=True):
         for node in (*frame.heads, *frame.notes):
-            for gap in node.record.gaps if node.kind != "group" else ():
+            for gap in node.record.gaps if node.kind in ("run", "start", "agent") else ():
                 steps.gaps.add(gap)
         # An agent's own figure repeats those below it, so it counts only where there is none.
         counting = [head.record for head in frame.heads if head.record.tokens or head.record.cost_usd]

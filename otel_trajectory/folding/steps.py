@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import json
-
 from otel_trajectory import semconv
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.calls import Call
 from otel_trajectory.folding.events import event_step, observation_of
+from otel_trajectory.folding.matching import call_key
 from otel_trajectory.folding.nodes import Node
 from otel_trajectory.folding.pairing import Entry
 from otel_trajectory.folding.prices import model_family
@@ -166,7 +165,7 @@ class Steps:
     def _track_retry(self, step: CallStep, action: Action, node: Node | None) -> None:
         """A retry has the name and arguments of a call that had already failed, or was cut off."""
         unsettled = self._unsettled.setdefault(action.name, {})
-        key = json.encode(action.arguments, order="sorted")
+        key = call_key(action.name, action.arguments)
         if key in unsettled:
             earlier, ended = unsettled.pop(key)
             at_once = node is not None and node.start < ended and earlier.attempt == step.attempt

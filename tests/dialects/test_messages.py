@@ -83,6 +83,17 @@ EXCHANGES = {
             ],
         },
     ],
+    "pydantic-ai": [
+        {
+            "kind": "response",
+            "parts": [
+                {"part_kind": "thinking", "content": "Hm"},
+                {"part_kind": "text", "content": "Wait"},
+                {"part_kind": "tool-call", "tool_name": "look", "args": ARGUMENTS, "tool_call_id": "c1"},
+            ],
+        },
+        {"kind": "request", "parts": [{"part_kind": "tool-return", "content": "none", "tool_call_id": "c1"}]},
+    ],
     "langchain": [
         {
             "lc": 1,

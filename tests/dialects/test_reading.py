@@ -196,6 +196,13 @@ def test_infrastructure_keeps_only_its_place(t):
     assert t.records() == [Record("skeleton", span.trace_id, span.span_id, None, span.start, span.end)]
 
 
+def test_content_that_openinference_hid_was_not_captured(t):
+    hidden = dict.fromkeys(("input.value", "output.value"), "__REDACTED__")
+    t.span(t.agent(), {"openinference.span.kind": "TOOL", "tool.name": "look", **hidden})
+    [step] = t.fold().steps
+    assert (step.action.arguments, step.observation, step.status) == (None, None, "ok")
+
+
 def test_dropped_attributes_are_a_gap(t):
     t.model(t.run(), "Done.", dropped_attributes=3)
     assert gap_kinds(t.fold()) == ["dropped_attributes"]

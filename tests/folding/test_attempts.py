@@ -144,6 +144,13 @@ def test_a_call_paused_after_a_handoff_is_resumed_in_the_agent_that_took_over(t)
     assert run.answer == "Refunded."
 
 
+def test_only_a_later_attempt_can_have_lost_track_of_its_budget(t):
+    t.event(t.run(), "gap", "budget_unknown")
+    assert gap_kinds(t.fold()) == []
+    t.event(t.run(attempt="b"), "gap", "budget_unknown")
+    assert gap_kinds(t.fold()) == ["budget_unknown"]
+
+
 def test_spans_whose_parent_never_came_are_reported(t):
     run = t.run()
     lost = t.span(run)

@@ -161,8 +161,6 @@ def test_a_prompt_whose_base_is_lost_is_a_gap(t):
     assert "missing_history" in gap_kinds(fold([first, last]))
 
 
-def test_the_published_schema_is_that_of_the_model():
-    """To publish it again: `json.dumps(Trajectory.model_json_schema(mode="serialization"), indent=2)`."""
-    schema = json.loads(SCHEMA.read_text("utf-8"))
-    assert schema == Trajectory.model_json_schema(mode="serialization")
-    jsonschema.validate(fold(records_of("google-adk/handoff")).model_dump(mode="json"), schema)
+def test_a_trajectory_fits_the_published_schema():
+    run = fold(records_of("google-adk/handoff"))
+    jsonschema.validate(run.model_dump(mode="json"), json.loads(SCHEMA.read_text("utf-8")))

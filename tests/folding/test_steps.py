@@ -58,6 +58,16 @@ def test_parallel_spans_without_ids_pair_by_their_arguments(t):
     assert calls == [("c2", {"sku": "B"}, "b"), ("c1", {"sku": "A"}, "a")]
 
 
+def test_a_thousand_parallel_calls_pair_in_any_order(t):
+    agent = t.agent()
+    t.model(agent, asks(*[(f"c{n}", "look", {"n": n}) for n in range(1000)]))
+    for n in reversed(range(1000)):
+        t.tool(agent, "look", {"n": n}, [n])
+    assert [[step.action.arguments["n"]] == step.observation.content for step in t.fold().steps[1:]] == [
+        True
+    ] * 1000
+
+
 def test_calls_of_parallel_branches_pair_across_turns(t):
     graph = t.agent()
     t.model(graph, asks(("c1", "left", {})))
