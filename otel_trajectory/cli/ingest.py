@@ -12,13 +12,14 @@ import click
 
 from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.cli.progress import Progress
+from otel_trajectory.cli.taking import taking_into
 from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound, TrajectoryError
 from otel_trajectory.formats.files import read_stream
 from otel_trajectory.formats.folders import Source, sources
 from otel_trajectory.formats.found import Found
 from otel_trajectory.formats.snapshots import LatestSnapshots
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.pipeline import Pipeline, Sink
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.store import Store
@@ -55,14 +56,10 @@ def ingest_command(paths: tuple[Path, ...], settings: Settings) -> None:
         chosen = sources(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     except OSError as error:
         raise TrajectoryError(f"Cannot read {error.filename}: {error.strerror}") from None
-    with closing(open_sink(settings)) as sink:
+    with taking_into(settings) as sink:
         intake = Intake(sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings)))
         intake.take_all(chosen)
         click.echo(intake.summary())
-        if isinstance(sink, Pipeline):
-            sink.store.refresh()
-            if intake.counts["spans"] and not sink.store.page(limit=1):
-                click.echo("No agent was found in these spans, so there is no run to list.", err=True)
     if intake.counts["named files refused"] or not intake.counts["files"]:
         sys.exit(2)
 

@@ -11,11 +11,12 @@ import click
 
 from otel_trajectory import semconv
 from otel_trajectory.cli.options import with_settings
+from otel_trajectory.cli.taking import taking_into
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.jaeger_client import JaegerClient, Tag
-from otel_trajectory.model.query import EPOCH, parse_moment, parse_pairs
+from otel_trajectory.model.query import EPOCH, encodable, parse_moment, parse_pairs
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.pipeline import Sink
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
@@ -59,7 +60,7 @@ def pull_command(
             batches = jaeger.of_runs(_tags_by_run(run_ids, settings), chosen, start, end)
         else:
             batches = jaeger.between(chosen, start, end)
-        with closing(open_sink(settings)) as sink:
+        with taking_into(settings) as sink:
             click.echo(_take(batches, sink))
 
 
@@ -74,10 +75,6 @@ def _take(batches: Iterable[Batch], sink: Sink) -> str:
         rejected.update(batch.rejected)
     for reason in sorted(rejected)[:_REASONS_SHOWN]:
         click.echo(one_line(reason), err=True)
-    if isinstance(sink, Pipeline):
-        sink.store.refresh()
-        if spans and not sink.store.page(limit=1):
-            click.echo("No agent was found in these spans, so there is no run to list.", err=True)
     return f"Took {plural(spans, 'span')} in {plural(traces, 'trace')} from Jaeger."
 
 
@@ -100,5 +97,5 @@ def _tags_by_run(run_ids: tuple[str, ...], settings: Settings) -> dict[str, list
     """Our own spans carry a sensitive id as its digest, and other programs' spans carry it as it is."""
     redactor = Redactor(pseudonym_key(settings), settings)
     names = {semconv.RUN_ID, settings.run_id_attribute or semconv.RUN_ID}
-    texts = [run_id.encode(errors="replace").decode() for run_id in run_ids]
+    texts = map(encodable, run_ids)
     return {run_id: list(product(names, {run_id, redactor.run_id(run_id)})) for run_id in texts}

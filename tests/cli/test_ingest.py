@@ -130,3 +130,9 @@ def test_progress_is_shown_on_a_terminal_and_cleared(spans_file):
         text = shown.read(1000).decode()
     assert "Read 100% of " in text
     assert text.endswith(" \r")
+
+
+def test_what_is_taken_in_goes_to_the_exporters(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_TRAJECTORY_EXPORTERS", f"jsonl:{tmp_path}/out.jsonl")
+    cli("ingest", "-", input='[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]')
+    assert (tmp_path / "out.jsonl").read_text("utf-8") == cli("export").stdout != ""

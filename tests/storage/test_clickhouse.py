@@ -23,6 +23,7 @@ from otel_trajectory.storage import copying
 from otel_trajectory.storage.engine import slices
 from otel_trajectory.storage.removal import Removal
 from support.clickhouse_front import PASSWORD, ClickHouseFront
+from support.corpus import corpus
 from support.serving import serving
 from support.telemetry import Trace, framework_run, recorded_run
 
@@ -202,6 +203,26 @@ def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures
     assert [json.loads(line)["run_id"] for line in cli("list", "--json", "--held").stdout.splitlines()] == [
         "run-1"
     ]
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+def test_the_corpus_folds_and_totals_the_same_on_both_engines(stamped, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_TRAJECTORY_KEY", KEY)
+    requests = [
+        request for name, case in corpus().items() for request in case.requests(name if stamped else None)
+    ]
+    (file := tmp_path / "corpus.jsonl").write_text("\n".join(map(json.dumps, requests)))
+    commands = [
+        ["export"],
+        ["list", "--json", "--limit", 1000],
+        *(["stats", "--json", "--by", by] for by in ("tool", "failure")),
+    ]
+    outputs = []
+    for store in (tmp_path / "folder", f"clickhouse+chdb://{tmp_path}/clickhouse"):
+        cli("ingest", file, "--store", store)
+        outputs.append([cli(*command, "--store", store).stdout.splitlines() for command in commands])
+    assert outputs[0] == outputs[1]
+    assert len(outputs[0][0]) >= len(corpus())
 
 
 def test_an_unknown_kind_of_store_lists_the_known_ones():
