@@ -31,6 +31,7 @@ from otel_trajectory.storage.store import is_remote
 if TYPE_CHECKING:
     from otel_trajectory.recording.past import Past
     from otel_trajectory.recording.runs import Run
+    from otel_trajectory.recording.writer import Writer
 
 UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget counted this one alone."
 UNKNOWN_PRICE = (
@@ -82,8 +83,8 @@ class Attempt:
         try:
             if placement.account is not None:
                 self._carry_over(placement.account)
-            elif placement.may_have_past and writer is not None:
-                yield from self._looking_back()
+            elif placement.may_have_past and writer is not None and not writer.is_stalled:
+                yield from self._looking_back(writer)
         finally:
             self._start()
         if self._wants_prices and running_loop() is not None and not are_prices_loaded():
@@ -144,20 +145,12 @@ class Attempt:
         settings = self.recorder.settings
         return self.ledger.limits_cost or bool(settings.exporters) or is_remote(settings)
 
-    def _looking_back(self) -> Procedure:
+    def _looking_back(self, writer: Writer) -> Procedure:
         from otel_trajectory.recording.past import Past
 
-        intake = self.recorder.intake
-        assert intake.writer is not None
-        self._past = intake.writer.ask(partial(Past.look_up, self.scope.run_id))
-        if not intake.writer.is_stalled:
-            yield self._past
-        if (
-            running_loop() is not None
-            and self._past.done()
-            and (past := self._past.result())
-            and past.records
-        ):
+        self._past = asked = writer.ask(partial(Past.look_up, self.scope.run_id))
+        yield asked
+        if running_loop() is not None and asked.done() and (past := asked.result()) and past.records:
             yield in_background(self._catch_up)
         else:
             self._catch_up()
@@ -169,7 +162,7 @@ class Attempt:
                 return
             past, self._past = self._past.result(), None
             if past is not None:
-                past.fold(self.recorder.settings)
+                past.fold(self.recorder.settings, self.scope.ids[semconv.ATTEMPT_ID])
                 self._carry_over(past.account())
                 if (last := past.last_span()) and not self._placement.is_resumed:
                     self._placement.links.append(trace.Link(last))

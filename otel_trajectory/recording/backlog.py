@@ -49,7 +49,7 @@ class Backlog:
         self._size = 0
         self._levels: tuple[deque[Parcel], ...] = (deque(), deque(), deque())
         self._losses: dict[tuple[str, str], tuple[Span, int]] = {}
-        self.has_lost = False
+        self.has_overflowed = False
 
     @property
     def oldest(self) -> int | None:
@@ -61,6 +61,7 @@ class Backlog:
         while self._size > self._most_bytes:
             oldest = next(level for level in self._levels if level).popleft()
             self._size -= oldest.size
+            self.has_overflowed = True
             self.reduce(oldest)
 
     def take(self, most_spans: int) -> list[Parcel]:
@@ -75,7 +76,6 @@ class Backlog:
 
     def reduce(self, parcel: Parcel, *, first: bool = False) -> None:
         """Keep less of a parcel that is not in the backlog."""
-        self.has_lost = True
         if parcel.level == _WHOLE:
             with_logs = {log.span_id for log in parcel.batch.logs}
             spans = [self._without_content(span, span.span_id in with_logs) for span in parcel.batch.spans]

@@ -46,9 +46,10 @@ class Past:
             destination.may_be_readable = False
             return None
 
-    def fold(self, settings: Settings) -> None:
+    def fold(self, settings: Settings, own_attempt_id: str) -> None:
         """Apart from `look_up`, because the first fold in a process is slow and the writer must not be."""
-        if records := self.records:
+        # A store that answered late may already hold some of the attempt that asked.
+        if records := [record for record in self.records if record.attempt_id != own_attempt_id]:
             from otel_trajectory.folding.fold import fold_records
 
             self.trajectory = fold_records(self.run_id, records, now=time.time_ns(), settings=settings)

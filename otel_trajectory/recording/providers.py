@@ -6,7 +6,6 @@ and waiting would lose the spans of one that sets none. So this reaches into the
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +34,7 @@ def stand_in(signal: Signal, provider: Any, join: Callable[[Any], object]) -> No
 
     Tracers and loggers given out meanwhile, and processors added from now on, move to the new provider.
     """
-    api = sys.modules[signal.get_provider.__module__]
+    api = signal.get_provider.__globals__
     get_emitter, add_processor = (
         getattr(provider, signal.get_emitter),
         getattr(provider, signal.add_processor),
@@ -66,8 +65,8 @@ def stand_in(signal: Signal, provider: Any, join: Callable[[Any], object]) -> No
 
     setattr(provider, signal.get_emitter, get_and_remember)
     setattr(provider, signal.add_processor, add_and_remember)
-    setattr(api, f"{signal.global_name}_SET_ONCE", _WatchedOnce(hand_over))
-    setattr(api, signal.global_name, provider)
+    api[f"{signal.global_name}_SET_ONCE"] = _WatchedOnce(hand_over)
+    api[signal.global_name] = provider
 
 
 class _WatchedOnce(Once):

@@ -88,9 +88,8 @@ class Recorder:
     def stored(self) -> Procedure:
         """Wait until all that has ended is in the store, unless the store is known not to answer."""
         intake = self.intake
-        stored = intake.store()
         if intake.writer is not None and not intake.writer.is_stalled:
-            yield stored
+            yield intake.store()
 
     def flush(self, timeout: float) -> bool:
         if self.started is None:
@@ -106,7 +105,7 @@ class Recorder:
         writer, stored, writes = intake.writer, intake.store(), None
         while writer is not None and writes != writer.writes and not stored.done():
             writes = writer.writes
-            wait([stored], 0.5 if writer.is_stalled else PATIENCE_AT_EXIT)
+            wait([stored], PATIENCE_AT_EXIT)
         self.started = None
         intake.stop(1.0)
         if writer is not None:
@@ -130,8 +129,9 @@ class Recorder:
         self.open = weakref.WeakValueDictionary()
 
     def say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        """Messages that differ only in their details, after a colon, count as one."""
+        if (topic := message.partition(": ")[0]) not in self._said:
+            self._said.add(topic)
             logger.warning(message)
 
     def _verify_settings(self) -> None:
@@ -159,7 +159,9 @@ class Recorder:
         with self._starting:
             if self.started is None:
                 exits.watch()
-                writer = Writer(destination or Destination(self.settings)) if self.stores else None
+                writer = (
+                    Writer(destination or Destination(self.settings), self.say_once) if self.stores else None
+                )
                 self.started = Intake(self.settings, writer, Watch(self))
             return self.started
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from opentelemetry import context
 
-from otel_trajectory.errors import Boundary, FormatError, TrajectoryError, logger
+from otel_trajectory.errors import Boundary, FormatError, TrajectoryError
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.recording import waiting
@@ -23,12 +23,14 @@ T = TypeVar("T")
 SPANS_A_WRITE = 2_000
 RETRY_SECONDS = 1.0
 
+OVERFLOWED = "otel-trajectory is giving up content, then steps, to stay within OTEL_TRAJECTORY_BUFFER_BYTES."
+
 _boundary = Boundary("writing to the store")
 
 
 class Writer:
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
+    def __init__(self, destination: Destination, say_once: Callable[[str], None]) -> None:
+        self._destination, self._say_once = destination, say_once
         self.writes = 0
         self._backlog = Backlog(destination.settings.buffer_bytes)
         self._backlog_lock = threading.RLock()
@@ -36,7 +38,6 @@ class Writer:
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._busy_since: float | None = None
         self._failed_after: float | None = None
-        self._said: set[str] = set()
         self._thread = waiting.Worker("writer", self._turn)
         self._jobs.put(_suppress_instrumentation)
 
@@ -51,8 +52,8 @@ class Writer:
         with self._backlog_lock:
             self._added += 1
             self._backlog.add(Parcel(self._added, batch, records))
-        if self._backlog.has_lost:
-            self._say_once("is giving up content, then steps, to stay within OTEL_TRAJECTORY_BUFFER_BYTES")
+        if self._backlog.has_overflowed:
+            self._say_once(OVERFLOWED)
 
     def flush(self, stored: Future[bool] | None = None) -> None:
         """Write what was added so far, and tell `stored` whether that worked."""
@@ -64,9 +65,10 @@ class Writer:
 
     def ask(self, question: Callable[[Destination], T]) -> Future[T | None]:
         """Read from the store once the backlog is in it. The answer is `None` if that fails."""
+        through = self._added
 
         def answer() -> T | None:
-            if not self._write_through(self._added):
+            if not self._write_through(through):
                 return None
             self._busy_since = time.monotonic()
             try:
@@ -160,16 +162,11 @@ class Writer:
                     self._backlog.reduce(parcel, first=True)
         self._failed_after = seconds
         if is_expected:
-            self._say_once(f"cannot write to the store, and will keep trying: {error}", type(error).__name__)
+            self._say_once(f"otel-trajectory cannot write to the store, and will keep trying: {error}")
         else:
             with _boundary:
                 raise error
         return False
-
-    def _say_once(self, message: str, topic: str = "") -> None:
-        if (topic or message) not in self._said:
-            self._said.add(topic or message)
-            logger.warning("otel-trajectory %s", message)
 
 
 def _suppress_instrumentation() -> None:

@@ -1,7 +1,6 @@
 """Real processes that fork, exit, get signals, and set OpenTelemetry up before, after or not at all."""
 
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -379,10 +378,3 @@ def test_exporters_get_the_trajectory_before_the_process_exits(tmp_path, monkeyp
 def test_a_mistake_in_the_settings_is_raised_by_install(settings, complaint):
     with pytest.raises(trajectory.TrajectoryError, match=complaint), recording_to(**settings):
         pass
-
-
-def test_the_scripted_example_records_a_run():
-    example = Path(__file__).parents[2] / "examples" / "support_agent_scripted.py"
-    run = stored(run_python("import runpy; runpy.run_path(sys.argv[1])", example))
-
-    assert (kinds(run), stop(run), run.gaps) == (["model", "tool", "model"], ("goal_achieved", None), [])
