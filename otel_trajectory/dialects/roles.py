@@ -9,7 +9,7 @@ from otel_trajectory.dialects.endings import finish_reason, limit_stated_in
 from otel_trajectory.dialects.messages import read_messages, read_reply, serialised_body
 from otel_trajectory.dialects.native import user_attributes
 from otel_trajectory.dialects.tokens import read_tokens, tokens_in_response
-from otel_trajectory.dialects.values import amount, as_text, content, first, mapping, text
+from otel_trajectory.dialects.values import amount, as_text, content, first, mapping, parse, text
 from otel_trajectory.model.record import Event, Record, ToolCall
 from otel_trajectory.model.span import Span
 
@@ -76,8 +76,8 @@ def as_guardrail(span: Span, record: Record, name: object, verdict: object, reas
 
 def read_input_and_output(record: Record, given: Any, returned: Any) -> None:
     """The task and the answer in what an agent or a chain was given and returned, where they are plain."""
-    record.task = record.task or _task_in(content(given))
-    answer = _answer_in(content(returned))
+    record.task = record.task or _task_in(_decoded(given))
+    answer = _answer_in(_decoded(returned))
     if answer and (limit := limit_stated_in(answer)):
         record.ending = record.ending or limit
     else:
@@ -88,7 +88,7 @@ def read_echoed_reply(record: Record, output: Any) -> None:
     """A graph node's output repeats the reply of the model call below it, with more than that span kept."""
     if not isinstance(output, str) or '"usage_metadata"' not in output:
         return
-    state: Any = content(output)
+    state = parse(output)
     state = state.get("outputs", state) if isinstance(state, dict) else state
     state = mapping(state[-1] if isinstance(state, list) and state else state)
     messages = (mapping(state.get("update")) or state).get("messages")
@@ -100,6 +100,10 @@ def read_echoed_reply(record: Record, output: Any) -> None:
         record.finish_reason = finish_reason(first(details, "finish_reason", "stop_reason"))
 
 
+def _decoded(value: Any) -> Any:
+    return parse(value, value) if isinstance(value, str) and value.startswith(("{", "[", '"')) else value
+
+
 def _task_in(value: Any) -> str | None:
     if isinstance(value, dict):
         value = mapping(first(value, "inputs", "input_args")) or mapping(value.get("kwargs")) or value
@@ -107,7 +111,7 @@ def _task_in(value: Any) -> str | None:
     if isinstance(value, list):
         asked = [message.text for message in read_messages(value) if message.role == "user"]
         value = asked[-1] if asked else None
-    return value if isinstance(value, str) and value else None
+    return as_text(value) if isinstance(value, str) else None
 
 
 def _answer_in(value: Any) -> str | None:
@@ -118,4 +122,4 @@ def _answer_in(value: Any) -> str | None:
         return last[-1].text if last and last[-1].role == "assistant" and not last[-1].calls else None
     if isinstance(value, dict):
         value = first(value, *_ANSWER_KEYS)
-    return value if isinstance(value, str) and value else None
+    return as_text(value) if isinstance(value, str) else None

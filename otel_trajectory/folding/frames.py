@@ -51,6 +51,7 @@ class _Framing:
             home.items.append(node)
         elif kind in ("run", "start", "agent"):
             home.heads.append(node)
+            home.handoff |= record.handoff
         elif kind != "skeleton" or record.ending is not None:
             home.notes.append(node)
         elif home.in_declared:  # a database query is as good a sign of life as a heartbeat

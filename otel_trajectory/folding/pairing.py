@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,11 +14,11 @@ from otel_trajectory.model.record import Message, ToolCall
 
 
 class Entry(Struct):
-    """A model call, an event, or a message from the user that shows only in the model call `node`."""
+    """A model call or an event."""
 
     node: Node
     attempt: int
-    said: Message | None = None
+    prompted_by: tuple[Message, ...] = ()  # what the user said, where only this call's prompt shows it
 
 
 class Pairing:
@@ -25,15 +26,14 @@ class Pairing:
 
     def __init__(self, attempts: list[Frame]) -> None:
         self.entries: list[Entry | Call | None] = []
-        self.outstanding: list[list[Call]] = []  # for each attempt, the calls that it left undone
-        self.pauses: list[bool] = []  # for each attempt, whether one of those is known to await approval
+        self.left: list[Literal["paused", "unrun", None]] = []  # the calls that each attempt left undone
         self._attempt = 0
         self._model: Node | None = None
         self._turn: list[Call] = []
         self._requests = Requests()
-        self._held: list[Call] = []
-        self._agents: list[Call] = []
-        self._silence_is_usual = False
+        self._held: list[Call] = []  # since the last model call, those that paused or may have
+        self._agents: list[Call] = []  # since then too, the sub-agents with no tool span above them
+        self._silence_is_usual = False  # a span with no outcome has turned out to have run
         self._user_is_recorded = False
         for frame in attempts:
             self._read(frame)
@@ -55,9 +55,10 @@ class Pairing:
         self._assign_agents()
         for call in self._held:
             call.is_paused |= not self._silence_is_usual and not call.subruns and not _ended_otherwise(frame)
-        paused = [call for call in self._held if call.is_paused and not call.is_denied]
-        self.outstanding.append(paused + [call for call in self._turn if _is_undone(call)])
-        self.pauses.append(bool(paused))
+        if any(call.is_paused and not call.is_denied for call in self._held):
+            self.left.append("paused")
+        else:
+            self.left.append("unrun" if any(map(_is_undone, self._turn)) else None)
 
     def _delegate(self, agent: Frame) -> None:
         earlier = (entry for entry in reversed(self.entries) if isinstance(entry, Call) and entry.subruns)
@@ -69,11 +70,12 @@ class Pairing:
             self._agents.append(self._place(Call(_id_of(agent), self._attempt, subruns=[agent])))
 
     def _ask(self, model: Node) -> None:
+        said: tuple[Message, ...] = ()
         if model.transcript is not None:
             own, news = model.transcript.news()
             self._take_results([message for message in news if message.role == "tool"])
-            if own is not None and not self._turn:
-                self._take_user_messages(model, own, news)
+            if own is not None and self._awaited_the_user(own):
+                said = tuple(message for message in news if message.role == "user")
         self._assign_agents()
         for call in self._turn:
             call.was_passed = call.attempt == self._attempt
@@ -81,7 +83,7 @@ class Pairing:
         if self._held:
             self._silence_is_usual |= any(not call.is_paused and not call.subruns for call in self._held)
             self._held = []
-        self.entries.append(Entry(model, self._attempt))
+        self.entries.append(Entry(model, self._attempt, said))
         self._model, self._user_is_recorded = model, False
         self._turn = [
             Call(f"{model.id}.{number}", self._attempt, request, model)
@@ -153,10 +155,12 @@ class Pairing:
                 if call.request is not None and None in (call.request.id, result.call_id):
                     call.result = result
 
-    def _take_user_messages(self, model: Node, own: Message, news: list[Message]) -> None:
+    def _awaited_the_user(self, own: Message) -> bool:
+        """Whether a prompt carries on from the last reply, with nothing recorded in between."""
         reply = self._model.record.reply if self._model is not None else None
-        if reply is not None and reply.text and reply.text == own.text and not self._user_is_recorded:
-            self.entries += [Entry(model, self._attempt, said) for said in news if said.role == "user"]
+        if reply is None or self._turn or self._user_is_recorded:
+            return False
+        return reply.text is not None and reply.text == own.text
 
     def _assign_agents(self) -> None:
         """Give each sub-agent of this turn that has no tool span above it to the call that started it."""

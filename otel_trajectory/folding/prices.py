@@ -62,6 +62,11 @@ def model_family(model: str) -> str:
     return "-".join(words)
 
 
+def is_listed(model: str, provider: str | None) -> bool:
+    """Whether a name is a known model's, as opposed to a deployment's or a router's."""
+    return _listing(model, provider) is not None
+
+
 def _charge(tokens: Tokens, price: Price) -> float:
     fresh = max((tokens.input or 0) - tokens.cached_input - tokens.cache_write, 0)
     return (

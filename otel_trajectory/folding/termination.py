@@ -10,7 +10,6 @@ from otel_trajectory.dialects.endings import ending_of_stop, tells_of_a_limit
 from otel_trajectory.dialects.values import as_text
 from otel_trajectory.folding.conversations import is_final
 from otel_trajectory.folding.nodes import Frame, Node
-from otel_trajectory.model.budget import Budget
 from otel_trajectory.model.record import Ending, ToolCall
 
 ABANDONED = Ending("error", "abandoned")
@@ -30,15 +29,14 @@ class Circumstances(Struct):
     is_silent: bool  # for too long, or since before a later attempt began
     is_paused: bool
     left_calls_unrun: bool
-    budget: Budget | None
-    calls_made: int
+    is_out_of_steps: bool
     outcomes: dict[Frame, Outcome]  # of its sub-runs
 
 
 def outcome_of(frame: Frame, known: Circumstances) -> Outcome:
-    run = next((head.record for head in frame.heads if head.kind == "run" and not head.is_open), None)
-    if frame.is_declared and run is None:
+    if frame.is_open:
         return Outcome(ABANDONED if known.is_silent else None)
+    run = next((head.record for head in frame.heads if head.kind == "run" and not head.is_open), None)
     turn = _LastTurn(frame)
     stated = run.answer if run is not None else None
     if run is not None and run.ending is not None:
@@ -95,16 +93,16 @@ def _inferred(frame: Frame, turn: _LastTurn, known: Circumstances) -> Outcome:
         return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
     if turn.is_final or turn.answer_call is not None or answer is not None:
         return Outcome(_ACHIEVED, answer)
-    if is_unbounded(frame):
+    if _is_unbounded(frame):
         return Outcome((model and model.ending) or ABANDONED if known.is_silent else None)
     if model is not None and model.ending is not None and not turn.tools:
         return Outcome(model.ending)
-    if known.budget is not None and known.budget.steps is not None and known.calls_made >= known.budget.steps:
+    if known.is_out_of_steps:
         return Outcome(_OUT_OF_STEPS)
     return Outcome(Ending("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
 
 
-def is_unbounded(frame: Frame) -> bool:
+def _is_unbounded(frame: Frame) -> bool:
     """Whether the span that would mark the frame's end has yet to arrive."""
     last = next(
         (item for item in reversed(frame.items) if isinstance(item, Node) and item.kind != "event"), None

@@ -15,13 +15,13 @@ _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_
 
 
 def usage_of(record: Record, settings: Settings, now: int) -> Usage:
-    """One call's usage. A failed call with no counts is taken to have cost nothing that could be known."""
+    """One call's usage. Providers do not bill a failed call, so its lack of counts leaves nothing unknown."""
     tokens, cost = record.tokens, record.cost_usd
     if tokens is None:
         return Usage(cost_usd=cost, cost_partial=cost is None and record.failure is None)
     if cost is None:
         at = record.start if record.start >= UNTIMED_BEFORE else now
-        for model in (record.model, record.requested_model):
+        for model in filter(None, (record.model, record.requested_model)):
             if (cost := cost_of(tokens, model, record.provider, at, settings.prices)) is not None:
                 break
         cost = record.estimated_cost_usd if cost is None else round(cost, _PLACES)

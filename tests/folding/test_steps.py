@@ -116,6 +116,19 @@ def test_a_fallback_is_marked_once_and_priced_as_the_model_that_answered(t):
     assert (folded.usage.cost_usd, folded.usage.cost_partial) == (0.15, False)
 
 
+@pytest.mark.parametrize(("asked_for", "fallback_from"), [("gpt-4o", "gpt-4o"), ("my-deployment", None)])
+def test_another_model_answering_a_retry_is_a_fallback_but_a_deployments_model_is_not(
+    t, asked_for, fallback_from
+):
+    run = t.run()
+    t.model(run, model=asked_for, raises=("APIError", "500"))
+    t.model(
+        run, "Done.", model=asked_for, tokens=(10**6, 0), more={"gen_ai.response.model": "claude-haiku-4-5"}
+    )
+    folded = t.fold()
+    assert (folded.steps[1].fallback_from, folded.usage.cost_usd) == (fallback_from, 1)
+
+
 def test_a_switch_of_provider_is_a_fallback(t):
     run = t.run()
     t.model(run, "One.", more={"gen_ai.provider.name": "openai"})
