@@ -65,6 +65,10 @@ class Events(ABC):
     ) -> None:
         """A request for, or a decision on, a call of the tool `name`."""
         with _boundary, self._step(semconv.KIND_APPROVAL, name) as span:
+            if decision not in ("requested", "granted", "denied"):
+                span.recorder.say_once(
+                    "otel-trajectory knows only the decisions requested, granted and denied."
+                )
             span.set_label(semconv.EVENT_DECISION, decision)
             span.set_label(semconv.TOOL_CALL_ID, call_id)
             span.set_text(semconv.EVENT_BY, by)

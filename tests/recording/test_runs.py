@@ -233,6 +233,16 @@ def test_a_budget_of_cost_says_when_it_cannot_count_a_model(recording, caplog):
     assert "OTEL_TRAJECTORY_PRICES" in caplog.text
 
 
+def test_a_call_that_cannot_be_recorded_as_meant_is_reported(recording, caplog):
+    with trajectory.run("Task") as run:
+        run.approval("refund", decision="approved")
+        with trajectory.model_call("gpt-4o") as call:
+            pass
+        call.record("Too late")
+
+    assert ["granted" in caplog.messages[0], "`record`" in caplog.messages[1]] == [True, True]
+
+
 def test_a_budget_alone_only_records(recording):
     with trajectory.run("Task", budget=trajectory.Budget(steps=1)) as run:
         ask(), ask()
