@@ -301,7 +301,7 @@ def test_an_id_that_is_sensitive_leaves_as_its_digest_and_is_found_all_the_same(
     with trajectory.run("Task", run_id="ada@example.com"):
         carrier = trajectory.inject()
 
-    assert "ada" not in str(carrier) + str([span.attributes for span in recording.spans])
+    assert "example" not in str(carrier) + str([span.attributes for span in recording.spans])
     assert recording.get("ada@example.com").goal.task == "Task"
 
 
