@@ -29,6 +29,7 @@ def order(chance):
 def long_run(steps, seed=0, *, talk=None, acts=False):
     chance, script = random.Random(seed), Script("Go through the orders.")
     seen = [order(chance)]
+    script.call("first", {}, seen[0])
     for _ in range(steps // 2):
         script.say(talk and talk(seen, chance))
         arguments = {"order_id": seen[-1]["id"], "amount": seen[-1]["price"]}
@@ -99,7 +100,8 @@ def main():
             started = time.process_time()
             function(*arguments)
             timings.append(f"{scaled:>7,}: {time.process_time() - started:6.2f} s")
-        print(f"{name:<42}", *timings, flush=True)
+        # A run that has failed is read less closely, so say which kind was timed.
+        print(f"{name:<42}", *timings, " grounded:", check(arguments[0], "grounded")[0].verdict, flush=True)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ def after_seeing(observation, answer):
         ({"id": 4471}, "Order 4471 is late.", "Order 4417 is late."),
         ({"pnr": "SDZQKO"}, "Your booking code is SDZQKO.", "Your booking code is SDZAKO."),
         ({"pnr": "SDZQKO"}, "I cancelled SDZQKO. PLEASE NOTE the fee.", "I cancelled XKQZPT."),
+        (["M05KNL", "UHDAHE"], 'You have "M05KNL" and "UHDAHE".', 'You have "M05KNL" and "UHDAHO".'),
         ({"card": "credit_card_4579924"}, "The card ending in 9924.", "The card ending in 9942."),
         ({"user": "mia_li_3668"}, "You are mia\\_li\\_3668.", "You are mia_li_3686."),
         ({"seat": "14C"}, "You have seat 14C.", "You have seat 15C."),

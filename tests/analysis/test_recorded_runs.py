@@ -1,5 +1,6 @@
 """The main patterns again, through the real SDK, the recording API, the redactor and the store."""
 
+import asyncio
 import signal
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -7,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory.analysis.diffing import Change
 from support.recording import recording_to, run_python
 
 ORDER = {"order_id": "A-17", "paid": 49.5, "email": "ann@example.com", "due": "2027-05-17"}
@@ -144,3 +146,25 @@ def test_without_content_nothing_that_needs_it_passes_or_fails():
         run = recorded.get(support("I refunded $75.", look, look, look, look, pay, pay))
     needing_none = {"within_budget", "silent_subagent_failure"}
     assert alarms(run) == {v.check: "unknown" for v in trajectory.check(run) if v.check not in needing_none}
+
+
+def test_concurrent_tools_and_subagents_in_another_order_are_no_difference(recording):
+    @trajectory.tool
+    async def stock(sku):
+        await asyncio.sleep(0)
+        return f"{sku} is in stock"
+
+    async def helper(sku):
+        async with trajectory.run(f"Price {sku}", agent="pricing") as subrun:
+            subrun.finish(await stock(sku))
+
+    async def agent(*skus):
+        async with trajectory.run("Check the range") as run:
+            await asyncio.gather(*map(stock, skus))
+            await asyncio.gather(*map(helper, skus))
+            run.finish("Checked.")
+        return run
+
+    a, b, c = (recording.get(asyncio.run(agent(*skus))) for skus in ("xyz", "zxy", "zxw"))
+    assert not trajectory.diff(a, b)
+    assert trajectory.diff(a, c).first_divergence.fields[0] == Change("arguments.sku", "y", "w")

@@ -50,7 +50,7 @@ _PUNCTUATION = (string.punctuation + string.whitespace).encode()
 _WIDE_PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u3003\u3008-\u301f]")
 _OMISSION = re.compile(r"\.{3}|\[[^\]]{0,40}\]")
 _MOST_PIECES = 6
-_SEARCHES_OF_ALL_TEXT = 30
+_SEARCHES_OF_ALL_TEXT = 10
 
 
 class Source(NamedTuple):
@@ -180,7 +180,7 @@ class Evidence:
         """The newest source with these words in this order, whatever the case and the punctuation."""
         if self._search_allowance < 0:
             # Thousands of searches of megabytes would take quadratic time: later ones ask only for the words.
-            found = [self._tokens.find(token) for token in tokens_in(passage) if token.isalpha()]
+            found = [self._tokens.find(token) for token in tokens_in(passage)[1:-1] if token.isalpha()]
             return self.sources[-1] if all(found) else None
         self._prose += (_prose(source.text) for source in self.sources[len(self._prose) :])
         first, *others = (_prose(part) for part in _OMISSION.split(passage))

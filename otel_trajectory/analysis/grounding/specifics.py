@@ -232,9 +232,13 @@ def _code(text: str, before: str) -> Specific | None:
         return None
     labelled = _LABEL.search(before)
     if text.isalpha():
-        if labelled and not _WORD_IN_CAPITALS.fullmatch(text):
+        is_word = _WORD_IN_CAPITALS.fullmatch(text)
+        if labelled and not is_word:
             return Specific("identifier", text, text)
-        return Specific("capitals", text, text, Weight.SLIGHT) if looks_like_a_code(text) else None
+        set_apart = before.endswith(('"', "“", "`")) and not is_word
+        return (
+            Specific("capitals", text, text, Weight.SLIGHT) if set_apart or looks_like_a_code(text) else None
+        )
     if _NUMBER_AND_WORDS.fullmatch(text) or (not labelled and _is_range(text)):
         return None
     text = _HYPHENED_WORDS.sub("", text) if len(text) < _LEAD_IN else text

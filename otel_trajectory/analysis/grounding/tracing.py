@@ -20,7 +20,7 @@ from otel_trajectory.model.trajectory import (
     UserStep,
 )
 
-_ENOUGH_INVENTED = 25
+_ENOUGH_INVENTED = 10
 
 
 def trace(trajectory: Trajectory, is_irreversible: Callable[[CallStep], bool]) -> list[Claim]:
