@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w.+=-]{1,40}){0,4}?;base64,([A-Za-z0-9+/]+={0,2})")
-_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]+={0,2}\s*")
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]+={0,2}\n?")
 # How PNG, JPEG, GIF, PDF and RIFF files begin, in base64.
 _SIGNATURES = {
     "iVBOR": "image/png",

@@ -18,17 +18,23 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes, Span
 
 KIND = "openinference.span.kind"
+FIRST_MESSAGE = "llm.input_messages.0.message.role"
 _INPUT = "input.value"
 _OUTPUT = "output.value"
 _HIDDEN = "__REDACTED__"  # stands for what the instrumentation was told not to capture
 _RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
 
 
+def speaks(span: Span) -> bool:
+    """A long prompt can fill a span's attributes before its kind, which is set last, finds room."""
+    return KIND in span.attributes or (span.dropped_attributes > 0 and FIRST_MESSAGE in span.attributes)
+
+
 def read(span: Span, record: Record) -> None:
     if _HIDDEN in span.attributes.values():
         span = replace(span, attributes={k: None if v == _HIDDEN else v for k, v in span.attributes.items()})
     attributes = span.attributes
-    kind = str(attributes[KIND]).upper()
+    kind = str(attributes.get(KIND, "LLM")).upper()
     # A tool with "agent" in its name is given that kind.
     if kind == "TOOL" or (kind == "AGENT" and "tool.name" in attributes):
         _read_tool(span, record)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -26,6 +27,8 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 
 Quirk = Callable[[Span, Record], None]
+
+_RESPONSE_ITEM = re.compile(r"Response\w+\(\w+=")
 
 
 def _pydantic_ai(span: Span, record: Record) -> None:
@@ -78,9 +81,7 @@ def _openai_agents(span: Span, record: Record) -> None:
     elif record.reply is not None and "ResponseFunctionToolCall(" in (record.reply.text or ""):
         # The contrib instrumentation writes each item of a reply that is not text as its repr.
         lines = (record.reply.text or "").splitlines()
-        record.reply = read_reply(
-            [from_repr(line) if line.startswith("Response") else line for line in lines]
-        )
+        record.reply = read_reply([from_repr(line) if _RESPONSE_ITEM.match(line) else line for line in lines])
     elif record.answer is not None and record.answer.startswith("ResponseFunctionToolCall("):
         record.answer = None
 

@@ -26,7 +26,8 @@ _SERVER = 2
 # A span with none of these is infrastructure.
 _SIGNS = frozenset(
     {semconv.KIND, semconv.OPERATION, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.TOOL_NAME}
-    | {openinference.KIND, openllmetry.KIND, openllmetry.REQUEST_TYPE, vercel.OPERATION, "mcp.method.name"}
+    | {openinference.KIND, openinference.FIRST_MESSAGE, openllmetry.KIND, openllmetry.REQUEST_TYPE}
+    | {vercel.OPERATION, "mcp.method.name"}
 )
 _UNREADABLE = ("unreadable", "A span could not be read, so only its place in the trace was kept.")
 _DROPPED = ("dropped_attributes", "A span passed the SDK's limit on attributes or events, and lost some.")
@@ -107,7 +108,7 @@ class Reader:
             native.read(span, record)
         elif vercel.OPERATION in attributes:
             vercel.read(span, record, self._conversations)
-        elif openinference.KIND in attributes and not _has_genai_content(span):
+        elif openinference.speaks(span) and not _has_genai_content(span):
             openinference.read(span, record)
         elif semconv.OPERATION not in attributes and (
             openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes

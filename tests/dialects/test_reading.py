@@ -208,6 +208,11 @@ def test_dropped_attributes_are_a_gap(t):
     assert gap_kinds(t.fold()) == ["dropped_attributes"]
 
 
+def test_a_model_span_that_had_no_room_left_for_its_kind_is_still_a_step(t):
+    t.span(t.agent(), {"llm.input_messages.0.message.role": "user"}, dropped_attributes=9)
+    assert outline(t.fold()) == "model"
+
+
 def acme(span):
     if span.name == "acme.action":
         return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": span.attributes["acme.tool"]}
