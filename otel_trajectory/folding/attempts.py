@@ -14,23 +14,24 @@ _start = attrgetter("start")
 
 
 def attempts_of(roots: list[Frame]) -> list[Frame]:
+    """Empty if there is no agent. If only events have come, one frame with no spans of its own holds them."""
     for frame in reversed(outermost_first([inner for root in roots for inner in within(root)])):
         simplify(frame)
     for root in roots:
         root.measure()
     roots.sort(key=in_order)
     attempts, strays = _sort_out(roots)
-    calls = [stray for stray in strays if _has_calls(stray)]
-    attempts += _attempts_of_strays(calls, attempts)
-    if not attempts and any(_is_declared_event(item) for stray in strays for item in stray.items):
+    outside = [stray for stray in strays if not _has_calls(stray)]
+    attempts += _attempts_of_strays([stray for stray in strays if _has_calls(stray)], attempts)
+    if not attempts and any(_is_declared_event(item) for stray in outside for item in stray.items):
         attempts = [Frame()]
     for attempt in attempts:
         simplify(attempt)
     attempts = _in_order_of_cause(attempts)
     for earlier, later in pairwise(attempts):
         _carry_on_handoffs(earlier, later)
-    if attempts:
-        _add_outside_events([stray for stray in strays if not _has_calls(stray)], attempts)
+    if attempts and outside:
+        _add_outside_events(outside, attempts)
     return attempts
 
 
@@ -64,6 +65,7 @@ def _is_retrieval(item: Node | Frame) -> bool:
 
 
 def _is_declared_event(item: Node | Frame) -> bool:
+    """Whether the application added it to a run. An instrumentation's event has a source."""
     return (
         isinstance(item, Node)
         and item.kind == "event"
@@ -153,7 +155,7 @@ def _add_outside_events(strays: list[Frame], attempts: list[Frame]) -> None:
     """Events added from outside go to the attempt before them, and a decision goes after its request."""
     by_clock = sorted(attempts, key=in_order)
     requests: dict[str | None, list[tuple[Node, Frame]]] = {}
-    for attempt in attempts if strays else ():
+    for attempt in attempts:
         for node in attempt.nodes("event"):
             if node.record.event is not None and node.record.event.decision == "requested":
                 for key in {node.record.event.call_id, node.record.name} - {None}:

@@ -13,17 +13,15 @@ from otel_trajectory.model.record import Record, ToolCall
 
 _WORK = frozenset({"model", "tool", "agent", "run"})
 _MOST_AT_ONCE = 64  # overlapping calls that are compared with each new one
-_MODEL_FIELDS = (
-    *("model", "requested_model", "provider", "response_id", "conversation_id"),
-    *("finish_reason", "cost_usd", "estimated_cost_usd"),
-)
+_DESCRIPTION = ("model", "requested_model", "provider", "response_id", "conversation_id", "finish_reason")
+_COSTS = ("cost_usd", "estimated_cost_usd")
 
 
 def merge_twins(nodes: list[Node]) -> None:
     """Leave one node of its kind for each call. `nodes` has parents first."""
-    wrapped: dict[Node, list[Node]] = {}
-    echoed: dict[Node, list[Node]] = {}
-    above: dict[Node | None, Node | None] = {None: None}
+    wrapped: dict[Node, list[Node]] = {}  # a call's span, and those inside it for the same call
+    echoed: dict[Node, list[Node]] = {}  # a group that repeats a reply, and the calls inside it
+    above: dict[Node | None, Node | None] = {None: None}  # the nearest span, itself included, that means work
     for node in nodes:
         outer = above[node.parent]
         if outer is not None and node.kind in ("model", "tool"):
@@ -33,8 +31,9 @@ def merge_twins(nodes: list[Node]) -> None:
                 wrapped.setdefault(outer, []).append(node)
         counts = node.kind in _WORK or (node.kind == "group" and node.record.reply is not None)
         above[node] = node if counts else outer
-    for outer in reversed([node for node in nodes if node in wrapped] if wrapped else []):
-        _unwrap(outer, wrapped)
+    for node in reversed(nodes if wrapped else []):
+        if node in wrapped:
+            _unwrap(node, wrapped)
     for group, below in echoed.items():
         models = [node for node in below if node.record.kind == "model"]
         if len(models) == 1:
@@ -58,8 +57,8 @@ def _unwrap(outer: Node, wrapped: dict[Node, list[Node]]) -> None:
         outer.start = last.end  # something that was not instrumented went on to answer
         inners.append(outer)
     else:
-        answered = sum(inner.record.failure is None for inner in inners)
-        _merge_models(last, outer, with_usage=answered <= 1)
+        # The outer figure is the sum of the inner ones, so it is the last call's only if no other has one.
+        _merge_models(last, outer, with_usage=all(inner.record.tokens is None for inner in inners[:-1]))
 
 
 def _survivors(node: Node, wrapped: dict[Node, list[Node]]) -> list[Node]:
@@ -68,7 +67,7 @@ def _survivors(node: Node, wrapped: dict[Node, list[Node]]) -> list[Node]:
 
 def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
     mine, theirs = replace(kept.record), other.record
-    for field in _MODEL_FIELDS if with_usage else _MODEL_FIELDS[:-2]:
+    for field in _DESCRIPTION + _COSTS if with_usage else _DESCRIPTION:
         if getattr(mine, field) is None:
             setattr(mine, field, getattr(theirs, field))
     if with_usage and theirs.tokens is not None:
@@ -150,7 +149,8 @@ def _may_share_arguments(one: ToolCall, other: ToolCall) -> bool:
 
 
 def _is_same_reply(first: Record, second: Record) -> bool:
-    if first.response_id and second.response_id:
+    # A framework may give a reply an id of its own making, which is not to be compared with the provider's.
+    if first.response_id and second.response_id and first.response_id[:3] == second.response_id[:3]:
         return first.response_id == second.response_id
     if first.tokens and second.tokens:
         return (first.tokens.input, first.tokens.output) == (second.tokens.input, second.tokens.output)

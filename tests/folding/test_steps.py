@@ -159,6 +159,22 @@ def test_a_call_seen_side_by_side_by_two_instrumentations_is_one_step(t):
     assert folded.steps[1].action.irreversible
 
 
+def test_a_wrappers_figure_counts_once_where_the_calls_inside_it_have_none(t):
+    wrapper = t.model(t.agent(), "Done.", scope="framework")
+    for _ in range(2):
+        t.model(wrapper, "Part.", tokens=())
+    run = t.fold()
+    assert (outline(run), run.usage.input_tokens) == ("model model", 100)
+
+
+@pytest.mark.parametrize(("other_id", "steps"), [("chatcmpl-1", 1), ("lc_run-7", 1), ("chatcmpl-2", 2)])
+def test_only_the_providers_own_ids_tell_two_overlapping_calls_apart(t, other_id, steps):
+    run = t.run()
+    t.model(run, "Done.", more={"gen_ai.response.id": other_id}, scope="framework", at=2, lasts=3)
+    t.model(run, "Done.", more={"gen_ai.response.id": "chatcmpl-1"}, scope="client", at=3)
+    assert len(t.fold().steps) == steps
+
+
 def test_equal_calls_of_one_instrumentation_are_different_steps(t):
     agent = t.agent()
     for at in (2, 2.1):
