@@ -8,6 +8,7 @@ import click
 
 from otel_trajectory.cli.options import chosen_runs, opened, with_filters, with_settings
 from otel_trajectory.model.query import RunFilter
+from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
 
 # Each takes the trajectories and yields the bytes to write. It is imported only when chosen.
@@ -28,7 +29,15 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 
 @click.command("export")
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
-@click.option("--format", "form", type=click.Choice(WRITERS), default="jsonl", show_default=True)
+@click.option(
+    "--format", "form", type=click.Choice([*WRITERS, "evalset"]), default="jsonl", show_default=True
+)
+@click.option(
+    "--per-class",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="For evalset: only the newest N runs of each failure class.",
+)
 @click.option(
     "--schema",
     is_flag=True,
@@ -38,10 +47,27 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 )
 @with_filters
 @with_settings
-def export_command(run_ids: tuple[str, ...], form: str, runs: RunFilter, settings: Settings) -> None:
+def export_command(
+    run_ids: tuple[str, ...], form: str, per_class: int | None, runs: RunFilter, settings: Settings
+) -> None:
     """Write runs to standard output: those named, or all that match the filters, newest first.
 
-    jsonl is one trajectory a line, atif one ATIF document a line, and csv one row a run.
+    jsonl is one trajectory a line, atif one ATIF document a line, csv one row a run, and evalset one case a
+    line for `replay`.
     """
-    for chunk in pkgutil.resolve_name(WRITERS[form])(chosen_runs(opened(settings), run_ids, runs)):
+    if per_class and form != "evalset":
+        raise click.UsageError("--per-class is for --format evalset.")
+    store = opened(settings)
+    chosen = chosen_runs(store, run_ids, runs)
+    if form == "evalset":
+        from otel_trajectory.replaying.evalset import evalset_lines
+
+        chunks = evalset_lines(chosen, store.verdicts, per_class, _say)
+    else:
+        chunks = pkgutil.resolve_name(WRITERS[form])(chosen)
+    for chunk in chunks:
         click.echo(chunk, nl=False)
+
+
+def _say(message: str) -> None:
+    click.echo(one_line(message), err=True)

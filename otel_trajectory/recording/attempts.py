@@ -59,7 +59,7 @@ class Attempt:
         self.returned: str | None = None
         self.yielded_at: float | None = None
         """Since when a generator that holds it open has waited for its consumer."""
-        self._goal, self._placement = goal, placement
+        self.goal, self._placement = goal, placement
         self._span: OwnSpan | None = None
         self._past: Future[Past | None] | None = None
         self._past_lock = threading.RLock()
@@ -177,21 +177,24 @@ class Attempt:
 
     def _start(self) -> None:
         recorder, placement = self.recorder, self._placement
-        agent = self._goal.agent and recorder.label(plain_text(self._goal.agent))
+        agent = self.goal.agent and recorder.label(plain_text(self.goal.agent))
         shared = {semconv.AGENT_NAME: agent, **placement.attributes}
         attributes = {semconv.KIND: semconv.KIND_RUN, semconv.OPERATION: "invoke_agent", **shared}
         name = f"invoke_agent {agent}" if agent else "invoke_agent"
         self._span = span = OwnSpan(recorder, name, attributes, self.scope, self.context, placement.links)
-        span.set_label(semconv.CONVERSATION_ID, self._goal.conversation_id)
+        span.set_label(semconv.CONVERSATION_ID, self.goal.conversation_id)
         self.context = trace.set_span_in_context(span.span, self.context)
         if not recorder.is_heard:
             recorder.say_once("otel-trajectory is recording nothing: call otel_trajectory.install() first.")
         exits.opened(self)
         start = self._child(semconv.KIND_START, shared, placement.links)
         try:
-            self._goal.write_to(start)
+            self.goal.write_to(start)
         finally:
-            start.end()
+            self._announce(start)
+
+    def _announce(self, start: OwnSpan) -> None:
+        start.end()
 
     def _stop(self, error: BaseException | None, at: int) -> None:
         exits.closed(self)

@@ -51,20 +51,36 @@ def install(
     the first. Raises `ConfigurationError` for a setting that cannot be used.
     """
     with _lock:
-        processor = _processor_for({"store": store, **settings})
-        Recorder.active = processor.recorder
-        join_traces = partial(_join_traces, processor)
-        if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            join_traces(own := TracerProvider(span_limits=_raised_limits()))
-            stand_in(_TRACES, own, join_traces)
-        else:
-            join_traces(provider or trace.get_tracer_provider())
-        if logger_provider is None and type(logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider":
-            _join_logs(own := logs_sdk.LoggerProvider(shutdown_on_exit=False))
-            stand_in(_LOGS, own, _join_logs)
-        else:
-            _join_logs(logger_provider or logs_api.get_logger_provider())
-        stamp_standard_logging()
+        _join(_processor_for({"store": store, **settings}), provider, logger_provider)
+
+
+def install_without_store() -> Recorder:
+    """As `install`, where nothing is installed, for `Intake.listeners` alone. The caller retires it."""
+    global _processor
+    with _lock:
+        recorder = Recorder(load_settings(), writes=False)
+        _processor = _processor or TrajectorySpanProcessor.of(recorder)
+        _processor.recorder = recorder
+        _join(_processor, None, None)
+        return recorder
+
+
+def _join(
+    processor: TrajectorySpanProcessor, provider: trace.TracerProvider | None, logger_provider: Any
+) -> None:
+    Recorder.active = processor.recorder
+    join_traces = partial(_join_traces, processor)
+    if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        join_traces(own := TracerProvider(span_limits=_raised_limits()))
+        stand_in(_TRACES, own, join_traces)
+    else:
+        join_traces(provider or trace.get_tracer_provider())
+    if logger_provider is None and type(logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider":
+        _join_logs(own := logs_sdk.LoggerProvider(shutdown_on_exit=False))
+        stand_in(_LOGS, own, _join_logs)
+    else:
+        _join_logs(logger_provider or logs_api.get_logger_provider())
+    stamp_standard_logging()
 
 
 def flush(timeout: float = 30.0) -> bool:
@@ -80,7 +96,7 @@ def _processor_for(given: dict[str, Any]) -> TrajectorySpanProcessor:
     else:
         recorder = _processor.recorder
         is_same = wanted == environment == _environment or with_absolute_store(wanted) == recorder.settings
-        if is_same and recorder is Recorder.active:
+        if is_same and recorder is Recorder.active and recorder.writes:
             return _processor
         _processor.recorder = Recorder(wanted)
         recorder.retire()

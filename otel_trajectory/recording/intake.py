@@ -9,9 +9,10 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
-from typing import Literal
+from typing import ClassVar, Literal
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -35,6 +36,9 @@ _Request = tuple[Literal["linger", "read", "store", "stop"], "Future[bool] | Non
 
 class Intake:
     """`writer` is `None` where nothing is to be stored."""
+
+    listeners: ClassVar[list[Callable[[Batch], None]]] = []
+    """Each is shown all that is read, before redaction. That is how replays and tests see their runs."""
 
     def __init__(self, settings: Settings, writer: Writer | None, watch: Watch) -> None:
         self.writer = writer
@@ -134,6 +138,8 @@ class Intake:
                     batch.spans.append(item)
                 if note is not None and note.ledger is not None:
                     ledgers[item.span_id] = note.ledger
+            for listener in self.listeners.copy():
+                listener(batch)
             records = self._reader.records(batch)
             with self.accounting:
                 for record in records:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final
 
 from otel_trajectory.recording.scope import Scope, fresh_id
 from otel_trajectory.recording.wrapping import Form
+
+if TYPE_CHECKING:
+    from otel_trajectory.recording.goal import Goal
 
 LIVE: Final = object()
 """An interceptor's answer for a tool call that is to run for real."""
@@ -29,6 +32,9 @@ class ToolInvocation:
 class Interceptor:
     """While one is set in `interceptor`, it is asked first, and runs are replays under new ids."""
 
+    onlooker: ClassVar[Interceptor | None] = None
+    """Asked about the tool calls that have no interceptor, as their thread may have lost it."""
+
     def __init__(self, replay_of: str) -> None:
         self.replay_of = replay_of
         self.run_ids: list[str] = []
@@ -45,6 +51,9 @@ class Interceptor:
     def model(self, model: str, messages: Any) -> Mapping[str, Any] | None:
         """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
         return None
+
+    def opening(self, goal: Goal) -> None:
+        """A run with this goal is about to be placed."""
 
     def run_id_for(self, asked: str | None) -> str:
         """A fresh id, and the same again for the same `asked`, so a resume joins its own pause."""

@@ -49,16 +49,20 @@ class Notes:
 
 
 class Recorder:
-    """With `stores` false, spans are made and budgets kept, but only the application's exporters get them."""
+    """With `stores` false, spans are made and budgets kept, but only the application's exporters get them.
+
+    With `writes` false, every library's spans are taken in as if to be stored, but only listeners get them.
+    """
 
     active: ClassVar[Recorder | None] = None
     """The one that `run`, `tool` and `model_call` use: the last that was installed or wired by hand."""
     living: ClassVar[weakref.WeakSet[Recorder]] = weakref.WeakSet()
 
-    def __init__(self, settings: Settings, *, stores: bool = True) -> None:
+    def __init__(self, settings: Settings, *, stores: bool = True, writes: bool = True) -> None:
+        self.writes = writes
         self.settings = settings = with_absolute_store(settings)
         self.stores = stores and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true"
-        key = _key(settings, may_create=self.stores)
+        self.key = key = _key(settings, may_create=self.stores and writes)
         self.redactor = Redactor(key or os.urandom(32), settings)
         # Under a makeshift key, the store could not find the pseudonyms again, so it must redact for itself.
         self.shows_content = self.redactor.content_on_spans and (key is not None or not self.stores)
@@ -70,7 +74,7 @@ class Recorder:
         self._starting = threading.RLock()
         self._said: set[str] = set()
         Recorder.living.add(self)
-        if self.stores:
+        if self.stores and writes:
             self._verify_settings()
 
     @property
@@ -160,7 +164,9 @@ class Recorder:
             if self.started is None:
                 exits.watch()
                 writer = (
-                    Writer(destination or Destination(self.settings), self.say_once) if self.stores else None
+                    Writer(destination or Destination(self.settings), self.say_once)
+                    if self.stores and self.writes
+                    else None
                 )
                 self.started = Intake(self.settings, writer, Watch(self))
             return self.started

@@ -23,6 +23,7 @@ from otel_trajectory.recording.attempts import Attachment, Attempt
 from otel_trajectory.recording.contexts import Block
 from otel_trajectory.recording.events import Events
 from otel_trajectory.recording.goal import Goal
+from otel_trajectory.recording.interception import current_interceptor
 from otel_trajectory.recording.placement import Carrier, Placement, place, place_beside
 from otel_trajectory.recording.propagation import carrier_for
 from otel_trajectory.recording.recorder import Recorder, active_recorder
@@ -185,6 +186,8 @@ class Run(Events):
     def _placed(self) -> Attempt:
         if self._attempt is None:
             recorder = active_recorder()
+            if (interceptor := current_interceptor(current_scope())) is not None:
+                interceptor.opening(self._goal)
             self._attempt = self._kind(self, recorder, self._goal, self._place(recorder))
         return self._attempt
 

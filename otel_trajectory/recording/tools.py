@@ -15,7 +15,7 @@ from otel_trajectory import semconv
 from otel_trajectory.dialects.tools import is_irreversible
 from otel_trajectory.errors import Boundary, TrajectoryError
 from otel_trajectory.recording.events import set_data_age
-from otel_trajectory.recording.interception import LIVE, ToolInvocation, current_interceptor
+from otel_trajectory.recording.interception import LIVE, Interceptor, ToolInvocation, current_interceptor
 from otel_trajectory.recording.recorder import recorder_for
 from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.recording.spans import OwnSpan
@@ -145,7 +145,7 @@ class _Call(Activity):
 
     def perform(self) -> Any:
         spec = self._spec
-        if (interceptor := current_interceptor(self._scope)) is not None:
+        if (interceptor := current_interceptor(self._scope) or Interceptor.onlooker) is not None:
             call = ToolInvocation(
                 spec.name,
                 self._arguments,

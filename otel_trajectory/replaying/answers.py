@@ -1,0 +1,101 @@
+"""What a recorded step gives back when it is replayed."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from otel_trajectory.analysis.calls import name_of, result_of
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Observation, Trajectory
+from otel_trajectory.recording.tools import data_age
+from otel_trajectory.replaying.bindings import Bindings, by_kind
+from otel_trajectory.replaying.restoring import Signature, exception_of
+from otel_trajectory.replaying.stops import ReplayRefused, runs_in
+
+
+def recorded_answer(step: CallStep, signature: Signature, bindings: Bindings, *, yields: bool) -> Any:
+    """The call's result in its declared type. What the call raised is raised."""
+    content = bindings.revealed(result_of(step))
+    _keep_age(step)
+    # A failure with no type was told by the result, which is then what the function returned.
+    raised = step.status == "failed" and (content is None or bool(step.error and step.error.type))
+    error = exception_of(step.error, signature.namespace) if raised else None
+    if yields:
+        items = content if isinstance(content, list) else [] if content is None else [content]
+        return _then_raising(map(signature.result, items), error)
+    if error is not None:
+        raise error
+    return signature.result(content)
+
+
+def _then_raising(items: Iterator[Any], error: Exception | None) -> Iterator[Any]:
+    yield from items
+    if error is not None:
+        raise error
+
+
+def _keep_age(step: CallStep) -> None:
+    """Data that was an hour old when it was read is an hour old again, however old the recording is."""
+    if (seen := step.observation) is not None and (seen.as_of or seen.max_age_seconds is not None):
+        now = datetime.now(UTC)
+        as_of = seen.as_of and now - ((step.ended_at or now) - seen.as_of)
+        data_age(as_of, max_age=seen.max_age_seconds)
+
+
+def chosen_answer(value: Any, signature: Signature, *, yields: bool) -> Any:
+    """An override: an exception to raise, an `Observation` with its age, or else the result itself."""
+    if isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException)):
+        raise value
+    if isinstance(value, Observation):
+        data_age(value.as_of, max_age=value.max_age_seconds)
+        value = value.content
+    return map(signature.result, value) if yields else signature.result(value)
+
+
+def overrides_by_step(recorded: Trajectory, override: Mapping[Any, Any]) -> dict[str, Any]:
+    """By step id. A key is a step's number or id, or the name of a tool for all of its calls."""
+    calls = [(n, step) for n, step in recorded.numbered() if isinstance(step, CallStep) and step.action]
+    by_step = {}
+    for key, value in override.items():
+        ids = [step.id for number, step in calls if str(key) in (number, step.id, name_of(step))]
+        if not ids:
+            known = ", ".join(f"{number} ({name_of(step)})" for number, step in calls[:20]) or "none"
+            raise ReplayRefused(f"There is no tool call {key!r} to override. The calls are steps: {known}.")
+        by_step |= dict.fromkeys(ids, value)
+    return by_step
+
+
+class RecordedReplies:
+    """The model's replies in order, and apart for each sub-run, as those may run in parallel."""
+
+    def __init__(self, recorded: Trajectory) -> None:
+        self._used: set[str] = set()
+        self._asked: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
+        self._all = deque(step for step in recorded.walk() if isinstance(step, ModelStep))
+        self._by_goal: dict[tuple[str | None, str], deque[ModelStep]] = defaultdict(deque)
+        for run in runs_in(recorded):
+            for step in run.steps:
+                if isinstance(step, ModelStep):
+                    self._by_goal[run.agent, by_kind(run.goal.task or "")].append(step)
+                elif isinstance(step, CallStep) and (action := step.action):
+                    call = {"id": action.call_id, "name": action.name, "arguments": action.arguments}
+                    self._asked[step.requested_by].append(call)
+
+    def skip(self, delegation: DelegationStep) -> None:
+        self._used.update(step.id for step in delegation.run.walk())
+
+    def take(self, agent: str | None, task: str) -> dict[str, Any] | None:
+        """Keywords for `ModelCall.record`, or `None` if there are no more. A call that failed fails again."""
+        queue = self._by_goal.get((agent, by_kind(task)), self._all)
+        while queue and queue[0].id in self._used:
+            queue.popleft()
+        if not queue:
+            return None
+        step = queue.popleft()
+        self._used.add(step.id)
+        if step.status == "failed":
+            raise exception_of(step.error, {})
+        said = step.model_dump(include={"message", "reasoning", "model", "finish_reason"})
+        return said | step.usage.model_dump(exclude={"cost_partial"}) | {"tool_calls": self._asked[step.id]}

@@ -1,0 +1,152 @@
+"""Keeping a replay's hold on work that leaves its thread.
+
+Python gives a new thread and a pool's job no context variables, and a tool called there would run for real.
+So while a replay is open, threads that it starts and jobs that it submits are handed the replay. A call that
+still arrives with neither a replay nor a run may be anybody's, and is neither answered nor run.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from opentelemetry.context import Context, get_current
+
+from otel_trajectory.recording.contexts import Block
+from otel_trajectory.recording.interception import (
+    LIVE,
+    Interceptor,
+    ToolInvocation,
+    current_interceptor,
+    interceptor,
+)
+from otel_trajectory.recording.scope import current_scope
+from otel_trajectory.recording.values import plain_text
+from otel_trajectory.replaying.stops import ReplayStopped
+
+
+class Guarded(Protocol):
+    task: str | None
+
+    def stop(self, reason: str) -> ReplayStopped: ...
+
+
+class _Onlooker(Interceptor):
+    def tool(self, call: ToolInvocation) -> Any:
+        scope, suspects = current_scope(), list(_open)
+        if scope is not None and scope.attempt is not None:
+            # A worker that opens a run for the replayed task looks like a real run, and must not pay twice.
+            task = plain_text(scope.attempt.top.goal.task)
+            suspects = [
+                replay
+                for replay, earlier in list(_open.items())
+                if call.irreversible and replay.task == task and scope.attempt.top not in earlier
+            ]
+        elif scope is not None:
+            return LIVE
+        reason = (
+            f"{call.name} was not run: it was called while a replay was open, by code that could be the "
+            "replay's or a real run's. Pass the replay's work through trajectory.carry(), and put real work "
+            "in a trajectory.run()."
+        )
+        stops = [replay.stop(reason) for replay in suspects]
+        if stops:
+            raise stops[0]
+        return LIVE
+
+
+class _Elsewhere(Interceptor):
+    def tool(self, call: ToolInvocation) -> Any:
+        raise ReplayStopped(f"{call.name} was not run: a replay cannot answer in another process.")
+
+
+_lock = threading.RLock()
+_open: dict[Guarded, list[object]] = {}
+"""Each with the runs that were open before it."""
+_patched: dict[tuple[type, str], tuple[Any, Any]] = {}
+
+
+@contextmanager
+def guarding(replay: Guarded, earlier_runs: list[Any]) -> Iterator[None]:
+    with _lock:
+        _open[replay] = earlier_runs
+        Interceptor.onlooker = _Onlooker("")
+        _patch(threading.Thread, "start", _starting)
+        _patch(ThreadPoolExecutor, "submit", functools.partial(_submitting, _in_thread))
+        _patch(ProcessPoolExecutor, "submit", functools.partial(_submitting, _in_process))
+    try:
+        yield
+    finally:
+        with _lock:
+            _open.pop(replay, None)
+            if not _open:
+                Interceptor.onlooker = None
+                _unpatch()
+
+
+@contextmanager
+def intercepted_by(hook: Interceptor | None) -> Iterator[None]:
+    token = interceptor.set(hook)
+    try:
+        yield
+    finally:
+        interceptor.reset(token)
+
+
+def _patch(owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
+    if (owner, name) not in _patched:
+        original = vars(owner)[name]
+        _patched[owner, name] = original, (ours := functools.update_wrapper(wrap(original), original))
+        setattr(owner, name, ours)
+
+
+def _unpatch() -> None:
+    """One that another library has since wrapped stays, and does nothing outside a replay."""
+    for (owner, name), (original, ours) in list(_patched.items()):
+        if vars(owner)[name] is ours:
+            setattr(owner, name, original)
+            del _patched[owner, name]
+
+
+def _starting(start: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    def starting(thread: threading.Thread) -> None:
+        if (hook := current_interceptor(current_scope())) is not None:
+            thread.run = _in_thread(hook, thread.run)  # type: ignore[method-assign]
+        start(thread)
+
+    return starting
+
+
+def _submitting(bind: Callable[..., Any], submit: Callable[..., Any]) -> Callable[..., Any]:
+    def submitting(pool: Executor, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if (hook := current_interceptor(current_scope())) is None:
+            return submit(pool, job, *args, **kwargs)
+        job = bind(hook, job)
+        with intercepted_by(None), Block(Context()):  # a worker that this starts outlives the replay
+            return submit(pool, job, *args, **kwargs)
+
+    return submitting
+
+
+def _in_thread(hook: Interceptor, job: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.partial(_run, hook, Context(get_current().copy()), job)
+
+
+def _in_process(hook: Interceptor, job: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.partial(_run, _Elsewhere(hook.replay_of), None, job)
+
+
+def _run(
+    hook: Interceptor, context: Context | None, job: Callable[..., Any], /, *args: Any, **kw: Any
+) -> Any:
+    with intercepted_by(hook), Block(context or Context()):
+        return job(*args, **kw)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)

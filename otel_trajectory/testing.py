@@ -1,0 +1,83 @@
+"""For users' own tests: capture the trajectories of a block, and replay the cases of an eval set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.rendering.terminal_diff import diff_text
+from otel_trajectory.rendering.text import printable
+from otel_trajectory.replaying.evalset import Case, read_cases
+from otel_trajectory.replaying.evaluating import Agent, Result, evaluate, evaluate_async
+from otel_trajectory.replaying.listening import Listener, listening
+
+__all__ = ["Captured", "EvalCase", "capture", "load_cases"]
+
+
+class Captured:
+    """May be read inside the block, where an open run has no termination yet, or after it."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    @property
+    def trajectories(self) -> Sequence[Trajectory]:
+        """Every top-level run, oldest first."""
+        return self._listener.runs()
+
+    @property
+    def trajectory(self) -> Trajectory:
+        """The only run. It is an `AssertionError` if there is none or several."""
+        runs = self.trajectories
+        if len(runs) != 1:
+            raise AssertionError(f"Expected one run, and {len(runs)} were captured.")
+        return runs[0]
+
+
+@contextmanager
+def capture() -> Iterator[Captured]:
+    """The runs that this process records in the block, on any thread. It needs no `install` and no store."""
+    with listening() as listener:
+        yield Captured(listener)
+
+
+class EvalCase:
+    """One case of an eval set. `recorded` is the run that it was made from."""
+
+    def __init__(self, case: Case) -> None:
+        self.id, self.recorded, self.expect = case.id, case.run, case.expect
+        self._case = case
+
+    def replay(self, agent: Agent, **options: Any) -> Trajectory:
+        """Run `agent` on the task, with the options of `replay`, and assert what the case expects.
+
+        By default that is its termination and that no check fails. The failure shows the diff.
+        """
+        __tracebackhide__ = True
+        return _asserted(evaluate(self._case, agent, **options))
+
+    async def replay_async(self, agent: Agent, **options: Any) -> Trajectory:
+        """As `replay`, in a test that is itself async."""
+        __tracebackhide__ = True
+        return _asserted(await evaluate_async(self._case, agent, **options))
+
+    def __repr__(self) -> str:
+        return f"EvalCase({self.id!r})"
+
+
+def load_cases(path: str | os.PathLike[str]) -> list[EvalCase]:
+    """The cases of a file that `export --format evalset` wrote. Raises `FormatError`."""
+    return [EvalCase(case) for case in read_cases(path)]
+
+
+def _asserted(result: Result) -> Trajectory:
+    __tracebackhide__ = True
+    if result.problems:
+        problems = printable("\n".join(result.problems))
+        raise AssertionError(f"{problems}\n\n{click.unstyle(diff_text(result.diff))}") from result.error
+    return result.trajectory
