@@ -41,7 +41,7 @@ _HAS_OPERATOR = re.compile(f"{_OPERATOR}|>".encode())
 _NAME_START = re.compile(rb"(?:(?<![\w.-])[\w.-]*+|\b(?:per|next|page|first|last) )\Z")
 _NUMBER_OPENING = re.compile(rb"""(?:\[?\\*["'])?""")
 _CODE = re.compile(
-    r"[A-Za-z_][A-Za-z_.]*(?:64[a-z]*)?[(\[][\w.=,*()\[\]]*"  # a call or a subscript
+    r"[A-Za-z_][A-Za-z_.]{2,}(?:64[a-z]*)?[(\[](?:[\w.=,*()\[\]]*[()\[\]])?[a-z_.,]*"  # a call or a subscript
     r"|(?:self|this|os|process|env|settings|config|args|req|request|var|user)\.[\w.]+"
     r"|[a-z_]+\.\w*(?:token|key|secret|password|auth)|[{\[(].{0,2}|\$[A-Za-z_]+|await|lambda"
 )

@@ -26,16 +26,19 @@ _DESCRIBES = re.compile(
     r"(?i:type|title|description|format|pattern|\$ref|required|(?:min|max)(?:imum|length|items)|status|scopes?"
     r"|mode|method|provider|region|user|enum|expires.*|.*(?:name|url|uri|path)|(?:.*_)?(?:id|at|type))"
 )
+_CODE_NAME = re.compile(r"[a-z][A-Za-z0-9]*(?:[_./:-][A-Za-z0-9]+)+")
+_HOLDS_A_NAME = re.compile(r"(?:.*\.)?(?:model|model_name|(?:tool|function|toolCall|provider)\.name)")
 _NAME_KEYS = ("name", "key", "Name", "Key")
 
 
 class Cleaner:
     """Nothing given to it is changed. Strings that need no change are returned as they are."""
 
-    def __init__(self, replacer: Replacer) -> None:
+    def __init__(self, replacer: Replacer, for_code_names: Cleaner | None = None) -> None:
         self._replacer = replacer
+        self._for_code_names = for_code_names
         # Only the built-in patterns are known to match in encoded JSON, so others need to see every string.
-        self.reads_everything = bool(replacer.detectors)
+        self.reads_everything = replacer.detection is not None
 
     def text(self, text: str, depth: int = 0) -> str:
         try:
@@ -48,6 +51,15 @@ class Cleaner:
         if _OPENS_JSON.match(text) and (cleaned := self._json(text, depth)) is not None:
             return cleaned
         return self._replacer.replace(encoded, hinted)
+
+    def name(self, name: str, depth: int = 0) -> str:
+        """Redact a key, or the name of a tool or a model.
+
+        Detectors do not see one written as code, because they take `order_id` and `claude-3` for people.
+        """
+        if self._for_code_names and _CODE_NAME.fullmatch(name):
+            return self._for_code_names.text(name, depth)
+        return self.text(name, depth)
 
     def value(self, value: Any) -> Any:
         """Redact a JSON value, which is first looked over as a whole."""
@@ -91,10 +103,10 @@ class Cleaner:
             name = key = key if isinstance(key, str) else str(self.walk(key, depth))
             if key in ("value", "Value"):
                 name = next((mapping[k] for k in _NAME_KEYS if isinstance(mapping.get(k), str)), key)
-            written = self.text(key, depth)
+            written = self.name(key, depth)
             # A second pass would see only the redacted name, and must find nothing new.
-            seen = written if name is key else self.text(name, depth)
-            label = self._label({name, seen}, outer)
+            seen = written if name is key else self.name(name, depth)
+            label = self._label({name, seen}, outer) if outer or label_of(name) or seen != name else None
             if written in cleaned:  # two spellings of one value
                 written = f"{written} ({position})"
             cleaned[written] = self.walk(value, depth, seen, label)
@@ -111,17 +123,18 @@ class Cleaner:
 
     def _leaf(self, text: str, depth: int, name: str, label: Label | None) -> str:
         if label is None:
+            if self._for_code_names and _HOLDS_A_NAME.fullmatch(name):
+                return self.name(text, depth)
             is_evidence = text.isdigit() and not self.reads_everything and names_evidence(name)
             return text if is_evidence and text.isascii() else self.text(text, depth)
         cleaned = self.text(text, depth)
-        start = scheme.end() if (scheme := _SCHEME.match(text)) else 0
+        start = scheme.end() if (scheme := _SCHEME.match(text) or _SCHEME.match(cleaned)) else 0
         # A value that its own shape gives away keeps the pseudonym that it has everywhere else.
         if PSEUDONYM.fullmatch(cleaned, start) or self._replacer.allows(text[start:]):
             return cleaned
         label = "secret" if scheme and label == "maybe_secret" else label
-        if not (
-            fits(label, text[start:]) or fits(label, cleaned[start:])
-        ):  # a second pass would see `cleaned`
+        # A second pass would see `cleaned`, and must find nothing new.
+        if not (fits(label, text[start:]) or fits(label, cleaned[start:])):
             return cleaned
         return text[:start] + self._replacer.pseudonyms.token(kind_of(label), text[start:])
 

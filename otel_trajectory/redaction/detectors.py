@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2b
 from itertools import pairwise
 
 import re2
@@ -11,6 +12,8 @@ import re2
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.redaction.rules import Finding
 from otel_trajectory.redaction.scanning import users_pattern
+
+_ANSWERS_KEPT = 20_000
 
 Detector = Callable[[str], Iterable[tuple[int, int, str]]]
 """Gives the start, the end and the kind of each value in a text."""
@@ -39,9 +42,24 @@ def _pattern_detector(kind: str, pattern: str) -> Detector:
     return detect
 
 
-def detect(detectors: Sequence[Detector], text: bytes) -> list[Finding]:
-    """What the detectors find, in byte offsets. Raises if one does, or if it gives an impossible answer."""
-    decoded = text.decode()
+class Detection:
+    """Remembers its answers, because keys and history come again and again, and a detector may be slow."""
+
+    def __init__(self, detectors: Sequence[Detector]) -> None:
+        self._detectors = detectors
+        self._answers: dict[bytes, list[Finding]] = {}
+
+    def findings(self, text: bytes) -> list[Finding]:
+        """In byte offsets. Raises if a detector does, or if it gives an impossible answer."""
+        digest = blake2b(text, digest_size=16).digest()
+        if (found := self._answers.get(digest)) is None:
+            if len(self._answers) >= _ANSWERS_KEPT:
+                self._answers.clear()
+            found = self._answers[digest] = _detect(self._detectors, text.decode())
+        return found
+
+
+def _detect(detectors: Sequence[Detector], decoded: str) -> list[Finding]:
     found = [(start, end, kind) for detector in detectors for start, end, kind in detector(decoded)]
     if not all(0 <= start <= end <= len(decoded) for start, end, _ in found):
         raise IndexError("a detector gave offsets outside the text")

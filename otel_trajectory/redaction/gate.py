@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
@@ -22,7 +24,9 @@ DETECTOR_FAILED = ("withheld", "A detector failed, so some content was withheld.
 # Made or checked by our own code, so no text of a user's can be in them. Numbers, flags and fixed words are
 # known by their types.
 _STRUCTURE = frozenset({"trace_id", "span_id", "parent_id", "links", "extends", "budget", "pseudonyms"})
+_NAMES = frozenset({"name", "model", "requested_model", "provider", "finish_reason", "source", "cause"})
 _RUN_IDS = ("run_id", "replay_of", "started_by_run")
+_run_ids_of = attrgetter(*_RUN_IDS)
 _IDENTIFIERS = frozenset(
     {"id", "call_id", "response_id", "attempt_id", "subrun_id", "parent_subrun_id", "called_from", "gaps"}
 )
@@ -41,15 +45,10 @@ def admit(records: list[Record], treatment: Treatment) -> list[Record]:
             admitted[index] = _redacted(records[index], treatment)
         else:
             admitted[index] = _noting_pseudonyms(records[index], line.decode())
-    # An id may need its digest for its length alone.
-    run_ids = {getattr(record, name) for name in _RUN_IDS for record in admitted} - {None}
+    # An id may need its digest for its length alone, which no pattern sees.
+    run_ids = set(chain.from_iterable(set(map(_run_ids_of, admitted)))) - {None}
     if unfit := {run_id for run_id in run_ids if treatment.run_id(run_id) != run_id}:
-        return [
-            _redacted(record, treatment)
-            if any(getattr(record, name) in unfit for name in _RUN_IDS)
-            else record
-            for record in admitted
-        ]
+        return [r if unfit.isdisjoint(_run_ids_of(r)) else _redacted(r, treatment) for r in admitted]
     return admitted
 
 
@@ -70,6 +69,8 @@ def _part(part: Struct, treatment: Treatment) -> Any:
             changes[name] = treatment.run_id(value)
         elif name in _IDENTIFIERS:
             changes[name] = treatment.identifiers.value(value)
+        elif name in _NAMES and isinstance(value, str):
+            changes[name] = treatment.content.name(value)
         elif isinstance(value, Struct):
             changes[name] = _part(value, treatment)
         elif isinstance(value, tuple) and isinstance(value[0], Struct):

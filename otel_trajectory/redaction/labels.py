@@ -56,14 +56,14 @@ NUMBER_LABEL = f"(?:{'|'.join(_NAMES[label] for label in _VALUES)}){_SUFFIX}"
 SECRET_LABEL = f"(?:{_NAMES['secret']}|{_NAMES['maybe_secret']}){_SUFFIX}"
 
 _PLACEHOLDER = re.compile(
-    r"[\W_]*|x{3,}|\$\{?[A-Z_]+\}?|\$[{(].*|\{\{.*|\{[\w.]*\}|<[^<>]*>|%\(?\w*\)?s|%\w+%|your[ _-][a-z _-]+"
+    r"[\W_]*|x{3,}|\$\{?[A-Z_]+\}?|\$[{(].*|\{\{.*|\{[\w.]*\}|<[^<>]*>|%(?:\(\w+\))?s|%\w+%"
     r"|\[?(?:redacted|dropped|hidden|masked|filtered)\]?|none|null|nil|undefined|true|false|n/a"
-    r"|str|string|\[withheld.*\]",
+    r"|your[ _-][a-z _-]+|str|string|\[withheld.*\]",
     re.IGNORECASE,
 )
 _EVIDENCE = re.compile(
     r"(?:(?:\b|_)(?:order|ord|invoice|inv|tracking|ticket|transaction|txn|booking|reservation|shipment|serial"
-    r"|sku|isbn|ean|upc|imei|item|product|part|timestamp|tokens|bytes)s?[ _-]?(?:ids?|number|num|no\.?)?"
+    r"|sku|isbn|ean|upc|imei|timestamp|span)s?[ _-]?(?:ids?|number|num|no\.?)?"
     r"|订单号?|单号|流水号|编号)(?: is|[是为])?[\s\\\"'#:：=-]{0,8}\Z",
     re.IGNORECASE | re.ASCII,
 )

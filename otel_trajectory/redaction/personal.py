@@ -26,7 +26,7 @@ _ISSUED_CARD = re.compile(
     rb"4\d{12}(?:\d{3}){0,2}"  # Visa
     rb"|(?:5[0-8]|2[2-7]|35)\d{14}"  # Mastercard, Maestro, Mir, JCB
     rb"|3[47]\d{13}|3[0689]\d{12}"  # American Express, Diners Club
-    rb"|6\d{15,18}"  # Discover, UnionPay, RuPay
+    rb"|6\d{15}|62\d{15,17}"  # Discover, UnionPay, RuPay
 )
 
 _IBAN = r"[A-Z]{2}\d\d(?:[ -]?[A-Z0-9]{4}){2,7}(?:[ -]?[A-Z0-9]{1,3})?"
@@ -40,12 +40,14 @@ _CN_ID = r"[1-8]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dXx]"
 _CN_MOBILE = r"1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4})"
 _NATIONAL_PHONE = (
     rf"(?:(?:00)?86[ -]?)?{_CN_MOBILE}"
-    r"|(?:1[.-])?(?:\d{3}-\d{3}-\d{4}|[2-9]\d\d\.\d{3}\.\d{4})|[2-9]\d\d \d{3}[ -]\d{4}"  # North America
+    r"|(?:(?:00)?1[.-])?(?:\d{3}-\d{3}-\d{4}|[2-9]\d\d\.\d{3}\.\d{4})"  # North America
+    r"|[2-9]\d\d \d{3}[ -]\d{4}"
     r"|0[1-9]\d{1,2}-\d{7,8}|0[1-9]\d?-\d{4}-\d{4}"  # China, Japan
-    r"|0[127]\d{3} \d{6}|0[12]\d{1,2} \d{3,4} \d{4}"  # Britain
+    r"|07\d{9}|0[1-9]\d{1,2} \d{3,4} \d{4}|0[1-9]\d{3} \d{3} \d{3}"  # Britain
+    r"|0[1-9]\d{1,3}[ /]\d{6,8}"  # Britain, Germany
     r"|0[1-9](?:[ .]\d\d){4}"  # France
 )
-_BRACKETED_PHONE = r"\(\d{3}\) ?\d{3}[ .-]?\d{4}|\(0\d{1,3}\) ?\d{3,4}[ -]?\d{4}"
+_BRACKETED_PHONE = r"\(\d{3}\) ?\d{3}[ .-]?\d{4}|\(0\d{1,4}\) ?\d{3,4}[ -]?\d{2,4}"
 # Codes whose numbers have one length come first, so that a figure after the number is not taken for its end.
 _INTERNATIONAL_PHONE = (
     r"\+(?:1[ .-]?\(?\d{3}\)?[ .-]?\d{3}[ .-]?\d{4}"
@@ -66,12 +68,15 @@ def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> Confirm:
     def confirm(text: bytes, start: int, end: int) -> Finding | None:
         start, end = _without_underscores(text, start, end)
         written = text[start:end]
-        # A card's expiry date often follows it after a space.
-        if not is_valid(written) or _runs_on(text, start, end, b"-" if kind == "card" else b"- "):
+        if not is_valid(written) or _runs_on(text, start, end, kind):
             return None
-        lead = before(text, start, 40).decode(errors="ignore")
-        is_evidence = written.replace(b"-", b"").isdigit() and names_evidence(lead)
-        return None if is_evidence else Finding(start, end, kind)
+        # The other kinds' layouts are too telling for a name to outweigh.
+        could_be_an_order = (kind == "phone" and b" " not in written) or (
+            kind == "card" and written.isdigit()
+        )
+        if could_be_an_order and names_evidence(before(text, start, 40).decode(errors="ignore")):
+            return None
+        return Finding(start, end, kind)
 
     return confirm
 
@@ -80,12 +85,14 @@ def _without_underscores(text: bytes, start: int, end: int) -> tuple[int, int]:
     return start + text.startswith(b"_", start), end - text.endswith(b"_", start, end)
 
 
-def _runs_on(text: bytes, start: int, end: int, separators: bytes) -> bool:
-    """Whether more digits are joined on, by a decimal point or by the number's only kind of separator."""
-    own = set(text[start:end].translate(None, b"0123456789"))
-    joints = {ord(".")} | (own if len(own) == 1 and own <= set(separators) else set())
-    sides = (before(text, start, 2)[::-1], text[end : end + 2])
-    return any(side[1:].isdigit() and side[0] in joints for side in sides)
+def _runs_on(text: bytes, start: int, end: int, kind: str) -> bool:
+    """Whether it is part of a fraction, of a longer dashed code, or of a row of figures."""
+    separators = set(text[start:end].translate(None, b"0123456789"))
+    joint = rb"[.-]" if separators == set(b"-") else rb"\."
+    ahead, behind = text[end : end + 2], before(text, start, 2)
+    if separators == set(b" ") and kind != "card" and re.fullmatch(rb"\d  \d", behind + ahead):
+        return True
+    return bool(re.fullmatch(rb"\d" + joint, behind) or re.fullmatch(joint + rb"\d", ahead))
 
 
 def _is_card(written: bytes) -> bool:

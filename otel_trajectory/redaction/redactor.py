@@ -38,13 +38,14 @@ class Redactor:
         self._settings = settings
         self._pseudonyms = Pseudonyms(key)
         self._tool_fields = ToolFields(settings.drop_tool_fields) if settings.drop_tool_fields else None
+        self._patterns: list[Detector] = []
         self._detectors: list[Detector] = [*settings.detectors, *settings.slow_detectors]
         if not all(map(callable, self._detectors)):
             raise ConfigurationError("A detector is a function of a text, or its name as module:function")
         if settings.redact_patterns:
             from otel_trajectory.redaction.detectors import pattern_detectors
 
-            self._detectors[:0] = pattern_detectors(settings.redact_patterns)
+            self._patterns = pattern_detectors(settings.redact_patterns)
         self._stored_run_id = functools.lru_cache(maxsize=4096)(self._run_id_or_digest)
         self.key_id = self._pseudonyms.key_id
         self.content_on_spans = settings.keep_content and not settings.slow_detectors
@@ -95,13 +96,16 @@ class Redactor:
 
     @functools.cached_property
     def _content(self) -> Cleaner:
-        return self._cleaner(self._detectors)
+        by_patterns = self._cleaner(self._patterns)
+        return (
+            self._cleaner(self._patterns + self._detectors, by_patterns) if self._detectors else by_patterns
+        )
 
-    def _cleaner(self, detectors: Sequence[Detector]) -> Cleaner:
+    def _cleaner(self, detectors: Sequence[Detector], for_code_names: Cleaner | None = None) -> Cleaner:
         from otel_trajectory.redaction.cleaning import Cleaner
         from otel_trajectory.redaction.replacing import Replacer
 
-        return Cleaner(Replacer(self._pseudonyms, detectors, self._settings.redact_allow))
+        return Cleaner(Replacer(self._pseudonyms, detectors, self._settings.redact_allow), for_code_names)
 
     def _run_id_or_digest(self, run_id: str) -> str:
         if _RUN_DIGEST.fullmatch(run_id):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from otel_trajectory.errors import logger
 from otel_trajectory.redaction import scanning
-from otel_trajectory.redaction.detectors import Detector, detect
+from otel_trajectory.redaction.detectors import Detection, Detector
 from otel_trajectory.redaction.pseudonyms import Pseudonyms
 from otel_trajectory.redaction.readings import masked, readings
 from otel_trajectory.redaction.rules import MASK, Finding, before
@@ -22,7 +22,7 @@ _JSON_NUMBER = re.compile(rb"\d+(?=\s*[,}])")
 class Replacer:
     def __init__(self, pseudonyms: Pseudonyms, detectors: Sequence[Detector], allowed: Sequence[str]) -> None:
         self.pseudonyms = pseudonyms
-        self.detectors = detectors
+        self.detection = Detection(detectors) if detectors else None
         self._allowed = re.compile("|".join(map(fnmatch.translate, allowed)) or "(?!)", re.IGNORECASE)
         self._reported: set[type[Exception]] = set()
 
@@ -53,8 +53,8 @@ class Replacer:
         for reading in readings(text, disguised=scanning.DISGUISED in hinted):
             plain = reading.text
             found = list(scanning.findings(plain, hinted if plain is text else scanning.hints(plain)))
-            if self.detectors:
-                found += detect(self.detectors, plain)
+            if self.detection:
+                found += self.detection.findings(plain)
             for start, end, kind, label in found:
                 value = plain[start:end].lstrip(MASK)
                 start, value = end - len(value), value.rstrip(MASK)

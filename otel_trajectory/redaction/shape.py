@@ -29,7 +29,7 @@ _SHAPE: dict[type[Struct], str] = {
         "kind trace_id span_id parent_id start end links served source position run_id attempt_id subrun_id "
         "parent_subrun_id called_from handoff replay_of started_by_run name conversation_id failure gaps "
         "budget max_turns ending model requested_model provider response_id prompt reply finish_reason "
-        "tokens cost_usd estimated_cost_usd call silent as_of max_age event"
+        "tokens cost_usd estimated_cost_usd call status silent as_of max_age event"
     ),
     Prompt: "tools messages id extends kept",
     Message: "role calls call_id name failed denied",

@@ -70,11 +70,9 @@ def _span(span: Span, treatment: Treatment) -> Span:
 
 
 def _log(log: Log, resource: Attributes, treatment: Treatment) -> Log:
-    body = (
-        treatment.tool_fields.drop_within({"content": log.body})["content"]
-        if treatment.tool_fields
-        else log.body
-    )
+    body = log.body
+    if treatment.tool_fields:  # the body may itself be a tool's result
+        body = treatment.tool_fields.drop_within({"content": body})["content"]
     return replace(
         log,
         event_name=treatment.identifiers.text(log.event_name),

@@ -12,7 +12,6 @@ from otel_trajectory.model.trajectory import (
     Gap,
     Goal,
     Model,
-    Observation,
     Termination,
     Tool,
     Trajectory,
@@ -32,10 +31,9 @@ _NAMES: dict[type[Model], str] = {
     Gap: "kind message steps",
     BaseStep: (
         "id kind attempt started_at ended_at trace_id span_id status error name model provider finish_reason "
-        "usage retry_of fallback_from action observation requested_by handoff run allowed decision call_id"
+        "usage retry_of fallback_from action requested_by handoff run allowed decision call_id"
     ),
     Action: "name call_id irreversible",
-    Observation: "as_of max_age_seconds",
     Error: "type",
 }
 _SHAPE = {part: frozenset(names.split()) for part, names in _NAMES.items()}

@@ -78,6 +78,11 @@ GROUPED_CARD = " ".join(CARD[i : i + 4] for i in range(0, 16, 4))
         ("GB82 WEST 1234 5698 7654 32 EUR", "<iban> EUR"),
         ("ssn 123456789, call me at 4155550123, cvv: 123", "ssn <ssn>, call me at <phone>, cvv: <secret>"),
         ("415\u2011555\u20110123 or +44\u00a020\u00a07946\u00a00958", "<phone> or <phone>"),
+        (
+            "my reservation 078-05-1120, or 020 7946 0958 10 times",
+            "my reservation <ssn>, or <phone> 10 times",
+        ),
+        ("password=%1Drip3nas", "password=<secret>"),
         ("电话：１３８００１３８０００。", "电话：<phone>。"),
         (
             f"卡号{CARD}手机13800138000邮箱a@example.cn密码abc12345好",

@@ -118,6 +118,16 @@ def test_a_slow_detector_keeps_content_off_spans_and_off_the_agents_thread(redac
     assert redactor.records([Record("start", "", "", task="Ana Souza")])[0].task.startswith("[person:")
 
 
+def test_a_detector_is_not_shown_names_written_as_code_nor_any_text_twice(redactor_with):
+    shown = []
+    redactor = redactor_with(detectors=[lambda text: shown.append(text) or []], redact_patterns={"x": "_zed"})
+    call = ToolCall("lookup_order", {"order_id": "A-17", "Ana Souza": "A-17", "plan_zed": "ana_souza"})
+    [record] = redactor.records([Record("tool", "", "", model="claude-sonnet-4", call=call)])
+    redactor.batch(Batch([Span("a", "b", None, "A-17", 1, 2, {"gen_ai.request.model": "claude-sonnet-4"})]))
+    assert shown == ["A-17", "Ana Souza", "ana_souza"]
+    assert "zed" not in as_text(record)
+
+
 def raising(text):
     if "Ana" in text:
         raise RuntimeError(text)
