@@ -2,11 +2,14 @@
 
 from .analysis.checking import check as check
 from .analysis.diffing import diff as diff
+from .errors import ConfigurationError as ConfigurationError
 from .errors import RunNotFound as RunNotFound
+from .errors import StoreUnavailable as StoreUnavailable
 from .errors import TrajectoryError as TrajectoryError
 from .exporters.protocol import TrajectoryExporter as TrajectoryExporter
 from .exporters.redacting import RedactingSpanExporter as RedactingSpanExporter
 from .model.budget import Budget as Budget
+from .model.query import RunFilter as RunFilter
 from .model.trajectory import Trajectory as Trajectory
 from .model.verdict import Verdict as Verdict
 from .pipeline import fold as fold
@@ -25,5 +28,9 @@ from .recording.runs import current_run as current_run
 from .recording.runs import run as run
 from .recording.tools import data_age as data_age
 from .recording.tools import tool as tool
+from .replaying.session import Replay as Replay
 from .replaying.session import replay as replay
+from .replaying.stops import ReplayRefused as ReplayRefused
+from .replaying.stops import ReplayStopped as ReplayStopped
+from .storage.store import Store as Store
 from .storage.store import open_store as open_store
