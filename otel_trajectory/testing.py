@@ -15,6 +15,7 @@ from otel_trajectory.rendering.text import printable
 from otel_trajectory.replaying.evalset import Case, read_cases
 from otel_trajectory.replaying.evaluating import Agent, Result, evaluate, evaluate_async
 from otel_trajectory.replaying.listening import Listener, listening
+from otel_trajectory.replaying.stops import ReplayStopped
 
 __all__ = ["Captured", "EvalCase", "capture", "load_cases"]
 
@@ -79,5 +80,6 @@ def _asserted(result: Result) -> Trajectory:
     __tracebackhide__ = True
     if result.problems:
         problems = printable("\n".join(result.problems))
-        raise AssertionError(f"{problems}\n\n{click.unstyle(diff_text(result.diff))}") from result.error
+        cause = None if isinstance(result.error, ReplayStopped) else result.error
+        raise AssertionError(f"{problems}\n\n{click.unstyle(diff_text(result.diff))}") from cause
     return result.trajectory

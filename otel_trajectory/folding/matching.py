@@ -34,7 +34,7 @@ def arguments_agree(asked: Any, seen: Any) -> bool:
         )
     if isinstance(asked, dict) and len(asked) == 1:
         return seen in asked.values() or seen == str(*asked.values())
-    if isinstance(seen, dict) and len(seen) == 1:
+    if isinstance(seen, dict):
         return asked in seen.values()
     return bool(asked == seen)
 

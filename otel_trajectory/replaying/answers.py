@@ -57,7 +57,7 @@ def chosen_answer(value: Any, signature: Signature, *, yields: bool) -> Any:
 def overrides_by_step(recorded: Trajectory, override: Mapping[Any, Any]) -> dict[str, Any]:
     """By step id. A key is a step's number or id, or the name of a tool for all of its calls."""
     calls = [(n, step) for n, step in recorded.numbered() if isinstance(step, CallStep) and step.action]
-    by_step = {}
+    by_step: dict[str, Any] = {}
     for key, value in override.items():
         ids = [step.id for number, step in calls if str(key) in (number, step.id, name_of(step))]
         if not ids:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -33,15 +32,16 @@ class Listener:
         """Those heard so far, oldest first, redacted as the store would hold them."""
         _catch_up()
         recorder = self._recorder or active_recorder()
-        settings = replace(recorder.settings, key=recorder.key and recorder.key.decode())  # type: ignore[arg-type]
+        settings = replace(recorder.settings, key=recorder.key and recorder.key.decode())
         return fold_batch(Batch(list(self._heard.spans), list(self._heard.logs)), settings)
 
     def settle(self) -> None:
+        """Keep to the present key and settings, whatever is installed later."""
         self._recorder = active_recorder()
 
 
 @contextmanager
-def listening(wants: Callable[[Any], bool] = lambda item: True) -> Iterator[Listener]:
+def listening(wants: Callable[[Span | Log], bool] = lambda item: True) -> Iterator[Listener]:
     """Hear the spans that end in the block. If nothing is installed, nothing is written anywhere."""
     listener = Listener(wants)
     with _lock:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -13,7 +12,6 @@ from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import name_of
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import DelegationStep, ToolStep, Trajectory
-from otel_trajectory.recording.placement import place
 from otel_trajectory.recording.recorder import active_recorder
 from otel_trajectory.recording.runs import Run
 from otel_trajectory.recording.scope import current_scope
@@ -29,7 +27,7 @@ from otel_trajectory.replaying.stops import (
     tool_names,
 )
 from otel_trajectory.replaying.threads import guarding, intercepted_by
-from otel_trajectory.replaying.understudy import Understudy, goal_of
+from otel_trajectory.replaying.understudy import Understudy, goal_of, place_understudy
 
 
 def replay(
@@ -99,8 +97,7 @@ class Replay:
             recorder.intake.read_now()
             stack.enter_context(guarding(player, recorder.open_attempts()))
             stack.enter_context(intercepted_by(player))
-            placing = partial(place, run_id=None, parent=None, resume=None)
-            stack.enter_context(Run(goal_of(self.recorded), Understudy, placing))
+            stack.enter_context(Run(goal_of(self.recorded), Understudy, place_understudy))
             scope = current_scope()
             assert scope is not None and isinstance(scope.attempt, Understudy)
             self._understudy = player.understudy = scope.attempt
@@ -165,4 +162,4 @@ def _graft(run: Trajectory, skipped: list[DelegationStep], overrides: Mapping[st
                 queue.remove(source)
                 if source.id not in overrides:
                     fields = dict(step) | {"kind": "delegation", "run": source.run.model_copy(deep=True)}
-                    each.steps[position] = DelegationStep(**fields)
+                    each.steps[position] = DelegationStep.model_validate(fields)

@@ -138,13 +138,20 @@ def _in_thread(hook: Interceptor, job: Callable[..., Any]) -> Callable[..., Any]
 
 
 def _in_process(hook: Interceptor, job: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.partial(_run, _Elsewhere(hook.replay_of), None, job)
+    return functools.partial(_run_without_tools, job)
 
 
-def _run(
-    hook: Interceptor, context: Context | None, job: Callable[..., Any], /, *args: Any, **kw: Any
-) -> Any:
-    with intercepted_by(hook), Block(context or Context()):
+def _run_without_tools(job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For the whole worker, as the job may start threads or bring a context of its own."""
+    before, Interceptor.onlooker = Interceptor.onlooker, _Elsewhere("")
+    try:
+        return job(*args, **kwargs)
+    finally:
+        Interceptor.onlooker = before
+
+
+def _run(hook: Interceptor, context: Context, job: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
+    with intercepted_by(hook), Block(context):
         return job(*args, **kw)
 
 

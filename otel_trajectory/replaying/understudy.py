@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import as_text
 from otel_trajectory.model.trajectory import Trajectory, Turn
 from otel_trajectory.recording import exits
 from otel_trajectory.recording.attempts import Attempt
 from otel_trajectory.recording.goal import Goal
+from otel_trajectory.recording.placement import Placement, place
+from otel_trajectory.recording.recorder import Recorder
 from otel_trajectory.recording.spans import OwnSpan
 
 
@@ -35,6 +38,13 @@ class Understudy(Attempt):
             super()._stop(error, at)
         else:
             exits.closed(self)
+
+
+def place_understudy(recorder: Recorder) -> Placement:
+    """With no attempt id, or any span made before the agent opens its own run would count as an attempt."""
+    placement = place(recorder, run_id=None, parent=None, resume=None)
+    del placement.ids[semconv.ATTEMPT_ID]
+    return placement
 
 
 def goal_of(recorded: Trajectory) -> Goal:
