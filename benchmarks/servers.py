@@ -110,7 +110,7 @@ class Mlflow(Server):
 
     def spans_of(self, run_id):
         location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": "0"}}
-        search = {"locations": [location], "filter": f"span.attributes.`run.id` = '{run_id}'"}
+        search = {"locations": [location], "filter": f"span.attributes.`run.id` LIKE '%{run_id}%'"}
         [found] = self.call("/api/3.0/mlflow/traces/search", body=search)["traces"]
         return len(self.call("/api/3.0/mlflow/traces/get", {"trace_id": found["trace_id"]})["trace"]["spans"])
 

@@ -57,7 +57,7 @@ class History:
     def shorten(self, records: Iterable[Record]) -> None:
         """Replace each record's prompt with what it adds."""
         for record in records:
-            if record.prompt is not None:
+            if record.prompt is not None and not _is_only_results(record.prompt):
                 with _UNENCODABLE:
                     record.prompt = self._shortened(record, record.prompt)
             if record.kind in ("run", "agent") and (record.parent_id is None or _ends_attempt(record)):
@@ -118,6 +118,11 @@ class History:
             self._size -= earlier.pop().size
         self._runs[scope] = earlier
         self._runs.move_to_end(scope)
+
+
+def _is_only_results(prompt: Prompt) -> bool:
+    """As from a producer that sends only what is new, which leaves nothing to share."""
+    return not (prompt.system or prompt.tools) and all(message.role == "tool" for message in prompt.messages)
 
 
 def _ends_attempt(record: Record) -> bool:

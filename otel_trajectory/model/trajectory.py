@@ -229,7 +229,7 @@ class Trajectory(Model):
         """Every step in order, with a sub-run's steps right after their delegation."""
         for step in self.steps:
             yield step
-            if isinstance(step, DelegationStep):
+            if step.kind == "delegation":
                 yield from step.run.walk()
 
     def numbered(self, prefix: str = "") -> Iterator[tuple[str, Step]]:
@@ -237,7 +237,7 @@ class Trajectory(Model):
         for position, step in enumerate(self.steps, 1):
             number = f"{prefix}{position}"
             yield number, step
-            if isinstance(step, DelegationStep):
+            if step.kind == "delegation":
                 yield from step.run.numbered(f"{number}.")
 
     def _repr_html_(self) -> str:

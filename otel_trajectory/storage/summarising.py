@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.outcome import has_failing_label
 from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds, facet_text
-from otel_trajectory.model.trajectory import DelegationStep, ModelStep, Step, ToolStep, Trajectory
+from otel_trajectory.model.trajectory import BaseStep, Trajectory
 from otel_trajectory.storage.engine import EVERY, Facet, Measures, Row
 from otel_trajectory.storage.queries import ANY, CHECKED, facet_of
 
@@ -28,7 +28,9 @@ class Checked(NamedTuple):
 def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None = None) -> Row:
     """`first_stored`, in epoch seconds, stands in for the start of a run whose telemetry has no times."""
     steps = list(trajectory.walk())
-    calls = [step for step in steps if isinstance(step, ModelStep | ToolStep | DelegationStep)]
+    models = [step for step in steps if step.kind == "model"]
+    calls = [step for step in steps if step.kind == "tool" or step.kind == "delegation"]
+    actions = [(call.action, call) for call in calls if call.action and call.status != "not_run"]
     termination, usage = trajectory.termination, trajectory.usage
     started_at = trajectory.started_at or datetime.fromtimestamp(first_stored, UTC)
     summary = RunSummary(
@@ -43,9 +45,9 @@ def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None
         working_seconds=trajectory.working_seconds,
         attempts=len(trajectory.attempts),
         steps=len(steps),
-        retries=sum(call.retry_of is not None for call in calls),
-        fallbacks=sum(isinstance(call, ModelStep) and call.fallback_from is not None for call in calls),
-        irreversible=any(map(_did_something_irreversible, calls)),
+        retries=sum(step.retry_of is not None for some in (models, calls) for step in some),
+        fallbacks=sum(model.fallback_from is not None for model in models),
+        irreversible=any(action.irreversible for action, _ in actions),
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cost_usd=usage.cost_usd,
@@ -62,7 +64,8 @@ def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None
     )
     facets = [
         *_summary_facets(summary),
-        *_call_facets(calls),
+        *_call_facets("model", [(m.model, m, m.usage.cost_usd) for m in models if m.status != "not_run"]),
+        *_call_facets("tool", [(action.name, call, None) for action, call in actions]),
         Facet(CHECKED, checked.rules if checked else ""),
     ]
     distinct = list({facet[:2]: facet for facet in facets}.values())
@@ -74,11 +77,6 @@ def _seconds(trajectory: Trajectory) -> float | None:
     if trajectory.termination and trajectory.started_at and trajectory.ended_at:
         return (trajectory.ended_at - trajectory.started_at).total_seconds()
     return None
-
-
-def _did_something_irreversible(step: ModelStep | ToolStep | DelegationStep) -> bool:
-    action = None if isinstance(step, ModelStep) else step.action
-    return action is not None and action.irreversible and step.status != "not_run"
 
 
 def _measures(summary: RunSummary) -> Measures:
@@ -120,18 +118,13 @@ def _summary_facets(summary: RunSummary) -> Iterator[Facet]:
         yield Facet(ANY, "check")
 
 
-def _call_facets(calls: Sequence[Step]) -> Iterator[Facet]:
-    groups: dict[tuple[str, str], list[Step]] = {}
-    for call in calls:
-        if call.status == "not_run":
-            continue
-        if isinstance(call, ModelStep) and call.model:
-            groups.setdefault(("model", call.model), []).append(call)
-        elif isinstance(call, ToolStep | DelegationStep) and call.action:
-            groups.setdefault(("tool", call.action.name), []).append(call)
-    for (name, value), group in groups.items():
-        costs = [c.usage.cost_usd for c in group if isinstance(c, ModelStep) and c.usage.cost_usd is not None]
-        failed = sum(call.status == "failed" for call in group)
-        yield facet_of(name, value)._replace(
-            calls=len(group), failed_calls=failed, own_cost=sum(costs) if costs else None
-        )
+def _call_facets(name: str, calls: list[tuple[str | None, BaseStep, float | None]]) -> Iterator[Facet]:
+    """A facet with totals for each model or tool, from the name, step and cost of each call."""
+    groups: dict[str, list[tuple[bool, float | None]]] = {}
+    for value, step, cost in calls:
+        if value:
+            groups.setdefault(value, []).append((step.status == "failed", cost))
+    for value, group in groups.items():
+        costs = [cost for _, cost in group if cost is not None]
+        failed = sum(failed for failed, _ in group)
+        yield Facet(*facet_of(name, value)[:2], len(group), failed, sum(costs) if costs else None)
