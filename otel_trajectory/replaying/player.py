@@ -17,6 +17,7 @@ from otel_trajectory.recording.values import plain_text
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.replaying.answers import RecordedReplies, chosen_answer, recorded_answer
 from otel_trajectory.replaying.bindings import by_kind
+from otel_trajectory.replaying.interiors import Interiors
 from otel_trajectory.replaying.matching import RecordedCalls
 from otel_trajectory.replaying.restoring import Signature
 from otel_trajectory.replaying.stops import Halt, NotRecorded, ReplayStopped, runs_in
@@ -48,7 +49,7 @@ class Player(Interceptor):
         self.stopped: ReplayStopped | None = None
         self.misses: list[str] = []
         self.intercepted: set[str] = set()
-        self.skipped: list[DelegationStep] = []
+        self.interiors = Interiors(recorded)
         self._recorded, self._choices, self._redactor = recorded, choices, redactor
         self._calls = RecordedCalls(recorded, redactor)
         self._replies = RecordedReplies(recorded)
@@ -80,7 +81,10 @@ class Player(Interceptor):
             ):
                 return LIVE
             if isinstance(step, DelegationStep):
-                self._skip(step)
+                self._calls.skip(step)
+                self._replies.skip(step)
+            if step is not None and step.id not in self._choices.overrides:
+                self.interiors.note(step)
         if step is None:
             return self._missed(call)
         if step.id in self._choices.overrides:
@@ -129,11 +133,6 @@ class Player(Interceptor):
         scope = current_scope()
         if self.understudy is not None and scope is not None and scope.attempt is self.understudy:
             self.understudy.take_part()
-
-    def _skip(self, delegation: DelegationStep) -> None:
-        self.skipped.append(delegation)
-        self._calls.skip(delegation)
-        self._replies.skip(delegation)
 
     def _missed(self, call: ToolInvocation) -> Any:
         live, on_miss = self._choices.live, self._choices.on_miss

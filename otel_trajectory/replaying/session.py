@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self
 
 from otel_trajectory import semconv
-from otel_trajectory.analysis.calls import name_of
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.model.trajectory import DelegationStep, ToolStep, Trajectory
+from otel_trajectory.model.trajectory import ToolStep, Trajectory
 from otel_trajectory.recording.recorder import active_recorder
 from otel_trajectory.recording.runs import Run
 from otel_trajectory.recording.scope import current_scope
@@ -23,7 +21,6 @@ from otel_trajectory.replaying.stops import (
     HOW_TO_WRAP,
     ReplayRefused,
     require_replayable,
-    runs_in,
     tool_names,
 )
 from otel_trajectory.replaying.threads import guarding, intercepted_by
@@ -113,6 +110,7 @@ class Replay:
         self._stack.__exit__(ending and type(ending), ending, traceback)  # type: ignore[arg-type]
         self._trajectory = self._folded()
         self._notice_unwrapped(self._trajectory)
+        player.interiors.add_to(self._trajectory)
         if player.stopped not in (None, error) and not isinstance(error, KeyboardInterrupt):
             raise player.stopped from None
 
@@ -136,7 +134,6 @@ class Replay:
         if not self._player.has_own_run:  # then what the recorded run's caller declared still holds
             run.goal.system_prompt = run.goal.system_prompt or self.recorded.goal.system_prompt
             run.goal.tools = run.goal.tools or self.recorded.goal.tools
-        _graft(run, self._player.skipped, self._choices.overrides)
         return run
 
     def _notice_unwrapped(self, run: Trajectory) -> None:
@@ -144,22 +141,5 @@ class Replay:
         done = {
             s.action.name for s in run.walk() if isinstance(s, ToolStep) and s.status == "ok" and s.span_id
         }
-        skipped = {name for step in self._player.skipped for name in tool_names(step.run)}
-        if names := (done & set(tool_names(run))) - self._player.intercepted - self._choices.live - skipped:
+        if names := (done & set(tool_names(run))) - self._player.intercepted - self._choices.live:
             self._player.stop(f"These tools ran for real: {', '.join(sorted(names))}. {HOW_TO_WRAP}")
-
-
-def _graft(run: Trajectory, skipped: list[DelegationStep], overrides: Mapping[str, Any]) -> None:
-    """A recorded answer stands for the whole sub-run that gave it, so the call is shown with that sub-run."""
-    waiting: dict[str, deque[DelegationStep]] = defaultdict(deque)
-    for delegation in skipped:
-        waiting[name_of(delegation)].append(delegation)
-    for each in runs_in(run) if skipped else ():
-        for position, step in enumerate(each.steps):
-            if isinstance(step, ToolStep) and step.status != "not_run" and waiting[name_of(step)]:
-                queue = waiting[name_of(step)]
-                source = next((s for s in queue if s.observation == step.observation), queue[0])
-                queue.remove(source)
-                if source.id not in overrides:
-                    fields = dict(step) | {"kind": "delegation", "run": source.run.model_copy(deep=True)}
-                    each.steps[position] = DelegationStep.model_validate(fields)

@@ -283,3 +283,22 @@ def test_a_pause_and_its_resumption_replay_as_two_attempts_of_one_run():
     recorded = record(agent, own_run=True)
     assert len(recorded.attempts) == 2
     replay_unchanged(recorded, agent)
+
+
+def test_what_a_tool_recorded_inside_itself_stays_with_the_call_that_did():
+    @trajectory.tool
+    def price(item: str) -> int:
+        ran.append("price")
+        if item == "cached":
+            trajectory.current_run().cache_hit("prices", 5)
+        elif item == "delegated":
+            with trajectory.run("Find a price"):
+                find_order("A-17")
+        return 5
+
+    def agent(task):
+        return [price(item) for item in ("plain", "cached", "delegated")]
+
+    recorded = record(agent)
+    assert [step.kind for step in recorded.steps] == ["tool", "tool", "cache_hit", "delegation"]
+    replay_unchanged(recorded, agent)
