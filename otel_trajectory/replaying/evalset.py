@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections import Counter
@@ -77,7 +78,7 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     try:
         data = Path(path).read_bytes()
         # `json.detect_encoding` knows the marks that editors and PowerShell's `>` put in front.
-        lines = data.decode(json.detect_encoding(data)).split("\n")
+        lines = list(io.StringIO(data.decode(json.detect_encoding(data)), newline=None))
     except (OSError, UnicodeError) as error:
         raise FormatError(f"Cannot read the eval set {path}: {getattr(error, 'strerror', error)}") from None
     cases = [_case(line, f"{path}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]

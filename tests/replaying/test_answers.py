@@ -13,7 +13,7 @@ from pydantic import BaseModel
 import otel_trajectory as trajectory
 from otel_trajectory.model.trajectory import Observation
 from otel_trajectory.replaying.stops import ReplayRefused, ReplayStopped
-from support.recording import recording_to
+from support.recording import recording_to, run_python
 from support.replaying import (
     TASK,
     find_order,
@@ -302,3 +302,16 @@ def test_what_a_tool_recorded_inside_itself_stays_with_the_call_that_did():
     recorded = record(agent)
     assert [step.kind for step in recorded.steps] == ["tool", "tool", "cache_hit", "delegation"]
     replay_unchanged(recorded, agent)
+
+
+def test_an_agent_may_call_install_for_the_first_time_inside_a_replay():
+    program = """
+        from support.replaying import ran, record, support_in_a_run
+        recorded = record(support_in_a_run, own_run=True)
+        with trajectory.replay(recorded) as replayed:
+            trajectory.install()
+            support_in_a_run(recorded.goal.task)
+        stored = trajectory.open_store().get(replayed.trajectory.run_id)
+        print(ran, bool(trajectory.diff(recorded, replayed.trajectory)), stored.replay_of)
+    """
+    assert run_python(program) == "[] False 4471"
