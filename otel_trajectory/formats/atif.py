@@ -21,6 +21,7 @@ from otel_trajectory.formats.atif_document import (
 from otel_trajectory.formats.chat import tools_of
 from otel_trajectory.formats.chat_messages import decoded, text_of
 from otel_trajectory.formats.ids import TRACE_ID_DIGITS, derived_id
+from otel_trajectory.formats.limits import require_few
 from otel_trajectory.model.trajectory import Trajectory
 
 # The calls by which OpenHands, Terminus and smolagents say that they are done.
@@ -147,6 +148,7 @@ class _Reader:
         return _Reader(document, self._run_id, self._files).run()
 
     def _add(self, kind: str, entry: Entry | None, **fields: Any) -> Json:
+        require_few(len(self._steps) + 1, "steps")
         moment = _moment(entry.timestamp) if entry and entry.timestamp else None
         self._steps.append({"id": str(len(self._steps)), "kind": kind, "started_at": moment, **fields})
         return self._steps[-1]

@@ -14,6 +14,7 @@ from msgspec import Struct
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE
 from otel_trajectory.formats.lenient_json import strict_json
+from otel_trajectory.formats.limits import require_few_json_values
 
 Json = dict[str, Any]
 
@@ -150,7 +151,8 @@ def _load_sub_agents(document: Document, files: Neighbours) -> None:
 
 
 def _document_in(path: Path) -> Document:
-    return msgspec.json.decode(strict_json(json.loads(_bytes_of(path))), type=Document, strict=False)
+    require_few_json_values(data := _bytes_of(path))
+    return msgspec.json.decode(strict_json(json.loads(data)), type=Document, strict=False)
 
 
 def _bytes_of(path: Path) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.chat_messages import Json, is_message, messages_of, name_of, objects_in, text_of
 from otel_trajectory.formats.ids import TRACE_ID_DIGITS, derived_id
+from otel_trajectory.formats.limits import require_few
 from otel_trajectory.model.record import Message
 from otel_trajectory.model.trajectory import (
     Action,
@@ -39,6 +40,7 @@ def read_chat(log: Json) -> Trajectory:
         raise FormatError("it has several lists of messages; call the one that is the run `messages`")
     system = [Message("system", text_of(log["system"]))] if log.get("system") else []
     messages = messages_of(log[name])
+    require_few(sum(1 + len(message.calls) for message in messages), "steps")
     goal, rest = _split_goal(system + messages)
     goal.tools = tools_of(log.get("tools") or log.get("functions"))
     steps = _Steps(name_of(log.get("model")))
@@ -59,6 +61,7 @@ def read_chat(log: Json) -> Trajectory:
 def tools_of(definitions: Any) -> list[Tool]:
     """Tool definitions as OpenAI or Anthropic take them."""
     functions = [next(iter(objects_in([tool.get("function")])), tool) for tool in objects_in(definitions)]
+    require_few(len(functions), "tools")
     return [
         Tool(
             name=name,

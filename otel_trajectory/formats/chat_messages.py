@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from otel_trajectory.errors import FormatError
+from otel_trajectory.formats.limits import require_few
 from otel_trajectory.model.record import Message, ToolCall
 
 Json = dict[str, Any]
@@ -32,7 +33,8 @@ def is_message(value: Any) -> bool:
 
 def messages_of(items: list[Any]) -> list[Message]:
     """One message for each turn and each result. Raises `FormatError` for an item that is not a message."""
-    messages: list[Message] = []
+    require_few(len(items), "messages")
+    turns: list[list[Message]] = []
     for number, item in enumerate(items, 1):
         if not isinstance(item, dict) or not (is_message(item) or isinstance(item.get("type"), str)):
             raise FormatError(f"message {number} has no role")
@@ -41,11 +43,11 @@ def messages_of(items: list[Any]) -> list[Message]:
         if is_message(item) and "parts" in item and "content" not in item:
             raise FormatError(f"message {number} has `parts`, where a chat log has `content`")
         for message in _turn(item) if is_message(item) else _response_item(item):
-            if messages and _continues(messages[-1], message, is_turn=is_message(item)):
-                _merge(messages[-1], message)
+            if turns and _continues(turns[-1][-1], message, is_turn=is_message(item)):
+                turns[-1].append(message)
             else:
-                messages.append(message)
-    return messages
+                turns.append([message])
+    return [_merged(turn) if len(turn) > 1 else turn[0] for turn in turns]
 
 
 def text_of(content: Any) -> str | None:
@@ -116,10 +118,13 @@ def _continues(last: Message, message: Message, is_turn: bool) -> bool:
     return bool(message.calls and not is_turn) or (last.text is None and not last.calls)
 
 
-def _merge(reply: Message, more: Message) -> None:
-    reply.text = reply.text or more.text
-    reply.reasoning = text_of([reply.reasoning, more.reasoning])
-    reply.calls += more.calls
+def _merged(items: list[Message]) -> Message:
+    return Message(
+        "assistant",
+        text_of([item.text for item in items]),
+        reasoning=text_of([item.reasoning for item in items]),
+        calls=tuple(call for item in items for call in item.calls),
+    )
 
 
 def _call(call: Json) -> ToolCall:

@@ -12,7 +12,9 @@ import msgspec
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.found import Found
 from otel_trajectory.formats.jaeger import decode_jaeger
+from otel_trajectory.formats.limits import TooMany, require_few_json_values
 from otel_trajectory.formats.otlp_json import read_otlp_json
+from otel_trajectory.formats.protobuf_wire import in_parts, require_few_protobuf_values
 from otel_trajectory.model.span import Batch
 
 KNOWN_FORMS = (
@@ -32,8 +34,14 @@ def recognise(data: bytes, path: Path | None) -> Iterator[Found]:
     if _OTLP_OPENING.match(data):
         yield Found(read_otlp_json(data), "OTLP JSON", len(data))
     elif data.startswith(b"\n") or not data:
-        yield _read_protobuf(data)
-    elif found := _read_telemetry(data, _members(data)):
+        yield from map(_read_protobuf, in_parts(data))
+    else:
+        require_few_json_values(data)
+        yield from _read_other_json(data, path)
+
+
+def _read_other_json(data: bytes, path: Path | None) -> Iterator[Found]:
+    if found := _read_telemetry(data, _members(data)):
         yield found
     else:
         from otel_trajectory.formats.transcripts import read_transcript
@@ -80,16 +88,21 @@ def _read_protobuf(data: bytes) -> Found:
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-    from otel_trajectory.formats.otlp import decode_protobuf
+    from otel_trajectory.formats.otlp import Signal, decode_protobuf
 
-    traces = None
-    with suppress(FormatError):
-        if (traces := decode_protobuf(data, "traces")).spans or not traces.rejected:
-            return Found(traces, "OTLP protobuf", len(data))
-    with suppress(FormatError):
-        logs = decode_protobuf(data, "logs")
-        if any(log.time for log in logs.logs):
-            return Found(logs, "OTLP protobuf", len(data))
+    def read_as(signal: Signal) -> Batch | None:
+        try:
+            return decode_protobuf(data, signal)
+        except TooMany:
+            raise
+        except FormatError:
+            return None
+
+    if (traces := read_as("traces")) and (traces.spans or not traces.rejected):
+        return Found(traces, "OTLP protobuf", len(data))
+    if (logs := read_as("logs")) and any(log.time for log in logs.logs):
+        return Found(logs, "OTLP protobuf", len(data))
+    require_few_protobuf_values(data, MetricsData.DESCRIPTOR)
     with suppress(DecodeError):
         groups = MetricsData.FromString(data).resource_metrics
         if all(m.name and m.WhichOneof("data") for g in groups for s in g.scope_metrics for m in s.metrics):

@@ -16,6 +16,7 @@ from otel_trajectory.formats.ids import (
     optional_id,
     required_id,
 )
+from otel_trajectory.formats.limits import require_few, require_few_json_values
 from otel_trajectory.formats.otlp_json import SPAN_KINDS
 from otel_trajectory.model.span import Batch, Link, Span, SpanEvent
 
@@ -76,12 +77,14 @@ _decode_span = msgspec.json.Decoder(_Span, strict=False).decode
 
 def decode_jaeger(data: bytes | str) -> Batch:
     """`{"data": [trace, ...]}` or one trace. Raises `FormatError`; an unusable span goes to `rejected`."""
+    require_few_json_values(data)
     try:
         reply = _decode_trace(data)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"Not Jaeger's JSON: {error}") from None
     batch = Batch()
     for trace in reply.data or [reply]:
+        require_few(len(batch.spans) + len(batch.rejected) + len(trace.spans or ()), "spans")
         resources = {name: _resource(process) for name, process in (trace.processes or {}).items()}
         for span in trace.spans or ():
             try:

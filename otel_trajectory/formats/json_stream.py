@@ -14,6 +14,7 @@ import msgspec
 from otel_trajectory.formats.containers import LARGEST_PIECE, TOO_LARGE
 from otel_trajectory.formats.found import NOT_JSON, Damage, Piece
 from otel_trajectory.formats.lenient_json import DECODER, strict_json
+from otel_trajectory.formats.limits import TooMany, require_few_json_values
 
 SPLIT_ABOVE = 16 * 1024 * 1024
 """A longer object is cut along its lists of telemetry, each part keeping the members that came before."""
@@ -24,6 +25,7 @@ _TELEMETRY_LISTS = frozenset(
 )
 _ENVELOPES = ("result", "trace")
 _CHUNK = 256 * 1024
+_FIRST_STRETCH = 16 * 1024
 _MOST_REPEATED = 256 * 1024  # in every part of an object that is cut
 _LONGEST_TOKEN = 32
 _SPACE = re.compile(r"\s*")
@@ -163,28 +165,39 @@ class JsonStream:
         self._position += 1
 
     def _value(self, longest: int) -> Any:
-        at_end = False
+        """Parse the value here, from a stretch of text that doubles until it holds all of it."""
+        size = _FIRST_STRETCH
         while True:
+            text = self._ahead(size)
+            # A token that comes closer than this to the end of the stretch may go on beyond it.
+            whole_before = size - _LONGEST_TOKEN if len(text) == size else size + 1
             try:
-                value, end = DECODER.raw_decode(self._text, self._position)
+                require_few_json_values(text)
+                value, end = DECODER.raw_decode(text)
+            except TooMany as error:
+                raise _TooLong(error) from None
             except json.JSONDecodeError as error:
-                ran_out = error.msg.startswith("Unterminated") or self._is_near_end(error.pos)
-                if at_end or not ran_out:
+                if (len(text) if error.msg.startswith("Unterminated") else error.pos) < whole_before:
                     raise _Broken(self._fault(error)) from None
             except (ValueError, RecursionError):
                 raise _Broken("nested too deeply, or a number has thousands of digits") from None
             else:
-                if at_end or not self._is_near_end(end):  # or else a number may have more digits
-                    self._advance(end)
+                if end < whole_before:
+                    self._advance(self._position + end)
                     return value
-            _require_at_most(longest, self._unread)
-            at_end = not self._read_more()
+            _require_at_most(longest, size + 1)
+            size = min(2 * size, longest)
+
+    def _ahead(self, size: int) -> str:
+        while self._unread < size and self._read_more():
+            pass
+        return self._text[self._position : self._position + size]
 
     def _fault(self, error: json.JSONDecodeError) -> str:
-        line = self._line + self._text.count("\n", self._position, error.pos)
-        if error.msg.startswith("Unterminated") or _LAST_TOKEN.match(self._text, error.pos):
+        line = self._line + error.lineno - 1
+        if error.msg.startswith("Unterminated") or _LAST_TOKEN.match(error.doc, error.pos):
             return "cut off"
-        if self._text.startswith("\0", error.pos):
+        if error.doc.startswith("\0", error.pos):
             return f"not {self._stream.encoding.upper()} text on line {line}; save the file as UTF-8"
         return f"cut off or not valid JSON ({error.msg.removesuffix(' at')} on line {line})"
 
@@ -215,13 +228,10 @@ class JsonStream:
         self._position = position
 
     def _read_more(self) -> bool:
-        """Double what is unread, so that parsing a long value again and again stays linear."""
+        """Double what is unread, so that a long value is not copied once for each chunk."""
         if more := self._stream.read(max(_CHUNK, self._unread)):
             self._text, self._position = self._text[self._position :] + more, 0
         return bool(more)
-
-    def _is_near_end(self, position: int) -> bool:
-        return len(self._text) - position < _LONGEST_TOKEN
 
     @property
     def _unread(self) -> int:

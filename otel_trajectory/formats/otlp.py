@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from google.protobuf.message import DecodeError
@@ -13,7 +13,9 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.ids import LATEST_TIME, Unusable, checked_time
 from otel_trajectory.formats.lenient_json import whole_characters
+from otel_trajectory.formats.limits import require_few
 from otel_trajectory.formats.otlp_json import read_otlp_json
+from otel_trajectory.formats.protobuf_wire import require_few_protobuf_values
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
 
 Signal = Literal["traces", "logs"]
@@ -22,6 +24,7 @@ Item = TypeVar("Item", Span, Log)
 # Protobuf's parsers refuse a message nested 100 deep, and each level of a map takes three.
 DEEPEST_VALUE = 28
 
+_LONGEST_SLICE = 10_000  # each item of one takes half a kilobyte
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _STATUSES: dict[int, Literal["ok", "error"]] = {1: "ok", 2: "error"}
 _STATUS_CODES: dict[str, Any] = {name: code for code, name in _STATUSES.items()}
@@ -35,10 +38,10 @@ def decode_json(data: bytes) -> Batch:
 def decode_protobuf(data: bytes, signal: Signal) -> Batch:
     """An OTLP protobuf request. Raises `FormatError`; an unusable item goes to `rejected`."""
     # The `Data` messages are the export requests on the wire, and their modules do not import gRPC.
+    message_type, read = _READERS[signal]
+    require_few_protobuf_values(data, message_type.DESCRIPTOR)
     try:
-        if signal == "traces":
-            return _spans(trace_pb2.TracesData.FromString(data))
-        return _logs(logs_pb2.LogsData.FromString(data))
+        return read(message_type.FromString(data))
     except DecodeError:
         raise FormatError(f"Not an OTLP protobuf request of {signal}, or one that was cut short") from None
 
@@ -62,9 +65,11 @@ def encode_protobuf(batch: Batch, signal: Signal) -> bytes:
 
 def _spans(request: trace_pb2.TracesData) -> Batch:
     batch = Batch()
+    require_few(len(request.resource_spans), "resources")
     for group in request.resource_spans:
         resource = _attributes(group.resource.attributes)
         for scoped in group.scope_spans:
+            require_few(len(batch.spans) + len(batch.rejected) + len(scoped.spans), "spans")
             scope = scoped.scope.name
             for span in scoped.spans[:]:
                 try:
@@ -76,15 +81,23 @@ def _spans(request: trace_pb2.TracesData) -> Batch:
 
 def _logs(request: logs_pb2.LogsData) -> Batch:
     batch = Batch()
+    require_few(len(request.resource_logs), "resources")
     for group in request.resource_logs:
         resource = _attributes(group.resource.attributes)
         for scoped in group.scope_logs:
+            require_few(len(batch.logs) + len(batch.rejected) + len(scoped.log_records), "log records")
             for log in scoped.log_records:
                 try:
                     batch.logs.append(_log(log, resource, scoped.scope.name))
                 except Unusable as error:
                     batch.rejected.append(f"A log record was left out: {error}")
     return batch
+
+
+_READERS: dict[Signal, tuple[Any, Callable[[Any], Batch]]] = {
+    "traces": (trace_pb2.TracesData, _spans),
+    "logs": (logs_pb2.LogsData, _logs),
+}
 
 
 def _span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
@@ -150,13 +163,16 @@ def _id(given: bytes, zero: bytes) -> str | None:
 
 def _attributes(pairs: Sequence[KeyValue]) -> dict[str, Any]:
     # A slice is quicker than iterating, which ends by raising, and most values need no call.
-    return {p.key: (value := p.value).string_value or value.int_value or _value(value) for p in pairs[:]}
+    listed = pairs[:] if len(pairs) < _LONGEST_SLICE else pairs
+    return {p.key: (value := p.value).string_value or value.int_value or _value(value) for p in listed}
 
 
 def _value(value: AnyValue) -> Any:
     kind = value.WhichOneof("value")
     if kind == "array_value":
-        return [item.string_value or _value(item) for item in value.array_value.values[:]]
+        items = value.array_value.values
+        listed = items[:] if len(items) < _LONGEST_SLICE else items
+        return [item.string_value or _value(item) for item in listed]
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values)
     return getattr(value, kind) if kind else None

@@ -19,6 +19,7 @@ from otel_trajectory.formats.ids import (
     required_id,
 )
 from otel_trajectory.formats.lenient_json import DECODER, strict_json
+from otel_trajectory.formats.limits import require_few, require_few_json_values
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
 
 SpanT = TypeVar("SpanT")
@@ -150,16 +151,19 @@ _decode_envelope = msgspec.json.Decoder(_Request[msgspec.Raw, msgspec.Raw], stri
 
 def read_otlp_json(data: bytes) -> Batch:
     """The spans and log records of one request or reply. Raises `FormatError` if it is not one."""
+    require_few_json_values(data)
     try:
         request = _request(data)
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise FormatError(f"Not OTLP/JSON: {cause}") from None
     request = request.result or request.trace or request
-    batch = Batch()
+    batch, count = Batch(), 0
     for group in _joined(request.resource_spans, request.batches, request.resource_logs):
         resource = _attributes(group.resource.attributes) if group.resource else {}
         for scoped in _joined(group.scope_spans, group.instrumentation_library_spans, group.scope_logs):
+            count += len(scoped.spans or ()) + len(scoped.log_records or ())
+            require_few(count, "spans or log records")
             origin = scoped.scope or scoped.instrumentation_library
             scope = (origin and origin.name) or ""
             batch.spans += _usable(scoped.spans, _Span, _span, resource, scope, batch.rejected)

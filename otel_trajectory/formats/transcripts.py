@@ -13,7 +13,9 @@ from otel_trajectory.formats.atif import read_atif
 from otel_trajectory.formats.atif_document import Document
 from otel_trajectory.formats.atif_restoring import is_ours, restore
 from otel_trajectory.formats.chat import message_lists, read_chat
+from otel_trajectory.formats.chat_messages import objects_in
 from otel_trajectory.formats.found import UNKNOWN_FORM, Found, Snapshot
+from otel_trajectory.formats.limits import require_few
 from otel_trajectory.formats.retelling import retell
 from otel_trajectory.model.trajectory import Trajectory
 
@@ -41,6 +43,7 @@ def _read(data: bytes, path: Path | None) -> Iterator[Found]:
     if isinstance(version, str) and version.startswith("ATIF-"):
         yield from _read_atif(msgspec.convert(value, Document, strict=False), path, len(data))
     elif version is not None and {"run_id", "steps"} <= value.keys():
+        require_few(len(objects_in(value["steps"])), "steps")
         yield _exported(Trajectory.model_validate(value), "otel-trajectory export", len(data))
     elif message_lists(value):
         yield Found(retell(read_chat(value)), "chat log", len(data))

@@ -32,6 +32,7 @@ CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
     403: grpc.StatusCode.PERMISSION_DENIED,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,  # with no RetryInfo, which tells senders not to retry
     503: grpc.StatusCode.UNAVAILABLE,
 }
 OPTIONS = (

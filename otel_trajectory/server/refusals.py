@@ -7,6 +7,7 @@ from asyncio import CancelledError
 from starlette.exceptions import HTTPException
 
 from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
+from otel_trajectory.formats.limits import TooMany
 from otel_trajectory.server.log import log_fault
 
 RETRY_SECONDS = 1
@@ -22,6 +23,8 @@ def refusal_of(error: BaseException) -> HTTPException:
             return HTTPException(404, str(error))
         case StoreUnavailable():
             return HTTPException(503, str(error))
+        case TooMany():
+            return HTTPException(413, f"The request has {error}. Send smaller batches.")
         case TrajectoryError():
             return HTTPException(400, str(error))
     log_fault(error)

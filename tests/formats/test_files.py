@@ -47,6 +47,7 @@ def prefixed(*records):
 def small_windows(monkeypatch):
     """The sizes at which text is read and cut, so small that short files cross them."""
     monkeypatch.setattr(json_stream, "_CHUNK", 7)
+    monkeypatch.setattr(json_stream, "_FIRST_STRETCH", 7)
     monkeypatch.setattr(json_stream, "SPLIT_ABOVE", 600)
 
 

@@ -16,6 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
@@ -254,6 +255,18 @@ def test_grpc_takes_more_than_its_usual_4_mib_and_refuses_for_good_over_64(serve
     for compression in (grpc.Compression.NoCompression, grpc.Compression.Gzip):
         code = grpc_failure(server, padded_to(LIMIT + 1), compression=compression)
         assert code is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_request_of_millions_of_empty_spans_is_refused_for_good_before_it_is_parsed(server):
+    request = TracesData(resource_spans=[{"scope_spans": [{"spans": [{}] * 50_000}]}])
+    body = request.SerializeToString() * 600
+    reply = post(server, body)
+
+    assert reply.status == 413
+    assert "250,000 spans" in Status.FromString(reply.data).message
+    assert grpc_failure(server, body) is grpc.StatusCode.RESOURCE_EXHAUSTED
+    as_json = b'{"resourceSpans": [{"scopeSpans": [{"spans": [%s{}]}]}]}' % (b"{}," * 20_000_000)
+    assert post(server, as_json, JSON).status == 413
 
 
 def test_grpc_takes_an_empty_request_and_refuses_a_broken_one_for_good(server):
