@@ -136,7 +136,8 @@ class JaegerClient:
         try:
             reply = self._http.request("GET", self.url + path, fields=query, redirect=False)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            cause = type(getattr(error, "reason", error)).__name__
+            reason = getattr(error, "reason", error)
+            cause = getattr(reason.__cause__, "strerror", None) or type(reason).__name__
             raise TrajectoryError(f"Cannot read from Jaeger at {self.url}: {cause}") from None
         if reply.status == 404:
             return b""

@@ -15,6 +15,7 @@ from otel_trajectory.settings import Settings
 from otel_trajectory.storage.copying import copy_store
 from otel_trajectory.storage.database import DatabaseStore
 from otel_trajectory.storage.folder import KEY_FILE, is_folder, pseudonym_key
+from otel_trajectory.storage.store import is_remote
 
 
 @click.command("copy")
@@ -28,9 +29,15 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     if len(stores) > 2:
         raise click.UsageError("Give one source and one target.")
     *_, source_name, target_name = settings.store, *stores
+    if Path(source_name).resolve() == Path(target_name).resolve():
+        raise click.UsageError("The source and the target are the same store.")
+    if any(is_remote(msgspec.structs.replace(settings, store=name)) for name in (source_name, target_name)):
+        raise TrajectoryError(
+            "`copy` needs the stores themselves. Through a server, use `export` and `ingest`."
+        )
     context = click.get_current_context()
     from_settings = msgspec.structs.replace(settings, store=source_name)
-    source = context.with_resource(DatabaseStore(from_settings))
+    source = context.with_resource(DatabaseStore(from_settings, may_be_read_only=True))
     if source.archive.is_empty():
         raise TrajectoryError("The source store is empty or does not exist")
     key = pseudonym_key(from_settings).decode()

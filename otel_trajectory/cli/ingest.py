@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
 
 import click
+import msgspec
 
 from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.cli.progress import Progress
 from otel_trajectory.cli.taking import taking_into
-from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound, TrajectoryError
+from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound
 from otel_trajectory.formats.files import read_stream
 from otel_trajectory.formats.folders import Source, sources
 from otel_trajectory.formats.found import Found
@@ -30,20 +30,38 @@ COMMIT_BYTES = 4 * 1024 * 1024
 COMMIT_ITEMS = 4096
 WARNINGS_PER_FILE = 10
 
-_SKIPPED = {
-    "files refused": ("unreadable file", None),
-    "rejected": ("unreadable part", None),
-    "metrics": ("batch of metrics", "batches of metrics"),
-    "stored": ("exported run that the store already has", "exported runs that the store already has"),
-}
+
+class Taken(msgspec.Struct):
+    spans: int = 0
+    log_records: int = 0
+    files: int = 0
+    forms: list[str] = []
+    unreadable_files: int = 0
+    unreadable_parts: int = 0
+    metric_batches: int = 0
+    runs_already_stored: int = 0
+
+    def sentence(self) -> str:
+        logs = f" and {plural(self.log_records, 'log record')}" if self.log_records else ""
+        forms = f" ({', '.join(self.forms)})" if self.forms else ""
+        taken = f"Took {plural(self.spans, 'span')}{logs} from {plural(self.files, 'file')}{forms}."
+        left_out = [
+            (self.unreadable_files, "unreadable file", ""),
+            (self.unreadable_parts, "unreadable part", ""),
+            (self.metric_batches, "request", " of metrics"),
+            (self.runs_already_stored, "exported run", " that the store already has"),
+        ]
+        skipped = [plural(count, noun) + rest for count, noun, rest in left_out if count]
+        return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken
 
 
 @click.command("ingest")
 @click.argument(
     "paths", metavar="FILE...", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path)
 )
+@click.option("--json", "as_json", is_flag=True, help="Print the counts as JSON.")
 @with_settings
-def ingest_command(paths: tuple[Path, ...], settings: Settings) -> None:
+def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -> None:
     """Take in files, folders or standard input (-). Taking them in again changes nothing.
 
     It reads OTLP (JSON, JSON Lines, protobuf), Jaeger and Tempo JSON, ATIF, chat logs and our own jsonl
@@ -52,15 +70,12 @@ def ingest_command(paths: tuple[Path, ...], settings: Settings) -> None:
     """
     if not paths and sys.stdin.isatty():
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
-    try:
-        chosen = sources(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
-    except OSError as error:
-        raise TrajectoryError(f"Cannot read {error.filename}: {error.strerror}") from None
+    chosen = sources(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     with taking_into(settings) as sink:
         intake = Intake(sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings)))
         intake.take_all(chosen)
-        click.echo(intake.summary())
-    if intake.counts["named files refused"] or not intake.counts["files"]:
+        click.echo(msgspec.json.encode(intake.taken) if as_json else intake.taken.sentence())
+    if intake.refused_a_named_file or not intake.taken.files:
         sys.exit(2)
 
 
@@ -68,10 +83,10 @@ class Intake:
     """Moves files into a sink, and counts what it took and what it skipped."""
 
     def __init__(self, sink: Sink, is_stored: Callable[[str], bool]) -> None:
-        self.counts: Counter[str] = Counter()
+        self.taken = Taken()
+        self.refused_a_named_file = False
         self._sink = sink
         self._is_stored = is_stored
-        self._forms: dict[str, None] = {}
         self._waiting = Batch()
         self._waiting_bytes = 0
 
@@ -87,18 +102,10 @@ class Intake:
             self._commit()
             for run_id, batch, size in snapshots:
                 if self._is_stored(run_id):  # laid over the run's own records, an export would double them
-                    self.counts["stored"] += 1
+                    self.taken.runs_already_stored += 1
                 else:
                     self._add(batch, size)
             self._commit()
-
-    def summary(self) -> str:
-        counts = self.counts
-        logs = f" and {plural(counts['logs'], 'log record')}" if counts["logs"] else ""
-        forms = f" ({', '.join(self._forms)})" if self._forms else ""
-        taken = f"Took {plural(counts['spans'], 'span')}{logs} from {plural(counts['files'], 'file')}{forms}."
-        skipped = [plural(counts[name], *nouns) for name, nouns in _SKIPPED.items() if counts[name]]
-        return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken
 
     def _read(self, source: Source, progress: Progress) -> Iterator[Found]:
         path = None if source.path == STANDARD_INPUT else source.path
@@ -110,7 +117,7 @@ class Intake:
                         progress.warn(f"Skipped {_name(source)}, {reason}")
                     rejected += len(found.batch.rejected)
                     yield found
-            self.counts["files"] += 1
+            self.taken.files += 1
             if found is None:
                 progress.warn(f"Skipped {_name(source)}: it is empty")
         except FormatError as error:
@@ -121,19 +128,21 @@ class Intake:
             progress.warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
 
     def _refuse(self, source: Source, cause: str, progress: Progress) -> None:
-        self.counts["files refused"] += 1
-        self.counts["named files refused"] += source.was_named
-        if source.was_named or self.counts["files refused"] <= WARNINGS_PER_FILE:
+        self.taken.unreadable_files += 1
+        self.refused_a_named_file |= source.was_named
+        if source.was_named or self.taken.unreadable_files <= WARNINGS_PER_FILE:
             progress.warn(f"Skipped {_name(source)}: {cause}")
 
     def _note(self, found: Found) -> None:
-        self.counts.update(rejected=len(found.batch.rejected), metrics=found.is_metrics)
-        if found.form:
-            self._forms[found.form] = None
+        self.taken.unreadable_parts += len(found.batch.rejected)
+        self.taken.metric_batches += found.is_metrics
+        if found.form and found.form not in self.taken.forms:
+            self.taken.forms.append(found.form)
 
     def _add(self, batch: Batch, size: int) -> None:
         waiting = self._waiting
-        self.counts.update(spans=len(batch.spans), logs=len(batch.logs))
+        self.taken.spans += len(batch.spans)
+        self.taken.log_records += len(batch.logs)
         waiting.spans += batch.spans
         waiting.logs += batch.logs
         self._waiting_bytes += size

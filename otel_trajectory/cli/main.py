@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pkgutil
 import sys
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 import click
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.rendering.text import printable
+
+CLOSED_PIPE = 141  # as for a program that SIGPIPE ended; click's 1 would read as a finding
 
 COMMAND_MODULES = {
     "demo": "demo",
@@ -47,14 +51,17 @@ class Commands(click.Group):
         command: click.Command = pkgutil.resolve_name(
             f"otel_trajectory.cli.{COMMAND_MODULES[cmd_name]}:{cmd_name}_command"
         )
+        command.short_help = command.get_short_help_str(limit=200)  # wrapped in the list, rather than cut
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except TrajectoryError as error:
-            from otel_trajectory.rendering.text import printable
-
+        except BrokenPipeError:
+            # Or Python would fail again as it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(CLOSED_PIPE)
+        except (TrajectoryError, OSError) as error:
             raise Mistake(printable(str(error))) from error
 
 
@@ -66,7 +73,6 @@ def main(store: str | None) -> None:
 
     Exit status is 0 for success, 1 for a finding (a failed check, a difference) and 2 for a mistake.
     """
+    # A file that Windows redirects to would take only its code page.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            encoding="utf-8"
-        )  # a file that Windows redirects to would take only its code page
+        sys.stdout.reconfigure(encoding="utf-8")

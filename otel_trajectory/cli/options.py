@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from otel_trajectory.model.query import STATES, RunFilter
+from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.storage.folder import is_folder
 from otel_trajectory.storage.store import EVERY_RUN, Store, connect
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
 
 Command = Callable[..., Any]
+
+DEMO_STORE = ".trajectories-demo"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 
@@ -77,7 +82,10 @@ def with_filters(command: Command) -> Command:
 
 
 def opened(settings: Settings) -> Store:
-    """The store, closed when the command ends."""
+    """The store, closed when the command ends. A mistyped folder reads as empty, so that is pointed out."""
+    if is_folder(settings) and not Path(settings.store).exists():
+        demo = f" The demo's runs are in --store {DEMO_STORE}." if Path(DEMO_STORE).is_dir() else ""
+        click.echo(one_line(f"There is no store at {Path(settings.store).absolute()}.{demo}"), err=True)
     return click.get_current_context().with_resource(connect(settings))
 
 

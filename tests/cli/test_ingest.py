@@ -36,6 +36,11 @@ def test_it_says_what_it_took_and_repeating_it_changes_nothing(cli, tmp_path, sp
     assert stored() == before
 
 
+def test_the_counts_are_given_as_json(cli):
+    taken = json.loads(cli("ingest", "--json", input=LINES[:-30]).stdout)
+    assert (taken["spans"], taken["forms"], taken["unreadable_parts"]) == (2, ["OTLP JSON"], 1)
+
+
 @pytest.mark.parametrize("arguments", [["-"], []])
 def test_standard_input_is_read(cli, arguments):
     cli("ingest", *arguments, input=gzip.compress(LINES.encode()))
@@ -88,7 +93,7 @@ def test_metrics_and_infrastructure_are_said_not_to_be_runs(cli):
     result = cli(
         "ingest", input=json_lines({"resourceMetrics": []}, otlp_request(otlp_span(1, attributes=[])))
     )
-    assert result.stdout == "Took 1 span from 1 file (OTLP JSON). Skipped 1 batch of metrics.\n"
+    assert result.stdout == "Took 1 span from 1 file (OTLP JSON). Skipped 1 request of metrics.\n"
     assert "No agent was found" in result.stderr
 
 
