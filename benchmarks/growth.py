@@ -1,17 +1,20 @@
 """Awkward shapes at one and ten times the size. Time and memory should grow no faster than the job."""
 
 import multiprocessing
-import resource
+import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from click.testing import CliRunner
+
 import otel_trajectory as trajectory
-from benchmarks.features import command, write_otlp_json
+from benchmarks.features import write_otlp_json
 from benchmarks.report import print_table, seconds
 from benchmarks.traffic import batches, interleaved_runs, run_spans, whole_runs
+from otel_trajectory.cli.main import main as command_line
 from otel_trajectory.pipeline import open_sink
 from otel_trajectory.settings import load_settings
 
@@ -71,10 +74,31 @@ def runs_open_at_once(folder, runs):
     return took
 
 
+def replayed_calls(folder, calls):
+    lookup = trajectory.tool(lambda number: {"order": number}, name="lookup")
+
+    def agent():
+        with trajectory.run("Look them all up", run_id="lookups"):
+            return [lookup(number) for number in range(calls)]
+
+    def replay_and_diff():
+        with trajectory.replay(recorded) as replayed:
+            agent()
+        assert not trajectory.diff(recorded, replayed.trajectory)
+
+    trajectory.install(folder)
+    agent()
+    trajectory.flush()
+    with trajectory.open_store(folder) as store:
+        recorded = store.get("lookups")
+    return seconds(replay_and_diff)
+
+
 def large_file(folder, megabytes):
     file = Path(folder, "spans.jsonl")
     write_otlp_json(file, whole_runs(range(10**6)), until_bytes=megabytes * 10**6)
-    return seconds(lambda: command(Path(folder, "store"), "ingest", file))
+    arguments = ["ingest", str(file), "--store", f"{folder}/store"]
+    return seconds(lambda: CliRunner().invoke(command_line, arguments, catch_exceptions=False))
 
 
 CASES = [
@@ -82,6 +106,7 @@ CASES = [
     ("1,000 levels of sub-runs", nested_sub_runs, 1000),
     ("10,000 runs in one trace, named only at their roots", runs_in_one_trace, 10_000),
     ("1,000 runs open at once", runs_open_at_once, 1000),
+    ("Replaying 5,000 calls, and the diff", replayed_calls, 5000),
     ("A 1 GB file of OTLP JSON", large_file, 1000),
 ]
 
@@ -89,9 +114,8 @@ CASES = [
 def measure(case, size):
     with tempfile.TemporaryDirectory() as folder:
         took = case(folder, size)
-    # Of a command, only its own process counts.
-    who = resource.RUSAGE_CHILDREN if case is large_file else resource.RUSAGE_SELF
-    return took, resource.getrusage(who).ru_maxrss / 1e3
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return took, int(peak[1]) / 1e3
 
 
 def in_a_fresh_process(case, size):

@@ -24,6 +24,12 @@ def test_every_public_name_exists_and_no_module_hides_one():
     assert modules.isdisjoint(otel_trajectory.__all__)
 
 
+def test_the_package_runs_as_a_module():
+    assert b"Usage: otel-trajectory" in subprocess.check_output(
+        [sys.executable, "-m", "otel_trajectory", "-h"]
+    )
+
+
 def test_installing_and_listing_import_nothing_heavy(cli, demo_store):
     cli("list", "--store", demo_store)
     assert HEAVY.isdisjoint(modules_after("import otel_trajectory; otel_trajectory.install()"))
