@@ -52,6 +52,7 @@ def measure(subject, peer, whole_history):
         environment = peers.environment(
             PYTHONPATH=str(ROOT),
             LANGFUSE_HOST=url,
+            MLFLOW_TRACKING_URI=url,
             OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=f"{url}/v1/traces",
             OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="http/protobuf",
         )
