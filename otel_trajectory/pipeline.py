@@ -14,6 +14,7 @@ from otel_trajectory.errors import Boundary
 from otel_trajectory.folding.membership import by_run
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.storage.barring import Bars
 from otel_trajectory.storage.database import DatabaseStore
 from otel_trajectory.storage.folder import pseudonym_key
 from otel_trajectory.storage.store import is_remote
@@ -73,9 +74,10 @@ class Pipeline:
         if generation != trusted:
             self._history.clear()
             pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
-        self._history.shorten(records)
-        if self.store.archive.append(self._redactor.records(records)):
-            self._generation = generation
+        barred = Bars(self.store.state, {record.trace_id for record in records})
+        self._history.shorten([r for r in records if r.trace_id not in barred] if barred else records)
+        self.store.archive.append(self._redactor.records(records))
+        self._generation = generation
 
     def _tidy(self) -> None:
         """Keep the backlog short, and infrastructure out, in a store that no reader or server looks after."""

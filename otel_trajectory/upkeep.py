@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
+from contextlib import suppress
 
-from otel_trajectory.errors import Boundary
+from otel_trajectory.errors import Boundary, StoreUnavailable
 from otel_trajectory.exporters.delivery import Delivery
 from otel_trajectory.storage.database import DatabaseStore
 
 TICK_SECONDS = 1.0
 PRUNE_EVERY_SECONDS = 60.0
 STOP_PATIENCE_SECONDS = 5.0
-# Checks must never slow ingest, so each round gives them only this long while records are arriving.
-CHECK_SECONDS_WHEN_BUSY = 0.02
-CHECK_SECONDS_WHEN_IDLE = 1.0
+# Checks must never slow ingest, so they get only what the rest of the process leaves of this share of a core.
+BUSY_SHARE = 0.5
 _RUNS_CHECKED_AT_ONCE = 8
 
 
@@ -30,7 +30,7 @@ class Upkeep:
         ]
         if retention:
             self._jobs += [(Boundary("running checks"), self._check), (Boundary("pruning"), self._prune)]
-        self._busy = False
+        self._checked_at = (time.monotonic() - TICK_SECONDS, time.process_time())
         self._next_prune = 0.0
         self._woken = threading.Event()
         self._stopping = False
@@ -56,23 +56,26 @@ class Upkeep:
         self._delivery.close()
 
     def _work(self) -> None:
-        while not self._stopping:
+        last_round = False
+        while not last_round:
             self._woken.wait(TICK_SECONDS)
             self._woken.clear()
             last_round = self._stopping
-            self.once()
-            if self._stopping and not last_round:
+            with suppress(StoreUnavailable):  # even in strict mode: a busy store is no fault of ours
                 self.once()
 
     def _refold(self) -> None:
-        self._busy = self._store.catalogue.has_backlog()
         self._store.catalogue.refresh(ripe_only=True)
 
     def _check(self) -> None:
-        deadline = time.monotonic() + (CHECK_SECONDS_WHEN_BUSY if self._busy else CHECK_SECONDS_WHEN_IDLE)
-        while not self._stopping and time.monotonic() < deadline:
-            if not self._store.catalogue.check_some(_RUNS_CHECKED_AT_ONCE):
-                return
+        now, (since, cpu_before) = time.monotonic(), self._checked_at
+        spare = BUSY_SHARE * (now - since) - (time.process_time() - cpu_before)
+        try:
+            while not self._stopping and time.monotonic() < now + min(spare, TICK_SECONDS):
+                if not self._store.catalogue.check_some(_RUNS_CHECKED_AT_ONCE):
+                    return
+        finally:
+            self._checked_at = (time.monotonic(), time.process_time())
 
     def _prune(self) -> None:
         if self._stopping or (started := time.monotonic()) < self._next_prune:

@@ -138,10 +138,11 @@ def _shared_messages(base: _Seen, record: Record, prompt: Prompt) -> int:
     if record.run_id or (record.parent_id is not None and record.parent_id == base.parent_id):
         return shared
     # The trace may yet prove to hold several runs, and nothing may be shared between runs. A prompt that
-    # carries a conversation on, with no new word from the user, is of the same run as that conversation.
+    # carries a conversation on, with no new word from the user, is of the same run as that conversation, or
+    # else its own run has an equal prompt, which has the same id.
     added = prompt.messages[shared:]
     carries_on = 0 < shared == len(before.messages) and added and all(m.role != "user" for m in added)
-    return shared if carries_on else -1
+    return shared if carries_on and (before.system, before.tools) == (prompt.system, prompt.tools) else -1
 
 
 def _common_prefix(before: tuple[Message, ...], after: tuple[Message, ...]) -> int:

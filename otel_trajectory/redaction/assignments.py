@@ -18,7 +18,7 @@ from otel_trajectory.redaction.labels import (
 from otel_trajectory.redaction.rules import BLANK, QUOTE, SPACE, Finding, Rule, before, nothing_in
 
 _OPERATOR = r":=|=>|===?|[:=]|：|＝"
-_OWNER = r"(?: for [\w.@-]+)?"
+_OWNER = r"(?: for(?: (?:the|my|our|your|this|user))?(?: [\w.@-]+){1,2}?)?"
 _LINK = "|".join(
     (
         # A name and its value as two fields, as in a container's environment.
@@ -26,7 +26,7 @@ _LINK = "|".join(
         ": (?:str|string|String) = ",
         rf"{_OWNER}(?:{QUOTE}\]?|\*\*)?{BLANK}*(?:{_OPERATOR})(?:\*\* )?{SPACE}*",
         rf"{_OWNER} (?:is|was|to)(?: now)?:? ",
-        rf"(?:是|为|改为|改成)(?::|：)?{BLANK}*",
+        rf"(?:是|为|改为|改成|は)(?::|：)?{BLANK}*",
         ">",
     )
 )

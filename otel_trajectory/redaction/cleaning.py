@@ -10,6 +10,7 @@ import msgspec
 
 from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.redaction import scanning
+from otel_trajectory.redaction.extents import SCHEME
 from otel_trajectory.redaction.labels import Label, fits, kind_of, label_of, names_evidence
 from otel_trajectory.redaction.replacing import WITHHELD, Replacer
 
@@ -21,7 +22,7 @@ _SMALLEST_NUMBER = 10**6
 _LARGEST_BITS = 8192
 _OPENS_JSON = re.compile(r'\s*[\[{"]')
 _SCALAR = re.compile(rb'("(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*)')
-_SCHEME = re.compile(r"(?i:bearer|basic|token) +(?=\S+\Z)")
+_SCHEME = re.compile(rf"{SCHEME}(?=\S+\Z)")
 _DESCRIBES = re.compile(
     r"(?i:type|title|description|format|pattern|\$ref|required|(?:min|max)(?:imum|length|items)|status|scopes?"
     r"|mode|method|provider|region|user|enum|expires.*|.*(?:name|url|uri|path)|(?:.*_)?(?:id|at|type))"
@@ -119,7 +120,9 @@ class Cleaner:
             labels.append(outer)
         if not labels or any(map(self._replacer.allows, names)):
             return None
-        return "secret" if "secret" in labels else labels[0]
+        # Two weak hints, as in `credentials.pass`, make a strong one.
+        is_secret = "secret" in labels or (outer == "maybe_secret" and set(map(label_of, names)) == {outer})
+        return "secret" if is_secret else labels[0]
 
     def _leaf(self, text: str, depth: int, name: str, label: Label | None) -> str:
         if label is None:

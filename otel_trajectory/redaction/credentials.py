@@ -52,6 +52,10 @@ _PRIVATE_KEY = (
 
 # A password may have a slash that should have been escaped, but a number and a slash are a port and a path.
 _URL_PASSWORD = r"""://[^\s:/?#"'\\\[]*:(?:[^\s/"\x00]+|[^\s/"@\d\x00][^\s"@\x00]*)@"""
+_BEFORE_A_PASSWORD = (
+    r"IDENTIFIED BY |sshpass -p ?|mysql(?:dump)?(?: -[hu] ?[\w.-]+)+ -p"
+    r"|docker login(?: [\w.@/:=-]+){0,4} -p |redis-cli(?: -[hpn] [\w.-]+)* -a "
+)
 
 
 def _private_key(text: bytes, start: int, end: int) -> Finding | None:
@@ -110,7 +114,7 @@ RULES = (
     # Base64 is no word, which keeps "basic economy" off the slow path.
     Rule(rf"(?i:basic){BLANK}+{_ALNUM}[a-z]*[A-Z0-9][A-Za-z0-9+/]{{2,}}=*", _scheme_credential),
     Rule(_AWS_KEY_ID, _aws_secret),
-    Rule(r"IDENTIFIED BY |sshpass -p ?|mysql(?:dump)?(?: -[hu] ?[\w.-]+)+ -p", _next_value),
+    Rule(_BEFORE_A_PASSWORD, _next_value),
     Rule(_URL_PASSWORD, _password_after_user),
     Rule(rf"""{SPACE}(?:-u|--user)(?:=|{BLANK}+)(?:{QUOTE})?[\w.@-]+:[^\s"'\\\x00]+""", _password_after_user),
 )

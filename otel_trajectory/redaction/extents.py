@@ -8,7 +8,8 @@ from typing import NamedTuple
 _OPENING_QUOTE = re.compile(r"""(\[?)[bru]?(\\{0,15}+)("{3}|["'`])|“|‘|「""".encode())
 _TYPOGRAPHIC_QUOTE = "“|”|‘|’|「|」".encode()
 _MOST_ITEMS = 32
-_SCHEME = re.compile(rb"(?i:bearer|basic|token|apikey|bot|negotiate) +")
+SCHEME = "(?i:bearer|basic|token|api-?key|bot|negotiate|ntlm|oauth|ssws|jwt) +"
+_SCHEME = re.compile(SCHEME.encode())
 # It ends at a space, a quote, Chinese text or a closing tag, and at a separator that another pair follows.
 _BARE = re.compile(
     rb"""(?:[^\s"'`\\<&,;\0\xe2-\xef]|\\++(?!["'])|[&,;](?![\w.-]{1,40}[=:]|[\s"'\\\0]|\Z)|<(?!/))*+"""

@@ -14,7 +14,9 @@ _KEY_PURPOSES = "api|access|secret|private|signing|encryption|master|license|acc
 _NAMES: dict[Label, str] = {
     "secret": (
         rf"(?i:pass(?:word|wd|phrase|code)[s\d]?|secrets?|(?:{_KEY_PURPOSES})[ _.-]?keys?|secret_key_base"
-        r"|(?:access|refresh|auth|api|bearer|session|security)[_.-]?token)|密码|密碼|口令|密钥|秘钥|私钥"
+        r"|(?:access|refresh|auth|api|bearer|session|security)[_.-]?token"
+        r"|(?:db|sql|redis|smtp|mail|ftp|ssh|admin|root|user)[_.-]?(?:pass|pwd)|passwort|mot de passe)"
+        r"|[Cc]ontraseña|(?:П|п)ароль|パスワード|비밀번호|密码|密碼|口令|密钥|秘钥|私钥"
     ),
     # These have everyday meanings too, so the value must look the part.
     "maybe_secret": (

@@ -36,7 +36,7 @@ _IBAN_COUNTRIES = (
     b"RO RS RU SA SC SD SE SI SK SM SO ST SV TL TN TR UA VA VG XK YE"
 )
 
-_CN_ID = r"[1-8]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dXx]"
+_CN_ID = r"[1-8]\d{5}(?:18|19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dXx]"
 _CN_MOBILE = r"1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4})"
 _NATIONAL_PHONE = (
     rf"(?:(?:00)?86[ -]?)?{_CN_MOBILE}"

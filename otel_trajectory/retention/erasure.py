@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.retention.ledger import log_forgotten
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.storage.removal import Removal, traces_of
 
 if TYPE_CHECKING:
     from otel_trajectory.storage.database import DatabaseStore
@@ -31,7 +31,7 @@ def targets(store: DatabaseStore, run_ids: Iterable[str]) -> list[Target]:
     waiting, found = list(run_ids), {}
     for run_id in waiting:
         waiting += replays.pop(run_id, [])
-        found[run_id] = Target(run_id, _trace_ids(store, run_id), store.summary(run_id).held)
+        found[run_id] = Target(run_id, sorted(traces_of(store.records(run_id))), store.summary(run_id).held)
     return list(found.values())
 
 
@@ -54,13 +54,3 @@ def erase(
     tell_exporters()
     store.scrub()
     return erased
-
-
-def _trace_ids(store: DatabaseStore, run_id: str) -> list[str]:
-    records = store.records(run_id)
-    trace_ids = {record.trace_id for record in records}
-    if any(record.kind == "frozen" for record in records):
-        trajectory = store.get(run_id)
-        trace_ids.update(step.trace_id or "" for step in trajectory.walk())
-        trace_ids.update(trace_id for attempt in trajectory.attempts for trace_id in attempt.trace_ids)
-    return sorted(trace_ids - {""})

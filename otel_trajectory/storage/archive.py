@@ -22,10 +22,10 @@ class Archive:
         self.placement = Placement(engine, self.state, self.chunks)
         self.outbox = Outbox(engine, self.state)
 
-    def append(self, records: list[Record]) -> bool:
-        """Store records that have passed the redactor. False if some were barred."""
+    def append(self, records: list[Record]) -> None:
+        """Store records that have passed the redactor, but for those that are barred."""
         now = int(time.time())
-        return self._add([(home, group, now) for home, group in gather(records)])
+        self._add([(home, group, now) for home, group in gather(records)])
 
     def adopt(self, chunks: list[Chunk]) -> None:
         """Store the chunks of another store."""
@@ -47,17 +47,14 @@ class Archive:
             self._engine.write(changes)
         return str(generation)
 
-    def _add(self, groups: list[tuple[str, list[Record], int]]) -> bool:
-        changes, whole = Changes(), True
+    def _add(self, groups: list[tuple[str, list[Record], int]]) -> None:
+        changes = Changes()
         with self._engine.writing():
             bars = Bars(self.state, {records[0].trace_id for _, records, _ in groups})
             for home, records, received_at in groups:
-                admitted = bars.admit(home, records)
-                whole &= len(admitted) == len(records)
-                if admitted:
+                if admitted := bars.admit(home, records):
                     add_chunk(changes, home, admitted, received_at)
             self._engine.write(changes)
-        return whole
 
 
 def new_generation(changes: Changes) -> str:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from otel_trajectory.settings import Price, Settings
 from otel_trajectory.storage.archive import Archive
-from otel_trajectory.storage.engine import Changes, Engine, Facet, Row, slices
+from otel_trajectory.storage.engine import Changes, Engine, EntryKey, Facet, Row, slices
 from otel_trajectory.storage.joining import match_handshakes
 from otel_trajectory.storage.queries import CHECKED, Queries, Selection
 from otel_trajectory.storage.state import (
+    META,
     PRICE,
     RUNNING,
     STALE,
     UNCHECKED,
     UNJOINED,
-    UNPLACED,
     Mark,
     clear_marks,
     encode,
@@ -30,6 +30,8 @@ from otel_trajectory.storage.state import (
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
 
+# Raise this in a release whose fold gives stored runs other summaries. Stores then refold them all, once.
+FOLD_EDITION = 1
 RUNS_AT_ONCE = 64
 # A run that has only just begun is likely to end soon, and can be folded once then.
 _YOUNG_SECONDS = 10
@@ -46,6 +48,7 @@ class Catalogue:
         self._state = archive.state
         self._settings = settings
         self.queries = Queries(engine)
+        self._rows_are_ours = False
         if settings.prices:
             self._remember_prices(settings.prices)
 
@@ -60,29 +63,27 @@ class Catalogue:
         row = self.queries.rows([run_id]).get(run_id)
         return row.summary.revision if row else None
 
-    def has_backlog(self) -> bool:
-        """Whether records have arrived since they were last sorted into runs."""
-        return any(self._state.key_pages(UNPLACED, 1))
-
     def settle_membership(self) -> None:
         """Make sure that every chunk is in its run. Runs without a run id must be folded to be joined."""
         self._catch_up(UNJOINED, None)
 
     def refresh(self, *, ripe_only: bool = False) -> None:
         """Refold every stale run; with `ripe_only`, those that ended, doubled in size or fell silent."""
+        self._distrust_older_rows()
         self._catch_up(STALE, self._is_ripe if ripe_only else _is_stale)
         silent = [run_id for run_id, last_seen in self._state.items(RUNNING) if self._is_silent(last_seen)]
         for run_ids in slices(silent, RUNS_AT_ONCE):
             self._refold(run_ids)
 
     def refresh_run(self, run_id: str) -> None:
+        self._distrust_older_rows()
         self.settle_membership()
         if self._state.under(STALE, [run_id]) or self._is_silent(self._state.get(RUNNING, run_id)):
             self._refold([run_id])
 
     def run_checks(self, among: Selection) -> None:
         """Check the selected runs, unless they were last checked by the same checks as ours."""
-        rules = check_rules(self._settings)
+        rules = self._rules
         for other in self.queries.checked_otherwise(rules):
             unchecked = Selection([Facet(CHECKED, other), *among.facets], among.conditions)
             for run_ids in self.queries.pages(unchecked, RUNS_AT_ONCE):
@@ -92,8 +93,14 @@ class Catalogue:
         """Check some of the ended runs that no one has checked, and say how many."""
         run_ids = next(self._state.key_pages(UNCHECKED, limit), [])
         if run_ids:
-            self._refold(run_ids, rules=check_rules(self._settings))
+            self._refold(run_ids, rules=self._rules)
         return len(run_ids)
+
+    @cached_property
+    def _rules(self) -> str:
+        from otel_trajectory.storage.check_rules import check_rules
+
+        return check_rules(self._settings)
 
     def _catch_up(self, listed: str, wanted: Wanted | None) -> None:
         for _ in range(_REFRESH_ROUNDS):
@@ -157,10 +164,20 @@ class Catalogue:
         changed = {
             model: price for model, price in prices.items() if known.get(model) != msgspec.to_builtins(price)
         }
-        if not changed:
+        if changed:
+            self._mark_all_stale({(PRICE, model, ""): encode(price) for model, price in changed.items()})
+
+    def _distrust_older_rows(self) -> None:
+        if self._rows_are_ours or self._archive.is_empty():
             return
-        changes = Changes(entries={(PRICE, model, ""): encode(price) for model, price in changed.items()})
+        if (self._state.get(META, "fold edition") or 1) < FOLD_EDITION:
+            self._mark_all_stale({(META, "fold edition", ""): encode(FOLD_EDITION)})
+        self._rows_are_ours = True
+
+    def _mark_all_stale(self, reason: dict[EntryKey, bytes]) -> None:
+        """The entries that call for it go in the same write, so that neither is stored without the other."""
         with self._engine.deriving():
+            changes = Changes(entries=reason, as_of=self._engine.clock())
             for run_ids in self.queries.pages(Selection(), 10_000):
                 for run_id in run_ids:
                     mark(changes, STALE, run_id)
@@ -169,13 +186,3 @@ class Catalogue:
 
 def _is_stale(marks: list[Mark], row: Row | None) -> bool:
     return bool(marks)
-
-
-def check_rules(settings: Settings) -> str:
-    """A name for the checks in force and for what they are told."""
-    names = [
-        check if isinstance(check, str) else getattr(check, "__name__", type(check).__name__)
-        for check in settings.checks
-    ]
-    rules = (names, settings.max_data_age, settings.approval_required, settings.irreversible_tools)
-    return hashlib.blake2b(encode(rules), digest_size=4).hexdigest()

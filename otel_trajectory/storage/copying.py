@@ -5,8 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 
+from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import DatabaseStore
 from otel_trajectory.storage.engine import Changes, Chunk
+from otel_trajectory.storage.removal import Removal, traces_of
 from otel_trajectory.storage.state import META, PARTICULAR_KINDS
 
 CHUNKS_AT_ONCE = 500
@@ -27,11 +30,23 @@ def copy_store(source: DatabaseStore, target: DatabaseStore) -> Iterator[int]:
     while chunks := [
         Chunk(*row) for row in source.engine.query(_NEXT_CHUNKS, home, home, key, CHUNKS_AT_ONCE)
     ]:
-        target.archive.adopt(chunks)
+        target.archive.adopt([chunk for chunk in chunks if not _would_double(chunk, target)])
         home, key = chunks[-1][:2]
         target.state.put(META, progress, (home, key))
         yield len(chunks)
     target.state.delete(META, progress)
+
+
+def _would_double(chunk: Chunk, target: DatabaseStore) -> bool:
+    """Whether this is a sampled-out run whose records an earlier copy brought. The fuller one stays."""
+    if chunk.trace_id or (frozen := unpack([chunk])[0]).kind != "frozen":
+        return False
+    traces, remains = traces_of([frozen]), Trajectory.model_validate(frozen.result)
+    stored = [record for record in target.records(chunk.home) if record.kind != "label"]
+    covered = [record for record in stored if record.trace_id in traces and record.start <= frozen.end]
+    if covered and covered == stored and (target.catalogue.revision(chunk.home) or 0) < remains.revision:
+        target.remove(Removal(chunk.home, remains=remains))
+    return bool(covered)
 
 
 def _copy_state(source: DatabaseStore, target: DatabaseStore) -> None:

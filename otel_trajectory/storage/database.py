@@ -20,7 +20,7 @@ from otel_trajectory.settings import Settings
 from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.catalogue import Catalogue
 from otel_trajectory.storage.engine import Engine, slices
-from otel_trajectory.storage.folder import is_folder, pseudonym_key
+from otel_trajectory.storage.folder import is_folder, is_read_only, pseudonym_key
 from otel_trajectory.storage.queries import Selection, select
 from otel_trajectory.storage.removal import Removal, remove
 from otel_trajectory.storage.search import Search
@@ -37,10 +37,14 @@ _RUNS_REMOVED_AT_ONCE = 64
 _AMBIGUOUS_IDS_SHOWN = 5
 
 
-def open_engine(settings: Settings) -> Engine:
+def _open_engine(settings: Settings, may_be_read_only: bool) -> Engine:
     if is_folder(settings):
         from otel_trajectory.storage.sqlite import SqliteEngine
 
+        if may_be_read_only and is_read_only(Path(settings.store)):
+            from otel_trajectory.storage.snapshot import SnapshotEngine
+
+            return SnapshotEngine(Path(settings.store))
         return SqliteEngine(Path(settings.store))
     if not settings.store.startswith("clickhouse"):
         raise ConfigurationError(
@@ -55,14 +59,14 @@ def open_engine(settings: Settings) -> Engine:
 class DatabaseStore(Store):
     """Besides what every store does, this one takes records and can remove them."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, may_be_read_only: bool = False) -> None:
         if is_folder(settings):
             # The process may change directory before the key is first needed.
             settings = msgspec.structs.replace(
                 settings, store=str(Path(settings.store).expanduser().absolute())
             )
         self.settings = settings
-        self.engine = open_engine(settings)
+        self.engine = _open_engine(settings, may_be_read_only)
         self.archive = Archive(self.engine)
         self.state = self.archive.state
         self.outbox = self.archive.outbox
@@ -90,7 +94,7 @@ class DatabaseStore(Store):
         with suppress(RunNotFound):  # a whole id does not wait for every other run to be refolded
             return self.summary(prefix).run_id
         self.refresh()
-        found = self.catalogue.queries.with_prefix(encodable(prefix), _AMBIGUOUS_IDS_SHOWN + 1)
+        found = self.catalogue.queries.with_prefix(encodable(str(prefix)), _AMBIGUOUS_IDS_SHOWN + 1)
         if not found:
             raise RunNotFound(f"No run has an id that starts with {prefix!r}")
         if len(found) > 1:
@@ -131,12 +135,11 @@ class DatabaseStore(Store):
         if not all(isinstance(name, str) and name for name in labels):
             raise TrajectoryError("A label needs a name")
         # Later than any label it replaces, even one from a host whose clock runs ahead.
-        latest = max((r.start for r in self.archive.records(run_id) if r.kind == "label"), default=0)
-        now = max(time.time_ns(), latest + 1)
+        stored = self.archive.records(run_id)
+        now = max([time.time_ns(), *(record.start + 1 for record in stored if record.kind == "label")])
+        blank = _blank_label(run_id, stored)
         records = [
-            Record(
-                "label", "", os.urandom(8).hex(), start=now, end=now, run_id=run_id, name=name, result=value
-            )
+            msgspec.structs.replace(blank, start=now, end=now, name=name, result=value)
             for name, value in labels.items()
         ]
         self.archive.append(self.redactor.records(records))
@@ -217,6 +220,7 @@ class DatabaseStore(Store):
 
     def _stored_ids(self, run_id: str) -> Iterator[str]:
         """The id as given and then, if that is not found, the digest that a sensitive id is stored under."""
+        run_id = str(run_id)  # `run` takes a number or a UUID too
         yield encodable(run_id)
         if not self.archive.is_empty() and (digest := self.redactor.run_id(run_id)) != run_id:
             yield digest
@@ -233,3 +237,12 @@ class DatabaseStore(Store):
                 f"OTEL_TRAJECTORY_KEY has the id {key_id}, but this store's key has the id {first}. "
                 "Every process must use the same key."
             )
+
+
+def _blank_label(run_id: str, records: list[Record]) -> Record:
+    """A run without a `run.id` may yet prove to be part of another, so its labels go with its first span."""
+    spans = [record for record in records if record.kind not in ("skeleton", "content", "label")]
+    if not spans or any(record.run_id for record in spans):
+        return Record("label", "", os.urandom(8).hex(), run_id=run_id)
+    first = min(spans, key=lambda record: record.start)
+    return Record("label", first.trace_id, first.span_id)

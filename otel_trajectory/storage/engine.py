@@ -95,11 +95,10 @@ class SqlDifferences:
     runs_with_facet: Callable[[Facet], Sql]  # what follows FROM, up to and including a first condition
     runs_by_facet: Callable[[str], Sql]  # the same with a row for each value of the facet, in `value`
     has_facet: Callable[[Facet], Sql]
-    lacks_facet: Callable[[str], Sql]
-    durations: str  # an aggregate of `duration` from which...
-    percentiles: Callable[
-        [Any], tuple[int | None, int | None]
-    ]  # ...this gives the nearest-rank median and 95th
+    lacks_facet: Callable[[str], Sql]  # for use with the runs of `EVERY`
+    # An aggregate of `duration`, and what gives the nearest-rank median and 95th percentile from its result.
+    durations: str
+    percentiles: Callable[[Any], tuple[int | None, int | None]]
 
 
 class Engine(ABC):

@@ -9,12 +9,18 @@ from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.settings import Settings
 
 SHORTEST_KEY = 16
+DATABASE_FILE = "trajectories.sqlite3"
 KEY_FILE = "pseudonym.key"
 _OUR_FILES = b"\n/trajectories.*\n/pseudonym.*\n"
 
 
 def is_folder(settings: Settings) -> bool:
     return "://" not in settings.store
+
+
+def is_read_only(folder: Path) -> bool:
+    database = folder / DATABASE_FILE
+    return os.access(database, os.R_OK) and not (os.access(folder, os.W_OK) and os.access(database, os.W_OK))
 
 
 def prepare_folder(folder: Path) -> None:
@@ -47,7 +53,10 @@ def pseudonym_key(settings: Settings, if_missing: bytes | None = None) -> bytes:
     path = Path(settings.store).expanduser() / KEY_FILE
     try:
         if not path.exists():
-            _save_key(path, if_missing or os.urandom(32).hex().encode())
+            key = if_missing or os.urandom(32).hex().encode()
+            if is_read_only(path.parent):  # nothing will be stored under it
+                return key
+            _save_key(path, key)
         return path.read_bytes().strip()
     except OSError as error:
         raise StoreUnavailable(f"Cannot use the store's key at {path}: {error.strerror}") from error

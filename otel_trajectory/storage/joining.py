@@ -12,6 +12,7 @@ import msgspec
 
 from otel_trajectory.storage.engine import Changes, Engine
 from otel_trajectory.storage.state import (
+    CONTESTED,
     FOLLOWERS,
     HANDSHAKE_KEYS,
     HANDSHAKES,
@@ -46,6 +47,22 @@ def note_handshakes(state: State, changes: Changes, found: dict[str, list[Handsh
             mark(changes, UNMATCHED, key)
 
 
+def drop_handshakes(state: State, changes: Changes, trace_ids: set[str]) -> None:
+    """For traces that are being removed. A match that they put in doubt stays in doubt without them."""
+    from otel_trajectory.folding.resuming import joins
+
+    keys = {key for some in state.under(HANDSHAKE_KEYS, trace_ids).values() for key in some}
+    for key, by_trace in state.under(HANDSHAKES, keys).items():
+        sides = _sides(by_trace)
+        leaving = [side for side in sides if side.trace_id in trace_ids]
+        for side in (side for side in sides if side.trace_id not in trace_ids):
+            if any(other.role != side.role and joins([side, other]) for other in leaving):
+                changes.entries[CONTESTED, side.trace_id, key] = b"null"
+    for trace_id, contested in state.under(CONTESTED, trace_ids).items():
+        changes.dropped_entries += [(CONTESTED, trace_id, key) for key in contested]
+    note_handshakes(state, changes, {trace_id: [] for trace_id in trace_ids})
+
+
 def match_handshakes(engine: Engine, state: State) -> bool:
     """Make or undo the joins that follow from new handshakes, and say whether there were any.
 
@@ -57,15 +74,25 @@ def match_handshakes(engine: Engine, state: State) -> bool:
             changes = clear_marks(engine, UNMATCHED, state.under(UNMATCHED, keys))
             handshakes, joined = state.under(HANDSHAKES, keys), state.under(JOINS, keys)
             for key in keys:
-                changed |= _change_joins(changes, key, joined.get(key, {}), _joins(handshakes.get(key, {})))
+                new = _joins(state, key, handshakes.get(key, {}))
+                changed |= _change_joins(changes, key, joined.get(key, {}), new)
             engine.write(changes)
     return changed
 
 
-def _joins(by_trace: dict[str, Any]) -> dict[str, str]:
-    from otel_trajectory.folding.resuming import Handshake, joins
+def _joins(state: State, key: str, by_trace: dict[str, Any]) -> dict[str, str]:
+    from otel_trajectory.folding.resuming import joins
 
-    return joins(msgspec.convert([one for some in by_trace.values() for one in some], list[Handshake]))
+    found = joins(_sides(by_trace))
+    doubts = state.under(CONTESTED, [*found, *found.values()])
+    contested = {trace_id for trace_id, keys in doubts.items() if key in keys}
+    return {resumed: paused for resumed, paused in found.items() if contested.isdisjoint((resumed, paused))}
+
+
+def _sides(by_trace: dict[str, Any]) -> list[Handshake]:
+    from otel_trajectory.folding.resuming import Handshake
+
+    return msgspec.convert([one for some in by_trace.values() for one in some], list[Handshake])
 
 
 def _change_joins(changes: Changes, key: str, old: dict[str, str], new: dict[str, str]) -> bool:

@@ -6,7 +6,7 @@ Children arrive before their parents, so a write only notes that a trace has cha
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_trajectory.folding.membership import Ancestry, Membership
 from otel_trajectory.model.record import Record
@@ -15,6 +15,7 @@ from otel_trajectory.storage.engine import Changes, Chunk, Engine, slices
 from otel_trajectory.storage.state import (
     CLAIMED,
     FOLLOWERS,
+    HOLD,
     JOINED,
     LEADS,
     META,
@@ -37,15 +38,19 @@ _SKELETONS_RECEIVED = (
 )
 
 
+class _Move(NamedTuple):
+    chunk: Chunk
+    source: str
+    target: str
+
+
 def note_arrival(changes: Changes, chunk: Chunk, records: list[Record]) -> None:
-    """Add the entries that make a new chunk's run, and its trace, get another look."""
-    noted = encode(Mark(len(records), any(map(_may_end_run, records)), chunk.received_at))
-    if chunk.trace_id:
-        changes.entries[UNPLACED, chunk.trace_id, chunk.key] = noted
-    if chunk.home != chunk.trace_id:
-        changes.entries[STALE, chunk.home, chunk.key] = noted
-        return
-    for record in records:
+    """Add the entries that make a new chunk's trace, or else its run, get another look."""
+    stated = chunk.home if chunk.home != chunk.trace_id else ""
+    noted = encode(Mark(len(records), any(map(_may_end_run, records)), chunk.received_at, stated))
+    kind, key = (UNPLACED, chunk.trace_id) if chunk.trace_id else (STALE, chunk.home)
+    changes.entries[kind, key, chunk.key + stated] = noted
+    for record in () if stated else records:
         for linked, _ in record.links if record.parent_id is None else ():
             changes.entries[LEADS, chunk.trace_id, linked] = b"null"
             changes.entries[FOLLOWERS, linked, chunk.trace_id] = b"null"
@@ -103,14 +108,24 @@ class Placement:
         following = self._state.under(LEADS, unstamped).keys() | self._state.under(JOINED, unstamped).keys()
         # The usual trace, in which no span has a run id and nothing links, is its own run and is not read.
         mixed = {t for t in unstamped if len(homes[t]) > 1 or t in following or t in moved}
-        for trace_id in unstamped:
-            if trace_id in marks and not homes[trace_id][trace_id]:
-                changes.entries[UNJOINED, trace_id, ""] = b"null"
-                for item, noted in marks[trace_id].items():
-                    changes.entries[STALE, trace_id, item] = encode(noted)
-        for chunk, run_id in self._owners(mixed):
-            _move(changes, chunk, moved.get(chunk.home, {}).get(chunk.key, chunk.home), run_id)
+        _mark_runs(changes, marks, nameless={t for t in unstamped if not homes[t][t]})
+        moves = [
+            _Move(chunk, source, target)
+            for chunk, target in self._owners(mixed)
+            if (source := moved.get(chunk.home, {}).get(chunk.key, chunk.home)) != target
+        ]
+        for move in moves:
+            _move(changes, *move)
+        self._carry_holds(changes, moves)
         return changes
+
+    def _carry_holds(self, changes: Changes, moves: list[_Move]) -> None:
+        """What was put on hold stays on hold, whichever run it proves to be part of."""
+        held = self._state.under(HOLD, {run_id for move in moves for run_id in (move.source, move.target)})
+        for chunk, source, target in moves:
+            hold = held.get(source, {}).get("")
+            if hold and target not in held and not chunk.skeletal and chunk.received_at <= hold["at"]:
+                changes.entries[HOLD, target, ""] = encode(hold)
 
     def _owners(self, trace_ids: set[str]) -> list[tuple[Chunk, str]]:
         """The run of each chunk in these traces that states none."""
@@ -140,9 +155,21 @@ class Placement:
         return reached
 
 
+def _mark_runs(changes: Changes, marks: dict[str, dict[str, Any]], nameless: set[str]) -> None:
+    """Pass traces' marks on to their runs, one each. The `nameless` traces may be runs themselves."""
+    by_run: dict[str, list[Mark]] = {}
+    for trace_id, items in marks.items():
+        for noted in map(Mark._make, items.values()):
+            if noted.home or trace_id in nameless:
+                by_run.setdefault(noted.home or trace_id, []).append(noted)
+    for run_id, some in by_run.items():
+        records, endings, times, _ = zip(*some, strict=True)
+        mark(changes, STALE, run_id, Mark(sum(records), any(endings), max(times)))
+        if run_id in nameless:
+            changes.entries[UNJOINED, run_id, ""] = b"null"
+
+
 def _move(changes: Changes, chunk: Chunk, source: str, target: str) -> None:
-    if source == target:
-        return
     if source != chunk.home:
         changes.dropped_entries.append((CLAIMED, source, chunk.key))
     if target == chunk.home:

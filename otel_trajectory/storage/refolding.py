@@ -15,7 +15,7 @@ from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.engine import Changes, Row
 from otel_trajectory.storage.joining import note_handshakes
-from otel_trajectory.storage.state import RUNNING, UNCHECKED, UNJOINED, encode
+from otel_trajectory.storage.state import HOLD, MOVED, RUNNING, UNCHECKED, UNJOINED, encode
 from otel_trajectory.storage.summarising import Checked, summarise
 
 _folding = Boundary("folding a run")
@@ -46,9 +46,20 @@ class Refolder:
                 found.update({chunk.trace_id: [] for chunk in chunks})
                 for handshake in handshakes(records, trajectory):
                     found[handshake.trace_id].append(handshake)
+        gone = [run_id for run_id in changes.dropped_rows if run_id in before]
+        changes.dropped_entries += [(HOLD, run_id, "") for run_id in gone]  # it went with the records
+        found = {trace_id: [] for trace_id in self._claimed_by_name(gone)} | found
         note_handshakes(self._archive.state, changes, found)
         news = [row.summary.run_id for row in changes.rows if _is_news(row, before.get(row.summary.run_id))]
         self._archive.outbox.announce(changes, news)
+
+    def _claimed_by_name(self, trace_ids: list[str]) -> list[str]:
+        """Those that now belong only to runs with a `run.id`, which take no part in joins."""
+        moved = self._archive.state.under(MOVED, trace_ids)
+        nameless = self._archive.chunks.homes_of_traces(
+            {run for runs in moved.values() for run in runs.values()}
+        )
+        return [trace_id for trace_id, runs in moved.items() if nameless.keys().isdisjoint(runs.values())]
 
     def _fold(self, run_id: str, records: list[Record]) -> Trajectory | None:
         with _folding:

@@ -24,9 +24,8 @@ from otel_trajectory.storage.engine import (
     SqlDifferences,
     refuse_newer_format,
 )
-from otel_trajectory.storage.folder import create_private, prepare_folder
+from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
 
-DATABASE_FILE = "trajectories.sqlite3"
 WRITE_PATIENCE_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
 DERIVE_PATIENCE_SECONDS = 300
 
@@ -54,12 +53,14 @@ MIGRATIONS = (
         steps INTEGER, retries INTEGER, fallbacks INTEGER, irreversible INTEGER, input_tokens INTEGER,
         output_tokens INTEGER, cost REAL, unpriced INTEGER,
         calls INTEGER, failed_calls INTEGER, own_cost REAL,
+        names TEXT, -- under the facet that every run has: the names of its others, as JSON Lines
         PRIMARY KEY (facet, value, started_at, run_id)
     ) WITHOUT ROWID;
     """,
 )
 
-_FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields)
+_encoder = msgspec.json.Encoder()
+_FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields, "names")
 _INSERT_FACET = (
     f"INSERT INTO facets ({', '.join(_FACET_COLUMNS)}) VALUES ({', '.join('?' * len(_FACET_COLUMNS))})"
 )
@@ -84,7 +85,7 @@ class SqliteEngine(Engine):
         runs_with_facet=lambda facet: ("facets AS r WHERE facet = ? AND value = ?", *facet[:2]),
         runs_by_facet=lambda name: ("facets AS r WHERE facet = ?", name),
         has_facet=lambda facet: (_HAS_FACET, *facet[:2]),
-        lacks_facet=lambda name: ("run_id NOT IN (SELECT run_id FROM facets WHERE facet = ?)", name),
+        lacks_facet=lambda name: ("instr(names, ?) = 0", _lines([name])),
         # Sorting in Python is several times faster than SQLite's window functions.
         durations="group_concat(duration)",
         percentiles=_percentiles,
@@ -129,7 +130,7 @@ class SqliteEngine(Engine):
             for row in changes.rows:
                 run_id = row.summary.run_id
                 connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, msgspec.json.encode(row)))
-                run(_INSERT_FACET, [(run_id, *facet, *row.measures) for facet in row.facets])
+                run(_INSERT_FACET, _facet_rows(row))
             run("DELETE FROM chunks WHERE home = ? AND key = ?", [c[:2] for c in changes.dropped_chunks])
             run("DELETE FROM state WHERE kind = ? AND key = ? AND item = ?", changes.dropped_entries)
 
@@ -213,6 +214,15 @@ class SqliteEngine(Engine):
                 connection.executescript(
                     f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT;"
                 )
+
+
+def _facet_rows(row: Row) -> list[tuple[Any, ...]]:
+    run_id, names = row.summary.run_id, _lines(list(dict.fromkeys(facet.facet for facet in row.facets)))
+    return [(run_id, *facet, *row.measures, None if facet.facet else names) for facet in row.facets]
+
+
+def _lines(names: list[str]) -> str:
+    return "\n" + _encoder.encode_lines(names).decode()
 
 
 def _drop_row(connection: sqlite3.Connection, run_id: str) -> None:

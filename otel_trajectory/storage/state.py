@@ -35,6 +35,7 @@ FOLLOWERS = "followers"  # trace id -> id of a trace that links to it or resumes
 HANDSHAKES = "handshakes"  # handshake key -> trace id -> handshakes
 HANDSHAKE_KEYS = "handshake_keys"  # trace id -> handshake key
 JOINS = "joins"  # handshake key -> resumed trace id -> paused trace id
+CONTESTED = "contested"  # trace id -> handshake key under which it also fitted a run since removed
 
 META = "meta"
 POLICY = "retention"
@@ -60,10 +61,11 @@ class Mark(NamedTuple):
     records: int
     ending: bool
     at: int
+    home: str = ""  # of the chunk that arrived, if its records state their run
 
 
-def mark(changes: Changes, kind: str, key: str) -> None:
-    changes.entries[kind, key, os.urandom(8).hex()] = encode(Mark(0, True, int(time.time())))
+def mark(changes: Changes, kind: str, key: str, noted: Mark | None = None) -> None:
+    changes.entries[kind, key, os.urandom(8).hex()] = encode(noted or Mark(0, True, int(time.time())))
 
 
 def clear_marks(engine: Engine, kind: str, marks: dict[str, dict[str, Any]]) -> Changes:

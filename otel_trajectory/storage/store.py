@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from otel_trajectory.errors import RunNotFound
+from otel_trajectory.errors import RunNotFound, TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 from otel_trajectory.settings import Settings, load_settings
 
@@ -69,16 +69,20 @@ class Store(ABC):
     def summaries(self, runs: RunFilter = EVERY_RUN, *, limit: int | None = None) -> Iterator[RunSummary]:
         """The summaries of matching runs, newest first, read a page at a time."""
         after, left = None, sys.maxsize if limit is None else limit
-        while left and (page := self.page(runs, limit=min(PAGE_SIZE, left), after=after)):
+        while left > 0 and (page := self.page(runs, limit=min(PAGE_SIZE, left), after=after)):
             yield from page
             after, left = page[-1].cursor, left - len(page)
 
-    def find(self, runs: RunFilter | None = None, /, **filters: Any) -> Iterator[Trajectory]:
+    def find(
+        self, runs: RunFilter | None = None, /, *, limit: int | None = None, **filters: Any
+    ) -> Iterator[Trajectory]:
         """Matching runs, newest first, each folded when reached: `find(termination="error", since="1d")`."""
-        return self._each(RunFilter.parse(filters) if runs is None else runs)
+        if runs is not None and filters:
+            raise TrajectoryError("Give either a RunFilter or filters by name")
+        return self._each(RunFilter.parse(filters) if runs is None else runs, limit)
 
-    def _each(self, runs: RunFilter) -> Iterator[Trajectory]:
-        for summary in self.summaries(runs):
+    def _each(self, runs: RunFilter, limit: int | None) -> Iterator[Trajectory]:
+        for summary in self.summaries(runs, limit=limit):
             with suppress(RunNotFound):  # deleted since its page was read
                 yield self.get(summary.run_id)
 
@@ -105,4 +109,4 @@ def connect(settings: Settings) -> Store:
         return RemoteStore(settings)
     from otel_trajectory.storage.database import DatabaseStore
 
-    return DatabaseStore(settings)
+    return DatabaseStore(settings, may_be_read_only=True)

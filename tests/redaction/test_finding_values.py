@@ -82,6 +82,12 @@ GROUPED_CARD = " ".join(CARD[i : i + 4] for i in range(0, 16, 4))
             "my reservation 078-05-1120, or 020 7946 0958 10 times",
             "my reservation <ssn>, or <phone> 10 times",
         ),
+        ("The password for the admin account is Tr0ub4dor", "The password for the admin account is <secret>"),
+        (
+            "Passwort: geheim, Пароль: qwerty1, DB_PASS=abc1",
+            "Passwort: <secret>, Пароль: <secret>, DB_PASS=<secret>",
+        ),
+        ("docker login -u ana -p hunter2 ghcr.io", "docker login -u ana -p <secret> ghcr.io"),
         ("password=%1Drip3nas", "password=<secret>"),
         ("电话：１３８００１３８０００。", "电话：<phone>。"),
         (
@@ -101,6 +107,7 @@ def test_a_value_is_found_as_people_write_it(redactor, text, expected):
         "The password is incorrect. Invalid password: please try again. The secret is out.",
         "Basic economy has no changes. Bearer authentication is used. Pass `strict=True` to the client.",
         'password = os.environ["DB"]; token=self.token; connect(password=password); password: str',
+        "The password for this account is wrong.",
         'password = input("Password: ") + "!"',
         "api_key=${KEY} api_key=YOUR_API_KEY api_key=<key> api_key=None password=********",
         'eos_token="</s>" token: USDC CACHE_KEY = "orders.recent" PWD=/home/ana',
@@ -121,6 +128,8 @@ def test_what_only_looks_like_a_secret_stays(redactor, text):
     [
         ({"db": {"Password": "a", "port": 5432}}, {"db": {"Password": "<secret>", "port": 5432}}),
         ({"accessToken": "a", "pin": 1234}, {"accessToken": "<secret>", "pin": "<secret>"}),
+        ({"credentials": {"user": "a", "pass": "b"}}, {"credentials": {"user": "a", "pass": "<secret>"}}),
+        ({"Authorization": "ApiKey a"}, {"Authorization": "ApiKey <secret>"}),
         ({"api_keys": ["a", "b"]}, {"api_keys": ["<secret>", "<secret>"]}),
         ({"secret": {"name": "db", "data": "a"}}, {"secret": {"name": "db", "data": "<secret>"}}),
         ({"value": "a", "name": "DB_PASSWORD"}, {"value": "<secret>", "name": "DB_PASSWORD"}),

@@ -26,6 +26,7 @@ from support.secrets import one_of_each
 from support.serving import serving
 from support.store_files import everything_in
 from support.telemetry import Trace, new_id
+from support.wire import grpc_call
 
 SECRETS, TELLTALES = one_of_each()
 TEXT = f"marker {SECRETS}"
@@ -247,6 +248,15 @@ def test_nothing_leaks_from_the_receiver(cli, store_folder, tmp_path):
         assert leaks(server.log()) == []
     sent = b"".join(endpoint.bodies["logs"] + endpoint.bodies["metrics"]).decode(errors="replace")
     assert_safe(otlp=sent, jsonl=(tmp_path / "runs.jsonl").read_text("utf-8"))
+    assert_store_and_exports_safe(cli, store_folder)
+
+
+def test_nothing_leaks_from_the_grpc_receiver(cli, store_folder):
+    with serving(store_folder) as server:
+        grpc_call(server, protobuf("traces"))
+        grpc_call(server, protobuf("logs"), "/opentelemetry.proto.collector.logs.v1.LogsService/Export")
+        assert server.stop() == 0
+        assert leaks(server.log()) == []
     assert_store_and_exports_safe(cli, store_folder)
 
 

@@ -1,19 +1,34 @@
 """One suite for both engines: a test that takes `store` runs on SQLite and on the real ClickHouse engine."""
 
+from contextlib import closing
+
 import pytest
 
 from otel_trajectory.model.span import Batch
 from otel_trajectory.pipeline import Pipeline
 from otel_trajectory.settings import load_settings
+from otel_trajectory.storage.clickhouse import ClickHouseEngine
+from otel_trajectory.storage.clickhouse_schema import TABLES
 from otel_trajectory.storage.database import DatabaseStore
 
 
+@pytest.fixture(scope="module")
+def clickhouse(tmp_path_factory):
+    """The engine is slow to start and a process can have only one, so a module's tests share it."""
+    folder = tmp_path_factory.mktemp("clickhouse")
+    with closing(ClickHouseEngine(url := f"clickhouse+chdb://{folder}")) as engine:
+        yield url, engine
+
+
 @pytest.fixture(params=["sqlite", "clickhouse"])
-def open_database(request, tmp_path, store_folder, monkeypatch):
+def open_database(request, monkeypatch):
     """Opens the test's store again each time, as another process would."""
     monkeypatch.setenv("OTEL_TRAJECTORY_KEY", "a key for the storage tests")
     if request.param == "clickhouse":
-        monkeypatch.setenv("OTEL_TRAJECTORY_STORE", f"clickhouse+chdb://{store_folder}")
+        url, engine = request.getfixturevalue("clickhouse")
+        for table in TABLES:
+            engine._client.command(f"TRUNCATE TABLE {table.name}")
+        monkeypatch.setenv("OTEL_TRAJECTORY_STORE", url)
     opened = []
 
     def open_one(**settings):

@@ -1,12 +1,15 @@
 """The store in a folder: who can read it, its format version, and several processes at once."""
 
+import importlib
 import multiprocessing
 import os
 import shutil
 import sqlite3
 import stat
 import subprocess
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -14,9 +17,11 @@ from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.model.span import Batch
 from otel_trajectory.pipeline import open_sink
+from otel_trajectory.retention.freezing import frozen
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage import sqlite
 from otel_trajectory.storage.folder import pseudonym_key
+from otel_trajectory.storage.removal import Removal
 from support.telemetry import recorded_run
 
 
@@ -92,6 +97,46 @@ def test_a_deleted_folder_is_made_again_rather_than_written_into_the_void(sink, 
     shutil.rmtree(store_folder)
     sink.ingest(Batch(recorded_run("second")))
     assert run_ids() == {"second"}
+
+
+def test_a_read_only_folder_reads_in_full_and_refuses_changes(sink):
+    # Loaded now, since the child may have no right to read the code.
+    importlib.import_module("otel_trajectory.storage.snapshot")
+    assert run_ids() == {"first"}
+
+    def read_without_rights(folder):
+        if os.getuid() == 0:  # root may write anywhere
+            os.setuid(65534)
+        with open_store(folder) as store:
+            assert [(row.run_id, row.steps) for row in store.page()] == [("unfolded", 3)]
+            assert store.get(store.resolve("unf")).answer == "Done."
+            for change in (lambda: store.hold("unfolded"), lambda: store.label("unfolded", {"a": 1})):
+                with pytest.raises(StoreUnavailable, match="read-only"):
+                    change()
+
+    with tempfile.TemporaryDirectory() as name, closing(open_sink(load_settings(store=name))) as writer:
+        writer.ingest(Batch(recorded_run("unfolded")))
+        writer.close()
+        for path in (Path(name), *Path(name).iterdir()):
+            path.chmod(0o555)
+        (
+            process := multiprocessing.get_context("fork").Process(target=read_without_rights, args=[name])
+        ).start()
+        process.join()
+    assert process.exitcode == 0
+
+
+@pytest.mark.parametrize("copied_spans", [2, None], ids=["part", "whole"])
+def test_a_run_sampled_out_between_two_copies_is_counted_once(sink, cli, tmp_path, copied_spans):
+    spans = recorded_run("4471")
+    sink.ingest(Batch(spans[:copied_spans]))
+    cli("copy", tmp_path / "backup")
+    sink.ingest(Batch(spans))
+    sink.store.remove(Removal("4471", remains=frozen(sink.store.get("4471"))))
+    cli("copy", tmp_path / "backup")
+    with open_store(tmp_path / "backup") as backup:
+        assert backup.stats() == sink.store.stats()
+        assert backup.get("4471").sampled_out == bool(copied_spans)
 
 
 def test_a_forked_child_keeps_its_writes_after_the_parent_closes(sink):

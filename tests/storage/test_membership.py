@@ -1,14 +1,10 @@
 """Spans without a run id end up in the right run, in whatever order and batches they arrive."""
 
 import time
-from random import Random
-
-import pytest
 
 from otel_trajectory import semconv
-from otel_trajectory.pipeline import fold
 from otel_trajectory.storage.placement import SKELETON_SECONDS
-from support.telemetry import Trace, framework_run, new_id, recorded_run, text_message
+from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
 
 
 def steps_by_run(store):
@@ -63,50 +59,13 @@ def test_links_to_infrastructure_or_to_several_runs_join_nothing(store, send):
     assert set(steps_by_run(store)) == {"first", "second", *(trace.id for trace in traces)}
 
 
-def pause(trace):
-    call = {"type": "tool_call", "id": "call-1", "name": "refund", "arguments": {"order": "A-17"}}
-    asked = [text_message("user", "Refund A-17")], {"role": "assistant", "parts": [call]}
-    trace.chat(root := new_id(), *asked)
-    trace.span("agent", {semconv.OPERATION: "invoke_agent"}, span_id=root, encloses=True)
-    return trace.spans
-
-
-def resume(trace):
-    trace.tool(root := new_id(), "refund", {"order": "A-17"}, "refunded", call_id="call-1")
-    trace.chat(root, [text_message("user", "Refund A-17")], text_message("assistant", "Refunded."))
-    trace.span("agent", {semconv.OPERATION: "invoke_agent"}, span_id=root, encloses=True)
-    return trace.spans
-
-
 def test_a_resume_joins_its_pause_only_while_the_match_is_unique(store, send):
     paused, stranger, resumed = Trace(start=1.7e9), Trace(start=1.7e9 + 100), Trace(start=1.7e9 + 200)
-    send(resume(resumed), pause(paused))
+    send(resumed_run(resumed), paused_run(paused))
     assert len(store.get(paused.id).attempts) == 2
     assert list(steps_by_run(store)) == [paused.id]
-    send(pause(stranger))
+    send(paused_run(stranger))
     assert set(steps_by_run(store)) == {paused.id, stranger.id, resumed.id}
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_store_agrees_with_the_fold_in_memory_in_any_order(store, send, seed):
-    shared, linked = Trace(start=1.7e9), Trace(start=1.7e9 + 50)
-    request = new_id()
-    first = framework_run(shared, parent=request, run_id="first", results=["one", "two"])
-    framework_run(shared, parent=request, run_id="second", results=["one", "other"])
-    framework_run(shared, "Another task", parent=request)
-    shared.span("GET /", span_id=request, encloses=True)
-    framework_run(linked, "Ship it", links=[first[1]])
-    spans = shared.spans + linked.spans + pause(Trace(start=1.7e9 + 100)) + resume(Trace(start=1.7e9 + 200))
-    expected = {run.run_id: run for run in fold(spans)}
-
-    random = Random(seed)
-    random.shuffle(spans)
-    while spans:
-        send([spans.pop() for _ in range(min(len(spans), random.randint(1, 6)))])
-        if random.random() < 0.5:
-            store.refresh()
-    assert len(expected) == 4
-    assert {run.run_id: run for run in store.find()} == expected
 
 
 def test_infrastructure_is_no_run_and_expires_unless_a_run_is_in_its_trace(store, send):

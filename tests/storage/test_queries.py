@@ -1,5 +1,7 @@
 """Filters and statistics give the same answers on every engine."""
 
+import sys
+
 import pytest
 
 from otel_trajectory.errors import TrajectoryError
@@ -117,6 +119,20 @@ def test_verdicts_cached_under_other_checks_are_not_trusted(runs, open_database)
     wanted = RunFilter(failed_check="never_buys")
     assert runs.page(wanted) == []
     assert [row.run_id for row in open_database(checks=[never_buys]).page(wanted)] == ["c"]
+
+
+def test_verdicts_are_not_trusted_once_a_check_is_edited(runs, open_database, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    failed = []
+    for banned in ("buyer", "no one"):
+        (tmp_path / "edited.py").write_text(
+            f"BANNED = {banned!r}\ndef mine(run): return run.agent != BANNED\n"
+        )
+        store = open_database(checks=["edited:mine"])
+        failed.append([row.run_id for row in store.page(RunFilter(failed_check="mine"))])
+        del sys.modules["edited"]
+    assert failed == [["c"], []]
 
 
 @pytest.mark.parametrize(("count", "median", "high"), [(1, 1, 1), (2, 1, 2), (20, 10, 19), (21, 11, 20)])

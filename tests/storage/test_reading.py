@@ -7,7 +7,9 @@ import pytest
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.pipeline import fold
+from otel_trajectory.storage import catalogue
 from otel_trajectory.storage import store as store_module
+from otel_trajectory.storage.engine import Changes
 from support.telemetry import recorded_run
 
 
@@ -42,6 +44,19 @@ def test_a_summary_follows_its_run(store, send):
     assert store.page(RunFilter(termination=("running",))) == []
 
 
+def test_summaries_are_made_again_by_a_release_that_folds_differently(
+    open_database, store, send, monkeypatch
+):
+    send(recorded_run("4471"))
+    store.refresh()
+    [row] = store.catalogue.queries.rows(["4471"]).values()
+    row.summary.steps = 99
+    store.engine.write(Changes(rows=[row]))
+    assert open_database().page()[0].steps == 99
+    monkeypatch.setattr(catalogue, "FOLD_EDITION", catalogue.FOLD_EDITION + 1)
+    assert open_database().page()[0].steps == 3
+
+
 def test_a_silent_run_turns_abandoned_with_no_new_record(open_database, send):
     send(recorded_run("4471", reason=None, start=time.time() - 100))
     assert open_database().summary("4471").termination == "running"
@@ -52,26 +67,28 @@ def test_a_silent_run_turns_abandoned_with_no_new_record(open_database, send):
 def test_a_prefix_names_a_run_only_if_it_is_unique_or_whole(store, send):
     send([span for run_id in ("44", "4471", "4480", "运行-1") for span in recorded_run(run_id)])
     assert [store.resolve(prefix) for prefix in ("44", "447", "运")] == ["44", "4471", "运行-1"]
+    assert store.get(4471).run_id == "4471"
     with pytest.raises(RunNotFound, match="44, 4471, 4480"):
         store.resolve("4")
     with pytest.raises(RunNotFound, match="No run"):
         store.resolve("\udcff")
 
 
-@pytest.mark.parametrize(
-    "run_id", ["it's 100% \\ ?", "{p:String} %s", "a/b:c", "pat@example.com", "nul\0here"]
-)
-def test_any_text_is_a_run_id(store, send, run_id):
-    send(recorded_run(run_id))
-    assert store.get(run_id).run_id == store.resolve(run_id) == store.page()[0].run_id
-    assert store.page(after=store.page()[0].cursor) == []
+def test_any_text_is_a_run_id(store, send):
+    for older, run_id in enumerate(
+        ["it's 100% \\ ?", "{p:String} %s", "a/b:c", "pat@example.com", "nul\0here"]
+    ):
+        send(recorded_run(run_id, start=1.7e9 + older))
+        newest = store.page()[0]
+        assert store.get(run_id).run_id == store.resolve(run_id) == newest.run_id
+        assert len(store.page(after=newest.cursor)) == older
 
 
 def test_pages_give_each_run_once_newest_first_even_at_equal_times(store, send, monkeypatch):
     monkeypatch.setattr(store_module, "PAGE_SIZE", 2)
     send([span for n in range(7) for span in recorded_run(f"run-{n}", start=1_700_000_000 + n // 3)])
     assert [run.run_id for run in store.find()] == [f"run-{n}" for n in reversed(range(7))]
-    assert len(list(store.summaries(limit=3))) == 3
+    assert len(list(store.find(limit=3))) == 3
 
 
 def test_the_latest_label_wins_and_none_removes_one(store, send):

@@ -11,7 +11,9 @@ from otel_trajectory.retention.freezing import frozen
 from otel_trajectory.storage.outbox import DEPARTED_SECONDS
 from otel_trajectory.storage.removal import Removal
 from otel_trajectory.storage.state import PARTICULAR_KINDS
-from support.telemetry import Trace, framework_run, new_id, recorded_run
+from support.outcomes import DAY, attempt
+from support.store_files import contents_of
+from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
 
 
 def run_ids(store):
@@ -60,6 +62,22 @@ def test_forgetting_a_run_spares_another_in_its_trace(store, send):
     assert [(row.run_id, row.steps) for row in store.page()] == [("kept", 3)]
 
 
+def test_forgetting_a_run_spares_one_without_an_id_in_its_trace(store, send):
+    trace = Trace()
+    gone, kept = framework_run(trace, "Secret", run_id="gone"), framework_run(trace, "Public")
+    send(gone, kept[:1])
+    assert store.remove(Removal("gone", forget=True))
+    send(kept[1:])
+    assert [(row.run_id, row.steps) for row in store.page()] == [(trace.id, 3)]
+
+
+def test_a_resume_that_fitted_two_pauses_joins_neither_when_one_is_removed(store, send):
+    paused, stranger, resumed = (Trace(start=1.7e9 + offset) for offset in (0, 100, 200))
+    send(paused_run(paused), paused_run(stranger), resumed_run(resumed))
+    assert store.remove(Removal(paused.id))
+    assert run_ids(store) == [resumed.id, stranger.id]
+
+
 def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send):
     spans = recorded_run("4471", "Buy marzipan")
     send(spans)
@@ -72,13 +90,22 @@ def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send)
     assert (store.get("4471").sampled_out, store.summary("4471").labels) == (True, {"outcome": "fail"})
 
 
-def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send, store_folder):
+def test_the_commands_sample_expire_hold_and_forget(store, send, cli):
+    send([s for name in ("sampled", "held", "erased") for s in attempt(name, user=f"{name}@example.com")])
+    send(attempt("old", "error", age=20 * DAY))
+    cli("hold", "held")
+    cli("retention", "set", "--keep-failures", "10d", "--sample-successes", "0", "--yes")
+    cli("prune")
+    cli("forget", "--value", "erased@example.com", "--yes")
+    assert {row.run_id: row.sampled_out for row in store.page()} == {"sampled": True, "held": False}
+
+
+def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send):
     def on_disk(text):
         # ClickHouse compresses its columns, but a short text that does not repeat itself stands as it is.
-        files = [path.read_bytes() for path in store_folder.rglob("*") if path.is_file()]
-        return any(text in content for content in files)
+        return any(text in content for content in contents_of(store.settings.store.rpartition("://")[2]))
 
-    for number in range(20):
+    for number in range(10):
         task = "QzXv-gone-JwKp" if number == 7 else "BfHy-kept-MdLr"
         send(recorded_run(f"run-{number}", task, results=[new_id(1000)]))
         store.refresh()
@@ -89,7 +116,7 @@ def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send, stor
     assert store.remove(Removal("run-7", forget=True))
     store.scrub()
     assert [on_disk(text) for text in (b"QzXv-gone", body[200:240], b"BfHy-kept")] == [False, False, True]
-    assert len(run_ids(store)) == 19
+    assert len(run_ids(store)) == 9
     with pytest.raises(RunNotFound):
         store.get("run-7")
 

@@ -107,3 +107,20 @@ def framework_run(trace, task="Check the stock", *, parent=None, run_id=None, li
     agent = trace.span("invoke_agent clerk", attributes, parent=parent, span_id=root, links=links)
     agent.start = trace.spans[before].start
     return trace.spans[before:]
+
+
+def paused_run(trace, order="A-17", *, run_id=None):
+    """A framework's run that ends on a call which awaits approval."""
+    call = {"type": "tool_call", "id": "call-1", "name": "refund", "arguments": {"order": order}}
+    trace.chat(root := new_id(), [text_message("user", "Refund it")], {"role": "assistant", "parts": [call]})
+    stamp = {semconv.RUN_ID: run_id} if run_id else {}
+    trace.span("agent", {semconv.OPERATION: "invoke_agent"} | stamp, span_id=root, encloses=True)
+    return trace.spans
+
+
+def resumed_run(trace, order="A-17"):
+    """The rest of `paused_run`, with nothing but the call to tie them together."""
+    trace.tool(root := new_id(), "refund", {"order": order}, "refunded", call_id="call-1")
+    trace.chat(root, [text_message("user", "Refund it")], text_message("assistant", "Refunded."))
+    trace.span("agent", {semconv.OPERATION: "invoke_agent"}, span_id=root, encloses=True)
+    return trace.spans
