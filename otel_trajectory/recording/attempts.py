@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,13 +26,13 @@ from otel_trajectory.recording.scope import Scope
 from otel_trajectory.recording.spans import OwnSpan
 from otel_trajectory.recording.values import plain_text
 from otel_trajectory.recording.waiting import Procedure, in_background
-from otel_trajectory.storage.store import is_remote
 
 if TYPE_CHECKING:
     from otel_trajectory.recording.past import Past
     from otel_trajectory.recording.runs import Run
     from otel_trajectory.recording.writer import Writer
 
+NOT_INSTALLED = "otel-trajectory is recording nothing: call otel_trajectory.install() first."
 UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget counted this one alone."
 UNKNOWN_PRICE = (
     "otel-trajectory has no price for a model, so a budget of cost does not count its calls. "
@@ -142,8 +142,7 @@ class Attempt:
     @property
     def _wants_prices(self) -> bool:
         """The price list is slow to load, and a local store prices its runs when they are read."""
-        settings = self.recorder.settings
-        return self.ledger.limits_cost or bool(settings.exporters) or is_remote(settings)
+        return self.ledger.limits_cost or bool(self.recorder.settings.exporters) or self.recorder.forwards
 
     def _looking_back(self, writer: Writer) -> Procedure:
         from otel_trajectory.recording.past import Past
@@ -184,8 +183,7 @@ class Attempt:
         self._span = span = OwnSpan(recorder, name, attributes, self.scope, self.context, placement.links)
         span.set_label(semconv.CONVERSATION_ID, self.goal.conversation_id)
         self.context = trace.set_span_in_context(span.span, self.context)
-        if not recorder.is_heard:
-            recorder.say_once("otel-trajectory is recording nothing: call otel_trajectory.install() first.")
+        self._warn_if_unheard()
         exits.opened(self)
         start = self._child(semconv.KIND_START, shared, placement.links)
         try:
@@ -194,7 +192,12 @@ class Attempt:
             self._announce(start)
 
     def _announce(self, start: OwnSpan) -> None:
+        """Apart, so that a replay can hold back the start of a run that it may not need."""
         start.end()
+
+    def _warn_if_unheard(self) -> None:
+        if not self.recorder.is_heard:
+            self.recorder.say_once(NOT_INSTALLED)
 
     def _stop(self, error: BaseException | None, at: int) -> None:
         exits.closed(self)
@@ -240,7 +243,7 @@ class Attempt:
             gap = {semconv.EVENT_NAME: "budget_unknown", semconv.EVENT_MESSAGE: UNKNOWN_SPEND}
             self._child(semconv.KIND_GAP, gap).end()
 
-    def _child(self, kind: str, attributes: Mapping[str, Any], links: Any = ()) -> OwnSpan:
+    def _child(self, kind: str, attributes: Mapping[str, Any], links: Sequence[trace.Link] = ()) -> OwnSpan:
         return OwnSpan(
             self.recorder, kind, {semconv.KIND: kind, **attributes}, self.scope, self.context, links
         )
@@ -251,6 +254,7 @@ class Attachment(Attempt):
 
     def opening(self) -> Procedure:
         self.takes_sub_runs = False
+        self._warn_if_unheard()
         yield from ()
 
     def closing(self, error: BaseException | None) -> Procedure:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from otel_trajectory import semconv
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes, Batch, Span
-from otel_trajectory.recording.scope import ID_KEYS, fresh_id
+from otel_trajectory.recording.ids import fresh_id
+from otel_trajectory.recording.scope import ID_KEYS
 
 SPAN_BYTES = 1_000  # a span's ids, times and keys, as Python objects
 LONGEST_STRUCTURE = 256  # a longer value is content

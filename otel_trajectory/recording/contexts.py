@@ -23,25 +23,24 @@ _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _SET_UP_BY = ("contextlib", "_pytest", "pytest_asyncio", "dishka", "dependency_injector", "litestar")
 
 
-class Block:
-    """A context that is current from now until `leave`, for a `with` statement that runs in `frame`.
+generator_blocks: dict[types.FrameType, GeneratorBlock] = {}
+"""The innermost block that each generator has open, by the generator's frame."""
 
-    OpenTelemetry's tokens fail when a generator is closed from another task or thread; this does not.
+
+class Block:
+    """A context that is current from now until `leave`.
+
+    OpenTelemetry's tokens fail when a block is left from another task or thread; this does not.
     """
 
-    __slots__ = ("_context", "_enclosing", "_previous")
+    __slots__ = ("_enclosing", "_previous")
 
-    def __init__(self, context: Context, frame: types.FrameType | None = None) -> None:
+    def __init__(self, context: Context) -> None:
         self._previous: Context = get_current()
-        while isinstance(self._previous, _GeneratorContext) and self._previous.is_abandoned:
+        while isinstance(self._previous, _GeneratorContext) and self._previous.is_stale:
             self._previous = self._previous.outside
         self._enclosing: Any = self._previous.get(_BLOCK_KEY)
-        values = {**context.copy(), _BLOCK_KEY: self}
-        if frame is not None and _is_consumed_generator(frame):
-            self._context: Context = _GeneratorContext(values, self._previous, frame)
-        else:
-            self._context = Context(values)
-        attach(self._context)
+        self._attach({**context.copy(), _BLOCK_KEY: self})
 
     def __enter__(self) -> None:
         return None
@@ -50,19 +49,71 @@ class Block:
         self.leave()
 
     def leave(self) -> None:
-        current = get_current()
-        block: Any = current.get(_BLOCK_KEY)
+        if self._is_current():
+            attach(self._previous)
+
+    def _attach(self, values: dict[str, object]) -> None:
+        attach(Context(values))
+
+    def _is_current(self) -> bool:
+        """Whether the current context is this block's, or was made inside it."""
+        block: Any = get_current().get(_BLOCK_KEY)
         while block is not None and block is not self:
             block = block._enclosing
-        if isinstance(self._context, _GeneratorContext):
-            if isinstance(current, _GeneratorContext) and current is not self._context:
-                block = None  # a generator that was started later still needs its own
-            self._context.finish(
-                is_abandoned=block is not self or _thread_and_task() != self._context.consumer
-            )
-        if block is self:
-            attach(self._previous)
-        del self._context  # it refers back to this block
+        return block is self
+
+
+class GeneratorBlock(Block):
+    """The block of a `with` statement in a generator, which may `yield` inside it."""
+
+    __slots__ = ("_shadowed", "context", "frame")
+
+    def __init__(self, context: Context, frame: types.FrameType) -> None:
+        self.frame: types.FrameType | None = frame
+        """`None` once the block is left."""
+        super().__init__(context)
+        self._shadowed = generator_blocks.get(frame)
+        generator_blocks[frame] = self
+
+    def leave(self) -> None:
+        current, own = get_current(), self.context
+        # Another generator's context may be on top of ours, and that generator still needs it.
+        is_covered = isinstance(current, _GeneratorContext) and current.block is not self
+        can_restore = self._is_current() and not is_covered
+        if can_restore:
+            attach(current.outside if isinstance(current, _GeneratorContext) else self._previous)
+        own.is_taken_back = can_restore and _thread_and_task() == own.consumer
+        assert self.frame is not None
+        if self._shadowed is not None and self._shadowed.frame is not None:
+            generator_blocks[self.frame] = self._shadowed
+        else:
+            generator_blocks.pop(self.frame, None)
+        self.frame = None
+        del self.context  # it refers back to this block
+
+    def _attach(self, values: dict[str, object]) -> None:
+        self.context = _GeneratorContext(values, self._previous, self)
+        attach(self.context)
+
+
+def enter_block(context: Context, frame: types.FrameType) -> Block:
+    """Make `context` current for a `with` statement that runs in `frame`."""
+    return GeneratorBlock(context, frame) if _is_consumed_generator(frame) else Block(context)
+
+
+def rejoin_generator() -> Context:
+    """If the caller is inside a generator's block that was entered elsewhere, make that current here too.
+
+    Starlette asks for each item of a stream with other context variables, as does `asyncio.wait_for`.
+    """
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if (block := generator_blocks.get(frame)) is not None:
+            if not block._is_current():
+                attach(_GeneratorContext(dict.copy(block.context), get_current(), block))
+            break
+        frame = frame.f_back
+    return get_current()
 
 
 class _GeneratorContext(Context):
@@ -71,16 +122,16 @@ class _GeneratorContext(Context):
     A generator shares its context variables with its consumer, and no hook runs at a `yield`.
     """
 
-    def __init__(self, values: dict[str, object], outside: Context, frame: types.FrameType) -> None:
+    def __init__(self, values: dict[str, object], outside: Context, block: GeneratorBlock) -> None:
         super().__init__(values)
-        self.outside = outside
+        self.outside, self.block = outside, block
         self.consumer = _thread_and_task()
-        self.is_abandoned = False
-        """It has finished, and could not be taken out of its consumer's variables."""
-        self._frame: types.FrameType | None = frame
+        self.is_taken_back = False
+        """It has left its consumer's variables, so only tasks that were started inside it still have it."""
 
-    def finish(self, is_abandoned: bool) -> None:
-        self._frame, self.is_abandoned = None, is_abandoned
+    @property
+    def is_stale(self) -> bool:
+        return self.block.frame is None and not self.is_taken_back
 
     def get(self, key: str, default: Any = None, /) -> Any:
         return dict.get(self._visible(), key, default)
@@ -95,8 +146,9 @@ class _GeneratorContext(Context):
         return context
 
     def _is_hidden(self) -> bool:
-        is_running = self._frame is not None and self._frame.f_back is not None
-        return self.is_abandoned or (not is_running and _thread_and_task() == self.consumer)
+        frame = self.block.frame
+        is_running = frame is not None and frame.f_back is not None
+        return self.is_stale or (not is_running and _thread_and_task() == self.consumer)
 
 
 def _is_consumed_generator(frame: types.FrameType) -> bool:

@@ -12,6 +12,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from otel_trajectory import semconv
+from otel_trajectory.recording.ids import ignore_seeds
 from otel_trajectory.recording.logs import TrajectoryLogProcessor, logs_api, logs_sdk, stamp_standard_logging
 from otel_trajectory.recording.processors import TrajectorySpanProcessor
 from otel_trajectory.recording.providers import Signal, stand_in
@@ -120,8 +121,10 @@ def _join_traces(processor: TrajectorySpanProcessor, provider: Any) -> None:
     elif _is_new(provider):
         provider.add_span_processor(processor)
     # Logfire's provider wraps the SDK's.
-    if sampler := getattr(getattr(provider, "provider", provider), "sampler", None):
+    inner = getattr(provider, "provider", provider)
+    if sampler := getattr(inner, "sampler", None):
         record_runs_despite(sampler)
+    ignore_seeds(getattr(inner, "id_generator", None))
     recorder.tracer = provider.get_tracer(semconv.SCOPE)
 
 

@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Final
 
-from otel_trajectory.recording.scope import Scope, fresh_id
+from otel_trajectory.recording.ids import fresh_id
+from otel_trajectory.recording.scope import Scope
 from otel_trajectory.recording.wrapping import Form
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import time
 from typing import TYPE_CHECKING
 
@@ -29,13 +30,19 @@ class Watch:
 
     def look(self) -> None:
         now = self._looked = time.monotonic()
-        if self._has_newly_stalled_stream(now) and now >= self._may_collect and gc.isenabled():
-            # Starlette drops a generator whose client has gone into a reference cycle, unclosed. Only a
-            # collection closes it, and an idle server might make none for hours.
-            gc.collect()
-            self._collected, self._may_collect = now, now + (time.monotonic() - now) / COLLECTING_SHARE
+        if "starlette.responses" in sys.modules and self._has_newly_stalled_stream(now):
+            self._close_dropped_streams(now)
         for attempt in self._recorder.open_attempts():
             attempt.beat_if_silent_since(now - self._silence)
+
+    def _close_dropped_streams(self, now: float) -> None:
+        """Starlette leaves a generator whose client has gone in a reference cycle, unclosed.
+
+        Only a garbage collection closes it, and an idle server might make none for hours.
+        """
+        if now >= self._may_collect and gc.isenabled():
+            gc.collect()
+            self._collected, self._may_collect = now, now + (time.monotonic() - now) / COLLECTING_SHARE
 
     def _has_newly_stalled_stream(self, now: float) -> bool:
         moments = (attempt.yielded_at for attempt in self._recorder.open_attempts())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from contextlib import suppress
 from typing import Any
 
 from otel_trajectory.dialects.messages import read_messages
@@ -16,24 +15,23 @@ class Conversation:
     """Each call repeats the messages of the last, so only what is new is converted and redacted."""
 
     def __init__(self) -> None:
-        self._last: tuple[bool, list[tuple[Any, str]]] = (False, [])
+        # One value, as threads may share it: whether it was redacted, each message's copy, and its JSON.
+        self._last: tuple[bool, list[Any], list[str]] = (False, [], [])
 
     def encode(self, messages: Any, span: OwnSpan) -> str:
         """JSON text, redacted if the span shows content."""
-        was_redacted, known = self._last
-        encoded = []
-        for position, item in enumerate(
-            messages if isinstance(messages, list | tuple | deque) else [messages]
-        ):
-            before = known[position] if position < len(known) and was_redacted == span.shows_content else None
-            if before is None or not _is_unchanged(item, before[0]):
-                copy = plain(item)
-                if before is None or copy != before[0]:
-                    turns = [conventional(message, span) for message in read_messages([copy])]
-                    before = copy, to_json(turns)[1:-1]
-            encoded.append(before)
-        self._last = span.shows_content, encoded
-        return f"[{','.join(text for _, text in encoded if text)}]"
+        items = list(messages) if isinstance(messages, list | tuple | deque) else [messages]
+        was_redacted, old_copies, old_texts = self._last
+        if was_redacted != span.shows_content:
+            old_copies, old_texts = [], []
+        kept = len(old_copies) if _starts_with(items, old_copies) else 0
+        copies, texts = old_copies[:kept], old_texts[:kept]
+        for position, item in enumerate(items[kept:], kept):
+            copies.append(copy := plain(item))
+            is_known = position < len(old_copies) and old_copies[position] == copy
+            texts.append(old_texts[position] if is_known else _encoded(copy, span))
+        self._last = span.shows_content, copies, texts
+        return f"[{','.join(filter(None, texts))}]"
 
 
 def conventional(message: Message, span: OwnSpan) -> dict[str, Any]:
@@ -44,17 +42,26 @@ def conventional(message: Message, span: OwnSpan) -> dict[str, Any]:
     if message.text:
         parts.append({"type": "text", "content": span.shown(message.text)})
     for call in message.calls:
-        name, arguments = span.shown(call.name), span.shown(call.arguments, call.name)
-        parts.append({"type": "tool_call", "id": span.shown(call.id), "name": name, "arguments": arguments})
+        call_id, name = span.shown_label(call.id), span.shown_label(call.name)
+        arguments = span.shown(call.arguments, call.name)
+        parts.append({"type": "tool_call", "id": call_id, "name": name, "arguments": arguments})
     if message.role == "tool":
-        response = span.shown(message.result, message.name)
-        parts.append({"type": "tool_call_response", "id": span.shown(message.call_id), "response": response})
+        call_id, response = span.shown_label(message.call_id), span.shown(message.result, message.name)
+        parts.append({"type": "tool_call_response", "id": call_id, "response": response})
         if message.failed:
             parts[-1]["is_error"] = True
     return {"role": message.role, "parts": parts}
 
 
-def _is_unchanged(item: Any, copy: Any) -> bool:
-    with suppress(Exception):  # comparing runs the code of whatever is inside
-        return type(item) is dict and item == copy
-    return False
+def _encoded(message: Any, span: OwnSpan) -> str:
+    """Items of a JSON list. Our own dialect reads any shape, so only what others will see is converted."""
+    if not span.shows_content and not span.recorder.forwards:
+        return to_json(message)
+    return to_json([conventional(turn, span) for turn in read_messages([message])])[1:-1]
+
+
+def _starts_with(items: list[Any], copies: list[Any]) -> bool:
+    try:
+        return items[: len(copies)] == copies
+    except Exception:  # comparing runs the code of whatever is inside
+        return False

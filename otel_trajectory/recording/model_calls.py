@@ -16,7 +16,7 @@ from otel_trajectory.dialects.messages import read_reply
 from otel_trajectory.dialects.values import amount, count
 from otel_trajectory.errors import Boundary
 from otel_trajectory.model.record import Message
-from otel_trajectory.recording.contexts import Block
+from otel_trajectory.recording.contexts import Block, enter_block
 from otel_trajectory.recording.goal import set_prompt
 from otel_trajectory.recording.interception import current_interceptor
 from otel_trajectory.recording.messages import Conversation, conventional
@@ -152,7 +152,7 @@ class ModelCall:
         self._span = span = OwnSpan(
             recorder, f"chat {model}", attributes, scope, context, kind=SpanKind.CLIENT
         )
-        self._block = Block(trace.set_span_in_context(span.span, context), frame)
+        self._block = enter_block(trace.set_span_in_context(span.span, context), frame)
         set_prompt(
             span, *self._prompt, scope.attempt.conversation if scope and scope.attempt else Conversation()
         )

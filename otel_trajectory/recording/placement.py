@@ -11,10 +11,11 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext
 
 from otel_trajectory import semconv
+from otel_trajectory.recording.ids import fresh_id
 from otel_trajectory.recording.interception import Interceptor, current_interceptor
 from otel_trajectory.recording.propagation import Account, Carried, extract
 from otel_trajectory.recording.recorder import Recorder
-from otel_trajectory.recording.scope import Scope, current_scope, fresh_id
+from otel_trajectory.recording.scope import Scope, current_scope
 from otel_trajectory.recording.values import plain_text
 
 if TYPE_CHECKING:

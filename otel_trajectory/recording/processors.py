@@ -16,7 +16,7 @@ from opentelemetry.trace import TracerProvider
 from otel_trajectory import semconv
 from otel_trajectory.errors import Boundary, StoreUnavailable
 from otel_trajectory.model.span import Batch
-from otel_trajectory.recording.contexts import running_loop
+from otel_trajectory.recording.contexts import generator_blocks, running_loop
 from otel_trajectory.recording.recorder import Recorder
 from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, Note, current_scope
 from otel_trajectory.recording.waiting import complete
@@ -65,7 +65,7 @@ class TrajectorySpanProcessor(SpanProcessor):
             context = get_current() if parent_context is None else parent_context
             scope: Any = context.get(SCOPE_KEY)
             has_baggage = scope is None and context.get(_BAGGAGE_KEY)
-            if scope is None and (has_baggage or parent_context is not None):
+            if scope is None and (has_baggage or parent_context is not None or generator_blocks):
                 scope = current_scope(context, trust_baggage=recorder.settings.trust_baggage)
             if scope is not None:
                 recorder.notes.keep(span.context.span_id, scope.note)

@@ -8,11 +8,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
-from opentelemetry import baggage, trace
-from opentelemetry.baggage.propagation import W3CBaggagePropagator
+from opentelemetry import trace
 from opentelemetry.context import Context, get_current, set_value
 from opentelemetry.trace import SpanContext
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -22,6 +21,7 @@ from otel_trajectory.recording.contexts import await_in, variables_with
 from otel_trajectory.recording.ledger import Spent
 from otel_trajectory.recording.recorder import active_recorder
 from otel_trajectory.recording.scope import SCOPE_KEY, Scope, current_scope, scope_from_baggage
+from otel_trajectory.recording.waiting import complete
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,16 +66,28 @@ def carrier_for(scope: Scope | None, span: trace.Span, account: Account | None =
 def extract(carrier: Mapping[Any, Any]) -> Carried:
     """Read a carrier, HTTP headers or environment variables, whatever the case of their names."""
     entries = carrier.items() if hasattr(carrier, "items") else ()
-    headers = {name: _text(value) for key, value in entries if (name := _text(key).lower()) in _HEADERS}
+    headers: dict[str, str] = {}
+    for key, value in entries:
+        name = _text(key).lower()
+        if name == "baggage" and name in headers:  # a request may split it over several headers
+            headers[name] += f",{_text(value)}"
+        elif name in _HEADERS:
+            headers[name] = _text(value)
     span = trace.get_current_span(
         TraceContextTextMapPropagator().extract(headers, Context())
     ).get_span_context()
-    scope = scope_from_baggage(baggage.get_all(W3CBaggagePropagator().extract(headers, Context())))
+    scope = scope_from_baggage(_baggage_in(headers.get("baggage", "")))
     try:
         account = msgspec.json.decode(headers[ACCOUNT_HEADER], type=Account)
     except (KeyError, ValueError):
         account = None
     return Carried(scope, span if span.is_valid else None, account)
+
+
+def _baggage_in(header: str) -> dict[str, str]:
+    """Not by the SDK's propagator, which trims values, keeps their properties, and drops a long header."""
+    members = (member.partition(";")[0].partition("=") for member in header.split(","))
+    return {key.strip(): unquote(value.strip()) for key, _, value in members}
 
 
 def _text(value: object) -> str:
@@ -87,8 +99,8 @@ def carry(function: Callable[P, T]) -> Callable[P, T]:
 
     A `run` that it opens is a sub-run, even if the present one has stopped by then.
     """
-    context = get_current()
-    if (scope := current_scope()) is not None:
+    scope, context = current_scope(), get_current()
+    if scope is not None:
         context = set_value(SCOPE_KEY, Scope(scope.ids, scope.attempt, handed_over=True))
     bound = _Bound(function, variables_with(context))
     if not inspect.iscoroutinefunction(function):
@@ -115,10 +127,20 @@ class _Bound:
         return _bind_to_carrier, (self._function, self.variables.copy().run(inject))
 
 
+class _BoundElsewhere(_Bound):
+    """In a worker of a process pool, which may be killed as soon as it has given its result."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            complete(active_recorder().stored())
+
+
 def _bind_to_carrier(function: Callable[..., Any], carrier: dict[str, str]) -> _Bound:
     carried, context = extract(carrier), Context()
     if carried.span is not None:
         context = trace.set_span_in_context(trace.NonRecordingSpan(carried.span), context)
     if carried.scope is not None:
         context = carried.scope.added_to(context)
-    return _Bound(function, variables_with(context))
+    return _BoundElsewhere(function, variables_with(context))

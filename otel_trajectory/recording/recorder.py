@@ -62,6 +62,7 @@ class Recorder:
         self.writes = writes
         self.settings = settings = with_absolute_store(settings)
         self.stores = stores and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true"
+        self.forwards = is_remote(settings)
         self.key = key = _key(settings, may_create=self.stores and writes)
         self.redactor = Redactor(key or os.urandom(32), settings)
         # Under a makeshift key, the store could not find the pseudonyms again, so it must redact for itself.
@@ -88,6 +89,14 @@ class Recorder:
         return self is Recorder.active or not isinstance(
             trace.get_tracer_provider(), trace.ProxyTracerProvider
         )
+
+    def shares_spans(self) -> bool:
+        """Whether a processor other than ours may see the spans that we make. If in doubt, it may."""
+        try:
+            processors = self.tracer.span_processor._span_processors  # type: ignore[attr-defined]
+            return len(processors) != 1 or processors[0].recorder is not self
+        except AttributeError:
+            return True
 
     def stored(self) -> Procedure:
         """Wait until all that has ended is in the store, unless the store is known not to answer."""
@@ -146,7 +155,7 @@ class Recorder:
             from otel_trajectory.recording.destination import Destination
 
             Reader(settings)
-            if settings.exporters and is_remote(settings):
+            if settings.exporters and self.forwards:
                 self.say_once("otel-trajectory runs exporters where the store is: set them on the server.")
             destination = Destination(settings)
             with suppress(StoreUnavailable):

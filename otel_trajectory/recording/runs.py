@@ -20,7 +20,7 @@ from otel_trajectory.errors import Boundary
 from otel_trajectory.model.budget import Budget
 from otel_trajectory.model.record import Ending
 from otel_trajectory.recording.attempts import Attachment, Attempt
-from otel_trajectory.recording.contexts import Block
+from otel_trajectory.recording.contexts import Block, enter_block
 from otel_trajectory.recording.events import Events
 from otel_trajectory.recording.goal import Goal
 from otel_trajectory.recording.interception import current_interceptor
@@ -48,7 +48,7 @@ def run(
     history: Sequence[Any] | None = None,
     attributes: Mapping[str, Any] | None = None,
     tools: Iterable[Any] | None = None,
-    budget: Budget | None = None,
+    budget: Budget | Mapping[str, Any] | None = None,
     parent: Carrier | None = None,
     resume: Carrier | None = None,
 ) -> Run:
@@ -59,6 +59,8 @@ def run(
     """
     if inspect.isroutine(task):
         return cast("Run", run()(task))
+    if isinstance(budget, Mapping):
+        budget = Budget(**budget)
     goal = Goal(task, agent, system_prompt, conversation_id, history, attributes, tuple(tools or ()), budget)
     return Run(goal, Attempt, partial(place, run_id=run_id, parent=parent, resume=resume))
 
@@ -201,7 +203,7 @@ class Run(Events):
         return attempt
 
     def _enter(self, frame: FrameType) -> Self:
-        self._blocks.append(Block(self._placed().context, frame))
+        self._blocks.append(enter_block(self._placed().context, frame))
         return self
 
     def _releasing(self, error: BaseException | None, *, is_stream: bool = False) -> Procedure:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from opentelemetry import baggage
 from opentelemetry.context import Context, create_key, get_current, set_value
 
 from otel_trajectory import semconv
+from otel_trajectory.recording.contexts import generator_blocks, rejoin_generator
 
 if TYPE_CHECKING:
     from otel_trajectory.recording.attempts import Attempt
@@ -67,6 +67,8 @@ def current_scope(context: Context | None = None, *, trust_baggage: bool = False
     scope: Any = None if context is None else context.get(SCOPE_KEY)
     if scope is None:
         scope = get_current().get(SCOPE_KEY)
+    if scope is None and generator_blocks:
+        scope = rejoin_generator().get(SCOPE_KEY)
     if scope is None and trust_baggage:
         scope = scope_from_baggage(baggage.get_all(context))
     return scope  # type: ignore[no-any-return]
@@ -80,8 +82,3 @@ def scope_from_baggage(entries: Mapping[str, object]) -> Scope | None:
     ):
         return Scope(ids, handed_over=True)
     return None
-
-
-def fresh_id(size: int = 8) -> str:
-    # Not from `random`, which an application may seed.
-    return os.urandom(size).hex()

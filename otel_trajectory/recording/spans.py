@@ -16,18 +16,21 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, S
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of
+from otel_trajectory.recording.ids import fresh_id
 from otel_trajectory.recording.recorder import Recorder
-from otel_trajectory.recording.scope import Note, Scope, fresh_id
+from otel_trajectory.recording.scope import Note, Scope
 from otel_trajectory.recording.values import error_message, plain_text, to_json
 
 _OUR_SCOPE = InstrumentationScope(semconv.SCOPE)
+_UNSET = Status()
+FRAMES_IN_A_STACK_TRACE = 50
 
 
 class OwnSpan:
     """A span that reaches the store whatever the provider, its sampler and its limits do.
 
-    Content goes on the SDK's span redacted, and only if an exporter will see it and redacting is quick.
-    Otherwise it goes in the span's `Note`, to be redacted by the writer.
+    Every attribute goes in the span's `Note`, which the writer redacts and stores. Attributes also go on the
+    SDK's span if the application has a processor to see them there, and content only after redaction.
     """
 
     def __init__(
@@ -44,13 +47,17 @@ class OwnSpan:
         if scope is not None:
             attributes = scope.ids | attributes
         self.recorder, self._name, self._links = recorder, name, list(links)
-        self._note = Note(dict(attributes), scope.note.ledger if scope else None)
-        self._status = Status()
+        self._note = Note(attributes, scope.note.ledger if scope else None)
+        self._status = _UNSET
         self._start = time.time_ns()
         self._parent = trace.get_current_span(context).get_span_context()
-        self.span = recorder.tracer.start_span(name, context, kind, attributes, links, self._start)
-        self.ids = ids = self.span.get_span_context()
-        self.shows_content = ids.trace_flags.sampled and self.span.is_recording() and recorder.shows_content
+        self._is_shared = recorder.shares_spans()
+        shared = attributes.copy() if self._is_shared else None
+        self.span = span = recorder.tracer.start_span(name, context, kind, shared, links, self._start)
+        self.ids = ids = span.get_span_context()
+        self.shows_content = (
+            self._is_shared and recorder.shows_content and ids.trace_flags.sampled and span.is_recording()
+        )
         if not ids.is_valid or ids.span_id == self._parent.span_id:
             self._stand_in()
 
@@ -66,7 +73,8 @@ class OwnSpan:
         """An attribute that holds nothing to redact. `None` is left out."""
         if value is not None:
             self._note.attributes[key] = value
-            self.span.set_attribute(key, value)
+            if self._is_shared:
+                self.span.set_attribute(key, value)
 
     def set_label(self, key: str, value: object) -> None:
         """A name or an id, which is kept even when content is not."""
@@ -88,6 +96,10 @@ class OwnSpan:
             return value
         redactor = self.recorder.redactor
         return redactor.value(value) if tool is None else redactor.arguments(tool, value)
+
+    def shown_label(self, text: str | None) -> str | None:
+        """As `shown`, for a name or an id that will come up again."""
+        return self.recorder.label(text) if self.shows_content and text else text
 
     def set_encoded(self, key: str, text: str) -> None:
         """Content as text, which the caller has redacted if `shows_content`."""
@@ -116,11 +128,11 @@ class OwnSpan:
         self.set(semconv.ERROR_TYPE, kind)
         if self.shows_content:
             redact = self.recorder.redactor.text
-            stack = redact(plain_text("".join(traceback.format_exception(error))))
+            lines = traceback.format_exception(error, limit=-FRAMES_IN_A_STACK_TRACE)
             event = {
                 "exception.type": kind,
                 "exception.message": redact(message),
-                "exception.stacktrace": stack,
+                "exception.stacktrace": redact(plain_text("".join(lines))),
             }
             self.span.add_event("exception", event)
         if ending_of(kind, message).cause != AWAITING_APPROVAL.cause:

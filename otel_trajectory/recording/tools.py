@@ -101,8 +101,8 @@ class _Call(Activity):
 
     def __init__(self, spec: ToolSpec, /, *args: Any, **kwargs: Any) -> None:
         self._spec, self._args, self._kwargs = spec, args, kwargs
-        self._context = get_current()
         self._scope = current_scope()
+        self._context = get_current()
         self._span: OwnSpan | None = None
         self._arguments: dict[str, Any] = {}
         self._irreversible = spec.irreversible
@@ -163,9 +163,6 @@ class _Call(Activity):
         if self._items is not None and self._span is not None:
             self._items.add(item)
 
-    def resumed(self) -> None:
-        pass
-
     def closing(self, result: object, error: BaseException | None) -> Procedure:
         if (span := self._span) is None:
             return
@@ -179,7 +176,10 @@ class _Call(Activity):
                 span.note_exception(error)
         finally:
             span.end()
-        if self._irreversible:  # or a crash now would leave it unknown whether the action happened
+        # A crash must not leave it unknown whether the action happened. And if the run is not open in this
+        # process, as in a forked worker, no block will wait for the store later.
+        attempt = self._scope and self._scope.attempt
+        if self._irreversible or (attempt is not None and attempt.is_closed):
             yield from span.recorder.stored()
 
 

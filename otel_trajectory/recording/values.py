@@ -10,6 +10,7 @@ from collections.abc import Mapping, Set
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -25,6 +26,7 @@ MAX_CHARACTERS = 8_000_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _LONGEST_SECRET = 256
+_USUAL_KEY_LENGTH = 40
 
 
 def plain(value: Any) -> Any:
@@ -123,7 +125,11 @@ class _Copier:
             # Half of a secret would not be recognised, so the word that is cut goes too.
             kept = text[: room - _LONGEST_SECRET] + text[room - _LONGEST_SECRET : room].rpartition(" ")[0]
             text = f"{kept} [cut: {len(text) - len(kept)} more characters]"
-        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return _SURROGATE.sub("\ufffd", text)
+        return text
 
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
@@ -131,7 +137,8 @@ class _Copier:
             if self.is_full:
                 copy["..."] = _more_items(len(mapping) - len(copy))
                 break
-            name = self.copy(key, depth)
+            is_usual = type(key) is str and len(key) <= _USUAL_KEY_LENGTH and key.isascii()
+            name = key if is_usual else self.copy(key, depth)
             copy[name if type(name) is str else to_json(name)] = self.copy(item, depth)
         return copy
 
@@ -171,11 +178,11 @@ def _simpler(value: Any) -> Any:
         case Decimal() | UUID() | PurePath():
             return str(value)
         case Mapping():
-            return dict(value)
+            return dict(islice(value.items(), MAX_ITEMS + 1))
         case list() | tuple() | deque():
             return list(value)
         case Set():
-            return sorted(value, key=repr)
+            return sorted(islice(value, MAX_ITEMS + 1), key=repr)
         case BaseException():
             return f"{type(value).__name__}: {value}"
     return _fields(value)

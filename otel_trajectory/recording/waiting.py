@@ -65,13 +65,16 @@ def in_background(work: Callable[[], object]) -> Future[Any]:
 
 def complete(procedure: Procedure) -> None:
     """Run `procedure` to its end, waiting for each future as long as time is left."""
-    # The garbage collector can close a run on one of our own threads, which must not wait for itself.
-    left = 0.0 if isinstance(threading.current_thread(), Worker) else LONGEST_WAIT
-    with closing(procedure):
+    waited = 0.0
+    try:
         while future := _next_step(procedure):
-            began = time.monotonic()
-            wait([future], max(left, 0))
-            left -= time.monotonic() - began
+            # The garbage collector can close a run on one of our own threads, which must not wait for itself.
+            if not isinstance(threading.current_thread(), Worker):
+                began = time.monotonic()
+                wait([future], max(LONGEST_WAIT - waited, 0))
+                waited += time.monotonic() - began
+    finally:
+        procedure.close()
 
 
 async def complete_async(procedure: Procedure) -> None:

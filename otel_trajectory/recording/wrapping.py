@@ -7,6 +7,7 @@ import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from types import CoroutineType
 from typing import Any, Literal, TypeVar, cast
 
 from opentelemetry.context import Context
@@ -39,9 +40,9 @@ class Activity(ABC):
     def yielded(self, item: object) -> None:
         """A generator is about to give `item` to its consumer."""
 
-    @abstractmethod
     def resumed(self) -> None:
         """The consumer has come back."""
+        return
 
     @abstractmethod
     def closing(self, result: object, error: BaseException | None) -> Procedure: ...
@@ -80,7 +81,8 @@ def _sync(begin: Begin) -> Callable[..., Any]:
         except BaseException as error:
             complete(activity.closing(None, error))
             raise
-        if inspect.iscoroutine(result):  # an async function behind a plain decorator
+        # An async function behind a plain decorator. `isinstance` would run the code of a lazy proxy.
+        if type(result) is CoroutineType:
             return _finish_awaiting(activity, lambda: result)
         complete(activity.closing(result, None))
         return result

@@ -89,6 +89,22 @@ def test_the_next_attempt_links_to_the_last_and_its_totals_go_on(recording, sour
     assert second.attributes[semconv.TOTAL_INPUT_TOKENS] == 2_000
 
 
+def test_a_program_that_seeds_random_keeps_its_numbers_and_each_attempt_keeps_its_steps():
+    program = """
+        import random
+        from support.agents import lookup_order
+        trajectory.install()
+        random.seed(0)
+        with trajectory.run("Task", run_id="4471"):
+            lookup_order("A-17")
+        assert random.random() == random.Random(0).random()
+    """
+    run_python(program)
+    run_python(program)
+
+    assert [step.attempt for step in stored("4471").steps] == [1, 2]
+
+
 def test_a_run_that_is_opened_again_has_a_next_attempt(recording):
     run = trajectory.run("Task")
     for _ in range(2):

@@ -5,7 +5,8 @@ import gc
 import itertools
 import socket
 import threading
-from contextlib import asynccontextmanager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import httpx
 import pytest
@@ -19,6 +20,7 @@ from support.agents import kinds, lookup_order, stop, stored
 from support.recording import eventually
 
 CANCELLED = ("interrupted", "cancelled")
+TOOL_OF_A_FRAMEWORK = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "search"}
 
 
 def chunks():
@@ -206,6 +208,39 @@ def test_a_cancelled_task_leaves_its_run_interrupted(recording, caplog):
     assert_ended_once(recording, caplog, 0, CANCELLED)
 
 
+def test_a_block_follows_its_generator_to_whichever_thread_asks_for_the_next_item(recording, caplog):
+    def reply():
+        with trajectory.run("Task", run_id="4471") as run:
+            yield
+            with trajectory.model_call("gpt-4o"):
+                yield
+            recording.tracer.start_span("execute_tool", attributes=TOOL_OF_A_FRAMEWORK).end()
+            yield
+            assert trajectory.current_run() is run
+            yield from chunks()
+
+    generator = reply()
+    with ExitStack() as stack:
+        for pool in itertools.cycle([stack.enter_context(ThreadPoolExecutor(1)) for _ in range(3)]):
+            item = pool.submit(next, generator, "end").result()
+            pool.submit(assert_outside_any_run).result()
+            if item == "end":
+                break
+
+    assert [kinds(run) for run in recording.runs()] == [["model", "tool", "tool", "tool", "tool"]]
+    assert not caplog.records
+
+
+def test_a_block_follows_its_async_generator_from_task_to_task(recording, caplog):
+    async def consume():
+        generator = async_with_block()
+        while await asyncio.ensure_future(anext(generator, None)):
+            assert_outside_any_run()
+
+    asyncio.run(consume())
+    assert_ended_once(recording, caplog, 3, ("goal_achieved", None))
+
+
 def endless():
     while True:
         yield "chunk\n" * 1_000
@@ -226,6 +261,10 @@ async def async_stalled():
 def client(recording):
     app = FastAPI()
 
+    @app.get("/block")
+    def chat_in_a_block():
+        return StreamingResponse(with_block())
+
     @app.get("/{source}")
     async def chat(source: str):
         async with trajectory.run("Task", run_id="4471") as run:
@@ -244,7 +283,7 @@ def client(recording):
             thread.join()
 
 
-@pytest.mark.parametrize("source", ["chunks", "async_chunks"])
+@pytest.mark.parametrize("source", ["chunks", "async_chunks", "block"])
 def test_a_fastapi_response_keeps_its_run_open_to_the_last_chunk(recording, caplog, client, source):
     assert client.get(f"/{source}").text == "0\n1\n2\n"
     assert_ended_once(recording, caplog, 3, ("goal_achieved", None))

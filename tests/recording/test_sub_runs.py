@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry import baggage, context, propagate
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from starlette.datastructures import Headers
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
@@ -155,6 +156,25 @@ def test_a_process_pool_is_carried_into_too(method, tmp_path):
         assert [step.run.goal.task for step in store.get("parent").steps] == ["Carried"]
 
 
+@pytest.mark.parametrize("work", ["lookup_order", "trajectory.carry(call_of_a_framework)"])
+def test_a_pool_that_kills_its_workers_when_the_results_are_in_loses_no_step(work):
+    program = f"""
+        import multiprocessing
+        from opentelemetry import trace
+        from support.agents import lookup_order
+        def call_of_a_framework(name):
+            attributes = {{"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}}
+            trace.get_tracer("a-framework").start_span("execute_tool", attributes=attributes).end()
+        trajectory.install()
+        with trajectory.run("Task", run_id="4471"), multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map({work}, ["a", "b", "c"])
+    """
+    run_python(program, quiet=False)
+
+    with trajectory.open_store() as store:
+        assert kinds(store.get("4471")) == ["tool"] * 3
+
+
 def test_a_tool_in_a_plain_pool_is_reported_and_never_placed_by_time(recording, caplog):
     with trajectory.run("Task") as run, ThreadPoolExecutor(2) as pool:
         pool.submit(lookup_order, "lost").result()
@@ -261,7 +281,13 @@ def test_only_opaque_ids_leave_in_baggage(recording):
     assert all(int(value, 16) for value in entries.values())
 
 
-@pytest.mark.parametrize("run_id", ["a b+c", "订单,17;=%"])
+def test_baggage_may_be_long_have_properties_and_come_in_several_headers(recording):
+    lines = ["padding=" + "x" * 9_000, "tenant=acme, run.id = 4471 ;source=gateway", "region=eu"]
+    headers = Headers(raw=[(b"baggage", line.encode()) for line in lines])
+    assert trajectory.run("Child", parent=headers).run_id == "4471"
+
+
+@pytest.mark.parametrize("run_id", ["a b+c", " padded ", "订单,17;=%"])
 def test_any_id_survives_a_carrier_whatever_the_case_of_its_names(recording, run_id):
     with trajectory.run("Parent", run_id=run_id):
         environment = {name.upper(): value for name, value in trajectory.inject().items()}

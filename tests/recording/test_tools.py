@@ -193,6 +193,12 @@ class Hostile:
         raise RuntimeError
 
 
+class LazyProxy:
+    @property
+    def __class__(self):
+        raise RuntimeError("Working outside of a request")
+
+
 def cycle():
     items = [1]
     items.append(items)
@@ -212,6 +218,7 @@ def cycle():
         (Parcel(date(2026, 3, 1), Colour.RED), {"sent": "2026-03-01", "colour": "red"}),
         (Order(total="1.50", key="hunter2"), {"total": "1.50", "key": "SecretStr('**********')"}),
         (Hostile(), "<Hostile>"),
+        pytest.param(LazyProxy(), "<LazyProxy>", id="LazyProxy"),
         (object(), "<object object>"),
         ('{"looks": "like JSON"}', '{"looks": "like JSON"}'),
     ],
