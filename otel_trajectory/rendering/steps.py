@@ -110,10 +110,8 @@ def describe(number: str, step: Step) -> StepView:
         case CostStep():
             view.name, view.usage = step.name, step.usage
         case EventStep():
-            view.name, view.parts = (
-                step.name or "",
-                {"note": step.message, "details": step.attributes or None},
-            )
+            view.name = step.name or ""
+            view.parts = {"note": step.message, "details": step.attributes or None}
     _describe_outcome(view, step)
     view.parts = {word: part for word, part in view.parts.items() if part is not None}
     return view

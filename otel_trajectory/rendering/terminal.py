@@ -177,10 +177,8 @@ class _Teller:
         shown = list(islice(wrap(readable.strip("\n"), columns), None if self._full else lines + 1))
         rest = []
         if not self._full and (len(shown) > lines or len(readable) < len(text)):
-            shown, rest = (
-                shown[: lines - 1],
-                [paint(f"… {len(text):,} characters in all (see --full)", "dim")],
-            )
+            shown = shown[: lines - 1]
+            rest = [paint(f"… {len(text):,} characters in all (see --full)", "dim")]
         for position, line in enumerate([*(paint(line, style) for line in shown), *rest]):
             yield (margin + (" " * len(lead) if position else paint(lead, "dim")) + line).rstrip()
 

@@ -8,18 +8,17 @@ from otel_trajectory.analysis.diffing import Change, Diff, StepChange
 from otel_trajectory.rendering import facts, wording
 from otel_trajectory.rendering.text import one_line, paint, reading_width, shorten, table
 
-_STEPS_SHOWN = 40
 _FIELDS_SHOWN = 8
 _CONTEXT = 20
 _SIGNS = {"added": ("+", "green"), "dropped": ("-", "red"), "changed": ("~", "yellow")}
 
 
-def diff_text(diff: Diff) -> str:
+def diff_text(diff: Diff, most_steps: int = 40) -> str:
     """Where the paths part, each step that differs, and then the change in result and in spend."""
     columns = reading_width()
     runs = [f"A  {paint(one_line(diff.a.run_id), 'bold')}", f"B  {paint(one_line(diff.b.run_id), 'bold')}"]
-    steps = [line for step in diff.steps[:_STEPS_SHOWN] for line in _step_lines(step, columns)]
-    if (unshown := len(diff.steps) - _STEPS_SHOWN) > 0:
+    steps = [line for step in diff.steps[:most_steps] for line in _step_lines(step, columns)]
+    if (unshown := len(diff.steps) - most_steps) > 0:
         steps.append(paint(f"… and {wording.plural(unshown, 'more step')} (--json has them all)", "dim"))
     changes = [line for change in diff.changes for line in _change_lines(change, "", columns)]
     totals = [table(["", "A", "B", "CHANGE"], facts.diff_totals(diff))]

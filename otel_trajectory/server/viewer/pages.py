@@ -33,11 +33,11 @@ class Visit:
 
     @property
     def can_change(self) -> bool:
-        return bool(getattr(self.request.state, "can_change", True))
+        return bool(self.request.state.can_change)
 
     @property
     def signed_in(self) -> bool:
-        return bool(getattr(self.request.state, "signed_in", False))
+        return bool(self.request.state.signed_in)
 
     def required(self, name: str) -> str:
         if not (value := self.fields.get(name, "")):

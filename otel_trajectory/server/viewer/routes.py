@@ -1,4 +1,4 @@
-"""The viewer's addresses. Who may read and who may change is decided before a request gets here."""
+"""The viewer's addresses. The guard decides who may read and change, and turns errors into pages."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.rendering.templating import STATIC
 from otel_trajectory.server.viewer.comparison import compare_page
 from otel_trajectory.server.viewer.overview import overview_page
-from otel_trajectory.server.viewer.pages import Visit, error_page
+from otel_trajectory.server.viewer.pages import Visit
 from otel_trajectory.server.viewer.run import download, hold, label, run_page, step_json
 from otel_trajectory.server.viewer.runs import runs_page
 from otel_trajectory.server.viewer.verdicts import Verdicts
@@ -29,12 +28,7 @@ def viewer_routes(store: Store, settings: Settings) -> list[BaseRoute]:
     def route(method: str, path: str, answer: Callable[[Visit], Response]) -> Route:
         async def endpoint(request: Request) -> Response:
             fields = QueryParams(await request.body()) if method == "POST" else request.query_params
-            try:
-                return await run_in_threadpool(answer, Visit(request, fields, store, settings, verdicts))
-            except RunNotFound as error:
-                return error_page(404, str(error))
-            except TrajectoryError as error:
-                return error_page(503 if isinstance(error, StoreUnavailable) else 400, str(error))
+            return await run_in_threadpool(answer, Visit(request, fields, store, settings, verdicts))
 
         return Route(path, endpoint, methods=[method])
 
