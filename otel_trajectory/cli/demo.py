@@ -10,7 +10,7 @@ from shutil import which
 
 import click
 
-from otel_trajectory.cli.options import json_option, opened, print_json_lines
+from otel_trajectory.cli.options import DEMO_STORE, json_option, opened, print_json_lines
 from otel_trajectory.demo.staging import stage
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.listing import runs_table
@@ -19,7 +19,6 @@ from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings, load_settings
 from otel_trajectory.storage.folder import is_folder, pseudonym_key
 from otel_trajectory.storage.store import is_remote
 
-OWN_STORE = ".trajectories-demo"
 PROGRAM = "otel-trajectory"
 _STORE_VARIABLE = f"{ENVIRONMENT_PREFIX}STORE"
 
@@ -28,7 +27,7 @@ _STORE_VARIABLE = f"{ENVIRONMENT_PREFIX}STORE"
 @click.option(
     "--store",
     metavar="FOLDER|URL",
-    help=f"Where to keep the demo's runs.  [default: ${_STORE_VARIABLE} or {OWN_STORE}]",
+    help=f"Where to keep the demo's runs.  [default: ${_STORE_VARIABLE} or {DEMO_STORE}]",
 )
 @json_option
 @click.pass_context
@@ -39,7 +38,7 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
     """
     ambient = os.environ.get(_STORE_VARIABLE, "").strip()
     named = store or context.find_root().params.get("store") or ambient
-    settings = load_settings(store=named or OWN_STORE)
+    settings = load_settings(store=named or DEMO_STORE)
     pseudonym_key(settings)  # a store that cannot be used is reported here, and not by a worker's traceback
     environment = os.environ | {_STORE_VARIABLE: settings.store, "OTEL_SDK_DISABLED": "false"}
     if not named:  # made-up runs must not reach the systems that real ones are exported to

@@ -100,9 +100,8 @@ def looping(run_id: str) -> None:
     task = "I lost my order number. It was a red kettle."
     with suppress(BudgetExhausted), support_run(task, run_id, tenant="globex") as current:
         agent = Agent(current)
-        thought = None
-        while not agent.use(shop.search_orders, thought, query="red kettle")["matches"]:
-            thought = "Nothing came back. I will search again."
+        for thought in [None] + ["Nothing came back. I will search again."] * 20:  # the budget ends it sooner
+            agent.use(shop.search_orders, thought, query="red kettle")
 
 
 def failed(run_id: str) -> None:

@@ -14,6 +14,11 @@ def status_and_errors(stdout, *arguments):
     return done.returncode, done.stderr
 
 
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def one_run(cli):
     cli("ingest", input=json_lines({"id": "a", "messages": CHAT}))
