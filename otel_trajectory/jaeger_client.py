@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -16,7 +17,9 @@ import urllib3
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import RunNotFound, TrajectoryError
+from otel_trajectory.formats.files import read_file
 from otel_trajectory.formats.jaeger import decode_jaeger
+from otel_trajectory.formats.limits import TooMany
 from otel_trajectory.formats.otlp_json import read_otlp_json
 from otel_trajectory.model.query import EPOCH, epoch_microseconds
 from otel_trajectory.model.span import Batch, Span
@@ -104,7 +107,7 @@ class JaegerClient:
 
     def _trace(self, trace_id: str) -> Batch:
         reply = self._get(f"/api/v3/traces/{trace_id}", {"raw_traces": "true", "rawTraces": "true"})
-        return read_otlp_json(reply or b"{}")
+        return _decoded(reply or b"{}", read_otlp_json)
 
     def _unseen(self, page: Batch) -> Batch:
         spans = [span for span in page.spans if span.trace_id not in self._seen]
@@ -115,7 +118,7 @@ class JaegerClient:
         query = _v3_query(service, start, end, most) | (
             {"query.attributes": attributes} if attributes else {}
         )
-        return read_otlp_json(self._get("/api/v3/traces", query) or b"{}")
+        return _decoded(self._get("/api/v3/traces", query) or b"{}", read_otlp_json)
 
     def _search_for(self, name: str, value: str, service: str, start: int, end: int, most: int) -> Batch:
         """Until mid 2026 the v3 API ignored attributes, so such a server is asked as its UI asks."""
@@ -126,7 +129,7 @@ class JaegerClient:
                 return page
             self._filters_by_attribute = False
         query = {"service": service, "tags": wanted, "start": start, "end": end, "limit": most}
-        found = decode_jaeger(self._get("/api/traces", query))
+        found = _decoded(self._get("/api/traces", query), decode_jaeger)
         # That API leaves some of a span out, such as how many attributes the SDK dropped.
         traces = [self._trace(trace_id) for trace_id in _trace_ids(found.spans)]
         return Batch([span for trace in traces for span in trace.spans], rejected=found.rejected)
@@ -146,6 +149,15 @@ class JaegerClient:
             said = reply.data[:300].decode(errors="replace").strip()
             raise TrajectoryError(f"Jaeger at {self.url} answered {reply.status}.{hint} {said}".strip())
         return reply.data
+
+
+def _decoded(reply: bytes, decode: Callable[[bytes], Batch]) -> Batch:
+    try:
+        return decode(reply)
+    except TooMany:  # a page of very long traces, which the reader of files takes in parts
+        parts = list(read_file(io.BytesIO(reply)))
+    spans = [span for part in parts for span in part.spans]
+    return Batch(spans, rejected=[reason for part in parts for reason in part.rejected])
 
 
 def _pages(search: Search, service: str, since: datetime, until: datetime) -> Iterator[Batch]:

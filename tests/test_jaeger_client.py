@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_trajectory import jaeger_client
+from otel_trajectory.formats import json_stream, limits
 from otel_trajectory.jaeger_client import JaegerClient
 from otel_trajectory.model.query import EPOCH, epoch_microseconds
 from support.scripted_http import scripted_server
@@ -92,6 +93,16 @@ def test_what_is_downloaded_grows_with_the_traces_and_not_with_the_range():
     with answering(newer_jaeger(starts, asked=asked)) as url, closing(JaegerClient(url, {})) as client:
         assert len(numbers(client.between(["shop"], EPOCH, NOW))) == 3000
     assert sum(traces for _, traces in asked) < 3 * 3000
+
+
+def test_a_page_past_the_limits_of_one_request_is_taken_in_parts(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_SPANS", 5)
+    monkeypatch.setattr(json_stream, "SPLIT_ABOVE", 600)
+    monkeypatch.setattr(json_stream, "_CHUNK", 100)
+    monkeypatch.setattr(json_stream, "_FIRST_STRETCH", 100)
+    starts = list(range(1, 91))
+    with answering(newer_jaeger(starts)) as url, closing(JaegerClient(url, {})) as client:
+        assert numbers(client.between(["shop"], EPOCH, NOW)) == starts
 
 
 def test_a_server_that_filters_by_attribute_is_asked_once_for_a_run():

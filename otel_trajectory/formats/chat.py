@@ -39,23 +39,33 @@ def read_chat(log: Json) -> Trajectory:
     if others:
         raise FormatError("it has several lists of messages; call the one that is the run `messages`")
     system = [Message("system", text_of(log["system"]))] if log.get("system") else []
-    messages = messages_of(log[name])
+    replies = [choice.get("message") for choice in objects_in(log.get("choices"))[:1]]
+    messages = messages_of(log[name] + objects_in(replies))
     require_few(sum(1 + len(message.calls) for message in messages), "steps")
     goal, rest = _split_goal(system + messages)
     goal.tools = tools_of(log.get("tools") or log.get("functions"))
     steps = _Steps(name_of(log.get("model")))
     for message in rest:
         steps.add(message)
+    run_id = name_of(log.get("id")) or name_of(log.get("run_id"))
     return Trajectory(
-        run_id=name_of(log.get("id")) or derived_id(TRACE_ID_DIGITS, log | {name: messages}),
+        run_id=run_id or derived_id(TRACE_ID_DIGITS, log | {name: messages}),
         agent=name_of(log.get("agent")),
         conversation_id=name_of(log.get("conversation_id")),
         goal=goal,
-        attributes={
-            k: v for k, v in log.items() if isinstance(v, str | int | float) and k not in ("id", "system")
-        },
+        attributes=_attributes(log),
         steps=steps.steps,
     )
+
+
+def _attributes(log: Json) -> Json:
+    metadata = log.get("metadata")
+    members = (metadata if isinstance(metadata, dict) else {}) | log
+    return {
+        name: value
+        for name, value in members.items()
+        if isinstance(value, str | int | float) and name not in ("id", "system")
+    }
 
 
 def tools_of(definitions: Any) -> list[Tool]:

@@ -165,7 +165,7 @@ class JsonStream:
         self._position += 1
 
     def _value(self, longest: int) -> Any:
-        """Parse the value here, from a stretch of text that doubles until it holds all of it."""
+        """Parse the value here, from a stretch of text that grows until it holds all of it."""
         size = _FIRST_STRETCH
         while True:
             text = self._ahead(size)
@@ -186,7 +186,7 @@ class JsonStream:
                     self._advance(self._position + end)
                     return value
             _require_at_most(longest, size + 1)
-            size = min(2 * size, longest)
+            size = min(4 * size, longest)
 
     def _ahead(self, size: int) -> str:
         while self._unread < size and self._read_more():

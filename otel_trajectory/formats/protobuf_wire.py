@@ -7,11 +7,12 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from otel_trajectory.formats.limits import could_be_too_many, require_few, require_few_values
+from otel_trajectory.formats import limits
 
 PART_BYTES = 4 * 1024 * 1024
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
+_NOT_TAGS = bytes(byte for byte in range(256) if byte & 7 != _LENGTH_DELIMITED)
 _FIXED_SIZES = {1: 8, 5: 4}
 # In every signal, field 1 of a request lists resources, field 2 of those scopes, and field 2 of those items.
 _LIST_TAGS = b"\x0a\x12\x12"
@@ -23,7 +24,8 @@ class _Malformed(Exception):
 
 def require_few_protobuf_values(data: bytes, descriptor: Any) -> None:
     """Raises `TooMany` before the message that `descriptor` describes can fill memory."""
-    if not could_be_too_many(len(data)):
+    # Every message, text and list opens with a tag, so few bytes that could be one spare us the slow count.
+    if not limits.could_be_too_many(len(data)) or len(data.translate(None, _NOT_TAGS)) <= limits.MOST_VALUES:
         return
     items = messages = scalars = position = 0
     enclosing = [(len(data), descriptor)]
@@ -34,12 +36,12 @@ def require_few_protobuf_values(data: bytes, descriptor: Any) -> None:
             tag, start, position = _field(data, position)
             if inner := _messages_by_tag(enclosing[-1][1]).get(tag):
                 if len(enclosing) == len(_LIST_TAGS):
-                    require_few(items := items + 1, "spans or log records")
+                    limits.require_few(items := items + 1, "spans or log records")
                 enclosing.append((position, inner))
                 position = start
-                require_few_values(messages := messages + 1)
+                limits.require_few_values(messages := messages + 1)
             else:
-                require_few_values(scalars := scalars + 1)
+                limits.require_few_values(scalars := scalars + 1)
 
 
 def in_parts(request: bytes) -> Iterator[bytes]:
@@ -67,7 +69,7 @@ def _all_but(message: memoryview, list_tag: int) -> bytearray | None:
     shared = bytearray()
     try:
         for count, (tag, whole, _) in enumerate(_fields(message), 1):
-            require_few_values(count)
+            limits.require_few_values(count)
             if tag != list_tag:
                 shared += whole
     except _Malformed:

@@ -21,7 +21,7 @@ from otel_trajectory.model.trajectory import Trajectory
 
 
 def read_transcript(data: bytes, path: Path | None) -> Iterator[Found]:
-    """Raises `FormatError`, with a cause that quotes none of the content."""
+    """Raises `FormatError`, with a cause that names the place and quotes no message or result."""
     try:
         yield from _read(data, path)
     except pydantic.ValidationError as error:
@@ -39,11 +39,11 @@ def _read(data: bytes, path: Path | None) -> Iterator[Found]:
     value = {"messages": value} if isinstance(value, list) else value
     if not isinstance(value, dict):
         raise FormatError(UNKNOWN_FORM)
+    require_few(len(objects_in(value.get("steps"))), "steps")
     version = value.get("schema_version")
     if isinstance(version, str) and version.startswith("ATIF-"):
         yield from _read_atif(msgspec.convert(value, Document, strict=False), path, len(data))
     elif version is not None and {"run_id", "steps"} <= value.keys():
-        require_few(len(objects_in(value["steps"])), "steps")
         yield _exported(Trajectory.model_validate(value), "otel-trajectory export", len(data))
     elif message_lists(value):
         yield Found(retell(read_chat(value)), "chat log", len(data))

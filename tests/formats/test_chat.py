@@ -182,3 +182,9 @@ def test_what_is_made_of_a_long_log_grows_no_faster_than_the_log():
 def test_an_ambiguous_log_is_refused_with_the_cause(log, cause):
     with pytest.raises(FormatError, match=cause):
         read_all(log)
+
+
+def test_a_logged_request_and_its_reply_give_the_answer_the_run_id_and_the_metadata():
+    choices = [{"message": said("assistant", "Done.")}, {"message": said("assistant", "Not chosen.")}]
+    run = run_of({"run_id": "r1", "metadata": {"tenant": "acme"}, "messages": [TASK], "choices": choices})
+    assert (run.run_id, run.attributes["tenant"], run.answer, len(run.steps)) == ("r1", "acme", "Done.", 1)

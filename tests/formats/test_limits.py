@@ -122,7 +122,7 @@ def test_counting_and_cutting_protobuf_agree_with_its_parser_on_damaged_input(po
     data = SOUND[:position] + bytes([byte]) + SOUND[position + 1 :]
     expected = outcome([data])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "MOST_VALUES", 150)
+        patch.setattr(limits, "MOST_VALUES", 50)
         patch.setattr(protobuf_wire, "PART_BYTES", 200)
         assert repr(outcome([data])) == repr(expected)
         parts = list(protobuf_wire.in_parts(data))
