@@ -73,6 +73,18 @@ def test_pydantic_ai_gives_each_step_once(example):
     assert [step.action.irreversible for step in run.steps[1::2]] == [False, True]
 
 
+def test_a_failed_pydantic_ai_run_replays_as_a_test_that_passes_once_the_model_behaves(
+    example, cli, tmp_path
+):
+    with ScriptedOpenAI([LOOK_UP, REFUND, fails(400), LOOK_UP, REFUND, says("Refunded.")]) as api:
+        example(api, "pydantic_ai_agent.py", exit_code=1)
+        (cases := tmp_path / "cases.jsonl").write_bytes(cli("export", "--format", "evalset").stdout_bytes)
+        command = ["otel-trajectory", "replay", cases, "--agent", "pydantic_ai_agent:support"]
+        done = subprocess.run(command, cwd=EXAMPLES, env=os.environ | api.environment, capture_output=True)
+    assert done.returncode == 0, done
+    assert b"1 better" in done.stdout + done.stderr
+
+
 def test_a_model_error_in_pydantic_ai_ends_the_run_in_error(example):
     with ScriptedOpenAI([LOOK_UP, fails(400)]) as api:
         example(api, "pydantic_ai_agent.py", exit_code=1)
