@@ -10,6 +10,7 @@ from msgspec import Struct
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.retention.ledger import log_forgotten
 from otel_trajectory.storage.removal import Removal, traces_of
+from otel_trajectory.storage.state import HOLD
 
 if TYPE_CHECKING:
     from otel_trajectory.storage.database import DatabaseStore
@@ -31,7 +32,8 @@ def targets(store: DatabaseStore, run_ids: Iterable[str]) -> list[Target]:
     waiting, found = list(run_ids), {}
     for run_id in waiting:
         waiting += replays.pop(run_id, [])
-        found[run_id] = Target(run_id, sorted(traces_of(store.records(run_id))), store.summary(run_id).held)
+        held = store.state.get(HOLD, run_id) is not None
+        found[run_id] = Target(run_id, sorted(traces_of(store.records(run_id))), held)
     return list(found.values())
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -80,7 +81,8 @@ def holding_values(store: DatabaseStore, values: Sequence[str]) -> Found:
     wanted = [_Value(store, value.strip()) for value in values]
     as_run_ids = {store.redactor.run_id(value) for value in values}
     found = Found([], [])
-    for run_ids in slices((summary.run_id for summary in every_run(store)), _RUNS_READ_AT_ONCE):
+    stored = chain((summary.run_id for summary in every_run(store)), store.strays())
+    for run_ids in slices(stored, _RUNS_READ_AT_ONCE):
         for run_id, chunks in store.archive.chunks.of_runs(run_ids).items():
             texts = [json_of(chunk).decode() for chunk in chunks]
             pseudonyms = {pair for text in texts for pair in _KEY_AND_DIGEST.findall(text)}

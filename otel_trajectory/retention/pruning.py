@@ -46,12 +46,23 @@ def prune(
     if dry_run:
         return preview(store, policy, now=now)
     with store.lease("prune") as won:
-        return _apply(store, _fates(store, policy, now)) if won else None
+        if not won:
+            return None
+        _expire_strays(store, policy, now or datetime.now(UTC))
+        return _apply(store, _fates(store, policy, now))
 
 
 def preview(store: DatabaseStore, policy: Policy, *, now: datetime | None = None) -> dict[str, Action]:
     """What `policy` would do now, whether or not it is the one in force."""
     return {fate.run_id: fate.action for fate in _fates(store, policy, now)}
+
+
+def _expire_strays(store: DatabaseStore, policy: Policy, now: datetime) -> None:
+    """Logs and labels whose run never came are in no list. They are kept as long as a failure would be."""
+    if policy.keep_failures is not None:
+        before = now.timestamp() - max(policy.keep_failures, store.settings.abandoned_after)
+        if expired := [Removal(run_id) for run_id, arrived in store.strays().items() if arrived < before]:
+            store.remove(*expired)
 
 
 def _apply(store: DatabaseStore, fates: Iterator[Fate]) -> dict[str, Action]:

@@ -105,6 +105,7 @@ class ProcessLock:
     def reset(self) -> None:
         self._threads = threading.RLock()
         self._file: BaseFileLock | None = None
+        self._depth = 0  # counted here, because entering a file lock again is nearly as slow as taking it
 
     def acquire(self) -> bool:
         from filelock import FileLock, Timeout
@@ -113,18 +114,23 @@ class ProcessLock:
             return False
         try:
             self._file = self._file or FileLock(self._path, mode=0o600, thread_local=False)
-            self._file.acquire(self._patience, _LOCK_POLL_SECONDS)
+            if not self._depth:
+                self._file.acquire(self._patience, _LOCK_POLL_SECONDS)
         except BaseException as error:
             self._threads.release()
             if isinstance(error, Timeout):
                 return False
             raise
+        self._depth += 1
         return True
 
     def release(self) -> None:
-        assert self._file is not None
-        self._file.release()
-        self._threads.release()
+        self._depth -= 1
+        try:
+            if self._file and not self._depth:
+                self._file.release()
+        finally:
+            self._threads.release()
 
     def __enter__(self) -> None:
         if not self.acquire():

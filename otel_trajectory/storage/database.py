@@ -24,7 +24,7 @@ from otel_trajectory.storage.folder import is_folder, is_read_only, pseudonym_ke
 from otel_trajectory.storage.queries import Selection, select
 from otel_trajectory.storage.removal import Removal, remove
 from otel_trajectory.storage.search import Search
-from otel_trajectory.storage.state import HOLD, KEY
+from otel_trajectory.storage.state import HOLD, KEY, STRAY
 from otel_trajectory.storage.store import EVERY_RUN, Store
 
 if TYPE_CHECKING:
@@ -158,6 +158,11 @@ class DatabaseStore(Store):
     def refresh(self) -> None:
         """Bring every run's summary up to date. Reading does this by itself."""
         self.catalogue.refresh()
+
+    def strays(self) -> dict[str, float]:
+        """The ids under which logs or labels are stored but no run is, and when the last of each arrived."""
+        self.refresh()
+        return dict(self.state.items(STRAY))
 
     def run_checks(self, runs: RunFilter = EVERY_RUN) -> None:
         """Run the checks on the matching runs that have not had them, so that their summaries tell."""

@@ -48,7 +48,8 @@ def pseudonym_key(settings: Settings, if_missing: bytes | None = None) -> bytes:
     if not is_folder(settings):
         raise ConfigurationError(
             "A shared store needs OTEL_TRAJECTORY_KEY, the same in every process, so that all of them give "
-            "a value the same pseudonym. Make one with: openssl rand -hex 32"
+            "a value the same pseudonym. Use the server's: its OTEL_TRAJECTORY_KEY, or the text of "
+            f"{KEY_FILE} in its store folder. For a new fleet, make one with: openssl rand -hex 32"
         )
     path = Path(settings.store).expanduser() / KEY_FILE
     try:

@@ -13,9 +13,9 @@ from otel_trajectory.model.trajectory import Gap, Termination, Trajectory
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.chunks import unpack
-from otel_trajectory.storage.engine import Changes, Row
+from otel_trajectory.storage.engine import Changes, Chunk, Row
 from otel_trajectory.storage.joining import note_handshakes
-from otel_trajectory.storage.state import HOLD, MOVED, RUNNING, UNCHECKED, UNJOINED, encode
+from otel_trajectory.storage.state import HOLD, MOVED, RUNNING, STRAY, UNCHECKED, UNJOINED, encode
 from otel_trajectory.storage.summarising import Checked, summarise
 
 _folding = Boundary("folding a run")
@@ -37,11 +37,11 @@ class Refolder:
             if trajectory is None:
                 # Another server may be writing a row from an earlier look, so one is dropped regardless.
                 changes.dropped_rows.append(run_id)
-                _note_work(changes, run_id, None)
+                _note_work(changes, run_id, None, chunks)
                 continue
             checked = self._check(trajectory, rules) if rules else None
             changes.rows.append(summarise(trajectory, min(chunk.received_at for chunk in chunks), checked))
-            _note_work(changes, run_id, changes.rows[-1].summary)
+            _note_work(changes, run_id, changes.rows[-1].summary, chunks)
             if any(chunk.trace_id == run_id for chunk in chunks):
                 found.update({chunk.trace_id: [] for chunk in chunks})
                 for handshake in handshakes(records, trajectory):
@@ -77,16 +77,18 @@ class Refolder:
         return Checked(rules, failed, failure_class(trajectory, verdicts))
 
 
-def _note_work(changes: Changes, run_id: str, summary: RunSummary | None) -> None:
+def _note_work(changes: Changes, run_id: str, summary: RunSummary | None, chunks: list[Chunk]) -> None:
     """List the run for what it still needs, so that finding such runs never takes a scan."""
     waiting: dict[str, float | None] = {}
     if summary and summary.termination == "running":
         waiting[RUNNING] = summary.last_seen_at.timestamp()
     elif summary and summary.failed_checks is None:
         waiting[UNCHECKED] = None
+    elif not summary and not all(chunk.skeletal for chunk in chunks):
+        waiting[STRAY] = max(chunk.received_at for chunk in chunks)
     changes.entries.update({(kind, run_id, ""): encode(value) for kind, value in waiting.items()})
     changes.dropped_entries += [
-        (kind, run_id, "") for kind in {RUNNING, UNCHECKED, UNJOINED} - waiting.keys()
+        (kind, run_id, "") for kind in {RUNNING, STRAY, UNCHECKED, UNJOINED} - waiting.keys()
     ]
 
 

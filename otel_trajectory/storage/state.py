@@ -24,6 +24,7 @@ UNMATCHED = "unmatched"  # handshake key -> mark id -> Mark
 UNJOINED = "unjoined"  # id of a stale run with no `run.id`, which a fold may show to be part of another
 UNCHECKED = "unchecked"  # id of an ended run that has not had the checks
 RUNNING = "running"  # id of a run with an open attempt: when it was last seen
+STRAY = "stray"  # id under which logs or labels wait for a run that has not come: when the last arrived
 DUE = "due"  # exporter -> an id in order of time -> run id, and whether it was forgotten
 
 # A chunk belongs to the run that is its home, unless the first two of these say otherwise.
@@ -45,7 +46,7 @@ SUBSCRIBER = "subscriber"  # exporter: when it was last seen
 
 # What is not copied to another store, which works it out again or has its own.
 PARTICULAR_KINDS = (
-    *(UNPLACED, STALE, UNMATCHED, UNJOINED, UNCHECKED, RUNNING, DUE),
+    *(UNPLACED, STALE, UNMATCHED, UNJOINED, UNCHECKED, RUNNING, STRAY, DUE),
     *(MOVED, CLAIMED, LEADS, JOINED, FOLLOWERS, HANDSHAKES, HANDSHAKE_KEYS, JOINS),
     *(META, POLICY, KEY, LEASE, SUBSCRIBER),
 )

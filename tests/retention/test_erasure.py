@@ -1,17 +1,19 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
 from otel_trajectory.exporters.delivery import Delivery
-from otel_trajectory.model.span import Batch
+from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.pipeline import Pipeline
 from otel_trajectory.retention.finding import every_run
 from otel_trajectory.retention.policy import Policy, save_policy
 from otel_trajectory.retention.pruning import prune
 from support.outcomes import attempt
 from support.store_files import everything_in
+from support.telemetry import new_id
 
 OTHER_KEY = "the key of another fleet"
 
@@ -134,6 +136,21 @@ def test_runs_under_another_key_are_reported_and_found_with_that_key(store, inge
     monkeypatch.setenv("OTEL_TRAJECTORY_KEY", OTHER_KEY)
     cli("forget", *way, "--yes")
     assert stored(store) == set()
+
+
+def test_a_prompt_whose_span_never_came_is_found_by_value_and_expires(store, cli):
+    logs = [
+        Log(new_id(32), new_id(), 1, "gen_ai.user.message", {"content": f"I am {name}"}, {})
+        for name in ("Zebulon", "Quintus")
+    ]
+    Pipeline(store).ingest(Batch(logs=logs))
+    assert (stored(store), store.archive.chunk_count()) == (set(), 2)
+    cli("forget", "--value", "Zebulon", "--yes")
+    save_policy(store, Policy(keep_failures=0))
+    prune(store)
+    assert store.archive.chunk_count() == 1
+    prune(store, now=datetime.now(UTC) + timedelta(hours=1))
+    assert store.archive.chunk_count() == 0
 
 
 def test_a_runs_replays_go_with_it(store, ingest, cli):
