@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 from typing import Any
 
@@ -10,9 +11,9 @@ from otel_trajectory import semconv
 from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import Role, merge_reply, read_messages
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.values import first, mapping, numbered, parse, plain, structure, text
-from otel_trajectory.model.record import Message, Record
-from otel_trajectory.model.span import Attributes, Span
+from otel_trajectory.dialects.values import first, flag, mapping, numbered, parse, plain, structure, text
+from otel_trajectory.model.record import Event, Message, Record
+from otel_trajectory.model.span import Attributes, Span, SpanEvent
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"
@@ -23,6 +24,8 @@ ROLES: dict[str, Role] = {
     "gen_ai.tool.message": "tool",
     CHOICE: "assistant",
 }
+_HIDDEN = "<elided>"  # what Google's emitters write while content capture is off
+_APPROVAL = "pydantic_ai.approval.decision"
 _PART_KEYS = frozenset({"type", "text", "toolUse", "toolResult", "reasoningContent", "image", "document"})
 
 
@@ -63,6 +66,8 @@ def event_messages(name: str, body: Attributes, record: Record) -> tuple[Message
             return ()
         record.finish_reason = finish_reason(body.get("finish_reason")) or record.finish_reason
     inner = _blocks(first(body, "message", "content"), record)
+    if inner == _HIDDEN:
+        return ()
     if isinstance(inner, dict) and ("role" in inner or "parts" in inner or "message" in body):
         return read_messages(inner, ROLES[name])
     calls = structure(body.get("tool_calls"), record)
@@ -83,6 +88,35 @@ def tool_content(span: Span) -> tuple[Any, Any]:
             for message in read_messages(parse(str(event.attributes.get(semconv.OUTPUT_MESSAGES)))):
                 result = message.result if message.role == "tool" else result
     return arguments, result
+
+
+def records_in(span: Span, holder: Record) -> Iterator[Record]:
+    """The labels and approvals among a span's events. `holder` is the record of the span itself."""
+    for event in span.events:
+        if event.name == semconv.EVALUATION_EVENT:
+            label = Record("label", span.trace_id, span.span_id, start=event.time, run_id=holder.run_id)
+            if read_evaluation(event.attributes, label):
+                yield label
+        elif event.name == _APPROVAL:
+            yield _approval(event, span, holder)
+
+
+def _approval(event: SpanEvent, span: Span, holder: Record) -> Record:
+    """A decision stands under an id of its own, before the call that it let run."""
+    get = event.attributes.get
+    call_id = text(get(semconv.TOOL_CALL_ID))
+    own_id = hashlib.blake2b(repr((span.span_id, call_id)).encode(), digest_size=8).hexdigest()
+    parent_id, at = (span.parent_id, span.start) if holder.kind == "tool" else (span.span_id, event.time)
+    record = Record("event", span.trace_id, own_id, parent_id, at, at, source=span.scope)
+    record.run_id, record.attempt_id, record.subrun_id = holder.run_id, holder.attempt_id, holder.subrun_id
+    record.name = text(get(semconv.TOOL_NAME))
+    record.event = Event(
+        "approval",
+        decision="granted" if flag(get("pydantic_ai.approval.approved")) else "denied",
+        by=text(span.attributes.get("pydantic_ai.approval.answered_by")),
+        call_id=call_id,
+    )
+    return record
 
 
 def read_evaluation(attributes: Attributes, record: Record) -> bool:

@@ -31,7 +31,7 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
         read_content(span, record, conversations)
     elif operation == "execute_tool":
         _read_tool(span, record)
-    elif operation in ("invoke_agent", "invoke_workflow"):
+    elif operation in ("invoke_agent", "invoke_workflow", "invoke_swarm", "invoke_graph"):
         _read_agent(span, record, conversations)
     elif operation in ("embeddings", "embedding"):
         roles.as_embedding(span, record)
@@ -41,9 +41,11 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
             attributes.get("gen_ai.retrieval.documents"),
         )
         roles.as_retrieval(span, record, attributes.get("gen_ai.data_source.id"), query, documents)
+    elif operation == "vector_db_retrieve":
+        openllmetry.read_retrieval(span, record)
     elif operation in ("agent_handoff", "handoff"):
         successor = first(attributes, "gen_ai.handoff.to_agent", "gen_ai.agent.handoff.to")
-        record.kind, record.source, record.call = "tool", span.scope, handoff_call(successor)
+        roles.as_tool(span, record, handoff_call(successor))
     elif "guardrail" in operation:
         name = first(attributes, "gen_ai.guardrail.name", "gen_ai.guardian.name")
         verdict = first(attributes, "gen_ai.guardrail.action", "gen_ai.security.decision.type")

@@ -42,7 +42,7 @@ _MEDIA = frozenset(
 )
 # Gemini and Bedrock tell a part's type by its one key.
 _TYPE_BY_KEY = {
-    **dict.fromkeys(("function_call", "functionCall", "toolUse"), "tool_call"),
+    **dict.fromkeys(("function_call", "functionCall", "toolUse", "tool_call"), "tool_call"),
     **dict.fromkeys(("function_response", "functionResponse", "toolResult"), "tool_result"),
     "reasoningContent": "reasoning",
 }
@@ -237,7 +237,7 @@ def _call(part: dict[str, Any]) -> ToolCall:
     if not isinstance(function, dict):
         function = part
     return tool_call(
-        function.get("name") or function.get("toolName"),
+        function.get("name") or first(function, "toolName", "tool_name"),
         first(function, "arguments", "args", "input"),
         part.get("call_id") or part.get("id") or first(part, "toolCallId", "toolUseId"),
     )

@@ -13,7 +13,7 @@ from otel_trajectory.dialects.messages import out_of_envelope, read_messages, re
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.tokens import tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
-from otel_trajectory.dialects.values import first, flag, mapping, numbered, text, unflatten
+from otel_trajectory.dialects.values import first, flag, mapping, numbered, parse, text, unflatten
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes, Span
 
@@ -40,7 +40,7 @@ def read(span: Span, record: Record) -> None:
         _read_tool(span, record)
     elif kind == "LLM":
         _read_model(span, record)
-    elif kind == "AGENT":
+    elif kind == "AGENT" or _is_langchain_agent(span):
         name = first(attributes, "agent.name", "graph.node.id") or span.name.removesuffix(".run")
         roles.as_agent(span, record, name)
         roles.read_input_and_output(record, attributes.get(_INPUT), attributes.get(_OUTPUT))
@@ -60,6 +60,14 @@ def read(span: Span, record: Record) -> None:
         _read_group(span, record)
 
 
+def _is_langchain_agent(span: Span) -> bool:
+    """An agent inside a graph or a tool is a chain like any node, but is named in its own metadata."""
+    metadata = span.attributes.get("metadata")
+    return (
+        span.parent_id is not None and type(metadata) is str and f'"lc_agent_name": "{span.name}"' in metadata
+    )
+
+
 def _read_group(span: Span, record: Record) -> None:
     attributes = span.attributes
     record.kind, record.name = "group", span.name
@@ -76,8 +84,7 @@ def _read_tool(span: Span, record: Record) -> None:
     call_id = call_id or mapping(attributes.get("metadata")).get("lc_tool_call_id")
     name = first(attributes, "tool.name", "tool_call.function.name") or span.name.removesuffix(".__call__")
     arguments = first(attributes, "tool_call.function.arguments", _INPUT)
-    record.kind, record.source = "tool", span.scope
-    record.call = tool_call(name, unwrap_arguments(arguments), call_id)
+    roles.as_tool(span, record, tool_call(name, unwrap_arguments(arguments), call_id))
     read_result(record, attributes.get(_OUTPUT))
 
 
@@ -107,7 +114,9 @@ def _read_raw_response(raw: str, record: Record) -> None:
     if (counted := tokens_in_response(raw)) is not None:
         record.tokens = record.tokens.detailed_by(counted) if record.tokens else counted
     if record.reply is None:
-        record.reply = read_reply(out_of_envelope(mapping(raw)))
+        response = parse(raw)
+        listed = isinstance(response, list) and len(response) == 1
+        record.reply = read_reply(out_of_envelope(mapping(response[0] if listed else response)))
 
 
 def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:

@@ -57,10 +57,17 @@ def read_tool(span: Span, record: Record) -> None:
     envelope = mapping(given)
     call_id = attributes.get(semconv.TOOL_CALL_ID) or mapping(envelope.get("kwargs")).get("tool_call_id")
     arguments = first(envelope, "inputs", "input_str") if "input_str" in envelope else unwrap_arguments(given)
-    record.kind, record.source = "tool", span.scope
-    record.call = tool_call(first(attributes, semconv.TOOL_NAME, _NAME) or span.name, arguments, call_id)
+    name = first(attributes, semconv.TOOL_NAME, _NAME) or span.name
+    roles.as_tool(span, record, tool_call(name, arguments, call_id))
     wrapped = mapping(returned)
     read_result(record, wrapped["output"] if wrapped.keys() == {"output", "kwargs"} else returned)
+
+
+def read_retrieval(span: Span, record: Record) -> None:
+    given, returned = mapping(span.attributes.get(INPUT)), mapping(span.attributes.get(OUTPUT))
+    roles.as_retrieval(
+        span, record, span.attributes.get(_NAME), given.get("query"), returned.get("documents")
+    )
 
 
 def read_numbered_messages(attributes: Attributes, record: Record) -> None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from otel_trajectory import semconv
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of, finish_reason
 from otel_trajectory.dialects.messages import read_messages, read_reply
@@ -23,11 +24,12 @@ from otel_trajectory.dialects.values import (
     text,
     time_of,
 )
-from otel_trajectory.model.record import Record
+from otel_trajectory.model.record import Ending, Failure, Record
 from otel_trajectory.model.span import Span
 
 Quirk = Callable[[Span, Record], None]
 
+_PAUSED_RESULT = re.compile(r"FunctionToolResult\(.*run_item=ToolApprovalItem\(", re.S)
 _RESPONSE_ITEM = re.compile(r"Response\w+\(\w+=")
 
 
@@ -41,12 +43,19 @@ def _pydantic_ai(span: Span, record: Record) -> None:
             record.ending = AWAITING_APPROVAL
         else:
             record.answer = as_text(output)
+        if record.failure is not None:  # a model call that fails is recorded without its prompt
+            roles.read_input_and_output(record, attributes.get("pydantic_ai.all_messages"), None)
 
 
 def _google_adk(span: Span, record: Record) -> None:
     if record.kind == "tool" and record.call is not None:
         if record.call.name.startswith("(merged"):  # a summary of parallel calls that have their own spans
             _discard(record)
+        elif record.call.id == "<not specified>":  # it ended with no response, as when it is cancelled
+            record.call.id = record.result = None
+            record.status = "unfinished" if record.failure is None else None
+        elif record.result == {} and span.attributes.get("gcp.vertex.agent.tool_call_args") == "{}":
+            record.call.arguments = record.result = None  # what it writes while content capture is off
         elif isinstance(record.result, dict) and record.result.keys() == {"result"}:
             record.result = record.result["result"]
             record.returned_null = record.result is None
@@ -86,6 +95,16 @@ def _openai_agents(span: Span, record: Record) -> None:
         record.answer = None
 
 
+def _openlit_openai_agents(span: Span, record: Record) -> None:
+    """The workflow, each turn and each handoff are all called agents."""
+    if "gen_ai.agent.source" in span.attributes:
+        roles.as_tool(span, record, handoff_call(record.name))
+    elif record.kind == "agent" and semconv.AGENT_NAME not in span.attributes:
+        record.kind = "group"
+    elif isinstance(record.result, str) and _PAUSED_RESULT.match(record.result):
+        record.result, record.ending = None, AWAITING_APPROVAL
+
+
 def _logfire_openai_agents(span: Span, record: Record) -> None:
     get = span.attributes.get
     if record.failure is not None and (reported := text(mapping(get("error")).get("message"))):
@@ -94,14 +113,10 @@ def _logfire_openai_agents(span: Span, record: Record) -> None:
     if span.name.startswith("Agent run"):
         roles.as_agent(span, record, get("name"))
     elif span.name.startswith("Function"):
-        record.kind, record.source, record.call = (
-            "tool",
-            span.scope,
-            tool_call(get("name"), get("input"), None),
-        )
+        roles.as_tool(span, record, tool_call(get("name"), get("input"), None))
         read_result(record, None if get("output") == "null" else get("output"))
     elif span.name.startswith("Handoff"):
-        record.kind, record.source, record.call = "tool", span.scope, handoff_call(get("to_agent"))
+        roles.as_tool(span, record, handoff_call(get("to_agent")))
     elif span.name.startswith("Guardrail"):
         roles.as_guardrail(span, record, get("name"), get("triggered") is not True)
 
@@ -147,16 +162,18 @@ def _autogen_runtime(span: Span, record: Record) -> None:
     said, usage = message.get("content"), message.get("models_usage")
     if opening := numbered(envelope.get("messages")):
         record.kind, record.task = "group", as_text(mapping(opening[-1]).get("content"))
-    elif usage and (written := time_of(message.get("created_at"))):
+        return
+    if usage:
         roles.as_model(span, record)
         record.tokens = tokens_in_response(str(usage))
         record.reply = read_reply({"tool_calls": said} if isinstance(said, list) else {"content": said})
-        # It belongs where and when it was written, which its link leads to, and not where it was delivered.
-        record.start = record.end = written
-        record.parent_id = None
     elif message.get("type") == "ToolCallExecutionEvent":
         results = [{**mapping(result), "type": "tool_result"} for result in numbered(said)]
         record.kind, record.prompt = "group", prompt_of(read_messages(results, "tool"))
+    if record.kind != "skeleton" and (written := time_of(message.get("created_at"))):
+        # It belongs with the agent that wrote it, and not where and when it was delivered.
+        record.name, record.parent_id = text(message.get("source")), None
+        record.start = record.end = written
 
 
 def _llama_index(span: Span, record: Record) -> None:
@@ -170,6 +187,61 @@ def _smolagents(span: Span, record: Record) -> None:
         record.max_turns = count(asked) or count(span.attributes.get("smolagents.max_steps"))
 
 
+def _strands(span: Span, record: Record) -> None:
+    if "strands.cancellation.type" in span.attributes:
+        record.ending = Ending("interrupted", "cancelled")
+
+
+def _haystack(span: Span, record: Record) -> None:
+    get = span.attributes.get
+    if span.name == "haystack.agent.run":
+        roles.as_agent(span, record, None)
+        record.max_turns = count(get("haystack.agent.max_steps"))
+        # A model span has its prompt only as a repr, and only the agent's output has the system prompt.
+        given, returned = (
+            numbered(mapping(structure(get(f"haystack.agent.{side}"), record)).get("messages"))
+            for side in ("input", "output")
+        )
+        system = [message for message in returned[:1] if mapping(message).get("role") == "system"]
+        record.prompt = prompt_of(read_messages(given), system)
+    elif span.name == "haystack.agent.step.llm":
+        roles.as_model(span, record)
+        replies = numbered(mapping(structure(get(f"{span.name}.output"), record)).get("replies"))[:1]
+        details = mapping(mapping(replies[0]).get("meta")) if replies else {}
+        record.reply, record.model = read_reply(replies), text(details.get("model"))
+        record.tokens = tokens_in_response(str(details.get("usage")))
+        record.finish_reason = finish_reason(details.get("finish_reason"))
+    elif span.name == "haystack.agent.step.tool":
+        call = tool_call(get("haystack.tool.name"), get(f"{span.name}.input"), None)
+        roles.as_tool(span, record, call)
+        read_result(record, get(f"{span.name}.output"))
+        if get("haystack.tool.error"):
+            record.failure = record.failure or Failure()
+
+
+def _bedrock(span: Span, record: Record) -> None:
+    """Bedrock counts cached tokens beside the input, and these emitters pass that on unmarked."""
+    tokens, reply = record.tokens, record.reply
+    if (
+        tokens is not None
+        and tokens.input
+        and tokens.input == count(span.attributes.get(semconv.INPUT_TOKENS))
+    ):
+        tokens.input += tokens.cached_input + tokens.cache_write
+    if reply is not None and reply.text and reply.text.startswith('{"reasoningContent"'):
+        block, _, said = reply.text.partition("\n")
+        thought = read_reply({"role": "assistant", "parts": [mapping(block)]})
+        reply.text, reply.reasoning = said or None, thought.reasoning if thought else None
+
+
+def _gemini(span: Span, record: Record) -> None:
+    """Thinking is billed as output, and shows here only in the total."""
+    tokens, total = record.tokens, count(span.attributes.get("gen_ai.usage.total_tokens"))
+    if tokens and total and tokens.input and tokens.output is not None and not tokens.reasoning:
+        tokens.reasoning = max(total - tokens.input - tokens.output, 0)
+        tokens.output += tokens.reasoning
+
+
 def _discard(record: Record) -> None:
     record.kind = "skeleton"
     record.call = record.result = record.prompt = record.reply = None
@@ -180,13 +252,19 @@ _BY_SCOPE: dict[str, Quirk] = {
     "gcp.vertex.agent": _google_adk,
     "google_adk": _google_adk,
     "logfire.openai_agents": _logfire_openai_agents,
+    "openlit.instrumentation.openai_agents": _openlit_openai_agents,
     "mastra": _mastra,
     "AgentRuntime": _autogen_runtime,
     "crewai": _crewai,
+    "strands": _strands,
+    "haystack": _haystack,
     "dspy": _dspy,
     "openai_agents": _openai_agents,
     "llama_index": _llama_index,
     "smolagents": _smolagents,
+    "opentelemetry.instrumentation.bedrock": _bedrock,
+    "botocore.bedrock": _bedrock,
+    "google_generativeai": _gemini,
 }
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +25,7 @@ Dialect = Callable[[Span], Mapping[str, Any] | None]
 """A user's dialect: the attributes, in our conventions, to add to a span that it knows. Otherwise `None`."""
 
 _SERVER = 2
+_LONGEST_NAME = 1000  # a scope or a resource's run id is sent once, and copied into every record
 # A span with none of these is infrastructure.
 _SIGNS = frozenset(
     {semconv.KIND, semconv.OPERATION, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.TOOL_NAME}
@@ -57,7 +60,7 @@ class Reader:
                 if span.parent_id is None or (record.kind == "run" and record.subrun_id is None):
                     self._conversations.forget(span.trace_id)
                 if span.events:
-                    records += self._verdicts(span, record)
+                    records += events.records_in(span, record)
         for position, log in enumerate(batch.logs):
             if log.scope != semconv.EXPORT_SCOPE and (told := self._read_log(log, position)):
                 records.append(told)
@@ -65,6 +68,8 @@ class Reader:
 
     def _read_span(self, span: Span) -> Record:
         with self._reading:
+            if len(span.scope) > _LONGEST_NAME:
+                span = replace(span, scope=span.scope[:_LONGEST_NAME])
             if self._dialects:
                 span = self._translated(span)
             record = self._skeleton(span)
@@ -90,7 +95,7 @@ class Reader:
     def _identify(self, item: Span | Log, record: Record) -> None:
         for key in self._run_id_keys:
             if run_id := text(item.attributes.get(key, item.resource.get(key))):
-                record.run_id = run_id
+                record.run_id = run_id if len(run_id) <= _LONGEST_NAME else _digest(run_id)
                 break
         if semconv.ATTEMPT_ID in item.attributes or semconv.SUBRUN_ID in item.attributes:
             record.attempt_id = text(item.attributes.get(semconv.ATTEMPT_ID))
@@ -125,13 +130,6 @@ class Reader:
                 if call is not None and is_irreversible(call.name, self._irreversible):
                     call.irreversible = True
 
-    def _verdicts(self, span: Span, record: Record) -> Iterator[Record]:
-        for event in span.events:
-            if event.name == semconv.EVALUATION_EVENT:
-                label = Record("label", span.trace_id, span.span_id, start=event.time, run_id=record.run_id)
-                if events.read_evaluation(event.attributes, label):
-                    yield label
-
     def _read_log(self, log: Log, position: int) -> Record | None:
         record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, end=log.time)
         self._identify(log, record)
@@ -139,6 +137,11 @@ class Reader:
             if logs.read(log, position, record, self._conversations) and (record.trace_id or record.run_id):
                 return record
         return None
+
+
+@lru_cache(maxsize=1)
+def _digest(run_id: str) -> str:
+    return hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:32]
 
 
 def _has_genai_content(span: Span) -> bool:

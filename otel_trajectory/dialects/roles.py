@@ -9,11 +9,11 @@ from otel_trajectory.dialects.endings import finish_reason, limit_stated_in
 from otel_trajectory.dialects.messages import read_messages, read_reply, serialised_body
 from otel_trajectory.dialects.native import user_attributes
 from otel_trajectory.dialects.tokens import read_tokens, tokens_in_response
-from otel_trajectory.dialects.values import amount, as_text, content, first, mapping, parse, text
+from otel_trajectory.dialects.values import amount, as_text, content, first, mapping, numbered, parse, text
 from otel_trajectory.model.record import Event, Record, ToolCall
 from otel_trajectory.model.span import Span
 
-_TASK_KEYS = ("task", "input", "query", "question", "prompt", "request", "user_msg", "message")
+_TASK_KEYS = ("task", "input", "query", "question", "prompt", "request", "user_msg", "message", "inputs")
 _ANSWER_KEYS = ("final_output", "output", "answer", "raw", "result", "response", "content", "text")
 _BLOCKED = ("block", "blocked", "deny", "denied", "fail", "failed", "escalate")
 _ALLOWED = ("allow", "allowed", "pass", "passed", "modify", "warn")
@@ -55,10 +55,13 @@ def as_agent(span: Span, record: Record, name: object) -> None:
         record.attributes = {"user.id": user, **(record.attributes or {})}
 
 
+def as_tool(span: Span, record: Record, call: ToolCall) -> None:
+    record.kind, record.source, record.call = "tool", span.scope, call
+
+
 def as_retrieval(span: Span, record: Record, source: object, query: Any, documents: Any) -> None:
-    record.kind, record.source = "tool", span.scope
     arguments = None if query is None else {"query": content(query)}
-    record.call = ToolCall(text(source) or span.name or "retrieval", arguments, purpose="retrieval")
+    as_tool(span, record, ToolCall(text(source) or span.name or "retrieval", arguments, purpose="retrieval"))
     record.result = content(documents)
 
 
@@ -91,8 +94,12 @@ def read_echoed_reply(record: Record, output: Any) -> None:
     state = parse(output)
     state = state.get("outputs", state) if isinstance(state, dict) else state
     state = mapping(state[-1] if isinstance(state, list) and state else state)
-    messages = (mapping(state.get("update")) or state).get("messages")
-    last = serialised_body(mapping(messages[-1])) if isinstance(messages, list) and messages else {}
+    state = mapping(state.get("update")) or state
+    messages = [serialised_body(mapping(message)) for message in numbered(state.get("messages"))[-2:]]
+    last = messages[-1] if messages else {}
+    if (structured := state.get("structured_response")) is not None:
+        record.answer = as_text(structured)
+        last = messages[0] if last.get("type") == "tool" else last  # that only acknowledges the answer
     if usage := last.get("usage_metadata"):
         details = mapping(last.get("response_metadata"))
         record.reply, record.tokens = read_reply(last), tokens_in_response(str(usage))

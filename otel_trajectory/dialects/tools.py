@@ -20,12 +20,14 @@ _HANDOFF_TOOL = re.compile(r"transfer_(back_)?to_|hand_?off|switch_(to_)?agent",
 _ERROR_TEXT = re.compile(
     r"\s*(\[?(?i:(tool |fatal )?(error|exception|failed))\]?\s*[:!\]：]|([\w.]{1,60}(Error|Exception))[:(]"
     r"|(?i:error (executing|calling|running|invoking|while|in|code)\b|an? (unexpected )?error (has )?occurred"
-    r"|tool (call|execution) (failed|error)|tool '[^']+' failed)|Traceback \(most recent"
+    r"|tool (call|execution) (failed|error)|tool '[^']+' failed|failed to invoke tool"
+    r"|unknown tool\b|tool (\S+ )?(not found|does not exist))|Traceback \(most recent"
     r"|<tool_use_error>|status='(failure|error)'|(错误|失败)[:：])"
 )
 _DENIAL_TEXT = re.compile(
-    r"(the |this )?(tool (call|execution) (was |is )?(denied|rejected|not approved)"
-    r"|user (rejected|denied|declined) (the|this) tool call)",
+    r"(error: )?(the |this )?((tool|function) (call |execution |invocation )+"
+    r"(was |is )?(denied|rejected|not approved)"
+    r"|user (rejected|denied|declined) (permission|(the|this) tool call))",
     re.I,
 )
 _PAUSE_TEXT = re.compile(r"(this|the) tool call requires (confirmation|approval)", re.I)
@@ -57,7 +59,7 @@ def tool_message(value: Any, call_id: object, name: object = None, *, failed: bo
     """A call's result as a model is given it."""
     result, flagged = _unwrap(content(value))
     report = _report(result)
-    denied = bool(report and _DENIAL_TEXT.match(report))
+    denied = bool(_DENIAL_TEXT.match(report)) if report else _is_marked_denied(result)
     failed = not denied and (failed or flagged or _reports_failure(result))
     return Message("tool", None, None, (), text(call_id), text(name), result, failed, denied)
 
@@ -126,6 +128,10 @@ def _report(result: Any) -> str | None:
         result = first(result, "error", "error_message", "message")
         result = result.get("message") if isinstance(result, dict) else result
     return result if isinstance(result, str) else None
+
+
+def _is_marked_denied(result: Any) -> bool:
+    return isinstance(result, dict) and result.get("denied") is True and result.keys() <= {"denied", "reason"}
 
 
 def _reports_failure(result: Any) -> bool:

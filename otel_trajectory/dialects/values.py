@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from otel_trajectory.dialects import media
+from otel_trajectory.formats.limits import TooMany, require_few_json_values
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes
 
@@ -21,6 +22,7 @@ TOO_DEEP = f"[cut: nested more than {MAX_DEPTH} deep]"
 CUT_CONTENT = ("cut_content", "Some content was cut short by a length limit. What could be read was kept.")
 
 _decode = msgspec.json.Decoder().decode
+_LONG = 1_000_000
 _NOT_JSON = object()
 _OPENS_AS_JSON = re.compile(r'\[\s*[{"]|\{\s*"')
 
@@ -85,6 +87,8 @@ def mapping(value: object) -> dict[str, Any]:
 
 
 def parse(source: str, otherwise: Any = None) -> Any:
+    if len(source) > _LONG and _has_too_many_values(source):
+        return otherwise
     try:
         return _decode(source)
     except (ValueError, RecursionError):
@@ -93,6 +97,14 @@ def parse(source: str, otherwise: Any = None) -> Any:
         return json.loads(source, parse_constant=str)
     except (ValueError, RecursionError):
         return otherwise
+
+
+def _has_too_many_values(source: str) -> bool:
+    try:
+        require_few_json_values(source.encode(errors="replace"))
+    except TooMany:
+        return True
+    return False
 
 
 def structure(value: Any, record: Record) -> Any:
@@ -112,6 +124,8 @@ def salvage(source: str) -> tuple[Any, bool]:
         return parsed, False
     if not _OPENS_AS_JSON.match(source):
         return source, False
+    if _has_too_many_values(source):
+        return None, True
     from pydantic_core import from_json
 
     # Some emitters mark the cut with an ellipsis, which spoils the JSON unless it falls inside a string.

@@ -18,11 +18,9 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
     attributes = span.attributes
     operation = str(attributes[OPERATION])
     if operation == "ai.toolCall":
-        record.kind, record.source = "tool", span.scope
         arguments = first(attributes, "ai.toolCall.args", "ai.toolCall.input")
-        record.call = tool_call(
-            attributes.get("ai.toolCall.name"), arguments, attributes.get("ai.toolCall.id")
-        )
+        call = tool_call(attributes.get("ai.toolCall.name"), arguments, attributes.get("ai.toolCall.id"))
+        roles.as_tool(span, record, call)
         read_result(record, first(attributes, "ai.toolCall.result", "ai.toolCall.output"))
     elif operation.endswith((".doGenerate", ".doStream")):
         roles.as_model(span, record)

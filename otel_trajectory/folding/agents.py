@@ -153,12 +153,22 @@ def _hands_over(items: list[Node | Frame], successor: str | None) -> bool:
         if item.kind == "model":
             if any(call.purpose == "handoff" for call in item.requests):
                 return True
+            if not item.requests and not ran:
+                return _handed_over_before_signing_off(items, successor)
             break
         if item.record.call is not None and item.record.failure is None and item.inside is None:
             ran.append(item.record.call)
     return any(
         call.purpose == "handoff" or (call.name != successor and mentions(call, successor)) for call in ran
     )
+
+
+def _handed_over_before_signing_off(items: list[Node | Frame], successor: str | None) -> bool:
+    """In a swarm an agent names its successor in a call, and then has a last word."""
+    last_calls = (
+        item.record.call for item in items[-2:] if isinstance(item, Node) and not item.record.failure
+    )
+    return any(call and call.purpose == "handoff" and mentions(call, successor) for call in last_calls)
 
 
 def _absorb_own_agent(frame: Frame) -> None:

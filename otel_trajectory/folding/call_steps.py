@@ -58,7 +58,7 @@ class CallSteps:
         asked = call.tool
         if asked is None:
             return None
-        ran = (call.execution and call.execution.record.call) or asked
+        ran = call.ran or asked
         return Action(
             name=asked.name,
             arguments=ran.arguments if asked.arguments is None else asked.arguments,
@@ -90,14 +90,14 @@ def _status(call: Call, unseen: Status, run: Trajectory | None) -> tuple[Status,
     failure = node.record.failure if node is not None else None
     if node is not None and node.record.status is not None:
         return node.record.status, error_of(failure) if failure and node.record.status != "ok" else None
-    never_ran = node is None or call.is_paused or node.record.silent
+    never_ran = node is None or call.is_paused or node.record.result is None
     if call.is_denied or (never_ran and result is not None and result.denied):
         return "not_run", None
     if call.is_paused and (result is None or call.was_passed):
         return "unfinished" if run is not None else "not_run", None
     if failure is not None:
         return "failed", error_of(failure)
-    if node is not None and node.is_open:
+    if call.is_cut_off or (node is not None and node.is_open):
         return "unfinished", None
     if result is not None and result.failed and (node is None or result.call_id is not None):
         return "failed", Error(message=result.result if isinstance(result.result, str) else None)
@@ -112,6 +112,8 @@ def _status_of_delegation(call: Call, run: Trajectory) -> tuple[Status, Error | 
     if call.subruns[0].handoff:
         return "ok", None
     if ending is None or ending.cause == "abandoned":
+        return "unfinished", None
+    if ending.cause == "awaiting_approval" and call.execution is not None and call.execution.record.silent:
         return "unfinished", None
     if ending.reason == "error":
         return "failed", Error(type=ending.cause, message=ending.message)

@@ -26,22 +26,46 @@ class Call(Struct, eq=False):
     subruns: list[Frame] = []  # one for each time it was entered
     is_paused: bool = False
     is_denied: bool = False
+    is_cut_off: bool = False  # its span tells no outcome, and then its agent was cancelled
     was_passed: bool = False  # the model was called again in the same attempt
     slot: int | None = None
 
     @property
     def tool(self) -> ToolCall | None:
-        return self.request or (self.execution.record.call if self.execution else None)
+        return self.request or self.ran
 
     @property
     def is_unseen(self) -> bool:
         """Whether nothing shows that it ran."""
         return self.execution is None and self.result is None and not self.subruns
 
+    @property
+    def ran(self) -> ToolCall | None:
+        """The call as its span tells it."""
+        return self.execution.record.call if self.execution is not None else None
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has a span that ended, and nothing tells what it was given or what came of it."""
+        node, ran = self.execution, self.ran
+        if node is None or ran is None or node.is_open or self.subruns:
+            return False
+        return all(
+            told is None for told in (ran.arguments, node.record.result, node.record.failure, self.result)
+        )
+
+    def fits_better(self, other: ToolCall) -> bool:
+        """Whether another span has just what was asked for, where this call's own has other arguments."""
+        asked, ran = self.request, self.ran
+        if asked is None or ran is None or ran.id is not None or ran.arguments is None:
+            return False
+        is_exact = (asked.name, asked.arguments) == (other.name, other.arguments)
+        return is_exact and not arguments_agree(asked.arguments, ran.arguments)
+
 
 def match(ran: ToolCall, calls: list[Call], *, loosely: bool) -> Call | None:
     """The call with this name and these arguments. `loosely`, the name will do, whatever the ids say."""
-    tools = [(call, tool) for call in calls if (tool := call.tool) and (loosely or _may_share_id(tool, ran))]
+    tools = [(call, tool) for call in calls if (tool := call.tool) and (loosely or _may_share_id(call, ran))]
     named = [(call, tool) for call, tool in tools if tool.name == ran.name] or [
         (call, tool)
         for call, tool in tools
@@ -54,8 +78,13 @@ def match(ran: ToolCall, calls: list[Call], *, loosely: bool) -> Call | None:
     return next((call for call, tool in named if loosely or None in (tool.arguments, ran.arguments)), None)
 
 
-def _may_share_id(one: ToolCall, other: ToolCall) -> bool:
-    return one.id is None or other.id is None or one.id == other.id
+def _may_share_id(call: Call, other: ToolCall) -> bool:
+    """A framework may give its span an id other than the model's, and either will do."""
+    return (
+        other.id is None
+        or (call.tool is not None and call.tool.id in (None, other.id))
+        or (call.ran is not None and call.ran.id == other.id)
+    )
 
 
 def caller_of(agent: Frame, calls: list[Call], *, only: bool) -> Call | None:

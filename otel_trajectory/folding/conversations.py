@@ -10,7 +10,7 @@ _DEEPEST = 16  # waiting requests that a model call is checked against
 
 def find_unmarked_agents(frame: Frame) -> None:
     models = frame.nodes("model")
-    if any(is_final(model) for model in models[:-1]):
+    if any(map(_ends_a_conversation, models[:-1])):
         _wrap_side_conversations(frame)
     if any(call.purpose == "handoff" for model in models for call in model.requests):
         _wrap_successors(frame)
@@ -22,6 +22,10 @@ def is_final(model: Node) -> bool:
     if record.failure is not None or record.finish_reason == "tool_call":
         return False
     return not record.reply.calls if record.reply is not None else record.finish_reason == "stop"
+
+
+def _ends_a_conversation(model: Node) -> bool:
+    return model.record.failure is not None or is_final(model)
 
 
 def _wrap_side_conversations(frame: Frame) -> None:
@@ -43,14 +47,10 @@ def _wrap_side_conversations(frame: Frame) -> None:
 
 
 def _is_answered_by(asker: Node, model: Node) -> bool:
-    if (
-        asker.transcript is None
-        or model.transcript is None
-        or not model.transcript.continues(asker.transcript)
-    ):
+    before, after = asker.transcript, model.transcript
+    if before is None or after is None or not after.continues(before):
         return False
-    asked = {call.id for call in asker.requests}
-    return any(message.role == "tool" and message.call_id in asked for message in model.transcript.news()[1])
+    return any(message.role == "tool" for message in after.news()[1])
 
 
 def _wrapped(asker: Node, between: list[Node | Frame]) -> list[Node | Frame]:
@@ -59,22 +59,28 @@ def _wrapped(asker: Node, between: list[Node | Frame]) -> list[Node | Frame]:
     agents: dict[tuple[str | None, str | None], Frame] = {}
     current = None
     for item in between:
-        if isinstance(item, Node) and item.kind == "model":
+        if isinstance(item, Node) and item.kind == "model" and not _cuts_short(current, item):
             transcript = item.transcript
             if transcript is None or asker.transcript is None or transcript.continues(asker.transcript):
                 return between
             key = (transcript.system, transcript.opening.text if transcript.opening else None)
             if key not in agents:
-                items.append(agents.setdefault(key, Frame()))
+                items.append(agents.setdefault(key, Frame(has_returned=True)))
             current = agents[key]
         elif isinstance(item, Node) and item.record.call is not None and item.record.call.name in own_tools:
             current = None
         (items if current is None else current.items).append(item)
-    if not all(is_final(agent.nodes("model")[-1]) for agent in agents.values()):
+    if not all(_ends_a_conversation(agent.nodes("model")[-1]) for agent in agents.values()):
         return between
     for agent in agents.values():
         _measure(agent)
     return items
+
+
+def _cuts_short(agent: Frame | None, model: Node) -> bool:
+    """A call that failed may be recorded without its prompt. It is of the conversation that was going on."""
+    is_blind = model.transcript is None and model.record.failure is not None
+    return is_blind and agent is not None and not is_final(agent.nodes("model")[-1])
 
 
 def _wrap_successors(frame: Frame) -> None:

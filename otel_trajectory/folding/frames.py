@@ -5,6 +5,8 @@ from __future__ import annotations
 from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.model.record import Record
 
+_MOST_WRAPPERS = 128  # further agent spans, each the first thing in the last, are not agents of their own
+
 
 def frame(nodes: list[Node]) -> list[Frame]:
     """The outermost frames: each declared attempt, and each trace that lies outside them."""
@@ -43,8 +45,11 @@ class _Framing:
         record, kind = node.record, node.kind
         outer = None if node.parent is None else self._below(node.parent)
         home = self._run_frame(node, outer) if kind == "run" else self._stamped(record, outer)
+        if kind == "agent" and home.wrappers == _MOST_WRAPPERS and not home.items:
+            kind = "group"
         if kind == "agent":
             agent = self._inner(home)
+            agent.wrappers = 0 if home.items else home.wrappers + 1
             home.items.append(agent)
             home = agent
         if kind in ("model", "tool", "event"):

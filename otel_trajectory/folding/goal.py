@@ -23,7 +23,8 @@ def goal_of(attempts: list[Frame], settings: Settings) -> Goal:
     spoken = next((t for t in (first, *(a.transcript for a in agents)) if t and t.opening), None)
     asked, earlier = _last_request(spoken)
     groups = [note for frame in attempts[:1] for note in frame.notes if note.kind == "group"]
-    task = _stated_task(declared) or _task_within(_stated_task(agents + groups), asked)
+    stated = _stated_task(agents + groups) or _last_request(agents[0].transcript if agents else None)[0]
+    task = _stated_task(declared) or _task_within(stated, asked)
     histories = (head.transcript.messages() for head in declared if head.transcript is not None)
     return Goal(
         task=task,

@@ -4,20 +4,44 @@ from __future__ import annotations
 
 from itertools import groupby, pairwise
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import replace
 
+from otel_trajectory.dialects.values import mapping
 from otel_trajectory.folding.nodes import Frame, Node
 
 _start = attrgetter("start")
 
 
 def mend(frame: Frame) -> None:
-    for earlier, later in pairwise(frame.nodes("model")):
+    models = frame.nodes("model")
+    if models and models[-1].requests:
+        _mark_structured_answer(frame, models[-1])
+    for earlier, later in pairwise(models):
         if earlier.record.reply is None and earlier.record.failure is None:
             _recall_reply(earlier, later)
     if len(set(map(_start, frame.items))) < len(frame.items):
         frame.items = [item for _, tied in groupby(frame.items, _start) for item in _untied(list(tied))]
+
+
+def _mark_structured_answer(frame: Frame, last: Node) -> None:
+    """A last call whose arguments the agent returns as its output is an answer, whatever it is named."""
+    outputs = (span.record.answer for span in (*frame.heads, *frame.notes) if span.end >= last.end)
+    answer = next(filter(None, map(mapping, outputs)), None)
+    reply = last.record.reply
+    if answer is None or reply is None or any(tool.record.result == answer for tool in frame.nodes("tool")):
+        return
+    calls = tuple(
+        replace(call, purpose="answer") if _is_part_of(call.arguments, answer) else call
+        for call in reply.calls
+    )
+    last.record = replace(last.record, reply=replace(reply, calls=calls))
+
+
+def _is_part_of(arguments: Any, answer: dict[str, Any]) -> bool:
+    """Validation may add defaults to what the model gave."""
+    return isinstance(arguments, dict) and bool(arguments) and arguments.items() <= answer.items()
 
 
 def _recall_reply(earlier: Node, later: Node) -> None:

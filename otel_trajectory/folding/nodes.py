@@ -40,9 +40,7 @@ class Node(Struct, eq=False):
         if mine is None or other is None:
             self.transcript = mine or other
         else:
-            fuller = (
-                other if other.opening is not None and (mine.opening is None or not mine.is_whole) else mine
-            )
+            fuller = max(mine, other, key=_fullness)
             self.transcript = replace(
                 fuller, system=mine.system or other.system, tools=mine.tools or other.tools
             )
@@ -66,6 +64,8 @@ class Frame(Struct, eq=False):
     end: int = 0  # the last sign of life, its sub-runs' included
     handoff: bool = False
     resumes: bool = False  # it carries on a handoff that an earlier attempt made
+    has_returned: bool = False  # it has no span to end it, but its caller was given its result
+    wrappers: int = 0  # how many agent spans around it did nothing before it began
     label: str | None = None  # its name, where no span gives one
 
     @property
@@ -105,6 +105,11 @@ class Frame(Struct, eq=False):
         self.heads += other.heads
         self.notes += other.notes
         self.traces |= other.traces
+
+
+def _fullness(transcript: Transcript) -> tuple[bool, bool, bool]:
+    opening = transcript.opening
+    return opening is not None, opening is not None and opening.text is not None, transcript.is_whole
 
 
 in_order = attrgetter("start", "rank")

@@ -33,6 +33,7 @@ class Pairing:
         self._requests = Requests()
         self._held: list[Call] = []  # since the last model call, those that paused or may have
         self._agents: list[Call] = []  # since then too, the sub-agents with no tool span above them
+        self._blank: list[Call] = []  # those whose spans tell nothing, if an attempt stopped after them
         self._silence_is_usual = False  # a span with no outcome has turned out to have run
         self._user_is_recorded = False
         for frame in attempts:
@@ -51,10 +52,16 @@ class Pairing:
             else:
                 self._note(item)
         reported = [note.transcript for note in frame.notes if note.kind == "group" and note.transcript]
-        self._take_results([message for transcript in reported for message in transcript.messages()])
+        self._requests.answer([message for each in reported for message in each.messages()], self._turn)
         self._assign_agents()
         for call in self._held:
-            call.is_paused |= not self._silence_is_usual and not call.subruns and not _ended_otherwise(frame)
+            if _was_cancelled(frame):
+                call.is_cut_off = not call.is_paused
+            elif not (self._silence_is_usual or call.subruns or _ended_otherwise(frame)):
+                call.is_paused = True
+        self._order_parallel_calls()
+        if not frame.is_open and not _ended_otherwise(frame):
+            self._blank = [call for call in self._turn[:CANDIDATES] if call.is_blank]
         if any(call.is_paused and not call.is_denied for call in self._held):
             self.left.append("paused")
         else:
@@ -73,13 +80,15 @@ class Pairing:
         said: tuple[Message, ...] = ()
         if model.transcript is not None:
             own, news = model.transcript.news()
-            self._take_results([message for message in news if message.role == "tool"])
+            self._requests.answer([message for message in news if message.role == "tool"], self._turn)
             if own is not None and self._awaited_the_user(own):
                 said = tuple(message for message in news if message.role == "user")
         self._assign_agents()
         for call in self._turn:
             call.was_passed = call.attempt == self._attempt
+        self._order_parallel_calls()
         self._place_the_rest()
+        self._blank = []
         if self._held:
             self._silence_is_usual |= any(not call.is_paused and not call.subruns for call in self._held)
             self._held = []
@@ -97,9 +106,11 @@ class Pairing:
         call = (
             self._requests.claim(record.call)
             or self._resumed(record.call)
+            or self._resumed_unannounced(record.call)
+            or self._mistaken(node, record.call)
             or self._repeated(node, record.call)
         )
-        call.execution, call.attempt = node, self._attempt
+        call.execution, call.attempt, call.is_cut_off = node, self._attempt, False
         call.is_paused = record.ending is not None and record.ending.cause == "awaiting_approval"
         call.is_denied = record.ending is not None and record.ending.cause == "denied"
         if node.inside is not None:
@@ -114,6 +125,25 @@ class Pairing:
         if found is not None:
             self._held.remove(found)
         return found
+
+    def _resumed_unannounced(self, ran: ToolCall) -> Call | None:
+        """Where tool spans have no content, a pause shows only when the next attempt repeats the call."""
+        found = match(ran, self._blank, loosely=False)
+        if found is not None:
+            self._blank.remove(found)
+            self.left[found.attempt - 1] = "paused"
+        return found
+
+    def _mistaken(self, node: Node, ran: ToolCall) -> Call | None:
+        """Take back a request that was given, for its name alone, to a span with other arguments."""
+        holder = next((call for call in self._turn[:CANDIDATES] if call.fits_better(ran)), None)
+        if holder is None or holder.request is None:
+            return None
+        call = Call(node.id, self._attempt, holder.request, holder.asked_by)
+        self._requests.replace(holder.request.id, call)
+        self._turn.append(call)
+        holder.request = None
+        return call
 
     def _repeated(self, node: Node, ran: ToolCall) -> Call:
         """A call that no model is seen to ask for, or that is made again for the same request."""
@@ -140,21 +170,6 @@ class Pairing:
                         tool.id == event.call_id if event.call_id else tool.name == node.record.name
                     )
 
-    def _take_results(self, results: list[Message]) -> None:
-        unnamed = []
-        for result in results:
-            sharing = self._requests.with_id(result.call_id)
-            if not sharing:
-                unnamed.append(result)
-            elif (call := next((call for call in sharing if call.result is None), None)) is not None:
-                call.result = result
-        if unnamed:
-            waiting = [call for call in self._turn if call.request is not None and call.result is None]
-            # Without ids only their order can pair them, so there must be one for each.
-            for call, result in zip(waiting, unnamed, strict=True) if len(waiting) == len(unnamed) else ():
-                if call.request is not None and None in (call.request.id, result.call_id):
-                    call.result = result
-
     def _awaited_the_user(self, own: Message) -> bool:
         """Whether a prompt carries on from the last reply, with nothing recorded in between."""
         reply = self._model.record.reply if self._model is not None else None
@@ -173,6 +188,17 @@ class Pairing:
                 call.subruns, self.entries[agent.slot] = agent.subruns, None
                 if call.slot is None:
                     call.slot, call.attempt, self.entries[agent.slot] = agent.slot, agent.attempt, call
+
+    def _order_parallel_calls(self) -> None:
+        """Calls that ran at the same time stand in the order asked for, whichever thread started first."""
+        if len(self._turn) < 2:
+            return
+        ran = [(call, call.execution, call.slot) for call in self._turn if call.execution and call.slot]
+        slots = sorted(slot for _, _, slot in ran)
+        adjacent = bool(slots) and slots[-1] - slots[0] == len(slots) - 1
+        if adjacent and max(node.start for _, node, _ in ran) < min(node.end for _, node, _ in ran):
+            for slot, (call, _, _) in zip(slots, ran, strict=True):
+                call.slot, self.entries[slot] = slot, call
 
     def _place_the_rest(self) -> None:
         for call in self._turn:
@@ -201,6 +227,10 @@ def _is_undone(call: Call) -> bool:
     if call.execution is not None:
         return call.is_denied or call.execution.record.status == "not_run"
     return call.is_unseen and call.request is not None and call.request.purpose != "answer"
+
+
+def _was_cancelled(frame: Frame) -> bool:
+    return any(head.record.ending and head.record.ending.cause == "cancelled" for head in frame.heads)
 
 
 def _ended_otherwise(frame: Frame) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from otel_trajectory.folding.calls import CANDIDATES, Call, match
 from otel_trajectory.folding.matching import call_key
-from otel_trajectory.model.record import ToolCall
+from otel_trajectory.model.record import Message, ToolCall
 
 _OPEN_TURNS = 8  # parallel branches of a graph ask in several turns before any of their calls runs
 
@@ -42,6 +42,23 @@ class Requests:
     def replace(self, call_id: str | None, call: Call) -> None:
         """Let the result of a request go to the latest of its executions."""
         self._by_id[call_id] = [call]
+
+    def answer(self, results: list[Message], turn: list[Call]) -> None:
+        """Give each result to its request: by id or, where ids are absent or do not fit, by order."""
+        waiting = [call for call in turn if call.request is not None and call.result is None]
+        if len(waiting) == len(results) and not all(map(self._awaiting, results)):
+            for call, result in zip(waiting, results, strict=True):
+                call.result = result
+            return
+        for result in results:
+            if (found := self._awaiting(result)) is not None:
+                found.result = result
+
+    def _awaiting(self, result: Message) -> Call | None:
+        for call in self.with_id(result.call_id):
+            if call.result is None:
+                return call
+        return None
 
     def claim(self, ran: ToolCall) -> Call | None:
         """The request that a tool span carries out: by its id, or else by its name and arguments."""

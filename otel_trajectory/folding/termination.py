@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.model.record import Ending, ToolCall
 
 ABANDONED = Ending("error", "abandoned")
+_REACT_SCAFFOLDING = re.compile(r"\AThought: .*?\n(Final )?Answer: ", re.S)
 _ACHIEVED = Ending("goal_achieved")
 _OUT_OF_STEPS = Ending("budget_exhausted", "max_steps")
 _UNKNOWN = Ending("unknown")
@@ -97,9 +99,21 @@ def _inferred(frame: Frame, turn: _LastTurn, known: Circumstances) -> Outcome:
         return Outcome((model and model.ending) or ABANDONED if known.is_silent else None)
     if model is not None and model.ending is not None and not turn.tools:
         return Outcome(model.ending)
+    if (interruption := _interruption_in_tools(turn, known)) is not None:
+        return Outcome(interruption)
     if known.is_out_of_steps:
         return Outcome(_OUT_OF_STEPS)
     return Outcome(Ending("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
+
+
+def _interruption_in_tools(turn: _LastTurn, known: Circumstances) -> Ending | None:
+    """A last call that was cancelled, or whose sub-agent paused, stopped its caller too."""
+    for tool in turn.tools:
+        inner = known.outcomes.get(tool.inside) if tool.inside is not None else None
+        ending = tool.record.ending or (inner.ending if inner is not None else None)
+        if ending is not None and ending.cause in ("cancelled", "awaiting_approval"):
+            return Ending("interrupted", ending.cause)
+    return None
 
 
 def _is_unbounded(frame: Frame) -> bool:
@@ -107,7 +121,9 @@ def _is_unbounded(frame: Frame) -> bool:
     last = next(
         (item for item in reversed(frame.items) if isinstance(item, Node) and item.kind != "event"), None
     )
-    return last is not None and last.is_orphan and not frame.is_declared
+    return (
+        last is not None and last.is_orphan and not (frame.is_declared or frame.heads or frame.has_returned)
+    )
 
 
 def _reported_stop(frame: Frame, turn: _LastTurn) -> Ending | None:
@@ -213,7 +229,9 @@ def _answer(frame: Frame, turn: _LastTurn) -> str | None:
     reply = turn.model.record.reply
     if turn.is_final and reply is not None and reply.text:
         # The agent's own account leaves out the scaffolding that some prompts have the model write.
-        return stated.strip() if stated and stated.strip() and stated.strip() in reply.text else reply.text
+        if stated and stated.strip() and stated.strip() in reply.text:
+            return stated.strip()
+        return _REACT_SCAFFOLDING.sub("", reply.text)
     if turn.tools:  # a tool's result may be returned as it is
         return stated if stated == as_text(turn.tools[-1].record.result) else None
     return stated if turn.model.record.failure is None and not turn.model.requests else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from otel_trajectory.folding.gathering import SpanKey
@@ -66,17 +68,51 @@ def _stand_in_for_open_spans(nodes: dict[SpanKey, Node]) -> None:
 
 
 def _find_parents(nodes: dict[SpanKey, Node]) -> None:
-    linking = []
+    parentless = []
     for node in nodes.values():
         record = node.record
         if record.called_from is not None and node.kind == "run":
             node.parent = nodes.get(record.called_from)
         if node.parent is None and record.parent_id is not None:
             node.parent = nodes.get((record.trace_id, record.parent_id))
-        if node.parent is None and record.links:
-            linking.append(node)
-    if linking:
+        if node.parent is None:
+            parentless.append(node)
+    if linking := [node for node in parentless if node.record.links]:
         _follow_links(linking, nodes)
+    _move_under_namesakes(nodes.values())
+    if len(parentless) > 1:
+        _adopt_orphans(parentless, nodes)
+
+
+def _move_under_namesakes(in_time: Iterable[Node]) -> None:
+    """Some emitters put an agent's work beside its span, or in a linked trace, under the agent's name."""
+    agents: dict[str, Node] = {}
+    for node in in_time:
+        record = node.record
+        if record.name is None:
+            continue
+        if node.kind == "agent":
+            agents[record.name] = node
+        elif (
+            node.kind in ("group", "model") and (agent := agents.get(record.name)) and node.start <= agent.end
+        ):
+            is_beside = node.parent is not None and node.parent is agent.parent
+            if is_beside or (record.parent_id is None and record.links):
+                node.parent = agent
+
+
+def _adopt_orphans(parentless: list[Node], nodes: dict[SpanKey, Node]) -> None:
+    """Once a trace has ended, work whose parent was lost goes to the first agent, if it ran during it."""
+    ended = {
+        node.record.trace_id for node in parentless if node.record.parent_id is None and not node.is_open
+    }
+    agents = {node.record.trace_id: node for node in reversed(nodes.values()) if node.kind == "agent"}
+    for node in parentless:
+        record = node.record
+        agent = agents.get(record.trace_id) if record.trace_id in ended else None
+        is_lost = node.parent is None and record.parent_id is not None and node.kind not in _ANCHORS
+        if agent is not None and is_lost and agent.start < node.start and node.end <= agent.end:
+            node.parent, node.is_orphan = agent, True
 
 
 def _follow_links(roots: list[Node], nodes: dict[SpanKey, Node]) -> None:
@@ -101,7 +137,7 @@ def _settle(node: Node) -> None:
     if parent is None:
         node.is_orphan = record.parent_id is not None and not record.served and node.kind not in _ANCHORS
         return
-    node.is_orphan = parent.is_orphan and node.kind not in _ANCHORS
+    node.is_orphan |= parent.is_orphan and node.kind not in _ANCHORS
     shift = parent.start - parent.record.start
     # Nothing begins before its cause, and no request is served after its caller has had the reply.
     late = record.served and not parent.is_open and record.start + shift > parent.end

@@ -35,7 +35,7 @@ def merge_twins(nodes: list[Node]) -> None:
         if node in wrapped:
             _unwrap(node, wrapped)
     for group, below in echoed.items():
-        models = [node for node in below if node.record.kind == "model"]
+        models = [node for node in below if node.record.kind == "model" and node.record.failure is None]
         if len(models) == 1:
             _take_echo(wrapped.get(models[0], models)[-1], group.record)
     _merge_overlapping([node for node in nodes if node.kind == "model"], _is_same_reply)
