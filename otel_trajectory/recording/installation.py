@@ -15,7 +15,7 @@ from otel_trajectory import semconv
 from otel_trajectory.recording.ids import ignore_seeds
 from otel_trajectory.recording.logs import TrajectoryLogProcessor, logs_api, logs_sdk, stamp_standard_logging
 from otel_trajectory.recording.processors import TrajectorySpanProcessor
-from otel_trajectory.recording.providers import Signal, stand_in
+from otel_trajectory.recording.providers import Signal, stand_in, step_aside
 from otel_trajectory.recording.recorder import Recorder, with_absolute_store
 from otel_trajectory.recording.sampling import record_runs_despite
 from otel_trajectory.settings import Settings, load_settings
@@ -55,15 +55,23 @@ def install(
         _join(_processor_for({"store": store, **settings}), provider, logger_provider)
 
 
-def install_without_store() -> Recorder:
-    """As `install`, where nothing is installed, for `Intake.listeners` alone. The caller retires it."""
+def install_without_store() -> None:
+    """As `install`, where nothing is installed, for `Intake.listeners` alone."""
     global _processor
     with _lock:
         recorder = Recorder(load_settings(), writes=False)
         _processor = _processor or TrajectorySpanProcessor.of(recorder)
         _processor.recorder = recorder
         _join(_processor, None, None)
-        return recorder
+
+
+def uninstall_without_store() -> None:
+    """Undo `install_without_store`, unless `install` was called since."""
+    with _lock:
+        if Recorder.active is not None and not Recorder.active.writes:
+            Recorder.active.retire()
+            step_aside(_TRACES)
+            step_aside(_LOGS)
 
 
 def _join(
@@ -72,13 +80,11 @@ def _join(
     Recorder.active = processor.recorder
     join_traces = partial(_join_traces, processor)
     if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        join_traces(own := TracerProvider(span_limits=_raised_limits()))
-        stand_in(_TRACES, own, join_traces)
+        stand_in(_TRACES, lambda: TracerProvider(span_limits=_raised_limits()), join_traces)
     else:
         join_traces(provider or trace.get_tracer_provider())
     if logger_provider is None and type(logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider":
-        _join_logs(own := logs_sdk.LoggerProvider(shutdown_on_exit=False))
-        stand_in(_LOGS, own, _join_logs)
+        stand_in(_LOGS, lambda: logs_sdk.LoggerProvider(shutdown_on_exit=False), _join_logs)
     else:
         _join_logs(logger_provider or logs_api.get_logger_provider())
     stamp_standard_logging()

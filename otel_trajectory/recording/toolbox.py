@@ -93,14 +93,9 @@ class ToolSpec:
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        """Resolved one by one and at first use, since any of them may name what is not there, or not yet."""
-        namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
-        hints = {p.name: p.annotation for p in self._parameters if p.annotation is not p.empty}
-        for name, annotation in hints.items():
-            with suppress(Exception):
-                holder = type("Holder", (), {"__annotations__": {name: annotation}})
-                hints[name] = typing.get_type_hints(holder, namespace, include_extras=True)[name]
-        return hints
+        """At first use, since any of them may name what was not there yet when the tool was wrapped."""
+        annotated = (p for p in self._parameters if p.annotation is not p.empty)
+        return {p.name: resolved(p.annotation, self.function) for p in annotated}
 
     @cached_property
     def _left_out(self) -> set[str]:
@@ -109,6 +104,18 @@ class ToolSpec:
 
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def namespace_of(function: Callable[..., Any]) -> dict[str, Any]:
+    return getattr(inspect.unwrap(function), "__globals__", {})
+
+
+def resolved(annotation: Any, function: Callable[..., Any]) -> Any:
+    """One annotation of a function as a type, or unchanged if it names what only a type checker imports."""
+    with suppress(Exception):
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        return typing.get_type_hints(holder, namespace_of(function), include_extras=True)["it"]
+    return annotation
 
 
 def spec_of(tool: object) -> ToolSpec | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.pipeline import fold_batch
-from otel_trajectory.recording.installation import install_without_store
+from otel_trajectory.recording.installation import install_without_store, uninstall_without_store
 from otel_trajectory.recording.intake import Intake
 from otel_trajectory.recording.recorder import Recorder, active_recorder
 
@@ -56,8 +56,8 @@ def listening(wants: Callable[[Span | Log], bool] = lambda item: True) -> Iterat
         listener.settle()
         with _lock:
             Intake.listeners.remove(listener)
-            if not Intake.listeners and Recorder.active is not None and not Recorder.active.writes:
-                Recorder.active.retire()
+            if not Intake.listeners:
+                uninstall_without_store()
 
 
 def _catch_up() -> None:
