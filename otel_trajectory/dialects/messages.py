@@ -58,11 +58,7 @@ def read_messages(items: Any, role: Role = "user") -> tuple[Message, ...]:
     for item in items if isinstance(items, list | tuple) else (items,):
         if isinstance(item, dict):
             _read_message(item, role, messages)
-        elif (
-            isinstance(item, list | tuple)
-            and len(item) == 2
-            and item[0] in ("user", "human", "system", "assistant")
-        ):
+        elif isinstance(item, list | tuple) and len(item) == 2 and text(item[0]) in _ROLES:
             _read_message({"role": item[0], "content": item[1]}, role, messages)
         elif isinstance(item, str) and item:
             messages.append(Message(role, without_media(item)))

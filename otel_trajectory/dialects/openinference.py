@@ -13,7 +13,7 @@ from otel_trajectory.dialects.messages import out_of_envelope, read_messages, re
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.tokens import tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
-from otel_trajectory.dialects.values import first, flag, mapping, numbered, parse, text, unflatten
+from otel_trajectory.dialects.values import as_text, first, flag, mapping, numbered, parse, text, unflatten
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes, Span
 
@@ -98,13 +98,18 @@ def _read_model(span: Span, record: Record) -> None:
     record.conversation_id = record.conversation_id or text(attributes.get("session.id"))
     record.finish_reason = finish_reason(attributes.get("llm.finish_reason")) or record.finish_reason
     given = _messages(attributes, "llm.input_messages.") or attributes.get("llm.prompts")
-    tools = [
-        mapping(mapping(item).get("tool")).get("json_schema") for item in unflatten(attributes, "llm.tools.")
-    ]
-    record.prompt = prompt_of(read_messages(given), request.get("system"), tools or request.get("tools"))
+    tools = _tool_schemas(attributes) or request.get("tools")
+    record.prompt = prompt_of(read_messages(given), request.get("system"), tools)
     record.reply = read_reply(_messages(attributes, "llm.output_messages."))
     if isinstance(raw := attributes.get(_OUTPUT), str):
         _read_raw_response(raw, record)
+
+
+def _tool_schemas(attributes: Attributes) -> str | None:
+    """As one JSON text, which is parsed once however many calls repeat it."""
+    schemas = (as_text(value) for key, value in attributes.items() if key.startswith("llm.tools."))
+    whole = [schema for schema in schemas if schema and schema.endswith("}")]
+    return f"[{','.join(whole)}]" if whole else None
 
 
 def _read_raw_response(raw: str, record: Record) -> None:

@@ -45,6 +45,8 @@ def _delegates(inside: Frame) -> bool:
 def _lift_nested(frame: Frame) -> None:
     tools = [tool for tool in frame.nodes("tool") if tool.nested]
     for tool in tools:
+        for node in tool.nested:
+            node.within = tool.record.span_id
         frame.items += [node for node in tool.nested if node.inside is not None or not _is_lookup(node)]
         tools += [node for node in tool.nested if node.nested]
         tool.nested = ()

@@ -27,6 +27,7 @@ class Node(Struct, eq=False):
     is_outside: bool = False  # an event added from outside any attempt
     twin: Node | None = None  # the tool node that stands for the same call
     inside: Frame | None = None  # what happened during a tool call; once simplified, only a sub-run
+    within: str | None = None  # the span of the tool call that it was lifted out of
     nested: tuple[Node, ...] = ()  # the calls and events during a tool call that are its caller's steps
 
     @property

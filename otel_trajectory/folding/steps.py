@@ -34,6 +34,8 @@ def common_fields(node: Node, step_id: str, attempt: int, ledger: Ledger) -> dic
         "trace_id": record.trace_id,
         "span_id": record.span_id,
     }
+    if node.within is not None:
+        common["within"] = node.within
     if record.failure is not None:
         common["status"], common["error"] = "failed", error_of(record.failure)
     return common

@@ -112,6 +112,8 @@ class BaseStep(Model):
     ended_at: datetime | None = None
     trace_id: str | None = None
     span_id: str | None = None
+    within: str | None = None
+    """The span id of the tool call inside which it happened."""
     status: Status = "ok"
     error: Error | None = None
 
