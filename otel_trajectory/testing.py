@@ -13,7 +13,7 @@ from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.rendering.terminal_diff import diff_text
 from otel_trajectory.rendering.text import printable
 from otel_trajectory.replaying.evalset import Case, read_cases
-from otel_trajectory.replaying.evaluating import Agent, Result, evaluate, evaluate_async
+from otel_trajectory.replaying.evaluating import DIFF_STEPS_SHOWN, Agent, Result, evaluate, evaluate_async
 from otel_trajectory.replaying.listening import Listener, listening
 from otel_trajectory.replaying.stops import ReplayStopped
 
@@ -81,5 +81,6 @@ def _asserted(result: Result) -> Trajectory:
     if result.problems:
         problems = printable("\n".join(result.problems))
         cause = None if isinstance(result.error, ReplayStopped) else result.error
-        raise AssertionError(f"{problems}\n\n{click.unstyle(diff_text(result.diff))}") from cause
+        difference = click.unstyle(diff_text(result.diff, DIFF_STEPS_SHOWN))
+        raise AssertionError(f"{problems}\n\n{difference}") from cause
     return result.trajectory

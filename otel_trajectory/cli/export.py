@@ -6,7 +6,7 @@ import pkgutil
 
 import click
 
-from otel_trajectory.cli.options import chosen_runs, opened, with_filters, with_settings
+from otel_trajectory.cli.options import chosen_runs, json_option, opened, with_filters, with_settings
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
@@ -32,6 +32,7 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 @click.option(
     "--format", "form", type=click.Choice([*WRITERS, "evalset"]), default="jsonl", show_default=True
 )
+@json_option
 @click.option(
     "--per-class",
     type=click.IntRange(min=1),
@@ -48,13 +49,20 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 @with_filters
 @with_settings
 def export_command(
-    run_ids: tuple[str, ...], form: str, per_class: int | None, runs: RunFilter, settings: Settings
+    run_ids: tuple[str, ...],
+    form: str,
+    as_json: bool,
+    per_class: int | None,
+    runs: RunFilter,
+    settings: Settings,
 ) -> None:
     """Write runs to standard output: those named, or all that match the filters, newest first.
 
     jsonl is one trajectory a line, atif one ATIF document a line, csv one row a run, and evalset one case a
     line for `replay`.
     """
+    if as_json and form == "csv":
+        raise click.UsageError("--json cannot go with --format csv.")
     if per_class and form != "evalset":
         raise click.UsageError("--per-class is for --format evalset.")
     store = opened(settings)

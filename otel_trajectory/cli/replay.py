@@ -33,6 +33,7 @@ _CHANGES = ("better", "worse", "still failing", "still passing")
 )
 @click.option("--live", multiple=True, metavar="TOOL", help="Run this tool for real for such a call.")
 @click.option("--enter", multiple=True, metavar="TOOL", help="Always run this tool, to replay its sub-agent.")
+@click.option("--ignore", multiple=True, metavar="TOOL", help="Start even if this tool is not wrapped.")
 @click.option("--model-replies", is_flag=True, help="Give each model_call its recorded reply.")
 @json_option
 def replay_command(evalset: str, reference: str, as_json: bool, **options: Any) -> None:
@@ -42,13 +43,13 @@ def replay_command(evalset: str, reference: str, as_json: bool, **options: Any) 
     """
     from otel_trajectory.replaying.evalset import read_cases
     from otel_trajectory.replaying.evaluating import evaluate
-    from otel_trajectory.replaying.stops import require_replayable
+    from otel_trajectory.replaying.session import replay
 
     cases, results = read_cases(evalset), []
     with redirect_stdout(sys.stderr):  # what the agent prints is not the result
         agent = _imported(reference)
         for case in cases:
-            require_replayable(case.run, options["live"])
+            replay(case.run, **options).require_safe()
         for number, case in enumerate(cases, 1):
             results.append(result := evaluate(case, agent, **options))
             click.echo(one_line(f"[{number}/{len(cases)}] {case.id}: {result.change}"), err=True)
@@ -84,11 +85,12 @@ def _as_json(result: Result) -> dict[str, Any]:
 def _report(results: list[Result]) -> str:
     from otel_trajectory.rendering.terminal_diff import diff_text
     from otel_trajectory.rendering.wording import ending_label
+    from otel_trajectory.replaying.evaluating import DIFF_STEPS_SHOWN
 
     sections = [
         f"{paint(one_line(f'{result.case.id}: {result.change}'), 'bold')}\n"
         + printable("\n".join(result.problems))
-        + (f"\n\n{diff_text(result.diff)}" if result.diff else "")
+        + (f"\n\n{diff_text(result.diff, DIFF_STEPS_SHOWN)}" if result.diff else "")
         for result in results
         if result.problems
     ]

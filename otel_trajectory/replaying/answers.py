@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from otel_trajectory.analysis.calls import name_of, result_of
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Observation, Trajectory
+from otel_trajectory.model.trajectory import CallStep, Error, ModelStep, Observation, Step, Trajectory
 from otel_trajectory.recording.tools import data_age
 from otel_trajectory.replaying.bindings import Bindings, by_kind
 from otel_trajectory.replaying.restoring import Signature, exception_of
 from otel_trajectory.replaying.stops import ReplayRefused, runs_in
 
+_SECONDS_TO_CANCEL = 1.0
 
-def recorded_answer(step: CallStep, signature: Signature, bindings: Bindings, *, yields: bool) -> Any:
+
+def recorded_answer(step: CallStep, signature: Signature, bindings: Bindings) -> Any:
     """The call's result in its declared type. What the call raised is raised."""
     content = bindings.revealed(result_of(step))
     _keep_age(step)
     # A failure with no type was told by the result, which is then what the function returned.
     raised = step.status == "failed" and (content is None or bool(step.error and step.error.type))
-    error = exception_of(step.error, signature.namespace) if raised else None
-    if yields:
+    error = None
+    if raised:
+        told = step.error or Error()
+        error = exception_of(told.type, bindings.revealed(told.message), signature.namespace)
+        if told.type == "CancelledError" and signature.form == "async":
+            return _awaiting_cancellation(step, error)
+    if signature.yields:
         items = content if isinstance(content, list) else [] if content is None else [content]
         return _then_raising(map(signature.result, items), error)
     if error is not None:
@@ -36,6 +44,13 @@ def _then_raising(items: Iterator[Any], error: Exception | None) -> Iterator[Any
         raise error
 
 
+async def _awaiting_cancellation(step: CallStep, otherwise: Exception) -> None:
+    """The caller gave up on this call, so it is as slow again, for the caller's timeout to end it."""
+    took = (step.ended_at - step.started_at).total_seconds() if step.started_at and step.ended_at else 0
+    await asyncio.sleep(took + _SECONDS_TO_CANCEL)
+    raise otherwise
+
+
 def _keep_age(step: CallStep) -> None:
     """Data that was an hour old when it was read is an hour old again, however old the recording is."""
     if (seen := step.observation) is not None and (seen.as_of or seen.max_age_seconds is not None):
@@ -44,14 +59,14 @@ def _keep_age(step: CallStep) -> None:
         data_age(as_of, max_age=seen.max_age_seconds)
 
 
-def chosen_answer(value: Any, signature: Signature, *, yields: bool) -> Any:
+def chosen_answer(value: Any, signature: Signature) -> Any:
     """An override: an exception to raise, an `Observation` with its age, or else the result itself."""
     if isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException)):
         raise value
     if isinstance(value, Observation):
         data_age(value.as_of, max_age=value.max_age_seconds)
         value = value.content
-    return map(signature.result, value) if yields else signature.result(value)
+    return map(signature.result, value) if signature.yields else signature.result(value)
 
 
 def overrides_by_step(recorded: Trajectory, override: Mapping[Any, Any]) -> dict[str, Any]:
@@ -83,8 +98,8 @@ class RecordedReplies:
                     call = {"id": action.call_id, "name": action.name, "arguments": action.arguments}
                     self._asked[step.requested_by].append(call)
 
-    def skip(self, delegation: DelegationStep) -> None:
-        self._used.update(step.id for step in delegation.run.walk())
+    def skip(self, steps: Iterable[Step]) -> None:
+        self._used.update(step.id for step in steps)
 
     def take(self, agent: str | None, task: str) -> dict[str, Any] | None:
         """Keywords for `ModelCall.record`, or `None` if there are no more. A call that failed fails again."""
@@ -96,6 +111,7 @@ class RecordedReplies:
         step = queue.popleft()
         self._used.add(step.id)
         if step.status == "failed":
-            raise exception_of(step.error, {})
+            told = step.error or Error()
+            raise exception_of(told.type, told.message, {})
         said = step.model_dump(include={"message", "reasoning", "model", "finish_reason"})
         return said | step.usage.model_dump(exclude={"cost_partial"}) | {"tool_calls": self._asked[step.id]}

@@ -22,6 +22,9 @@ from otel_trajectory.replaying.understudy import messages_of
 
 Agent = Callable[..., Any]
 
+DIFF_STEPS_SHOWN = 5
+"""In the report of a failed case. What follows the first divergence is mostly its consequence."""
+
 
 @dataclass(frozen=True)
 class Result:

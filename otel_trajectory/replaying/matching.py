@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, name_of
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, Trajectory
+from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 from otel_trajectory.recording.interception import ToolInvocation
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.replaying.bindings import Bindings, by_kind
@@ -74,9 +73,9 @@ class RecordedCalls:
             self.bindings.learn(call.arguments, redacted)
         return found
 
-    def skip(self, delegation: DelegationStep) -> None:
-        """The sub-run is not run again, so its calls answer no others."""
-        self._used.update(step.id for step in delegation.run.walk())
+    def skip(self, steps: Iterable[Step]) -> None:
+        """These will not happen again, so they answer no other calls."""
+        self._used.update(step.id for step in steps)
 
     def describe_miss(self, call: ToolInvocation) -> str:
         """The call, redacted, and the recorded one that is most like it."""
@@ -90,12 +89,13 @@ class RecordedCalls:
             shared = len(words & theirs) / max(len(words | theirs), 1)
             return name_of(step) == call.name, shared, step.id not in self._used
 
-        for number, step in heapq.nlargest(1, self._numbered, key=likeness):
-            state = {"not_run": ", which never ran", "unfinished": ", which never finished"}.get(step.status)
-            state = state or (", whose answer was already given" if step.id in self._used else "")
-            nearest = _shown(name_of(step), canonical_arguments(arguments_of(step)))
-            return f"{missed} The nearest recorded call is step {number}, {nearest}{state}."
-        return f"{missed} It has no tool calls."
+        if not self._numbered:
+            return f"{missed} It has no tool calls."
+        number, step = max(self._numbered, key=likeness)
+        state = {"not_run": ", which never ran", "unfinished": ", which never finished"}.get(step.status)
+        state = state or (", whose answer was already given" if step.id in self._used else "")
+        nearest = _shown(name_of(step), canonical_arguments(arguments_of(step)))
+        return f"{missed} The nearest recorded call is step {number}, {nearest}{state}."
 
     def _queues_of(self, name: str, spell: Callable[[Any], str]) -> _Queues:
         key = name, spell is canonical_arguments

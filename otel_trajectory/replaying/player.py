@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from otel_trajectory.analysis.calls import name_of
@@ -20,7 +21,7 @@ from otel_trajectory.replaying.bindings import by_kind
 from otel_trajectory.replaying.interiors import Interiors
 from otel_trajectory.replaying.matching import RecordedCalls
 from otel_trajectory.replaying.restoring import Signature
-from otel_trajectory.replaying.stops import Halt, NotRecorded, ReplayStopped, runs_in
+from otel_trajectory.replaying.stops import Halt, NotRecorded, ReplayStopped, is_among, runs_in
 from otel_trajectory.replaying.understudy import Understudy
 
 OnMiss = Literal["stop", "error"] | Callable[[str, dict[str, Any]], Any]
@@ -35,18 +36,18 @@ class Choices:
     on_miss: OnMiss
     live: frozenset[str]
     enter: frozenset[str]
+    ignore: frozenset[str]
     overrides: Mapping[str, Any]
     model_replies: bool
 
 
 class Player(Interceptor):
+    """Thread-safe. `intercepted` has the names of the tools that it was asked about."""
+
     def __init__(self, recorded: Trajectory, choices: Choices, redactor: Redactor) -> None:
         super().__init__(recorded.run_id)
         self.task = recorded.goal.task
-        self.understudy: Understudy | None = None
         self.has_own_run = False
-        self.is_over = False
-        self.stopped: ReplayStopped | None = None
         self.misses: list[str] = []
         self.intercepted: set[str] = set()
         self.interiors = Interiors(recorded)
@@ -55,41 +56,63 @@ class Player(Interceptor):
         self._replies = RecordedReplies(recorded)
         self._signatures: dict[tuple[str, int], Signature] = {}
         self._irreversible = _irreversible_in(recorded)
+        self._understudy: Understudy | None = None
+        self._is_over = False
+        self._stopped: ReplayStopped | None = None
         self._lock = threading.RLock()
         self._thread = threading.current_thread()
+
+    @contextmanager
+    def playing(self) -> Iterator[None]:
+        """The agent's block, just inside the understudy's run, which a stop thus ends in error."""
+        scope = current_scope()
+        assert scope is not None and isinstance(scope.attempt, Understudy)
+        self._understudy = scope.attempt
+        try:
+            yield
+        finally:
+            self._is_over = True
+            if not self.has_own_run:
+                self._understudy.take_part()
+            self.raise_if_stopped()
+
+    def note_returned(self, answer: str) -> None:
+        if self._understudy is not None:
+            self._understudy.returned = answer
+            ending = self._recorded.termination
+            self._understudy.returning_finishes = ending is None or ending.reason != "unknown"
+
+    def raise_if_stopped(self) -> None:
+        """From a `finally`, in place of whatever the agent made of the error."""
+        if self._stopped is not None and not isinstance(sys.exception(), KeyboardInterrupt):
+            raise self._stopped from None
 
     def stop(self, reason: str) -> ReplayStopped:
         """End the replay for good, whatever the agent does with the error that is returned."""
         error = ReplayStopped(reason)
-        self.stopped = self.stopped or error
+        self._stopped = self._stopped or error
         return error
 
     def tool(self, call: ToolInvocation) -> Any:
-        yields = call.form.endswith("generator")
+        overrides = self._choices.overrides
         with self._lock:
             self._admit(call.name)
             self.intercepted.add(call.name)
-            key = call.name, id(getattr(call.function, "__code__", call.function))
-            if key not in self._signatures:
-                self._signatures[key] = Signature(call.function, yields=yields)
-            signature = self._signatures[key]
+            signature = self._signature_of(call)
             step = self._calls.take(call, signature)
-            if (
-                step is not None
-                and step.id not in self._choices.overrides
-                and call.name in self._choices.enter
-            ):
-                return LIVE
-            if isinstance(step, DelegationStep):
-                self._calls.skip(step)
-                self._replies.skip(step)
-            if step is not None and step.id not in self._choices.overrides:
-                self.interiors.note(step)
+            if step is not None:
+                if call.name in self._choices.enter and step.id not in overrides:
+                    return LIVE
+                inside = self.interiors.steps_inside(step)
+                self._calls.skip(inside)
+                self._replies.skip(inside)
+                if step.id not in overrides:
+                    self.interiors.note(step)
         if step is None:
             return self._missed(call)
-        if step.id in self._choices.overrides:
-            return chosen_answer(self._choices.overrides[step.id], signature, yields=yields)
-        return recorded_answer(step, signature, self._calls.bindings, yields=yields)
+        if step.id in overrides:
+            return chosen_answer(overrides[step.id], signature)
+        return recorded_answer(step, signature, self._calls.bindings)
 
     def model(self, model: str, messages: Any) -> Mapping[str, Any] | None:
         with self._lock:
@@ -105,7 +128,7 @@ class Player(Interceptor):
 
     def opening(self, goal: Goal) -> None:
         """An agent whose caller opened the recorded run may begin with a sub-run of it."""
-        if self.understudy is None or self.has_own_run or self.understudy.is_taking_part:
+        if self._understudy is None or self.has_own_run or self._understudy.is_taking_part:
             return
         recorded, task = self._recorded, by_kind(self._task_of(goal))
 
@@ -114,25 +137,31 @@ class Player(Interceptor):
 
         inner = (likeness(step.run) for step in recorded.steps if isinstance(step, DelegationStep))
         if max(inner, default=0) > likeness(recorded):
-            self.understudy.take_part()
+            self._understudy.take_part()
 
     def run_id_for(self, asked: str | None) -> str:
         """The agent's first run takes over the id of the understudy."""
         with self._lock:
-            if self.understudy is None or self.has_own_run or self.understudy.is_taking_part:
+            if self._understudy is None or self.has_own_run or self._understudy.is_taking_part:
                 return super().run_id_for(asked)
             self.has_own_run = True
             return self._renamed.setdefault(asked or self.run_ids[0], self.run_ids[0])
 
     def _admit(self, name: str) -> None:
-        if self.is_over:
+        if self._is_over:
             raise ReplayStopped(f"{name} was not called: the replay that started this work has ended.")
-        if self.stopped is not None:
+        if self._stopped is not None:
             # Elsewhere a `Halt` could kill a worker that the agent is waiting for.
-            raise Halt if threading.current_thread() is self._thread else ReplayStopped(str(self.stopped))
+            raise Halt if threading.current_thread() is self._thread else ReplayStopped(str(self._stopped))
         scope = current_scope()
-        if self.understudy is not None and scope is not None and scope.attempt is self.understudy:
-            self.understudy.take_part()
+        if self._understudy is not None and scope is not None and scope.attempt is self._understudy:
+            self._understudy.take_part()
+
+    def _signature_of(self, call: ToolInvocation) -> Signature:
+        key = call.name, id(getattr(call.function, "__code__", call.function))
+        if key not in self._signatures:
+            self._signatures[key] = Signature(call.function, call.form)
+        return self._signatures[key]
 
     def _missed(self, call: ToolInvocation) -> Any:
         live, on_miss = self._choices.live, self._choices.on_miss
@@ -140,7 +169,7 @@ class Player(Interceptor):
         self.misses.append(call.name)
         if call.name in live or call.name in self._choices.enter:
             return LIVE
-        if not is_irreversible and any(fnmatchcase(call.name, pattern) for pattern in live):
+        if not is_irreversible and is_among(call.name, live):
             return LIVE
         if callable(on_miss):
             return on_miss(call.name, call.arguments)

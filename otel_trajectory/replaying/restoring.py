@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel, TypeAdapter
 
-from otel_trajectory.model.trajectory import Error
+from otel_trajectory.recording.toolbox import namespace_of, resolved
 from otel_trajectory.recording.values import error_message, plain, to_json
+from otel_trajectory.recording.wrapping import Form
 
 Restore = Callable[[Any], Any]
 
@@ -21,17 +22,18 @@ Restore = Callable[[Any], Any]
 class Signature:
     """What one tool declares of its parameters and its result."""
 
-    def __init__(self, function: Callable[..., Any], *, yields: bool) -> None:
-        self.namespace: dict[str, Any] = getattr(inspect.unwrap(function), "__globals__", {})
+    def __init__(self, function: Callable[..., Any], form: Form) -> None:
+        self.form, self.yields = form, form.endswith("generator")
+        self.namespace = namespace_of(function)
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError):  # some built-in functions have none
             signature = inspect.Signature()
         parameters = signature.parameters.values()
         self._defaults = {p.name: plain(p.default) for p in parameters if p.default is not p.empty}
-        self._parameters = {p.name: _restorer(self._resolved(p.annotation)) for p in parameters}
-        returned = self._resolved(signature.return_annotation)
-        self.result = _restorer(next(iter(typing.get_args(returned)), Any) if yields else returned)
+        self._parameters = {p.name: _restorer(_type_of(p.annotation, function)) for p in parameters}
+        returned = _type_of(signature.return_annotation, function)
+        self.result = _restorer(next(iter(typing.get_args(returned)), Any) if self.yields else returned)
         """Gives a recorded result, or one item of a generator's, its declared type."""
 
     def as_received(self, arguments: Any, given: list[str]) -> Any:
@@ -48,23 +50,29 @@ class Signature:
         converted = {name: plain(self._parameters.get(name, _same)(item)) for name, item in arguments.items()}
         return {name: item for name, item in converted.items() if item != self._defaults.get(name)}
 
-    def _resolved(self, annotation: Any) -> Any:
-        with suppress(Exception):  # it may name what only a type checker imports
-            if annotation is not inspect.Signature.empty:
-                holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-                return typing.get_type_hints(holder, self.namespace)["it"]
-        return Any
+
+def _type_of(annotation: Any, function: Callable[..., Any]) -> Any:
+    """Without its constraints, which a pseudonym may fail, and `Any` if it is not known."""
+    hint = resolved(annotation, function)
+    if typing.get_origin(hint) is typing.Annotated:
+        return typing.get_args(hint)[0]
+    return Any if hint is inspect.Signature.empty or isinstance(hint, str) else hint
 
 
 def _same(value: Any) -> Any:
     return value
 
 
+def _as_text(value: Any) -> str | None:
+    """Other instrumentations' JSON text is stored decoded. It is spaced as `json.dumps` would have it."""
+    return value if value is None or isinstance(value, str) else msgspec.json.format(to_json(value), indent=0)
+
+
 def _restorer(hint: Any) -> Restore:
     if hint is Any:
         return _same
-    if hint is str:  # text that happens to be JSON is decoded when it is stored
-        return lambda value: value if value is None or isinstance(value, str) else to_json(value)
+    if hint is str:
+        return _as_text
     ways: list[Restore] = [lambda value: msgspec.convert(value, hint, strict=False)]
     with suppress(Exception):  # a type that pydantic does not know
         adapter: TypeAdapter[Any] = TypeAdapter(hint)
@@ -81,18 +89,21 @@ def _restorer(hint: Any) -> Restore:
     return restore
 
 
-def exception_of(error: Error | None, namespace: dict[str, Any]) -> Exception:
+def exception_of(type_name: str | None, message: str | None, namespace: dict[str, Any]) -> Exception:
     """An exception with the recorded name and message, that the real class catches if that is imported."""
-    name = ((error and error.type) or "Exception").rpartition(".")[2]
-    message = (error and error.message) or ""
+    name, message = (type_name or "Exception").rpartition(".")[2], message or ""
     kind = _exception_class(name, namespace)
     with suppress(Exception):
         if kind.__name__ == name and error_message(made := kind(message)) == message:
             return made
     # Its constructor wants more than a message, or rewrites the message.
     members = {"__init__": Exception.__init__, "__str__": lambda _: message, "__module__": kind.__module__}
-    stand_in: type[Exception] = type(name, (kind,), members)
-    return stand_in(message)
+    arguments = (message, [Exception(message)]) if issubclass(kind, ExceptionGroup) else (message,)
+    try:
+        stand_in: Exception = type(name, (kind,), members)(*arguments)
+    except TypeError:  # a class that cannot be subclassed, as many that are written in C or Rust
+        return Exception(message)
+    return stand_in
 
 
 def _exception_class(name: str, namespace: dict[str, Any]) -> type[Exception]:

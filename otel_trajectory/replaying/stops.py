@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from fnmatch import fnmatchcase
 
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.model.trajectory import DelegationStep, ToolStep, Trajectory
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.recording.toolbox import is_wrapped
 
 # Frameworks offer these to the model as tools, and no function of the user's stands behind them.
@@ -49,15 +50,27 @@ def lost_content(recorded: Trajectory) -> str | None:
     return None
 
 
-def require_replayable(recorded: Trajectory, live: Collection[str]) -> None:
+def require_content(recorded: Trajectory) -> None:
     if reason := lost_content(recorded):
         raise ReplayRefused(f"Run {recorded.run_id} cannot be replayed: {reason}.")
-    unwrapped = sorted({name for name in tool_names(recorded) if name not in live and not is_wrapped(name)})
+
+
+def require_wrapped(
+    recorded: Trajectory, entered: Collection[str], *, live: Collection[str], ignored: Collection[str]
+) -> None:
+    """A sub-agent inside a wrapped tool does not start unless that is entered, so its tools need not be."""
+    names = set(tool_names(recorded, lambda name: name in entered or not is_wrapped(name)))
+    unwrapped = sorted(n for n in names if not (is_wrapped(n) or n in live or is_among(n, ignored)))
     if unwrapped:
         raise ReplayRefused(
             f"Run {recorded.run_id} has tools that a replay cannot intercept, so they would run for real: "
-            f"{', '.join(unwrapped)}. {HOW_TO_WRAP} Or let them run, with live={unwrapped!r}."
+            f"{', '.join(unwrapped)}. {HOW_TO_WRAP} Name them in `ignore` if the agent no longer has them, "
+            "or in `live` to let them run."
         )
+
+
+def is_among(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def runs_in(recorded: Trajectory) -> list[Trajectory]:
@@ -65,15 +78,27 @@ def runs_in(recorded: Trajectory) -> list[Trajectory]:
     return [recorded, *(step.run for step in recorded.walk() if isinstance(step, DelegationStep))]
 
 
-def tool_names(recorded: Trajectory) -> Iterator[str]:
-    """The tools that ran, and those that were only offered, since a changed agent may call them."""
-    for run in runs_in(recorded):
-        offered = {tool.name for tool in run.goal.tools}
-        agents = {step.action.name for step in run.steps if isinstance(step, DelegationStep) and step.action}
-        names = offered - agents
-        for step in run.steps:
-            if isinstance(step, ToolStep) and step.status != "not_run":
-                was_made_up = step.status == "failed" and offered and step.action.name not in offered
-                if not was_made_up:
-                    names.add(step.action.name)
-        yield from (name for name in names if not name.startswith(_FRAMEWORKS_OWN))
+def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: True) -> Iterator[str]:
+    """The tools that ran, and those that were only offered, since a changed agent may call them.
+
+    `enters` says whether to count what happened inside the calls of a tool with that name.
+    """
+    offered = {tool.name for tool in run.goal.tools}
+    names = set(offered)
+    shut: set[str | None] = set()  # the span ids of the calls that are not entered
+    for step in run.steps:
+        if not isinstance(step, CallStep):
+            continue
+        is_hidden = step.within is not None and step.within in shut
+        is_shut = is_hidden or (step.action is not None and not enters(step.action.name))
+        if is_shut:
+            shut.add(step.span_id)
+        if isinstance(step, DelegationStep):
+            names -= {step.action.name} if step.action else set()
+            if not is_shut:
+                yield from tool_names(step.run, enters)
+        elif step.status != "not_run" and not is_hidden:
+            was_made_up = step.status == "failed" and offered and step.action.name not in offered
+            if not was_made_up:
+                names.add(step.action.name)
+    yield from (name for name in names if not name.startswith(_FRAMEWORKS_OWN))

@@ -12,7 +12,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from typing import Any, Protocol
 
 from opentelemetry.context import Context, get_current
@@ -68,49 +69,59 @@ class _Elsewhere(Interceptor):
 _lock = threading.RLock()
 _open: dict[Guarded, list[object]] = {}
 """Each with the runs that were open before it."""
-_patched: dict[tuple[type, str], tuple[Any, Any]] = {}
+_patches = ExitStack()
+_entered: ContextVar[tuple[Interceptor, ...]] = ContextVar("replays", default=())
 
 
 @contextmanager
 def guarding(replay: Guarded, earlier_runs: list[Any]) -> Iterator[None]:
-    with _lock:
-        _open[replay] = earlier_runs
-        Interceptor.onlooker = _Onlooker("")
-        _patch(threading.Thread, "start", _starting)
-        _patch(ThreadPoolExecutor, "submit", functools.partial(_submitting, _in_thread))
-        _patch(ProcessPoolExecutor, "submit", functools.partial(_submitting, _in_process))
+    """The first replay to open puts the patches in, and the last to close takes them out."""
     try:
+        with _lock:
+            _open[replay] = earlier_runs
+            if len(_open) == 1:
+                Interceptor.onlooker = _Onlooker("")
+                _patch(threading.Thread, "start", _starting)
+                _patch(ThreadPoolExecutor, "submit", functools.partial(_submitting, _in_thread))
+                _patch(ProcessPoolExecutor, "submit", functools.partial(_submitting, _in_process))
         yield
     finally:
         with _lock:
             _open.pop(replay, None)
             if not _open:
                 Interceptor.onlooker = None
-                _unpatch()
+                _patches.close()
 
 
 @contextmanager
-def intercepted_by(hook: Interceptor | None) -> Iterator[None]:
-    token = interceptor.set(hook)
+def intercepted_by(hook: Interceptor) -> Iterator[None]:
+    """Blocks may be left in any order, as those of two generators are, and from another task."""
+    _hold((*_entered.get(), hook))
     try:
         yield
     finally:
-        interceptor.reset(token)
+        entered = list(_entered.get())
+        with suppress(ValueError):  # this task never had it
+            entered.remove(hook)
+            _hold(tuple(entered))
+
+
+def _hold(entered: tuple[Interceptor, ...]) -> None:
+    _entered.set(entered)
+    interceptor.set(entered[-1] if entered else None)
 
 
 def _patch(owner: type, name: str, wrap: Callable[[Any], Any]) -> None:
-    if (owner, name) not in _patched:
-        original = vars(owner)[name]
-        _patched[owner, name] = original, (ours := functools.update_wrapper(wrap(original), original))
-        setattr(owner, name, ours)
+    original = vars(owner)[name]
+    ours = functools.update_wrapper(wrap(original), original)
 
-
-def _unpatch() -> None:
-    """One that another library has since wrapped stays, and does nothing outside a replay."""
-    for (owner, name), (original, ours) in list(_patched.items()):
+    @_patches.callback
+    def undo() -> None:
+        # If another library has wrapped ours since, it must stay, and does nothing outside a replay.
         if vars(owner)[name] is ours:
             setattr(owner, name, original)
-            del _patched[owner, name]
+
+    setattr(owner, name, ours)
 
 
 def _starting(start: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
@@ -126,11 +137,16 @@ def _submitting(bind: Callable[..., Any], submit: Callable[..., Any]) -> Callabl
     def submitting(pool: Executor, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if (hook := current_interceptor(current_scope())) is None:
             return submit(pool, job, *args, **kwargs)
-        job = bind(hook, job)
-        with intercepted_by(None), Block(Context()):  # a worker that this starts outlives the replay
-            return submit(pool, job, *args, **kwargs)
+        return copy_context().run(_outside_replays, submit, pool, bind(hook, job), *args, **kwargs)
 
     return submitting
+
+
+def _outside_replays(submit: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A worker that the pool starts for a job outlives the replay."""
+    _hold(())
+    with Block(Context()):
+        return submit(*args, **kwargs)
 
 
 def _in_thread(hook: Interceptor, job: Callable[..., Any]) -> Callable[..., Any]:

@@ -19,6 +19,8 @@ class Understudy(Attempt):
     """Its spans end only once it has taken part, and a span that never ends reaches nobody."""
 
     is_taking_part = False
+    returning_finishes = False
+    """Whether text that the agent returns is a goal achieved, where its steps do not tell how it ended."""
 
     def take_part(self) -> None:
         self.is_taking_part = self.takes_sub_runs = True
@@ -34,10 +36,13 @@ class Understudy(Attempt):
         self.takes_sub_runs = False
 
     def _stop(self, error: BaseException | None, at: int) -> None:
-        if self.is_taking_part:
-            super()._stop(error, at)
-        else:
+        if not self.is_taking_part:
             exits.closed(self)
+            return
+        is_open_ended = error is None and self.ending is None and self.ledger.ending.reason == "unknown"
+        if is_open_ended and self.returning_finishes:
+            self.run.finish(self.returned)
+        super()._stop(error, at)
 
 
 def place_understudy(recorder: Recorder) -> Placement:

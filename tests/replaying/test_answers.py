@@ -93,7 +93,11 @@ def test_a_result_has_its_declared_type(hint, value):
     assert replay_unchanged(record(lambda task: fetch()), lambda task: fetch()) == value
 
 
-@pytest.mark.parametrize("error", [KeyError("A-17"), TimeoutError("slow"), CarrierDown("PX", 503)], ids=repr)
+@pytest.mark.parametrize(
+    "error",
+    [KeyError("A-17"), TimeoutError("slow"), CarrierDown("PX", 503), ExceptionGroup("all", [OSError()])],
+    ids=repr,
+)
 def test_a_recorded_error_is_raised_again(error):
     @trajectory.tool
     def track():
@@ -315,3 +319,50 @@ def test_an_agent_may_call_install_for_the_first_time_inside_a_replay():
         print(ran, bool(trajectory.diff(recorded, replayed.trajectory)), stored.replay_of)
     """
     assert run_python(program) == "[] False 4471"
+
+
+def test_the_trajectory_so_far_can_be_read_inside_the_block():
+    recorded = record(support_in_a_run, own_run=True)
+    with trajectory.replay(recorded) as replayed:
+        support_in_a_run(TASK)
+        assert not trajectory.diff(recorded, replayed.trajectory)
+
+
+def test_a_call_that_its_caller_timed_out_is_timed_out_again():
+    @trajectory.tool
+    async def hang():
+        ran.append("hang")
+        await asyncio.Event().wait()
+
+    async def patient():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(hang(), 0.05)
+
+    replay_unchanged(record(lambda task: asyncio.run(patient())), lambda task: asyncio.run(patient()))
+
+
+def test_an_error_names_the_value_that_the_agent_passed():
+    @trajectory.tool
+    def invite(email):
+        raise LookupError(f"No account for {email}")
+
+    def agent(task):
+        with pytest.raises(LookupError, match=r"for al@example\.com"):
+            invite("al@example.com")
+
+    replay_unchanged(record(agent), agent)
+
+
+def test_a_call_made_inside_another_tool_does_not_answer_the_agents_own():
+    numbers = itertools.count()
+    draw = trajectory.tool(lambda: next(numbers), name="draw")
+    pair = trajectory.tool(lambda: [draw(), draw()], name="pair")
+    hand = trajectory.tool(lambda: [pair(), draw()], name="hand")
+
+    def agent(task):
+        return hand(), draw(), pair()
+
+    recorded = record(agent)
+    assert replay_unchanged(recorded, agent) == ([[0, 1], 2], 3, [4, 5])
+    assert replay_unchanged(recorded, agent, enter="hand") == ([[0, 1], 2], 3, [4, 5])
+    assert next(numbers) == 6

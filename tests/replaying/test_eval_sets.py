@@ -93,9 +93,11 @@ def test_a_mistake_is_named(cases, cli, content, agent, message):
     assert message in cli("replay", cases, "--agent", f"{HERE}:{agent}", exit_code=2).stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_an_eval_set_may_be_saved_as_windows_does(cases, encoding):
-    cases.write_text(cases.read_text(), encoding, newline="\r\n")
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_an_eval_set_may_be_saved_with_any_byte_order_mark_and_line_ending(cases, encoding, newline):
+    cases.write_text(cases.read_text(), encoding, newline=newline)
     assert [case.id for case in load_cases(cases)] == ["bad", "good"]
 
 
@@ -109,6 +111,26 @@ def test_another_path_passes_unless_the_case_asks_for_the_same(cases):
     good.expect.same_path, good.expect.answer_contains = True, ["Paid back"]
     with pytest.raises(AssertionError, match=r"(?s)lacks 'Paid back'.*another path.*- A1 tool find_order"):
         good.replay(shorter)
+
+
+def test_an_agent_that_only_returns_its_answer_has_reached_its_goal(cases):
+    replayed = load_cases(cases)[1].replay(lambda task: f"It cost {find_order('A-17')['total']}.")
+    assert (replayed.termination.reason, replayed.answer) == ("goal_achieved", "It cost 42.")
+
+
+def test_the_report_of_a_recording_that_looped_is_short(recording, cli, tmp_path):
+    with trajectory.run(TASK):
+        for _ in range(50):
+            find_order("A-17")
+    (path := tmp_path / "cases.jsonl").write_text(cli("export", "--format", "evalset").stdout)
+    report = cli("replay", path, "--agent", f"{HERE}:support", exit_code=1).stdout
+    assert "more steps" in report
+    assert report.count("tool find_order") <= 5
+
+
+def test_export_takes_json_as_every_reading_command_does(cases, cli):
+    assert cli("export", "--json").stdout == cli("export", "--format", "jsonl").stdout != ""
+    assert "--json" in cli("export", "--json", "--format", "csv", exit_code=2).stderr
 
 
 def test_a_run_that_was_labelled_wrong_does_not_pass_by_doing_the_same(cases):

@@ -11,7 +11,7 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.replaying.stops import NotRecorded, ReplayRefused, ReplayStopped
-from support.recording import recording_to
+from support.recording import recording_to, run_python
 from support.replaying import (
     TASK,
     find_order,
@@ -177,3 +177,95 @@ def test_real_runs_and_other_replays_go_on_beside_a_replay(recording):
     first, second = record(support), record(lambda task: support(task, "B-2"))
     assert asyncio.run(main()) == [False, "Paid back C-3.", False]
     assert (ran, len(recording.runs())) == (["find_order", "pay_back"], 3)
+
+
+def patchable():
+    return threading.Thread.start, ThreadPoolExecutor.submit, ProcessPoolExecutor.submit
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt, SystemExit])
+def test_the_patches_are_undone_however_the_block_ends(recorded, error):
+    before = patchable()
+    with pytest.raises(error), trajectory.replay(recorded):
+        assert patchable() != before
+        raise error
+    assert patchable() == before
+
+
+def test_replays_may_end_in_the_order_that_they_began(recorded):
+    before = patchable()
+    first, second = trajectory.replay(recorded).__enter__(), trajectory.replay(recorded).__enter__()
+    first.__exit__(None, None, None)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(pay_back, "A-17").result() == "Paid back A-17."
+    second.__exit__(None, None, None)
+    find_order("B-2")
+    assert (ran, patchable()) == (["find_order"], before)
+
+
+def test_threads_are_followed_after_another_library_took_its_own_patch_out_during_a_replay(recorded):
+    start = threading.Thread.start
+    threading.Thread.start = lambda thread: start(thread)
+    with trajectory.replay(recorded):
+        threading.Thread.start = start
+    with trajectory.replay(recorded) as replayed:
+        thread = threading.Thread(target=pay_back, args=["A-17"])
+        thread.start()
+        thread.join()
+    assert (len(replayed.trajectory.steps), ran, threading.Thread.start) == (1, [], start)
+
+
+def test_a_tool_that_is_wrapped_only_once_the_agent_starts_can_be_ignored():
+    recorded = record(support)
+    recorded.steps[0].action.name = "late_lookup"
+    with pytest.raises(ReplayRefused, match="ignore"), trajectory.replay(recorded):
+        pass
+    with trajectory.replay(recorded, ignore="late_*"):
+        late = trajectory.tool(lambda order_id: ran.append("late"), name="late_lookup")
+        assert (late("A-17")["total"], ran) == (42, [])
+
+
+def test_the_tools_of_a_sub_agent_behind_a_wrapped_tool_need_wrapping_only_if_it_is_entered():
+    @trajectory.tool
+    def ask_warehouse(question):
+        with trajectory.run(question, tools=["count_shelves"]) as run:
+            run.finish("Three.")
+        return "Three."
+
+    recorded = record(ask_warehouse)
+    replay_unchanged(recorded, ask_warehouse)
+    with (
+        pytest.raises(ReplayRefused, match="count_shelves"),
+        trajectory.replay(recorded, enter=ask_warehouse),
+    ):
+        pass
+
+
+def test_with_nothing_installed_the_global_providers_are_left_for_the_application():
+    program = """
+        from opentelemetry import trace
+        from otel_trajectory.recording.logs import logs_api
+        from opentelemetry.sdk.trace import TracerProvider
+        from support.replaying import record, replay_unchanged, support
+        def providers():
+            return type(trace.get_tracer_provider()), type(logs_api.get_logger_provider())
+        before, tracer = providers(), trace.get_tracer("library")
+        recorded = record(lambda task: [tracer.start_span("work").end(), support(task)])
+        replay_unchanged(recorded, support)
+        print(providers() == before)
+        trace.set_tracer_provider(own := TracerProvider())
+        print(trace.get_tracer_provider() is own, tracer.start_span("work").resource is own.resource)
+    """
+    assert run_python(program).split() == ["True"] * 3
+
+
+def test_an_async_replay_lets_other_tasks_run_while_the_store_is_waited_for(recorded, recording):
+    async def main():
+        turns, soon = [], asyncio.get_running_loop().call_soon
+        soon(turns.append, "while entering")
+        async with trajectory.replay(recorded):
+            turns.append("block")
+            soon(turns.append, "while leaving")
+        return turns.copy()
+
+    assert asyncio.run(main()) == ["while entering", "block", "while leaving"]
