@@ -34,7 +34,7 @@ class Result:
     trajectory: Trajectory
     diff: Diff
     problems: list[str]
-    error: Exception | None
+    error: BaseException | None
 
     @property
     def change(self) -> Literal["better", "worse", "still passing", "still failing"]:
@@ -61,7 +61,7 @@ def evaluate(case: Case, agent: Agent, **options: Any) -> Result:
             session.returned(_completed(call()))
     except (ReplayRefused, _InsideALoop):
         raise
-    except Exception as raised:
+    except (Exception, SystemExit, asyncio.CancelledError) as raised:
         error = raised
     return _judged(case, session, error)
 
@@ -76,7 +76,7 @@ async def evaluate_async(case: Case, agent: Agent, **options: Any) -> Result:
             session.returned(await answer if inspect.isawaitable(answer) else answer)
     except ReplayRefused:
         raise
-    except Exception as raised:
+    except (Exception, SystemExit) as raised:
         error = raised
     return _judged(case, session, error)
 
@@ -113,7 +113,7 @@ async def _drained(items: Any) -> list[Any]:
     return [item async for item in items]
 
 
-def _judged(case: Case, session: Replay, error: Exception | None) -> Result:
+def _judged(case: Case, session: Replay, error: BaseException | None) -> Result:
     run = session.trajectory
     difference = diff(case.run, run)
     problems = _wrong_result(case, run)

@@ -68,13 +68,14 @@ def test_the_command_says_what_got_better(cases, cli):
     assert ("[2/2] good" in result.stderr, ran) == (True, [])
 
 
-def test_the_command_says_what_got_worse_and_exits_1(cases, cli, tmp_path, monkeypatch):
-    (tmp_path / "noisy_agent.py").write_text(
-        "def agent(task):\n    print('thinking')\n    raise KeyError('x')"
+@pytest.mark.parametrize("error", ["KeyError", "SystemExit", "CancelledError"])
+def test_the_command_says_what_got_worse_and_exits_1(cases, cli, tmp_path, monkeypatch, error):
+    (tmp_path / f"raising_{error}.py").write_text(
+        f"from asyncio import CancelledError\ndef agent(task):\n    print('thinking')\n    raise {error}(0)"
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    result = cli("replay", cases, "--agent", "noisy_agent:agent", "--json", exit_code=1)
+    result = cli("replay", cases, "--agent", f"raising_{error}:agent", "--json", exit_code=1)
     assert [json.loads(line)["change"] for line in result.stdout.splitlines()] == ["still failing", "worse"]
 
 
