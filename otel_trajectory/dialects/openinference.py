@@ -62,10 +62,9 @@ def read(span: Span, record: Record) -> None:
 
 def _is_langchain_agent(span: Span) -> bool:
     """An agent inside a graph or a tool is a chain like any node, but is named in its own metadata."""
-    metadata = span.attributes.get("metadata")
-    return (
-        span.parent_id is not None and type(metadata) is str and f'"lc_agent_name": "{span.name}"' in metadata
-    )
+    if span.parent_id is None or span.name in ("model", "tools"):  # an agent's own nodes
+        return False
+    return f'"lc_agent_name": "{span.name}"' in str(span.attributes.get("metadata"))
 
 
 def _read_group(span: Span, record: Record) -> None:

@@ -13,7 +13,7 @@ from otel_trajectory.dialects.values import amount, as_text, content, first, map
 from otel_trajectory.model.record import Event, Record, ToolCall
 from otel_trajectory.model.span import Span
 
-_TASK_KEYS = ("task", "input", "query", "question", "prompt", "request", "user_msg", "message", "inputs")
+_TASK_KEYS = ("task", "input", "query", "question", "prompt", "request", "user_msg", "message")
 _ANSWER_KEYS = ("final_output", "output", "answer", "raw", "result", "response", "content", "text")
 _BLOCKED = ("block", "blocked", "deny", "denied", "fail", "failed", "escalate")
 _ALLOWED = ("allow", "allowed", "pass", "passed", "modify", "warn")
@@ -113,7 +113,8 @@ def _decoded(value: Any) -> Any:
 
 def _task_in(value: Any) -> str | None:
     if isinstance(value, dict):
-        value = mapping(first(value, "inputs", "input_args")) or mapping(value.get("kwargs")) or value
+        value = _decoded(first(value, "inputs", "input_args")) or mapping(value.get("kwargs")) or value
+    if isinstance(value, dict):
         value = first(value, "messages", *_TASK_KEYS)
     if isinstance(value, list):
         asked = [message.text for message in read_messages(value) if message.role == "user"]

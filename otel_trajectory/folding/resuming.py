@@ -18,7 +18,7 @@ from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.gathering import gather
 from otel_trajectory.folding.membership import by_trace
 from otel_trajectory.folding.transcripts import Transcript
-from otel_trajectory.model.record import Record
+from otel_trajectory.model.record import Record, ToolCall
 from otel_trajectory.model.trajectory import Action, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.settings import Settings
 
@@ -92,7 +92,9 @@ def _executed_first(run: Trajectory) -> list[Action]:
 
 def _may_settle(run: Trajectory, records: list[Record]) -> bool:
     first = next((step.span_id for step in run.walk() if step.kind == "model"), None)
-    prompts = (record.prompt for record in records if record.span_id == first and record.prompt)
+    # Where two instrumentations saw the call, its prompt may be on the outer span.
+    spans = {first, *(record.parent_id for record in records if record.span_id == first)}
+    prompts = (record.prompt for record in records if record.span_id in spans and record.prompt)
     return bool(_executed_first(run)) or any(
         m.role == "tool" for prompt in prompts for m in prompt.messages[-1:]
     )
@@ -129,7 +131,12 @@ def _answered_in(transcript: Transcript | None) -> list[Action]:
     own, news = transcript.news() if transcript is not None else (None, [])
     if own is None or not news or any(message.role == "user" for message in news):
         return []
-    return [Action(name=call.name, arguments=call.arguments, call_id=call.id) for call in own.calls]
+    return [Action(name=call.name, arguments=call.arguments, call_id=_call_id(call)) for call in own.calls]
+
+
+def _call_id(call: ToolCall) -> str | None:
+    """Some emitters repeat a call under the id of the Responses item that held it."""
+    return None if call.id is None or call.id.startswith("fc_") else call.id
 
 
 def _last_request(transcript: Transcript | None) -> str | None:

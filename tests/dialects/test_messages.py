@@ -167,3 +167,11 @@ def test_a_repeated_history_is_parsed_once_and_an_edited_one_again():
     assert second[1] is first[1]
     edited = [history[0], says("assistant", "Summary"), says("user", "Go on"), says("user", "Please")]
     assert conversations.messages(json.dumps(edited), record) == read_messages(edited)
+
+
+def test_langchains_pairs_of_role_and_text_are_messages():
+    messages = read_messages([("human", "Hello."), ("ai", "Hello there.")])
+    assert [(message.role, message.text) for message in messages] == [
+        ("user", "Hello."),
+        ("assistant", "Hello there."),
+    ]

@@ -334,3 +334,25 @@ def test_spoiled_attributes_never_raise(name, random):
         "run", msgspec.json.decode(text, type=list[Record]), now=nanoseconds(0), settings=Settings()
     )
     assert run is None or run.model_dump_json()
+
+
+def test_a_huge_scope_or_run_id_is_not_copied_into_every_record(t):
+    t.model(None, "Done.", scope="s" * 10**6, resource={"run.id": "r" * 10**6})
+    [record] = t.records()
+    assert (len(record.source), len(record.run_id)) == (1000, 32)
+
+
+def test_json_of_millions_of_values_is_not_parsed(t):
+    huge = "[" + "{}," * 4_100_000 + "{}]"
+    t.model(None, "Done.", more={"gen_ai.input.messages": huge})
+    t.tool(None, "dump", more={"gen_ai.tool.call.result": huge})
+    model, tool = t.records()
+    assert (model.prompt, [kind for kind, _ in model.gaps]) == (None, ["cut_content"])
+    assert tool.result == huge
+
+
+@pytest.mark.parametrize(("name", "kind"), [("visa", "agent"), ("model", "group")])
+def test_a_langchain_agent_is_told_from_its_own_nodes(t, name, kind):
+    chain = {"openinference.span.kind": "CHAIN", "metadata": json.dumps({"lc_agent_name": name})}
+    t.span(t.span(), chain, name=name)
+    assert t.records()[-1].kind == kind

@@ -264,3 +264,19 @@ def test_a_tool_that_returned_null_differs_from_one_whose_result_was_not_capture
     folded = t.fold()
     assert (folded.steps[0].observation.content, folded.steps[1].observation) == (None, None)
     assert [(gap.kind, gap.steps) for gap in folded.gaps] == [("no_content", [folded.steps[1].id])]
+
+
+def test_a_step_inside_a_tool_call_names_that_call(t):
+    agent = t.agent()
+    outer = t.tool(agent, "outer")
+    t.tool(outer, "count", {"n": 1})
+    t.tool(agent, "count", {"n": 2})
+    assert [step.within for step in t.fold().steps] == [None, outer.span_id, None]
+
+
+def test_calls_that_ran_at_once_stand_in_the_order_asked_for(t):
+    agent = t.agent(lasts=20)
+    t.model(agent, asks(("c1", "first", {}), ("c2", "second", {})), at=2)
+    t.tool(agent, "second", call_id="c2", at=4, lasts=5)
+    t.tool(agent, "first", call_id="c1", at=5, lasts=5)
+    assert outline(t.fold()) == "model first second"

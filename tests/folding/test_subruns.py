@@ -170,3 +170,22 @@ def test_cycles_of_parents_lose_no_step(t):
     for name, other in ("ab", "ba"):
         t.model(t.run(subrun=name, goal={"trajectory.parent.subrun.id": other}), "Done.")
     assert t.fold().usage.input_tokens == 300
+
+
+def test_work_whose_parent_was_lost_stays_in_the_agent_that_was_running(t):
+    agent = t.agent(lasts=20)
+    t.model(agent, asks(("c1", "lookup", {})), at=2)
+    turn = t.span(agent, at=4, lasts=5)
+    t.tool(turn, "lookup", call_id="c1", at=5)
+    t.model(turn, "Done.", at=7)
+    run = t.fold(without=[turn])
+    assert (outline(run), run.answer) == ("model lookup model", "Done.")
+    assert "missing_parent" in gap_kinds(run)
+
+
+def test_thousands_of_wrappers_around_one_agent_are_that_agent(t):
+    parent = None
+    for _ in range(3000):
+        parent = t.agent(parent)
+    t.model(parent, "Done.")
+    assert outline(t.fold()) == "model"

@@ -114,3 +114,8 @@ def test_an_answer_given_as_a_call_is_the_answer_and_no_step(t):
         "goal_achieved",
         '{"city": "Leeds", "days": 2}',
     )
+
+
+def test_the_answer_leaves_out_a_react_prompts_scaffolding(t):
+    t.model(t.agent(), "Thought: I know it now.\nAnswer: Sunny.")
+    assert t.fold().answer == "Sunny."
