@@ -33,7 +33,7 @@ class Counted(msgspec.Struct):
 
 class RunMetrics:
     def __init__(self, meter: Meter, store: DatabaseStore) -> None:
-        self._state = store.state
+        self._store, self._state = store, store.state
         self._agents: set[str] = set()
         self._attempts = meter.create_counter(semconv.METRIC_ATTEMPTS, "{attempt}", "Attempts that ended")
         self._duration = meter.create_histogram(
@@ -59,6 +59,8 @@ class RunMetrics:
             return
         # Noted first, so that a crash loses a count and never repeats one.
         self._state.put(COUNTED, trajectory.run_id, msgspec.to_builtins(after))
+        if self._store.catalogue.revision(trajectory.run_id) is None:  # it was deleted while being sent
+            self._state.delete(COUNTED, trajectory.run_id)
         agent = self._agent_attribute(trajectory.agent)
         steps = _steps_by_attempt(trajectory)
         for attempt in attempts:

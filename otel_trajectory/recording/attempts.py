@@ -64,15 +64,15 @@ class Attempt:
         self._past: Future[Past | None] | None = None
         self._past_lock = threading.RLock()
         self._knows_past = not placement.may_have_past
-        self._unclosed = [True]  # popping it is the one step that only one closer can take
+        self._closed = threading.Lock()  # taken by the first to close it, and never released
 
     @property
     def is_closed(self) -> bool:
-        return not self._unclosed
+        return self._closed.locked()
 
     def disown(self) -> None:
         """In a forked child: it is the parent's to end, and a pool's later runs are no part of it."""
-        self._unclosed.clear()
+        self._closed.acquire(blocking=False)
         self.takes_sub_runs = False
 
     def opening(self) -> Procedure:
@@ -92,9 +92,7 @@ class Attempt:
         yield from recorder.stored()
 
     def closing(self, error: BaseException | None) -> Procedure:
-        try:
-            self._unclosed.pop()
-        except IndexError:
+        if not self._closed.acquire(blocking=False):
             return
         ended_at = time.time_ns()
         try:

@@ -7,6 +7,7 @@ import inspect
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -66,14 +67,21 @@ class Block:
 class GeneratorBlock(Block):
     """The block of a `with` statement in a generator, which may `yield` inside it."""
 
-    __slots__ = ("_shadowed", "context", "frame")
+    __slots__ = ("_shadowed", "_task", "context", "frame")
 
     def __init__(self, context: Context, frame: types.FrameType) -> None:
         self.frame: types.FrameType | None = frame
         """`None` once the block is left."""
         super().__init__(context)
+        _, self._task = self.context.consumer
         self._shadowed = generator_blocks.get(frame)
         generator_blocks[frame] = self
+
+    @property
+    def may_be_dropped(self) -> bool:
+        """Whether the generator is suspended, and the task that entered the block, if any, is over."""
+        frame, task = self.frame, self._task and self._task()
+        return frame is not None and frame.f_back is None and (task is None or task.done())
 
     def leave(self) -> None:
         current, own = get_current(), self.context
@@ -160,9 +168,11 @@ def _is_consumed_generator(frame: types.FrameType) -> bool:
     )
 
 
-def _thread_and_task() -> tuple[int, object]:
+def _thread_and_task() -> tuple[int, Any]:
+    """The task weakly, as its traceback may be all that keeps a generator from being closed."""
     loop = running_loop()
-    return threading.get_ident(), loop and sys.modules["asyncio"].current_task(loop)
+    task = loop and sys.modules["asyncio"].current_task(loop)
+    return threading.get_ident(), task and weakref.ref(task)
 
 
 def running_loop() -> AbstractEventLoop | None:

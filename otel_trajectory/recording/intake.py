@@ -27,7 +27,8 @@ from otel_trajectory.recording.scope import Note
 from otel_trajectory.recording.writer import Writer
 from otel_trajectory.settings import Settings
 
-LINGER_SECONDS = 0.1
+# Steps are stored within 250 ms, and a host that never lets go of the GIL can slow a write to 120.
+LINGER_SECONDS = 0.05
 SPANS_A_PARCEL = 500
 MOST_UNREAD = 20_000
 
@@ -117,9 +118,10 @@ class Intake:
     def _store_for(self, future: Future[bool] | None) -> None:
         self._is_woken, self._write_at = False, None
         if self.writer is None:
-            return self._read_for(future)
+            self._read_for(future)
+            return
         try:
-            return self.read_now()
+            self.read_now()
         finally:
             self.writer.flush(future)
 

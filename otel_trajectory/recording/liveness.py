@@ -7,6 +7,8 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from otel_trajectory.recording.contexts import GeneratorBlock, generator_blocks
+
 if TYPE_CHECKING:
     from otel_trajectory.recording.recorder import Recorder
 
@@ -23,6 +25,7 @@ class Watch:
         self._recorder = recorder
         self._silence = min(recorder.settings.abandoned_after / 3, LONGEST_SILENCE)
         self._looked = self._collected = self._may_collect = time.monotonic()
+        self._suspended_since: dict[GeneratorBlock, float] = {}
 
     @property
     def due(self) -> float:
@@ -45,5 +48,8 @@ class Watch:
             self._collected, self._may_collect = now, now + (time.monotonic() - now) / COLLECTING_SHARE
 
     def _has_newly_stalled_stream(self, now: float) -> bool:
-        moments = (attempt.yielded_at for attempt in self._recorder.open_attempts())
+        blocks = (block for block in generator_blocks.copy().values() if block.may_be_dropped)
+        self._suspended_since = {block: self._suspended_since.get(block, now) for block in blocks}
+        attempts = self._recorder.open_attempts()
+        moments = [*self._suspended_since.values(), *(attempt.yielded_at for attempt in attempts)]
         return any(self._collected < at + STREAM_STALLED_AFTER <= now for at in moments if at is not None)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from opentelemetry import trace
 from opentelemetry.context import Context, create_key, get_current, get_value, set_value
@@ -16,7 +17,7 @@ from otel_trajectory.dialects.tools import is_irreversible
 from otel_trajectory.errors import Boundary, TrajectoryError
 from otel_trajectory.recording.events import set_data_age
 from otel_trajectory.recording.interception import LIVE, Interceptor, ToolInvocation, current_interceptor
-from otel_trajectory.recording.recorder import recorder_for
+from otel_trajectory.recording.recorder import Recorder, recorder_for
 from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.recording.spans import OwnSpan
 from otel_trajectory.recording.toolbox import ToolSpec
@@ -87,18 +88,6 @@ def data_age(as_of: datetime | float | None = None, *, max_age: timedelta | floa
 
 
 class _Call(Activity):
-    __slots__ = (
-        "_args",
-        "_arguments",
-        "_context",
-        "_irreversible",
-        "_items",
-        "_kwargs",
-        "_scope",
-        "_span",
-        "_spec",
-    )
-
     def __init__(self, spec: ToolSpec, /, *args: Any, **kwargs: Any) -> None:
         self._spec, self._args, self._kwargs = spec, args, kwargs
         self._scope = current_scope()
@@ -117,31 +106,38 @@ class _Call(Activity):
         self._arguments, call_id = spec.bind(self._args, self._kwargs)
         self._irreversible |= is_irreversible(spec.name, recorder.settings.irreversible_tools)
         if self._scope is None:
-            if recorder.settings.trust_baggage:
-                self._scope = current_scope(trust_baggage=True)
             if not recorder.is_heard:
                 return
-            if recorder.open and not trace.get_current_span().get_span_context().is_valid:
-                recorder.say_once(ORPHANED)
+            self._place_outside_a_run(recorder)
         name = recorder.label(spec.name)
-        attributes = {
+        identity = {
             semconv.TOOL_NAME: name,
             semconv.TOOL_CALL_ID: call_id and recorder.label(plain_text(call_id)),
         }
         marks = {semconv.OPERATION: "execute_tool", semconv.IRREVERSIBLE: self._irreversible or None}
-        self._span = span = OwnSpan(
-            recorder, f"execute_tool {name}", marks | attributes, self._scope, self._context
-        )
+        self._span = span = self._child(recorder, f"execute_tool {name}", marks | identity)
         self._context = set_value(_CALL_KEY, span, trace.set_span_in_context(span.span, self._context))
         span.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
         if spec.max_age is not None:
             set_data_age(span, None, spec.max_age)
         if self._irreversible:
-            attributes[semconv.KIND] = semconv.KIND_TOOL_START
-            start = OwnSpan(recorder, f"tool_start {name}", attributes, self._scope, self._context)
+            identity[semconv.KIND] = semconv.KIND_TOOL_START
+            start = self._child(recorder, f"tool_start {name}", identity)
             start.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
             start.end()
             yield from recorder.stored()
+
+    def _place_outside_a_run(self, recorder: Recorder) -> None:
+        self._scope = current_scope(trust_baggage=recorder.settings.trust_baggage)
+        if trace.get_current_span().get_span_context().is_valid:
+            return
+        if (parent := _span_of_langchain()) is not None:
+            self._context = trace.set_span_in_context(parent, self._context)
+        elif recorder.open:
+            recorder.say_once(ORPHANED)
+
+    def _child(self, recorder: Recorder, name: str, attributes: dict[str, Any]) -> OwnSpan:
+        return OwnSpan(recorder, name, attributes, self._scope, self._context)
 
     def perform(self) -> Any:
         spec = self._spec
@@ -178,9 +174,17 @@ class _Call(Activity):
             span.end()
         # A crash must not leave it unknown whether the action happened. And if the run is not open in this
         # process, as in a forked worker, no block will wait for the store later.
-        attempt = self._scope and self._scope.attempt
+        attempt = self._scope.attempt if self._scope else None
         if self._irreversible or (attempt is not None and attempt.is_closed):
             yield from span.recorder.stored()
+
+
+def _span_of_langchain() -> trace.Span | None:
+    """OpenInference never makes LangChain's spans current, so each tool call would be a trace of its own."""
+    module = sys.modules.get("openinference.instrumentation.langchain")
+    if module is None or not module.LangChainInstrumentor().is_instrumented_by_opentelemetry:
+        return None
+    return cast("trace.Span | None", module.get_current_span())
 
 
 def _in_form(form: str, outcome: Any) -> Any:

@@ -22,8 +22,6 @@ Form = Literal["sync", "async", "generator", "async_generator"]
 class Activity(ABC):
     """One call of a wrapped function."""
 
-    __slots__ = ()
-
     @property
     @abstractmethod
     def context(self) -> Context:

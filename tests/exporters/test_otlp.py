@@ -134,6 +134,14 @@ def test_an_erasure_is_an_event_and_leaves_no_count_behind(endpoint):
     assert [event.attributes for event in endpoint.events("trajectory.forgotten")] == [{"run.id": "a"}]
 
 
+def test_a_run_that_is_deleted_while_it_is_being_sent_leaves_no_count_behind(endpoint):
+    with exporting("otlp") as worker:
+        endpoint.before_answering = lambda: worker.store.remove(Removal("a"))
+        worker.deliver(attempt_spans("a"))
+        assert worker.store.state.items("counted") == []
+    assert endpoint.totals("trajectory.attempts") == {("support", "goal_achieved"): 1}
+
+
 def test_large_runs_fit_through_grpc(monkeypatch):
     with grpc_endpoint() as endpoint:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.url)

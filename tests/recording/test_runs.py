@@ -243,6 +243,11 @@ def test_a_call_that_cannot_be_recorded_as_meant_is_reported(recording, caplog):
     assert ["granted" in caplog.messages[0], "`record`" in caplog.messages[1]] == [True, True]
 
 
+def test_a_budget_may_be_a_mapping(recording):
+    with pytest.raises(trajectory.BudgetExhausted), trajectory.run("Task", budget={"steps": 0}) as run:
+        run.check_budget()
+
+
 def test_a_budget_alone_only_records(recording):
     with trajectory.run("Task", budget=trajectory.Budget(steps=1)) as run:
         ask(), ask()

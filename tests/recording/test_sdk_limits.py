@@ -129,6 +129,33 @@ def test_what_our_api_puts_on_spans_is_already_redacted(recording):
     assert "marker [email:" in exported(recording) and SECRET not in exported(recording)
 
 
+def test_a_run_is_stored_the_same_whether_or_not_an_exporter_sees_its_spans(recording):
+    asked = {"type": "tool_use", "id": "call-1", "name": "lookup_order", "input": {"order_id": "A-17"}}
+    history = [
+        {"role": "system", "content": "Be brief."},
+        ("user", "I am ada@example.com"),
+        {"role": "assistant", "content": [{"type": "text", "text": "One moment."}, asked]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call-1", "content": "Lost"}]},
+    ]
+
+    def record():
+        with trajectory.run("Write to ada@example.com", history=history, attributes={"tenant": 7}) as run:
+            with trajectory.model_call("gpt-4o", messages=[*history, "Go on"]) as call:
+                call.record("Sent to ada@example.com", input_tokens=9, output_tokens=2)
+            trajectory.tool(lambda to: {"sent": to})("ada@example.com")
+        stored = recording.get(run)
+        model, tool = stored.steps
+        return stored.goal, stored.attributes, model.message, model.usage, tool.action, tool.observation
+
+    with_an_exporter = record()
+    trajectory.install(provider=TracerProvider(shutdown_on_exit=False))
+    recording.exporter.clear()
+
+    assert record() == with_an_exporter
+    assert not recording.spans
+    assert "ada@example.com" not in repr(with_an_exporter)
+
+
 def test_with_a_slow_detector_content_stays_off_spans_and_off_the_calling_thread():
     threads = set()
 

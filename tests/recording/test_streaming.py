@@ -36,14 +36,14 @@ async def async_chunks():
         yield chunk
 
 
-def with_block():
+def with_block(make=chunks):
     with trajectory.run("Task", run_id="4471"):
-        yield from chunks()
+        yield from make()
 
 
-async def async_with_block():
+async def async_with_block(make=async_chunks):
     async with trajectory.run("Task", run_id="4471"):
-        async for chunk in async_chunks():
+        async for chunk in make():
             yield chunk
 
 
@@ -241,6 +241,21 @@ def test_a_block_follows_its_async_generator_from_task_to_task(recording, caplog
     assert_ended_once(recording, caplog, 3, ("goal_achieved", None))
 
 
+def test_a_generator_that_only_a_failed_task_holds_can_still_be_collected(recording, caplog):
+    async def consume():
+        async for _ in (_generator := async_with_block()):
+            raise ConnectionResetError
+
+    async def main():
+        await asyncio.gather(consume(), return_exceptions=True)
+        while stop(recording.get("4471")) is None:
+            gc.collect()
+            await asyncio.sleep(0.01)
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+    assert_ended_once(recording, caplog, 1, CANCELLED)
+
+
 def endless():
     while True:
         yield "chunk\n" * 1_000
@@ -261,9 +276,10 @@ async def async_stalled():
 def client(recording):
     app = FastAPI()
 
-    @app.get("/block")
-    def chat_in_a_block():
-        return StreamingResponse(with_block())
+    @app.get("/block/{source}")
+    def chat_in_a_block(source: str):
+        block = async_with_block if source.startswith("async") else with_block
+        return StreamingResponse(block(globals()[source]))
 
     @app.get("/{source}")
     async def chat(source: str):
@@ -283,13 +299,15 @@ def client(recording):
             thread.join()
 
 
-@pytest.mark.parametrize("source", ["chunks", "async_chunks", "block"])
+@pytest.mark.parametrize("source", ["chunks", "async_chunks", "block/chunks"])
 def test_a_fastapi_response_keeps_its_run_open_to_the_last_chunk(recording, caplog, client, source):
     assert client.get(f"/{source}").text == "0\n1\n2\n"
     assert_ended_once(recording, caplog, 3, ("goal_achieved", None))
 
 
-@pytest.mark.parametrize("source", ["endless", "async_endless", "async_stalled"])
+@pytest.mark.parametrize(
+    "source", ["endless", "async_endless", "async_stalled", "block/endless", "block/async_endless"]
+)
 def test_a_client_that_disconnects_leaves_the_run_interrupted(recording, caplog, client, source):
     thresholds = gc.get_threshold()
     gc.set_threshold(0)  # an idle server may not collect for a long time

@@ -15,6 +15,7 @@ class Endpoint:
     def __init__(self):
         self.status = 200
         self.headers = []
+        self.before_answering = lambda: None
         self.bodies = {"logs": [], "metrics": []}
 
     def events(self, name):
@@ -44,6 +45,7 @@ def http_endpoint():
     endpoint = Endpoint()
 
     def answer(request):
+        endpoint.before_answering()
         if endpoint.status == 200:
             zipped = request.headers["Content-Encoding"] == "gzip"
             body = gzip.decompress(request.body) if zipped else request.body
