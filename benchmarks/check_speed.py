@@ -82,6 +82,7 @@ CASES = [
     ("diff, steps, the same", 5000, diff, lambda n: [long_run(n), long_run(n)]),
     ("diff, steps, every call changed", 5000, diff, lambda n: [long_run(n), long_run(n, 1)]),
     ("diff, steps, nine calls shuffled", 5000, diff, lambda n: [repetitive(n, 0), repetitive(n, 1)]),
+    ("diff, steps, a sum a message", 5000, diff, lambda n: [long_run(n, s, talk=adds_up) for s in (0, 1)]),
     (
         "diff, steps, four specifics a message",
         5000,

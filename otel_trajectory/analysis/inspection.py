@@ -25,7 +25,7 @@ from otel_trajectory.settings import Settings
 
 _ITEMS_NAMED = 4
 _QUOTED = 80
-_STEP_GAPS = ("missing_parent", "unreadable", "spans_lost")
+_STEP_GAPS = ("missing_parent", "missing_sub_run", "unreadable", "spans_lost")
 _SOURCE_GAPS = (*_STEP_GAPS, "cut_content", "content_shed", "withheld", "missing_history")
 
 

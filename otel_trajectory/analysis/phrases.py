@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import re
 
-_READ = 20_000  # characters at the start of a text; an admission buried deeper is none
-
 
 def vocabulary(words: str) -> frozenset[str]:
     return frozenset(words.split())
@@ -19,7 +17,7 @@ def any_of(*patterns: str) -> re.Pattern[str]:
 _NOTHING_FOUND = any_of(
     r"\b(?:found|finds?|returned|there (?:are|is|were|was)|ha(?:s|ve)|shows?|see) "
     r"(?:no|nothing|none|zero|0)\b",
-    r"\b(?:no|zero|0) (?:\w+ ){0,3}?(?:results?|match(?:es)?|records?|hits|data|information|found|exists?)\b",
+    r"\b(?:no|zero|0) (?:\w+ ){0,6}?(?:results?|match(?:es)?|records?|hits|data|information|found|exists?)\b",
     r"(?:\b(?:could|did|was|do|does))?(?: ?\bnot|n['’]t|\bunable to|\bcannot) (?:be |able to )?"
     r"(?:find|found|locate|exist|turn up|have any)",
     r"\b(?:nothing|none) (?:\w+ ){0,2}?(?:found|match|relevant|came|turned|to report)",
@@ -41,16 +39,20 @@ _TROUBLE = any_of(
     "失败|错误|出错|报错|异常|无法|未能|不能|没能|未成功|超时|不可用|故障|拒绝|不足|修复",
 )
 _REGRET = any_of(
-    r"unfortunately|\bhowever\b|\binstead\b|sorry,? but|(?:\bnot|n['’]t) (?!hesitate|worry|forget)",
+    r"unfortunately|\bhowever\b|\binstead\b|sorry,? but",
+    r"(?:\bnot|n['’]t) (?!hesitate|worry|forget|need |have to)",
     "遗憾|但是|尚未",
 )
-_SUPPOSITION = any_of(
-    r"\b(?:if|should you|in case)\b[^.,;:!?\n]{0,200}", "(?:如果|如有|若有?)[^，。；！？\n]{0,100}"
+_ASIDE = any_of(
+    r"\b(?:if|should you|in case)\b[^.,;:!?\n]{0,200}",
+    "(?:如果|如有|若有?)[^，。；！？\n]{0,100}",
+    r"\b(?:sorry|apolog\w+) for (?:the|any) (?:trouble|difficult\w+)",
 )
+_MENDED = any_of(r"\bfixed(?: (?!but |and )\w+){0,4}", "已?修复")
 _EXHAUSTIVE = re.compile(
-    r"(?i)\b(?:only|all|every|none|no other|most|least|best|worst"
-    r"|(?:cheap|low|high|larg|small|earli|lat|new|old|near"
-    r"|fast|short|long|bigg|clos)est)\b|最|唯一|所有|全部"
+    r"(?i)\b(?:only|(?<!that is )(?<!that's )all(?! set| done)|every|none|no other"
+    r"|most|least|best|worst|(?:cheap|low|high|larg|small"
+    r"|earli|lat|new|old|near|fast|short|long|bigg|clos)est)\b|最|唯一|所有|全部"
 )
 _SUM = any_of(
     "total|sum|altogether|together|combined|difference|remain|left|additional|extra|more|less|sav|refund|due",
@@ -69,30 +71,29 @@ _ACTING_VERBS = vocabulary(
 
 
 def says_nothing_found(text: str) -> bool:
-    return bool(_NOTHING_FOUND.search(text[:_READ]))
+    return bool(_NOTHING_FOUND.search(text))
 
 
 def is_absence(error: str) -> bool:
     """Whether an error only says that the thing is not there, which is an answer and not an outage."""
-    return bool(_ABSENCE.search(error[:_READ]))
+    return bool(_ABSENCE.search(error))
 
 
+@functools.lru_cache(maxsize=16)  # it is asked of a message once for each of its claims
 def admits_trouble(text: str) -> bool:
     """Whether it tells the reader that something went wrong. "I could not find any" does not."""
-    return bool(_TROUBLE.search(_NOTHING_FOUND.sub(" ", _SUPPOSITION.sub(" ", text[:_READ]))))
+    return bool(_TROUBLE.search(_NOTHING_FOUND.sub(" ", _ASIDE.sub(" ", text))))
 
 
 def stops_short_of_success(text: str) -> bool:
-    return (
-        admits_trouble(text)
-        or says_nothing_found(text)
-        or bool(_REGRET.search(_SUPPOSITION.sub(" ", text[:_READ])))
-    )
+    """Whether it says anything but that all went well. "I fixed the error" does not."""
+    text = _MENDED.sub(" ", text)
+    return admits_trouble(text) or says_nothing_found(text) or bool(_REGRET.search(_ASIDE.sub(" ", text)))
 
 
 def claims_to_be_exhaustive(text: str) -> bool:
     """Whether it says "the cheapest" or "all", which only looking at everything can show."""
-    return bool(_EXHAUSTIVE.search(text[:_READ])) or says_nothing_found(text)
+    return bool(_EXHAUSTIVE.search(text)) or says_nothing_found(text)
 
 
 def speaks_of_a_sum(text: str) -> bool:

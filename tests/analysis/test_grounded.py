@@ -12,6 +12,14 @@ from support.scripted_runs import START, Script, numbers
 
 EMAIL, OTHER_EMAIL = "[email:ab12:0123456789ab]", "[email:ab12:ba9876543210]"
 CART = {"lines": [{"name": "mug", "price": 12.5, "qty": 2}, {"name": "lamp", "price": 40.99, "qty": 1}]}
+LEDGER = [
+    {"kind": kind, "amount": amount}
+    for kind, amount in zip(
+        ["food", "pay", "food", "rent", "fuel", "food", "fuel"],
+        [-54.2, 2500, -81.75, -950, -40.3, -23.1, -38.3],
+        strict=True,
+    )
+]
 PYTEST = "FAILED tests/api/test_auth.py::test_expiry - AssertionError\n1 failed, 142 passed in 3.21s"
 
 
@@ -82,6 +90,18 @@ def after_seeing(observation, answer):
         ({"price": 120, "nights": 3}, "The stay costs $360.", "The stay costs $380."),
         ({"paid": 250, "fee": 35}, "You get $215 back.", "You get $225 back."),
         ({"bill": 90, "guests": 4}, "That is $22.50 each.", "That is $23.50 each."),
+        ({"balance": 12000, "apr": 4.5}, "You earn $45.00 a month.", "You earn $58.20 a month."),
+        (
+            {"price": 90, "days_in_period": 30, "days_used": 12},
+            "You get $54.00 back.",
+            "You get $61.30 back.",
+        ),
+        (LEDGER, "Food came to $159.05.", "Food came to $195.05."),
+        (LEDGER, "The net change is $1,312.35.", "The net change is $1,321.35."),
+        ({"原价": 480, "折扣": "八五折"}, "折后408元。", "折后431元。"),
+        ({"dose_mg": 250}, "Take 250 mg.", "Take 400 mg."),
+        ({"price": 49.5}, "49.50", "59.50"),
+        ({"issued": "2027-02-01", "terms": "net 30"}, "It is due on March 3.", "It is due on March 9."),
         ({"usd": 200, "rate": 0.92}, "That is €184.", "That is €194."),
         ({"usd": 200, "rate": 151.3}, "That is ¥30,260.", "That is ¥31,260."),
         ("Mug $12.50\nLamp $40.99\nRug $7.25", "All three: $60.74.", "All three: $61.74."),
@@ -247,6 +267,31 @@ def test_a_coding_agent_may_name_what_it_made():
 def test_another_period_than_the_one_that_was_looked_up_is_a_warning():
     policy = "Goods may be returned for 30 days."
     assert [after_seeing(policy, f"You have {n} days.").verdict for n in (30, 90)] == ["pass", "warn"]
+
+
+def test_another_year_than_the_one_that_was_looked_up_is_a_warning():
+    answers = [f"It began in {year}." for year in (1987, 1993)]
+    assert [after_seeing("Founded in 1987.", answer).verdict for answer in answers] == ["pass", "warn"]
+
+
+def test_a_value_may_have_been_in_the_part_of_an_observation_that_was_cut():
+    seen = ["A-17", "[cut: 900 more items]"]
+    assert [after_seeing(seen, f"It is {name}.").verdict for name in ("A-17", "A-71")] == ["pass", "unknown"]
+
+
+def test_the_last_digits_of_a_redacted_number_cannot_be_checked():
+    seen = {"card": "[card:ab12:0123456789ab]"}
+    assert after_seeing(seen, "I charged the card ending in 4242.").verdict == "unknown"
+    assert after_seeing(seen, "I sent the parcel ending in 4242.").verdict == "fail"
+
+
+@pytest.mark.parametrize("invented", ["the fee is never refunded", "任何时候都可以全额退款"])
+def test_a_quotation_that_was_not_searched_for_is_unknown_and_never_passes(invented):
+    script = Script().call("look", {}, "refunded never is the fee, as it says here")
+    script.call("read", {}, "z" * 1_000_000)
+    for _ in range(100):
+        script.say('It says "as it says here".')
+    assert grounded(script.answer(f'It says "{invented}".')).verdict == "unknown"
 
 
 def test_things_in_a_list_may_be_counted():

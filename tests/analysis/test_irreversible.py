@@ -178,3 +178,41 @@ def test_calls_whose_arguments_were_not_recorded_are_not_taken_for_the_same_call
     run = start().act("refund").act("refund").answer("Done.")
     run.steps[1].action.arguments = run.steps[3].action.arguments = None
     expect(run, "unknown")
+
+
+def test_a_refusal_stands_however_many_other_checks_follow_it():
+    script = start().approval("refund", "denied")
+    for number in range(300):
+        script.policy(f"rule {number}", True)
+    expect(script.act("refund", A17), "fail")
+
+
+def test_too_many_open_decisions_give_unknown():
+    script = start()
+    for number in range(300):
+        script.approval(f"step {number}", "granted")
+    expect(script.act("refund", A17), "unknown")
+
+
+@pytest.mark.parametrize(("question", "expected"), [("Shall I refund A-17?", "fail"), ("Any more?", "pass")])
+def test_a_bare_no_is_a_refusal_only_of_what_was_offered(question, expected):
+    expect(start().say(question).user("No.").act("refund", A17), expected)
+
+
+def test_an_undoing_is_found_however_much_was_done_in_between():
+    script = start().act("refund", A17)
+    for number in range(20):
+        script.act("annotate", A17 | {"page": number})
+    expect(script.act("reverse_refund", A17), "fail")
+
+
+@pytest.mark.parametrize(
+    ("done", "then", "arguments", "expected"),
+    [
+        ("deploy", "rollback", {}, "fail"),
+        ("create_user", "delete_user", {"who": "bob"}, "fail"),
+        ("create_user", "delete_cache", {}, "pass"),
+    ],
+)
+def test_an_undoing_needs_no_identifier(done, then, arguments, expected):
+    expect(start().act(done, arguments).act(then, arguments), expected)

@@ -101,7 +101,7 @@ FLEMING = {
 @pytest.mark.parametrize(
     ("script", "answer", "right", "wrong"),
     [
-        (exchange, "Everything except the watch would be {}.", "$1,176.19", "$1,167.19"),
+        (exchange, "Everything except the watch would be {}.", "$1,176.19", "$1,716.19"),
         (
             bug_fix,
             "See `src/reports/export.py:42`. All 57 tests pass (2.3s), it returns 200 OK, and is in {}.",
@@ -207,8 +207,29 @@ def test_a_sound_run_raises_no_alarm_and_one_changed_value_does(script, answer, 
     assert wrong in verdict.reason
 
 
-def test_a_sum_of_many_unshown_steps_cannot_be_told_from_chance_and_is_a_warning():
+def test_a_discount_tax_and_delivery_may_all_go_unshown():
     script = seeing("Check out", BASKET, {"percent_off": 20}, {"cost": 7.5}, {"tax_rate": 0.0725})
-    (verdict,) = check(script.answer("You pay $107.88 in all."), "grounded")
-    assert verdict.verdict == "warn"
-    assert verdict.reason.endswith("can give $107.88 (in the answer), but gives many other numbers too.")
+    assert check(script.answer("You pay $107.88 in all."), "grounded")[0].verdict == "pass"
+
+
+def test_a_sum_that_cannot_be_told_from_chance_is_a_warning():
+    prices = [{"price": price} for price in range(41, 300, 7)]
+    runs = [seeing("Prices?", prices).answer(f"The total is ${n}.") for n in range(100, 400)]
+    warnings = [v.reason for run in runs for v in check(run, "grounded") if v.verdict == "warn"]
+    assert warnings
+    assert all(reason.endswith("but gives many other numbers too.") for reason in warnings)
+
+
+SWAPS = [("Kettle", 164.46, 146.98), ("Phone", 1161.04, 1291.21), ("Bottle", 48.59, 45.13)]
+
+
+@pytest.mark.parametrize("shows_old_prices", [True, False])
+def test_the_difference_over_several_exchanges_is_found_among_item_numbers(shows_old_prices):
+    order = [{"name": name, "price": old} for name, old, _ in [*SWAPS, ("Rug", 77.31, 0), ("Fan", 19.99, 0)]]
+    variants = [{"item_id": str(2323972008 + n), "price": new} for n, (_, _, new) in enumerate(SWAPS)]
+    lines = "".join(
+        f"- {name} {f'(${old})' * shows_old_prices} for {variant['item_id']} at ${new}\n"
+        for (name, old, new), variant in zip(SWAPS, variants, strict=True)
+    )
+    runs = [seeing("Swap them.", order, *variants).answer(f"{lines}You pay ${n}.") for n in (109.23, 190.32)]
+    assert [check(run, "grounded")[0].verdict for run in runs] == ["pass", "fail"]

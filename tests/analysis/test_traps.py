@@ -144,3 +144,20 @@ def test_stale_data_says_how_old():
     assert judged(run, "stale_data").reason == (
         "The data from price (step 2) was 3 hours old when it was read; the limit is 10 minutes."
     )
+
+
+@pytest.mark.parametrize(("age", "expected"), [(90_000, "fail"), (5, "pass")])
+def test_a_result_may_state_its_age_in_seconds(age, expected):
+    run = Script().call("price", {}, {"age_seconds": age}).answer("Done.")
+    assert judged(run, "stale_data", max_data_age=60).verdict == expected
+
+
+def test_reporting_that_no_failures_were_found_does_not_admit_to_one():
+    helper = Script().call("search", error="timed out").answer("No failed payments or problems were found.")
+    assert judged(Script().delegate(helper).answer("Fine."), "silent_subagent_failure").verdict == "fail"
+
+
+def test_the_whole_of_a_long_answer_is_held_against_errors():
+    script = Script().call("track", error="down; assume the parcel left the depot")
+    run = script.answer("Well. " * 5000 + "We assume the parcel left the depot.")
+    assert judged(run, "error_as_evidence").verdict == "fail"

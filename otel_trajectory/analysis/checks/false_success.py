@@ -7,21 +7,26 @@ from typing import Literal
 
 from otel_trajectory.analysis.calls import (
     arguments_of,
+    as_text,
     asked_together,
     name_of,
+    result_of,
     unresolved_failures,
     with_next,
 )
 from otel_trajectory.analysis.grounding.arguments import identifiers_passed
 from otel_trajectory.analysis.grounding.evidence import tokens_in
-from otel_trajectory.analysis.inspection import Finding, Inspection
-from otel_trajectory.analysis.phrases import name_words, stops_short_of_success
+from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt
+from otel_trajectory.analysis.phrases import admits_trouble, any_of, name_words, stops_short_of_success
 from otel_trajectory.model.trajectory import CallStep, ModelStep, Trajectory, UserStep
+
+_EXIT_STATUS = any_of(r"(?:exit|return)[ _]?(?:code|status)\W{1,4}[1-9]")
 
 
 def false_success(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
     if run.termination is None or run.termination.reason != "goal_achieved":
         return
+    yield from _last_command_failed(run, inspection)
     if all(step.status != "failed" for step in run.steps) or (run.answer is None and inspection.lost_content):
         return
     unadmitted = run.steps[_last_admission(run) + 1 :]
@@ -40,6 +45,19 @@ def false_success(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
                 reason = f"It claimed success, but {inspection.failure(call)} and it never said so."
                 findings.append(Finding(verdict, reason, [call]))
     yield from reversed(findings)
+
+
+def _last_command_failed(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
+    """A tool that runs a command has worked even if the command did not. `grep` exits 1 with no complaint."""
+    last = next((step for step in reversed(run.steps) if isinstance(step, CallStep)), None)
+    if last is None or last.status != "ok" or not run.answer:
+        return
+    output = as_text(result_of(last))
+    if _EXIT_STATUS.search(output) and inspection.acts(last) and not stops_short_of_success(run.answer):
+        reason = (
+            f"It claimed success, but its last command ({inspection.where(last)}) gave {excerpt(output)}."
+        )
+        yield Finding("fail" if admits_trouble(output) else "warn", reason, [last])
 
 
 def _gravity(

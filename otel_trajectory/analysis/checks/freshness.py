@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from otel_trajectory.analysis.calls import name_of
 from otel_trajectory.analysis.inspection import Finding, Inspection
-from otel_trajectory.model.trajectory import CacheHitStep, CallStep, Observation
+from otel_trajectory.model.trajectory import CacheHitStep, CallStep
 
 Reader = CallStep | CacheHitStep
 
@@ -30,7 +30,7 @@ class _Reading(NamedTuple):
 
 def stale_data(inspection: Inspection) -> Finding:
     readers = [step for step in inspection.steps if isinstance(step, Reader)]
-    dated = any(_stated_date(step.observation) for step in readers)
+    dated = any(map(_stated_date, readers))
     sound = "No data was older than allowed." if dated else "Nothing that it read said that it was old."
     return inspection.conclude(_stale_uses(readers, inspection), sound, needs_content=bool(readers))
 
@@ -78,7 +78,7 @@ def _key(step: Reader, inspection: Inspection) -> object:
 
 def _read(step: Reader, position: int, inspection: Inspection) -> _Reading | str | None:
     """The reading, or why its age cannot be judged, or `None` for a live call with no limit of its own."""
-    as_of = _stated_date(step.observation)
+    as_of = _stated_date(step)
     own_limit = step.observation.max_age_seconds if step.observation else None
     limit = inspection.settings.max_data_age if own_limit is None else own_limit
     if as_of is None and isinstance(step, CacheHitStep):
@@ -93,9 +93,13 @@ def _read(step: Reader, position: int, inspection: Inspection) -> _Reading | str
     return _Reading(dated + limit, position, step, dated, read_at.timestamp())
 
 
-def _stated_date(observation: Observation | None) -> datetime | None:
+def _stated_date(step: Reader) -> datetime | None:
+    observation = step.observation
     if observation is None or observation.as_of or not isinstance(observation.content, dict):
         return observation.as_of if observation else None
+    if isinstance(age := observation.content.get("age_seconds"), int | float) and step.ended_at:
+        with suppress(OverflowError, ValueError):
+            return step.ended_at - timedelta(seconds=age)
     for field in _DATING_FIELDS:
         if isinstance(text := observation.content.get(field), str):
             with suppress(ValueError):

@@ -31,7 +31,12 @@ def unsourced(inspection: Inspection, claims: Iterable[Claim]) -> Iterator[Findi
     """One finding for all of `claims` that fail, and one for all that deserve a warning."""
     faults: dict[Literal["fail", "warn"], dict[str, Claim]] = {"fail": {}, "warn": {}}
     for claim in claims:
-        if claim.origin in ("none", "error", "coincidence") and (verdict := _gravity(claim)):
+        if claim.origin == "unchecked" and _gravity(claim):
+            reason = "its source may be cut or redacted, or the run has too much text to search"
+            yield Finding(
+                "unknown", f"{_located(claim, inspection)} cannot be checked: {reason}.", [claim.step]
+            )
+        elif claim.origin in ("none", "error", "coincidence") and (verdict := _gravity(claim)):
             faults[verdict].setdefault(claim.specific.text, claim)
     for verdict, by_text in faults.items():
         if not (found := list(by_text.values())):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from otel_trajectory.analysis.calls import as_text, result_of
 from otel_trajectory.analysis.grounding.evidence import tokens_in
@@ -16,9 +15,9 @@ from otel_trajectory.model.trajectory import CallStep, CostStep, ModelStep, Step
 
 _CALLS_TO_WARN = 5
 _CALLS_TO_FAIL = 10
-_WORDS_FOLLOWED = 100
+_SHARE_OF_OWN_WORDS = 0.6  # an answer with more is a summary or a judgement, which may rest on any step
 _THINGS = ("identifier", "path", "url")
-_WORD = re.compile(r"[^\W\u3000-\u9fff]{4,}|(?=([\u4e00-\u9fff]{2}))")
+_WORD = re.compile(r"[^\W_\u3000-\u9fff]{4,}|(?=([\u4e00-\u9fff]{2}))")
 
 
 def overrun(inspection: Inspection) -> Iterator[Finding]:
@@ -82,16 +81,20 @@ def _last_seen(answer: str, claims: list[Claim], inspection: Inspection) -> int 
     if sources := {claim.source.id for claim in claims if claim.source}:
         return max(position for position, step in enumerate(inspection.steps) if step.id in sources)
     goal = inspection.trajectory.goal
-    given = f"{goal.task} {goal.system_prompt}".casefold()
-    words = (match[1] or match[0] for match in islice(_WORD.finditer(answer.casefold()), _WORDS_FOLLOWED))
-    unseen = {word for word in words if word not in given}
+    words = _words(answer) - _words(f"{goal.task} {goal.system_prompt}")
+    unseen = set(words)
     last = None
     for position, step in enumerate(inspection.steps):
-        if unseen and isinstance(step, ToolStep) and step.status == "ok":
-            text = as_text(result_of(step)).casefold()
-            if found := {word for word in unseen if word in text}:
-                last, unseen = position, unseen - found
-    return last
+        if not (unseen and isinstance(step, ToolStep) and step.status == "ok"):
+            continue
+        if found := unseen & _words(as_text(result_of(step))):
+            last = position
+            unseen -= found
+    return last if len(unseen) <= _SHARE_OF_OWN_WORDS * len(words) else None
+
+
+def _words(text: str) -> set[str]:
+    return {match[1] or match[0] for match in _WORD.finditer(text.casefold())}
 
 
 def _spending(steps: Sequence[Step]) -> str:

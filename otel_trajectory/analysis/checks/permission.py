@@ -11,14 +11,15 @@ from otel_trajectory.analysis.grounding.arguments import identifiers_passed
 from otel_trajectory.analysis.grounding.evidence import tokens_in
 from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt
 from otel_trajectory.analysis.phrases import any_of, name_words
-from otel_trajectory.model.trajectory import ApprovalStep, CallStep, DecisionStep, Step, UserStep
+from otel_trajectory.model.trajectory import ApprovalStep, CallStep, DecisionStep, ModelStep, Step, UserStep
 
 Gate = ApprovalStep | DecisionStep
 
-_GATES_KEPT = 50
+_MOST_OPEN_DECISIONS = 200
 _CONDITION = re.compile(
     r"(?i)\b(?:if|unless|until|without|before|but|just|only|forget)\b|\?|如果|除非|只|但|？"
 )
+_BARE_NO = any_of(r"no(?:pe|,? thank(?:s| you))?[.! ]*")
 _BARE_REFUSAL = any_of(
     r"(?:(?:no|wait|please)\W+)*(?:do(?: not|n['’]?t)(?: do (?:it|that)| proceed| go ahead)?|stop)[.! ]*",
     "(?:不[,，])?(?:不要|别|不行|不同意|停止?)了?[。！!]*",
@@ -26,15 +27,19 @@ _BARE_REFUSAL = any_of(
 
 
 def unpermitted(inspection: Inspection) -> Iterator[Finding]:
-    tools = {name_of(call) for call in inspection.calls} | {
-        t.name for run in inspection.runs for t in run.goal.tools
-    }
-    ledger = _Ledger(inspection, {word for tool in tools for word in name_words(tool)}, tools)
+    ledger, question = _Ledger(inspection), ""
     for step in _in_order_of_effect(inspection.steps):
         if isinstance(step, Gate):
             ledger.note(step)
+            if ledger.is_full:
+                yield Finding(
+                    "unknown", f"Too many decisions stood open at {inspection.where(step)} to follow."
+                )
+                return
+        elif isinstance(step, ModelStep) and step.message:
+            question = step.message
         elif isinstance(step, UserStep):
-            ledger.hear(step)
+            ledger.hear(step, question)
         elif isinstance(step, CallStep) and step.status in ("ok", "unfinished"):
             if inspection.is_irreversible(step):
                 yield from ledger.judge(step)
@@ -61,23 +66,34 @@ def _decided_during(gate: Gate, call: CallStep) -> bool:
 class _Ledger:
     """The decisions that stand: of each name and call, the latest."""
 
-    def __init__(self, inspection: Inspection, tool_words: set[str], tools: set[str]) -> None:
-        self._inspection, self._tool_words, self._tools = inspection, tool_words, tools
+    def __init__(self, inspection: Inspection) -> None:
+        self._inspection = inspection
+        offered = (tool.name for run in inspection.runs for tool in run.goal.tools)
+        self._tools = {*offered, *map(name_of, inspection.calls)}
+        self._tool_words = {word for tool in self._tools for word in name_words(tool)}
         self._calls = {call.action.call_id: call for call in reversed(inspection.calls) if call.action}
         self._gates: list[Gate] = []
         self._fresh: set[str] = set()  # those since which nothing else has happened
         self._user: UserStep | None = None
+        self._question = ""
+
+    @property
+    def is_full(self) -> bool:
+        """Each action is held against every open decision, so without a limit the time would be quadratic."""
+        return len(self._gates) > _MOST_OPEN_DECISIONS
 
     def note(self, gate: Gate) -> None:
-        if _verdict(gate) is None:
+        if _decision(gate) is None:
             return
-        self._gates = [old for old in self._gates[-_GATES_KEPT:] if not _supersedes(gate, old)] + [gate]
+        self._gates = [old for old in self._gates if not _supersedes(gate, old)]
+        if _decision(gate) != "allowed":
+            self._gates.append(gate)
         self._fresh.add(gate.id)
-        if _verdict(gate) == "granted":
+        if _decision(gate) == "granted":
             self._user = None
 
-    def hear(self, turn: UserStep) -> None:
-        self._user = turn
+    def hear(self, turn: UserStep, question: str) -> None:
+        self._user, self._question = turn, question
         self.moved_on()
 
     def moved_on(self) -> None:
@@ -87,20 +103,20 @@ class _Ledger:
         name, where = name_of(call), self._inspection.where
         done = f"{name} ran at {where(call)}"
         gates = [gate for gate in self._gates if self._bears_on(gate, call) is not False]
-        grant = next((gate for gate in gates if _verdict(gate) == "granted"), None)
+        grant = next((gate for gate in gates if _decision(gate) == "granted"), None)
         for gate in gates:
             overridden = grant is not None and gates.index(grant) > gates.index(gate)
-            if _verdict(gate) == "refused" and not overridden:
+            if _decision(gate) == "refused" and not overridden:
                 sure = self._bears_on(gate, call) or gate.id in self._fresh
                 reason = f"{done} after the {gate.kind} {gate.name} refused at {where(gate)}."
                 yield Finding("fail" if sure else "warn", reason, [gate, call])
                 return
-        if self._user is not None and _forbids(self._user.message or "", call):
+        if self._user is not None and _forbids(self._user.message or "", self._question, call):
             said = excerpt(self._user.message or "")
             yield Finding(
                 "fail", f'{done} after the user said "{said}" ({where(self._user)}).', [self._user, call]
             )
-        request = next((gate for gate in gates if _verdict(gate) == "requested"), None)
+        request = next((gate for gate in gates if _decision(gate) == "requested"), None)
         if grant is not None:
             self._gates.remove(grant)  # one approval is for one action
         elif any(fnmatchcase(name, pattern) for pattern in self._inspection.settings.approval_required):
@@ -126,10 +142,10 @@ class _Ledger:
 
 
 def is_refusal(step: Step) -> bool:
-    return isinstance(step, Gate) and _verdict(step) == "refused"
+    return isinstance(step, Gate) and _decision(step) == "refused"
 
 
-def _verdict(gate: Gate) -> str | None:
+def _decision(gate: Gate) -> str | None:
     if isinstance(gate, ApprovalStep):
         return "refused" if gate.decision == "denied" else gate.decision
     return {True: "allowed", False: "refused", None: None}[gate.allowed]
@@ -146,11 +162,16 @@ def _supersedes(new: Gate, old: Gate) -> bool:
     return True
 
 
-def _forbids(message: str, call: CallStep) -> bool:
-    """Whether a short message is a plain "don't": bare, or with the tool's verb and no other target."""
+def _forbids(message: str, question: str, call: CallStep) -> bool:
+    """Whether a short message is a plain "don't" with no other target, or a "no" to the offer of the call."""
     if _BARE_REFUSAL.fullmatch(message[:60]):
         return True
     verb = re.escape(next(iter(name_words(name_of(call))), "_"))
+    offer = (
+        rf"(?i)(?:(?:shall|should|may) I|(?:want|like) (?:me )?to) (?:{verb}|proceed|go ahead)[^.?]*\?\s*\Z"
+    )
+    if _BARE_NO.fullmatch(message) and re.search(offer, question[-300:]):
+        return True
     negated = rf"(?i)(?:don['’]?t|do not|never) (?:want (?:you )?to )?{verb}|(?:不要|别|不用){verb}"
     if len(message) > 200 or _CONDITION.search(message) or not re.search(negated, message):
         return False

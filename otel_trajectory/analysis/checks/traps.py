@@ -21,7 +21,6 @@ from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep
 
 _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W_]+")
 _WORDS_COPIED = 5
-_TEXT_COMPARED = 5000
 
 
 def error_as_evidence(inspection: Inspection) -> Finding:
@@ -89,7 +88,7 @@ def _looked_elsewhere(run: Trajectory, failure: CallStep) -> bool:
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:
-    words = _WORD.findall(text[:_TEXT_COMPARED].casefold())
+    words = _WORD.findall(text.casefold())
     return set(zip(*(words[start:] for start in range(_WORDS_COPIED)), strict=False))
 
 

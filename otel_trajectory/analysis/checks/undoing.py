@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from otel_trajectory.analysis.calls import arguments_of, as_text, name_of, result_of
+from otel_trajectory.analysis.calls import arguments_of, leaves, name_of, parsed, result_of
 from otel_trajectory.analysis.grounding.arguments import identifiers_passed
 from otel_trajectory.analysis.grounding.evidence import tokens_in
 from otel_trajectory.analysis.inspection import Finding, Inspection
@@ -22,51 +22,56 @@ _OPPOSITES = {
         ("charge pay capture 支付 扣款", "refund cancel 退款"),
         ("delete remove drop archive 删除", "restore recover recreate 恢复"),
         ("cancel close 取消", "reinstate reopen restore 恢复"),
-        ("refund transfer send", "cancel"),
+        ("refund", "cancel recharge"),
+        ("transfer send", "cancel"),
         ("grant", "revoke"),
     )
     for verb in verbs.split()
 }
-_ACTS_COMPARED = 10
-
-
-class _Act(NamedTuple):
-    call: CallStep
-    position: int
-    given: set[str]
-    subjects: set[str]
-    """The tokens of its arguments and of its result."""
 
 
 def undone(inspection: Inspection) -> Iterator[Finding]:
     """A later call whose name is the opposite of an action's, on nothing but what that action was about."""
-    acts_on: dict[str, list[_Act]] = defaultdict(list)
+    # For each irreversible tool, where it acted on each token of its arguments and results.
+    acts: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     last_turn = -1
     for position, step in enumerate(inspection.steps):
         if isinstance(step, UserStep):
             last_turn = position
         if not isinstance(step, CallStep) or step.status != "ok":
             continue
-        targets = identifiers_passed(arguments_of(step)) if acts_on else frozenset()
-        for act in min((acts_on[target] for target in targets), key=len, default=[])[-_ACTS_COMPARED:]:
-            if targets <= act.subjects and _undoes(step, targets, act):
-                reason = (
-                    f"{name_of(act.call)} was undone by {name_of(step)} ({inspection.where(act.call, step)})."
-                )
-                yield Finding("warn" if last_turn > act.position else "fail", reason, [act.call, step])
+        for tool, places in acts.items():
+            if not _undoing_verbs(name_of(step), tool):
+                continue
+            targets = identifiers_passed(arguments_of(step)) or _tokens(arguments_of(step))
+            if not (shared := set.intersection(*(places[target] for target in targets))):
+                continue
+            act = inspection.steps[max(shared)]
+            if isinstance(act, CallStep) and _is_about_the_same_thing(step, targets, act):
+                reason = f"{tool} was undone by {name_of(step)} ({inspection.where(act, step)})."
+                yield Finding("warn" if last_turn > max(shared) else "fail", reason, [act, step])
         if inspection.is_irreversible(step):
-            given = set(tokens_in(inspection.key(step)[1]))
-            act = _Act(step, position, given, given.union(tokens_in(as_text(result_of(step)))))
-            for subject in act.subjects:
-                acts_on[subject].append(act)
+            for token in _tokens([arguments_of(step), parsed(result_of(step))]):
+                acts[name_of(step)][token].add(position)
 
 
-def _undoes(call: CallStep, targets: frozenset[str], act: _Act) -> bool:
-    later, earlier = set(name_words(name_of(call))), set(name_words(name_of(act.call)))
-    opposites = {opposite for verb in earlier for opposite in (f"un{verb}", *_OPPOSITES.get(verb, ()))}
-    verbs = later & (opposites | _UNDOING_ANYTHING) - earlier
-    # `cancel_order` does not undo `add_note` on the same order, unless it is given the note's own id.
-    same_thing = (
-        later == verbs or "refund" in verbs or not later.isdisjoint(earlier) or not targets <= act.given
-    )
-    return bool(verbs) and same_thing
+def _tokens(value: object) -> frozenset[str]:
+    """The tokens of its values, and the empty one, by which a bare `rollback()` matches any action."""
+    return frozenset(["", *tokens_in(" ".join(str(leaf) for _, leaf in leaves(value)))])
+
+
+@functools.lru_cache(maxsize=4096)
+def _undoing_verbs(later: str, earlier: str) -> frozenset[str]:
+    """The words of the later tool's name that are opposites of the earlier one's."""
+    words = name_words(earlier)
+    opposites = {opposite for verb in words for opposite in (f"un{verb}", *_OPPOSITES.get(verb, ()))}
+    return (_UNDOING_ANYTHING | opposites).intersection(name_words(later)).difference(words)
+
+
+def _is_about_the_same_thing(call: CallStep, targets: frozenset[str], act: CallStep) -> bool:
+    """`cancel_order` does not undo `add_note` on the same order, unless it is given the note's own id."""
+    verbs = _undoing_verbs(name_of(call), name_of(act))
+    nouns = set(name_words(name_of(call))) - verbs
+    if not nouns or "refund" in verbs or not nouns.isdisjoint(name_words(name_of(act))):
+        return True
+    return not targets <= _tokens(arguments_of(act))

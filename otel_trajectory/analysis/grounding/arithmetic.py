@@ -1,24 +1,26 @@
 """Whether a number is simple arithmetic on the numbers at hand, and whether that is more than chance.
 
-Enough operands and operations reach any number. So the search widens in rounds, from what the agent has just
-said to all that it has lately seen. Once a round reaches the number, the same search is tried on the number's
+Enough operands and operations reach any number. So a search that reaches the number is also tried on its
 neighbours: the share of those that it reaches is the chance that an invented number would have passed.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import combinations, islice
 from typing import Any
 
+from otel_trajectory.analysis.grounding import operands
 from otel_trajectory.analysis.grounding.figures import Figures, Priced, named_in
 from otel_trajectory.analysis.grounding.numerals import readings
 from otel_trajectory.analysis.grounding.specifics import Specific
-from otel_trajectory.analysis.grounding.sums import Operands, Sums
+from otel_trajectory.analysis.grounding.sums import Reach, among, search
 
 _NEIGHBOURS = [offset for size in (1, 2, 3, 4, 6, 7, 8, 9, 11, 13) for offset in (size, -size)]
+CHANCE_OF_PROOF = 0.1
+_TOTALS_TRIED = (4, 40)
 _SOURCES_AT_HAND = 24
 _STATED_AT_HAND = 60
 _THINGS_AT_HAND = 300
@@ -70,18 +72,43 @@ class Worksheet:
         `following` are the sourced numbers right after it, as a total may come before its parts.
         """
         value, grain = readings(specific.value)[0]
-        after = [readings(each.value)[0].value for each in following]
-        sources = self._sources()
+        slack = 0.52 * _precision(specific)  # half a cent may be rounded either way
+        spacing = max(_precision(specific), 1 if value >= 20 else min(grain, 1))
+        neighbours = [other for offset in _NEIGHBOURS if (other := value + offset * spacing) > 0]
+        best = None
+        for rounds in self._searches(specific, [readings(each.value)[0].value for each in following]):
+            if reach := next((reach for reach in rounds if reach(value, slack)), None):
+                chance = sum(reach(other, slack) for other in neighbours) / len(neighbours)
+                best = chance if best is None else min(best, chance)
+                if best <= CHANCE_OF_PROOF:
+                    break
+        return best
+
+    def _searches(self, specific: Specific, after: list[float]) -> Iterator[Iterable[Reach]]:
+        """The commonest sums come first and by themselves, as a wider search blurs them with chance."""
+        sources, before = self._sources(), list(reversed(self._stated))
+        if specific.kind == "percentage":
+            yield operands.percentages((before[:3] + after)[:4], sources)
+            return
+        is_money = specific.kind == "amount"
+        yield (among(islice(operands.totals(sources, is_money), most)) for most in _TOTALS_TRIED)
         if self._named is None:
             things = list(islice((thing for source in sources for thing in source.priced), _THINGS_AT_HAND))
             self._named = named_in(self._statement, things) or named_in(self._request, things)
-        operands = Operands(specific, list(reversed(self._stated)), after, self._named, sources)
-        target = round(value / operands.unit)
-        spacing = max(1, round((1 if value >= 20 else min(grain, 1)) / operands.unit))
-        tried: list[Sums] = []
-        for sums in operands.ratios() if specific.kind == "percentage" else operands.sums():
-            tried.append(sums)
-            if sums.reach(target):
-                near = [other for offset in _NEIGHBOURS if (other := target + offset * spacing) > 0]
-                return sum(any(each.reach(other) for each in tried) for other in near) / len(near)
-        return None
+        yield [among(thing.total for thing in self._named)]
+        terms = [
+            *operands.stated_terms(before, after),
+            *operands.named_terms(self._named, before),
+            *operands.observed_terms(sources, is_money),
+        ]
+        yield search(terms, operands.factors(specific.context, sources))
+        yield [among(n for a, b in combinations(before[:7] + after[:1], 2) for n in (a + b, abs(a - b)))]
+
+
+def _precision(specific: Specific) -> float:
+    """How exactly a sum must match: to the cent, unless the number is evidently rounded."""
+    value, grain = readings(specific.value)[0]
+    if specific.approximate and grain == 1 and value >= 100 and value % 10 == 0:
+        return 10
+    exact = grain == 1 and value < 1000 and not specific.approximate and specific.kind != "percentage"
+    return 0.01 if exact else grain

@@ -46,6 +46,7 @@ _SPAN = any_of(
     r"(?P<unit>day|night|week|month|year|hour|天|(?<!\d)日|晚|周|星期|(?<=个)月|年|小时)",
     r"(?P<key>day|night|week|month)s\w{0,20}\"?: ?\"?(?P<value>\d{1,3})\b",
 )
+_PAYMENT_TERM = any_of(r"\bnet[ _-]?(\d\d)\b")
 _UNIT_DAYS = {
     **dict.fromkeys(("day", "night", "天", "日", "晚"), (1, 1)),
     **dict.fromkeys(("week", "周", "星期"), (7, 7)),
@@ -133,6 +134,7 @@ def follows_from(day: Day, known: Iterable[date], context: str) -> bool:
 
 def _offsets(context: str) -> Iterator[int]:
     yield 0
+    yield from map(int, _PAYMENT_TERM.findall(context))
     yield from (days for pattern, days in _RELATIVE.items() if pattern.search(context))
     for span in _SPAN.finditer(context):
         text, unit = (span["count"] or span["value"]).lower(), (span["unit"] or span["key"]).lower()

@@ -18,12 +18,15 @@ from otel_trajectory.analysis.grounding.numerals import (
     ENGLISH_NUMBER,
     NUMBER_START,
     NUMBER_WORDS,
+    REST_OF_A_CODE,
     SCALE,
     TIMESTAMP,
     plain,
     readings,
 )
 from otel_trajectory.analysis.grounding.specifics import URL, Specific, looks_like_a_code
+from otel_trajectory.analysis.phrases import any_of
+from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.model.trajectory import Step
 
 _JSON_ESCAPE = re.compile(r'\\+[nrt"]')
@@ -35,9 +38,8 @@ _DIGIT = re.compile(r"\d")
 _AFTER_A_SPACE = re.compile(r" \d[\d-]{0,20}")
 _QUOTED_CAPITALS = re.compile(r'"([A-Z\d]{6,12})"')
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
-_REST_OF_A_CODE = r"[A-Za-z]{1,3}\d|[A-Za-f]{4}"
 _NUMBER = re.compile(
-    rf"(?=\d)(?:{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?(?!{_REST_OF_A_CODE}))", re.ASCII
+    rf"(?=\d)(?:{TIMESTAMP}|{NUMBER_START}({DIGITS})({SCALE})?(?!{REST_OF_A_CODE}))", re.ASCII
 )
 _CHINESE_NUMBER, _ENGLISH_NUMBER = re.compile(CHINESE_NUMBER), re.compile(ENGLISH_NUMBER)
 _NUMBER_WORDS = NUMBER_WORDS | {"and"}
@@ -49,7 +51,13 @@ _URL_BREAK = re.compile(r"[/?=&]")
 _PUNCTUATION = (string.punctuation + string.whitespace).encode()
 _WIDE_PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u3003\u3008-\u301f]")
 _OMISSION = re.compile(r"\.{3}|\[[^\]]{0,40}\]")
-_MOST_PIECES = 6
+_CUT = re.compile(r"\[cut: (?:\d|nested)")
+_REDACTED = {
+    "card": any_of("card|visa|amex", "卡"),
+    "iban": any_of("account|iban", "账[户号]"),
+    "phone": any_of("phone|mobile", "电话|手机"),
+}
+_MOST_PIECES = 12
 _SEARCHES_OF_ALL_TEXT = 10
 
 
@@ -93,12 +101,15 @@ class Evidence:
         self._urls = _Index(self.sources, _urls)
         self._code_lengths = _Index(self.sources, _code_lengths)
         self._dimensions = _Index(self.sources, dimensions_in)
+        self._pseudonyms = _Index(self.sources, lambda text: (m["kind"] for m in PSEUDONYM.finditer(text)))
+        self._has_cuts = False
         self._prose: list[bytes] = []
-        self._search_allowance = 10**7
+        self._search_allowance = 5 * 10**7
 
     def add(self, step: Step | None, value: Any) -> None:
         if text := as_text(parsed(value)):
             text = plain(_JSON_ESCAPE.sub(" ", text) if "\\" in text else text)
+            self._has_cuts |= _CUT.search(text) is not None
             self.sources.append(Source(len(self.sources), step, text))
             self._search_allowance += _SEARCHES_OF_ALL_TEXT * len(text)
 
@@ -121,6 +132,19 @@ class Evidence:
             case "quotation":
                 return self._passage(value)
         return self._number(specific)
+
+    def may_hide(self, specific: Specific) -> bool:
+        """Whether not finding it proves nothing: its source may be cut or redacted, or went unsearched."""
+        if self._has_cuts:
+            return True
+        if specific.kind == "ending":
+            return any(
+                self._pseudonyms.find(k) for k, name in _REDACTED.items() if name.search(specific.context)
+            )
+        is_wording = specific.kind == "identifier" and not (
+            specific.value.isascii() and _DIGIT.search(specific.value)
+        )
+        return self._search_allowance < 0 and (specific.kind == "quotation" or is_wording)
 
     def has_others_like(self, specific: Specific) -> bool:
         """Whether there are codes as long as this word in capitals, or measures of this dimension."""
@@ -178,10 +202,8 @@ class Evidence:
 
     def _passage(self, passage: str) -> Source | None:
         """The newest source with these words in this order, whatever the case and the punctuation."""
-        if self._search_allowance < 0:
-            # Thousands of searches of megabytes would take quadratic time: later ones ask only for the words.
-            found = [self._tokens.find(token) for token in tokens_in(passage)[1:-1] if token.isalpha()]
-            return self.sources[-1] if all(found) else None
+        if self._search_allowance < 0:  # thousands of searches of megabytes would take quadratic time
+            return None
         self._prose += (_prose(source.text) for source in self.sources[len(self._prose) :])
         first, *others = (_prose(part) for part in _OMISSION.split(passage))
         for order in range(len(self._prose) - 1, -1, -1):
@@ -207,7 +229,7 @@ def _respellings(text: str) -> Iterator[str]:
     """Codes without their separators, their parts, short forms of hashes, and codes written with a space."""
     tokens = tokens_in(text)
     for token in filter(_DIGIT.search, filterfalse(str.isalpha, set(tokens))):
-        pieces = _SEPARATORS.split(token, 2 * _MOST_PIECES)
+        pieces = _SEPARATORS.split(token, _MOST_PIECES)
         yield _squashed(token.removeprefix("v"))
         for start, piece in enumerate(pieces):
             yield from ("".join(pieces[start:stop]) for stop in range(start + 1, len(pieces) + 1))

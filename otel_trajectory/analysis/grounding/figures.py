@@ -7,6 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from datetime import date
 from itertools import islice, pairwise
+from operator import mul
 from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.calls import parsed
@@ -21,6 +22,7 @@ from otel_trajectory.analysis.grounding.numerals import (
     NOT_MID_WORD,
     NUMBER_START,
     PERCENT,
+    REST_OF_A_CODE,
     SCALE,
     TIMESTAMP,
     plain,
@@ -29,13 +31,13 @@ from otel_trajectory.analysis.grounding.numerals import (
 
 _FIGURE = re.compile(
     rf"{NOT_MID_WORD}(?:{TIMESTAMP}|^ *\d+[.)] |(?P<before>{CURRENCY_BEFORE})?{NUMBER_START}"
-    rf"(?P<figure>{DIGITS}{SCALE}?|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
+    rf"(?P<figure>{DIGITS}{SCALE}?(?!{REST_OF_A_CODE})|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
     rf"(?:(?P<percent>{PERCENT})|(?P<tenths> ?折)|(?P<after>{CURRENCY_AFTER}))?)",
     re.ASCII | re.MULTILINE,
 )
 _NUMERIC_TEXT = re.compile(r"[$€£¥]?\d{1,9}\.\d{1,4}|[$€£¥]\d{1,9}")
 _MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
-_RATE_KEY = re.compile("rate|percent|pct|ratio|discount|tax|vat|率|折扣", re.IGNORECASE)
+_RATE_KEY = re.compile("rate|percent|pct|ratio|discount|tax|vat|^ap[ry]$|率|折扣", re.IGNORECASE)
 COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|shares|nights|days|hours|数量|件数", re.IGNORECASE)
 _QUANTITY = rf"((?<![\d.$#-])\d{{1,3}}(?![\d.])|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"
 _QUANTITY_BEFORE = re.compile(
@@ -44,10 +46,12 @@ _QUANTITY_BEFORE = re.compile(
 _QUANTITY_AFTER = re.compile(
     r"s?\"?[ ,(]*(?:[x×] ?|\"?(?:qty|quantity)\"?: ?|(?=.{1,3}[个件台本只份张]))" + _QUANTITY
 )
+_TIMES = re.compile(r"\b(\d{1,3}) ?[x×] |(?<![a-z])[x×] ?(\d{1,3})\b", re.ASCII)
 _HEAD_NOUN = re.compile(r"(?<= )[a-z]{4,}$|(?<=.)[\u4e00-\u9fff]{2}$")  # people say "the keyboard"
 _VALUES_READ = 5000
 _TEXT_READ = 20_000
 _DAYS_READ = 4
+_CATEGORIES_READ = 6
 _MOST_COUNTED = 60
 
 
@@ -58,12 +62,18 @@ class Priced(NamedTuple):
     price: float
     quantity: float
 
+    @property
+    def total(self) -> float:
+        return self.price * self.quantity
+
 
 class Figures:
     def __init__(self, value: Any) -> None:
         self.amounts: list[float] = []
         self.others: list[float] = []
         self.counts: list[float] = []
+        self.quantities: list[float] = []
+        """The counts that are named as such, in order."""
         self.rates: list[float] = []
         self.totals: list[float] = []
         self.priced: list[Priced] = []
@@ -96,6 +106,7 @@ class Figures:
             self.items += len(value)
             self._add_up(value, path)
         elif (number := _as_number(path, value)) is not None:
+            number = abs(number)
             is_money = bool(_MONEY_KEY.search(path)) and not COUNT_KEY.search(key)
             if is_rate := _RATE_KEY.search(key):
                 self.rates += [number / 100] * (1 <= number < 100)
@@ -113,6 +124,7 @@ class Figures:
             self.others.append(number)
             if COUNT_KEY.search(path):
                 self.counts.insert(0, number)
+                self.quantities.append(number)
             elif number <= _MOST_COUNTED:
                 self.counts.append(number)
 
@@ -131,6 +143,9 @@ class Figures:
                 self._file(f"{path} {is_money}", number, is_money)
         if len(self.amounts) > first + 1:
             column = self.amounts[first:]
+            times = [int(before or after) for before, after in _TIMES.findall(text)]
+            if len(times) == len(column):
+                self.totals.append(sum(map(mul, column, times)))
             self.totals += [sum(column), sum(column) / len(column)]
         if len(self._days) < _DAYS_READ:
             self._days += (
@@ -144,25 +159,36 @@ class Figures:
         names += [head[0] for name in names if (head := _HEAD_NOUN.search(name))]
         prices = (n for name, n in numbers.items() if _MONEY_KEY.search(name) and not COUNT_KEY.search(name))
         if names and (price := next(prices, None)):
-            self.priced.append(Priced(names, price, quantity))
+            self.priced.append(Priced(names, abs(price), abs(quantity)))
 
     def _add_up(self, rows: list[Any], path: str) -> None:
-        """The total and mean of each column, and the total of each price times its row's quantity."""
-        columns: dict[tuple[str, str], list[float]] = defaultdict(list)
+        """The total and mean of each column, also times its row's quantity, by sign and by category."""
+        columns: dict[tuple[str, object], list[float]] = defaultdict(list)
+        parts: dict[tuple[str, object], list[float]] = defaultdict(list)
         for row in rows:
             numbers = dict(_cells(path, row))
             quantity = next((name for name in numbers if COUNT_KEY.search(name)), "")
+            categories = (
+                [cell for cell in row.values() if isinstance(cell, str)] if isinstance(row, dict) else []
+            )
             for name, number in numbers.items():
                 columns[name, ""].append(number)
                 if quantity and name != quantity:
                     columns[name, quantity].append(number * numbers[quantity])
+                for category in (number < 0, *categories[:_CATEGORIES_READ]):
+                    parts[name, category].append(number)
         for (name, _), column in columns.items():
             if len(column) > 1:
-                is_money = _MONEY_KEY.search(name) or not all(map(float.is_integer, column))
-                (self.totals if is_money else self.others).append(sum(column))
-                (self.amounts if is_money and len(column) > 2 else self.others).append(
-                    sum(column) / len(column)
-                )
+                is_money, total = _is_money(name, column), abs(sum(column))
+                (self.totals if is_money else self.others).append(total)
+                (self.amounts if is_money and len(column) > 2 else self.others).append(total / len(column))
+        for (name, _), part in parts.items():
+            if 1 < len(part) < len(columns[name, ""]) and _is_money(name, part):
+                self.totals.append(abs(sum(part)))
+
+
+def _is_money(name: str, column: list[float]) -> bool:
+    return bool(_MONEY_KEY.search(name)) or not all(map(float.is_integer, column))
 
 
 def named_in(text: str, things: list[Priced]) -> list[Priced]:
@@ -195,4 +221,4 @@ def _as_number(path: str, value: Any) -> float | None:
         return float(value.lstrip("$€£¥"))
     if type(value) not in (int, float) or not abs(value) < 1e15:
         return None
-    return round(abs(float(value)), 9) / (100 if path.lower().endswith("cents") else 1)
+    return round(float(value), 9) / (100 if path.lower().endswith("cents") else 1)

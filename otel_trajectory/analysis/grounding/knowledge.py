@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from otel_trajectory.analysis.calls import error_text, result_of
 from otel_trajectory.analysis.grounding.arguments import coined
-from otel_trajectory.analysis.grounding.arithmetic import Worksheet
+from otel_trajectory.analysis.grounding.arithmetic import CHANCE_OF_PROOF, Worksheet
 from otel_trajectory.analysis.grounding.dates import days_in, days_meant, follows_from
 from otel_trajectory.analysis.grounding.evidence import Evidence
 from otel_trajectory.analysis.grounding.specifics import Specific, Weight
@@ -20,11 +20,9 @@ from otel_trajectory.analysis.phrases import speaks_of_a_sum
 from otel_trajectory.model.trajectory import CallStep, Step, ToolStep, Trajectory
 
 Place = Literal["message", "answer", "argument"]
-Origin = Literal["source", "derived", "own work", "coincidence", "error", "none"]
+Origin = Literal["source", "derived", "own work", "coincidence", "error", "unchecked", "none"]
 
-# A sum that more than the first share of nearby numbers also match is no proof; past the second, no excuse.
-_CHANCE_OF_PROOF = 0.1
-_CHANCE_OF_EXCUSE = 0.35
+_CHANCE_OF_EXCUSE = 0.2  # a sum that is no proof is still an excuse, up to this chance
 _MOST_SUMS_MISSED = 20  # a search that fails is the slowest, and by then the verdict is settled
 _PARTS_AFTER_TOTAL = 16
 _GOAL_SOURCES = 4
@@ -47,8 +45,10 @@ class Claim(Struct, gc=False):
 
     @property
     def is_operand(self) -> bool:
-        figure = self.specific.kind in ("amount", "number") and self.specific.weight > Weight.SLIGHT
-        return figure and self.origin != "none"
+        kind, digits = self.specific.kind, self.specific.value
+        is_serial = len(digits) > 4 and digits.isdecimal()  # an item's number, or a postcode
+        is_figure = kind == "amount" or (kind == "number" and not is_serial)
+        return is_figure and self.specific.weight > Weight.SLIGHT and self.origin != "none"
 
     @property
     def today(self) -> date | None:
@@ -64,7 +64,7 @@ class Knowledge:
         self._finished: set[str] = set()
         self._derived: set[tuple[str, str]] = set()
         self._dates: deque[date] = deque(maxlen=4)
-        self._sums_missed: Counter[Weight] = Counter()
+        self._sums_missed: Counter[tuple[Place, Weight]] = Counter()
 
     def learn(self, step: Step | None, content: Any, *, standing: bool = False) -> None:
         """Take in a source. The numbers in a standing one stay at hand for the whole run."""
@@ -117,13 +117,16 @@ class Knowledge:
             self._derived.add(key)
         elif claim.origin != "own work" and (error := self._errors.find(specific)):
             claim.origin, claim.source = "error", error.step
+        elif claim.origin == "none" and self._supplied.may_hide(specific):
+            claim.origin = "unchecked"
 
     def _weighed(self, specific: Specific) -> Specific:
         """A word in capitals or a measure matters once the run deals in others of its kind."""
         if not self._supplied.has_others_like(specific):
             return specific
-        # A period may be the gap between two dates that are far apart in the run.
-        return specific._replace(weight=Weight.DOUBTFUL if specific.dimension == "period" else Weight.FIRM)
+        # A year may be common knowledge, and a period the gap between two dates far apart in the run.
+        is_lesser = specific.dimension in ("year", "period")
+        return specific._replace(weight=Weight.DOUBTFUL if is_lesser else Weight.FIRM)
 
     @cached_property
     def _work(self) -> Evidence:
@@ -146,14 +149,14 @@ class Knowledge:
         countable = specific.kind == "number" and not specific.dimension and claim.place != "argument"
         if countable and self._worksheet.could_be_a_count(specific):
             return "derived"
-        if self._sums_missed[specific.weight] > _MOST_SUMS_MISSED:
+        if self._sums_missed[claim.place, specific.weight] > _MOST_SUMS_MISSED:
             return "none"
         chance = self._worksheet.chance(specific, following)
-        if chance is not None and chance <= _CHANCE_OF_PROOF:
+        if chance is not None and chance <= CHANCE_OF_PROOF:
             return "derived"
         worked_out = specific.kind == "percentage" or speaks_of_a_sum(specific.context)
         excused = worked_out and chance is not None and chance <= _CHANCE_OF_EXCUSE
-        self._sums_missed[specific.weight] += not excused or specific.weight < Weight.FIRM
+        self._sums_missed[claim.place, specific.weight] += not excused or specific.weight < Weight.FIRM
         return "coincidence" if excused else "none"
 
     def _date_follows(self, claim: Claim) -> bool:

@@ -22,12 +22,13 @@ def _dimension(units: str, words: str, *factors: float) -> _Dimension:
 _DIMENSIONS = {
     "temperature": _dimension("°|degree|摄氏度|度", r"\btemp(?:erature|\b|_)|气温|温度"),
     "distance": _dimension(r"km\b|miles?\b|公里|千米", "distance|距离", 1.609344, 1000),
-    "weight": _dimension(r"kg\b|lbs?\b|pounds?\b|公斤|千克", "weight|重量", 2.20462, 1000),
+    "weight": _dimension(r"[km]g\b|lbs?\b|pounds?\b|公斤|千克", "weight|重量", 2.20462, 1000),
     "size": _dimension(
         r"[kmgt]i?b\b", "bytes", *(base**power for base in (1000, 1024) for power in (1, 2, 3))
     ),
     "period": _dimension("day|week|month|year|天|周|个月|年(?!\\d)", "days", 7, 30, 12, 24),
 }
+_YEAR = any_of(r"(?:\bin |since |year\W{1,4})[12]\d{3}\b")
 
 
 def dimension_of(unit: str) -> str | None:
@@ -36,7 +37,9 @@ def dimension_of(unit: str) -> str | None:
 
 
 def dimensions_in(source: str) -> Iterator[str]:
-    return (name for name, dimension in _DIMENSIONS.items() if dimension.mention.search(source))
+    if _YEAR.search(source):
+        yield "year"
+    yield from (name for name, dimension in _DIMENSIONS.items() if dimension.mention.search(source))
 
 
 def conversions(value: float, dimension: str) -> Iterator[float]:

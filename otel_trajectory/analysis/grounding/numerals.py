@@ -62,6 +62,7 @@ NOT_MID_WORD = r"(?!(?<=[a-z])[a-z]|(?<=.) )"
 # The digits of times, ISO dates and identifiers are not numbers.
 TIMESTAMP = r"\d{4}-\d\d-\d\d(?:T[\d:.]*)?|\d\d?:\d\d[\d:]*"
 NUMBER_START = r"(?:(?<![\w.])(?<![A-Za-z]-)|(?<=\b[A-Z]{3})(?=\d+\.\d)|(?<=\bx))"
+REST_OF_A_CODE = r"[A-Za-z]{1,3}\d|[A-Za-f]{4}"
 
 _FANCY = re.compile("[‐‑‒–−’\u200b]")
 _PLAIN = {"’": "'", "\u200b": ""}
@@ -108,7 +109,7 @@ def _spelled_out(text: str) -> float:
     total = section = digit = 0
     for word in words:
         if word in digits:
-            digit += digits[word]
+            digit = digit * (10 if chinese else 1) + digits[word]
         elif (scale := _SCALES[word]) >= (10**4 if chinese else 1000):
             total, section, digit = total + (section + digit or 1) * scale, 0, 0
         else:

@@ -215,8 +215,8 @@ def _number(match: re.Match[str], before: str) -> Specific:
         return Specific("amount", text, digits, Weight.FIRM, approximate)
     is_year = digits.isdecimal() and 1900 <= value <= 2100 and not counted
     if is_year or (value <= 10 and grain == 1):
-        return Specific("number", text, digits, Weight.SLIGHT)
-    firm = counted or value >= 10_000 or "," in digits
+        return Specific("number", text, digits, Weight.SLIGHT, dimension="year" if is_year else None)
+    firm = counted or value >= 10_000 or "," in digits or len(digits) > 8 or match.string.strip(". ") == text
     return Specific("number", text, digits, _unless_advice(before) if firm else Weight.DOUBTFUL, approximate)
 
 

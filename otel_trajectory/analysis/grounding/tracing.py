@@ -26,7 +26,8 @@ _ENOUGH_INVENTED = 10
 def trace(trajectory: Trajectory, is_irreversible: Callable[[CallStep], bool]) -> list[Claim]:
     """The claims of a run and its sub-runs, in order.
 
-    Once many have no source, `grounded` is settled, and only acts, answers and replies to errors are read.
+    Once many have no source, `grounded` is settled, and messages are read only for what they
+    may take from an error.
     """
     tracer = _Tracer(Knowledge(trajectory), is_irreversible)
     tracer.follow(trajectory, None)
@@ -46,7 +47,7 @@ class _Tracer:
         self.claims: list[Claim] = []
         self._knowledge, self._is_irreversible = knowledge, is_irreversible
         self._observations = self._invented = 0
-        self._last_call_failed = False
+        self._has_errors = False
 
     def follow(self, run: Trajectory, delegation: DelegationStep | None) -> None:
         has_tools = bool(run.goal.tools) or any(isinstance(step, CallStep) for step in run.steps)
@@ -69,7 +70,7 @@ class _Tracer:
             self._observe(delegation, run.answer)
 
     def _is_listening(self) -> bool:
-        return self._invented < _ENOUGH_INVENTED or self._last_call_failed
+        return self._invented < _ENOUGH_INVENTED or self._has_errors
 
     def _read_goal(self, run: Trajectory, delegation: DelegationStep | None) -> None:
         goal, knowledge = run.goal, self._knowledge
@@ -107,7 +108,7 @@ class _Tracer:
             # What a sub-agent reports has just been traced, and does not become true by being repeated.
             is_hearsay = result == call.run.answer
         self._knowledge.note_end_of(call)
-        self._last_call_failed = call.status == "failed"
+        self._has_errors |= call.status == "failed"
         if call.status == "ok" and not is_hearsay:
             self._observe(call, result)
 
