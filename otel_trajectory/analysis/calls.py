@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step
 
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
@@ -39,6 +40,11 @@ def _with_integers(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_with_integers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def without_digests(text: str) -> str:
+    """Under two keys one value has two pseudonyms, so only their kinds can be compared."""
+    return PSEUDONYM.sub(r"[\g<kind>]", text)
 
 
 def name_of(call: CallStep) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from otel_trajectory.analysis.calls import canonical_json
+from otel_trajectory.analysis.calls import canonical_json, without_digests
 from otel_trajectory.analysis.checking import check
 from otel_trajectory.analysis.inspection import tokens_of
 from otel_trajectory.analysis.paths import Move, Pair, paired, path_of
@@ -99,14 +99,9 @@ def _key_ids(run: Trajectory) -> set[str]:
     return {match["key_id"] for match in PSEUDONYM.finditer(run.model_dump_json())}
 
 
-def _without_digests(text: str) -> str:
-    """Under two keys one value has two pseudonyms, so only their kinds can be compared."""
-    return PSEUDONYM.sub(r"[\g<kind>]", text)
-
-
 class _Comparison:
     def __init__(self, a: Trajectory, b: Trajectory) -> None:
-        self._comparable: Callable[[str], str] = str if _key_ids(a) == _key_ids(b) else _without_digests
+        self._comparable: Callable[[str], str] = str if _key_ids(a) == _key_ids(b) else without_digests
 
     def _pairs(self, a: Trajectory, b: Trajectory) -> list[Pair]:
         return paired(path_of(a, self._comparable), path_of(b, self._comparable))

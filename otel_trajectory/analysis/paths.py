@@ -16,6 +16,7 @@ from otel_trajectory.analysis.calls import (
     canonical_arguments,
     canonical_json,
     name_of,
+    parsed,
     result_of,
     with_next,
 )
@@ -132,7 +133,7 @@ def _facts(step: Step, following: Step | None) -> dict[str, Any]:
     elif isinstance(step, CallStep):
         facts["arguments"] = arguments_of(step)
         if not (isinstance(step, DelegationStep) and result_of(step) == step.run.answer):
-            facts["observation"] = result_of(step)
+            facts["observation"] = parsed(result_of(step))
     elif isinstance(step, UserStep):
         facts["message"] = step.message
     elif isinstance(step, CacheHitStep):

@@ -205,3 +205,8 @@ def test_runs_longer_than_the_window_still_line_up():
 @given(*[st.lists(st.sampled_from("abc"), max_size=6)] * 2)
 def test_two_paths_differ_exactly_when_their_calls_do(a, b):
     assert bool(diff(path(*a), path(*b)).steps) == (a != b)
+
+
+def test_a_result_is_the_same_as_its_json_text():
+    a, b = (Script().call("look", {}, result).answer("Done.") for result in ({"n": 1}, '{"n": 1}'))
+    assert not diff(a, b)

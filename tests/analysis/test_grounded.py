@@ -294,6 +294,13 @@ def test_a_quotation_that_was_not_searched_for_is_unknown_and_never_passes(inven
     assert grounded(script.answer(f'It says "{invented}".')).verdict == "unknown"
 
 
+def test_its_own_calls_may_be_counted():
+    script = Script()
+    for _ in range(120):
+        script.call("ping")
+    assert grounded(script.answer("I tried 120 hosts.")).verdict == "pass"
+
+
 def test_things_in_a_list_may_be_counted():
     tickets = [{"state": "open" if n % 3 else "closed"} for n in range(36)]
     assert after_seeing(tickets, "There are 36 tickets, and 24 remain open.").verdict == "pass"

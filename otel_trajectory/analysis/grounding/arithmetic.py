@@ -42,12 +42,14 @@ class Worksheet:
         self._stated: deque[float] = deque(maxlen=_STATED_AT_HAND)
         self._standing: list[_Source] = []
         self._recent: deque[_Source] = deque(maxlen=_SOURCES_AT_HAND)
+        self._sources_seen = 0
         self._statement = self._request = ""
         self._named: list[Priced] | None = None
 
     def see(self, value: Any, *, standing: bool = False) -> None:
         """Note a source, which is read only if a sum calls for it. A standing one stays in reach."""
         (self._standing if standing else self._recent).append(_Source(value))
+        self._sources_seen += 1
 
     def hear(self, request: str) -> None:
         """Note the user's latest words, which may say which things to add up and how many of each."""
@@ -64,7 +66,7 @@ class Worksheet:
 
     def could_be_a_count(self, specific: Specific) -> bool:
         value, grain = readings(specific.value)[0]
-        return grain == 1 and value <= len(self._recent) + sum(source.items for source in self._sources())
+        return grain == 1 and value <= self._sources_seen + sum(source.items for source in self._sources())
 
     def chance(self, specific: Specific, following: Sequence[Specific]) -> float | None:
         """`None` if no sum gives the number, or else the share of its neighbours that some sum gives too.

@@ -21,6 +21,7 @@ from otel_trajectory.analysis.grounding.numerals import (
     MONEY_WORDS,
     NOT_MID_WORD,
     NUMBER_START,
+    NUMBER_WORDS,
     PERCENT,
     REST_OF_A_CODE,
     SCALE,
@@ -35,6 +36,7 @@ _FIGURE = re.compile(
     rf"(?:(?P<percent>{PERCENT})|(?P<tenths> ?折)|(?P<after>{CURRENCY_AFTER}))?)",
     re.ASCII | re.MULTILINE,
 )
+_NUMERAL = re.compile(r"[\d一二两三四五六七八九十]")
 _NUMERIC_TEXT = re.compile(r"[$€£¥]?\d{1,9}\.\d{1,4}|[$€£¥]\d{1,9}")
 _MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
 _RATE_KEY = re.compile("rate|percent|pct|ratio|discount|tax|vat|^ap[ry]$|率|折扣", re.IGNORECASE)
@@ -131,6 +133,8 @@ class Figures:
     def _read_text(self, path: str, text: str) -> None:
         self.items += text.count("\n")
         text, self._text_left = text[: self._text_left], max(0, self._text_left - len(text))
+        if not _NUMERAL.search(text) and NUMBER_WORDS.isdisjoint(text.lower().replace("-", " ").split()):
+            return  # far quicker than the search below
         first = len(self.amounts)
         for match in _FIGURE.finditer(plain(text)):
             if not match["figure"]:
