@@ -21,7 +21,7 @@ from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.catalogue import Catalogue
 from otel_trajectory.storage.engine import Engine, slices
 from otel_trajectory.storage.folder import is_folder, is_read_only, pseudonym_key
-from otel_trajectory.storage.queries import Selection, select
+from otel_trajectory.storage.queries import ANY, Selection, select
 from otel_trajectory.storage.removal import Removal, remove
 from otel_trajectory.storage.search import Search
 from otel_trajectory.storage.state import HOLD, KEY, STRAY
@@ -188,6 +188,11 @@ class DatabaseStore(Store):
 
     def _selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
         """The runs that match, but for `search`, with their rows up to date."""
+        if runs.failed_check not in (None, ANY):
+            from otel_trajectory.analysis.checking import Checker
+
+            # Refuses a mistyped name, which would match nothing. With no colon it cannot name code to load.
+            Checker(str(runs.failed_check).replace(":", " "), self.settings)
         self.refresh()
         if checked or runs.failure or runs.failed_check:
             self.catalogue.run_checks(select(msgspec.structs.replace(runs, failure=None, failed_check=None)))

@@ -117,7 +117,9 @@ def test_verdicts_cached_under_other_checks_are_not_trusted(runs, open_database)
         return trajectory.agent != "buyer"
 
     wanted = RunFilter(failed_check="never_buys")
-    assert runs.page(wanted) == []
+    runs.run_checks()
+    with pytest.raises(TrajectoryError, match="no check 'never_buys'"):
+        runs.page(wanted)
     assert [row.run_id for row in open_database(checks=[never_buys]).page(wanted)] == ["c"]
 
 
