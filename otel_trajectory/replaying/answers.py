@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from otel_trajectory.analysis.calls import name_of, result_of
+from otel_trajectory.analysis.calls import name_of, result_of, without_digests
 from otel_trajectory.model.trajectory import CallStep, Error, ModelStep, Observation, Step, Trajectory
 from otel_trajectory.recording.tools import data_age
-from otel_trajectory.replaying.bindings import Bindings, by_kind
+from otel_trajectory.replaying.bindings import Bindings
 from otel_trajectory.replaying.restoring import Signature, exception_of
 from otel_trajectory.replaying.stops import ReplayRefused, runs_in
 
@@ -93,7 +93,7 @@ class RecordedReplies:
         for run in runs_in(recorded):
             for step in run.steps:
                 if isinstance(step, ModelStep):
-                    self._by_goal[run.agent, by_kind(run.goal.task or "")].append(step)
+                    self._by_goal[run.agent, without_digests(run.goal.task or "")].append(step)
                 elif isinstance(step, CallStep) and (action := step.action):
                     call = {"id": action.call_id, "name": action.name, "arguments": action.arguments}
                     self._asked[step.requested_by].append(call)
@@ -103,7 +103,7 @@ class RecordedReplies:
 
     def take(self, agent: str | None, task: str) -> dict[str, Any] | None:
         """Keywords for `ModelCall.record`, or `None` if there are no more. A call that failed fails again."""
-        queue = self._by_goal.get((agent, by_kind(task)), self._all)
+        queue = self._by_goal.get((agent, without_digests(task)), self._all)
         while queue and queue[0].id in self._used:
             queue.popleft()
         if not queue:

@@ -9,11 +9,6 @@ from otel_trajectory.analysis.calls import leaves
 from otel_trajectory.model.pseudonym import PSEUDONYM
 
 
-def by_kind(text: str) -> str:
-    """The text with only the kind of each pseudonym, which is the same under every key."""
-    return PSEUDONYM.sub(r"[\g<kind>]", text)
-
-
 class Bindings:
     """Under the recording's key, equal values have equal pseudonyms. Under another key, a recorded pseudonym
     is bound to the first live one that stands in its place, and from then on matches no other."""
@@ -33,7 +28,7 @@ class Bindings:
         return any(token["key_id"] == self._live_key for token in PSEUDONYM.finditer(live))
 
     def bind(self, live: str, recorded: str) -> bool:
-        """Make two texts that are equal `by_kind` wholly equal, if no earlier binding stands against it."""
+        """Pair the pseudonyms of two texts that differ only in those, unless a binding forbids it."""
         new: dict[str, str] = {}
         for ours, theirs in zip(PSEUDONYM.finditer(live), PSEUDONYM.finditer(recorded), strict=False):
             if ours[0] == theirs[0]:

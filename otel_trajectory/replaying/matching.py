@@ -7,11 +7,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, name_of
+from otel_trajectory.analysis.calls import arguments_of, canonical_arguments, name_of, without_digests
 from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 from otel_trajectory.recording.interception import ToolInvocation
 from otel_trajectory.redaction.redactor import Redactor
-from otel_trajectory.replaying.bindings import Bindings, by_kind
+from otel_trajectory.replaying.bindings import Bindings
 from otel_trajectory.replaying.restoring import Signature
 
 _WORD = re.compile(r"\w+")
@@ -28,13 +28,13 @@ class _Queues:
         for call in calls:
             text = spell(arguments_of(call))
             self._exact[text].append((text, call))
-            self._alike[by_kind(text)].append((text, call))
+            self._alike[without_digests(text)].append((text, call))
 
     def find(self, live: str, bindings: Bindings) -> CallStep | None:
         live = bindings.translated(live)
         for _, call in self._waiting(self._exact[live]):
             return call
-        alike = self._waiting(self._alike[by_kind(live)]) if bindings.is_open(live) else ()
+        alike = self._waiting(self._alike[without_digests(live)]) if bindings.is_open(live) else ()
         return next((call for text, call in alike if bindings.bind(live, text)), None)
 
     def _waiting(self, queue: deque[tuple[str, CallStep]]) -> Iterable[tuple[str, CallStep]]:

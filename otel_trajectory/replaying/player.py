@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from otel_trajectory.analysis.calls import name_of
+from otel_trajectory.analysis.calls import name_of, without_digests
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Trajectory
 from otel_trajectory.recording.goal import Goal
 from otel_trajectory.recording.interception import LIVE, Interceptor, ToolInvocation
@@ -17,7 +17,6 @@ from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.recording.values import plain_text
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.replaying.answers import RecordedReplies, chosen_answer, recorded_answer
-from otel_trajectory.replaying.bindings import by_kind
 from otel_trajectory.replaying.interiors import Interiors
 from otel_trajectory.replaying.matching import RecordedCalls
 from otel_trajectory.replaying.restoring import Signature
@@ -130,10 +129,10 @@ class Player(Interceptor):
         """An agent whose caller opened the recorded run may begin with a sub-run of it."""
         if self._understudy is None or self.has_own_run or self._understudy.is_taking_part:
             return
-        recorded, task = self._recorded, by_kind(self._task_of(goal))
+        recorded, task = self._recorded, without_digests(self._task_of(goal))
 
         def likeness(run: Trajectory) -> int:
-            return (by_kind(run.goal.task or "") == task) + (run.agent == goal.agent)
+            return (without_digests(run.goal.task or "") == task) + (run.agent == goal.agent)
 
         inner = (likeness(step.run) for step in recorded.steps if isinstance(step, DelegationStep))
         if max(inner, default=0) > likeness(recorded):

@@ -1,6 +1,9 @@
 """Public runs that were recorded without this library, each replayed against itself."""
 
 from collections import defaultdict
+from typing import Any
+
+import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.analysis.calls import as_text, canonical_arguments
@@ -8,8 +11,11 @@ from support.replaying import ran
 from support.tau_bench import tau_bench_runs
 
 
-def airline_tool(name):
-    return trajectory.tool(lambda **arguments: ran.append(name), name=name)
+def airline_tool(name, returns):
+    def call(**arguments) -> returns:
+        ran.append(name)
+
+    return trajectory.tool(call, name=name)
 
 
 def act_out(recorded, tools):
@@ -28,10 +34,11 @@ def act_out(recorded, tools):
     return results
 
 
-def test_all_200_replay_with_no_miss_no_real_call_and_no_difference(public_data):
+@pytest.mark.parametrize("returns", [Any, str])
+def test_all_200_replay_with_no_miss_no_real_call_and_no_difference(public_data, returns):
     runs = [run for run, _ in tau_bench_runs(public_data)]
     names = {step.action.name for run in runs for step in run.steps if step.kind == "tool"}
-    tools = {name: airline_tool(name) for name in names}
+    tools = {name: airline_tool(name, returns) for name in names}
     differing, with_two_results = {}, 0
     for recorded in runs:
         with trajectory.replay(recorded, model_replies=True) as replayed:
