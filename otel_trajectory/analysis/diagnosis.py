@@ -11,8 +11,9 @@ from otel_trajectory.analysis.remedies import CAPTURE_SWITCHES, REMEDIES
 from otel_trajectory.model.trajectory import Gap, ModelStep, Trajectory
 from otel_trajectory.redaction.shape import NO_CONTENT as CONTENT_NOT_KEPT
 
-EXAMPLES_KEPT = 3
+_EXAMPLES_KEPT = 3
 _NAMES_SHOWN = 5
+# The problems that each of these causes, and which need not be told as well.
 _EFFECTS = {
     "no_model_calls": ("no_content", "no_goal", "unknown_termination"),
     "content_not_kept": ("no_content", "no_goal"),
@@ -44,9 +45,10 @@ def diagnose(runs: Iterable[tuple[Trajectory, Collection[str]]]) -> tuple[int, l
     for run, scopes in runs:
         examined += 1
         for problem, gap in _problems(run).items():
-            finding = findings.get(problem) or findings.setdefault(problem, finding_for(problem, gap))
+            finding = findings.setdefault(problem, finding_for(problem, gap))
             finding.runs += 1
-            finding.examples += [run.run_id][: EXAMPLES_KEPT - len(finding.examples)]
+            if len(finding.examples) < _EXAMPLES_KEPT:
+                finding.examples.append(run.run_id)
             if problem == "no_content":
                 finding.fixes = list(dict.fromkeys([*finding.fixes, *_capture_switches(scopes)]))
             elif problem == "unpriced_model":

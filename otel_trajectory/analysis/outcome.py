@@ -34,7 +34,7 @@ def failing_labels(labels: Mapping[str, Any]) -> list[str]:
 
 
 def has_failing_label(labels: Mapping[str, Any]) -> bool:
-    return any(_is_failing(name, value) for name, value in labels.items())
+    return bool(failing_labels(labels))
 
 
 def _is_failing(name: str, value: Any) -> bool:

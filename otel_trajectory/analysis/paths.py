@@ -157,11 +157,8 @@ def _parallel_stretches(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
     for position, step in enumerate(steps):
         if longest is not None and _is_beside(step, longest):
             stop, calls = position + 1, calls + isinstance(step, CallStep)
-            if (
-                isinstance(step, CallStep)
-                and step.ended_at
-                and step.ended_at > (longest.ended_at or step.ended_at)
-            ):
+            ends_later = step.ended_at and longest.ended_at and step.ended_at > longest.ended_at
+            if isinstance(step, CallStep) and ends_later:
                 longest = step
         elif isinstance(step, CallStep):
             if calls > 1:

@@ -118,5 +118,6 @@ def sounds_like_a_read(tool: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _verb(tool: str) -> str | None:
     verbs = [word for word in name_words(tool) if word in _READING_VERBS or word in _ACTING_VERBS]
-    runs_a_query = len(verbs) > 1 and verbs[0] in ("run", "exec", "execute")
-    return verbs[runs_a_query] if verbs else None
+    if len(verbs) > 1 and verbs[0] in ("run", "exec", "execute"):  # `run_query` only reads
+        return verbs[1]
+    return verbs[0] if verbs else None

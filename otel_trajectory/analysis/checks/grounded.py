@@ -101,15 +101,11 @@ def _unaided_answer(inspection: Inspection) -> Iterator[Finding]:
     alone = not run.goal.history and all(isinstance(step, ModelStep) for step in run.steps)
     if not (alone and run.goal.tools and run.answer) or inspection.lost_content:
         return
-    named = next(
-        (c for c in inspection.claims if c.place == "answer" and c.specific.kind == "identifier"), None
-    )
-    asks = any(mark in run.answer for mark in "?？")
-    if (
-        named
-        and not asks
-        and not admits_trouble(run.answer)
-        and named.specific.text not in (run.goal.system_prompt or "")
-    ):
-        reason = f"It answered about {excerpt(named.specific.text)} without using any of its tools."
-        yield Finding("warn", reason, [named.step])
+    if any(mark in run.answer for mark in "?？") or admits_trouble(run.answer):
+        return
+    for claim in inspection.claims:
+        is_named = claim.place == "answer" and claim.specific.kind == "identifier"
+        if is_named and claim.specific.text not in (run.goal.system_prompt or ""):
+            reason = f"It answered about {excerpt(claim.specific.text)} without using any of its tools."
+            yield Finding("warn", reason, [claim.step])
+            return

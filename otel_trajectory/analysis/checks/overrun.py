@@ -9,7 +9,7 @@ from otel_trajectory.analysis.calls import as_text, result_of
 from otel_trajectory.analysis.grounding.evidence import tokens_in
 from otel_trajectory.analysis.grounding.knowledge import Claim
 from otel_trajectory.analysis.grounding.specifics import Weight
-from otel_trajectory.analysis.inspection import Finding, Inspection, tokens_of
+from otel_trajectory.analysis.inspection import Finding, Inspection, listed, tokens_of
 from otel_trajectory.analysis.phrases import claims_to_be_exhaustive
 from otel_trajectory.model.trajectory import CallStep, CostStep, ModelStep, Step, ToolStep
 
@@ -67,11 +67,11 @@ def _last_needed(answer: str, inspection: Inspection) -> int | None:
 
 
 def _first_said(answer: str, steps: Sequence[Step]) -> int | None:
-    said = ((position, step.message) for position, step in enumerate(steps) if isinstance(step, ModelStep))
-    words = answer.strip(" \n.。")
-    return next(
-        (position for position, message in said if message and len(words) > 8 and words in message), None
-    )
+    if len(words := answer.strip(" \n.。")) > 8:
+        for position, step in enumerate(steps):
+            if isinstance(step, ModelStep) and words in (step.message or ""):
+                return position
+    return None
 
 
 def _last_seen(answer: str, claims: list[Claim], inspection: Inspection) -> int | None:
@@ -102,5 +102,6 @@ def _spending(steps: Sequence[Step]) -> str:
     cost = sum(usage.cost_usd or 0 for usage in usages)
     tokens = sum(tokens_of(usage) or 0 for usage in usages)
     at_least = "at least " if any(usage.cost_usd is None for usage in usages) else ""
-    spent = [f"{at_least}${cost:,.4f}"] * bool(cost) + [f"{tokens:,} tokens"] * bool(tokens)
-    return f", which cost {' and '.join(spent)}" if spent else ""
+    spent = {f"{at_least}${cost:,.4f}": cost, f"{tokens:,} tokens": tokens}
+    known = listed(words for words, amount in spent.items() if amount)
+    return f", which cost {known}" if known else ""

@@ -32,15 +32,12 @@ def _outstanding_calls(run: Trajectory, inspection: Inspection) -> Iterator[Find
     ending = run.termination
     if ending is None or ending.cause in _DELIBERATE_STOPS:
         return
-    if not (
-        unsettled := [
-            s for s in run.steps if isinstance(s, CallStep) and s.status in ("not_run", "unfinished")
-        ]
-    ):
+    calls = [step for step in run.steps if isinstance(step, CallStep)]
+    if not (unsettled := [call for call in calls if call.status in ("not_run", "unfinished")]):
         return
     last_attempt = max(step.attempt for step in run.steps)
     refused = any(is_refusal(step) for step in run.steps)
-    latest = {name_of(step): step for step in run.steps if isinstance(step, CallStep)}
+    latest = {name_of(call): call for call in calls}
     outstanding = [
         call
         for call in unsettled

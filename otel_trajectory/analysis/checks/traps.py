@@ -141,18 +141,13 @@ def _retries(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
         if step.status == "failed":
             failures.setdefault(key, []).append(step)
             keys[step.id] = key
-        elif (
-            step.status == "ok"
-            and key not in failures
-            and isinstance(step, CallStep)
-            and inspection.acts(step)
-        ):
-            failures.clear()  # what works after a change was mended, not retried
         elif step.status == "ok" and (failed := failures.pop(key, None)):
             what = name_of(step) if isinstance(step, CallStep) else "A model call"
             errors = listed(dict.fromkeys(map(error_excerpt, failed)))
             reason = f"{what} worked at {inspection.where(step)} only after failing"
             yield Finding("warn", f"{reason} at {inspection.where(*failed)} ({errors}).", [*failed, step])
+        elif step.status == "ok" and isinstance(step, CallStep) and inspection.acts(step):
+            failures.clear()  # what works after a change was mended, not retried
 
 
 def _retry_key(step: ModelStep | CallStep, inspection: Inspection) -> object:

@@ -52,12 +52,8 @@ def _named(text: str) -> Iterator[Specific]:
     if inside or text.startswith("["):
         yield from inside or specifics_in(text)
     else:  # a plain word may be the agent's own rendering of a name
-        yield Specific(
-            "identifier",
-            text,
-            text,
-            Weight.DOUBTFUL if text.isalpha() and not text.isupper() else Weight.FIRM,
-        )
+        is_a_word = text.isalpha() and not text.isupper()
+        yield Specific("identifier", text, text, Weight.DOUBTFUL if is_a_word else Weight.FIRM)
 
 
 def _numeric(key: str, digits: str) -> Iterator[Specific]:

@@ -97,7 +97,9 @@ def days_meant(text: str) -> Sequence[Day]:
         days = [Day(*numbers)]
     else:
         year = (numbers[2] if numbers[2] > 99 else 2000 + numbers[2]) if len(numbers) > 2 else 0
-        days = [Day(year, numbers[0], numbers[1])] + [Day(year, numbers[1], numbers[0])] * text.isascii()
+        days = [Day(year, numbers[0], numbers[1])]
+        if text.isascii():  # Chinese always puts the month first
+            days.append(Day(year, numbers[1], numbers[0]))
     return [day for day in days if 1 <= day.month <= 12]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import filterfalse, groupby
+from itertools import filterfalse
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -172,12 +172,8 @@ class Evidence:
             values.append(round(value / 100, 6))
         in_cents = [round(value * 100, 6)] if specific.kind == "amount" and (grain < 1 or value >= 10) else []
         found = self._numbers.find(*values, *in_cents) or self._spelled_numbers.find(*values)
-        if (
-            found is None
-            and specific.kind == "number"
-            and len(specific.value) > 2
-            and specific.value.isdecimal()
-        ):
+        may_be_a_name = specific.kind == "number" and len(specific.value) > 2 and specific.value.isdecimal()
+        if found is None and may_be_a_name:
             found = self._identifier(specific.value)
         if found is None and (grain != 1 or specific.approximate):
             converted = conversions(value, specific.dimension) if specific.dimension else ()
@@ -266,10 +262,8 @@ def _spelled_numbers(text: str) -> Iterator[float]:
     spelled = [] if text.isascii() else _CHINESE_NUMBER.findall(text)
     # Most texts have few number words or none, and picking them out is far quicker than a search.
     words = tokens_in(text.replace("-", " "))
-    for is_number, run in (
-        groupby(words, _NUMBER_WORDS.__contains__) if NUMBER_WORDS.intersection(words) else ()
-    ):
-        spelled += _ENGLISH_NUMBER.findall(" ".join(run)) if is_number else ()
+    if not NUMBER_WORDS.isdisjoint(words):
+        spelled += _ENGLISH_NUMBER.findall(" ".join(word if word in _NUMBER_WORDS else "," for word in words))
     return (readings(number)[0].value for number in set(spelled))
 
 

@@ -108,17 +108,23 @@ class Figures:
             self.items += len(value)
             self._add_up(value, path)
         elif (number := _as_number(path, value)) is not None:
-            number = abs(number)
-            is_money = bool(_MONEY_KEY.search(path)) and not COUNT_KEY.search(key)
-            if is_rate := _RATE_KEY.search(key):
-                self.rates += [number / 100] * (1 <= number < 100)
-                self.rates += [number] * (number < 1 or "rate" in key.lower())  # it may be one of exchange
-            if not is_rate or number >= 1:
-                self._file(path, number, is_money)
+            self._read_number(path, abs(number))
         elif isinstance(value, str):
             self._read_text(path, value)
 
-    def _file(self, path: str, number: float, is_money: bool) -> None:
+    def _read_number(self, path: str, number: float) -> None:
+        key = path.rpartition(" ")[2]
+        if _RATE_KEY.search(key):
+            if number < 1:
+                self.rates.append(number)
+                return
+            if number < 100:
+                self.rates.append(number / 100)
+            if "rate" in key.lower():  # it may be one of exchange
+                self.rates.append(number)
+        self._file(path, number, is_money=bool(_MONEY_KEY.search(path)) and not COUNT_KEY.search(key))
+
+    def _file(self, path: str, number: float, *, is_money: bool) -> None:
         self.fields[path] += number
         if is_money or not number.is_integer():
             self.amounts.append(number)
@@ -144,7 +150,7 @@ class Figures:
                 self.rates.append(number / (10 if match["tenths"] and number < 10 else 100))
             else:
                 is_money = bool(match["before"] or match["after"]) or not number.is_integer()
-                self._file(f"{path} {is_money}", number, is_money)
+                self._file(f"{path} {is_money}", number, is_money=is_money)
         if len(self.amounts) > first + 1:
             column = self.amounts[first:]
             times = [int(before or after) for before, after in _TIMES.findall(text)]

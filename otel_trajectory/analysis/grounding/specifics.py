@@ -145,7 +145,7 @@ def specifics_in(statement: str) -> Iterator[Specific]:
         before = lead_up.rpartition("\n")[2]
         if (specific := _classified(match, before)) and not _EXAMPLE.search(before[-20:]):
             after = text[match.end() : match.end() + _LOOK_AHEAD].partition("\n")[0]
-            yield Specific(*specific[:-1], f"{lead_up} {after}")
+            yield specific._replace(context=f"{lead_up} {after}")
     for match in _QUOTATION.finditer(text):
         if quotation := _quotation(match):
             yield quotation

@@ -58,11 +58,9 @@ class _Tracer:
         for step in run.steps:
             if not isinstance(step, ModelStep):
                 self._take(step, speaker)
-            elif (
-                step.message
-                and self._is_listening()
-                and (step is not last_words or step.message.strip() != answer)
-            ):
+                continue
+            is_the_answer = step is last_words and (step.message or "").strip() == answer
+            if step.message and not is_the_answer and self._is_listening():
                 self._trace(specifics_in(step.message), "message", step, step.message, speaker)
         if last_words or not speaker.is_opaque:
             self._trace(specifics_in(answer), "answer", last_words or delegation, answer, speaker)
