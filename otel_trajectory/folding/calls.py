@@ -6,6 +6,7 @@ from operator import eq
 
 from msgspec import Struct
 
+from otel_trajectory import semconv
 from otel_trajectory.folding.matching import arguments_agree, mentions, names_agree, passes_task_to
 from otel_trajectory.folding.nodes import Frame, Node
 from otel_trajectory.model.record import Message, ToolCall
@@ -46,9 +47,11 @@ class Call(Struct, eq=False):
 
     @property
     def is_blank(self) -> bool:
-        """Whether it has a span that ended, and nothing tells what it was given or what came of it."""
+        """Whether a framework's span for this request has ended, and tells nothing of what happened."""
         node, ran = self.execution, self.ran
         if node is None or ran is None or node.is_open or self.subruns:
+            return False
+        if self.request is None or node.record.source == semconv.SCOPE:  # our own spans tell of a pause
             return False
         return all(
             told is None for told in (ran.arguments, node.record.result, node.record.failure, self.result)

@@ -51,6 +51,9 @@ class Pairing:
                 self._execute(item)
             else:
                 self._note(item)
+        self._close_attempt(frame)
+
+    def _close_attempt(self, frame: Frame) -> None:
         reported = [note.transcript for note in frame.notes if note.kind == "group" and note.transcript]
         self._requests.answer([message for each in reported for message in each.messages()], self._turn)
         self._assign_agents()
@@ -60,7 +63,7 @@ class Pairing:
             elif not (self._silence_is_usual or call.subruns or _ended_otherwise(frame)):
                 call.is_paused = True
         self._order_parallel_calls()
-        if not frame.is_open and not _ended_otherwise(frame):
+        if not (frame.is_open or _ended_otherwise(frame) or _was_cancelled(frame)):
             self._blank = [call for call in self._turn[:CANDIDATES] if call.is_blank]
         if any(call.is_paused and not call.is_denied for call in self._held):
             self.left.append("paused")
@@ -80,9 +83,19 @@ class Pairing:
         said: tuple[Message, ...] = ()
         if model.transcript is not None:
             own, news = model.transcript.news()
-            self._requests.answer([message for message in news if message.role == "tool"], self._turn)
+            self._requests.answer([message for message in news if message.role == "tool"], self._turn, own)
             if own is not None and self._awaited_the_user(own):
                 said = tuple(message for message in news if message.role == "user")
+        self._close_turn()
+        self.entries.append(Entry(model, self._attempt, said))
+        self._model, self._user_is_recorded = model, False
+        self._turn = [
+            Call(f"{model.id}.{number}", self._attempt, request, model)
+            for number, request in enumerate(model.requests, 1)
+        ]
+        self._requests.open_turn(self._turn)
+
+    def _close_turn(self) -> None:
         self._assign_agents()
         for call in self._turn:
             call.was_passed = call.attempt == self._attempt
@@ -92,13 +105,6 @@ class Pairing:
         if self._held:
             self._silence_is_usual |= any(not call.is_paused and not call.subruns for call in self._held)
             self._held = []
-        self.entries.append(Entry(model, self._attempt, said))
-        self._model, self._user_is_recorded = model, False
-        self._turn = [
-            Call(f"{model.id}.{number}", self._attempt, request, model)
-            for number, request in enumerate(model.requests, 1)
-        ]
-        self._requests.open_turn(self._turn)
 
     def _execute(self, node: Node) -> None:
         record = node.record

@@ -43,16 +43,20 @@ class Requests:
         """Let the result of a request go to the latest of its executions."""
         self._by_id[call_id] = [call]
 
-    def answer(self, results: list[Message], turn: list[Call]) -> None:
-        """Give each result to its request: by id or, where ids are absent or do not fit, by order."""
-        waiting = [call for call in turn if call.request is not None and call.result is None]
-        if len(waiting) == len(results) and not all(map(self._awaiting, results)):
-            for call, result in zip(waiting, results, strict=True):
+    def answer(self, results: list[Message], turn: list[Call], after: Message | None = None) -> None:
+        """Give each result to its request, by id or else by order. `after` is the reply before them."""
+        if not all(map(self._awaiting, results)) and _are_those_of(turn, results, after):
+            for call, result in zip(turn, results, strict=True):
                 call.result = result
             return
+        unnamed = []
         for result in results:
             if (found := self._awaiting(result)) is not None:
                 found.result = result
+            elif result.call_id not in self._by_id:
+                unnamed.append(result)
+        if unnamed:
+            _answer_in_order(unnamed, turn)
 
     def _awaiting(self, result: Message) -> Call | None:
         for call in self.with_id(result.call_id):
@@ -82,3 +86,19 @@ class Requests:
                 return call
         waiting = (call for call in sharing or () if call.execution is None)
         return match(ran, list(islice(waiting, CANDIDATES)), loosely=True) if sharing else None
+
+
+def _are_those_of(turn: list[Call], results: list[Message], after: Message | None) -> bool:
+    """Some emitters make up one id for a call and another for its result, so only their place tells."""
+    if after is None or len(results) != len(turn):
+        return False
+    return list(after.calls) == [call.request for call in turn]
+
+
+def _answer_in_order(results: list[Message], turn: list[Call]) -> None:
+    """Without ids only their order can pair them, so there must be one result for each request."""
+    waiting = [(call, call.request) for call in turn if call.request is not None and call.result is None]
+    if len(waiting) == len(results):
+        for (call, request), result in zip(waiting, results, strict=True):
+            if None in (request.id, result.call_id):
+                call.result = result

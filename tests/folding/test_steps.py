@@ -280,3 +280,19 @@ def test_calls_that_ran_at_once_stand_in_the_order_asked_for(t):
     t.tool(agent, "second", call_id="c2", at=4, lasts=5)
     t.tool(agent, "first", call_id="c1", at=5, lasts=5)
     assert outline(t.fold()) == "model first second"
+
+
+def test_a_prompt_sent_again_does_not_answer_a_later_request(t):
+    agent, lookup = t.agent(), asks(("c1", "lookup", {}))
+    prompt = [says("user", "Refund A-17"), lookup, result("c1", "found")]
+    t.model(agent, lookup, prompt[:1])
+    t.model(agent, asks(("c2", "refund", {})), prompt)
+    t.model(agent, "Done.", prompt)
+    assert outline(t.fold()) == "model lookup model refund:unfinished model"
+
+
+def test_a_call_without_content_that_runs_in_two_attempts_is_two_steps(t):
+    for attempt in "ab":
+        run = t.run(attempt=attempt, end={"reason": "interrupted"})
+        t.tool(run, "refund", returned=None, more={"gen_ai.tool.call.arguments": None})
+    assert outline(t.fold()) == "refund refund"
