@@ -99,6 +99,11 @@ def after_seeing(observation, answer):
         (LEDGER, "Food came to $159.05.", "Food came to $195.05."),
         (LEDGER, "The net change is $1,312.35.", "The net change is $1,321.35."),
         ({"原价": 480, "折扣": "八五折"}, "折后408元。", "折后431元。"),
+        (
+            {"budget": 2000, "spent": [412.5, 88, 129.99, 640]},
+            "You have $729.51 left (36%).",
+            "You have $729.51 left (52%).",
+        ),
         ({"dose_mg": 250}, "Take 250 mg.", "Take 400 mg."),
         ({"price": 49.5}, "49.50", "59.50"),
         ({"issued": "2027-02-01", "terms": "net 30"}, "It is due on March 3.", "It is due on March 9."),

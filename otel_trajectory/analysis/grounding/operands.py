@@ -84,7 +84,7 @@ def percentages(stated: list[float], sources: list[Figures]) -> Iterator[Reach]:
     rates = [rate * 100 for source in sources for rate in source.rates][:4]
     found = {n for a in rates for b in (100, *rates) for n in (a + b, abs(a - b))}
     seen = list(islice(_in_turn(*(source.amounts + source.others for source in sources)), 16))
-    for numbers in (stated, seen[:3], (stated + seen)[:8], seen):
+    for numbers in (stated, stated[:1] + seen[:1], seen[:3], (stated + seen)[:8], seen):
         for a, b in permutations(filter(None, numbers), 2):
             found.update(100 * share for share in (a / b, a / (a + b), abs(a - b) / b))
         yield among(found)
