@@ -94,7 +94,7 @@ class Reader:
 
     def _identify(self, item: Span | Log, record: Record) -> None:
         for key in self._run_id_keys:
-            if run_id := text(item.attributes.get(key, item.resource.get(key))):
+            if run_id := text(item.attributes[key] if key in item.attributes else item.resource.get(key)):
                 record.run_id = run_id if len(run_id) <= _LONGEST_NAME else _digest(run_id)
                 break
         if semconv.ATTEMPT_ID in item.attributes or semconv.SUBRUN_ID in item.attributes:

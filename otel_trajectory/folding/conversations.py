@@ -10,7 +10,7 @@ _DEEPEST = 16  # waiting requests that a model call is checked against
 
 def find_unmarked_agents(frame: Frame) -> None:
     models = frame.nodes("model")
-    if any(map(_ends_a_conversation, models[:-1])):
+    if any(_ends_a_conversation(model) for model in models[:-1] if not model.requests):
         _wrap_side_conversations(frame)
     if any(call.purpose == "handoff" for model in models for call in model.requests):
         _wrap_successors(frame)

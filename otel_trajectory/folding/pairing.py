@@ -96,7 +96,8 @@ class Pairing:
         self._requests.open_turn(self._turn)
 
     def _close_turn(self) -> None:
-        self._assign_agents()
+        if self._agents:
+            self._assign_agents()
         for call in self._turn:
             call.was_passed = call.attempt == self._attempt
         self._order_parallel_calls()

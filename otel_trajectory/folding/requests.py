@@ -45,6 +45,9 @@ class Requests:
 
     def answer(self, results: list[Message], turn: list[Call], after: Message | None = None) -> None:
         """Give each result to its request, by id or else by order. `after` is the reply before them."""
+        if len(results) == 1 and (found := self._awaiting(results[0])) is not None:
+            found.result = results[0]  # by far the commonest turn
+            return
         if not all(map(self._awaiting, results)) and _are_those_of(turn, results, after):
             for call, result in zip(turn, results, strict=True):
                 call.result = result
@@ -59,7 +62,7 @@ class Requests:
             _answer_in_order(unnamed, turn)
 
     def _awaiting(self, result: Message) -> Call | None:
-        for call in self.with_id(result.call_id):
+        for call in self._by_id.get(result.call_id, ()):
             if call.result is None:
                 return call
         return None
