@@ -18,12 +18,13 @@ from benchmarks.workload import SHAPES
 from otel_trajectory.formats.otlp import decode_protobuf
 
 ROOT = Path(__file__).parents[1]
-REPEATS = 3
+REPEATS = 2
 SUBJECTS = [
     ("SDK with no processor", "no_processor", None),
     ("BatchSpanProcessor + OTLP/HTTP", "batch_otlp", None),
     ("otel-trajectory, another library's spans", "ours", None),
     ("otel-trajectory, `tool` and `model_call`", "our_api", None),
+    ("The same, and BatchSpanProcessor + OTLP/HTTP too", "our_api_and_otlp", None),
     ("mlflow-tracing", "mlflow_tracing", "mlflow-tracing"),
     ("Langfuse", "langfuse", "langfuse"),
     ("Logfire", "logfire", "logfire"),

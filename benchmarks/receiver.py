@@ -10,8 +10,8 @@ from benchmarks.traffic import SPANS_PER_RUN, interleaved_runs, requests, whole_
 from benchmarks.workload import SHAPES
 
 WARM_UP_RUNS = 12
-# Phoenix gets fewer only because it would otherwise take many minutes. A smaller store favours it.
-RUNS = {Ours: 1000, Mlflow: 1000, Phoenix: 200}
+# The peers get fewer only because they would otherwise take many minutes. A smaller store favours them.
+RUNS = {Ours: 1000, Mlflow: 200, Phoenix: 100}
 
 
 class Result(NamedTuple):
@@ -27,7 +27,10 @@ def load(server, bodies, runs_after):
         server.send(body)
     while not server.has_listed(runs_after):
         time.sleep(0.25)
-    assert server.spans_of(f"run-{runs_after - 1}") == SPANS_PER_RUN
+
+
+def find(server, number):
+    assert server.spans_of(f"run-{number}") == SPANS_PER_RUN
 
 
 def measure(kind, arrange, whole_history):
@@ -38,11 +41,12 @@ def measure(kind, arrange, whole_history):
         load(server, requests(whole_runs(range(WARM_UP_RUNS), whole_history)), WARM_UP_RUNS)
         took = seconds(lambda: load(server, bodies, WARM_UP_RUNS + runs))
         megabytes = server.megabytes()
-        finds = [seconds(lambda n=n: server.spans_of(f"run-{n}")) for n in range(0, runs, runs // 7)]
+        last = WARM_UP_RUNS + runs - 1
+        finds = [seconds(lambda number=number: find(server, number)) for number in range(last, last - 5, -1)]
         server.stop()
         disk = (folder_bytes(server.folder) - min(empty, 2**20)) / (runs + WARM_UP_RUNS)
-        find = statistics.median(finds)
-        return Result(runs * SPANS_PER_RUN / took, disk / 1e3, megabytes, server.start_seconds, find * 1e3)
+        to_find = statistics.median(finds)
+        return Result(runs * SPANS_PER_RUN / took, disk / 1e3, megabytes, server.start_seconds, to_find * 1e3)
 
 
 def main(peers):

@@ -76,6 +76,12 @@ def our_api(sink):
     return record, trajectory.flush
 
 
+def our_api_and_otlp(sink):
+    """With an exporter beside us, what our spans hold is redacted on the calling thread."""
+    _, flush = batch_otlp(sink)
+    return our_api(sink)[0], flush
+
+
 def langfuse(sink):
     from langfuse import Langfuse
 
@@ -116,7 +122,11 @@ class ThreadClock:
 
 def main(name, sink, whole_history):
     def prepared(seed):
-        return (whole_history, *rounds_of(seed)) if name == "our_api" else list(spans_of(seed, whole_history))
+        return (
+            (whole_history, *rounds_of(seed))
+            if name.startswith("our_api")
+            else list(spans_of(seed, whole_history))
+        )
 
     record, flush = globals()[name](sink)
     runs = [prepared(seed) for seed in range(WARM_UP_RUNS + RUNS)]

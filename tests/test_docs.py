@@ -17,7 +17,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:^<!-- (?P<note>.*?) -->\n)?^```(?P<language>\w*)\n(?P<code>(?s:.*?))^```$", re.M)
-LINK = re.compile(r"\]\((?!https?:)([^)#]+)(?:#[^)]*)?\)")
+LINK = re.compile(r'\]\((?!https?:)(?P<path>[^)# ]*)(?:#(?P<heading>[^)]*))?(?: "(?P<test>\w+)")?\)')
 RUN_SHELL = """
 import subprocess as _subprocess
 _status = _subprocess.run(["bash", "-e", "-c", {code!r}], stdin=_subprocess.DEVNULL).returncode
@@ -56,5 +56,12 @@ def test_the_examples_run(page, demo_store, store_folder, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
+    def leads_somewhere(link):
+        target = page.parent / link["path"] if link["path"] else page
+        if link["heading"]:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            return link["heading"] in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+        return f"def {link['test']}(" in target.read_text("utf-8") if link["test"] else target.exists()
+
     prose = BLOCK.sub("", page.read_text("utf-8"))
-    assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+    assert [link[0] for link in LINK.finditer(prose) if not leads_somewhere(link)] == []

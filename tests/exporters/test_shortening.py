@@ -37,4 +37,4 @@ def test_whatever_is_cut_fits_is_valid_keeps_its_totals_and_says_so(steps, conte
     cut = Trajectory.model_validate_json(text)
     assert len(text) <= most
     assert (cut.run_id, cut.usage, cut.answer) == (run.run_id, run.usage, run.answer)
-    assert [gap.kind for gap in cut.gaps] == ["shortened"]
+    assert [gap.kind for gap in cut.gaps] == ["shortened"] * (len(run.model_dump_json().encode()) > most)
