@@ -3,7 +3,6 @@
 import multiprocessing
 import re
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -17,18 +16,17 @@ from benchmarks.traffic import batches, interleaved_runs, run_spans, whole_runs
 from otel_trajectory.cli.main import main as command_line
 from otel_trajectory.pipeline import open_sink
 from otel_trajectory.settings import load_settings
+from otel_trajectory.upkeep import Upkeep
 
 
 def stored(folder, spans, batch_size=512):
-    """Seconds to ingest, with the server's refolding after every batch, and then to list. Also the rows."""
+    """Seconds to ingest, beside the server's upkeep, and then to list. Also the rows."""
     with closing(open_sink(load_settings(store=folder))) as sink:
-        took = 0.0
-        for batch in batches(spans, batch_size):
-            started = time.perf_counter()
-            sink.ingest(batch)
-            sink.store.catalogue.refresh(ripe_only=True)
-            took += time.perf_counter() - started
-        return took + seconds(sink.store.refresh), list(sink.store.summaries())
+        upkeep = Upkeep(sink.store, retention=False)
+        upkeep.start()
+        took = sum(seconds(lambda batch=batch: sink.ingest(batch)) for batch in batches(spans, batch_size))
+        took += seconds(upkeep.stop) + seconds(sink.store.refresh)
+        return took, list(sink.store.summaries())
 
 
 def one_long_run(folder, steps):

@@ -15,6 +15,8 @@ PRUNE_EVERY_SECONDS = 60.0
 STOP_PATIENCE_SECONDS = 5.0
 # Checks must never slow ingest, so they get only what the rest of the process leaves of this share of a core.
 BUSY_SHARE = 0.5
+# Finding what changed in a huge trace or run takes longer as it grows, so the rounds grow further apart.
+LOOKING_SHARE = 0.2
 _RUNS_CHECKED_AT_ONCE = 8
 
 
@@ -32,6 +34,7 @@ class Upkeep:
             self._jobs += [(Boundary("running checks"), self._check), (Boundary("pruning"), self._prune)]
         self._checked_at = (time.monotonic() - TICK_SECONDS, time.process_time())
         self._next_prune = 0.0
+        self._pause = TICK_SECONDS
         self._woken = threading.Event()
         self._stopping = False
         self._thread = threading.Thread(target=self._work, name="otel-trajectory-upkeep", daemon=True)
@@ -58,14 +61,14 @@ class Upkeep:
     def _work(self) -> None:
         last_round = False
         while not last_round:
-            self._woken.wait(TICK_SECONDS)
+            self._woken.wait(self._pause)
             self._woken.clear()
             last_round = self._stopping
             with suppress(StoreUnavailable):  # even in strict mode: a busy store is no fault of ours
                 self.once()
 
     def _refold(self) -> None:
-        self._store.catalogue.refresh(ripe_only=True)
+        self._pause = max(TICK_SECONDS, self._store.catalogue.refresh_ripe() / LOOKING_SHARE)
 
     def _check(self) -> None:
         now, (since, cpu_before) = time.monotonic(), self._checked_at

@@ -49,6 +49,7 @@ class Catalogue:
         self._settings = settings
         self.queries = Queries(engine)
         self._rows_are_ours = False
+        self._folding_seconds = 0.0
         if settings.prices:
             self._remember_prices(settings.prices)
 
@@ -67,10 +68,16 @@ class Catalogue:
         """Make sure that every chunk is in its run. Runs without a run id must be folded to be joined."""
         self._catch_up(UNJOINED, None)
 
-    def refresh(self, *, ripe_only: bool = False) -> None:
-        """Refold every stale run; with `ripe_only`, those that ended, doubled in size or fell silent."""
+    def refresh_ripe(self) -> float:
+        """Refold the runs that ended, doubled or fell silent, and give the seconds spent finding them."""
+        started, self._folding_seconds = time.monotonic(), 0.0
+        self.refresh(self._is_ripe)
+        return time.monotonic() - started - self._folding_seconds
+
+    def refresh(self, wanted: Wanted | None = None) -> None:
+        """Refold every stale run, or those of them that are `wanted`."""
         self._distrust_older_rows()
-        self._catch_up(STALE, self._is_ripe if ripe_only else _is_stale)
+        self._catch_up(STALE, wanted or _is_stale)
         silent = [run_id for run_id, last_seen in self._state.items(RUNNING) if self._is_silent(last_seen)]
         for run_ids in slices(silent, RUNS_AT_ONCE):
             self._refold(run_ids)
@@ -111,8 +118,6 @@ class Catalogue:
                 return
 
     def _refold(self, run_ids: list[str], wanted: Wanted | None = None, rules: str | None = None) -> None:
-        from otel_trajectory.storage.refolding import Refolder
-
         with self._engine.deriving():
             stale, before = self._state.under(STALE, run_ids), self.queries.rows(run_ids)
             marks = {run_id: stale.get(run_id, {}) for run_id in run_ids}
@@ -123,9 +128,13 @@ class Catalogue:
                     if wanted([Mark(*noted) for noted in items.values()], before.get(run_id))
                 }
             if marks:
+                started = time.monotonic()
+                from otel_trajectory.storage.refolding import Refolder
+
                 changes = clear_marks(self._engine, STALE, marks)
                 Refolder(self._archive, self._fold_settings()).refold(changes, list(marks), before, rules)
                 self._engine.write(changes)
+                self._folding_seconds += time.monotonic() - started
 
     def _fold(self, run_id: str) -> Trajectory | None:
         if not (records := self._archive.records(run_id)):
