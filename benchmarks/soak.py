@@ -19,7 +19,7 @@ RUNS_PER_SECOND = 20
 
 
 def one_run_each(number, server):
-    """In both, some spans never end: they are dropped while open, or their run's root is never sent."""
+    """In both, some spans never end: they are dropped while open, or half the runs' roots are never sent."""
     tracer = trace.get_tracer("soak")
     with trajectory.run(f"Task {number}"):
         for name, attributes in spans_of(number, whole_history=True):
@@ -27,7 +27,7 @@ def one_run_each(number, server):
             if not name.startswith("invoke_agent"):
                 span.end()
     spans = run_spans(number, whole_history=True)
-    for body in requests(spans if number % 10 else spans[:-1]):
+    for body in requests(spans if number % 2 else spans[:-1]):
         server.send(body)
 
 

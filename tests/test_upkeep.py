@@ -41,7 +41,7 @@ def test_stopping_exports_what_has_ended_and_nothing_that_has_not(sink, exported
 
 
 def test_it_goes_on_after_the_store_was_unavailable(sink, exported, monkeypatch):
-    def refuse_once(**options):
+    def refuse_once(wanted):
         monkeypatch.setattr(sink.store.catalogue, "refresh", refresh)
         upkeep.wake()
         raise StoreUnavailable("busy")

@@ -131,14 +131,14 @@ class Intake:
             if not count:
                 return 0
             batch = Batch([], [])
-            ledgers: dict[str | None, Ledger] = {}
+            ledgers: dict[str | None, Ledger | None] = {}
             for ended, note in [self._unread.popleft() for _ in range(count)]:
                 item = _annotated(ended if isinstance(ended, Log) else span_from_sdk(ended), note)
                 if isinstance(item, Log):
                     batch.logs.append(item)
                 else:
                     batch.spans.append(item)
-                if note is not None and note.ledger is not None:
+                if note is not None:
                     ledgers[item.span_id] = note.ledger
             for listener in self.listeners.copy():
                 listener(batch)

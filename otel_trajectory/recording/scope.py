@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +27,17 @@ class Note:
     The SDK's limits do not apply to these attributes, and no other exporter sees them.
     """
 
-    __slots__ = ("attributes", "ledger", "status_message")
+    __slots__ = ("_ledger", "attributes", "status_message")
 
     def __init__(self, attributes: dict[str, Any], ledger: Ledger | None) -> None:
         self.attributes = attributes
-        self.ledger = ledger
         self.status_message = ""
+        # A span that never ends leaves its note behind, which must not keep a finished run's accounts.
+        self._ledger = None if ledger is None else weakref.ref(ledger)
+
+    @property
+    def ledger(self) -> Ledger | None:
+        return None if self._ledger is None else self._ledger()
 
 
 class Scope:

@@ -1,6 +1,7 @@
 """Bursts and failing stores: the agent carries on, content goes before structure, and a loss is a gap."""
 
 import asyncio
+import gc
 import shutil
 import threading
 
@@ -8,6 +9,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_trajectory as trajectory
+from otel_trajectory import semconv
 from otel_trajectory.recording import recorder, waiting
 from otel_trajectory.recording.recorder import Recorder
 from support.agents import CHAT, ask, kinds, lookup_order, refund, stop, stored
@@ -173,6 +175,16 @@ def test_spans_that_never_end_are_forgotten(monkeypatch):
         oldest.end()
 
         assert kinds(recording.get(run)) == ["model"]
+
+
+def test_a_span_that_never_ends_does_not_keep_its_finished_run_in_memory():
+    with recording_to(TracerProvider(shutdown_on_exit=False)) as recording:
+        with trajectory.run("Task"):
+            span_id = recording.tracer.start_span("leaked").context.span_id
+        note = Recorder.active.notes.take(span_id)
+        assert trajectory.flush()
+        gc.collect()
+        assert (semconv.RUN_ID in note.attributes, note.ledger) == (True, None)
 
 
 def test_a_fault_in_recording_is_logged_once_and_never_reaches_the_agent(recording, monkeypatch, caplog):
