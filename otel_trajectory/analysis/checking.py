@@ -18,6 +18,7 @@ from otel_trajectory.analysis.checks.stopping import stopped_well
 from otel_trajectory.analysis.checks.traps import error_as_evidence, retry_masked, silent_subagent_failure
 from otel_trajectory.analysis.inspection import Finding, Inspection
 from otel_trajectory.errors import Boundary, ConfigurationError
+from otel_trajectory.model.query import encodable
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.settings import Settings, load_settings
@@ -59,8 +60,7 @@ class Checker:
     """Checks that are chosen once, for any number of runs. A user's own replaces a built-in of its name."""
 
     def __init__(self, checks: Choice, settings: Settings, *, skip: Iterable[str] = ()) -> None:
-        known: dict[str, Judge] = {name: partial(_run_built_in, name) for name in BUILT_IN}
-        known |= _by_name(settings.checks, known)
+        known = _known(settings)
         items = [checks] if isinstance(checks, str) or callable(checks) else checks
         chosen = known if items is None else _by_name(items, known)
         skipped = _by_name(skip, known)
@@ -70,6 +70,17 @@ class Checker:
     def judge(self, trajectory: Trajectory) -> list[Verdict]:
         inspection = Inspection(trajectory, self._settings)
         return [judge(inspection) for judge in self._judges]
+
+
+def require_check(name: str, settings: Settings) -> None:
+    """Refuse a name that is neither built in nor in the settings. It is never taken for code to load."""
+    if name not in (known := _known(settings)):
+        raise ConfigurationError(f"There is no check {name!r}. Choose from {', '.join(known)}.")
+
+
+def _known(settings: Settings) -> dict[str, Judge]:
+    built_in: dict[str, Judge] = {name: partial(_run_built_in, name) for name in BUILT_IN}
+    return built_in | _by_name(settings.checks, built_in)
 
 
 def _by_name(items: Iterable[Any], known: dict[str, Judge]) -> dict[str, Judge]:
@@ -127,5 +138,5 @@ def _understood(result: Any) -> tuple[Any, ...]:
 
 def _verdict(run: Inspection, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
     ids = list(dict.fromkeys(getattr(step, "id", step) for step in steps if step is not None))
-    reason = reason.encode(errors="replace").decode()  # a lone surrogate could not be stored or printed
+    reason = encodable(reason)  # a lone surrogate could not be stored or printed
     return Verdict(run.trajectory.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))

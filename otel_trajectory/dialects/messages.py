@@ -7,27 +7,18 @@ and Responses items, Anthropic and Bedrock blocks, Gemini parts, LangChain's and
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 from otel_trajectory.dialects.media import describe_part, without_media
 from otel_trajectory.dialects.tools import tool_call, tool_message
 from otel_trajectory.dialects.values import as_text, first, mapping, numbered, text
-from otel_trajectory.model.record import Message, ToolCall
-
-Role = Literal["system", "user", "assistant", "tool"]
+from otel_trajectory.model.record import ROLES, Message, Role, ToolCall
 
 _ROLES: dict[object, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "human": "user",
-    "assistant": "assistant",
-    "ai": "assistant",
+    **ROLES,
     "model": "assistant",
     "chatbot": "assistant",
     "tool-call": "assistant",
-    "tool": "tool",
-    "function": "tool",
     "tool-response": "tool",
 }
 _TEXT = frozenset({"text", "input_text", "output_text", "summary_text", "refusal", "compaction"})

@@ -10,20 +10,10 @@ import msgspec
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.formats.limits import require_few
-from otel_trajectory.model.record import Message, ToolCall
+from otel_trajectory.model.record import ROLES, Message, ToolCall
 
 Json = dict[str, Any]
 
-_ROLES: dict[str, Any] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "human": "user",
-    "assistant": "assistant",
-    "ai": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
 _NOT_SPOKEN = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 
 
@@ -38,7 +28,7 @@ def messages_of(items: list[Any]) -> list[Message]:
     for number, item in enumerate(items, 1):
         if not isinstance(item, dict) or not (is_message(item) or isinstance(item.get("type"), str)):
             raise FormatError(f"message {number} has no role")
-        if is_message(item) and item["role"].lower() not in _ROLES:
+        if is_message(item) and item["role"].lower() not in ROLES:
             raise FormatError(f"message {number} has a role other than system, user, assistant or tool")
         if is_message(item) and "parts" in item and "content" not in item:
             raise FormatError(f"message {number} has `parts`, where a chat log has `content`")
@@ -76,7 +66,7 @@ def objects_in(value: Any) -> list[Json]:
 
 
 def _turn(item: Json) -> Iterator[Message]:
-    role, content = _ROLES[item["role"].lower()], item.get("content")
+    role, content = ROLES[item["role"].lower()], item.get("content")
     if role == "tool":
         yield _result(item, item.get("tool_call_id"), content)
         return

@@ -31,6 +31,19 @@ RecordKind = Literal[
 ]
 Status = Literal["ok", "failed", "not_run", "unfinished"]
 
+Role = Literal["system", "user", "assistant", "tool"]
+ROLES: dict[object, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+"""What chat messages commonly call each role."""
+
 
 class Part(Struct, omit_defaults=True, gc=False):
     """The encoding options that a record and everything inside it share."""
@@ -47,7 +60,7 @@ class ToolCall(Part):
 class Message(Part):
     """One turn. A `tool` message is one call's result, in `result`, and names that call."""
 
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     text: str | None = None
     reasoning: str | None = None
     calls: tuple[ToolCall, ...] = ()

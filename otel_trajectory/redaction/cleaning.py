@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from otel_trajectory.formats.lenient_json import whole_characters
 from otel_trajectory.model.pseudonym import PSEUDONYM
 from otel_trajectory.redaction import scanning
 from otel_trajectory.redaction.extents import SCHEME
@@ -45,7 +46,7 @@ class Cleaner:
         try:
             encoded = text.encode()
         except UnicodeEncodeError:
-            return self.text(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), depth)
+            return self.text(whole_characters(text), depth)
         hinted = scanning.hints(encoded)
         if not (hinted or (self.reads_everything and text and text != WITHHELD)):
             return text

@@ -188,11 +188,10 @@ class DatabaseStore(Store):
 
     def _selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
         """The runs that match, but for `search`, with their rows up to date."""
-        if runs.failed_check not in (None, ANY):
-            from otel_trajectory.analysis.checking import Checker
+        if runs.failed_check is not None and runs.failed_check != ANY:
+            from otel_trajectory.analysis.checking import require_check
 
-            # Refuses a mistyped name, which would match nothing. With no colon it cannot name code to load.
-            Checker(str(runs.failed_check).replace(":", " "), self.settings)
+            require_check(runs.failed_check, self.settings)  # a mistyped name would match nothing
         self.refresh()
         if checked or runs.failure or runs.failed_check:
             self.catalogue.run_checks(select(msgspec.structs.replace(runs, failure=None, failed_check=None)))
