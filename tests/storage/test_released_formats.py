@@ -1,6 +1,7 @@
 """A store that any release wrote opens for ever after.
 
-Each archive in `released/` is a store's folder, with the spans that it had removed and what it must give.
+Each archive in `released/` is a SQLite folder or a dump of ClickHouse's tables, with the store's key, the
+spans that it had removed and what it must give.
 """
 
 import json
@@ -9,6 +10,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+import clickhouse_connect
 import pytest
 
 from otel_trajectory.formats.otlp import decode_protobuf
@@ -18,7 +20,8 @@ from otel_trajectory.retention.ledger import deletions, was_forgotten
 from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.pruning import prune
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage.sqlite import MIGRATIONS
+
+RELEASED = Path(__file__).with_name("released")
 
 
 def facts(run):
@@ -41,12 +44,26 @@ def facts(run):
     }
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1), ids="format {}".format)
-def sink(request, store_folder):
+def restore_tables(folder, url):
+    """Make ClickHouse's tables as the release had them, with every version of every row."""
+    with closing(clickhouse_connect.get_client(interface="chdb", path=url.partition("://")[2])) as client:
+        client.command("CREATE DATABASE otel_trajectory")
+        for statement in (folder / "tables.sql").read_text().split(";\n")[:-1]:
+            client.command(statement)
+        for path in folder.glob("*.native"):
+            client.raw_insert(f"otel_trajectory.{path.stem}", insert_block=path.read_bytes(), fmt="Native")
+
+
+@pytest.fixture(params=sorted(RELEASED.glob("*.tar.xz")), ids=lambda path: path.name.partition(".")[0])
+def sink(request, store_folder, monkeypatch):
     store_folder.mkdir()
-    with tarfile.open(Path(__file__).with_name("released") / f"format-{request.param}.tar.xz") as archive:
+    with tarfile.open(request.param) as archive:
         for member in archive:
             (store_folder / member.name).write_bytes(archive.extractfile(member).read())
+    if (store_folder / "tables.sql").exists():
+        restore_tables(store_folder, url := f"clickhouse+chdb://{store_folder / 'clickhouse'}")
+        monkeypatch.setenv("OTEL_TRAJECTORY_STORE", url)
+        monkeypatch.setenv("OTEL_TRAJECTORY_KEY", (store_folder / "pseudonym.key").read_text())
     with closing(open_sink(load_settings())) as opened:
         yield opened
 
