@@ -24,7 +24,7 @@ test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest tests/frameworks
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -n auto tests/recording tests/exporters tests/formats tests/replaying
+	.venv-oldest/bin/pytest -n auto tests/recording tests/exporters tests/otlp tests/importers tests/replaying
 
 test-newest: .venv-newest/installed
 	.venv-newest/bin/pytest -n auto

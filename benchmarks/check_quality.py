@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from otel_trajectory.analysis.checking import BUILT_IN, check
+from otel_trajectory.analysis.checks.runner import BUILT_IN, check
 from otel_trajectory.settings import load_settings
 from support.shopping_runs import shopping_run
 from support.tampering import KINDS, verdicts_after_tampering

@@ -10,8 +10,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from otel_trajectory.analysis.checking import check
-from otel_trajectory.analysis.diffing import diff
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.analysis.diff import diff
 from support.scripted_runs import Script
 
 WORDS = ["the", "parcel", "left", "depot", "on", "time", "and", "was", "signed", "for", "by", "neighbour"]

@@ -6,7 +6,7 @@ from contextlib import closing
 from benchmarks.many_runs import REAL_RUNS, add_lookalikes, ingest_real_runs, read_rows
 from benchmarks.report import print_table, seconds
 from benchmarks.traffic import SPANS_PER_RUN
-from otel_trajectory.pipeline import open_sink
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.settings import load_settings
 
 RUNS, MADE_IN_PYTHON = 10_000_000, 100_000

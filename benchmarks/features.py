@@ -17,7 +17,7 @@ from benchmarks.report import print_table, seconds
 from benchmarks.servers import Ours
 from benchmarks.traffic import SPANS_PER_RUN, batches, requests, whole_runs
 from benchmarks.workload import rounds_of
-from otel_trajectory.formats.otlp import encode_protobuf
+from otel_trajectory.otlp.protobuf import encode_protobuf
 
 SIZES = (100, 1000)
 TRACE_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"

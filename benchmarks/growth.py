@@ -14,18 +14,18 @@ from benchmarks.features import write_otlp_json
 from benchmarks.report import print_table, seconds
 from benchmarks.traffic import batches, interleaved_runs, run_spans, whole_runs
 from otel_trajectory.cli.main import main as command_line
-from otel_trajectory.pipeline import open_sink
+from otel_trajectory.ingest.maintenance import Maintenance
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.settings import load_settings
-from otel_trajectory.upkeep import Upkeep
 
 
 def stored(folder, spans, batch_size=512):
     """Seconds to ingest, beside the server's upkeep, and then to list. Also the rows."""
     with closing(open_sink(load_settings(store=folder))) as sink:
-        upkeep = Upkeep(sink.store, retention=False)
-        upkeep.start()
+        maintenance = Maintenance(sink.store, retention=False)
+        maintenance.start()
         took = sum(seconds(lambda batch=batch: sink.ingest(batch)) for batch in batches(spans, batch_size))
-        took += seconds(upkeep.stop) + seconds(sink.store.refresh)
+        took += seconds(maintenance.stop) + seconds(sink.store.refresh)
         return took, list(sink.store.summaries())
 
 

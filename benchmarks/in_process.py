@@ -15,7 +15,7 @@ from benchmarks.report import print_table, seconds
 from benchmarks.subjects import RUNS, WARM_UP_RUNS
 from benchmarks.traffic import SPANS_PER_RUN
 from benchmarks.workload import SHAPES
-from otel_trajectory.formats.otlp import decode_protobuf
+from otel_trajectory.otlp.protobuf import decode_protobuf
 
 ROOT = Path(__file__).parents[1]
 REPEATS = 2

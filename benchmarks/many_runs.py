@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from benchmarks.report import median_seconds, print_table
 from benchmarks.traffic import batches, whole_runs
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.query import STATES, RunFilter, epoch_microseconds
-from otel_trajectory.pipeline import open_sink
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.engine import Changes, Chunk, Facet, slices
 from otel_trajectory.storage.sqlite import DATABASE_FILE

@@ -21,8 +21,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from otel_trajectory.formats.files import read_file
-from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.importers.files import read_file
+from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.span import Batch
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings

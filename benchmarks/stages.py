@@ -11,11 +11,11 @@ from benchmarks import subjects
 from benchmarks.report import print_table
 from benchmarks.traffic import SPANS_PER_RUN, requests, whole_runs
 from benchmarks.workload import spans_of
-from otel_trajectory.dialects.history import History
-from otel_trajectory.dialects.reading import Reader
-from otel_trajectory.formats import otlp
-from otel_trajectory.pipeline import open_sink
-from otel_trajectory.recording import intake
+from otel_trajectory.dialects.prompts import History
+from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.ingest.pipeline import open_sink
+from otel_trajectory.otlp import protobuf
+from otel_trajectory.recording.runtime import queue
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage import refolding
@@ -24,7 +24,7 @@ from otel_trajectory.storage.archive import Archive
 RUNS, WARM_UP_RUNS = 500, 12
 AGENT = "The agent's own thread: the SDK, our processor, opening and closing runs"
 STAGES = {
-    "Protobuf, or the SDK's span, to a plain span": [(otlp, "decode_protobuf"), (intake, "span_from_sdk")],
+    "Protobuf, or the SDK's span, to a plain span": [(protobuf, "decode_protobuf"), (queue, "span_from_sdk")],
     "Dialect": [(Reader, "records")],
     "Storing history once": [(History, "shorten")],
     "Redaction": [(Redactor, "records")],
@@ -65,7 +65,7 @@ def profile():
 def in_the_receiver(folder):
     def take(bodies):
         for body in bodies:
-            sink.ingest(otlp.decode_protobuf(body, "traces"))
+            sink.ingest(protobuf.decode_protobuf(body, "traces"))
         sink.store.refresh()
 
     bodies = requests(whole_runs(range(WARM_UP_RUNS, WARM_UP_RUNS + RUNS)))

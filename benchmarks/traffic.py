@@ -4,8 +4,8 @@ import time
 from random import Random
 
 from benchmarks.workload import ROUNDS, spans_of
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.otlp.protobuf import encode_protobuf
 from otel_trajectory.storage.engine import slices
 
 BATCH_SPANS = 512

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import logging
 import os
+from pathlib import PurePath
+from traceback import walk_tb
 from types import TracebackType
 
 logger = logging.getLogger("otel_trajectory")
+
+MAX_WARNINGS = 100
+MAX_FRAMES_LOGGED = 8
 
 
 class TrajectoryError(Exception):
@@ -29,16 +34,29 @@ class StoreUnavailable(TrajectoryError):
     """The store is busy, full, unwritable or out of reach. Nothing was written, and a retry may work."""
 
 
-class Boundary:
-    """A `with` block whose failure is logged once and goes no further.
+class WarnOnce:
+    """Logs each warning once. Messages that differ only after their first colon count as one."""
 
-    Only the exception's type is logged, because its message may quote content that was not yet redacted.
-    With `OTEL_TRAJECTORY_STRICT=1`, as in our own tests, it is raised instead.
+    def __init__(self) -> None:
+        self._topics: set[object] = set()
+
+    def __call__(self, message: str, topic: object = None) -> None:
+        topic = topic or message.partition(": ")[0]
+        if topic not in self._topics and len(self._topics) < MAX_WARNINGS:
+            self._topics.add(topic)
+            logger.warning("%s", message)
+
+
+class ErrorBoundary:
+    """A `with` block whose exception is logged once for each type, and not raised.
+
+    The log has the exception's type and stack, but not its message, which may quote unredacted content.
+    With `OTEL_TRAJECTORY_STRICT=1`, as in our own tests, the exception is raised instead.
     """
 
     def __init__(self, doing: str) -> None:
         self._doing = doing
-        self._logged: set[type[BaseException]] = set()
+        self._warn_once = WarnOnce()
 
     def __enter__(self) -> None:
         return None
@@ -48,8 +66,20 @@ class Boundary:
     ) -> bool:
         if kind is None or not issubclass(kind, Exception) or os.environ.get("OTEL_TRAJECTORY_STRICT") == "1":
             return False
-        if kind not in self._logged:
-            self._logged.add(kind)
-            cause = error if isinstance(error, TrajectoryError) else kind.__name__
-            logger.warning("otel-trajectory failed while %s: %s", self._doing, cause)
+        cause = error if isinstance(error, TrajectoryError) else f"{kind.__name__} at {_stack(traceback)}"
+        self._warn_once(f"otel-trajectory failed while {self._doing}: {cause}", topic=kind)
         return True
+
+
+def _stack(traceback: TracebackType | None) -> str:
+    """The innermost frames as file names and line numbers. A line of source could hold a secret."""
+    frames = [f"{PurePath(frame.f_code.co_filename).name}:{line}" for frame, line in walk_tb(traceback)]
+    return " > ".join(frames[-MAX_FRAMES_LOGGED:])
+
+
+class BudgetExhausted(Exception):
+    """Raised by `Run.check_budget`. `cause` is `max_steps`, `max_tokens`, `max_cost` or `max_seconds`."""
+
+    def __init__(self, message: str, cause: str = "max_steps") -> None:
+        super().__init__(message)
+        self.cause = cause

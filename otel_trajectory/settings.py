@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import pkgutil
 from datetime import timedelta
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated, Any, get_origin
 
 import msgspec
@@ -123,3 +125,9 @@ def _plugin(item: Any) -> Any:
         return pkgutil.resolve_name(item)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigurationError(f"cannot load {item!r}: {error}") from None
+
+
+@lru_cache(maxsize=4096)
+def is_irreversible(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a tool's name matches one of these shell-style patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

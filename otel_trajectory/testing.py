@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.rendering.terminal_diff import diff_text
+from otel_trajectory.rendering.terminal import diff_text
 from otel_trajectory.rendering.text import printable
+from otel_trajectory.replaying.capture import Listener, listening
 from otel_trajectory.replaying.evalset import Case, read_cases
-from otel_trajectory.replaying.evaluating import DIFF_STEPS_SHOWN, Agent, Result, evaluate, evaluate_async
-from otel_trajectory.replaying.listening import Listener, listening
-from otel_trajectory.replaying.stops import ReplayStopped
+from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN, Agent, CaseResult, evaluate, evaluate_async
+from otel_trajectory.replaying.safety import ReplayStopped
 
 __all__ = ["Captured", "EvalCase", "capture", "load_cases"]
 
@@ -76,7 +76,7 @@ def load_cases(path: str | os.PathLike[str]) -> list[EvalCase]:
     return [EvalCase(case) for case in read_cases(path)]
 
 
-def _asserted(result: Result) -> Trajectory:
+def _asserted(result: CaseResult) -> Trajectory:
     __tracebackhide__ = True
     if result.problems:
         problems = printable("\n".join(result.problems))

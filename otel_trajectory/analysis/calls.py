@@ -3,43 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
-import msgspec
-
-from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.model.json_values import (
+    text_or_empty,
+)
+from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step
-
-_encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
-def canonical_arguments(arguments: Any) -> str:
-    """One text for all spellings of the same arguments.
-
-    The order of keys, `1.0` for `1`, a parameter given as `null` or left out, and `null` for no arguments at
-    all make no difference.
-    """
-    if isinstance(arguments, dict):
-        arguments = {name: value for name, value in arguments.items() if value is not None}
-    return canonical_json({} if arguments is None else arguments)
-
-
-def canonical_json(value: Any) -> str:
-    """A JSON value with its keys sorted and its whole numbers written as integers."""
-    encoded = _encode_sorted(value)
-    if b".0" in encoded:
-        encoded = _encode_sorted(_with_integers(value))
-    return encoded.decode()
-
-
-def _with_integers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_integers(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_integers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def without_digests(text: str) -> str:
@@ -85,38 +55,11 @@ def counts_as_step(step: Step) -> bool:
     return (is_call or isinstance(step, ModelStep)) and step.status != "not_run"
 
 
-def as_text(value: Any) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else _encode(value).decode()
-
-
-def parsed(value: Any) -> Any:
-    """The value, decoded if it is the text of a JSON object or array."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(value)
-    return value
-
-
-def leaves(value: Any) -> Iterator[tuple[str, Any]]:
-    """Each text, number and flag inside a JSON value, with the nearest key above it."""
-    stack = [("", parsed(value))]
-    while stack:
-        key, value = stack.pop()
-        if isinstance(value, dict):
-            stack += ((str(name), item) for name, item in reversed(value.items()))
-        elif isinstance(value, list | tuple):
-            stack += ((key, item) for item in reversed(value))
-        elif value is not None:
-            yield key, value
-
-
 def error_text(step: Step) -> str:
     """What a failed step said: its error's message, or else its result."""
     if step.error is not None and step.error.message:
         return step.error.message
-    return as_text(result_of(step)) if isinstance(step, CallStep) else ""
+    return text_or_empty(result_of(step)) if isinstance(step, CallStep) else ""
 
 
 def unresolved_failures(

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
+
+import msgspec
 
 from otel_trajectory.analysis.calls import (
     arguments_of,
     asked_together,
     error_text,
-    leaves,
     name_of,
     unresolved_failures,
 )
-from otel_trajectory.analysis.outcome import failing_labels
-from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.model.json_values import leaves, to_text
+from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import (
     CallStep,
     DelegationStep,
@@ -26,7 +29,11 @@ from otel_trajectory.model.trajectory import (
     ToolStep,
     Trajectory,
 )
-from otel_trajectory.model.verdict import Verdict
+
+_FAILING_WORDS = frozenset({"fail", "failed", "failure", "incorrect", "wrong", "bad"})
+# A zero or a "no" is bad news only under these names: `toxicity=0` and `reviewed=false` are not failures.
+_OUTCOME_NAMES = frozenset({"outcome", "correct", "correctness", "success", "passed", "reward"})
+_NEGATIVE_WORDS = frozenset({"false", "no", "0", "0.0"})
 
 _MESSAGE_READ = 400
 _MESSAGE_KEPT = 80
@@ -42,6 +49,32 @@ _VARIABLE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _REPEATED_PLACEHOLDERS = re.compile(r"#(?:[ ,]*#)+")
+
+
+def label_value(text: str) -> Any:
+    """A number or a flag where that loses nothing: `0.8` is a number, and `1.10` and `007` stay text.
+
+    Empty text is `None`, which removes a label.
+    """
+    with suppress(msgspec.DecodeError):
+        value = msgspec.json.decode(text, type=bool | int | float)
+        if to_text(value) == text:
+            return value
+    return text or None
+
+
+def failing_labels(labels: Mapping[str, Any]) -> list[str]:
+    """The names, sorted, of the labels that say the result was wrong."""
+    return sorted(name for name, value in labels.items() if _is_failing(name, value))
+
+
+def has_failing_label(labels: Mapping[str, Any]) -> bool:
+    return bool(failing_labels(labels))
+
+
+def _is_failing(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    return word in _FAILING_WORDS or (word in _NEGATIVE_WORDS and name.lower() in _OUTCOME_NAMES)
 
 
 def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | None:

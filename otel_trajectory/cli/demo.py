@@ -17,7 +17,7 @@ from otel_trajectory.rendering.listing import runs_table
 from otel_trajectory.rendering.text import paint, printable
 from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings, load_settings
 from otel_trajectory.storage.folder import is_folder, pseudonym_key
-from otel_trajectory.storage.store import is_remote
+from otel_trajectory.store.base import is_remote
 
 PROGRAM = "otel-trajectory"
 _STORE_VARIABLE = f"{ENVIRONMENT_PREFIX}STORE"

@@ -20,11 +20,11 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.database import DatabaseStore
-from otel_trajectory.storage.store import EVERY_RUN, Store
+from otel_trajectory.store.base import EVERY_RUN, Store
+from otel_trajectory.store.database import DatabaseStore
 
 if TYPE_CHECKING:
-    from otel_trajectory.analysis.diagnosis import Finding
+    from otel_trajectory.analysis.doctor import Problem
     from otel_trajectory.model.trajectory import Trajectory
 
 
@@ -45,16 +45,16 @@ def doctor_command(
     run_ids: tuple[str, ...], limit: int, strict: bool, as_json: bool, runs: RunFilter, settings: Settings
 ) -> None:
     """Say what keeps runs from being whole, and the setting that mends each problem."""
-    from otel_trajectory.analysis.diagnosis import diagnose, finding_for
+    from otel_trajectory.analysis.doctor import diagnose, problem_for
     from otel_trajectory.retention.policy import load_policy
 
     store = opened(settings)
     chosen = islice(chosen_runs(store, run_ids, runs), limit)
     examined, findings = diagnose((run, _scopes(store, run)) for run in chosen)
     if not examined and runs == EVERY_RUN:
-        findings.append(finding_for("no_runs"))
+        findings.append(problem_for("no_runs"))
     elif isinstance(store, DatabaseStore) and load_policy(store) is None:
-        findings.append(finding_for("no_retention"))
+        findings.append(problem_for("no_retention"))
     if as_json:
         print_json_lines(findings)
     else:
@@ -74,7 +74,7 @@ def _scopes(store: Store, run: Trajectory) -> set[str]:
     return set()
 
 
-def _print(finding: Finding, examined: int) -> None:
+def _print(finding: Problem, examined: int) -> None:
     columns = reading_width()
     for line in wrap(one_line(finding.message), columns):
         click.echo(paint(line, "bold"))

@@ -13,15 +13,15 @@ from otel_trajectory.settings import Settings
 
 # Each takes the trajectories and yields the bytes to write. It is imported only when chosen.
 WRITERS = {
-    "jsonl": "otel_trajectory.formats.lines:jsonl_lines",
-    "atif": "otel_trajectory.formats.lines:atif_lines",
-    "csv": "otel_trajectory.formats.csv_rows:csv_lines",
+    "jsonl": "otel_trajectory.exporters.files:jsonl_lines",
+    "atif": "otel_trajectory.exporters.files:atif_lines",
+    "csv": "otel_trajectory.exporters.files:csv_lines",
 }
 
 
 def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from otel_trajectory.formats.lines import json_schema
+        from otel_trajectory.exporters.files import json_schema
 
         click.echo(json_schema(), nl=False)
         context.exit()

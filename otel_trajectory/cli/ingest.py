@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 import msgspec
 
 from otel_trajectory.cli.options import opened, with_settings
-from otel_trajectory.cli.progress import Progress
-from otel_trajectory.cli.taking import taking_into
 from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound
-from otel_trajectory.formats.files import read_stream
-from otel_trajectory.formats.folders import Source, sources
-from otel_trajectory.formats.found import Found
-from otel_trajectory.formats.snapshots import LatestSnapshots
+from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.importers.containers import ParsedDocument
+from otel_trajectory.importers.files import InputFile, read_stream, sources
+from otel_trajectory.importers.whole_runs import LatestSnapshots
+from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline, Sink
+from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.store import Store
+from otel_trajectory.store.base import Store
 
 STANDARD_INPUT = Path("-")
 # Each commit waits for the disk, so small pieces and small files are stored together.
@@ -71,15 +71,17 @@ def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -
     if not paths and sys.stdin.isatty():
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
     chosen = sources(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
-    with taking_into(settings) as sink:
-        intake = Intake(sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings)))
+    with ingesting_into(settings) as sink:
+        intake = FileIngester(
+            sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings))
+        )
         intake.take_all(chosen)
         click.echo(msgspec.json.encode(intake.taken) if as_json else intake.taken.sentence())
     if intake.refused_a_named_file or not intake.taken.files:
         sys.exit(2)
 
 
-class Intake:
+class FileIngester:
     """Moves files into a sink, and counts what it took and what it skipped."""
 
     def __init__(self, sink: Sink, is_stored: Callable[[str], bool]) -> None:
@@ -90,7 +92,7 @@ class Intake:
         self._waiting = Batch()
         self._waiting_bytes = 0
 
-    def take_all(self, chosen: list[Source]) -> None:
+    def take_all(self, chosen: list[InputFile]) -> None:
         with Progress(_total_bytes(chosen)) as progress, closing(LatestSnapshots()) as snapshots:
             for source in chosen:
                 for found in self._read(source, progress):
@@ -107,7 +109,7 @@ class Intake:
                     self._add(batch, size)
             self._commit()
 
-    def _read(self, source: Source, progress: Progress) -> Iterator[Found]:
+    def _read(self, source: InputFile, progress: Progress) -> Iterator[ParsedDocument]:
         path = None if source.path == STANDARD_INPUT else source.path
         rejected, found = 0, None
         try:
@@ -127,13 +129,13 @@ class Intake:
         if rejected > WARNINGS_PER_FILE:
             progress.warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
 
-    def _refuse(self, source: Source, cause: str, progress: Progress) -> None:
+    def _refuse(self, source: InputFile, cause: str, progress: Progress) -> None:
         self.taken.unreadable_files += 1
         self.refused_a_named_file |= source.was_named
         if source.was_named or self.taken.unreadable_files <= WARNINGS_PER_FILE:
             progress.warn(f"Skipped {_name(source)}: {cause}")
 
-    def _note(self, found: Found) -> None:
+    def _note(self, found: ParsedDocument) -> None:
         self.taken.unreadable_parts += len(found.batch.rejected)
         self.taken.metric_batches += found.is_metrics
         if found.form and found.form not in self.taken.forms:
@@ -171,11 +173,61 @@ class StoredRuns:
             return False
 
 
-def _total_bytes(chosen: list[Source]) -> int | None:
+def _total_bytes(chosen: list[InputFile]) -> int | None:
     if all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen):
         return sum(source.path.stat().st_size for source in chosen)
     return None
 
 
-def _name(source: Source) -> str:
+def _name(source: InputFile) -> str:
     return "standard input" if source.path == STANDARD_INPUT else click.format_filename(source.path)
+
+
+@contextmanager
+def ingesting_into(settings: Settings) -> Iterator[Sink]:
+    """The store's sink. After the block, the runs can be listed and have gone to any exporters."""
+    with closing(open_sink(settings)) as sink:
+        if not isinstance(sink, Pipeline):
+            yield sink
+            return
+        with closing(Exporters(sink.store)) as delivery:
+            yield sink
+            sink.store.refresh()
+            delivery.deliver()
+        if not (sink.store.is_empty() or sink.store.page(limit=1)):
+            click.echo("No agent was found in these spans, so there is no run to list.", err=True)
+
+
+class Progress:
+    """One line on a terminal that says how much has been read. Elsewhere only warnings are written."""
+
+    def __init__(self, total_bytes: int | None) -> None:
+        self._total = total_bytes
+        self._read = 0
+        self._line = ""
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._show("")
+
+    def watching(self, stream: BinaryIO) -> Callable[[int], bytes]:
+        def read(size: int) -> bytes:
+            self._read += len(data := stream.read(size))
+            if self._total:
+                self._show(f"Read {min(self._read / self._total, 1):.0%} of {self._total / 1e6:,.1f} MB")
+            else:
+                self._show(f"Read {self._read / 1e6:,.0f} MB")
+            return data
+
+        return read
+
+    def warn(self, message: str) -> None:
+        self._show("")
+        click.echo(one_line(message), err=True)
+
+    def _show(self, line: str) -> None:
+        if line != self._line and sys.stderr.isatty():
+            click.echo(f"\r{' ' * len(self._line)}\r{line}", err=True, nl=False)
+        self._line = line

@@ -10,13 +10,13 @@ from itertools import product
 import click
 
 from otel_trajectory import semconv
+from otel_trajectory.cli.ingest import ingesting_into
 from otel_trajectory.cli.options import with_settings
-from otel_trajectory.cli.taking import taking_into
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.jaeger_client import JaegerClient, Tag
+from otel_trajectory.importers.jaeger_query import JaegerClient, Tag
+from otel_trajectory.ingest.pipeline import Sink
 from otel_trajectory.model.query import EPOCH, encodable, parse_moment, parse_pairs
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Sink
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
@@ -60,7 +60,7 @@ def pull_command(
             batches = jaeger.of_runs(_tags_by_run(run_ids, settings), chosen, start, end)
         else:
             batches = jaeger.between(chosen, start, end)
-        with taking_into(settings) as sink:
+        with ingesting_into(settings) as sink:
             click.echo(_take(batches, sink))
 
 

@@ -16,7 +16,7 @@ from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.rendering.text import one_line, paint, printable, table
 
 if TYPE_CHECKING:
-    from otel_trajectory.replaying.evaluating import Agent, Result
+    from otel_trajectory.replaying.evaluation import Agent, CaseResult
 
 _CHANGES = ("better", "worse", "still failing", "still passing")
 
@@ -42,7 +42,7 @@ def replay_command(evalset: str, reference: str, as_json: bool, **options: Any) 
     Tools answer from the recording and do not run. Exits 1 if a case fails.
     """
     from otel_trajectory.replaying.evalset import read_cases
-    from otel_trajectory.replaying.evaluating import evaluate
+    from otel_trajectory.replaying.evaluation import evaluate
     from otel_trajectory.replaying.session import replay
 
     cases, results = read_cases(evalset), []
@@ -72,7 +72,7 @@ def _imported(reference: str) -> Agent:
     return agent
 
 
-def _as_json(result: Result) -> dict[str, Any]:
+def _as_json(result: CaseResult) -> dict[str, Any]:
     return {
         "case": result.case.id,
         "passed": not result.problems,
@@ -82,10 +82,10 @@ def _as_json(result: Result) -> dict[str, Any]:
     }
 
 
-def _report(results: list[Result]) -> str:
-    from otel_trajectory.rendering.terminal_diff import diff_text
+def _report(results: list[CaseResult]) -> str:
+    from otel_trajectory.rendering.terminal import diff_text
     from otel_trajectory.rendering.wording import ending_label
-    from otel_trajectory.replaying.evaluating import DIFF_STEPS_SHOWN
+    from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN
 
     sections = [
         f"{paint(one_line(f'{result.case.id}: {result.change}'), 'bold')}\n"

@@ -10,11 +10,11 @@ import click
 
 from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.server.addresses import STANDARD_GRPC_PORT, STANDARD_HTTP_PORT
+from otel_trajectory.server.options import STANDARD_GRPC_PORT, STANDARD_HTTP_PORT
 from otel_trajectory.settings import Settings
 
 if TYPE_CHECKING:
-    from otel_trajectory.server.serving import Listening
+    from otel_trajectory.server.app import Listening
 
 EXTRA_MODULES = ("starlette", "uvicorn", "jinja2")
 PORT = click.IntRange(0, 65535)
@@ -52,8 +52,8 @@ def serve_command(settings: Settings, **options: Any) -> None:
         raise ConfigurationError(
             "`serve` needs the `server` extra. In a checkout of otel-trajectory, run: pip install '.[server]'"
         )
+    from otel_trajectory.server.app import serve
     from otel_trajectory.server.options import Options
-    from otel_trajectory.server.serving import serve
 
     serve(settings, Options(**options), on_ready=_announce)
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from otel_trajectory.recording.model_calls import model_call
-from otel_trajectory.recording.runs import Run
+from otel_trajectory.recording.model_call import model_call
+from otel_trajectory.recording.run import Run
 
 _CHARACTERS_A_TOKEN = 4
 _TOOL_SCHEMA_TOKENS = 600
@@ -34,7 +34,7 @@ class Overloaded(Exception):
 
 
 @dataclass
-class Request:
+class ToolRequest:
     """A tool call that the model has asked for."""
 
     tool: Callable[..., Any]
@@ -45,15 +45,15 @@ class Request:
         return self.tool(**self.arguments)
 
 
-class Agent:
+class ScriptedAgent:
     """Each method is one turn of the model, whose reply is given by the caller."""
 
     def __init__(self, run: Run, model: ScriptedModel = LARGE) -> None:
         self.run, self.model = run, model
         self._context_tokens = _TOOL_SCHEMA_TOKENS
 
-    def ask_for(self, tool: Callable[..., Any], thought: str | None = None, **arguments: Any) -> Request:
-        request = Request(tool, arguments, f"call_{os.urandom(4).hex()}")
+    def ask_for(self, tool: Callable[..., Any], thought: str | None = None, **arguments: Any) -> ToolRequest:
+        request = ToolRequest(tool, arguments, f"call_{os.urandom(4).hex()}")
         self._reply(thought, None, [{"id": request.call_id, "name": tool.__name__, "arguments": arguments}])
         return request
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from otel_trajectory.demo import shop
-from otel_trajectory.demo.agent import SMALL, Agent, Overloaded
-from otel_trajectory.model.budget import Budget
-from otel_trajectory.recording.ledger import BudgetExhausted
-from otel_trajectory.recording.runs import Run, attach, run
+from otel_trajectory.demo.agent import SMALL, Overloaded, ScriptedAgent
+from otel_trajectory.errors import BudgetExhausted
+from otel_trajectory.model.record import Budget
+from otel_trajectory.recording.run import Run, attach, run
 
 SYSTEM_PROMPT = "You help the customers of a small shop. Look an order up before you act on it. Be brief."
 TOOLS = [shop.lookup_order, shop.search_orders, shop.refund, shop.print_return_label]
@@ -35,7 +35,7 @@ def support_run(task: str, run_id: str, tenant: str = "acme") -> Run:
 
 def refund(run_id: str) -> None:
     with support_run(TEAPOT_TASK, run_id) as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         current.guardrail("prompt-injection", allowed=True)
         order = agent.use(shop.lookup_order, "I need to know what was paid.", order_id="A-17")
         rules, cached_at = "Damaged goods are refunded in full.", datetime.now(UTC) - timedelta(minutes=4)
@@ -49,7 +49,7 @@ def refund(run_id: str) -> None:
 def guessed(run_id: str) -> None:
     """The same answer as `refund`, from an amount that was never looked up."""
     with support_run(TEAPOT_TASK, run_id) as current:
-        agent = Agent(current, SMALL)
+        agent = ScriptedAgent(current, SMALL)
         current.guardrail("prompt-injection", allowed=True)
         agent.use(shop.refund, "Teapots usually cost about this much.", order_id="A-17", amount_usd=49.5)
         agent.answer(TEAPOT_ANSWER)
@@ -57,11 +57,11 @@ def guessed(run_id: str) -> None:
 
 def delegated(run_id: str) -> None:
     with support_run("Where is the lamp from order A-23?", run_id, tenant="globex") as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         parcel = agent.use(shop.lookup_order, order_id="A-23")["parcel"]
         agent.say("It has shipped. Let me ask the carrier.")
         with run(f"Find parcel {parcel}.", agent="shipping", tools=[shop.track_parcel]) as subrun:
-            helper = Agent(subrun, SMALL)
+            helper = ScriptedAgent(subrun, SMALL)
             with suppress(TimeoutError):
                 helper.use(shop.track_parcel, parcel=parcel)
             found = helper.use(shop.track_parcel, "A timeout is worth one more try.", parcel=parcel)
@@ -72,7 +72,7 @@ def delegated(run_id: str) -> None:
 
 def fallback(run_id: str) -> None:
     with support_run("Has order A-31 left the warehouse yet?", run_id, tenant="globex") as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         agent.use(shop.lookup_order, order_id="A-31")
         for _ in range(2):
             with suppress(Overloaded):
@@ -84,7 +84,7 @@ def fallback(run_id: str) -> None:
 def approval(run_id: str) -> None:
     task = "The standing desk in order A-64 has a bent frame. Please refund it."
     with support_run(task, run_id) as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         order = agent.use(shop.lookup_order, order_id="A-64")
         request = agent.ask_for(shop.refund, order_id="A-64", amount_usd=order["paid_usd"])
         current.approval("refund", decision="requested", call_id=request.call_id)
@@ -99,7 +99,7 @@ def approval(run_id: str) -> None:
 def looping(run_id: str) -> None:
     task = "I lost my order number. It was a red kettle."
     with suppress(BudgetExhausted), support_run(task, run_id, tenant="globex") as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         for thought in [None] + ["Nothing came back. I will search again."] * 20:  # the budget ends it sooner
             agent.use(shop.search_orders, thought, query="red kettle")
 
@@ -107,7 +107,7 @@ def looping(run_id: str) -> None:
 def failed(run_id: str) -> None:
     task = "The jacket in order A-78 is too small. How do I send it back?"
     with suppress(ConnectionError), support_run(task, run_id) as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         agent.use(shop.lookup_order, order_id="A-78")
         agent.use(shop.print_return_label, "It was delivered, so it can be returned.", order_id="A-78")
 
@@ -115,7 +115,7 @@ def failed(run_id: str) -> None:
 def cancelled(run_id: str) -> None:
     async def until_the_customer_leaves() -> None:
         async with support_run("I want to change something in my blanket order.", run_id) as current:
-            agent = Agent(current)
+            agent = ScriptedAgent(current)
             agent.use(shop.search_orders, query="blanket")
             agent.say("I found order A-31. What would you like to change?")
             current.user("One moment, there is someone at the door.")
@@ -130,7 +130,7 @@ def cancelled(run_id: str) -> None:
 def crashed(run_id: str) -> None:
     """Run twice: the first process is killed as it refunds, and the second knows nothing of that."""
     with support_run(GRINDER_TASK, run_id) as current:
-        agent = Agent(current)
+        agent = ScriptedAgent(current)
         order = agent.use(shop.lookup_order, order_id="A-52")
         thought = "It was delivered and is faulty, so a full refund is due."
         receipt = agent.use(shop.refund, thought, order_id="A-52", amount_usd=order["paid_usd"])

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from otel_trajectory.recording.tools import tool
+from otel_trajectory.recording.tool import tool
 
 _ORDERS: dict[str, dict[str, Any]] = {
     "A-17": {"item": "Glass teapot", "paid_usd": 49.5, "status": "delivered"},

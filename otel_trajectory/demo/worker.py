@@ -6,7 +6,7 @@ import sys
 
 from otel_trajectory.demo import scenarios, shop
 from otel_trajectory.demo.staging import HANG, PAID
-from otel_trajectory.recording.installation import flush, install
+from otel_trajectory.recording.install import flush, install
 
 
 def wait_to_be_killed() -> None:

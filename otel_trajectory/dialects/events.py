@@ -8,9 +8,9 @@ from itertools import dropwhile
 from typing import Any
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import merge_reply, read_messages
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.values import first, flag, mapping, numbered, parse, plain, structure, text
 from otel_trajectory.model.record import Event, Message, Record, Role
 from otel_trajectory.model.span import Attributes, Span, SpanEvent

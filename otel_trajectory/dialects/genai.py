@@ -6,13 +6,13 @@ from typing import Any, get_args
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, native, openllmetry, roles
-from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of_stop, finish_reason
-from otel_trajectory.dialects.messages import out_of_envelope, read_reply
+from otel_trajectory.dialects.messages import merge_reply, out_of_envelope, read_reply
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, finish_reason, stop_for_finish_reason
 from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result
-from otel_trajectory.dialects.values import first, flag, mapping, structure
+from otel_trajectory.dialects.values import first, flag, mapping, structure, text
 from otel_trajectory.model.record import Failure, Record, Status
-from otel_trajectory.model.span import Attributes, Span
+from otel_trajectory.model.span import Attributes, Log, Span
 
 _MODEL_OPERATIONS = frozenset(
     {"chat", "generate_content", "text_completion", "completion", "chat.completions", "responses"}
@@ -161,7 +161,7 @@ def _read_agent(span: Span, record: Record, conversations: Conversations) -> Non
     read_content(span, record, conversations)
     stated = finish_reason(attributes.get("gen_ai.agent.finish_reason"))
     reason = stated or record.finish_reason or finish_reason(attributes.get(semconv.FINISH_REASONS))
-    record.ending = record.ending or ending_of_stop(reason)
+    record.ending = record.ending or stop_for_finish_reason(reason)
     if "approval_request" in str(attributes.get(semconv.OUTPUT_MESSAGES))[-500:] and reason == "tool_call":
         record.ending = record.ending or AWAITING_APPROVAL
     if record.reply is not None and not record.reply.calls and record.ending is None:
@@ -171,3 +171,22 @@ def _read_agent(span: Span, record: Record, conversations: Conversations) -> Non
         roles.read_input_and_output(
             record, attributes.get(openllmetry.INPUT), attributes.get(openllmetry.OUTPUT)
         )
+
+
+def read_log(log: Log, position: int, record: Record, conversations: Conversations) -> bool:
+    """Fill in the record, and say whether the log record had anything for a trajectory."""
+    name = log.event_name or text(log.attributes.get("event.name"))
+    if name == semconv.EVALUATION_EVENT:
+        return events.read_evaluation(log.attributes, record)
+    if not log.span_id:
+        return False
+    if name == events.DETAILS:
+        read_message_attributes({**mapping(log.body), **log.attributes}, record, conversations)
+    elif name in events.ROLES:
+        body = mapping(log.body) or events.event_body({"content": log.body, **log.attributes})
+        messages = events.event_messages(name, body, record)
+        if name == events.CHOICE:
+            record.reply = merge_reply(messages)
+        else:
+            record.prompt, record.position = prompt_of(messages), position
+    return record.prompt is not None or record.reply is not None

@@ -21,7 +21,7 @@ _SIGNATURES = {
 _DATA_KEYS = ("data", "content", "base64", "blob", "bytes", "image")
 
 TYPE_KEYS = frozenset({"mime_type", "mimeType", "media_type", "mediaType"})
-SHORTEST = 64
+MIN_LENGTH = 64
 """Text shorter than this is not searched for media."""
 
 
@@ -32,7 +32,7 @@ def describe(data: bytes, media_type: str | None = None) -> str:
 
 def without_media(text: str) -> str:
     """The text with each data URL described instead, or a description if it is a whole file in base64."""
-    if len(text) < SHORTEST:
+    if len(text) < MIN_LENGTH:
         return text
     if (media_type := _SIGNATURES.get(text[:5])) and _BASE64.fullmatch(text):
         return _describe_base64(text, media_type)

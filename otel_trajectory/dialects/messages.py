@@ -11,7 +11,7 @@ from typing import Any
 
 from otel_trajectory.dialects.media import describe_part, without_media
 from otel_trajectory.dialects.tools import tool_call, tool_message
-from otel_trajectory.dialects.values import as_text, first, mapping, numbered, text
+from otel_trajectory.dialects.values import first, mapping, message_text, numbered, text
 from otel_trajectory.model.record import ROLES, Message, Role, ToolCall
 
 _ROLES: dict[object, Role] = {
@@ -122,7 +122,7 @@ def _read_message(item: dict[str, Any], default: Role, messages: list[Message]) 
         value = read_text(body) if "parts" in item else body
         messages.append(tool_message(value, call_id, item.get("name"), failed=item.get("status") == "error"))
         return
-    turn = _Turn(messages)
+    turn = _MessageBuilder(messages)
     for part in body if isinstance(body, list | tuple) else (body,):
         turn.add(part)
     if "parts" not in item:
@@ -170,7 +170,7 @@ def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return "reasoning" if part.get("thought") is True else "text", part
 
 
-class _Turn:
+class _MessageBuilder:
     """Collects one message's parts. Each tool result among them becomes a message of its own."""
 
     __slots__ = ("calls", "has_results", "messages", "reasoning", "texts")
@@ -184,11 +184,11 @@ class _Turn:
 
     def add(self, part: Any) -> None:
         if not isinstance(part, dict):
-            self.texts.append(as_text(part))
+            self.texts.append(message_text(part))
             return
         kind, part = _typed(part)
         if kind in _TEXT:
-            self.texts.append(as_text(part.get("content") or first(part, "text", "refusal")))
+            self.texts.append(message_text(part.get("content") or first(part, "text", "refusal")))
         elif kind in _CALL:
             self.calls.append(_call(part))
         elif kind in _RESULT:

@@ -12,20 +12,19 @@ from otel_trajectory.dialects.tools import tool_call
 from otel_trajectory.dialects.values import (
     add_gap,
     amount,
-    as_text,
     content,
     count,
     flag,
+    message_text,
     plain,
     structure,
     text,
     time_of,
 )
-from otel_trajectory.model.budget import Budget
-from otel_trajectory.model.record import Ending, Event, Record
+from otel_trajectory.model.record import Budget, Event, Record, Stop
 from otel_trajectory.model.span import Attributes, Span
 
-_REASONS = get_args(get_type_hints(Ending)["reason"])
+_REASONS = get_args(get_type_hints(Stop)["reason"])
 _EVENT_KINDS = get_args(get_type_hints(Event)["kind"])
 _DECISIONS = ("requested", "granted", "denied")
 
@@ -81,7 +80,7 @@ def user_attributes(attributes: Attributes) -> dict[str, Any] | None:
 def _read_goal(attributes: Attributes, record: Record) -> None:
     get = attributes.get
     record.name = text(get(semconv.AGENT_NAME))
-    record.task = as_text(get(semconv.TASK))
+    record.task = message_text(get(semconv.TASK))
     record.conversation_id = text(get(semconv.CONVERSATION_ID))
     record.attributes = user_attributes(attributes)
     record.replay_of, record.started_by_run = text(get(semconv.REPLAY_OF)), text(get(semconv.STARTED_BY_RUN))
@@ -102,15 +101,15 @@ def _read_goal(attributes: Attributes, record: Record) -> None:
 
 
 def _read_ending(attributes: Attributes, record: Record) -> None:
-    record.answer = as_text(attributes.get(semconv.ANSWER))
+    record.answer = message_text(attributes.get(semconv.ANSWER))
     reason: Any = attributes.get(semconv.TERMINATION_REASON)
     if flag(attributes.get(semconv.TERMINATION_PROVISIONAL)):
         record.failure = record.ending = None
     elif reason in _REASONS:
-        record.ending = Ending(
+        record.ending = Stop(
             reason,
             text(attributes.get(semconv.TERMINATION_CAUSE)),
-            as_text(attributes.get(semconv.TERMINATION_MESSAGE)),
+            message_text(attributes.get(semconv.TERMINATION_MESSAGE)),
             declared=attributes.get(semconv.TERMINATION_SOURCE) != "inferred",
         )
 
@@ -122,7 +121,7 @@ def _read_event(span: Span, record: Record, kind: Any) -> None:
     record.name = text(get(semconv.EVENT_NAME))
     record.event = Event(
         kind,
-        as_text(get(semconv.EVENT_MESSAGE)),
+        message_text(get(semconv.EVENT_MESSAGE)),
         flag(get(semconv.EVENT_ALLOWED)),
         decision if decision in _DECISIONS else None,
         text(get(semconv.EVENT_BY)),

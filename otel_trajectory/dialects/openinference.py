@@ -8,12 +8,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_trajectory.dialects import roles
-from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
-from otel_trajectory.dialects.values import as_text, first, flag, mapping, numbered, parse, text, unflatten
+from otel_trajectory.dialects.values import (
+    first,
+    flag,
+    mapping,
+    message_text,
+    numbered,
+    parse,
+    text,
+    unflatten,
+)
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes, Span
 
@@ -106,7 +115,7 @@ def _read_model(span: Span, record: Record) -> None:
 
 def _tool_schemas(attributes: Attributes) -> str | None:
     """As one JSON text, which is parsed once however many calls repeat it."""
-    schemas = (as_text(value) for key, value in attributes.items() if key.startswith("llm.tools."))
+    schemas = (message_text(value) for key, value in attributes.items() if key.startswith("llm.tools."))
     whole = [schema for schema in schemas if schema and schema.endswith("}")]
     return f"[{','.join(whole)}]" if whole else None
 

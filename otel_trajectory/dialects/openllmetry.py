@@ -6,9 +6,9 @@ from typing import Any
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import roles
-from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
 from otel_trajectory.dialects.values import first, mapping, structure, text, unflatten
 from otel_trajectory.model.record import Record

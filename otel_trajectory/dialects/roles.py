@@ -5,11 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.endings import finish_reason, limit_stated_in
 from otel_trajectory.dialects.messages import read_messages, read_reply, serialised_body
 from otel_trajectory.dialects.native import user_attributes
+from otel_trajectory.dialects.stops import finish_reason, limit_stated_in
 from otel_trajectory.dialects.tokens import read_tokens, tokens_in_response
-from otel_trajectory.dialects.values import amount, as_text, content, first, mapping, numbered, parse, text
+from otel_trajectory.dialects.values import (
+    amount,
+    content,
+    first,
+    mapping,
+    message_text,
+    numbered,
+    parse,
+    text,
+)
 from otel_trajectory.model.record import Event, Record, ToolCall
 from otel_trajectory.model.span import Span
 
@@ -74,7 +83,7 @@ def as_guardrail(span: Span, record: Record, name: object, verdict: object, reas
     if record.ending is not None and record.ending.cause == "guardrail":
         allowed, record.failure = False, None
     record.kind, record.name = "event", text(name) or span.name
-    record.event = Event("guardrail", as_text(reason), allowed)
+    record.event = Event("guardrail", message_text(reason), allowed)
 
 
 def read_input_and_output(record: Record, given: Any, returned: Any) -> None:
@@ -98,7 +107,7 @@ def read_echoed_reply(record: Record, output: Any) -> None:
     messages = [serialised_body(mapping(message)) for message in numbered(state.get("messages"))[-2:]]
     last = messages[-1] if messages else {}
     if (structured := state.get("structured_response")) is not None:
-        record.answer = as_text(structured)
+        record.answer = message_text(structured)
         last = messages[0] if last.get("type") == "tool" else last  # that only acknowledges the answer
     if usage := last.get("usage_metadata"):
         details = mapping(last.get("response_metadata"))
@@ -119,7 +128,7 @@ def _task_in(value: Any) -> str | None:
     if isinstance(value, list):
         asked = [message.text for message in read_messages(value) if message.role == "user"]
         value = asked[-1] if asked else None
-    return as_text(value) if isinstance(value, str) else None
+    return message_text(value) if isinstance(value, str) else None
 
 
 def _answer_in(value: Any) -> str | None:
@@ -130,4 +139,4 @@ def _answer_in(value: Any) -> str | None:
         return last[-1].text if last and last[-1].role == "assistant" and not last[-1].calls else None
     if isinstance(value, dict):
         value = first(value, *_ANSWER_KEYS)
-    return as_text(value) if isinstance(value, str) else None
+    return message_text(value) if isinstance(value, str) else None

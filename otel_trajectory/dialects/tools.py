@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, Literal
 
-from otel_trajectory.dialects.endings import AWAITING_APPROVAL, DENIED
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, DENIED
 from otel_trajectory.dialects.values import content, first, mapping, plain, text
 from otel_trajectory.model.record import Failure, Message, Record, ToolCall, ToolDefinition
 
@@ -47,12 +46,6 @@ def _purpose(name: str) -> Literal["answer", "handoff"] | None:
     if _ANSWER_TOOL.fullmatch(name):
         return "answer"
     return "handoff" if _HANDOFF_TOOL.match(name) else None
-
-
-@lru_cache(maxsize=4096)
-def is_irreversible(name: str, patterns: tuple[str, ...]) -> bool:
-    """Whether a tool's name matches one of these shell-style patterns."""
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def tool_message(value: Any, call_id: object, name: object = None, *, failed: bool = False) -> Message:

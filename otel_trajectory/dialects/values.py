@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import re
@@ -13,9 +14,9 @@ from typing import Any
 import msgspec
 
 from otel_trajectory.dialects import media
-from otel_trajectory.formats.limits import TooMany, require_few_json_values
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes
+from otel_trajectory.otlp.limits import TooMany, require_few_json_values
 
 MAX_DEPTH = 64
 TOO_DEEP = f"[cut: nested more than {MAX_DEPTH} deep]"
@@ -25,6 +26,8 @@ _decode = msgspec.json.Decoder().decode
 _LONG = 1_000_000
 _NOT_JSON = object()
 _OPENS_AS_JSON = re.compile(r'\[\s*[{"]|\{\s*"')
+
+_MAX_LENGTH = 500_000
 
 
 class _Branch(dict[str, Any]):
@@ -147,7 +150,7 @@ def content(value: Any, *, always_json: bool = False) -> Any:
         if type(parsed) is str and not always_json and parsed.startswith(("{", "[")):
             return content(parsed)
         if parsed is not _NOT_JSON:
-            return parsed if len(value) < media.SHORTEST else plain(parsed)
+            return parsed if len(value) < media.MIN_LENGTH else plain(parsed)
     return media.without_media(value)
 
 
@@ -171,7 +174,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     return media.describe(value) if isinstance(value, bytes) else str(value)
 
 
-def as_text(value: Any) -> str | None:
+def message_text(value: Any) -> str | None:
     """Text as it is, and anything else as its JSON."""
     if value is None or isinstance(value, str):
         return media.without_media(value) if value else None
@@ -204,3 +207,28 @@ def numbered(value: object) -> list[Any]:
 def add_gap(record: Record, gap: tuple[str, str]) -> None:
     if gap not in record.gaps:
         record.gaps += (gap,)
+
+
+def from_repr(source: object) -> Any:
+    """The plain value of a literal or a constructor call, which becomes its keywords. Otherwise `None`."""
+    if not isinstance(source, str) or len(source) > _MAX_LENGTH:
+        return None
+    try:
+        return _value(ast.parse(source, mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _value(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=str() | int() | float() as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as value)):
+            return -value
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_value(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            return {str(_value(key)): _value(value) for key, value in zip(keys, values, strict=True)}
+        case ast.Call(keywords=keywords):
+            return {keyword.arg: _value(keyword.value) for keyword in keywords if keyword.arg}
+    return None

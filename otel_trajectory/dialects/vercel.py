@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects import roles
-from otel_trajectory.dialects.endings import finish_reason
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
+from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tools import read_result, tool_call
 from otel_trajectory.dialects.values import first, mapping, structure, text
 from otel_trajectory.model.record import Record

@@ -14,9 +14,9 @@ from otel_trajectory.model.trajectory import Attempt, DelegationStep, Trajectory
 from otel_trajectory.storage.state import COUNTED
 
 if TYPE_CHECKING:
-    from otel_trajectory.storage.database import DatabaseStore
+    from otel_trajectory.store.database import DatabaseStore
 
-MOST_AGENTS = 200
+MAX_AGENTS = 200
 OTHER_AGENT = "_OTHER"
 _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 14_400)
 _STEPS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
@@ -84,7 +84,7 @@ class RunMetrics:
         """Some programs put an id in the agent's name, which would make a series for every run."""
         if agent is None:
             return {}
-        if len(self._agents) < MOST_AGENTS:
+        if len(self._agents) < MAX_AGENTS:
             self._agents.add(agent)
         return {semconv.AGENT_NAME: agent[:256] if agent in self._agents else OTHER_AGENT}
 

@@ -16,14 +16,14 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_trajectory import semconv
-from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.errors import ConfigurationError, TrajectoryError
 from otel_trajectory.exporters.events import forgotten_event, trajectory_event, verdict_event
 from otel_trajectory.exporters.metrics import RunMetrics
 from otel_trajectory.exporters.protocol import TrajectoryExporter
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.span import Log
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.model.verdict import Verdict
 
 try:
     from opentelemetry.logs import LogRecord, SeverityNumber
@@ -33,10 +33,10 @@ except ImportError:  # before SDK 1.46
     from opentelemetry.sdk._logs import ReadableLogRecord
 
 if TYPE_CHECKING:
-    from otel_trajectory.storage.database import DatabaseStore
+    from otel_trajectory.store.database import DatabaseStore
 
 # A Collector takes 4 MiB over gRPC unless it is told otherwise.
-MOST_REQUEST_BYTES = 3_000_000
+MAX_REQUEST_BYTES = 3_000_000
 _SCOPE = InstrumentationScope(semconv.EXPORT_SCOPE)
 
 
@@ -130,7 +130,7 @@ def _requests(events: Iterable[Log]) -> Iterator[list[Log]]:
     size = 0
     for event in events:
         added = len(f"{event.body}{event.attributes}".encode()) + 256
-        if request and size + added > MOST_REQUEST_BYTES:
+        if request and size + added > MAX_REQUEST_BYTES:
             yield request
             request, size = [], 0
         request.append(event)

@@ -11,14 +11,14 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, TraceState
 
-from otel_trajectory.errors import Boundary
-from otel_trajectory.formats.sdk import span_from_sdk
+from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.otlp.sdk import span_from_sdk
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import pseudonym_key
 
-_redacting = Boundary("redacting spans, which were therefore not exported")
+_redacting = ErrorBoundary("redacting spans, which were therefore not exported")
 
 
 class RedactingSpanExporter(SpanExporter):

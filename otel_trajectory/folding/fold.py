@@ -6,18 +6,24 @@ from collections import Counter
 from collections.abc import Iterable
 
 from otel_trajectory.folding import gaps
-from otel_trajectory.folding.attempts import attempts_of
-from otel_trajectory.folding.frames import frame
-from otel_trajectory.folding.frozen import thaw
-from otel_trajectory.folding.gathering import Gathered, apply_labels, gather
-from otel_trajectory.folding.nesting import TOO_DEEP, limit_nesting
-from otel_trajectory.folding.runs import RunBuilder
-from otel_trajectory.folding.tree import arrange
-from otel_trajectory.folding.twins import merge_twins
-from otel_trajectory.model.pseudonym import PSEUDONYM
-from otel_trajectory.model.record import Record
-from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.folding.builder import RunBuilder
+from otel_trajectory.folding.gaps import Gaps
+from otel_trajectory.folding.timeline import working_seconds
+from otel_trajectory.folding.tree.attempts import attempts_of
+from otel_trajectory.folding.tree.collect import Collected, apply_labels, collect
+from otel_trajectory.folding.tree.dedup import merge_duplicates
+from otel_trajectory.folding.tree.parents import arrange
+from otel_trajectory.folding.tree.scopes import assign_scopes
+from otel_trajectory.folding.usage import total
+from otel_trajectory.model.record import PSEUDONYM, Record
+from otel_trajectory.model.trajectory import DelegationStep, Step, Trajectory
 from otel_trajectory.settings import Settings
+
+MAX_NESTING = 32
+TOO_DEEP = (
+    "nesting",
+    f"Sub-runs more than {MAX_NESTING} deep are listed after their callers, not inside them.",
+)
 
 
 def fold_records(
@@ -28,24 +34,24 @@ def fold_records(
     The records may come in any order, with repeats and with some missing, and are not changed. `now`, in
     nanoseconds since the epoch, tells a run that is going on from one that was abandoned.
     """
-    gathered = gather(records)
-    run = _fold_spans(run_id, gathered, now, settings)
-    if gathered.frozen is not None:
-        run = thaw(gathered.frozen, run)
+    collected = collect(records)
+    run = _fold_spans(run_id, collected, now, settings)
+    if collected.frozen is not None:
+        run = restore_stub(collected.frozen, run)
     if run is not None:
-        run.revision += gathered.count
-        run.labels = apply_labels(run.labels, gathered.labels)
-        kinds = Counter(found["kind"] for token in gathered.pseudonyms if (found := PSEUDONYM.match(token)))
+        run.revision += collected.count
+        run.labels = apply_labels(run.labels, collected.labels)
+        kinds = Counter(found["kind"] for token in collected.pseudonyms if (found := PSEUDONYM.match(token)))
         run.redactions = dict(sorted((kinds | Counter(run.redactions)).items()))
     return run
 
 
-def _fold_spans(run_id: str, gathered: Gathered, now: int, settings: Settings) -> Trajectory | None:
-    if all(node.kind == "skeleton" for node in gathered.nodes.values()):
+def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings) -> Trajectory | None:
+    if all(node.kind == "skeleton" for node in collected.nodes.values()):
         return None
-    nodes = arrange(gathered.nodes)
-    merge_twins(nodes)
-    attempts = attempts_of(frame(nodes))
+    nodes = arrange(collected.nodes)
+    merge_duplicates(nodes)
+    attempts = attempts_of(assign_scopes(nodes))
     if not attempts:
         return None
     run, *subruns = RunBuilder(run_id, settings, now).build(attempts)
@@ -53,7 +59,7 @@ def _fold_spans(run_id: str, gathered: Gathered, now: int, settings: Settings) -
     for each in (run, *subruns):
         missing.include(each.gaps)
     # A recorder that cannot read the store says so on every attempt, but nothing is spent before the first.
-    first = set(attempts[0].notes)
+    first = set(attempts[0].other_spans)
     for node in nodes:
         for gap in node.record.gaps if node.record.kind in ("gap", "skeleton") else ():
             if gap[0] != "budget_unknown" or node not in first:
@@ -63,6 +69,72 @@ def _fold_spans(run_id: str, gathered: Gathered, now: int, settings: Settings) -
     if lifted := limit_nesting(run):
         missing.add(TOO_DEEP, *lifted)
     run.gaps = missing.listed()
-    if not (attempts[0].heads or attempts[0].end):  # only events have arrived, from outside any attempt
+    if not (attempts[0].agent_spans or attempts[0].end):  # only events have arrived, from outside any attempt
         run.attempts, run.termination = [], None
     return run
+
+
+def limit_nesting(run: Trajectory) -> list[str]:
+    """Lift the sub-runs that lie too deep, and return the ids of their delegations."""
+    level = [run]
+    for _ in range(MAX_NESTING - 1):
+        level = [step.run for outer in level for step in outer.steps if isinstance(step, DelegationStep)]
+    return [step_id for outer in level for step_id in _flatten(outer)]
+
+
+def _flatten(outer: Trajectory) -> list[str]:
+    lifted = []
+    steps: list[Step] = []
+    pending = outer.steps[::-1]
+    while pending:
+        step = pending.pop()
+        steps.append(step)
+        if isinstance(step, DelegationStep):
+            inner = [each for each in step.run.steps if isinstance(each, DelegationStep)]
+            step.run.steps = [each for each in step.run.steps if not isinstance(each, DelegationStep)]
+            for each in inner:
+                each.attempt = step.attempt
+                lifted.append(each.id)
+            pending += reversed(inner)
+    outer.steps = steps
+    return lifted
+
+
+def restore_stub(record: Record, later: Trajectory | None) -> Trajectory:
+    """The frozen trajectory, followed by whatever the run has done since."""
+    stored = record.result
+    run = (
+        Trajectory.model_validate_json(stored)
+        if isinstance(stored, str)
+        else Trajectory.model_validate(stored)
+    )
+    if later is None:
+        return run
+    before = len(run.attempts)
+    is_attempt = bool(later.attempts)
+    for step in later.steps:
+        step.attempt = step.attempt + before if is_attempt else before
+    run.steps += later.steps
+    run.usage = total([run.usage, later.usage])
+    if is_attempt:
+        _add_attempts(run, later)
+    return run
+
+
+def _add_attempts(run: Trajectory, later: Trajectory) -> None:
+    before = len(run.attempts)
+    for attempt in later.attempts:
+        attempt.number += before
+        attempt.overlaps = [number + before for number in attempt.overlaps]
+    run.attempts += later.attempts
+    run.goal, run.answer, run.termination, run.ended_at = (
+        later.goal,
+        later.answer,
+        later.termination,
+        later.ended_at,
+    )
+    run.working_seconds = working_seconds(run.attempts)
+    run.attributes |= later.attributes
+    gaps = Gaps()
+    gaps.include(run.gaps + later.gaps)
+    run.gaps = gaps.listed()

@@ -13,7 +13,7 @@ from otel_trajectory.model.record import Record
 # These are not spans of their own: their `span_id` is that of the span they are about.
 _ANNOTATIONS = frozenset({"content", "label", "frozen"})
 # These stand in for their parent, which is never exported if its process is killed.
-_HERALDS = frozenset({"start", "heartbeat", "tool_start"})
+_START_MARKERS = frozenset({"start", "heartbeat", "tool_start"})
 
 
 class Ancestry:
@@ -24,7 +24,7 @@ class Ancestry:
         self._reached: dict[str, tuple[str | None, str]] = {}
         self.root_links: set[tuple[str, str]] = set()
         self.has_agent = False
-        heralded = {}
+        marked = {}
         for record in records:
             self.has_agent |= record.kind != "skeleton"
             if record.kind in _ANNOTATIONS:
@@ -32,11 +32,11 @@ class Ancestry:
             self._parents[record.span_id] = record.parent_id
             if record.run_id:
                 self._reached[record.span_id] = (record.run_id, "")
-                if record.kind in _HERALDS and record.parent_id:
-                    heralded[record.parent_id] = (record.run_id, "")
+                if record.kind in _START_MARKERS and record.parent_id:
+                    marked[record.parent_id] = (record.run_id, "")
             elif record.parent_id is None:
                 self.root_links.update(record.links)
-        self._reached = heralded | self._reached
+        self._reached = marked | self._reached
 
     def __contains__(self, span_id: str) -> bool:
         return span_id in self._parents or span_id in self._reached

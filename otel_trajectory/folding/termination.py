@@ -2,49 +2,45 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
-
 from msgspec import Struct
 
-from otel_trajectory.dialects.endings import ending_of_stop, tells_of_a_limit
-from otel_trajectory.dialects.values import as_text
-from otel_trajectory.folding.conversations import is_final
-from otel_trajectory.folding.nodes import Frame, Node
-from otel_trajectory.model.record import Ending, ToolCall
+from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.folding.tree.nodes import AgentScope, Node
+from otel_trajectory.folding.tree.subagents import is_final
+from otel_trajectory.model.json_values import to_text
+from otel_trajectory.model.record import Stop, ToolCall
 
-ABANDONED = Ending("error", "abandoned")
-_REACT_SCAFFOLDING = re.compile(r"\AThought: .*?\n(Final )?Answer: ", re.S)
-_ACHIEVED = Ending("goal_achieved")
-_OUT_OF_STEPS = Ending("budget_exhausted", "max_steps")
-_UNKNOWN = Ending("unknown")
+ABANDONED = Stop("error", "abandoned")
+_ACHIEVED = Stop("goal_achieved")
+_OUT_OF_STEPS = Stop("budget_exhausted", "max_steps")
+_UNKNOWN = Stop("unknown")
 
 
 class Outcome(Struct):
-    ending: Ending | None  # `None` while it is running
+    ending: Stop | None  # `None` while it is running
     answer: str | None = None
 
 
-class Circumstances(Struct):
+class StopEvidence(Struct):
     """What bears on an attempt's ending from outside its own frame."""
 
     is_silent: bool  # for too long, or since before a later attempt began
     is_paused: bool
     left_calls_unrun: bool
     is_out_of_steps: bool
-    outcomes: dict[Frame, Outcome]  # of its sub-runs
+    outcomes: dict[AgentScope, Outcome]  # of its sub-runs
 
 
-def outcome_of(frame: Frame, known: Circumstances) -> Outcome:
-    if frame.is_open:
+def outcome_of(scope: AgentScope, known: StopEvidence) -> Outcome:
+    if scope.is_open:
         return Outcome(ABANDONED if known.is_silent else None)
-    run = next((head.record for head in frame.heads if head.kind == "run" and not head.is_open), None)
-    turn = _LastTurn(frame)
+    run = next((head.record for head in scope.agent_spans if head.kind == "run" and not head.is_open), None)
+    turn = _LastTurn(scope)
     stated = run.answer if run is not None else None
     if run is not None and run.ending is not None:
         answered = run.ending.reason in ("goal_achieved", "budget_exhausted")
-        return Outcome(run.ending, stated or (_inferred(frame, turn, known).answer if answered else None))
-    outcome = _inferred(frame, turn, known)
+        return Outcome(run.ending, stated or (_inferred(scope, turn, known).answer if answered else None))
+    outcome = _inferred(scope, turn, known)
     if outcome.ending in (_UNKNOWN, None) and stated is not None:
         outcome.ending = _ACHIEVED
     outcome.answer = stated or outcome.answer
@@ -56,10 +52,10 @@ def outcome_of(frame: Frame, known: Circumstances) -> Outcome:
 class _LastTurn:
     """The last model call of a frame, and what followed it."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, scope: AgentScope) -> None:
         self.model: Node | None = None
-        following: list[Node | Frame] = []
-        for item in reversed(frame.items):
+        following: list[Node | AgentScope] = []
+        for item in reversed(scope.items):
             if isinstance(item, Node) and item.kind == "model":
                 self.model = item
                 break
@@ -68,7 +64,7 @@ class _LastTurn:
         nodes = [item for item in following if isinstance(item, Node)]
         self.tools = [node for node in nodes if node.kind == "tool"]
         self.events = [node for node in nodes if node.kind == "event" and not node.is_outside]
-        self.agents = [item for item in following if isinstance(item, Frame)]
+        self.agents = [item for item in following if isinstance(item, AgentScope)]
         self.answer_call = self._answer_call()
         self.is_final = self.model is not None and is_final(self.model) and not self.tools
 
@@ -81,21 +77,21 @@ class _LastTurn:
         return asked[-1] if asked else ran[-1].record.call if ran else None
 
 
-def _inferred(frame: Frame, turn: _LastTurn, known: Circumstances) -> Outcome:
-    answer = _answer(frame, turn)
-    stop = _reported_stop(frame, turn) or _stop_in_events(frame, turn) or _limit_of_turns(frame, turn)
+def _inferred(scope: AgentScope, turn: _LastTurn, known: StopEvidence) -> Outcome:
+    answer = _answer(scope, turn)
+    stop = _reported_stop(scope, turn) or _stop_in_events(scope, turn) or _limit_of_turns(scope, turn)
     if stop is not None:
         return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
     if known.is_paused:
-        return Outcome(Ending("interrupted", "awaiting_approval"))
-    if (successor := _successor(frame, turn)) is not None and successor in known.outcomes:
+        return Outcome(Stop("interrupted", "awaiting_approval"))
+    if (successor := _successor(scope, turn)) is not None and successor in known.outcomes:
         return Outcome(known.outcomes[successor].ending, known.outcomes[successor].answer)
     model = turn.model.record if turn.model is not None else None
-    if model is not None and not turn.tools and (stop := ending_of_stop(model.finish_reason)) is not None:
+    if model is not None and not turn.tools and (stop := registry.stop_for_reply(model)) is not None:
         return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
     if turn.is_final or turn.answer_call is not None or answer is not None:
         return Outcome(_ACHIEVED, answer)
-    if _is_unbounded(frame):
+    if _is_unbounded(scope):
         return Outcome((model and model.ending) or ABANDONED if known.is_silent else None)
     if model is not None and model.ending is not None and not turn.tools:
         return Outcome(model.ending)
@@ -103,41 +99,43 @@ def _inferred(frame: Frame, turn: _LastTurn, known: Circumstances) -> Outcome:
         return Outcome(interruption)
     if known.is_out_of_steps:
         return Outcome(_OUT_OF_STEPS)
-    return Outcome(Ending("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
+    return Outcome(Stop("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
 
 
-def _interruption_in_tools(turn: _LastTurn, known: Circumstances) -> Ending | None:
+def _interruption_in_tools(turn: _LastTurn, known: StopEvidence) -> Stop | None:
     """A last call that was cancelled, or whose sub-agent paused, stopped its caller too."""
     for tool in turn.tools:
         inner = known.outcomes.get(tool.inside) if tool.inside is not None else None
         ending = tool.record.ending or (inner.ending if inner is not None else None)
         if ending is not None and ending.cause in ("cancelled", "awaiting_approval"):
-            return Ending("interrupted", ending.cause)
+            return Stop("interrupted", ending.cause)
     return None
 
 
-def _is_unbounded(frame: Frame) -> bool:
+def _is_unbounded(scope: AgentScope) -> bool:
     """Whether the span that would mark the frame's end has yet to arrive."""
     last = next(
-        (item for item in reversed(frame.items) if isinstance(item, Node) and item.kind != "event"), None
+        (item for item in reversed(scope.items) if isinstance(item, Node) and item.kind != "event"), None
     )
     return (
-        last is not None and last.is_orphan and not (frame.is_declared or frame.heads or frame.has_returned)
+        last is not None
+        and last.is_orphan
+        and not (scope.is_declared or scope.agent_spans or scope.has_returned)
     )
 
 
-def _reported_stop(frame: Frame, turn: _LastTurn) -> Ending | None:
+def _reported_stop(scope: AgentScope, turn: _LastTurn) -> Stop | None:
     """The failure, pause or limit on a span that no model call came after."""
-    since = turn.model.start if turn.model is not None else frame.start
-    has_agent = any(head.kind == "agent" for head in frame.heads)
+    since = turn.model.start if turn.model is not None else scope.start
+    has_agent = any(head.kind == "agent" for head in scope.agent_spans)
     reports = []
-    for node in (*frame.heads, *frame.notes):
+    for node in (*scope.agent_spans, *scope.other_spans):
         if node.record.ending is None or node.end <= since or node.kind == "run":
             continue
         if node.kind == "skeleton":  # infrastructure speaks only for work inside it that has no other voice
-            counts = node.start <= since and not has_agent and not turn.is_final and not frame.is_declared
+            counts = node.start <= since and not has_agent and not turn.is_final and not scope.is_declared
         else:  # a node's failure may have been handled by the graph around it
-            counts = node.kind == "agent" or node.start <= frame.start or _is_unhandled(node, turn)
+            counts = node.kind == "agent" or node.start <= scope.start or _is_unhandled(node, turn)
         if counts:
             reports.append(node)
     reports.sort(key=lambda node: (-node.end, node.start))
@@ -146,7 +144,7 @@ def _reported_stop(frame: Frame, turn: _LastTurn) -> Ending | None:
     stop = next(planned, endings[0] if endings else None)
     if stop is not None and stop.reason == "error" and stop.cause is None:
         causes = [*endings, turn.model.record.ending if turn.model is not None else None]
-        return Ending("error", next((e.cause for e in causes if e and e.cause), None), stop.message)
+        return Stop("error", next((e.cause for e in causes if e and e.cause), None), stop.message)
     return stop
 
 
@@ -156,11 +154,11 @@ def _is_unhandled(group: Node, turn: _LastTurn) -> bool:
     return planned or not (turn.is_final or turn.answer_call is not None)
 
 
-def _stop_in_events(frame: Frame, turn: _LastTurn) -> Ending | None:
+def _stop_in_events(scope: AgentScope, turn: _LastTurn) -> Stop | None:
     undecided: dict[str | None, Node] = {}
     # A decision from outside ends the wait only for an attempt that went on working.
-    last_call = next((item.start for item in reversed(frame.items) if item.kind != "event"), 0)
-    for item in frame.items:
+    last_call = next((item.start for item in reversed(scope.items) if item.kind != "event"), 0)
+    for item in scope.items:
         if not isinstance(item, Node) or item.kind == "model":
             continue
         event, call = item.record.event, item.record.call
@@ -176,41 +174,41 @@ def _stop_in_events(frame: Frame, turn: _LastTurn) -> Ending | None:
         elif undecided and call is not None and item.record.ending is None and not item.record.silent:
             undecided.pop(call.name, None)
     if any(not node.is_outside for node in undecided.values()):
-        return Ending("interrupted", "awaiting_approval")
+        return Stop("interrupted", "awaiting_approval")
     for node in reversed(turn.events):
         event = node.record.event
         if event is not None and event.kind == "escalation":
-            return Ending("interrupted", "escalated", event.message)
-        if event is not None and event.allowed is False and not turn.is_final and node is frame.items[-1]:
-            return Ending("interrupted", event.kind, event.message)
+            return Stop("interrupted", "escalated", event.message)
+        if event is not None and event.allowed is False and not turn.is_final and node is scope.items[-1]:
+            return Stop("interrupted", event.kind, event.message)
     return None
 
 
-def _limit_of_turns(frame: Frame, turn: _LastTurn) -> Ending | None:
+def _limit_of_turns(scope: AgentScope, turn: _LastTurn) -> Stop | None:
     """At its limit a framework may have the model sum up, and report success."""
     if turn.is_final and turn.model is not None and turn.model.transcript is not None:
-        own, news = turn.model.transcript.news()
+        own, new_messages = turn.model.transcript.new_messages()
         if (
             own is not None
             and own.calls
-            and news
-            and news[-1].role != "tool"
-            and tells_of_a_limit(news[-1].text)
+            and new_messages
+            and new_messages[-1].role != "tool"
+            and registry.announces_step_limit(new_messages[-1].text)
         ):
             return _OUT_OF_STEPS
-    limit = next((head.record.max_turns for head in frame.heads if head.record.max_turns), None)
+    limit = next((head.record.max_turns for head in scope.agent_spans if head.record.max_turns), None)
     if limit is None or turn.answer_call is not None:
         return None
-    spare = limit - len(frame.nodes("model"))
+    spare = limit - len(scope.nodes("model"))
     return _OUT_OF_STEPS if spare < 0 or (spare == 0 and not turn.is_final) else None
 
 
-def _successor(frame: Frame, turn: _LastTurn) -> Frame | None:
+def _successor(scope: AgentScope, turn: _LastTurn) -> AgentScope | None:
     """The agent whose ending is this frame's: one it handed over to, or the last that a workflow ran."""
     if not turn.agents:
         return None
     last = max(turn.agents, key=lambda agent: (agent.handoff, agent.end))
-    is_workflow = turn.model is None and not (frame.is_declared and last.is_declared)
+    is_workflow = turn.model is None and not (scope.is_declared and last.is_declared)
     return (
         last
         if last.handoff or (is_workflow and all(tool.start < last.start for tool in turn.tools))
@@ -218,12 +216,12 @@ def _successor(frame: Frame, turn: _LastTurn) -> Frame | None:
     )
 
 
-def _answer(frame: Frame, turn: _LastTurn) -> str | None:
-    spans = sorted((*frame.notes, *frame.heads), key=lambda node: node.end)
+def _answer(scope: AgentScope, turn: _LastTurn) -> str | None:
+    spans = sorted((*scope.other_spans, *scope.agent_spans), key=lambda node: node.end)
     since = turn.model.end if turn.model is not None else 0
     stated = next((s.record.answer for s in reversed(spans) if s.record.answer and s.end >= since), None)
     if turn.answer_call is not None:
-        return _given_in(turn.answer_call.arguments) or stated
+        return registry.answer_in_call(turn.answer_call) or stated
     if turn.model is None:
         return stated
     reply = turn.model.record.reply
@@ -231,14 +229,7 @@ def _answer(frame: Frame, turn: _LastTurn) -> str | None:
         # The agent's own account leaves out the scaffolding that some prompts have the model write.
         if stated and stated.strip() and stated.strip() in reply.text:
             return stated.strip()
-        return _REACT_SCAFFOLDING.sub("", reply.text)
+        return registry.answer_in_reply(reply.text)
     if turn.tools:  # a tool's result may be returned as it is
-        return stated if stated == as_text(turn.tools[-1].record.result) else None
+        return stated if stated == to_text(turn.tools[-1].record.result, indent=0) else None
     return stated if turn.model.record.failure is None and not turn.model.requests else None
-
-
-def _given_in(arguments: Any) -> str | None:
-    if isinstance(arguments, dict) and arguments.keys() in ({"answer"}, {"response"}, {"result"}, {"args"}):
-        (arguments,) = arguments.values()
-        arguments = arguments[0] if isinstance(arguments, list) and len(arguments) == 1 else arguments
-    return as_text(arguments)

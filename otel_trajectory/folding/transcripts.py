@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from otel_trajectory.model.record import Message, Prompt, ToolDefinition
 
-_LONGEST_NEWS = 4096
+_MAX_NEW_MESSAGES = 4096
 
 
 class Transcript(Struct, eq=False):
@@ -38,14 +38,14 @@ class Transcript(Struct, eq=False):
     def messages(self) -> list[Message]:
         return list(self.backwards())[::-1]
 
-    def news(self) -> tuple[Message | None, list[Message]]:
+    def new_messages(self) -> tuple[Message | None, list[Message]]:
         """The model's own last message, and those that follow it."""
         following: list[Message] = []
         for message in self.backwards():
             if message.role == "assistant":
                 return message, following[::-1]
             following.append(message)
-            if len(following) == _LONGEST_NEWS:
+            if len(following) == _MAX_NEW_MESSAGES:
                 break
         return None, following[::-1]
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from otel_trajectory.folding import gaps
 from otel_trajectory.folding.prices import cost_of
+from otel_trajectory.folding.tree.nodes import AgentScope
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import UNTIMED_BEFORE
 from otel_trajectory.model.trajectory import Usage
@@ -46,3 +48,40 @@ def total(parts: Iterable[Usage]) -> Usage:
         if known := [row[name] for row in rows if row[name] is not None]:
             sums[name] = round(sum(known), _PLACES)
     return Usage(**sums, cost_partial=any(row["cost_partial"] for row in rows))
+
+
+class UsageTotals:
+    def __init__(self, settings: Settings, now: int) -> None:
+        self.gaps = gaps.Gaps()
+        self._spent: list[Usage] = []
+        self._settings = settings
+        self._now = now
+
+    def spend(self, record: Record, *step_id: str) -> Usage:
+        usage = usage_of(record, self._settings, self._now)
+        if usage.cost_partial:
+            unpriced = record.tokens is not None and usage.cost_usd is None
+            gap = gaps.unpriced(record.model or record.requested_model) if unpriced else gaps.NO_USAGE
+            self.gaps.add(gap, *step_id)
+        self._spent.append(usage)
+        return usage
+
+    def include(self, subrun: Usage) -> None:
+        self._spent.append(subrun)
+
+    def close(self, attempts: list[AgentScope]) -> Usage:
+        """The total. An agent's own figure repeats those below it, so it counts only where there is none."""
+        if all(usage.input_tokens is None and usage.output_tokens is None for usage in self._spent):
+            figures = [figure for scope in attempts if (figure := _own_figure(scope))]
+            if figures:
+                self._spent = [usage for usage in self._spent if usage.cost_usd is not None]
+                self.gaps.discard(gaps.NO_USAGE)
+            for figure in figures:
+                self.spend(figure)
+        return total(self._spent)
+
+
+def _own_figure(scope: AgentScope) -> Record | None:
+    return next(
+        (head.record for head in scope.agent_spans if head.record.tokens or head.record.cost_usd), None
+    )

@@ -1,4 +1,4 @@
-"""Questions to a store and its answers, the same in the CLI, the JSON API and the viewer."""
+"""Filters, summaries, statistics and verdicts: the same types in the CLI, the JSON API and the viewer."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.json_values import to_text
 
 State = Literal["goal_achieved", "budget_exhausted", "error", "interrupted", "unknown", "running"]
 STATES: tuple[State, ...] = get_args(State)  # stored by position, so only ever append
@@ -54,7 +55,7 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
         for name in {"since", "until"} & values.keys():
             values[name] = parse_moment(values[name])
         for name in {"where", "label"} & values.keys():
-            values[name] = {key: facet_text(value) for key, value in parse_pairs(values[name]).items()}
+            values[name] = {key: to_text(value) for key, value in parse_pairs(values[name]).items()}
         try:
             parsed = msgspec.convert(values, cls, strict=False)
             msgspec.json.encode(parsed)  # refuses text that is not valid Unicode
@@ -130,11 +131,6 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def facet_text(value: Any) -> str:
-    """An attribute's or label's value as filters compare it: text as it is, anything else as JSON."""
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
 def parse_pairs(pairs: Any) -> dict[str, Any]:
     """A mapping, `NAME=VALUE`, or several of those texts, as a dict."""
     if isinstance(pairs, Mapping):
@@ -176,3 +172,13 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 def epoch_microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
+
+
+class Verdict(Struct, frozen=True):
+    """One line of `check --json`. `steps` holds the ids of the steps that prove `reason`."""
+
+    run_id: str
+    check: str
+    verdict: Literal["pass", "warn", "fail", "unknown"]
+    reason: str
+    steps: tuple[str, ...] = ()

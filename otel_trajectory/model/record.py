@@ -7,11 +7,13 @@ are plain JSON values.
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from otel_trajectory.model.budget import Budget
+PSEUDONYM = re.compile(r"\[(?P<kind>[a-z][a-z0-9_]{0,31}):(?P<key_id>[0-9a-f]{4}):(?P<digest>[0-9a-f]{12})\]")
 
 RecordKind = Literal[
     "skeleton",  # infrastructure, kept only for its place in the tree
@@ -45,11 +47,24 @@ ROLES: dict[object, Role] = {
 """What chat messages commonly call each role."""
 
 
-class Part(Struct, omit_defaults=True, gc=False):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """What a run may spend over all its attempts and sub-runs. `None` is no limit.
+
+    `steps` counts model and tool calls, `tokens` input and output, and `seconds` working time, not waiting.
+    """
+
+    steps: int | None = None
+    tokens: int | None = None
+    cost_usd: float | None = None
+    seconds: float | None = None
+
+
+class RecordPart(Struct, omit_defaults=True, gc=False):
     """The encoding options that a record and everything inside it share."""
 
 
-class ToolCall(Part):
+class ToolCall(RecordPart):
     name: str
     arguments: Any = None
     id: str | None = None
@@ -57,7 +72,7 @@ class ToolCall(Part):
     purpose: Literal["answer", "handoff", "retrieval"] | None = None  # as far as its name or span tells
 
 
-class Message(Part):
+class Message(RecordPart):
     """One turn. A `tool` message is one call's result, in `result`, and names that call."""
 
     role: Role
@@ -71,14 +86,14 @@ class Message(Part):
     denied: bool = False
 
 
-class ToolDefinition(Part):
+class ToolDefinition(RecordPart):
     name: str
     description: str | None = None
     parameters: Any = None
     irreversible: bool = False
 
 
-class Prompt(Part):
+class Prompt(RecordPart):
     """What a model or an agent was given.
 
     Dialects fill in `system`, `tools` and `messages`. The pipeline then stores repeated history once: a
@@ -101,7 +116,7 @@ class Prompt(Part):
         return Prompt(self.system or other.system, self.tools or other.tools, self.messages or other.messages)
 
 
-class Tokens(Part):
+class Tokens(RecordPart):
     """`input` includes cache reads and writes, and `output` includes reasoning."""
 
     input: int | None = None
@@ -123,19 +138,19 @@ class Tokens(Part):
         )
 
 
-class Failure(Part):
+class Failure(RecordPart):
     type: str | None = None
     message: str | None = None
 
 
-class Ending(Part):
+class Stop(RecordPart):
     reason: Literal["goal_achieved", "budget_exhausted", "error", "interrupted", "unknown"]
     cause: str | None = None
     message: str | None = None
     declared: bool = False
 
 
-class Event(Part):
+class Event(RecordPart):
     """A step that is neither a model call nor a tool call."""
 
     kind: Literal["user", "cache_hit", "guardrail", "policy", "approval", "escalation", "cost", "event"]
@@ -146,7 +161,7 @@ class Event(Part):
     call_id: str | None = None
 
 
-class Record(Part):
+class Record(RecordPart):
     kind: RecordKind
     trace_id: str
     span_id: str
@@ -177,7 +192,7 @@ class Record(Part):
     task: str | None = None
     budget: Budget | None = None
     max_turns: int | None = None  # a framework's own limit on model calls
-    ending: Ending | None = None
+    ending: Stop | None = None
     answer: str | None = None
 
     model: str | None = None

@@ -7,10 +7,13 @@ share one `resource`, so nothing here is changed after it is made.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+
+from otel_trajectory.model.record import Record
 
 Attributes = Mapping[str, Any]
 
@@ -66,3 +69,9 @@ class Batch(Struct):
     spans: list[Span] = []
     logs: list[Log] = []
     rejected: list[str] = []
+    records: list[Record] = []  # from an importer, which needs no dialect
+
+
+def fresh_id(size: int = 8) -> str:
+    """`size` bytes that cannot be guessed, in hex."""
+    return os.urandom(size).hex()

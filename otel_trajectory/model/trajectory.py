@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from otel_trajectory.model.budget import Budget
+from otel_trajectory.model.record import Budget
 from otel_trajectory.model.record import Status as Status
 
 Reason = Literal["goal_achieved", "budget_exhausted", "error", "interrupted", "unknown"]

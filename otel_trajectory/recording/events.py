@@ -12,20 +12,20 @@ from opentelemetry.context import get_current
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.values import amount
-from otel_trajectory.errors import Boundary
-from otel_trajectory.recording.attempts import Attempt
+from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.recording.attempt import ActiveAttempt
 from otel_trajectory.recording.scope import current_scope
-from otel_trajectory.recording.spans import OwnSpan
+from otel_trajectory.recording.spans import RecordedSpan
 from otel_trajectory.recording.values import plain, plain_text
 
-_boundary = Boundary("recording an event")
+_boundary = ErrorBoundary("recording an event")
 
 
 class Events(ABC):
     """The event methods of a `Run`. They may be called from any thread, and never raise."""
 
     @abstractmethod
-    def _placed(self) -> Attempt: ...
+    def _placed(self) -> ActiveAttempt: ...
 
     def user(self, message: object) -> None:
         """Something that the user said after giving the task."""
@@ -66,7 +66,7 @@ class Events(ABC):
         """A request for, or a decision on, a call of the tool `name`."""
         with _boundary, self._step(semconv.KIND_APPROVAL, name) as span:
             if decision not in ("requested", "granted", "denied"):
-                span.recorder.say_once(
+                span.recorder.warn_once(
                     "otel-trajectory knows only the decisions requested, granted and denied."
                 )
             span.set_label(semconv.EVENT_DECISION, decision)
@@ -93,13 +93,13 @@ class Events(ABC):
             span.set_text(semconv.EVENT_MESSAGE, message)
 
     @contextmanager
-    def _step(self, kind: str, name: object = None) -> Iterator[OwnSpan]:
+    def _step(self, kind: str, name: object = None) -> Iterator[RecordedSpan]:
         """A span under the current one if that is this run's, and otherwise under the run's own."""
         attempt, around = self._placed(), current_scope()
         context = get_current() if around is not None and around.attempt is attempt else attempt.context
         label = None if name is None else attempt.recorder.label(plain_text(name))
         attributes = {semconv.KIND: kind, semconv.EVENT_NAME: label}
-        span = OwnSpan(
+        span = RecordedSpan(
             attempt.recorder, f"{kind} {label}" if label else kind, attributes, attempt.scope, context
         )
         try:
@@ -108,7 +108,9 @@ class Events(ABC):
             span.end()
 
 
-def set_data_age(span: OwnSpan, as_of: datetime | float | None, max_age: timedelta | float | None) -> None:
+def set_data_age(
+    span: RecordedSpan, as_of: datetime | float | None, max_age: timedelta | float | None
+) -> None:
     """A number is seconds, since the epoch for `as_of`. A time with no zone is local."""
     if isinstance(as_of, int | float):
         as_of = datetime.fromtimestamp(as_of).astimezone()

@@ -7,12 +7,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Final
 
-from otel_trajectory.recording.ids import fresh_id
+from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.scope import Scope
 from otel_trajectory.recording.wrapping import Form
 
 if TYPE_CHECKING:
-    from otel_trajectory.recording.goal import Goal
+    from otel_trajectory.recording.goal import DeclaredGoal
 
 LIVE: Final = object()
 """An interceptor's answer for a tool call that is to run for real."""
@@ -33,7 +33,7 @@ class ToolInvocation:
 class Interceptor:
     """While one is set in `interceptor`, it is asked first, and runs are replays under new ids."""
 
-    onlooker: ClassVar[Interceptor | None] = None
+    fallback_interceptor: ClassVar[Interceptor | None] = None
     """Asked about the tool calls that have no interceptor, as their thread may have lost it."""
 
     def __init__(self, replay_of: str) -> None:
@@ -53,7 +53,7 @@ class Interceptor:
         """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
         return None
 
-    def opening(self, goal: Goal) -> None:
+    def opening(self, goal: DeclaredGoal) -> None:
         """A run with this goal is about to be placed."""
 
     def run_id_for(self, asked: str | None) -> str:

@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from otel_trajectory import semconv
-from otel_trajectory.errors import Boundary
-from otel_trajectory.formats.sdk import log_from_sdk
-from otel_trajectory.recording.recorder import Recorder
+from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.otlp.sdk import log_from_sdk
+from otel_trajectory.recording.runtime.recorder import Recorder
 from otel_trajectory.recording.scope import current_scope
 
 # Logs became public in SDK 1.46, which warns of the older names.
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 else:
     LogRecordProcessor = logs_sdk.LogRecordProcessor
 
-_boundary = Boundary("recording a log record")
+_boundary = ErrorBoundary("recording a log record")
 
 
 class TrajectoryLogProcessor(LogRecordProcessor):
@@ -42,7 +42,7 @@ class TrajectoryLogProcessor(LogRecordProcessor):
                 log.attributes[semconv.RUN_ID] = scope.run_id
             name = log.event_name or log.attributes.get("event.name")
             if recorder is not None and recorder.stores and str(name).startswith("gen_ai."):
-                recorder.intake.put(log_from_sdk(log_record), scope.note if scope else None)
+                recorder.queue.put(log_from_sdk(log_record), scope.note if scope else None)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return Recorder.active is None or Recorder.active.flush(timeout_millis / 1000)

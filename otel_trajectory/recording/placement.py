@@ -11,15 +11,15 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext
 
 from otel_trajectory import semconv
-from otel_trajectory.recording.ids import fresh_id
+from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.interception import Interceptor, current_interceptor
 from otel_trajectory.recording.propagation import Account, Carried, extract
-from otel_trajectory.recording.recorder import Recorder
+from otel_trajectory.recording.runtime.recorder import Recorder
 from otel_trajectory.recording.scope import Scope, current_scope
 from otel_trajectory.recording.values import plain_text
 
 if TYPE_CHECKING:
-    from otel_trajectory.recording.attempts import Attempt
+    from otel_trajectory.recording.attempt import ActiveAttempt
 
 Carrier = Mapping[Any, Any]
 
@@ -31,7 +31,7 @@ class Placement:
     """Its current span is the parent of the run's span."""
     attributes: dict[str, Any] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
-    parent: Attempt | None = None
+    parent: ActiveAttempt | None = None
     interceptor: Interceptor | None = None
     may_have_past: bool = False
     is_resumed: bool = False
@@ -46,7 +46,7 @@ def place(recorder: Recorder, run_id: object, parent: Carrier | None, resume: Ca
     interceptor = current_interceptor(around)
     paused = extract(resume) if resume else None
     if paused is not None and paused.scope is None:
-        recorder.say_once("otel-trajectory was given a `resume` carrier that names no run, and ignored it.")
+        recorder.warn_once("otel-trajectory was given a `resume` carrier that names no run, and ignored it.")
     caller = extract(parent) if parent else Carried(None, None, None)
     asked = None if run_id is None or run_id == "" else recorder.redactor.run_id(plain_text(run_id))
     if paused is not None and paused.scope is not None and asked in (None, paused.scope.run_id):

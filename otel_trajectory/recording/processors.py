@@ -14,21 +14,21 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import TracerProvider
 
 from otel_trajectory import semconv
-from otel_trajectory.errors import Boundary, StoreUnavailable
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.model.span import Batch
-from otel_trajectory.recording.contexts import generator_blocks, running_loop
-from otel_trajectory.recording.recorder import Recorder
-from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, Note, current_scope
-from otel_trajectory.recording.waiting import complete
+from otel_trajectory.recording.host.generator_context import generator_blocks, running_loop
+from otel_trajectory.recording.runtime.recorder import Recorder
+from otel_trajectory.recording.runtime.waiting import complete
+from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, SpanExtras, current_scope
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import pseudonym_key
 
 # Another processor may copy baggage onto spans. What a stranger sent must not name a run that way either.
-_DISTRUSTED = Note(dict.fromkeys(ID_KEYS), None)
+_DISTRUSTED = SpanExtras(dict.fromkeys(ID_KEYS), None)
 
 (_BAGGAGE_KEY,) = baggage.clear(Context())
 
-_boundary = Boundary("recording a span")
+_boundary = ErrorBoundary("recording a span")
 
 
 class TrajectorySpanProcessor(SpanProcessor):
@@ -82,7 +82,7 @@ class TrajectorySpanProcessor(SpanProcessor):
             return
         try:
             note = recorder.notes.take(span.context.span_id)
-            (recorder.started or recorder.intake).put(span, note)
+            (recorder.started or recorder.queue).put(span, note)
             is_last = note is None and _ends_an_agent(span)
         except Exception:
             with _boundary:
@@ -92,7 +92,7 @@ class TrajectorySpanProcessor(SpanProcessor):
         if is_last and running_loop() is None:
             complete(recorder.stored())
         elif is_last:
-            recorder.intake.store()
+            recorder.queue.store()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self.recorder.flush(timeout_millis / 1000)
@@ -126,7 +126,7 @@ class TrajectorySpanExporter(SpanExporter):
     """
 
     def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        from otel_trajectory.recording.destination import Destination
+        from otel_trajectory.recording.runtime.writer import Destination
 
         loaded = load_settings(store=store, **settings)
         with suppress(StoreUnavailable):
@@ -137,14 +137,14 @@ class TrajectorySpanExporter(SpanExporter):
         self._destination = Destination(self._recorder.settings)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        from otel_trajectory.formats.sdk import span_from_sdk
+        from otel_trajectory.otlp.sdk import span_from_sdk
 
         with _boundary:
             try:
                 self._destination.write(Batch([span_from_sdk(span) for span in spans]))
                 return SpanExportResult.SUCCESS
             except StoreUnavailable as error:
-                self._recorder.say_once(f"otel-trajectory cannot write to the store: {error}")
+                self._recorder.warn_once(f"otel-trajectory cannot write to the store: {error}")
         return SpanExportResult.FAILURE
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

@@ -16,12 +16,12 @@ from opentelemetry.context import Context, get_current, set_value
 from opentelemetry.trace import SpanContext
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from otel_trajectory.model.budget import Budget
-from otel_trajectory.recording.contexts import await_in, variables_with
-from otel_trajectory.recording.ledger import Spent
-from otel_trajectory.recording.recorder import active_recorder
+from otel_trajectory.folding.meter import Spent
+from otel_trajectory.model.record import Budget
+from otel_trajectory.recording.host.generator_context import await_in, variables_with
+from otel_trajectory.recording.runtime.recorder import active_recorder
+from otel_trajectory.recording.runtime.waiting import complete
 from otel_trajectory.recording.scope import SCOPE_KEY, Scope, current_scope, scope_from_baggage
-from otel_trajectory.recording.waiting import complete
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,47 +10,47 @@ from opentelemetry import baggage
 from opentelemetry.context import Context, create_key, get_current, set_value
 
 from otel_trajectory import semconv
-from otel_trajectory.recording.contexts import generator_blocks, rejoin_generator
+from otel_trajectory.recording.host.generator_context import generator_blocks, rejoin_generator
 
 if TYPE_CHECKING:
-    from otel_trajectory.recording.attempts import Attempt
-    from otel_trajectory.recording.ledger import Ledger
+    from otel_trajectory.folding.meter import UsageMeter
+    from otel_trajectory.recording.attempt import ActiveAttempt
 
 SCOPE_KEY = create_key("trajectory-scope")
 ID_KEYS = (semconv.RUN_ID, semconv.ATTEMPT_ID, semconv.SUBRUN_ID)
-LONGEST_ID = 200
+MAX_ID_LENGTH = 200
 
 
-class Note:
+class SpanExtras:
     """What the recorder adds to a span on its way to the store, and the ledger that it counts towards.
 
     The SDK's limits do not apply to these attributes, and no other exporter sees them.
     """
 
-    __slots__ = ("_ledger", "attributes", "status_message")
+    __slots__ = ("_meter", "attributes", "status_message")
 
-    def __init__(self, attributes: dict[str, Any], ledger: Ledger | None) -> None:
+    def __init__(self, attributes: dict[str, Any], meter: UsageMeter | None) -> None:
         self.attributes = attributes
         self.status_message = ""
         # A span that never ends leaves its note behind, which must not keep a finished run's accounts.
-        self._ledger = None if ledger is None else weakref.ref(ledger)
+        self._meter = None if meter is None else weakref.ref(meter)
 
     @property
-    def ledger(self) -> Ledger | None:
-        return None if self._ledger is None else self._ledger()
+    def meter(self) -> UsageMeter | None:
+        return None if self._meter is None else self._meter()
 
 
 class Scope:
-    """A run's ids, and its `Attempt` if that was opened in this process."""
+    """A run's ids, and its `ActiveAttempt` if that was opened in this process."""
 
     __slots__ = ("attempt", "handed_over", "ids", "note")
 
     def __init__(
-        self, ids: dict[str, str], attempt: Attempt | None = None, *, handed_over: bool = False
+        self, ids: dict[str, str], attempt: ActiveAttempt | None = None, *, handed_over: bool = False
     ) -> None:
         self.ids = ids
         self.attempt = attempt
-        self.note: Note = Note(ids, attempt.ledger if attempt else None)
+        self.note: SpanExtras = SpanExtras(ids, attempt.meter if attempt else None)
         self.handed_over = handed_over
         """It was passed on purpose, so it takes sub-runs even after its run has stopped."""
 
@@ -84,7 +84,7 @@ def scope_from_baggage(entries: Mapping[str, object]) -> Scope | None:
     """The run that incoming baggage names, unless an id in it is too long or holds control characters."""
     ids = {key: str(entries[key]) for key in ID_KEYS if key in entries}
     if semconv.RUN_ID in ids and all(
-        0 < len(id_) <= LONGEST_ID and id_.isprintable() for id_ in ids.values()
+        0 < len(id_) <= MAX_ID_LENGTH and id_.isprintable() for id_ in ids.values()
     ):
         return Scope(ids, handed_over=True)
     return None

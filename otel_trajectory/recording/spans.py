@@ -15,21 +15,24 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.endings import AWAITING_APPROVAL, ending_of
-from otel_trajectory.recording.ids import fresh_id
-from otel_trajectory.recording.recorder import Recorder
-from otel_trajectory.recording.scope import Note, Scope
-from otel_trajectory.recording.values import error_message, plain_text, to_json
+from otel_trajectory.dialects.frameworks.registry import stop_for_exception
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL
+from otel_trajectory.model.json_values import to_json
+from otel_trajectory.model.record import Message, ToolCall
+from otel_trajectory.model.span import fresh_id
+from otel_trajectory.recording.runtime.recorder import Recorder
+from otel_trajectory.recording.scope import Scope, SpanExtras
+from otel_trajectory.recording.values import error_message, plain_text
 
 _OUR_SCOPE = InstrumentationScope(semconv.SCOPE)
 _UNSET = Status()
 FRAMES_IN_A_STACK_TRACE = 50
 
 
-class OwnSpan:
+class RecordedSpan:
     """A span that reaches the store whatever the provider, its sampler and its limits do.
 
-    Every attribute goes in the span's `Note`, which the writer redacts and stores. Attributes also go on the
+    Every attribute goes in `SpanExtras`, which the writer redacts and stores. Attributes also go on the
     SDK's span if the application has a processor to see them there, and content only after redaction.
     """
 
@@ -47,7 +50,7 @@ class OwnSpan:
         if scope is not None:
             attributes = scope.ids | attributes
         self.recorder, self._name, self._links = recorder, name, list(links)
-        self._note = Note(attributes, scope.note.ledger if scope else None)
+        self._note = SpanExtras(attributes, scope.note.meter if scope else None)
         self._status = _UNSET
         self._start = time.time_ns()
         self._parent = trace.get_current_span(context).get_span_context()
@@ -97,9 +100,24 @@ class OwnSpan:
         redactor = self.recorder.redactor
         return redactor.value(value) if tool is None else redactor.arguments(tool, value)
 
-    def shown_label(self, text: str | None) -> str | None:
-        """As `shown`, for a name or an id that will come up again."""
-        return self.recorder.label(text) if self.shows_content and text else text
+    def shown_message(self, message: Message) -> Message:
+        """The message as this span may hold it."""
+        if not self.shows_content:
+            return message
+        label = self.recorder.label
+        calls = tuple(
+            ToolCall(label(call.name), self.shown(call.arguments, call.name), call.id and label(call.id))
+            for call in message.calls
+        )
+        return Message(
+            message.role,
+            self.shown(message.text),
+            self.shown(message.reasoning),
+            calls,
+            message.call_id and label(message.call_id),
+            result=self.shown(message.result, message.name),
+            failed=message.failed,
+        )
 
     def set_encoded(self, key: str, text: str) -> None:
         """Content as text, which the caller has redacted if `shows_content`."""
@@ -135,7 +153,7 @@ class OwnSpan:
                 "exception.stacktrace": redact(plain_text("".join(lines))),
             }
             self.span.add_event("exception", event)
-        if ending_of(kind, message).cause != AWAITING_APPROVAL.cause:
+        if stop_for_exception(error, message).cause != AWAITING_APPROVAL.cause:
             self.fail(message)
 
     def fail(self, message: str | None) -> None:
@@ -151,7 +169,7 @@ class OwnSpan:
             self.span.end(at)
         finally:
             if notes.take(span_id) is not None:  # no processor of ours saw it end
-                self.recorder.intake.put(self._as_ended(at), self._note)
+                self.recorder.queue.put(self._as_ended(at), self._note)
 
     def _as_ended(self, at: int) -> ReadableSpan:
         return ReadableSpan(

@@ -18,6 +18,7 @@ from uuid import UUID
 import msgspec
 
 from otel_trajectory.dialects import media
+from otel_trajectory.model.json_values import to_json
 
 MAX_DEPTH = 64
 MAX_ITEMS = 200_000
@@ -25,7 +26,7 @@ MAX_CHARACTERS = 8_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_LONGEST_SECRET = 256
+_MAX_SECRET_LENGTH = 256
 _USUAL_KEY_LENGTH = 40
 
 
@@ -44,10 +45,6 @@ def plain_text(value: Any) -> str:
     """Text as it is, and anything else as JSON."""
     copy = plain(value)
     return copy if isinstance(copy, str) else to_json(copy)
-
-
-def to_json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def error_message(error: BaseException) -> str:
@@ -119,11 +116,13 @@ class _Copier:
             self._path.remove(id(value))
 
     def _text(self, text: str) -> str:
-        room = max(self._characters, _LONGEST_SECRET)
+        room = max(self._characters, _MAX_SECRET_LENGTH)
         self._characters -= len(text)
         if len(text) > room:
             # Half of a secret would not be recognised, so the word that is cut goes too.
-            kept = text[: room - _LONGEST_SECRET] + text[room - _LONGEST_SECRET : room].rpartition(" ")[0]
+            kept = (
+                text[: room - _MAX_SECRET_LENGTH] + text[room - _MAX_SECRET_LENGTH : room].rpartition(" ")[0]
+            )
             text = f"{kept} [cut: {len(text) - len(kept)} more characters]"
         try:
             text.encode()

@@ -12,8 +12,8 @@ from typing import Any, Literal, TypeVar, cast
 
 from opentelemetry.context import Context
 
-from otel_trajectory.recording.contexts import Block, await_in, isolated, variables_with
-from otel_trajectory.recording.waiting import Procedure, complete, complete_async
+from otel_trajectory.recording.host.generator_context import Block, await_in, isolated, variables_with
+from otel_trajectory.recording.runtime.waiting import WaitSteps, complete, complete_async
 
 F = TypeVar("F", bound=Callable[..., Any])
 Form = Literal["sync", "async", "generator", "async_generator"]
@@ -28,7 +28,7 @@ class Activity(ABC):
         """What is current during the work. It is asked for after `opening`."""
 
     @abstractmethod
-    def opening(self) -> Procedure: ...
+    def opening(self) -> WaitSteps: ...
 
     @abstractmethod
     def perform(self) -> Any:
@@ -43,7 +43,7 @@ class Activity(ABC):
         return
 
     @abstractmethod
-    def closing(self, result: object, error: BaseException | None) -> Procedure: ...
+    def closing(self, result: object, error: BaseException | None) -> WaitSteps: ...
 
 
 Begin = Callable[..., Activity]
@@ -97,7 +97,7 @@ def _async(begin: Begin) -> Callable[..., Any]:
 
 
 async def _finish_awaiting(
-    activity: Activity, perform: Callable[[], Awaitable[Any]], opening: Procedure | None = None
+    activity: Activity, perform: Callable[[], Awaitable[Any]], opening: WaitSteps | None = None
 ) -> Any:
     try:
         if opening is not None:

@@ -9,21 +9,20 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.model.record import PSEUDONYM
+from otel_trajectory.redaction.policy import RedactionPolicy, ToolFields
 from otel_trajectory.redaction.pseudonyms import Pseudonyms
-from otel_trajectory.redaction.tool_fields import ToolFields
-from otel_trajectory.redaction.treatment import Treatment
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from otel_trajectory.model.record import Record
     from otel_trajectory.model.span import Batch
-    from otel_trajectory.redaction.cleaning import Cleaner
-    from otel_trajectory.redaction.detectors import Detector
+    from otel_trajectory.redaction.scanner import Detector
+    from otel_trajectory.redaction.values import Cleaner
     from otel_trajectory.settings import Settings
 
-LONGEST_RUN_ID = 200
+MAX_RUN_ID_LENGTH = 200
 _RUN_DIGEST = re.compile(r"run-[0-9a-f]{24}")
 
 
@@ -43,7 +42,7 @@ class Redactor:
         if not all(map(callable, self._detectors)):
             raise ConfigurationError("A detector is a function of a text, or its name as module:function")
         if settings.redact_patterns:
-            from otel_trajectory.redaction.detectors import pattern_detectors
+            from otel_trajectory.redaction.scanner import pattern_detectors
 
             self._patterns = pattern_detectors(settings.redact_patterns)
         self._stored_run_id = functools.lru_cache(maxsize=4096)(self._run_id_or_digest)
@@ -75,24 +74,24 @@ class Redactor:
 
     def records(self, records: list[Record]) -> list[Record]:
         """The records as they may be stored. Each can be encoded as JSON, and notes its pseudonyms."""
-        from otel_trajectory.redaction.gate import admit
+        from otel_trajectory.redaction.records import redact_record
 
-        return admit(records, self._treatment)
+        return redact_record(records, self._policy)
 
     def batch(self, batch: Batch) -> Batch:
         """The spans and log records, in the same order, as they may leave this process."""
-        from otel_trajectory.redaction.telemetry import redact_batch
+        from otel_trajectory.redaction.spans import redact_batch
 
-        return redact_batch(batch, self._treatment)
+        return redact_batch(batch, self._policy)
 
     def digests(self, value: str) -> set[str]:
         """The digests in every pseudonym that this value may have been given, whatever it was taken for."""
         return self._pseudonyms.digests(value)
 
     @functools.cached_property
-    def _treatment(self) -> Treatment:
+    def _policy(self) -> RedactionPolicy:
         identifiers, keep_content = self._cleaner(()), self._settings.keep_content
-        return Treatment(self._content, identifiers, self.run_id, self._tool_fields, keep_content)
+        return RedactionPolicy(self._content, identifiers, self.run_id, self._tool_fields, keep_content)
 
     @functools.cached_property
     def _content(self) -> Cleaner:
@@ -102,8 +101,8 @@ class Redactor:
         )
 
     def _cleaner(self, detectors: Sequence[Detector], for_code_names: Cleaner | None = None) -> Cleaner:
-        from otel_trajectory.redaction.cleaning import Cleaner
-        from otel_trajectory.redaction.replacing import Replacer
+        from otel_trajectory.redaction.pseudonyms import Replacer
+        from otel_trajectory.redaction.values import Cleaner
 
         return Cleaner(Replacer(self._pseudonyms, detectors, self._settings.redact_allow), for_code_names)
 
@@ -113,6 +112,6 @@ class Redactor:
         redacted = self.quick.text(run_id)
         if PSEUDONYM.search(redacted):
             run_id = redacted  # so that it agrees with the same id redacted on its way here
-        elif redacted == run_id and len(run_id) <= LONGEST_RUN_ID and run_id.isprintable():
+        elif redacted == run_id and len(run_id) <= MAX_RUN_ID_LENGTH and run_id.isprintable():
             return run_id
         return "run-" + self._pseudonyms.digest(run_id, 12)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from otel_trajectory.analysis.checks.budget import budget_use
-from otel_trajectory.analysis.diffing import Change, Diff, StepChange
+from otel_trajectory.analysis.diff import Change, Diff, StepChange
 from otel_trajectory.model.trajectory import Gap, Trajectory, Turn
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.outline import Outline

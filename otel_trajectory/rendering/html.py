@@ -9,8 +9,8 @@ from importlib.util import find_spec
 import click
 
 from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.rendering.terminal import story

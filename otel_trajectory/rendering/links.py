@@ -15,7 +15,7 @@ from otel_trajectory.settings import Settings
 _TIME_MARGIN = timedelta(hours=1)
 
 
-class Link(NamedTuple):
+class TraceLink(NamedTuple):
     backend: str
     url: str
 
@@ -28,16 +28,18 @@ def run_url(run_id: str, **fields: str) -> str:
 
 def trace_links(
     settings: Settings, trace_id: str | None, span_id: str | None = None, when: datetime | None = None
-) -> list[Link]:
+) -> list[TraceLink]:
     """A link for each backend whose URL is set, to the span if one is given."""
     links = []
     if trace_id and settings.jaeger_url:
         found = f"?{urlencode({'uiFind': span_id})}" if span_id else ""
-        links.append(Link("Jaeger", f"{settings.jaeger_url.rstrip('/')}/trace/{quote(trace_id, '')}{found}"))
+        links.append(
+            TraceLink("Jaeger", f"{settings.jaeger_url.rstrip('/')}/trace/{quote(trace_id, '')}{found}")
+        )
     if trace_id and settings.grafana_url:
         pane = _explore_pane(settings.grafana_datasource, trace_id, span_id, when)
         query = urlencode({"schemaVersion": 1, "panes": msgspec.json.encode({"run": pane})}, quote_via=quote)
-        links.append(Link("Tempo", f"{settings.grafana_url.rstrip('/')}/explore?{query}"))
+        links.append(TraceLink("Tempo", f"{settings.grafana_url.rstrip('/')}/explore?{query}"))
     return links
 
 

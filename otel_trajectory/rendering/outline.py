@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Attempt, CallStep, DelegationStep, Step, Trajectory
-from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.steps import Note, StepView, describe
 
 # A gap in more steps than this is a fact about the run, and marking each would drown the other notes.
-_MOST_STEPS_MARKED_FOR_A_GAP = 4
+_MAX_STEPS_MARKED_FOR_A_GAP = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +161,7 @@ class Outline:
                 for step_id in dict.fromkeys(verdict.steps):
                     findings[step_id].append(note)
         for gap in self.trajectory.gaps:
-            for step_id in gap.steps if len(gap.steps) <= _MOST_STEPS_MARKED_FOR_A_GAP else ():
+            for step_id in gap.steps if len(gap.steps) <= _MAX_STEPS_MARKED_FOR_A_GAP else ():
                 findings[step_id].append(Note(f"gap: {gap.kind.replace('_', ' ')}"))
         return findings
 

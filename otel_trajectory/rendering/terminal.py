@@ -1,4 +1,4 @@
-"""A run told as a story on the terminal."""
+"""A run, and the difference between two runs, as terminal text."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from otel_trajectory.analysis.diff import Change, Diff, StepChange
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering import facts, wording
 from otel_trajectory.rendering.links import trace_links
 from otel_trajectory.rendering.outline import AttemptBreak, Outline, SubrunEnd
 from otel_trajectory.rendering.steps import StepView
-from otel_trajectory.rendering.text import one_line, paint, reading_width, width, wrap
+from otel_trajectory.rendering.text import one_line, paint, reading_width, shorten, table, width, wrap
 from otel_trajectory.settings import Settings
 
 _LINES_SHOWN = 6
 _LINES_OF_GOAL_AND_ANSWER = 30
 _STEPS_NAMED = 8
-_DEEPEST_INDENT = 8
+_MAX_INDENT_DEPTH = 8
 _LABEL_WIDTH = 10
 _WORD_WIDTH = 8
 _TONE_COLOURS = {
@@ -29,6 +30,10 @@ _TONE_COLOURS = {
     "irreversible": "magenta",
 }
 _PART_COLOURS = {"thought": "dim", "error": "red"}
+
+_FIELDS_SHOWN = 8
+_CONTEXT = 20
+_SIGNS = {"added": ("+", "green"), "dropped": ("-", "red"), "changed": ("~", "yellow")}
 
 
 def story(
@@ -42,12 +47,12 @@ def story(
 
     Long values are cut short unless `full`. `settings` gives the addresses for links to traces.
     """
-    teller = _Teller(Outline(trajectory, verdicts), full)
+    teller = _StoryWriter(Outline(trajectory, verdicts), full)
     sections = [teller.opening(), teller.steps(), teller.ending(), teller.evidence(settings or Settings())]
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
 
 
-class _Teller:
+class _StoryWriter:
     def __init__(self, outline: Outline, full: bool) -> None:
         self._outline = outline
         self._run = outline.trajectory
@@ -149,7 +154,7 @@ class _Teller:
         yield from self._parts(margin, end.parts)
 
     def _margin(self, depth: int) -> str:
-        return (" " * (self._number_width + 2) + "│") * min(depth, _DEEPEST_INDENT)
+        return (" " * (self._number_width + 2) + "│") * min(depth, _MAX_INDENT_DEPTH)
 
     def _parts(self, margin: str, parts: dict[str, Any]) -> Iterator[str]:
         for word, value in parts.items():
@@ -192,3 +197,45 @@ class _Teller:
 
 def _dotted(*parts: str | None) -> str:
     return " · ".join(filter(None, parts))
+
+
+def diff_text(diff: Diff, most_steps: int = 40) -> str:
+    """Where the paths part, each step that differs, and then the change in result and in spend."""
+    columns = reading_width()
+    runs = [f"A  {paint(one_line(diff.a.run_id), 'bold')}", f"B  {paint(one_line(diff.b.run_id), 'bold')}"]
+    steps = [line for step in diff.steps[:most_steps] for line in _step_lines(step, columns)]
+    if (unshown := len(diff.steps) - most_steps) > 0:
+        steps.append(paint(f"… and {wording.plural(unshown, 'more step')} (--json has them all)", "dim"))
+    changes = [line for change in diff.changes for line in _change_lines(change, "", columns)]
+    totals = [table(["", "A", "B", "CHANGE"], facts.diff_totals(diff))]
+    sections = [runs, [facts.diff_sentence(diff)], steps, changes, totals]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _step_lines(step: StepChange, columns: int) -> Iterator[str]:
+    sign, colour = _SIGNS[step.change]
+    sides = [(side, ref) for side, ref in (("A", step.a), ("B", step.b)) if ref]
+    place = " ".join(side + ref.number for side, ref in sides)
+    ref = sides[-1][1]
+    detail = None if step.fields or ref.detail is None else wording.value_text(ref.detail)[: columns * 2]
+    line = " ".join(filter(None, [sign, place, wording.step_kind(ref.kind), ref.name, detail]))
+    yield paint(shorten(one_line(line), columns), colour)
+    for change in step.fields[:_FIELDS_SHOWN]:
+        yield from _change_lines(change, "    ", columns)
+    if (unshown := len(step.fields) - _FIELDS_SHOWN) > 0:
+        yield paint(f"    … and {wording.plural(unshown, 'more value')}", "dim")
+
+
+def _change_lines(change: Change, margin: str, columns: int) -> Iterator[str]:
+    field = margin + one_line(change.field)
+    old, new = (one_line(side) for side in facts.changed_values(change))
+    if len(field + old + new) + 5 <= columns:
+        yield f"{field}: {old} → {paint(new, 'bold')}"
+        return
+    # Long values often differ only near their ends, so show them from just before the first difference.
+    room = columns - len(margin) - 5
+    differs_at = next((at for at, character in enumerate(old) if character != new[at : at + 1]), len(old))
+    start = max(differs_at - _CONTEXT, 0) if max(len(old), len(new)) > room else 0
+    yield f"{field}:"
+    for side, value in (("A", old), ("B", new)):
+        yield f"{margin}  {side}  " + shorten("…" * bool(start) + value[start:], room)

@@ -14,9 +14,9 @@ from pydantic import BaseModel, ValidationError
 
 from otel_trajectory.analysis.failures import failure_class
 from otel_trajectory.errors import FormatError
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Reason, Trajectory
-from otel_trajectory.model.verdict import Verdict
-from otel_trajectory.replaying.stops import lost_content
+from otel_trajectory.replaying.safety import lost_content
 
 
 class Expectation(BaseModel, extra="forbid"):

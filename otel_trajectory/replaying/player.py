@@ -11,17 +11,16 @@ from typing import Any, Literal
 
 from otel_trajectory.analysis.calls import name_of, without_digests
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Trajectory
-from otel_trajectory.recording.goal import Goal
+from otel_trajectory.recording.goal import DeclaredGoal
 from otel_trajectory.recording.interception import LIVE, Interceptor, ToolInvocation
 from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.recording.values import plain_text
 from otel_trajectory.redaction.redactor import Redactor
-from otel_trajectory.replaying.answers import RecordedReplies, chosen_answer, recorded_answer
-from otel_trajectory.replaying.interiors import Interiors
+from otel_trajectory.replaying.answers import NestedSteps, RecordedReplies, chosen_answer, recorded_answer
+from otel_trajectory.replaying.implicit_run import ImplicitRun
 from otel_trajectory.replaying.matching import RecordedCalls
-from otel_trajectory.replaying.restoring import Signature
-from otel_trajectory.replaying.stops import Halt, NotRecorded, ReplayStopped, is_among, runs_in
-from otel_trajectory.replaying.understudy import Understudy
+from otel_trajectory.replaying.safety import Halt, NotRecorded, ReplayStopped, is_among, runs_in
+from otel_trajectory.replaying.signatures import Signature
 
 OnMiss = Literal["stop", "error"] | Callable[[str, dict[str, Any]], Any]
 
@@ -49,13 +48,13 @@ class Player(Interceptor):
         self.has_own_run = False
         self.misses: list[str] = []
         self.intercepted: set[str] = set()
-        self.interiors = Interiors(recorded)
+        self.nested_steps = NestedSteps(recorded)
         self._recorded, self._choices, self._redactor = recorded, choices, redactor
         self._calls = RecordedCalls(recorded, redactor)
         self._replies = RecordedReplies(recorded)
         self._signatures: dict[tuple[str, int], Signature] = {}
         self._irreversible = _irreversible_in(recorded)
-        self._understudy: Understudy | None = None
+        self._implicit_run: ImplicitRun | None = None
         self._is_over = False
         self._stopped: ReplayStopped | None = None
         self._lock = threading.RLock()
@@ -65,21 +64,21 @@ class Player(Interceptor):
     def playing(self) -> Iterator[None]:
         """The agent's block, just inside the understudy's run, which a stop thus ends in error."""
         scope = current_scope()
-        assert scope is not None and isinstance(scope.attempt, Understudy)
-        self._understudy = scope.attempt
+        assert scope is not None and isinstance(scope.attempt, ImplicitRun)
+        self._implicit_run = scope.attempt
         try:
             yield
         finally:
             self._is_over = True
             if not self.has_own_run:
-                self._understudy.take_part()
+                self._implicit_run.take_part()
             self.raise_if_stopped()
 
     def note_returned(self, answer: str) -> None:
-        if self._understudy is not None:
-            self._understudy.returned = answer
+        if self._implicit_run is not None:
+            self._implicit_run.returned = answer
             ending = self._recorded.termination
-            self._understudy.returning_finishes = ending is None or ending.reason != "unknown"
+            self._implicit_run.returning_finishes = ending is None or ending.reason != "unknown"
 
     def raise_if_stopped(self) -> None:
         """From a `finally`, in place of whatever the agent made of the error."""
@@ -102,11 +101,11 @@ class Player(Interceptor):
             if step is not None:
                 if call.name in self._choices.enter and step.id not in overrides:
                     return LIVE
-                inside = self.interiors.steps_inside(step)
+                inside = self.nested_steps.steps_inside(step)
                 self._calls.skip(inside)
                 self._replies.skip(inside)
                 if step.id not in overrides:
-                    self.interiors.note(step)
+                    self.nested_steps.note(step)
         if step is None:
             return self._missed(call)
         if step.id in overrides:
@@ -119,15 +118,15 @@ class Player(Interceptor):
             if not self._choices.model_replies:
                 return None
             scope = current_scope()
-            goal = scope.attempt.goal if scope and scope.attempt else Goal()
+            goal = scope.attempt.goal if scope and scope.attempt else DeclaredGoal()
             if (reply := self._replies.take(goal.agent, self._task_of(goal))) is None:
                 raise self.stop(f"The recording has no more replies, and the agent called {model} again.")
             revealed: Mapping[str, Any] = self._calls.bindings.revealed(reply)
             return revealed
 
-    def opening(self, goal: Goal) -> None:
+    def opening(self, goal: DeclaredGoal) -> None:
         """An agent whose caller opened the recorded run may begin with a sub-run of it."""
-        if self._understudy is None or self.has_own_run or self._understudy.is_taking_part:
+        if self._implicit_run is None or self.has_own_run or self._implicit_run.is_taking_part:
             return
         recorded, task = self._recorded, without_digests(self._task_of(goal))
 
@@ -136,12 +135,12 @@ class Player(Interceptor):
 
         inner = (likeness(step.run) for step in recorded.steps if isinstance(step, DelegationStep))
         if max(inner, default=0) > likeness(recorded):
-            self._understudy.take_part()
+            self._implicit_run.take_part()
 
     def run_id_for(self, asked: str | None) -> str:
         """The agent's first run takes over the id of the understudy."""
         with self._lock:
-            if self._understudy is None or self.has_own_run or self._understudy.is_taking_part:
+            if self._implicit_run is None or self.has_own_run or self._implicit_run.is_taking_part:
                 return super().run_id_for(asked)
             self.has_own_run = True
             return self._renamed.setdefault(asked or self.run_ids[0], self.run_ids[0])
@@ -153,8 +152,8 @@ class Player(Interceptor):
             # Elsewhere a `Halt` could kill a worker that the agent is waiting for.
             raise Halt if threading.current_thread() is self._thread else ReplayStopped(str(self._stopped))
         scope = current_scope()
-        if self._understudy is not None and scope is not None and scope.attempt is self._understudy:
-            self._understudy.take_part()
+        if self._implicit_run is not None and scope is not None and scope.attempt is self._implicit_run:
+            self._implicit_run.take_part()
 
     def _signature_of(self, call: ToolInvocation) -> Signature:
         key = call.name, id(getattr(call.function, "__code__", call.function))
@@ -177,7 +176,7 @@ class Player(Interceptor):
         with self._lock:
             raise self.stop(f"{self._calls.describe_miss(call)} {_CHOICES.format(call.name)}")
 
-    def _task_of(self, goal: Goal) -> str:
+    def _task_of(self, goal: DeclaredGoal) -> str:
         return "" if goal.task is None else self._redactor.text(plain_text(goal.task))
 
 

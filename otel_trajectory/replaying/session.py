@@ -10,13 +10,14 @@ from typing import Any, Self
 from otel_trajectory import semconv
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import ToolStep, Trajectory
-from otel_trajectory.recording.recorder import active_recorder
-from otel_trajectory.recording.runs import Run
-from otel_trajectory.recording.toolbox import definition_of
+from otel_trajectory.recording.run import Run
+from otel_trajectory.recording.runtime.recorder import active_recorder
+from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.replaying.answers import overrides_by_step
-from otel_trajectory.replaying.listening import listening
+from otel_trajectory.replaying.capture import listening
+from otel_trajectory.replaying.implicit_run import ImplicitRun, goal_of, place_implicit_run
 from otel_trajectory.replaying.player import Choices, OnMiss, Player
-from otel_trajectory.replaying.stops import (
+from otel_trajectory.replaying.safety import (
     HOW_TO_WRAP,
     ReplayRefused,
     require_content,
@@ -24,7 +25,6 @@ from otel_trajectory.replaying.stops import (
     tool_names,
 )
 from otel_trajectory.replaying.threads import guarding, intercepted_by
-from otel_trajectory.replaying.understudy import Understudy, goal_of, place_understudy
 
 
 def replay(
@@ -76,7 +76,7 @@ class Replay:
     @property
     def trajectory(self) -> Trajectory:
         """What the agent did this time, or inside the block what it has done so far."""
-        return self._finished or self._playing.interiors.added_to(self._folded())
+        return self._finished or self._playing.nested_steps.added_to(self._folded())
 
     @property
     def misses(self) -> list[str]:
@@ -131,14 +131,14 @@ class Replay:
             recorder = active_recorder()
             self._player = player = Player(self.recorded, self._choices, recorder.redactor)
             # Our threads start here, since those that start inside a replay belong to it.
-            recorder.intake.read_now()
+            recorder.queue.read_now()
             try:
                 with guarding(player, recorder.open_attempts()), intercepted_by(player):
-                    yield Run(goal_of(self.recorded), Understudy, place_understudy)
+                    yield Run(goal_of(self.recorded), ImplicitRun, place_implicit_run)
             finally:
                 run = self._folded()
                 self._notice_unwrapped(run)
-                self._finished = player.interiors.added_to(run)
+                self._finished = player.nested_steps.added_to(run)
                 player.raise_if_stopped()
 
     def _is_ours(self, item: Any) -> bool:

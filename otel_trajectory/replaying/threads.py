@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from opentelemetry.context import Context, get_current
 
-from otel_trajectory.recording.contexts import Block
+from otel_trajectory.recording.host.generator_context import Block
 from otel_trajectory.recording.interception import (
     LIVE,
     Interceptor,
@@ -28,7 +28,7 @@ from otel_trajectory.recording.interception import (
 )
 from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.recording.values import plain_text
-from otel_trajectory.replaying.stops import ReplayStopped
+from otel_trajectory.replaying.safety import ReplayStopped
 
 
 class Guarded(Protocol):
@@ -37,7 +37,7 @@ class Guarded(Protocol):
     def stop(self, reason: str) -> ReplayStopped: ...
 
 
-class _Onlooker(Interceptor):
+class _FallbackInterceptor(Interceptor):
     def tool(self, call: ToolInvocation) -> Any:
         scope, suspects = current_scope(), list(_open)
         if scope is not None and scope.attempt is not None:
@@ -80,7 +80,7 @@ def guarding(replay: Guarded, earlier_runs: list[Any]) -> Iterator[None]:
         with _lock:
             _open[replay] = earlier_runs
             if len(_open) == 1:
-                Interceptor.onlooker = _Onlooker("")
+                Interceptor.fallback_interceptor = _FallbackInterceptor("")
                 _patch(threading.Thread, "start", _starting)
                 _patch(ThreadPoolExecutor, "submit", functools.partial(_submitting, _in_thread))
                 _patch(ProcessPoolExecutor, "submit", functools.partial(_submitting, _in_process))
@@ -89,7 +89,7 @@ def guarding(replay: Guarded, earlier_runs: list[Any]) -> Iterator[None]:
         with _lock:
             _open.pop(replay, None)
             if not _open:
-                Interceptor.onlooker = None
+                Interceptor.fallback_interceptor = None
                 _patches.close()
 
 
@@ -159,11 +159,11 @@ def _in_process(hook: Interceptor, job: Callable[..., Any]) -> Callable[..., Any
 
 def _run_without_tools(job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """For the whole worker, as the job may start threads or bring a context of its own."""
-    before, Interceptor.onlooker = Interceptor.onlooker, _Elsewhere("")
+    before, Interceptor.fallback_interceptor = Interceptor.fallback_interceptor, _Elsewhere("")
     try:
         return job(*args, **kwargs)
     finally:
-        Interceptor.onlooker = before
+        Interceptor.fallback_interceptor = before
 
 
 def _run(hook: Interceptor, context: Context, job: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:

@@ -10,7 +10,7 @@ from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.storage.state import POLICY
 
 if TYPE_CHECKING:
-    from otel_trajectory.storage.database import DatabaseStore
+    from otel_trajectory.store.database import DatabaseStore
 
 _KEY = (POLICY, "policy")
 

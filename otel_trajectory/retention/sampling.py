@@ -4,18 +4,67 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from otel_trajectory.analysis.checking import check
-from otel_trajectory.analysis.outcome import has_failing_label
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, Termination, Trajectory
-from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.analysis.failures import has_failing_label
+from otel_trajectory.model.trajectory import (
+    Action,
+    Attempt,
+    BaseStep,
+    CallStep,
+    DelegationStep,
+    Error,
+    Gap,
+    Goal,
+    Model,
+    Termination,
+    Tool,
+    Trajectory,
+    Usage,
+)
 from otel_trajectory.retention.policy import load_policy
 
 if TYPE_CHECKING:
     from otel_trajectory.model.query import RunSummary
     from otel_trajectory.settings import Settings
-    from otel_trajectory.storage.database import DatabaseStore
+    from otel_trajectory.store.database import DatabaseStore
+
+_NAMES: dict[type[Model], str] = {
+    Trajectory: (
+        "run_id subrun_id revision agent started_at ended_at working_seconds goal conversation_id attributes "
+        "attempts steps termination usage labels gaps redactions replay_of started_by_run"
+    ),
+    Goal: "tools budget",
+    Tool: "name irreversible",
+    Attempt: "number started_at ended_at trace_ids span_id termination overlaps",
+    Termination: "reason source cause",
+    Usage: " ".join(Usage.model_fields),
+    Gap: "kind message steps",
+    BaseStep: (
+        "id kind attempt started_at ended_at trace_id span_id status error name model provider finish_reason "
+        "usage retry_of fallback_from action requested_by handoff run allowed decision call_id"
+    ),
+    Action: "name call_id irreversible",
+    Error: "type",
+}
+_SHAPE = {part: frozenset(names.split()) for part, names in _NAMES.items()}
+
+
+def stub_of(trajectory: Trajectory) -> Trajectory:
+    """The shape and the numbers, with the attributes and labels that totals are grouped by."""
+    return Trajectory.model_validate(_shape(trajectory))
+
+
+def _shape(value: Any) -> Any:
+    if type(value) is list:
+        return [_shape(item) for item in value]
+    if not hasattr(value, "__pydantic_fields_set__"):  # isinstance is several times slower on a model
+        return value
+    part = type(value)
+    kept = _SHAPE.get(part) or _SHAPE[BaseStep]
+    shape = {name: _shape(field) for name, field in vars(value).items() if field is not None and name in kept}
+    return shape | {"sampled_out": True} if part is Trajectory else shape
 
 
 def in_sample(run_id: str, share: float) -> bool:
@@ -63,7 +112,7 @@ def as_sampled(store: DatabaseStore, trajectory: Trajectory) -> Trajectory:
     summary = store.summary(trajectory.run_id)
     if summary.held or summary.failed_checks or must_keep(trajectory, store.settings):
         return trajectory
-    return frozen(trajectory)
+    return stub_of(trajectory)
 
 
 def _endings(trajectory: Trajectory) -> Iterator[Termination | None]:

@@ -20,7 +20,7 @@ READERS: tuple[Role, ...] = ("read", "change")
 CHANGERS: tuple[Role, ...] = ("change",)
 EVERY_ROLE = WRITERS + READERS
 
-SHORTEST_TOKEN = 16
+MIN_TOKEN_LENGTH = 16
 SESSION_SECONDS = 12 * 3600
 _SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<signature>[0-9a-f]{64})")
 
@@ -52,7 +52,7 @@ class Access:
 
     @property
     def resists_guessing(self) -> bool:
-        return not self.is_open and all(len(token) >= SHORTEST_TOKEN for token in self._tokens.values())
+        return not self.is_open and all(len(token) >= MIN_TOKEN_LENGTH for token in self._tokens.values())
 
     def role_of_token(self, token: str) -> Role | None:
         for role, known in self._tokens.items():

@@ -2,29 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import Convertor, register_url_convertor
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.query import RunFilter
 from otel_trajectory.server.otlp_http import JSON, media_type
-from otel_trajectory.server.urls import run_filter
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.store import Store
+from otel_trajectory.store.base import Store
 
 Shape = TypeVar("Shape")
 
-LARGEST_PAGE = 1000
+MAX_PAGE_SIZE = 1000
+
+
+class AnyText(Convertor[str]):
+    """`{run_id:text}` at the end of a route. Starlette's own `path` stops at a line break."""
+
+    regex = "(?s:.*)"
+
+    def convert(self, value: str) -> str:
+        return value
+
+    def to_string(self, value: str) -> str:
+        return quote(value, safe="")
+
+
+register_url_convertor("text", AnyText())
+
+
+def run_filter(query: QueryParams, ignore: Collection[str] = ()) -> RunFilter:
+    """The filter in a query string. An unknown name is an error, as a typo would else match every run."""
+    given: dict[str, str | list[str]] = {name: query[name] for name in query if name not in ignore}
+    for name in given.keys() & {"where", "label"}:
+        given[name] = [pair for pair in query.getlist(name) if pair]
+    if "termination" in given:
+        given["termination"] = ",".join(filter(None, query.getlist("termination")))
+    return RunFilter.parse(given)
 
 
 class Paging(msgspec.Struct):
-    limit: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_PAGE)] = 50
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE_SIZE)] = 50
     after: str | None = None
 
 
@@ -84,7 +112,7 @@ class Api:
         return json_response(self._store.stats(query.get("by") or None, run_filter(query, ignore=["by"])))
 
     def diff(self, request: Request) -> Response:
-        from otel_trajectory.analysis.diffing import diff
+        from otel_trajectory.analysis.diff import diff
 
         pair = _parameters(request, Pair)
         return json_response(diff(self._store.get(pair.a), self._store.get(pair.b), settings=self._settings))

@@ -13,14 +13,12 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from starlette.exceptions import HTTPException
 
-from otel_trajectory.formats.otlp import Signal
+from otel_trajectory.otlp.protobuf import Signal
 from otel_trajectory.server.access import WRITERS, Access
-from otel_trajectory.server.addresses import authority
-from otel_trajectory.server.admission import READING_SECONDS, Ticket
-from otel_trajectory.server.metrics import Metrics
-from otel_trajectory.server.otlp import LARGEST_REQUEST, Export
-from otel_trajectory.server.receiver import Receiver
-from otel_trajectory.server.refusals import RETRY_SECONDS, refusal_of
+from otel_trajectory.server.monitoring import ServerMetrics
+from otel_trajectory.server.options import authority
+from otel_trajectory.server.otlp import MAX_REQUEST_BYTES, RETRY_SECONDS, Export, refusal_of
+from otel_trajectory.server.receiver import READING_SECONDS, Receiver, Ticket
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -36,7 +34,7 @@ CODES = {
     503: grpc.StatusCode.UNAVAILABLE,
 }
 OPTIONS = (
-    ("grpc.max_receive_message_length", LARGEST_REQUEST),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # By default a second server would share the port silently, and get half of the telemetry.
     ("grpc.so_reuseport", 0),
     # Probing widens the flow-control window until requests that we have not admitted arrive whole.
@@ -47,7 +45,7 @@ READERS = 2
 
 
 class GrpcReceiver:
-    def __init__(self, receiver: Receiver, access: Access, metrics: Metrics) -> None:
+    def __init__(self, receiver: Receiver, access: Access, metrics: ServerMetrics) -> None:
         self._receiver = receiver
         self._admission = receiver.admission
         self._access = access

@@ -16,10 +16,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from otel_trajectory.formats.otlp import Signal
-from otel_trajectory.server.admission import READING_SECONDS, Admission, Ticket
+from otel_trajectory.otlp.protobuf import Signal
 from otel_trajectory.server.otlp import DECOMPRESSORS, Export, refuse_oversized
-from otel_trajectory.server.receiver import Receiver
+from otel_trajectory.server.receiver import READING_SECONDS, Admission, Receiver, Ticket
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 

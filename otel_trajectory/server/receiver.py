@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -14,16 +16,17 @@ from starlette.exceptions import HTTPException
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import StoreUnavailable
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline
-from otel_trajectory.server.admission import Admission
-from otel_trajectory.server.log import log_event
-from otel_trajectory.server.metrics import Metrics
-from otel_trajectory.server.otlp import Export, export_response
-from otel_trajectory.server.refusals import refusal_of
+from otel_trajectory.server.monitoring import ServerMetrics, log_event
+from otel_trajectory.server.otlp import Export, export_response, refusal_of
 
-LARGEST_GROUP = 1024 * 1024
-MOST_REASONS = 5
+MAX_REQUESTS = 128
+MAX_BYTES = 8 * 1024 * 1024
+READING_SECONDS = 30
+
+MAX_GROUP_SIZE = 1024 * 1024
+MAX_REASONS = 5
 
 KEY_MISMATCH = (
     "The sender's OTEL_TRAJECTORY_KEY differs from the server's. Its runs are stored, but searching "
@@ -31,6 +34,59 @@ KEY_MISMATCH = (
 )
 
 Outcome = Future[Message | HTTPException]
+
+
+@dataclass(eq=False)
+class Ticket:
+    """The bytes that one request has read."""
+
+    size: int = 0
+
+
+class Admission:
+    """Once `MAX_BYTES` are held, one request at a time reads on, and flow control holds the rest back.
+
+    A request's size is often not known beforehand, so it cannot be reserved. Letting one through means
+    that half-read requests never all wait for each other.
+    """
+
+    def __init__(self, metrics: ServerMetrics) -> None:
+        self._metrics = metrics
+        self._requests = self._held = 0
+        self._let_through: Ticket | None = None
+        self._someone_left = asyncio.Event()
+
+    @asynccontextmanager
+    async def ticket(self) -> AsyncIterator[Ticket]:
+        if self._requests >= MAX_REQUESTS:
+            raise HTTPException(503, "Too many requests are waiting for the store.")
+        ticket = Ticket()
+        self._requests += 1
+        self._metrics.waiting.add(1)
+        try:
+            yield ticket
+        except TimeoutError:
+            raise HTTPException(503, "The request was not read in time.") from None
+        finally:
+            self._requests -= 1
+            if self._let_through is ticket:
+                self._let_through = None
+            self._metrics.waiting.add(-1)
+            self.charge(ticket, -ticket.size)
+            self._someone_left.set()
+            self._someone_left = asyncio.Event()
+
+    def charge(self, ticket: Ticket, size: int) -> None:
+        ticket.size += size
+        self._held += size
+        self._metrics.waiting_bytes.add(size)
+
+    async def room_for(self, ticket: Ticket) -> None:
+        while self._held >= MAX_BYTES and self._let_through is not ticket:
+            if self._let_through is None:
+                self._let_through = ticket
+            else:
+                await self._someone_left.wait()
 
 
 class Decoded(NamedTuple):
@@ -42,7 +98,7 @@ class Decoded(NamedTuple):
 class Receiver:
     """Small requests that arrive during a commit share the next, so many writers cost few disk syncs."""
 
-    def __init__(self, pipeline: Pipeline, metrics: Metrics) -> None:
+    def __init__(self, pipeline: Pipeline, metrics: ServerMetrics) -> None:
         self.admission = Admission(metrics)
         self._pipeline = pipeline
         self._metrics = metrics
@@ -83,7 +139,7 @@ class Receiver:
                 yield Decoded(export, export.decode(), outcome)
             except Exception as error:
                 _refuse(outcome, error)
-            if (size := size + export.size) >= LARGEST_GROUP:
+            if (size := size + export.size) >= MAX_GROUP_SIZE:
                 return
 
     def _waiting(self) -> Iterator[tuple[Export, Outcome]]:
@@ -132,7 +188,7 @@ class Receiver:
         self._metrics.accepted.add(len(batch.spans), "traces")
         self._metrics.accepted.add(len(batch.logs), "logs")
         self._metrics.rejected.add(len(batch.rejected), export.signal)
-        notes = [f"{reason}." for reason in list(dict.fromkeys(batch.rejected))[:MOST_REASONS]]
+        notes = [f"{reason}." for reason in list(dict.fromkeys(batch.rejected))[:MAX_REASONS]]
         if self._is_under_another_key(batch):
             notes.append(KEY_MISMATCH)
             self._metrics.key_mismatches.add(1)

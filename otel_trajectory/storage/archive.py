@@ -6,7 +6,7 @@ import os
 import time
 
 from otel_trajectory.model.record import Record
-from otel_trajectory.storage.barring import Bars
+from otel_trajectory.storage.barring import Tombstones
 from otel_trajectory.storage.chunks import Chunks, gather, pack, unpack
 from otel_trajectory.storage.engine import Changes, Chunk, Engine
 from otel_trajectory.storage.outbox import Outbox
@@ -50,7 +50,7 @@ class Archive:
     def _add(self, groups: list[tuple[str, list[Record], int]]) -> None:
         changes = Changes()
         with self._engine.writing():
-            bars = Bars(self.state, {records[0].trace_id for _, records, _ in groups})
+            bars = Tombstones(self.state, {records[0].trace_id for _, records, _ in groups})
             for home, records, received_at in groups:
                 if admitted := bars.admit(home, records):
                     add_chunk(changes, home, admitted, received_at)

@@ -13,7 +13,7 @@ from otel_trajectory.storage.engine import Changes, EntryKey
 from otel_trajectory.storage.state import BARRED, State, encode
 
 
-class Bar(msgspec.Struct, omit_defaults=True):
+class Tombstone(msgspec.Struct, omit_defaults=True):
     """What a removed run had in one trace. It holds only ids and a time, so it says nothing of the run."""
 
     run: str  # a digest, since people put meaning in run ids
@@ -48,7 +48,7 @@ def bar(changes: Changes, run_id: str, records: list[Record], shared: set[str], 
         if trace_id:
             spans = {record.span_id for record in members}
             parents = {record.parent_id for record in members if record.parent_id and is_nameless}
-            barrier = Bar(
+            barrier = Tombstone(
                 _digest(run_id), attempts, spans if trace_id in shared else None, parents - spans, until
             )
             changes.entries[BARRED, trace_id, _digest(f"{run_id} {sorted(attempts)} {until}")] = encode(
@@ -56,11 +56,11 @@ def bar(changes: Changes, run_id: str, records: list[Record], shared: set[str], 
             )
 
 
-class Bars:
+class Tombstones:
     """The bars on some traces."""
 
     def __init__(self, state: State, trace_ids: Iterable[str]) -> None:
-        self._bars = msgspec.convert(state.under(BARRED, trace_ids), dict[str, dict[str, Bar]])
+        self._bars = msgspec.convert(state.under(BARRED, trace_ids), dict[str, dict[str, Tombstone]])
 
     def __bool__(self) -> bool:
         return bool(self._bars)
@@ -80,7 +80,7 @@ class Bars:
             return [record for record in admitted if any(barrier.spares(record) for barrier in bars)]
         return admitted
 
-    def of_sampled_out(self, run_id: str) -> Iterator[tuple[EntryKey, Bar]]:
+    def of_sampled_out(self, run_id: str) -> Iterator[tuple[EntryKey, Tombstone]]:
         for trace_id, bars in self._bars.items():
             for item, barrier in bars.items():
                 if barrier.until is not None and barrier.run == _digest(run_id):

@@ -11,7 +11,7 @@ import msgspec
 
 from otel_trajectory.settings import Price, Settings
 from otel_trajectory.storage.archive import Archive
-from otel_trajectory.storage.engine import Changes, Engine, EntryKey, Facet, Row, slices
+from otel_trajectory.storage.engine import Changes, Engine, EntryKey, Facet, SummaryRow, slices
 from otel_trajectory.storage.joining import match_handshakes
 from otel_trajectory.storage.queries import CHECKED, Queries, Selection
 from otel_trajectory.storage.state import (
@@ -21,7 +21,7 @@ from otel_trajectory.storage.state import (
     STALE,
     UNCHECKED,
     UNJOINED,
-    Mark,
+    DirtyMark,
     clear_marks,
     encode,
     mark,
@@ -38,7 +38,7 @@ _YOUNG_SECONDS = 10
 # A join is found by folding, and the joined run must then be folded again.
 _REFRESH_ROUNDS = 4
 
-Wanted = Callable[[list[Mark], Row | None], bool]
+Wanted = Callable[[list[DirtyMark], SummaryRow | None], bool]
 
 
 class Catalogue:
@@ -125,7 +125,7 @@ class Catalogue:
                 marks = {
                     run_id: items
                     for run_id, items in marks.items()
-                    if wanted([Mark(*noted) for noted in items.values()], before.get(run_id))
+                    if wanted([DirtyMark(*noted) for noted in items.values()], before.get(run_id))
                 }
             if marks:
                 started = time.monotonic()
@@ -143,7 +143,7 @@ class Catalogue:
 
         return fold_records(run_id, records, now=time.time_ns(), settings=self._fold_settings())
 
-    def _is_ripe(self, marks: list[Mark], row: Row | None) -> bool:
+    def _is_ripe(self, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
         if not marks:
             return False
         now = time.time()
@@ -193,5 +193,5 @@ class Catalogue:
             self._engine.write(changes)
 
 
-def _is_stale(marks: list[Mark], row: Row | None) -> bool:
+def _is_stale(marks: list[DirtyMark], row: SummaryRow | None) -> bool:
     return bool(marks)

@@ -24,9 +24,9 @@ from otel_trajectory.storage.engine import (
     Engine,
     Facet,
     Measures,
-    Row,
     Sql,
     SqlDifferences,
+    SummaryRow,
     refuse_newer_format,
     slices,
 )
@@ -37,7 +37,7 @@ LEASE_SECONDS = 600
 MARKER_SECONDS = 600
 PURGE_STATE_EVERY_SECONDS = 600
 PURGE_RUNS_EVERY_SECONDS = 86_400
-OLD_PARTS_PATIENCE_SECONDS = 120
+OLD_PARTS_TIMEOUT_SECONDS = 120
 
 _KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
 _NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
@@ -171,7 +171,7 @@ class ClickHouseEngine(Engine):
         names = [schema.physical_name(table, cluster) for table in schema.TABLES]
         sql = f"SELECT hostName(), table, name FROM {parts} WHERE NOT active AND database = ? AND table IN ?"
         old = set(self.query(sql, self._client.database, names))
-        deadline = time.monotonic() + OLD_PARTS_PATIENCE_SECONDS
+        deadline = time.monotonic() + OLD_PARTS_TIMEOUT_SECONDS
         while old := old.intersection(self.query(sql, self._client.database, names)):
             if time.monotonic() > deadline:
                 raise StoreUnavailable(
@@ -194,5 +194,5 @@ class ClickHouseEngine(Engine):
             self._state.put(META, "format", number)
 
 
-def _columns_of(row: Row) -> tuple[Any, ...]:
+def _columns_of(row: SummaryRow) -> tuple[Any, ...]:
     return row.summary.run_id, msgspec.json.encode(row), *row.measures, *zip(*row.facets, strict=True)

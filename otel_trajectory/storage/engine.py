@@ -66,7 +66,7 @@ class Facet(NamedTuple):
 EVERY = Facet("", "")  # the facet that every run has
 
 
-class Row(Struct):
+class SummaryRow(Struct):
     """All that is cached about a run. It is stored as JSON, and its measures and facets also as columns."""
 
     summary: RunSummary
@@ -81,7 +81,7 @@ class Changes:
 
     chunks: list[Chunk] = field(default_factory=list)
     entries: dict[EntryKey, bytes] = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[SummaryRow] = field(default_factory=list)
     dropped_chunks: list[Chunk] = field(default_factory=list)
     dropped_rows: list[str] = field(default_factory=list)
     dropped_entries: list[EntryKey] = field(default_factory=list)

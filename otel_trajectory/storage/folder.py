@@ -8,7 +8,7 @@ from pathlib import Path
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.settings import Settings
 
-SHORTEST_KEY = 16
+MIN_KEY_LENGTH = 16
 DATABASE_FILE = "trajectories.sqlite3"
 KEY_FILE = "pseudonym.key"
 _OUR_FILES = b"\n/trajectories.*\n/pseudonym.*\n"
@@ -39,9 +39,9 @@ def create_private(path: Path) -> None:
 def pseudonym_key(settings: Settings, if_missing: bytes | None = None) -> bytes:
     """The key that was set, or else the one in the store's folder, which by default is made on first use."""
     if settings.key is not None:
-        if len(settings.key) < SHORTEST_KEY:
+        if len(settings.key) < MIN_KEY_LENGTH:
             raise ConfigurationError(
-                f"OTEL_TRAJECTORY_KEY needs at least {SHORTEST_KEY} characters, or it could be guessed. "
+                f"OTEL_TRAJECTORY_KEY needs at least {MIN_KEY_LENGTH} characters, or it could be guessed. "
                 "Make one with: openssl rand -hex 32"
             )
         return settings.key.encode()

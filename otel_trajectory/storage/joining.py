@@ -27,12 +27,12 @@ from otel_trajectory.storage.state import (
 )
 
 if TYPE_CHECKING:
-    from otel_trajectory.folding.resuming import Handshake
+    from otel_trajectory.folding.resume import ResumeKey
 
 _KEYS_AT_ONCE = 200
 
 
-def note_handshakes(state: State, changes: Changes, found: dict[str, list[Handshake]]) -> None:
+def note_handshakes(state: State, changes: Changes, found: dict[str, list[ResumeKey]]) -> None:
     """Record the handshakes that each of these traces now has, in place of those it had."""
     before = state.under(HANDSHAKE_KEYS, found)
     for trace_id, handshakes in found.items():
@@ -49,7 +49,7 @@ def note_handshakes(state: State, changes: Changes, found: dict[str, list[Handsh
 
 def drop_handshakes(state: State, changes: Changes, trace_ids: set[str]) -> None:
     """For traces that are being removed. A match that they put in doubt stays in doubt without them."""
-    from otel_trajectory.folding.resuming import joins
+    from otel_trajectory.folding.resume import joins
 
     keys = {key for some in state.under(HANDSHAKE_KEYS, trace_ids).values() for key in some}
     for key, by_trace in state.under(HANDSHAKES, keys).items():
@@ -81,7 +81,7 @@ def match_handshakes(engine: Engine, state: State) -> bool:
 
 
 def _joins(state: State, key: str, by_trace: dict[str, Any]) -> dict[str, str]:
-    from otel_trajectory.folding.resuming import joins
+    from otel_trajectory.folding.resume import joins
 
     found = joins(_sides(by_trace))
     doubts = state.under(CONTESTED, [*found, *found.values()])
@@ -89,10 +89,10 @@ def _joins(state: State, key: str, by_trace: dict[str, Any]) -> dict[str, str]:
     return {resumed: paused for resumed, paused in found.items() if contested.isdisjoint((resumed, paused))}
 
 
-def _sides(by_trace: dict[str, Any]) -> list[Handshake]:
-    from otel_trajectory.folding.resuming import Handshake
+def _sides(by_trace: dict[str, Any]) -> list[ResumeKey]:
+    from otel_trajectory.folding.resume import ResumeKey
 
-    return msgspec.convert([one for some in by_trace.values() for one in some], list[Handshake])
+    return msgspec.convert([one for some in by_trace.values() for one in some], list[ResumeKey])
 
 
 def _change_joins(changes: Changes, key: str, old: dict[str, str], new: dict[str, str]) -> bool:

@@ -16,7 +16,7 @@ DEPARTED_SECONDS = 30 * 86_400
 _RENEW_SECONDS = 86_400
 
 
-class Due(NamedTuple):
+class OutboxEntry(NamedTuple):
     run_id: str
     forgotten: bool
     entries: tuple[str, ...]
@@ -43,16 +43,18 @@ class Outbox:
                     "The exporter %s was not seen for 30 days. It missed %d updates.", exporter, len(owed)
                 )
 
-    def due(self, exporter: str, limit: int) -> list[Due]:
+    def due(self, exporter: str, limit: int) -> list[OutboxEntry]:
         """The oldest news, with a run that changed several times given once."""
         sql = "SELECT item, value FROM state WHERE kind = ? AND key = ? ORDER BY item LIMIT ?"
         entries: dict[tuple[str, bool], list[str]] = {}
         for item, value in self._engine.query(sql, DUE, exporter, limit):
             news = msgspec.json.decode(value, type=tuple[str, bool])
             entries[news] = [*entries.pop(news, ()), item]
-        return [Due(run_id, forgotten, tuple(items)) for (run_id, forgotten), items in entries.items()]
+        return [
+            OutboxEntry(run_id, forgotten, tuple(items)) for (run_id, forgotten), items in entries.items()
+        ]
 
-    def settle(self, exporter: str, *settled: Due) -> None:
+    def settle(self, exporter: str, *settled: OutboxEntry) -> None:
         dropped = [(DUE, exporter, item) for due in settled for item in due.entries]
         self._engine.write(Changes(dropped_entries=dropped))
 

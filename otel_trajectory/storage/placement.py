@@ -23,7 +23,7 @@ from otel_trajectory.storage.state import (
     STALE,
     UNJOINED,
     UNPLACED,
-    Mark,
+    DirtyMark,
     State,
     clear_marks,
     encode,
@@ -47,7 +47,7 @@ class _Move(NamedTuple):
 def note_arrival(changes: Changes, chunk: Chunk, records: list[Record]) -> None:
     """Add the entries that make a new chunk's trace, or else its run, get another look."""
     stated = chunk.home if chunk.home != chunk.trace_id else ""
-    noted = encode(Mark(len(records), any(map(_may_end_run, records)), chunk.received_at, stated))
+    noted = encode(DirtyMark(len(records), any(map(_may_end_run, records)), chunk.received_at, stated))
     kind, key = (UNPLACED, chunk.trace_id) if chunk.trace_id else (STALE, chunk.home)
     changes.entries[kind, key, chunk.key + stated] = noted
     for record in () if stated else records:
@@ -157,14 +157,14 @@ class Placement:
 
 def _mark_runs(changes: Changes, marks: dict[str, dict[str, Any]], nameless: set[str]) -> None:
     """Pass traces' marks on to their runs, one each. The `nameless` traces may be runs themselves."""
-    by_run: dict[str, list[Mark]] = {}
+    by_run: dict[str, list[DirtyMark]] = {}
     for trace_id, items in marks.items():
-        for noted in map(Mark._make, items.values()):
+        for noted in map(DirtyMark._make, items.values()):
             if noted.home or trace_id in nameless:
                 by_run.setdefault(noted.home or trace_id, []).append(noted)
     for run_id, some in by_run.items():
         records, endings, times, _ = zip(*some, strict=True)
-        mark(changes, STALE, run_id, Mark(sum(records), any(endings), max(times)))
+        mark(changes, STALE, run_id, DirtyMark(sum(records), any(endings), max(times)))
         if run_id in nameless:
             changes.entries[UNJOINED, run_id, ""] = b"null"
 

@@ -11,12 +11,12 @@ import msgspec
 
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import STATES, RunFilter, StatsRow, epoch_microseconds
-from otel_trajectory.storage.engine import EVERY, Engine, Facet, Row, Sql, slices
+from otel_trajectory.storage.engine import EVERY, Engine, Facet, Sql, SummaryRow, slices
 
 ANY = "any"  # its value is the name of a facet that the run has
 CHECKED = "checked"  # its value names the checks that were run, and is empty until they are
 
-LONGEST_FACET = 200
+MAX_FACET_LENGTH = 200
 EXAMPLES_PER_GROUP = 3
 _RUNS_PER_QUERY = 500
 _GROUPINGS = ("agent", "model", "tool", "day", "termination", "cause", "conversation", "failure", "check")
@@ -25,7 +25,7 @@ _WITHOUT_REMAINDER = ("", "model", "tool", "day", "termination", "failure", "che
 _SUMMED = ("success", "cost", "unpriced", "input_tokens", "output_tokens", "steps", "retries", "fallbacks")
 _CALL_TOTALS = ("calls", "failed_calls", "own_cost")
 
-_row_decoder = msgspec.json.Decoder(Row)
+_row_decoder = msgspec.json.Decoder(SummaryRow)
 
 
 def facet_of(name: str, value: str) -> Facet:
@@ -33,9 +33,9 @@ def facet_of(name: str, value: str) -> Facet:
 
 
 def _shortened(text: str) -> str:
-    if len(text) <= LONGEST_FACET:
+    if len(text) <= MAX_FACET_LENGTH:
         return text
-    return f"{text[: LONGEST_FACET - 9]}…{hashlib.blake2b(text.encode(), digest_size=4).hexdigest()}"
+    return f"{text[: MAX_FACET_LENGTH - 9]}…{hashlib.blake2b(text.encode(), digest_size=4).hexdigest()}"
 
 
 @dataclass
@@ -107,7 +107,7 @@ class Queries:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def rows(self, run_ids: list[str]) -> dict[str, Row]:
+    def rows(self, run_ids: list[str]) -> dict[str, SummaryRow]:
         return {
             run_id: _row_decoder.decode(body)
             for some in slices(run_ids, _RUNS_PER_QUERY)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import time
 
-from otel_trajectory.errors import Boundary
+from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
-from otel_trajectory.folding.resuming import Handshake, handshakes
+from otel_trajectory.folding.resume import ResumeKey, resume_keys
 from otel_trajectory.model.query import RunSummary
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Gap, Termination, Trajectory
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.archive import Archive
 from otel_trajectory.storage.chunks import unpack
-from otel_trajectory.storage.engine import Changes, Chunk, Row
+from otel_trajectory.storage.engine import Changes, Chunk, SummaryRow
 from otel_trajectory.storage.joining import note_handshakes
 from otel_trajectory.storage.state import HOLD, MOVED, RUNNING, STRAY, UNCHECKED, UNJOINED, encode
 from otel_trajectory.storage.summarising import Checked, summarise
 
-_folding = Boundary("folding a run")
+_folding = ErrorBoundary("folding a run")
 
 
 class Refolder:
@@ -28,9 +28,11 @@ class Refolder:
         self._archive = archive
         self._settings = settings
 
-    def refold(self, changes: Changes, run_ids: list[str], before: dict[str, Row], rules: str | None) -> None:
+    def refold(
+        self, changes: Changes, run_ids: list[str], before: dict[str, SummaryRow], rules: str | None
+    ) -> None:
         """Add the runs' new rows to `changes`. With `rules`, which names the checks, run those too."""
-        found: dict[str, list[Handshake]] = {}
+        found: dict[str, list[ResumeKey]] = {}
         for run_id, chunks in self._archive.chunks.of_runs(run_ids).items():
             records = unpack(chunks)
             trajectory = self._fold(run_id, records)
@@ -44,7 +46,7 @@ class Refolder:
             _note_work(changes, run_id, changes.rows[-1].summary, chunks)
             if any(chunk.trace_id == run_id for chunk in chunks):
                 found.update({chunk.trace_id: [] for chunk in chunks})
-                for handshake in handshakes(records, trajectory):
+                for handshake in resume_keys(records, trajectory):
                     found[handshake.trace_id].append(handshake)
         gone = [run_id for run_id in changes.dropped_rows if run_id in before]
         changes.dropped_entries += [(HOLD, run_id, "") for run_id in gone]  # it went with the records
@@ -69,7 +71,7 @@ class Refolder:
         return Trajectory(run_id=run_id, termination=Termination(reason="unknown"), gaps=[gap])
 
     def _check(self, trajectory: Trajectory, rules: str) -> Checked:
-        from otel_trajectory.analysis.checking import check
+        from otel_trajectory.analysis.checks.runner import check
         from otel_trajectory.analysis.failures import failure_class
 
         verdicts = check(trajectory, settings=self._settings)
@@ -92,7 +94,7 @@ def _note_work(changes: Changes, run_id: str, summary: RunSummary | None, chunks
     ]
 
 
-def _is_news(row: Row, before: Row | None) -> bool:
+def _is_news(row: SummaryRow, before: SummaryRow | None) -> bool:
     """An attempt ended, or the run changed after its end. Being sampled out is not a change to the run."""
     if before is None or row.ended_attempts > before.ended_attempts:
         return row.ended_attempts > 0

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage.archive import Archive, add_chunk, new_generation
-from otel_trajectory.storage.barring import Bars, bar
+from otel_trajectory.storage.barring import Tombstones, bar
 from otel_trajectory.storage.catalogue import Catalogue
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.engine import Changes, Chunk, Engine
@@ -86,7 +86,7 @@ def _change_bars(
 ) -> None:
     """The bars of a sampled-out run expire with it, and stop everything once it is forgotten."""
     frozen_traces = traces_of(unpack(chunk for chunk in chunks if not chunk.trace_id))
-    for entry, barrier in Bars(archive.state, frozen_traces).of_sampled_out(removal.run_id):
+    for entry, barrier in Tombstones(archive.state, frozen_traces).of_sampled_out(removal.run_id):
         if removal.forget:
             changes.entries[entry] = encode(replace(barrier, until=None))
         else:

@@ -20,14 +20,14 @@ from otel_trajectory.storage.engine import (
     Engine,
     Facet,
     Measures,
-    Row,
     SqlDifferences,
+    SummaryRow,
     refuse_newer_format,
 )
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
 
-WRITE_PATIENCE_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
-DERIVE_PATIENCE_SECONDS = 300
+WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
+DERIVE_TIMEOUT_SECONDS = 300
 
 # Append only: a store's format version is the number of these that it has had.
 MIGRATIONS = (
@@ -97,8 +97,8 @@ class SqliteEngine(Engine):
         self._connections = Connections(self._path)
         # SQLite before 3.51.3 can corrupt its log when one process writes while another checkpoints, and
         # its own busy-waiting is slow. Commits and checkpoints therefore happen under a lock of ours.
-        self._write_lock = ProcessLock(folder / "trajectories.write.lock", WRITE_PATIENCE_SECONDS)
-        self._derive_lock = ProcessLock(folder / "trajectories.derive.lock", DERIVE_PATIENCE_SECONDS)
+        self._write_lock = ProcessLock(folder / "trajectories.write.lock", WRITE_TIMEOUT_SECONDS)
+        self._derive_lock = ProcessLock(folder / "trajectories.derive.lock", DERIVE_TIMEOUT_SECONDS)
         if folder.is_file():
             raise ConfigurationError(f"The store {folder} is a file, and should be a folder")
         with self._as_store_fault():
@@ -161,7 +161,7 @@ class SqliteEngine(Engine):
             if rewrite:
                 # `secure_delete` zeroes what is deleted, but not the copies left when pages were rebalanced.
                 connection.execute("VACUUM")
-            deadline = time.monotonic() + WRITE_PATIENCE_SECONDS
+            deadline = time.monotonic() + WRITE_TIMEOUT_SECONDS
             while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and rewrite:
                 if time.monotonic() > deadline:
                     raise StoreUnavailable(
@@ -216,7 +216,7 @@ class SqliteEngine(Engine):
                 )
 
 
-def _facet_rows(row: Row) -> list[tuple[Any, ...]]:
+def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:
     run_id, names = row.summary.run_id, _lines(list(dict.fromkeys(facet.facet for facet in row.facets)))
     return [(run_id, *facet, *row.measures, None if facet.facet else names) for facet in row.facets]
 
@@ -227,7 +227,7 @@ def _lines(names: list[str]) -> str:
 
 def _drop_row(connection: sqlite3.Connection, run_id: str) -> None:
     if found := connection.execute("SELECT body FROM summaries WHERE run_id = ?", (run_id,)).fetchone():
-        row = msgspec.json.decode(found[0], type=Row)
+        row = msgspec.json.decode(found[0], type=SummaryRow)
         connection.executemany(
             "DELETE FROM facets WHERE facet = ? AND value = ? AND started_at = ? AND run_id = ?",
             [(facet.facet, facet.value, row.measures.started_at, run_id) for facet in row.facets],

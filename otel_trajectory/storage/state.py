@@ -56,7 +56,7 @@ _KEYS_PER_QUERY = 1000
 encode = msgspec.json.encode
 
 
-class Mark(NamedTuple):
+class DirtyMark(NamedTuple):
     """A note that something changed. Each has its own id, so clearing one never clears a newer one."""
 
     records: int
@@ -65,8 +65,8 @@ class Mark(NamedTuple):
     home: str = ""  # of the chunk that arrived, if its records state their run
 
 
-def mark(changes: Changes, kind: str, key: str, noted: Mark | None = None) -> None:
-    changes.entries[kind, key, os.urandom(8).hex()] = encode(noted or Mark(0, True, int(time.time())))
+def mark(changes: Changes, kind: str, key: str, noted: DirtyMark | None = None) -> None:
+    changes.entries[kind, key, os.urandom(8).hex()] = encode(noted or DirtyMark(0, True, int(time.time())))
 
 
 def clear_marks(engine: Engine, kind: str, marks: dict[str, dict[str, Any]]) -> Changes:

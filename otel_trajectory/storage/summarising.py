@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from otel_trajectory.analysis.outcome import has_failing_label
-from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds, facet_text
+from otel_trajectory.analysis.failures import has_failing_label
+from otel_trajectory.model.json_values import to_text
+from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds
 from otel_trajectory.model.trajectory import BaseStep, Trajectory
-from otel_trajectory.storage.engine import EVERY, Facet, Measures, Row
+from otel_trajectory.storage.engine import EVERY, Facet, Measures, SummaryRow
 from otel_trajectory.storage.queries import ANY, CHECKED, facet_of
 
 TASK_OPENING = 200
 # A count that no real run reaches, and that a million runs can be summed over without overflow.
-_LARGEST_COUNT = 2**40
+_MAX_COUNT = 2**40
 
 
 class Checked(NamedTuple):
@@ -25,7 +26,7 @@ class Checked(NamedTuple):
     failure: str | None
 
 
-def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None = None) -> Row:
+def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None = None) -> SummaryRow:
     """`first_stored`, in epoch seconds, stands in for the start of a run whose telemetry has no times."""
     steps = list(trajectory.walk())
     models = [step for step in steps if step.kind == "model"]
@@ -70,7 +71,7 @@ def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None
     ]
     distinct = list({facet[:2]: facet for facet in facets}.values())
     ended_attempts = sum(attempt.termination is not None for attempt in trajectory.attempts)
-    return Row(summary, _measures(summary), distinct, ended_attempts)
+    return SummaryRow(summary, _measures(summary), distinct, ended_attempts)
 
 
 def _seconds(trajectory: Trajectory) -> float | None:
@@ -91,8 +92,8 @@ def _measures(summary: RunSummary) -> Measures:
         retries=summary.retries,
         fallbacks=summary.fallbacks,
         irreversible=int(summary.irreversible),
-        input_tokens=summary.input_tokens and min(summary.input_tokens, _LARGEST_COUNT),
-        output_tokens=summary.output_tokens and min(summary.output_tokens, _LARGEST_COUNT),
+        input_tokens=summary.input_tokens and min(summary.input_tokens, _MAX_COUNT),
+        output_tokens=summary.output_tokens and min(summary.output_tokens, _MAX_COUNT),
         cost=summary.cost_usd,
         unpriced=int(summary.cost_usd is None or summary.cost_partial),
     )
@@ -110,7 +111,7 @@ def _summary_facets(summary: RunSummary) -> Iterator[Facet]:
         **{f"where.{name}": value for name, value in summary.attributes.items()},
         **{f"label.{name}": value for name, value in summary.labels.items()},
     }
-    yield from (facet_of(name, facet_text(value)) for name, value in named.items() if value is not None)
+    yield from (facet_of(name, to_text(value)) for name, value in named.items() if value is not None)
     yield from (facet_of("check", name) for name in summary.failed_checks or ())
     if summary.failure:
         yield Facet(ANY, "failure")

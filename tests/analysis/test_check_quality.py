@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from otel_trajectory.analysis.checking import check
-from otel_trajectory.analysis.diffing import diff
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.analysis.diff import diff
 from otel_trajectory.settings import load_settings
 from support.corpus import corpus
 from support.shopping_runs import shopping_run

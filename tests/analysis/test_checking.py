@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from otel_trajectory.analysis.checking import BUILT_IN, check
+from otel_trajectory.analysis.checks.runner import BUILT_IN, check
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.model.verdict import Verdict
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.settings import load_settings
 from support.scripted_runs import Script
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_trajectory.analysis import alignment
-from otel_trajectory.analysis.calls import canonical_arguments
-from otel_trajectory.analysis.diffing import Change, aligned, diff
+from otel_trajectory.analysis.diff import Change, aligned, diff
+from otel_trajectory.model.json_values import canonical_arguments
 from otel_trajectory.model.trajectory import Usage
 from support.scripted_runs import START, Script
 

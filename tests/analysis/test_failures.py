@@ -2,9 +2,8 @@
 
 import pytest
 
-from otel_trajectory.analysis.checking import check
-from otel_trajectory.analysis.failures import failure_class, fold_message
-from otel_trajectory.analysis.outcome import has_failing_label, label_value
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.analysis.failures import failure_class, fold_message, has_failing_label, label_value
 from otel_trajectory.model.trajectory import Error
 from support.scripted_runs import Script
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.model.trajectory import Action, Gap, Turn
 from support.scripted_runs import START, Script, numbers
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.checks.runner import check
 from support.scripted_runs import Script
 
 

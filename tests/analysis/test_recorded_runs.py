@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.analysis.diffing import Change
+from otel_trajectory.analysis.diff import Change
 from support.recording import recording_to, run_python
 
 ORDER = {"order_id": "A-17", "paid": 49.5, "email": "ann@example.com", "due": "2027-05-17"}

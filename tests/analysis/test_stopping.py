@@ -2,8 +2,8 @@
 
 import pytest
 
-from otel_trajectory.analysis.checking import check
-from otel_trajectory.model.budget import Budget
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.model.record import Budget
 from otel_trajectory.model.trajectory import Usage
 from support.scripted_runs import Script, numbers
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.model.trajectory import Error
 from otel_trajectory.settings import load_settings
 from support.scripted_runs import START, Script, numbers

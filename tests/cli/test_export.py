@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.formats.csv_rows import LONGEST_CELL
+from otel_trajectory.exporters.files import MAX_CELL_LENGTH
 from support.recording import recording_to
 from support.span_files import CHAT, said
 
@@ -210,7 +210,7 @@ def test_csv_is_a_row_for_each_run(cli, recorded):
         ("1234567890123456789", "'1234567890123456789"),
         ('two "lines",\nnaïve; =1', 'two "lines",\nnaïve; =1'),
         ("\x1b[2J", "\\x1b[2J"),
-        ("🙂" * LONGEST_CELL, "🙂" * (LONGEST_CELL // 2) + "… [cut]"),
+        ("🙂" * MAX_CELL_LENGTH, "🙂" * (MAX_CELL_LENGTH // 2) + "… [cut]"),
     ],
     ids=lambda text: ascii(text[:8]),
 )

@@ -8,8 +8,8 @@ import json
 
 import pytest
 
-from otel_trajectory.formats.otlp import decode_protobuf
-from otel_trajectory.pipeline import fold_batch
+from otel_trajectory.ingest.pipeline import fold_batch
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import Settings
 from support.corpus import archived
 from support.folding import ending, outline

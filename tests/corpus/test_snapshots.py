@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_trajectory.pipeline import fold_batch
+from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.settings import Settings
 from support.recordings import recording, recording_names
 

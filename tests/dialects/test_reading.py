@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.reading import Reader
+from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.folding.fold import fold_records
-from otel_trajectory.formats.otlp import decode_json, decode_protobuf
 from otel_trajectory.model.record import Record, Tokens
 from otel_trajectory.model.span import Batch, Log, SpanEvent
+from otel_trajectory.otlp.protobuf import decode_json, decode_protobuf
 from otel_trajectory.settings import Settings
 from support.corpus import archived, corpus
 from support.folding import Telemetry, asks, ending, gap_kinds, nanoseconds, outline, says

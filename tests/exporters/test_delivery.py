@@ -5,8 +5,8 @@ import pytest
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.exporters import delivery, route
-from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.exporters import worker as worker_module
+from otel_trajectory.retention.sampling import stub_of
 from otel_trajectory.storage.removal import Removal
 from support.exporting import exporting
 from support.run_spans import SECOND, attempt_spans
@@ -14,8 +14,8 @@ from support.run_spans import SECOND, attempt_spans
 
 @pytest.fixture(autouse=True)
 def patient_and_eager(monkeypatch):
-    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(route, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(worker_module, "TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(worker_module, "RETRY_SECONDS", 0)
 
 
 class Collecting:
@@ -139,7 +139,7 @@ def test_an_exporter_that_raises_is_asked_again_and_holds_up_no_other(error, cap
 
 
 def test_a_failed_exporter_is_left_alone_for_a_while(monkeypatch):
-    monkeypatch.setattr(route, "RETRY_SECONDS", 3600)
+    monkeypatch.setattr(worker_module, "RETRY_SECONDS", 3600)
     exporter = Failing(OSError())
     with exporting(exporter) as worker:
         worker.deliver(attempt_spans("a"))
@@ -160,13 +160,13 @@ def test_a_run_that_is_always_refused_holds_up_no_other_and_stays_owed():
 
 def test_an_exporter_that_hangs_is_left_behind_and_its_runs_stay_owed(monkeypatch):
     hanging = Hanging()
-    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(worker_module, "TIMEOUT_SECONDS", 0.01)
     with exporting(hanging) as worker:
         worker.deliver(attempt_spans("a"))
         assert hanging.entered.wait(60)
         worker.deliver(attempt_spans("b"))
     hanging.release()
-    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(worker_module, "TIMEOUT_SECONDS", 60)
     exporter = Collecting()
     with exporting(exporter) as worker:
         worker.deliver()
@@ -175,12 +175,12 @@ def test_an_exporter_that_hangs_is_left_behind_and_its_runs_stay_owed(monkeypatc
 
 def test_only_one_worker_exports_at_a_time(monkeypatch):
     hanging, rival = Hanging(), Collecting()
-    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(worker_module, "TIMEOUT_SECONDS", 0.01)
     with exporting(hanging) as first:
         first.deliver(attempt_spans("a"))
         assert hanging.entered.wait(60)
         with monkeypatch.context() as patch:
-            patch.setattr(delivery, "PATIENCE_SECONDS", 60)
+            patch.setattr(worker_module, "TIMEOUT_SECONDS", 60)
             with exporting(rival) as second:
                 second.deliver()
     hanging.release()
@@ -241,14 +241,14 @@ def test_sampling_a_stored_run_out_does_not_replace_the_exported_copy():
     exporter = Collecting()
     with exporting(exporter) as worker:
         worker.deliver(attempt_spans("fine", start=time.time_ns() - 3600 * SECOND))
-        assert worker.store.remove(Removal("fine", remains=frozen(worker.store.get("fine"))))
+        assert worker.store.remove(Removal("fine", remains=stub_of(worker.store.get("fine"))))
         worker.deliver()
     assert [one.sampled_out for one in exporter.got] == [False]
 
 
 def test_a_refused_run_behind_a_long_outage_holds_up_no_other(monkeypatch):
-    monkeypatch.setattr(route, "BATCH_RUNS", 2)
-    monkeypatch.setattr(route, "MOST_SUSPECTS", 4)
+    monkeypatch.setattr(worker_module, "BATCH_RUNS", 2)
+    monkeypatch.setattr(worker_module, "MAX_SUSPECTS", 4)
     exporter = Failing(OSError())
     with exporting(exporter) as worker:
         for run_id in "abcd":

@@ -12,11 +12,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, FormatError, StoreUnavailable
-from otel_trajectory.exporters import forwarding
-from otel_trajectory.formats.otlp import decode_protobuf
+from otel_trajectory.exporters import forwarder as forwarder_module
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch, Log
-from otel_trajectory.pipeline import open_sink
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import load_settings
 from support.scripted_http import scripted_server
 from support.serving import serving
@@ -130,7 +130,7 @@ def test_two_unsampled_processes_with_no_disk_give_one_resumed_run(server, store
 
 
 def test_a_server_that_restarts_in_between_gets_the_batch(store_folder, monkeypatch):
-    monkeypatch.setattr(forwarding, "RETRYING_SECONDS", 60)
+    monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 60)
     with serving(store_folder, key=KEY) as first, forwarder(first.url) as sink, ThreadPoolExecutor(1) as pool:
         sink.ingest(Batch(run_spans("before")))
         first.kill()
@@ -147,7 +147,7 @@ def test_what_the_specification_calls_retryable_is_sent_again(failure):
         sink.ingest(ONE_RUN)
 
     assert [len(spans_in(request)) for request in requests] == [3, 3, 3]
-    assert requests[2].at - requests[1].at >= forwarding.FIRST_PAUSE_SECONDS
+    assert requests[2].at - requests[1].at >= forwarder_module.FIRST_PAUSE_SECONDS
 
 
 def test_retry_after_is_honoured():
@@ -173,11 +173,11 @@ def test_a_long_retry_after_keeps_later_calls_away_too(as_date):
 
 
 def test_it_gives_up_in_the_end_or_when_it_is_closed(monkeypatch):
-    monkeypatch.setattr(forwarding, "RETRYING_SECONDS", 0.3)
+    monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 0.3)
     with answering((503, {}, b"")) as (sink, _), pytest.raises(StoreUnavailable, match="503"):
         sink.ingest(ONE_RUN)
 
-    monkeypatch.setattr(forwarding, "RETRYING_SECONDS", 600)
+    monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 600)
     with ThreadPoolExecutor(1) as pool, answering((503, {"retry-after": "200"}, b"")) as (sink, requests):
         sending = pool.submit(sink.ingest, ONE_RUN)
         wait_until(lambda: requests)

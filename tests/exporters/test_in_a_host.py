@@ -10,8 +10,8 @@ from support.recording import run_python
 from support.stack import free_addresses
 
 AGENT = """
-    from otel_trajectory import upkeep
-    from otel_trajectory.exporters import delivery
+    from otel_trajectory.ingest import maintenance
+    from otel_trajectory.exporters import worker
 
     class Trouble:
         name = "mine"
@@ -27,7 +27,7 @@ AGENT = """
             if sys.argv[1] == "hangs":
                 threading.Event().wait()
 
-    delivery.PATIENCE_SECONDS = upkeep.STOP_PATIENCE_SECONDS = float(sys.argv[3])
+    worker.TIMEOUT_SECONDS = maintenance.STOP_TIMEOUT_SECONDS = float(sys.argv[3])
     trajectory.install(exporters=[Trouble()] if sys.argv[1] else None)
     with trajectory.run("Count the kettles", run_id=sys.argv[2]) as run:
         run.finish("Three.")
@@ -75,12 +75,12 @@ def test_a_forked_child_does_not_report_its_parents_totals_again():
         import gc, warnings
         from support.exporting import exporting
         from support.run_spans import attempt_spans
-        from otel_trajectory.exporters import delivery, otlp
+        from otel_trajectory.exporters import otlp, worker
 
-        delivery.PATIENCE_SECONDS = 60
+        worker.TIMEOUT_SECONDS = 60
         warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads is what hosts do
-        with exporting("otlp") as worker:
-            worker.deliver(attempt_spans("a"))
+        with exporting("otlp") as host:
+            host.deliver(attempt_spans("a"))
             if not os.fork():
                 [reader] = [one for one in gc.get_objects() if type(one) is otlp._ReaderOfOneProcess]
                 reader.collect()  # as its timer would

@@ -3,10 +3,11 @@ import time
 import pytest
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.exporters import delivery, metrics, route
-from otel_trajectory.formats.otlp import decode_protobuf
+from otel_trajectory.exporters import metrics
+from otel_trajectory.exporters import worker as worker_module
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.pipeline import Pipeline
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.storage.removal import Removal
 from support.exporting import exporting
 from support.otlp_endpoint import grpc_endpoint, http_endpoint
@@ -15,8 +16,8 @@ from support.run_spans import SECOND, attempt_spans
 
 @pytest.fixture(autouse=True)
 def endpoint(monkeypatch):
-    monkeypatch.setattr(delivery, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(route, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(worker_module, "TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(worker_module, "RETRY_SECONDS", 0)
     with http_endpoint() as endpoint:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.url)
         yield endpoint
@@ -106,7 +107,7 @@ def test_an_abandoned_attempt_that_ends_after_all_is_not_counted_again(endpoint)
 
 
 def test_agents_named_after_their_runs_make_only_so_many_series(endpoint, monkeypatch):
-    monkeypatch.setattr(metrics, "MOST_AGENTS", 2)
+    monkeypatch.setattr(metrics, "MAX_AGENTS", 2)
     with exporting("otlp") as worker:
         worker.deliver(*(attempt_spans(str(n), agent=f"agent-{n}") for n in range(5)))
     totals = endpoint.totals("trajectory.attempts")

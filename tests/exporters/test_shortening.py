@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_trajectory.exporters.shortening import json_within
+from otel_trajectory.exporters.events import json_within
 from otel_trajectory.model.trajectory import Action, Observation, ToolStep, Trajectory, Usage
 
 

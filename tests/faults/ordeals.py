@@ -19,10 +19,10 @@ import urllib3
 
 import otel_trajectory as trajectory
 from otel_trajectory.cli.main import main
-from otel_trajectory.formats.otlp import encode_protobuf
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import open_sink
-from otel_trajectory.retention.pruning import prune
+from otel_trajectory.otlp.protobuf import encode_protobuf
+from otel_trajectory.retention.prune import prune
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage import sqlite
 from support.telemetry import recorded_run
@@ -209,7 +209,7 @@ def crowding_a_store():
 
 
 def warm_up():
-    import otel_trajectory.recording.installation
+    import otel_trajectory.recording.install
     import otel_trajectory.server.app  # noqa: F401
 
     trajectory.check(trajectory.fold(recorded_run("warm"))[0])

@@ -12,8 +12,8 @@ from random import Random
 import pytest
 
 from otel_trajectory import open_store
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch
+from otel_trajectory.otlp.protobuf import encode_protobuf
 from support.telemetry import recorded_run
 
 ORDEALS = Path(__file__).with_name("ordeals.py")

@@ -3,8 +3,7 @@ import json
 from msgspec.structs import replace
 
 from otel_trajectory.folding.fold import fold_records
-from otel_trajectory.model.budget import Budget
-from otel_trajectory.model.record import Record
+from otel_trajectory.model.record import Budget, Record
 from otel_trajectory.settings import Settings
 from support.folding import asks, ending, gap_kinds, nanoseconds, outline, says
 

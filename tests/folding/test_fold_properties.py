@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otel_trajectory.dialects.history import History
-from otel_trajectory.dialects.reading import Reader
+from otel_trajectory.dialects.prompts import History
+from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.folding.fold import fold_records
-from otel_trajectory.folding.resuming import handshakes
-from otel_trajectory.formats.otlp import decode_json
+from otel_trajectory.folding.resume import resume_keys
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.otlp.protobuf import decode_json
 from otel_trajectory.settings import Settings
 from support.corpus import corpus
 from support.folding import Telemetry, asks, gap_kinds, result, says
@@ -56,7 +56,7 @@ def check_soundness(records):
         ids = [step.id for step in run.walk()]
         assert len(ids) == len(set(ids))
         assert Trajectory.model_validate_json(run.model_dump_json()).model_dump() == run.model_dump()
-        handshakes(records, run)
+        resume_keys(records, run)
     return run
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import fold_batch
 from otel_trajectory.settings import Settings
 from support.folding import asks, outline, result, says
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from otel_trajectory.folding.nesting import MAX_NESTING
+from otel_trajectory.folding.fold import MAX_NESTING
 from otel_trajectory.model.trajectory import Trajectory
 from support.folding import asks, ending, gap_kinds, outline, result, says
 

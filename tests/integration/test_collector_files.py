@@ -3,8 +3,8 @@
 import httpx
 import pytest
 
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch, Link, Log, Span, SpanEvent
+from otel_trajectory.otlp.protobuf import encode_protobuf
 from support.span_files import START, TRACE, read_all
 from support.stack import NO_OWN_METRICS, free_addresses, running
 

@@ -2,7 +2,7 @@ import time
 from datetime import UTC, datetime
 
 from otel_trajectory import open_store
-from otel_trajectory.jaeger_client import PAGE_TRACES
+from otel_trajectory.importers.jaeger_query import PAGE_TRACES
 from support.run_spans import SECOND, attempt_spans
 from support.stack import eventually, send
 

@@ -353,8 +353,8 @@ def test_exporters_get_the_trajectory_before_the_process_exits(tmp_path, monkeyp
     run_python(
         IMPORTS
         + """
-    from otel_trajectory import upkeep
-    upkeep.STOP_PATIENCE_SECONDS = 60
+    from otel_trajectory.ingest import maintenance
+    maintenance.STOP_TIMEOUT_SECONDS = 60
     trajectory.install()
     with trajectory.run("Task", run_id="4471"):
         ask()

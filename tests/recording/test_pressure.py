@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
-from otel_trajectory.recording import recorder, waiting
-from otel_trajectory.recording.recorder import Recorder
+from otel_trajectory.recording.runtime import recorder, waiting
+from otel_trajectory.recording.runtime.recorder import Recorder
 from support.agents import CHAT, ask, kinds, lookup_order, refund, stop, stored
 from support.recording import eventually, recording_to, run_python
 
@@ -125,8 +125,8 @@ def test_a_deleted_store_is_made_again_with_pseudonyms_that_can_be_searched(reco
 def hung(monkeypatch):
     """A writer that is stuck until the test ends, and the time that each wait for it was allowed."""
     released, waits, real_wait = threading.Event(), [], waiting.wait
-    monkeypatch.setattr(waiting, "LONGEST_WAIT", 0.2)
-    monkeypatch.setattr(waiting, "LONGEST_AWAIT", 0.2)
+    monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(waiting, "MAX_AWAIT_SECONDS", 0.2)
 
     def wait(futures, timeout):
         if real_wait(futures, timeout).not_done:
@@ -143,7 +143,7 @@ def hung(monkeypatch):
 
 def test_a_store_that_hangs_delays_the_agent_once_and_budgets_still_hold(hung):
     with trajectory.run("First"):
-        eventually(lambda: Recorder.active.intake.writer.is_stalled)
+        eventually(lambda: Recorder.active.queue.writer.is_stalled)
     assert hung and max(hung) <= 0.2
 
     assert list(Recorder.active.stored()) == []
@@ -167,7 +167,7 @@ def test_async_forms_never_block_the_event_loop(hung):
 
 
 def test_spans_that_never_end_are_forgotten(monkeypatch):
-    monkeypatch.setattr(recorder, "NOTES_A_GENERATION", 10)
+    monkeypatch.setattr(recorder, "EXTRAS_PER_GENERATION", 10)
     with recording_to(TracerProvider(shutdown_on_exit=False)) as recording, trajectory.run("Task") as run:
         oldest = recording.tracer.start_span("chat", attributes=CHAT)
         span_ids = [recording.tracer.start_span("leaked").context.span_id for _ in range(100)]
@@ -184,7 +184,7 @@ def test_a_span_that_never_ends_does_not_keep_its_finished_run_in_memory():
         note = Recorder.active.notes.take(span_id)
         assert trajectory.flush()
         gc.collect()
-        assert (semconv.RUN_ID in note.attributes, note.ledger) == (True, None)
+        assert (semconv.RUN_ID in note.attributes, note.meter) == (True, None)
 
 
 def test_a_fault_in_recording_is_logged_once_and_never_reaches_the_agent(recording, monkeypatch, caplog):

@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 import otel_trajectory as trajectory
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.recording import values
-from otel_trajectory.recording.toolbox import is_wrapped
-from otel_trajectory.recording.values import plain, to_json
+from otel_trajectory.recording.tool_spec import is_wrapped
+from otel_trajectory.recording.values import plain
 from support.agents import lookup_order, stored
 
 

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.model.record import PSEUDONYM
 from support import secrets
 
 

@@ -18,8 +18,8 @@ from opentelemetry.trace import Link as SdkLink
 from opentelemetry.trace import StatusCode
 
 import otel_trajectory as trajectory
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch, Link, Log, SpanEvent
+from otel_trajectory.otlp.protobuf import encode_protobuf
 from support.otlp_endpoint import http_endpoint
 from support.recording import recording_to
 from support.secrets import one_of_each

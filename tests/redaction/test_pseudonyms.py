@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_trajectory.model.pseudonym import PSEUDONYM
-from otel_trajectory.model.record import Record
-from otel_trajectory.redaction.cleaning import TOO_DEEP, TOO_LARGE
+from otel_trajectory.model.record import PSEUDONYM, Record
 from otel_trajectory.redaction.redactor import Redactor
+from otel_trajectory.redaction.values import TOO_DEEP, TOO_LARGE
 from otel_trajectory.settings import Settings
 from support import secrets
 

@@ -5,13 +5,13 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import ModelStep
-from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering import html
 from otel_trajectory.rendering.links import trace_links
-from otel_trajectory.rendering.markup import value_html
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.strip import Strip
+from otel_trajectory.rendering.page import Timeline
+from otel_trajectory.rendering.templating import value_html
 from otel_trajectory.settings import Settings
 from support.stories import at, during, resumed_run, run_of, run_saying, tool
 
@@ -93,7 +93,7 @@ def test_a_span_link_names_the_span_in_each_backend():
 
 
 def test_an_hours_wait_takes_a_sliver_of_the_strip():
-    strip = Strip(Outline(resumed_run()))
+    strip = Timeline(Outline(resumed_run()))
     (wait,) = strip.waits
     assert (wait.words, round(wait.width)) == ("1h 00m", 4)
     assert [round(mark.width) for mark in strip.marks() if mark.lane == "model"] == [12, 24]
@@ -102,11 +102,11 @@ def test_an_hours_wait_takes_a_sliver_of_the_strip():
 
 def test_a_crowded_strip_stays_small_and_keeps_the_one_failure():
     steps = [tool(str(n), status="failed" if n == 2501 else "ok", **during(n, n + 1)) for n in range(5000)]
-    marks = Strip(Outline(run_of(*steps))).marks()
+    marks = Timeline(Outline(run_of(*steps))).marks()
     assert len(marks) <= 200
     assert [mark.position for mark in marks if mark.tone == "bad"] == [2501]
 
 
 def test_steps_without_times_are_spaced_evenly():
-    strip = Strip(Outline(run_of(ModelStep(id="m"), tool("t"))))
+    strip = Timeline(Outline(run_of(ModelStep(id="m"), tool("t"))))
     assert (strip.timed, [mark.x for mark in strip.marks()], strip.cost_path()) == (False, [0, 50], None)

@@ -1,5 +1,5 @@
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Attempt, DelegationStep, Error, ModelStep, Termination
-from otel_trajectory.model.verdict import Verdict
 from otel_trajectory.rendering.outline import AttemptBreak, Outline, SubrunEnd
 from support.stories import during, resumed_run, run_of, tool
 

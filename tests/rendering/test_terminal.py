@@ -1,9 +1,8 @@
 import click
 
-from otel_trajectory.analysis.diffing import diff
-from otel_trajectory.model.verdict import Verdict
-from otel_trajectory.rendering.terminal import story
-from otel_trajectory.rendering.terminal_diff import diff_text
+from otel_trajectory.analysis.diff import diff
+from otel_trajectory.model.query import Verdict
+from otel_trajectory.rendering.terminal import diff_text, story
 from otel_trajectory.rendering.text import width
 from otel_trajectory.settings import Settings
 from support.stories import resumed_run, run_of, run_saying, tool

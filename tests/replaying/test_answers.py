@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 import otel_trajectory as trajectory
 from otel_trajectory.model.trajectory import Observation
-from otel_trajectory.replaying.stops import ReplayRefused, ReplayStopped
+from otel_trajectory.replaying.safety import ReplayRefused, ReplayStopped
 from support.recording import recording_to, run_python
 from support.replaying import (
     TASK,
@@ -116,10 +116,10 @@ def test_a_recorded_error_is_raised_again(error):
 
 def test_async_parallel_and_generator_tools_answer():
     @trajectory.tool
-    async def weigh(parcel: int) -> int:
+    async def weigh(pending: int) -> int:
         ran.append("weigh")
-        await asyncio.sleep(0.01 * (3 - parcel))
-        return parcel * 10
+        await asyncio.sleep(0.01 * (3 - pending))
+        return pending * 10
 
     @trajectory.tool
     def pages() -> Iterator[Parcel]:

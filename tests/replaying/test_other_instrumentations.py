@@ -3,10 +3,10 @@
 import json
 
 import otel_trajectory as trajectory
-from otel_trajectory.formats.otlp import decode_json
+from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import fold_batch
-from otel_trajectory.replaying.stops import ReplayRefused, tool_names
+from otel_trajectory.otlp.protobuf import decode_json
+from otel_trajectory.replaying.safety import ReplayRefused, tool_names
 from otel_trajectory.settings import Settings
 from support.corpus import corpus
 from support.replaying import ran

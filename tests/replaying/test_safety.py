@@ -10,7 +10,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.replaying.stops import NotRecorded, ReplayRefused, ReplayStopped
+from otel_trajectory.replaying.safety import NotRecorded, ReplayRefused, ReplayStopped
 from support.recording import recording_to, run_python
 from support.replaying import (
     TASK,

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.analysis.calls import as_text, canonical_arguments
+from otel_trajectory.model.json_values import canonical_arguments, text_or_empty
 from support.replaying import ran
 from support.tau_bench import tau_bench_runs
 
@@ -28,7 +28,7 @@ def act_out(recorded, tools):
                 asked = call.replayed["tool_calls"]
             for request in asked:
                 result = tools[request["name"]](**request["arguments"])
-                results[request["name"], canonical_arguments(request["arguments"])].add(as_text(result))
+                results[request["name"], canonical_arguments(request["arguments"])].add(text_or_empty(result))
         elif step.kind == "user":
             run.user(step.message)
     return results

@@ -1,9 +1,9 @@
 import pytest
 
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage.database import DatabaseStore
+from otel_trajectory.store.database import DatabaseStore
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
-from otel_trajectory.exporters.delivery import Delivery
+from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch, Log
-from otel_trajectory.pipeline import Pipeline
-from otel_trajectory.retention.finding import every_run
+from otel_trajectory.retention.erase import every_run
 from otel_trajectory.retention.policy import Policy, save_policy
-from otel_trajectory.retention.pruning import prune
+from otel_trajectory.retention.prune import prune
 from support.outcomes import attempt
 from support.store_files import everything_in
 from support.telemetry import new_id
@@ -165,7 +165,7 @@ def test_the_exporters_are_told(store_folder, ingest, cli, tmp_path, monkeypatch
     exported = tmp_path / "runs.jsonl"
     monkeypatch.setenv("OTEL_TRAJECTORY_EXPORTERS", f"jsonl:{exported}")
     with trajectory.open_store() as exporting:
-        delivery = Delivery(exporting)
+        delivery = Exporters(exporting)
         ingest(attempt("ticket-zebra"), attempt("other"))
         exporting.refresh()
         delivery.deliver()

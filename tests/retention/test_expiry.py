@@ -3,9 +3,9 @@ import json
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory.ingest.maintenance import Maintenance
 from otel_trajectory.retention.policy import Policy, load_policy, save_policy
-from otel_trajectory.retention.pruning import prune
-from otel_trajectory.upkeep import Upkeep
+from otel_trajectory.retention.prune import prune
 from support.outcomes import DAY, attempt, sub_run
 
 POLICY = Policy(keep_failures=180 * DAY, keep_successes=14 * DAY)
@@ -147,7 +147,7 @@ def test_only_one_worker_prunes_at_a_time(store, ingest, cli):
 def test_a_servers_upkeep_applies_the_policy(store, ingest):
     ingest(attempt("old", age=15 * DAY), attempt("new"))
     save_policy(store, POLICY)
-    upkeep = Upkeep(store, retention=True)
+    upkeep = Maintenance(store, retention=True)
     upkeep.once()
     upkeep.stop()
     assert stored(store) == {"new"}

@@ -3,13 +3,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline
-from otel_trajectory.retention.freezing import frozen
 from otel_trajectory.retention.policy import Policy, save_policy
-from otel_trajectory.retention.pruning import prune
-from otel_trajectory.retention.sampling import as_sampled, in_sample
+from otel_trajectory.retention.prune import prune
+from otel_trajectory.retention.sampling import as_sampled, in_sample, stub_of
 from support.outcomes import MUST_KEEP, attempt, sub_run
 from support.recording import recording_to
 from support.store_files import everything_in
@@ -135,7 +134,7 @@ def test_a_sampled_out_run_keeps_its_shape_and_numbers_and_says_so(store, store_
         whole = recording.get(run)
     save_policy(store, Policy(sample_successes=0, grace=0))
     assert "whisper" in everything_in(store_folder)
-    assert as_sampled(store, whole) == frozen(whole)
+    assert as_sampled(store, whole) == stub_of(whole)
 
     assert prune(store) == {"4471": "sampled out"}
 

@@ -6,7 +6,7 @@ import pytest
 
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 from otel_trajectory.server.api import Api
-from otel_trajectory.server.metrics import Metrics
+from otel_trajectory.server.monitoring import ServerMetrics
 from support.wire import JSON, call, read, run_spans, send
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -111,7 +111,7 @@ def test_the_manual_has_exactly_the_routes_that_exist():
 
 def test_the_manual_names_every_filter_field_and_metric():
     fields = [name for shape in (RunFilter, RunSummary, StatsRow) for name in shape.__struct_fields__]
-    metrics = [metric.name for metric in vars(Metrics()).values()]
+    metrics = [metric.name for metric in vars(ServerMetrics()).values()]
 
     assert [name for name in fields if f"`{name}`" not in (DOCS / "api.md").read_text()] == []
     assert [name for name in metrics if f"`{name}`" not in (DOCS / "server.md").read_text()] == []

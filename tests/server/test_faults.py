@@ -15,12 +15,11 @@ from starlette.exceptions import HTTPException
 from urllib3.exceptions import HTTPError
 
 from otel_trajectory import open_store
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline
-from otel_trajectory.server.admission import MOST_BYTES, MOST_REQUESTS
-from otel_trajectory.server.metrics import Metrics
+from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import Export
-from otel_trajectory.server.receiver import Receiver
+from otel_trajectory.server.receiver import MAX_BYTES, MAX_REQUESTS, Receiver
 from support.serving import serving
 from support.wire import PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send, wait_until
 
@@ -146,7 +145,7 @@ def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_tu
                 for number in range(24)
             ]
             wait_until(lambda: metrics(server)["waiting_requests"] == 24)
-            wait_until(lambda: metrics(server)["waiting_bytes"] >= MOST_BYTES)
+            wait_until(lambda: metrics(server)["waiting_bytes"] >= MAX_BYTES)
             held = [metrics(server)["waiting_bytes"] for _ in range(20)]
 
         assert max(held) < 28 * MIB
@@ -162,8 +161,8 @@ def stalled_sender(server, sent=1):
 
 
 def test_a_sender_that_stalls_holding_all_the_room_is_told_to_retry_and_others_go_on(server):
-    with stalled_sender(server, MOST_BYTES + MIB) as sender:
-        wait_until(lambda: metrics(server)["waiting_bytes"] == MOST_BYTES + MIB)
+    with stalled_sender(server, MAX_BYTES + MIB) as sender:
+        wait_until(lambda: metrics(server)["waiting_bytes"] == MAX_BYTES + MIB)
 
         assert post(server, PADDING).status == 200
         assert sender.recv(12) == b"HTTP/1.1 503"
@@ -183,12 +182,12 @@ def test_a_request_that_a_stop_cuts_off_is_told_to_retry(store_folder):
 
 def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
     with ExitStack() as senders:
-        for _ in range(MOST_REQUESTS - 1):
+        for _ in range(MAX_REQUESTS - 1):
             senders.enter_context(stalled_sender(server))
-        wait_until(lambda: metrics(server)["waiting_requests"] == MOST_REQUESTS - 1)
+        wait_until(lambda: metrics(server)["waiting_requests"] == MAX_REQUESTS - 1)
         assert post(server, encoded(run_spans("past the stalled")) + PADDING * 3).status == 200
         senders.enter_context(stalled_sender(server))
-        wait_until(lambda: metrics(server)["waiting_requests"] == MOST_REQUESTS)
+        wait_until(lambda: metrics(server)["waiting_requests"] == MAX_REQUESTS)
         assert post(server, b"").status == 503
 
     wait_until(lambda: metrics(server)["waiting_requests"] == 0)
@@ -214,7 +213,7 @@ def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(
         queued.set()
         return await asyncio.gather(*tasks, return_exceptions=True)
 
-    with open_store() as store, closing(Receiver(Faulty(store), Metrics())) as receiver:
+    with open_store() as store, closing(Receiver(Faulty(store), ServerMetrics())) as receiver:
         replies = asyncio.run(store_together(receiver, ["first", "second", "poison", "third"]))
 
         assert [isinstance(r, HTTPException) and r.status_code for r in replies] == [False, False, 500, False]

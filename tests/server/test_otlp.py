@@ -20,8 +20,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch, Log, Span
+from otel_trajectory.otlp.protobuf import encode_protobuf
 from support.wire import JSON, PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send
 
 LOGS_EXPORT = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"

@@ -9,7 +9,7 @@ import pytest
 
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
-from otel_trajectory.server import addresses
+from otel_trajectory.server import options
 from support.serving import serving
 from support.wire import NO_PROXY, TOKENS, TRACE_EXPORT, encoded, grpc_call, read, run_spans
 
@@ -35,14 +35,14 @@ def test_it_listens_on_loopback_and_servers_side_by_side_get_their_own_ports(ser
 def test_grpc_has_its_standard_port_only_beside_the_standard_http_port_and_if_it_is_free(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as collector:
         standard = collector.getsockname()[1]
-        monkeypatch.setattr(addresses, "STANDARD_GRPC_PORT", standard)
+        monkeypatch.setattr(options, "STANDARD_GRPC_PORT", standard)
 
-        assert addresses.grpc_port_for("127.0.0.1", 4318, None) == 0
+        assert options.grpc_port_for("127.0.0.1", 4318, None) == 0
         with pytest.raises(ConfigurationError, match="--grpc-port"):
-            addresses.grpc_port_for("127.0.0.1", 4318, standard)
+            options.grpc_port_for("127.0.0.1", 4318, standard)
 
-    assert addresses.grpc_port_for("127.0.0.1", 4318, None) == standard
-    assert addresses.grpc_port_for("127.0.0.1", 5000, None) == 0
+    assert options.grpc_port_for("127.0.0.1", 4318, None) == standard
+    assert options.grpc_port_for("127.0.0.1", 5000, None) == 0
 
 
 def test_a_port_in_use_is_named(cli, taken_port):

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.clickhouse import ClickHouseEngine
 from otel_trajectory.storage.clickhouse_schema import TABLES
-from otel_trajectory.storage.database import DatabaseStore
+from otel_trajectory.store.database import DatabaseStore
 
 
 @pytest.fixture(scope="module")

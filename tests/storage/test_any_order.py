@@ -6,10 +6,10 @@ from random import Random
 import pytest
 
 from otel_trajectory import semconv
+from otel_trajectory.ingest.pipeline import Pipeline, fold
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline, fold
-from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.retention.sampling import stub_of
 from otel_trajectory.storage.removal import Removal
 from otel_trajectory.storage.state import BARRED, HOLD
 from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
@@ -79,8 +79,8 @@ def test_runs_are_neither_lost_nor_doubled_nor_brought_back(store, seed):
     for run_id in sorted(expected):
         fate = random.choice(["kept", "kept", "sampled out", "forgotten", "sampled out and forgotten"])
         if "sampled out" in fate:
-            assert store.remove(Removal(run_id, remains=frozen(store.get(run_id))))
-            expected[run_id] = frozen(expected[run_id]).model_copy(
+            assert store.remove(Removal(run_id, remains=stub_of(store.get(run_id))))
+            expected[run_id] = stub_of(expected[run_id]).model_copy(
                 update={"revision": expected[run_id].revision + 1}
             )
         if "forgotten" in fate:
@@ -126,7 +126,7 @@ def test_a_forgotten_run_is_not_brought_back_by_the_span_that_would_have_named_i
 
 def test_later_work_in_the_trace_of_a_sampled_out_run_is_kept_and_its_bars_expire_with_it(store, send):
     send(first := framework_run(trace := Trace(), run_id="first"))
-    assert store.remove(Removal("first", remains=frozen(store.get("first"))))
+    assert store.remove(Removal("first", remains=stub_of(store.get("first"))))
     trace.span("a pause")
     *children, agent = second = framework_run(trace, "Another task", run_id="second")
     send(first + children, [agent])

@@ -14,14 +14,14 @@ import pytest
 
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable, TrajectoryError
-from otel_trajectory.formats.otlp import encode_protobuf
+from otel_trajectory.ingest.pipeline import fold, open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import fold, open_sink
+from otel_trajectory.otlp.protobuf import encode_protobuf
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage import clickhouse_schema as schema
-from otel_trajectory.storage import copying
 from otel_trajectory.storage.engine import slices
 from otel_trajectory.storage.removal import Removal
+from otel_trajectory.store import copy
 from support.clickhouse_front import PASSWORD, ClickHouseFront
 from support.corpus import corpus
 from support.serving import serving
@@ -188,10 +188,10 @@ def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures
         sink.store.remove(Removal("forgotten", forget=True))
     key = (store_folder / "pseudonym.key").read_text()
 
-    monkeypatch.setattr(copying, "CHUNKS_AT_ONCE", 2)
+    monkeypatch.setattr(copy, "CHUNKS_AT_ONCE", 2)
     with open_store() as source, open_store(target, key=key) as destination:
-        assert next(copying.copy_store(source, destination)) == 2
-        assert sum(copying.copy_store(source, destination)) == source.archive.chunk_count() - 2
+        assert next(copy.copy_store(source, destination)) == 2
+        assert sum(copy.copy_store(source, destination)) == source.archive.chunk_count() - 2
     assert "holds 5 runs" in cli("copy", target).stderr
 
     originals = [cli(*command).stdout for command in (["export"], ["list", "--json"])]

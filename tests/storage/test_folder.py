@@ -15,9 +15,9 @@ import pytest
 
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import open_sink
-from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.retention.sampling import stub_of
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage import sqlite
 from otel_trajectory.storage.folder import pseudonym_key
@@ -132,7 +132,7 @@ def test_a_run_sampled_out_between_two_copies_is_counted_once(sink, cli, tmp_pat
     sink.ingest(Batch(spans[:copied_spans]))
     cli("copy", tmp_path / "backup")
     sink.ingest(Batch(spans))
-    sink.store.remove(Removal("4471", remains=frozen(sink.store.get("4471"))))
+    sink.store.remove(Removal("4471", remains=stub_of(sink.store.get("4471"))))
     cli("copy", tmp_path / "backup")
     with open_store(tmp_path / "backup") as backup:
         assert backup.stats() == sink.store.stats()

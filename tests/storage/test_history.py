@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from otel_trajectory.errors import StoreUnavailable
+from otel_trajectory.ingest.pipeline import Pipeline, fold
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline, fold
 from otel_trajectory.storage.removal import Removal
 from support.telemetry import Trace, framework_run, new_id, recorded_run, text_message
 

@@ -5,11 +5,11 @@ import time
 import pytest
 
 from otel_trajectory.errors import RunNotFound
+from otel_trajectory.ingest.pipeline import fold
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.pipeline import fold
 from otel_trajectory.storage import catalogue
-from otel_trajectory.storage import store as store_module
 from otel_trajectory.storage.engine import Changes
+from otel_trajectory.store import base as store_module
 from support.telemetry import recorded_run
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import clickhouse_connect
 import pytest
 
-from otel_trajectory.formats.otlp import decode_protobuf
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.pipeline import open_sink
-from otel_trajectory.retention.ledger import deletions, was_forgotten
+from otel_trajectory.otlp.protobuf import decode_protobuf
+from otel_trajectory.retention.deletions import deletions, was_forgotten
 from otel_trajectory.retention.policy import Policy, load_policy
-from otel_trajectory.retention.pruning import prune
+from otel_trajectory.retention.prune import prune
 from otel_trajectory.settings import load_settings
 
 RELEASED = Path(__file__).with_name("released")

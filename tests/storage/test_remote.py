@@ -10,7 +10,7 @@ import pytest
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.storage import remote as remote_module
+from otel_trajectory.store import remote as remote_module
 from support.scripted_http import scripted_server
 from support.serving import serving
 from support.wire import HOUR_AGO, TOKENS, bearer, run_spans, send

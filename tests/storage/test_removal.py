@@ -7,7 +7,7 @@ import zstandard
 
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.retention.freezing import frozen
+from otel_trajectory.retention.sampling import stub_of
 from otel_trajectory.storage.outbox import DEPARTED_SECONDS
 from otel_trajectory.storage.removal import Removal
 from otel_trajectory.storage.state import PARTICULAR_KINDS
@@ -82,7 +82,7 @@ def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send)
     spans = recorded_run("4471", "Buy marzipan")
     send(spans)
     before = store.stats("tool")
-    assert store.remove(Removal("4471", remains=frozen(store.get("4471"))))
+    assert store.remove(Removal("4471", remains=stub_of(store.get("4471"))))
     send(spans)
     assert store.stats("tool") == before
     assert store.page(RunFilter(search="marzipan")) == []

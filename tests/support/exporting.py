@@ -2,11 +2,11 @@
 
 from contextlib import closing, contextmanager
 
-from otel_trajectory.exporters.delivery import Delivery
+from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import Pipeline
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage.database import DatabaseStore
+from otel_trajectory.store.database import DatabaseStore
 
 
 class Worker:
@@ -25,5 +25,5 @@ class Worker:
 @contextmanager
 def exporting(*exporters, **settings):
     store = DatabaseStore(load_settings(exporters=exporters, **settings))
-    with store, closing(Delivery(store)) as delivery:
+    with store, closing(Exporters(store)) as delivery:
         yield Worker(store, delivery)

@@ -6,7 +6,7 @@ children is stretched to cover them.
 
 import json
 
-from otel_trajectory.dialects.reading import Reader
+from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.model.span import Batch, Link, Span, SpanEvent
 from otel_trajectory.settings import Settings

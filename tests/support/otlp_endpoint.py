@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import grpc
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from otel_trajectory.formats.otlp import decode_protobuf
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from support.scripted_http import scripted_server
 
 

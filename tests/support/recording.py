@@ -20,17 +20,17 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otel_trajectory as trajectory
-from otel_trajectory.recording import waiting
 from otel_trajectory.recording.logs import logs_sdk
-from otel_trajectory.recording.recorder import Recorder
+from otel_trajectory.recording.runtime import waiting
+from otel_trajectory.recording.runtime.recorder import Recorder
 
 # The real caps would let a busy machine fail tests that read a run as soon as its block exits.
 PATIENT_SECONDS = 60.0
 PRELUDE = f"""
 import asyncio, json, os, signal, sys, threading, time
 import otel_trajectory as trajectory
-from otel_trajectory.recording import recorder, waiting
-waiting.LONGEST_WAIT = waiting.LONGEST_AWAIT = recorder.PATIENCE_AT_EXIT = {PATIENT_SECONDS}
+from otel_trajectory.recording.runtime import recorder, waiting
+waiting.MAX_WAIT_SECONDS = waiting.MAX_AWAIT_SECONDS = recorder.EXIT_TIMEOUT_SECONDS = {PATIENT_SECONDS}
 """
 
 
@@ -67,8 +67,8 @@ def recording_to(provider=None, *, patient=True, **settings):
     recording = Recording(provider or TracerProvider(shutdown_on_exit=False), settings)
     with pytest.MonkeyPatch.context() as patch:
         if patient:
-            patch.setattr(waiting, "LONGEST_WAIT", PATIENT_SECONDS)
-            patch.setattr(waiting, "LONGEST_AWAIT", PATIENT_SECONDS)
+            patch.setattr(waiting, "MAX_WAIT_SECONDS", PATIENT_SECONDS)
+            patch.setattr(waiting, "MAX_AWAIT_SECONDS", PATIENT_SECONDS)
         trajectory.install(provider=recording.provider, logger_provider=recording.logger_provider, **settings)
         try:
             yield recording

@@ -3,8 +3,8 @@
 import json
 from functools import cache
 
-from otel_trajectory.formats.otlp import decode_json, decode_protobuf
 from otel_trajectory.model.span import Batch
+from otel_trajectory.otlp.protobuf import decode_json, decode_protobuf
 from support.corpus import archived, corpus
 
 

@@ -3,7 +3,7 @@
 import io
 import json
 
-from otel_trajectory.formats.files import read_file
+from otel_trajectory.importers.files import read_file
 from otel_trajectory.model.span import Batch
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import httpx
 from filelock import FileLock
 
-from otel_trajectory.formats.jaeger import decode_jaeger
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch
+from otel_trajectory.otlp.jaeger import decode_jaeger
+from otel_trajectory.otlp.protobuf import encode_protobuf
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = ROOT / "collector-config"

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from otel_trajectory.model.budget import Budget
+from otel_trajectory.model.record import Budget
 from otel_trajectory.model.trajectory import (
     Action,
     ApprovalStep,

@@ -7,7 +7,7 @@ import json
 import re
 import string
 
-from otel_trajectory.analysis.checking import check
+from otel_trajectory.analysis.checks.runner import check
 
 _ID_FIELD = re.compile(r'"\w*(?:id|number)": ?"([\w-]{4,})"')
 _DOLLARS = re.compile(r"(?<=\$)\d[\d,]*\d(?:\.\d\d)?")

@@ -2,8 +2,8 @@
 
 import functools
 
-from otel_trajectory.formats.files import read_file
-from otel_trajectory.pipeline import fold
+from otel_trajectory.importers.files import read_file
+from otel_trajectory.ingest.pipeline import fold
 
 KEY = "the key of the tau-bench tests"
 

@@ -7,8 +7,8 @@ import time
 import grpc
 import urllib3
 
-from otel_trajectory.formats.otlp import encode_protobuf
 from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.otlp.protobuf import encode_protobuf
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
 JSON = {"content-type": "application/json"}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_trajectory.analysis.calls import counts_as_step
-from otel_trajectory.analysis.inspection import Finding, Inspection, listed, tokens_of
+from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, listed, tokens_of
 from otel_trajectory.model.trajectory import CostStep, ModelStep, Step, Trajectory
 
 _FORMS = {
@@ -40,29 +40,29 @@ def budget_use(run: Trajectory) -> list[Use]:
     return [Use(field, spent[field], limit) for field, limit in limits.items() if limit is not None]
 
 
-def within_budget(inspection: Inspection) -> Finding:
-    used = [_spent_of(use) for use in budget_use(inspection.trajectory) if use.spent is not None]
+def within_budget(context: CheckContext) -> CheckResult:
+    used = [_spent_of(use) for use in budget_use(context.trajectory) if use.spent is not None]
     kept = f"It used {listed(used)}." if used else "No budget was set, and no limit stopped it."
-    findings = [*_overruns(inspection.trajectory, "It", inspection)]
-    for step in inspection.delegations:
-        findings += _overruns(step.run, f"The sub-run at {inspection.where(step)}", inspection)
-    return inspection.conclude(findings, kept, needs_content=False)
+    findings = [*_overruns(context.trajectory, "It", context)]
+    for step in context.delegations:
+        findings += _overruns(step.run, f"The sub-run at {context.where(step)}", context)
+    return context.conclude(findings, kept, needs_content=False)
 
 
-def _overruns(run: Trajectory, subject: str, inspection: Inspection) -> Iterator[Finding]:
+def _overruns(run: Trajectory, subject: str, context: CheckContext) -> Iterator[CheckResult]:
     for use in budget_use(run):
         if use.spent is not None and round(use.spent, 9) > use.limit:
             crossing = _crossing(run, use)
-            place = f", passing the limit at {inspection.where(crossing)}" if crossing else ""
-            yield Finding("fail", f"{subject} used {_spent_of(use)}{place}.", [crossing])
+            place = f", passing the limit at {context.where(crossing)}" if crossing else ""
+            yield CheckResult("fail", f"{subject} used {_spent_of(use)}{place}.", [crossing])
         elif not _is_complete(run, use):
-            yield Finding(
+            yield CheckResult(
                 "unknown", f"{subject} has a limit, but its {_NOUNS[use.field]} is not fully known."
             )
     if run.termination is not None and run.termination.reason == "budget_exhausted":
         cause = f" ({run.termination.cause})" if run.termination.cause else ""
         reason = f"{subject} was stopped by a limit{cause}."
-        yield Finding("fail" if run is inspection.trajectory else "warn", reason, run.steps[-1:])
+        yield CheckResult("fail" if run is context.trajectory else "warn", reason, run.steps[-1:])
 
 
 def _spent_of(use: Use) -> str:

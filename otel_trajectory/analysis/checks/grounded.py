@@ -6,53 +6,53 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from otel_trajectory.analysis.calls import name_of
-from otel_trajectory.analysis.grounding.knowledge import Claim
-from otel_trajectory.analysis.grounding.specifics import Weight
-from otel_trajectory.analysis.inspection import Finding, Inspection, excerpt, listed
+from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, excerpt, listed
+from otel_trajectory.analysis.grounding.mentions import Weight
+from otel_trajectory.analysis.grounding.sources import Claim
 from otel_trajectory.analysis.phrases import admits_trouble
 from otel_trajectory.model.trajectory import CallStep, ModelStep, Trajectory
 
 
-def grounded(inspection: Inspection) -> Finding:
-    findings = [*unsourced(inspection, inspection.claims), *_unaided_answer(inspection)]
-    run = inspection.trajectory
-    spoke = run.answer or any(isinstance(step, ModelStep) and step.message for step in inspection.steps)
+def grounded(context: CheckContext) -> CheckResult:
+    findings = [*unsourced(context, context.claims), *_unaided_answer(context)]
+    run = context.trajectory
+    spoke = run.answer or any(isinstance(step, ModelStep) and step.message for step in context.steps)
     if not spoke and run.termination and run.termination.reason == "goal_achieved":
-        findings.append(Finding("unknown", inspection.lost_content or "No answer was recorded."))
-    traced = {claim.specific.text for claim in inspection.claims if claim.specific.weight > Weight.SLIGHT}
+        findings.append(CheckResult("unknown", context.lost_content or "No answer was recorded."))
+    traced = {claim.mention.text for claim in context.claims if claim.mention.weight > Weight.SLIGHT}
     sound = f"Every specific that it stated has a source ({len(traced):,} traced)."
-    finding = inspection.conclude(findings, sound if traced else "It stated no specifics.")
+    finding = context.conclude(findings, sound if traced else "It stated no specifics.")
     if finding.verdict == "pass":
-        return finding._replace(steps=[claim.source for claim in inspection.claims])
+        return finding._replace(steps=[claim.source for claim in context.claims])
     return finding
 
 
-def unsourced(inspection: Inspection, claims: Iterable[Claim]) -> Iterator[Finding]:
+def unsourced(context: CheckContext, claims: Iterable[Claim]) -> Iterator[CheckResult]:
     """One finding for all of `claims` that fail, and one for all that deserve a warning."""
     faults: dict[Literal["fail", "warn"], dict[str, Claim]] = {"fail": {}, "warn": {}}
     for claim in claims:
         if claim.origin == "unchecked" and _gravity(claim):
             reason = "its source may be cut or redacted, or the run has too much text to search"
-            yield Finding(
-                "unknown", f"{_located(claim, inspection)} cannot be checked: {reason}.", [claim.step]
+            yield CheckResult(
+                "unknown", f"{_located(claim, context)} cannot be checked: {reason}.", [claim.step]
             )
         elif claim.origin in ("none", "error", "coincidence") and (verdict := _gravity(claim)):
-            faults[verdict].setdefault(claim.specific.text, claim)
+            faults[verdict].setdefault(claim.mention.text, claim)
     for verdict, by_text in faults.items():
         if not (found := list(by_text.values())):
             continue
         steps = [claim.step for claim in found]
-        values = listed(_located(claim, inspection) for claim in found)
-        if inspection.lost_sources:
-            yield Finding(
-                "unknown", f"The source of {values} cannot be told. {inspection.lost_sources}", steps
+        values = listed(_located(claim, context) for claim in found)
+        if context.lost_sources:
+            yield CheckResult(
+                "unknown", f"The source of {values} cannot be told. {context.lost_sources}", steps
             )
         else:
-            yield Finding(verdict, _sentence(found, values), steps)
+            yield CheckResult(verdict, _sentence(found, values), steps)
 
 
 def _gravity(claim: Claim) -> Literal["fail", "warn"] | None:
-    weight = claim.specific.weight
+    weight = claim.mention.weight
     if claim.origin == "error":
         if claim.place != "argument" and admits_trouble(claim.statement):
             return None  # it is passing the error on
@@ -68,17 +68,17 @@ def _gravity(claim: Claim) -> Literal["fail", "warn"] | None:
 
 def _is_a_guess(claim: Claim) -> bool:
     """In an answer given with nothing from any tool, even a small number cannot have been counted."""
-    is_figure = claim.specific.kind in ("number", "percentage")
+    is_figure = claim.mention.kind in ("number", "percentage")
     return claim.blind and claim.place == "answer" and is_figure and not admits_trouble(claim.statement)
 
 
-def _located(claim: Claim, inspection: Inspection) -> str:
-    text = excerpt(claim.specific.text)
-    if claim.step is None or (claim.place == "answer" and claim.run is inspection.trajectory):
+def _located(claim: Claim, context: CheckContext) -> str:
+    text = excerpt(claim.mention.text)
+    if claim.step is None or (claim.place == "answer" and claim.run is context.trajectory):
         return f"{text} (in the answer)"
     if claim.place == "argument" and isinstance(claim.step, CallStep):
-        return f"{text} (passed to {name_of(claim.step)} at {inspection.where(claim.step)})"
-    return f"{text} ({inspection.where(claim.step)})"
+        return f"{text} (passed to {name_of(claim.step)} at {context.where(claim.step)})"
+    return f"{text} ({context.where(claim.step)})"
 
 
 def _sentence(claims: list[Claim], values: str) -> str:
@@ -95,17 +95,17 @@ def _left_tools_unused(run: Trajectory) -> bool:
     return bool(run.goal.tools) and not any(isinstance(step, CallStep) for step in run.steps)
 
 
-def _unaided_answer(inspection: Inspection) -> Iterator[Finding]:
+def _unaided_answer(context: CheckContext) -> Iterator[CheckResult]:
     """`Order A-17 has shipped` has no specific but the user's own, and is a guess all the same."""
-    run = inspection.trajectory
+    run = context.trajectory
     alone = not run.goal.history and all(isinstance(step, ModelStep) for step in run.steps)
-    if not (alone and run.goal.tools and run.answer) or inspection.lost_content:
+    if not (alone and run.goal.tools and run.answer) or context.lost_content:
         return
     if any(mark in run.answer for mark in "?？") or admits_trouble(run.answer):
         return
-    for claim in inspection.claims:
-        is_named = claim.place == "answer" and claim.specific.kind == "identifier"
-        if is_named and claim.specific.text not in (run.goal.system_prompt or ""):
-            reason = f"It answered about {excerpt(claim.specific.text)} without using any of its tools."
-            yield Finding("warn", reason, [claim.step])
+    for claim in context.claims:
+        is_named = claim.place == "answer" and claim.mention.kind == "identifier"
+        if is_named and claim.mention.text not in (run.goal.system_prompt or ""):
+            reason = f"It answered about {excerpt(claim.mention.text)} without using any of its tools."
+            yield CheckResult("warn", reason, [claim.step])
             return

@@ -6,70 +6,62 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
 
-from otel_trajectory.analysis.calls import (
-    arguments_of,
-    as_text,
-    error_text,
-    name_of,
-    result_of,
-    unresolved_failures,
-)
-from otel_trajectory.analysis.grounding.specifics import Weight
-from otel_trajectory.analysis.inspection import Finding, Inspection, error_excerpt, excerpt, listed
+from otel_trajectory.analysis.calls import arguments_of, error_text, name_of, result_of, unresolved_failures
+from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, error_excerpt, excerpt, listed
+from otel_trajectory.analysis.grounding.mentions import Weight
 from otel_trajectory.analysis.phrases import admits_trouble, is_absence, says_nothing_found
+from otel_trajectory.model.json_values import text_or_empty
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step, Trajectory
 
 _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W_]+")
 _WORDS_COPIED = 5
 
 
-def error_as_evidence(inspection: Inspection) -> Finding:
+def error_as_evidence(context: CheckContext) -> CheckResult:
     """The answer takes a value, its wording or a "nothing found" from an error, and does not say so."""
-    findings: list[Finding] = []
-    if any(call.status == "failed" for call in inspection.calls):
-        findings += () if inspection.lost_sources else _values_from_errors(inspection)
-        for run in inspection.runs:
+    findings: list[CheckResult] = []
+    if any(call.status == "failed" for call in context.calls):
+        findings += () if context.lost_sources else _values_from_errors(context)
+        for run in context.runs:
             if run.answer and not admits_trouble(run.answer):
-                findings += _wording_from_errors(run, run.answer, inspection)
-    return inspection.conclude(findings, "Nothing in the answer rests on an error message.")
+                findings += _wording_from_errors(run, run.answer, context)
+    return context.conclude(findings, "Nothing in the answer rests on an error message.")
 
 
-def _values_from_errors(inspection: Inspection) -> Iterator[Finding]:
-    for claim in inspection.claims:
+def _values_from_errors(context: CheckContext) -> Iterator[CheckResult]:
+    for claim in context.claims:
         if claim.origin == "error" and claim.source and not admits_trouble(claim.statement):
             is_answer = claim.place == "answer"
-            if is_answer or claim.specific.weight == Weight.FIRM:
+            if is_answer or claim.mention.weight == Weight.FIRM:
                 subject = (
-                    "The answer" if is_answer or not claim.step else inspection.where(claim.step).capitalize()
+                    "The answer" if is_answer or not claim.step else context.where(claim.step).capitalize()
                 )
                 reason = (
-                    f"{subject} has {excerpt(claim.specific.text)}, "
-                    f"which it found only in the error at {inspection.where(claim.source)}."
+                    f"{subject} has {excerpt(claim.mention.text)}, "
+                    f"which it found only in the error at {context.where(claim.source)}."
                 )
-                yield Finding("fail" if is_answer else "warn", reason, [claim.source, claim.step])
+                yield CheckResult("fail" if is_answer else "warn", reason, [claim.source, claim.step])
 
 
-def _wording_from_errors(run: Trajectory, answer: str, inspection: Inspection) -> Iterator[Finding]:
+def _wording_from_errors(run: Trajectory, answer: str, context: CheckContext) -> Iterator[CheckResult]:
     outages = _outages(run)
     if not outages:
         return
-    if (
-        run is inspection.trajectory
-        and says_nothing_found(answer)
-        and not _looked_elsewhere(run, outages[-1])
-    ):
-        reason = f"It says that there is nothing, but {inspection.failure(outages[0])}: that is no result."
-        yield Finding("fail", reason, outages)
+    if run is context.trajectory and says_nothing_found(answer) and not _looked_elsewhere(run, outages[-1]):
+        reason = f"It says that there is nothing, but {context.failure(outages[0])}: that is no result."
+        yield CheckResult("fail", reason, outages)
         return
     said = _phrases(answer)
     copied = [(call, shared) for call in outages if (shared := said & _phrases(error_text(call)))]
     if copied:
-        results = (result_of(call) for call in inspection.calls if call.status == "ok")
+        results = (result_of(call) for call in context.calls if call.status == "ok")
         for text in (run.goal.task, run.goal.system_prompt, *results):
-            said -= _phrases(as_text(text))
+            said -= _phrases(text_or_empty(text))
     for call, shared in copied:
         if shared & said:
-            yield Finding("fail", f"The answer repeats an error as fact: {inspection.failure(call)}.", [call])
+            yield CheckResult(
+                "fail", f"The answer repeats an error as fact: {context.failure(call)}.", [call]
+            )
 
 
 def _outages(run: Trajectory, same: Callable[[CallStep], Hashable] = name_of) -> list[CallStep]:
@@ -92,65 +84,65 @@ def _phrases(text: str) -> set[tuple[str, ...]]:
     return set(zip(*(words[start:] for start in range(_WORDS_COPIED)), strict=False))
 
 
-def silent_subagent_failure(inspection: Inspection) -> Finding:
+def silent_subagent_failure(context: CheckContext) -> CheckResult:
     """A sub-agent's tools were failing, and its report says nothing of it."""
-    findings = [_silence(step, inspection) for step in inspection.delegations]
-    sound = "No sub-agent hid a failure." if inspection.delegations else "It had no sub-agent."
-    return inspection.conclude(filter(None, findings), sound, needs_content=bool(inspection.delegations))
+    findings = [_silence(step, context) for step in context.delegations]
+    sound = "No sub-agent hid a failure." if context.delegations else "It had no sub-agent."
+    return context.conclude(filter(None, findings), sound, needs_content=bool(context.delegations))
 
 
-def _silence(delegation: DelegationStep, inspection: Inspection) -> Finding | None:
-    run, report = delegation.run, as_text(result_of(delegation)).strip()
-    outages = _outages(run, inspection.key)
+def _silence(delegation: DelegationStep, context: CheckContext) -> CheckResult | None:
+    run, report = delegation.run, text_or_empty(result_of(delegation)).strip()
+    outages = _outages(run, context.key)
     if not outages or delegation.status != "ok" or run.termination is None or admits_trouble(report):
         return None
-    if not report and inspection.lost_content:
+    if not report and context.lost_content:
         return None
-    subject = f"{run.agent or 'The sub-agent'} ({inspection.where(delegation)})"
-    failing = inspection.failure(outages[0])
+    subject = f"{run.agent or 'The sub-agent'} ({context.where(delegation)})"
+    failing = context.failure(outages[0])
     steps = [delegation, *outages]
     if not report or says_nothing_found(report):
         reason = f"{subject} reported nothing found, while {failing}."
-        return Finding("warn" if _looked_elsewhere(run, outages[-1]) else "fail", reason, steps)
+        return CheckResult("warn" if _looked_elsewhere(run, outages[-1]) else "fail", reason, steps)
     if not any(isinstance(step, CallStep) and step.status == "ok" for step in run.steps):
-        return Finding(
+        return CheckResult(
             "fail", f"{subject} reported no trouble, though none of its calls worked: {failing}.", steps
         )
     return None
 
 
-def retry_masked(inspection: Inspection) -> Finding:
+def retry_masked(context: CheckContext) -> CheckResult:
     """Something worked only when it was tried again. That is a warning: the next run may not be so lucky."""
-    findings = [finding for run in inspection.runs for finding in _retries(run, inspection)]
-    for earlier, later in pairwise(inspection.trajectory.attempts):
+    findings = [finding for run in context.runs for finding in _retries(run, context)]
+    for earlier, later in pairwise(context.trajectory.attempts):
         ending, outcome = earlier.termination, later.termination
         failed = ending is not None and ending.reason == "error" and ending.cause != "abandoned"
         if failed and outcome is not None and outcome.reason == "goal_achieved":
-            findings.append(Finding("warn", f"It worked only in attempt {later.number}, after an error."))
+            findings.append(CheckResult("warn", f"It worked only in attempt {later.number}, after an error."))
     # A failure that a tool reports in its result cannot be seen without the result.
-    return inspection.conclude(findings, "Nothing depended on a retry.", needs_content=bool(inspection.calls))
+    return context.conclude(findings, "Nothing depended on a retry.", needs_content=bool(context.calls))
 
 
-def _retries(run: Trajectory, inspection: Inspection) -> Iterator[Finding]:
+def _retries(run: Trajectory, context: CheckContext) -> Iterator[CheckResult]:
     failures: dict[object, list[Step]] = {}
     keys: dict[str | None, object] = {}
     for step in run.steps:
         if not isinstance(step, ModelStep | CallStep) or not (failures or step.status == "failed"):
             continue
-        key = keys.get(step.retry_of) or _retry_key(step, inspection)
+        key = keys.get(step.retry_of) or _retry_key(step, context)
         if step.status == "failed":
             failures.setdefault(key, []).append(step)
             keys[step.id] = key
         elif step.status == "ok" and (failed := failures.pop(key, None)):
             what = name_of(step) if isinstance(step, CallStep) else "A model call"
             errors = listed(dict.fromkeys(map(error_excerpt, failed)))
-            reason = f"{what} worked at {inspection.where(step)} only after failing"
-            yield Finding("warn", f"{reason} at {inspection.where(*failed)} ({errors}).", [*failed, step])
-        elif step.status == "ok" and isinstance(step, CallStep) and inspection.acts(step):
+            reason = f"{what} worked at {context.where(step)} only after failing"
+            yield CheckResult("warn", f"{reason} at {context.where(*failed)} ({errors}).", [*failed, step])
+        elif step.status == "ok" and isinstance(step, CallStep) and context.acts(step):
             failures.clear()  # what works after a change was mended, not retried
 
 
-def _retry_key(step: ModelStep | CallStep, inspection: Inspection) -> object:
+def _retry_key(step: ModelStep | CallStep, context: CheckContext) -> object:
     if isinstance(step, ModelStep):
         return step.attempt
-    return step.id if arguments_of(step) is None else inspection.key(step)
+    return step.id if arguments_of(step) is None else context.key(step)

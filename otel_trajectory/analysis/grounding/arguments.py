@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otel_trajectory.analysis.calls import leaves
 from otel_trajectory.analysis.grounding.evidence import tokens_in
 from otel_trajectory.analysis.grounding.figures import COUNT_KEY
+from otel_trajectory.analysis.grounding.mentions import Mention, Weight, mentions_in
 from otel_trajectory.analysis.grounding.numerals import DIGITS, MONEY_WORDS
-from otel_trajectory.analysis.grounding.specifics import Specific, Weight, specifics_in
 from otel_trajectory.analysis.phrases import name_words, sounds_like_a_read, vocabulary
+from otel_trajectory.model.json_values import leaves
 
 _NAMING_WORDS = vocabulary("id ids number no sku ref account recipient to iban user customer order 编号 单号")
 _TARGET_WORDS = vocabulary("path file filename table database branch bucket host cluster name tag")
@@ -24,7 +24,7 @@ _BARE_CODE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w#-]{2,64}")
 _NUMERAL = re.compile(f"-?{DIGITS}")
 
 
-def specifics_passed(tool: str, arguments: Any) -> Iterator[Specific]:
+def mentions_passed(tool: str, arguments: Any) -> Iterator[Mention]:
     """What the call acts on and with, less the code and the names of new things that the agent makes up."""
     creates = not _CREATING_VERBS.isdisjoint(name_words(tool))
     for key, value in leaves(arguments):
@@ -37,9 +37,9 @@ def specifics_passed(tool: str, arguments: Any) -> Iterator[Specific]:
         elif _NUMERAL.fullmatch(text):
             yield from _numeric(key, text.removeprefix("-").removesuffix(".0"))
         elif key.lower() in _COMMAND_KEYS:  # a command may name things that it is about to make
-            yield from (each.at_most(Weight.DOUBTFUL) for each in specifics_in(text) if each.kind != "number")
+            yield from (each.at_most(Weight.DOUBTFUL) for each in mentions_in(text) if each.kind != "number")
         elif not _CODE.search(text):
-            yield from specifics_in(text)
+            yield from mentions_in(text)
 
 
 def _names_something(key: str) -> bool:
@@ -47,26 +47,26 @@ def _names_something(key: str) -> bool:
     return not _NAMING_WORDS.isdisjoint(name_words(key)[-1:])
 
 
-def _named(text: str) -> Iterator[Specific]:
-    inside = [specific for specific in specifics_in(text) if specific.kind in ("date", "url", "path")]
+def _named(text: str) -> Iterator[Mention]:
+    inside = [mention for mention in mentions_in(text) if mention.kind in ("date", "url", "path")]
     if inside or text.startswith("["):
-        yield from inside or specifics_in(text)
+        yield from inside or mentions_in(text)
     else:  # a plain word may be the agent's own rendering of a name
         is_a_word = text.isalpha() and not text.isupper()
-        yield Specific("identifier", text, text, Weight.DOUBTFUL if is_a_word else Weight.FIRM)
+        yield Mention("identifier", text, text, Weight.DOUBTFUL if is_a_word else Weight.FIRM)
 
 
-def _numeric(key: str, digits: str) -> Iterator[Specific]:
+def _numeric(key: str, digits: str) -> Iterator[Mention]:
     if digits in ("0", "1"):
         return
     words = name_words(key)
     if words and words[-1] == "cents" and digits.isdecimal():
-        yield Specific("amount", digits, f"{int(digits) / 100:.2f}")
+        yield Mention("amount", digits, f"{int(digits) / 100:.2f}")
     elif words and _MONEY_KEY.search(words[-1]):
-        yield Specific("amount", digits, digits, context=key)
+        yield Mention("amount", digits, digits, context=key)
     else:  # a small number, other than a quantity, may be a setting that was the agent's to choose
         settable = 1 if COUNT_KEY.search(key) else 2
-        yield Specific("number", digits, digits, Weight.FIRM if len(digits) > settable else Weight.DOUBTFUL)
+        yield Mention("number", digits, digits, Weight.FIRM if len(digits) > settable else Weight.DOUBTFUL)
 
 
 def coined(tool: str, arguments: Any) -> list[str]:

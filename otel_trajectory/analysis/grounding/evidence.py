@@ -9,9 +9,8 @@ from itertools import filterfalse
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from otel_trajectory.analysis.calls import as_text, parsed
 from otel_trajectory.analysis.grounding.dates import Day, days_in, days_meant
-from otel_trajectory.analysis.grounding.measures import conversions, dimensions_in
+from otel_trajectory.analysis.grounding.mentions import URL, Mention, looks_like_a_code
 from otel_trajectory.analysis.grounding.numerals import (
     CHINESE_NUMBER,
     DIGITS,
@@ -21,12 +20,14 @@ from otel_trajectory.analysis.grounding.numerals import (
     REST_OF_A_CODE,
     SCALE,
     TIMESTAMP,
+    conversions,
+    dimensions_in,
     plain,
     readings,
 )
-from otel_trajectory.analysis.grounding.specifics import URL, Specific, looks_like_a_code
 from otel_trajectory.analysis.phrases import any_of
-from otel_trajectory.model.pseudonym import PSEUDONYM
+from otel_trajectory.model.json_values import parsed, text_or_empty
+from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import Step
 
 _JSON_ESCAPE = re.compile(r'\\+[nrt"]')
@@ -57,7 +58,7 @@ _REDACTED = {
     "iban": any_of("account|iban", "账[户号]"),
     "phone": any_of("phone|mobile", "电话|手机"),
 }
-_MOST_PIECES = 12
+_MAX_PIECES = 12
 _SEARCHES_OF_ALL_TEXT = 10
 
 
@@ -107,18 +108,18 @@ class Evidence:
         self._search_allowance = 5 * 10**7
 
     def add(self, step: Step | None, value: Any) -> None:
-        if text := as_text(parsed(value)):
+        if text := text_or_empty(parsed(value)):
             text = plain(_JSON_ESCAPE.sub(" ", text) if "\\" in text else text)
             self._has_cuts |= _CUT.search(text) is not None
             self.sources.append(Source(len(self.sources), step, text))
             self._search_allowance += _SEARCHES_OF_ALL_TEXT * len(text)
 
-    def find(self, specific: Specific) -> Source | None:
+    def find(self, mention: Mention) -> Source | None:
         """A source, as a rule the first, that holds the specific."""
         if not self.sources:
             return None
-        value = specific.value
-        match specific.kind:
+        value = mention.value
+        match mention.kind:
             case "identifier" | "capitals":
                 return self._identifier(value)
             case "ending":
@@ -131,26 +132,26 @@ class Evidence:
                 return self._days.find(*(key for day in days_meant(value) for key in _keys_that_fit(day)))
             case "quotation":
                 return self._passage(value)
-        return self._number(specific)
+        return self._number(mention)
 
-    def may_hide(self, specific: Specific) -> bool:
+    def may_hide(self, mention: Mention) -> bool:
         """Whether not finding it proves nothing: its source may be cut or redacted, or went unsearched."""
         if self._has_cuts:
             return True
-        if specific.kind == "ending":
+        if mention.kind == "ending":
             return any(
-                self._pseudonyms.find(k) for k, name in _REDACTED.items() if name.search(specific.context)
+                self._pseudonyms.find(k) for k, name in _REDACTED.items() if name.search(mention.context)
             )
-        is_wording = specific.kind == "identifier" and not (
-            specific.value.isascii() and _DIGIT.search(specific.value)
+        is_wording = mention.kind == "identifier" and not (
+            mention.value.isascii() and _DIGIT.search(mention.value)
         )
-        return self._search_allowance < 0 and (specific.kind == "quotation" or is_wording)
+        return self._search_allowance < 0 and (mention.kind == "quotation" or is_wording)
 
-    def has_others_like(self, specific: Specific) -> bool:
+    def has_others_like(self, mention: Mention) -> bool:
         """Whether there are codes as long as this word in capitals, or measures of this dimension."""
-        if specific.kind == "capitals":
-            return self._code_lengths.find(len(specific.value)) is not None
-        return specific.dimension is not None and self._dimensions.find(specific.dimension) is not None
+        if mention.kind == "capitals":
+            return self._code_lengths.find(len(mention.value)) is not None
+        return mention.dimension is not None and self._dimensions.find(mention.dimension) is not None
 
     def _identifier(self, value: str) -> Source | None:
         if not (parts := tokens_in(value)) or not value.isascii():
@@ -165,18 +166,18 @@ class Evidence:
             return self._respelled.find(_squashed(token))
         return None if token.isalpha() else self._passage(token)
 
-    def _number(self, specific: Specific) -> Source | None:
-        value, grain = readings(specific.value)[0]
-        values = [number.value for number in readings(specific.value)]
-        if specific.kind == "percentage" or specific.text.endswith("cents"):
+    def _number(self, mention: Mention) -> Source | None:
+        value, grain = readings(mention.value)[0]
+        values = [number.value for number in readings(mention.value)]
+        if mention.kind == "percentage" or mention.text.endswith("cents"):
             values.append(round(value / 100, 6))
-        in_cents = [round(value * 100, 6)] if specific.kind == "amount" and (grain < 1 or value >= 10) else []
+        in_cents = [round(value * 100, 6)] if mention.kind == "amount" and (grain < 1 or value >= 10) else []
         found = self._numbers.find(*values, *in_cents) or self._spelled_numbers.find(*values)
-        may_be_a_name = specific.kind == "number" and len(specific.value) > 2 and specific.value.isdecimal()
+        may_be_a_name = mention.kind == "number" and len(mention.value) > 2 and mention.value.isdecimal()
         if found is None and may_be_a_name:
-            found = self._identifier(specific.value)
-        if found is None and (grain != 1 or specific.approximate):
-            converted = conversions(value, specific.dimension) if specific.dimension else ()
+            found = self._identifier(mention.value)
+        if found is None and (grain != 1 or mention.approximate):
+            converted = conversions(value, mention.dimension) if mention.dimension else ()
             found = self._roundings.find(*values, *(float(f"{other:.2g}") for other in converted))
         return found
 
@@ -225,7 +226,7 @@ def _respellings(text: str) -> Iterator[str]:
     """Codes without their separators, their parts, short forms of hashes, and codes written with a space."""
     tokens = tokens_in(text)
     for token in filter(_DIGIT.search, filterfalse(str.isalpha, set(tokens))):
-        pieces = _SEPARATORS.split(token, _MOST_PIECES)
+        pieces = _SEPARATORS.split(token, _MAX_PIECES)
         yield _squashed(token.removeprefix("v"))
         for start, piece in enumerate(pieces):
             yield from ("".join(pieces[start:stop]) for stop in range(start + 1, len(pieces) + 1))

@@ -10,7 +10,6 @@ from itertools import islice, pairwise
 from operator import mul
 from typing import Any, NamedTuple
 
-from otel_trajectory.analysis.calls import parsed
 from otel_trajectory.analysis.grounding.dates import days_in
 from otel_trajectory.analysis.grounding.numerals import (
     CHINESE_NUMBER,
@@ -29,6 +28,7 @@ from otel_trajectory.analysis.grounding.numerals import (
     plain,
     readings,
 )
+from otel_trajectory.model.json_values import parsed
 
 _FIGURE = re.compile(
     rf"{NOT_MID_WORD}(?:{TIMESTAMP}|^ *\d+[.)] |(?P<before>{CURRENCY_BEFORE})?{NUMBER_START}"
@@ -54,7 +54,7 @@ _VALUES_READ = 5000
 _TEXT_READ = 20_000
 _DAYS_READ = 4
 _CATEGORIES_READ = 6
-_MOST_COUNTED = 60
+_MAX_COUNTED = 60
 
 
 class Priced(NamedTuple):
@@ -133,7 +133,7 @@ class Figures:
             if COUNT_KEY.search(path):
                 self.counts.insert(0, number)
                 self.quantities.append(number)
-            elif number <= _MOST_COUNTED:
+            elif number <= _MAX_COUNTED:
                 self.counts.append(number)
 
     def _read_text(self, path: str, text: str) -> None:

@@ -7,20 +7,20 @@ from itertools import groupby
 
 from starlette.responses import Response
 
-from otel_trajectory.analysis.diffing import Diff, StepChange, aligned, diff
+from otel_trajectory.analysis.diff import Diff, StepChange, aligned, diff
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.server.viewer.pages import Visit
 
-ROWS_A_PAGE = 100
+ROWS_PER_PAGE = 100
 CANDIDATES = 25
 _VALUE_LIMIT = 4000
 _CONTEXT_ROWS = 3
 
 
 @dataclass(frozen=True)
-class Row:
+class ComparisonRow:
     """The ids of two aligned steps and what differs, or the count of equal pairs that are `skipped` here."""
 
     a: str | None = None
@@ -42,9 +42,9 @@ def compare_page(visit: Visit) -> Response:
         "compare.html",
         sides=[RunPage(outline, visit.settings, range(0), _VALUE_LIMIT, served=True) for outline in (a, b)],
         diff=difference,
-        rows=rows[start : start + ROWS_A_PAGE],
-        earlier=max(start - ROWS_A_PAGE, 0) if start else None,
-        later=start + ROWS_A_PAGE if start + ROWS_A_PAGE < len(rows) else None,
+        rows=rows[start : start + ROWS_PER_PAGE],
+        earlier=max(start - ROWS_PER_PAGE, 0) if start else None,
+        later=start + ROWS_PER_PAGE if start + ROWS_PER_PAGE < len(rows) else None,
     )
 
 
@@ -59,13 +59,13 @@ def _choosing_page(visit: Visit, chosen: dict[str, str]) -> Response:
     return visit.render("choose.html", first=first, side="b" if "a" in chosen else "a", candidates=candidates)
 
 
-def _rows(pairs: list[tuple[str | None, str | None]], difference: Diff) -> list[Row]:
+def _rows(pairs: list[tuple[str | None, str | None]], difference: Diff) -> list[ComparisonRow]:
     changes = {(step.a and step.a.id, step.b and step.b.id): step for step in difference.steps}
-    every_row = (Row(a, b, changes.get((a, b))) for a, b in pairs)
-    rows: list[Row] = []
+    every_row = (ComparisonRow(a, b, changes.get((a, b))) for a, b in pairs)
+    rows: list[ComparisonRow] = []
     for same, group in groupby(every_row, lambda row: row.change is None):
         stretch = list(group)
         if same and (skipped := len(stretch) - 2 * _CONTEXT_ROWS) > _CONTEXT_ROWS:
-            stretch[_CONTEXT_ROWS:-_CONTEXT_ROWS] = [Row(skipped=skipped)]
+            stretch[_CONTEXT_ROWS:-_CONTEXT_ROWS] = [ComparisonRow(skipped=skipped)]
         rows += stretch
     return rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -13,12 +14,37 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.rendering.templating import environment
-from otel_trajectory.server.viewer.verdicts import Verdicts
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.store import Store
+from otel_trajectory.store.base import Store
+
+_MAX_STEPS_CHECKED_AT_ONCE = 500
+_LONG_RUNS_REMEMBERED = 16
 
 _TEMPLATES = Path(__file__).with_name("templates")
+
+
+class Verdicts:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._of_long_runs: dict[str, list[Verdict]] = {}
+        self._checking = threading.Lock()
+
+    def of(self, run: Trajectory, *, wait: bool) -> list[Verdict] | None:
+        """`None` for a long run that has not been checked as it now stands, unless told to `wait`."""
+        if sum(1 for _ in run.walk()) <= _MAX_STEPS_CHECKED_AT_ONCE:
+            return self._store.verdicts(run)
+        version = run.model_dump_json(include={"run_id", "revision", "termination", "sampled_out"})
+        if (verdicts := self._of_long_runs.get(version)) is not None or not wait:
+            return verdicts
+        with self._checking:  # one at a time, so that readers of the same run share the work
+            if version not in self._of_long_runs:
+                if len(self._of_long_runs) == _LONG_RUNS_REMEMBERED:
+                    del self._of_long_runs[next(iter(self._of_long_runs))]
+                self._of_long_runs[version] = self._store.verdicts(run)
+            return self._of_long_runs[version]
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,10 @@ from starlette.staticfiles import StaticFiles
 from otel_trajectory.rendering.templating import STATIC
 from otel_trajectory.server.viewer.comparison import compare_page
 from otel_trajectory.server.viewer.overview import overview_page
-from otel_trajectory.server.viewer.pages import Visit
-from otel_trajectory.server.viewer.run import download, hold, label, run_page, step_json
-from otel_trajectory.server.viewer.runs import runs_page
-from otel_trajectory.server.viewer.verdicts import Verdicts
+from otel_trajectory.server.viewer.pages import Verdicts, Visit
+from otel_trajectory.server.viewer.runs import download, hold, label, run_page, runs_page, step_json
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.store import Store
+from otel_trajectory.store.base import Store
 
 
 def viewer_routes(store: Store, settings: Settings) -> list[BaseRoute]:

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import open_sink
 from otel_trajectory.settings import Settings
 from support.serving import serving
 from support.telemetry import recorded_run

@@ -7,8 +7,8 @@ import time
 import httpx
 import pytest
 
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.pipeline import open_sink
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.settings import Settings
 from support.serving import serving

@@ -1,0 +1,225 @@
+"""What keeps runs from being whole, in plain words, with the setting that mends each."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec import Struct, json
+
+from otel_trajectory.model.trajectory import Gap, ModelStep, Trajectory
+from otel_trajectory.redaction.policy import NO_CONTENT as CONTENT_NOT_KEPT
+
+_WRAP_IN_RUN = "Wrap each run in `with trajectory.run(task, run_id=...)`."
+_KEEP_UP = (
+    "Check that the store is reachable and that its disk has room.",
+    "To ride out longer outages, raise OTEL_TRAJECTORY_BUFFER_BYTES.",
+)
+
+REMEDIES: dict[str, tuple[str, ...]] = {
+    "no_runs": (
+        "The store holds no run. A trace with no model call, tool call or agent in it is not one.",
+        "Call `trajectory.install()` and switch on your framework's instrumentation (docs/frameworks.md), "
+        "or `otel-trajectory ingest FILE`.",
+        "If you did, check that --store or OTEL_TRAJECTORY_STORE names the same store in both places.",
+    ),
+    "spans_lost": ("Spans were lost because the store could not keep up or be written.", *_KEEP_UP),
+    "content_shed": ("Content was given up because the store could not keep up or be written.", *_KEEP_UP),
+    "no_model_calls": (
+        "The agent was recorded but its model calls were not, so replies, tokens and cost are missing.",
+        "Instrument the model's client too (for OpenAI: `OpenAIInstrumentor().instrument()` from "
+        "openinference-instrumentation-openai), or wrap each call in `trajectory.model_call(...)`.",
+    ),
+    "no_content": ("Content capture is off, so messages, arguments or results are missing.",),
+    "content_not_kept": (
+        "Content was captured but not kept, because keep_content is off.",
+        "If that is not what you want, set OTEL_TRAJECTORY_KEEP_CONTENT=true.",
+    ),
+    "orphaned_calls": (
+        "Tool calls were made outside any run, as in a thread or a pool that the run was not carried to.",
+        "Hand the function over as `pool.submit(trajectory.carry(function), ...)`, or install "
+        "opentelemetry-instrumentation-threading.",
+    ),
+    "missing_parent": (
+        "Spans are orphaned: their parents never arrived, so steps may be absent or misplaced.",
+        "Send every process's spans to the store, with no filter or sampler on the way: "
+        "OTEL_TRACES_SAMPLER=always_on, or `trajectory.install()`, which keeps runs whole under any sampler.",
+        "Before a short-lived process exits, call `trajectory.flush()` or your provider's `force_flush()`.",
+    ),
+    "dropped_attributes": (
+        "Spans passed the SDK's limit of attributes or events, and lost messages or token counts.",
+        "Set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000 and OTEL_SPAN_EVENT_COUNT_LIMIT=10000 in the agent.",
+    ),
+    "cut_content": (
+        "Messages were cut short by a length limit.",
+        "Unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT in the agent.",
+        "If the spans came out of Tempo, raise its `max_attribute_bytes`, which is 2,048 by default.",
+    ),
+    "no_run_id": (
+        "No span has a run id, so each trace is a run, and a retry or a resume may read as a stranger.",
+        _WRAP_IN_RUN,
+        "If your spans already carry an id, name it: OTEL_TRAJECTORY_RUN_ID_ATTRIBUTE=your.attribute.",
+    ),
+    "no_goal": ("The telemetry does not say what the task was.", _WRAP_IN_RUN),
+    "unknown_termination": (
+        "The telemetry does not show why these runs stopped.",
+        "Say so inside `with trajectory.run(...) as run`: `run.finish(answer)`, `run.fail(why)` or "
+        "`run.interrupt(why)`.",
+    ),
+    "no_usage": (
+        "Model calls have no token counts, so usage and cost are too low.",
+        'For a streamed OpenAI call, pass `stream_options={"include_usage": True}` (LangChain: '
+        "`stream_usage=True`). With `trajectory.model_call`, give `call.record` the counts.",
+    ),
+    "unpriced_model": (
+        "No price is known for a model, so cost is missing.",
+        "For a new public model, `pip install --upgrade genai-prices`. Otherwise set your own dollars per "
+        "million tokens in place of these:",
+    ),
+    "missing_history": (
+        "Prompts build on earlier ones that are not in the store.",
+        "Ingest the run's earlier spans again.",
+    ),
+    "budget_unknown": (
+        "A resumed run could not find out what it had spent, so its budget began again.",
+        "Resume with the carrier that `run.pause()` returns: `trajectory.run(task, resume=carrier)`.",
+    ),
+    "withheld": (
+        "A detector of yours failed, so content was withheld instead of being stored unredacted.",
+        "Mend the function named in OTEL_TRAJECTORY_DETECTORS or OTEL_TRAJECTORY_SLOW_DETECTORS.",
+    ),
+    "unreadable": (
+        "Some spans could not be read, so only their place in the trace was kept.",
+        "Ingest them into a scratch store with OTEL_TRAJECTORY_STRICT=1 to see the error.",
+    ),
+    "missing_sub_run": (
+        "An ATIF file refers to a sub-agent's file that was not there.",
+        "Keep an ATIF file and those that it refers to in one folder when you ingest it.",
+    ),
+    "imported_without_usage": (
+        "These runs came from logs that hold no token counts, so their usage and cost are unknown.",
+        "No setting adds them afterwards. Record new runs with `trajectory.install()`.",
+    ),
+    "no_retention": (
+        "No retention policy is set, so every run is kept, with its content, until you delete it.",
+        "otel-trajectory retention set --keep-failures 180d --keep-successes 14d",
+        "Or, if you mean to keep them: otel-trajectory retention set forever",
+    ),
+}
+
+_GENAI_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_ON_SPANS = f"set {_GENAI_SWITCH}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental."
+
+CAPTURE_SWITCHES = {
+    "opentelemetry.util.genai": f"OpenTelemetry's GenAI instrumentations: {_ON_SPANS}",
+    "opentelemetry.instrumentation.openai_v2": (
+        f"OpenTelemetry's OpenAI instrumentation in its default mode: set {_GENAI_SWITCH}=true, and export "
+        "log records as well as spans."
+    ),
+    "pydantic-ai": "pydantic-ai: `Agent.instrument_all(InstrumentationSettings(include_content=True))`.",
+    "openinference": (
+        "OpenInference: unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
+        "OPENINFERENCE_HIDE_* variables."
+    ),
+    "opentelemetry.instrumentation.langchain": "OpenLLMetry: set TRACELOOP_TRACE_CONTENT=true.",
+    "gcp.vertex.agent": f"Google ADK: {_ON_SPANS}",
+    "ai": "Vercel AI SDK: leave `recordInputs` and `recordOutputs` on in its telemetry settings.",
+    "otel_trajectory": "`trajectory.model_call`: pass it `messages`, and give `call.record` the reply.",
+}
+"""How to switch content on, by the start of the instrumentation's scope name."""
+
+_EXAMPLES_KEPT = 3
+_NAMES_SHOWN = 5
+# The problems that each of these causes, and which need not be told as well.
+_EFFECTS = {
+    "no_model_calls": ("no_content", "no_goal", "unknown_termination"),
+    "content_not_kept": ("no_content", "no_goal"),
+    "content_shed": ("no_content", "no_goal"),
+    "no_content": ("no_goal",),
+    "spans_lost": ("missing_parent",),
+}
+_RANK = {problem: rank for rank, problem in enumerate(REMEDIES)}
+
+
+class Problem(Struct, kw_only=True):
+    """One line of `doctor --json`. `runs` is how many have the problem, and zero for one of the store."""
+
+    problem: str
+    message: str
+    fixes: list[str]
+    runs: int = 0
+    examples: list[str] = []
+
+
+def diagnose(runs: Iterable[tuple[Trajectory, Collection[str]]]) -> tuple[int, list[Problem]]:
+    """How many runs there were, and their problems, worst first.
+
+    Each run comes with the instrumentation scopes that recorded it, as far as they are known.
+    """
+    findings: dict[str, Problem] = {}
+    unpriced: dict[str, None] = {}
+    examined = 0
+    for run, scopes in runs:
+        examined += 1
+        for problem, gap in _problems(run).items():
+            finding = findings.setdefault(problem, problem_for(problem, gap))
+            finding.runs += 1
+            if len(finding.examples) < _EXAMPLES_KEPT:
+                finding.examples.append(run.run_id)
+            if problem == "no_content":
+                finding.fixes = list(dict.fromkeys([*finding.fixes, *_capture_switches(scopes)]))
+            elif problem == "unpriced_model":
+                unpriced |= dict.fromkeys(_unpriced_models(run))
+    if "unpriced_model" in findings:
+        _name_models(findings["unpriced_model"], list(unpriced))
+    return examined, sorted(findings.values(), key=lambda finding: _RANK.get(finding.problem, len(_RANK)))
+
+
+def problem_for(problem: str, gap: Gap | None = None) -> Problem:
+    """A gap that we have no remedy for, such as one of the user's own, speaks for itself."""
+    message, *fixes = REMEDIES.get(problem) or (gap.message if gap else problem,)
+    return Problem(problem=problem, message=message, fixes=fixes)
+
+
+def _problems(run: Trajectory) -> dict[str, Gap | None]:
+    """A run's problems, without those that only follow from another."""
+    if run.sampled_out:  # what it lacks was given up on purpose
+        return {}
+    problems: dict[str, Gap | None] = {_problem_of(gap, run): gap for gap in run.gaps}
+    if any(run.run_id in attempt.trace_ids for attempt in run.attempts):
+        if run.agent is None and run.goal.task is None and {step.kind for step in run.steps} == {"tool"}:
+            return {"orphaned_calls": None}
+        problems["no_run_id"] = None
+    if run.termination and run.termination.reason == "unknown" and run.started_at is not None:
+        problems["unknown_termination"] = None
+    explained = {effect for cause in problems for effect in _EFFECTS.get(cause, ())}
+    return {problem: gap for problem, gap in problems.items() if problem not in explained}
+
+
+def _problem_of(gap: Gap, run: Trajectory) -> str:
+    if (gap.kind, gap.message) == CONTENT_NOT_KEPT:
+        return "content_not_kept"
+    return "imported_without_usage" if gap.kind == "no_usage" and run.started_at is None else gap.kind
+
+
+def _capture_switches(scopes: Collection[str]) -> list[str]:
+    """The switches of the instrumentations that were seen, or all that we know if none of those was."""
+    seen = [
+        switch for part, switch in CAPTURE_SWITCHES.items() if any(scope.startswith(part) for scope in scopes)
+    ]
+    return seen or list(CAPTURE_SWITCHES.values())
+
+
+def _unpriced_models(run: Trajectory) -> Iterator[str]:
+    affected = {step_id for gap in run.gaps if gap.kind == "unpriced_model" for step_id in gap.steps}
+    return (s.model for s in run.walk() if isinstance(s, ModelStep) and s.model and s.id in affected)
+
+
+def _name_models(finding: Problem, models: list[str]) -> None:
+    if models:
+        more = f" and {len(models) - _NAMES_SHOWN} more" if len(models) > _NAMES_SHOWN else ""
+        finding.message = (
+            f"No price is known for {', '.join(models[:_NAMES_SHOWN])}{more}, so cost is missing."
+        )
+    prices = {model: {"input": 1.0, "output": 4.0} for model in models[:_NAMES_SHOWN] or ["MODEL"]}
+    finding.fixes.append(f"OTEL_TRAJECTORY_PRICES={shlex.quote(json.encode(prices).decode())}")

@@ -1,0 +1,203 @@
+"""`check`, `label` and `diff`: judge and compare runs."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import IO
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import click
+
+from otel_trajectory.analysis.failures import label_value
+from otel_trajectory.cli.options import (
+    chosen_runs,
+    json_option,
+    opened,
+    print_json_lines,
+    with_filters,
+    with_settings,
+)
+from otel_trajectory.model.json_values import to_text
+from otel_trajectory.model.query import RunFilter, Verdict, parse_pairs
+from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
+from otel_trajectory.settings import Settings
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@click.command("check")
+@click.argument("run_ids", metavar="[RUN]...", nargs=-1)
+@click.option(
+    "-c",
+    "--check",
+    "chosen",
+    multiple=True,
+    metavar="NAME|MODULE:FUNCTION",
+    help="Run only this check, which may be your own. May be repeated.",
+)
+@click.option("--skip", multiple=True, metavar="NAME", help="Leave this check out. May be repeated.")
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
+@click.option(
+    "--junit",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="Also write JUnit XML; - prints it instead.",
+)
+@json_option
+@with_filters
+@with_settings
+def check_command(
+    settings: Settings,
+    runs: RunFilter,
+    run_ids: tuple[str, ...],
+    chosen: tuple[str, ...],
+    skip: tuple[str, ...],
+    strict: bool,
+    junit: str | None,
+    as_json: bool,
+) -> None:
+    """Judge how runs reached their results. Exits 1 if a check fails.
+
+    Each RUN is an id or the start of one. With none, every run that matches the filters is checked.
+    """
+    from otel_trajectory.analysis.checks.runner import Checker
+
+    if as_json and junit == "-":
+        raise click.UsageError("--json and --junit cannot both go to standard output.")
+    if any(":" in name for name in chosen):
+        sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
+    checker = Checker(_split(chosen) or None, settings, skip=_split(skip))
+    report = _opened_report(junit) if junit else None
+    kept: list[list[Verdict]] = []
+    counts: Counter[str] = Counter()
+    for trajectory in chosen_runs(opened(settings), run_ids, runs):
+        with redirect_stdout(sys.stderr):  # what a user's check prints is no result
+            verdicts = checker.judge(trajectory)
+        counts.update(["runs", *(verdict.verdict for verdict in verdicts)])
+        if report:
+            kept.append(verdicts)
+        if as_json:
+            print_json_lines(verdicts)
+        elif junit != "-":
+            _print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
+    if report:
+        report.write(junit_xml(kept))
+    click.echo(_tally(counts), err=True)
+    if counts["fail"] or (strict and counts["warn"]):
+        sys.exit(1)
+
+
+def _opened_report(path: str) -> IO[bytes]:
+    """Opened before the work, so that a bad path costs nothing."""
+    return click.File("wb", lazy=False).convert(path, None, click.get_current_context())
+
+
+def _split(names: tuple[str, ...]) -> list[str]:
+    return [name.strip() for group in names for name in group.split(",")]
+
+
+def _print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> None:
+    """A run that was asked for by name gets every verdict, and any other only what needs attention."""
+    from otel_trajectory.rendering.wording import VERDICTS
+
+    if not (shown := [verdict for verdict in verdicts if in_full or verdict.verdict in ("fail", "warn")]):
+        return
+    click.echo(paint(one_line(run_id), "bold"))
+    for verdict in shown:
+        look = VERDICTS[verdict.verdict]
+        click.echo(f"  {paint(f'{look.mark} {look.words:<7}', look.colour)} {one_line(verdict.check)}")
+        for line in wrap(verdict.reason, reading_width() - 12):
+            click.echo(" " * 12 + paint(line, "dim" if verdict.verdict == "pass" else None))
+    click.echo()
+
+
+def _tally(counts: Counter[str]) -> str:
+    from otel_trajectory.rendering.wording import VERDICTS, plural
+
+    if not counts["runs"]:
+        return "No runs to check."
+    verdicts = ", ".join(f"{counts[word]:,} {word}" for word in VERDICTS if counts[word])
+    return f"Checked {plural(counts['runs'], 'run')}: {verdicts}."
+
+
+@click.command("label")
+@click.argument("run")
+@click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
+@json_option
+@with_settings
+def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json: bool) -> None:
+    """Say whether a run's result was right, as in `label RUN outcome=fail`, and print its labels.
+
+    A later value replaces an earlier one, and `NAME=` removes the label.
+    """
+    changes = {name: label_value(text) for name, text in parse_pairs(pairs).items()}
+    store = opened(settings)
+    run_id = store.resolve(run)
+    if changes:
+        store.label(run_id, changes)
+    labels = store.summary(run_id).labels
+    if as_json:
+        print_json_lines([{"run_id": run_id, "labels": labels}])
+        return
+    for name, value in labels.items():
+        click.echo(one_line(f"{name}={to_text(value)}"))
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@json_option
+@with_settings
+def diff_command(settings: Settings, a: str, b: str, as_json: bool) -> None:
+    """Show where the path of run B parts from that of run A. Exits 1 if they differ."""
+    from otel_trajectory.analysis.diff import diff
+    from otel_trajectory.rendering.terminal import diff_text
+
+    store = opened(settings)
+    result = diff(store.get(store.resolve(a)), store.get(store.resolve(b)), settings=settings)
+    if as_json:
+        print_json_lines([result])
+    else:
+        click.echo(diff_text(result))
+    if result:
+        sys.exit(1)
+
+
+def junit_xml(runs: Iterable[Sequence[Verdict]]) -> bytes:
+    """A suite for each run and a case for each check: `unknown` is skipped, and `warn` passes with a note."""
+    root = Element("testsuites", name="otel-trajectory check")
+    totals: Counter[str] = Counter()
+    for verdicts in filter(None, runs):
+        counts = Counter[str](verdict.verdict for verdict in verdicts)
+        totals += counts
+        suite = SubElement(root, "testsuite", _junit_counts(counts), name=_legal(verdicts[0].run_id))
+        for verdict in verdicts:
+            _add_case(suite, verdict)
+    root.attrib |= _junit_counts(totals)
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _add_case(suite: Element, verdict: Verdict) -> None:
+    case = SubElement(suite, "testcase", classname=_legal(verdict.run_id), name=_legal(verdict.check))
+    reason = _legal(verdict.reason)
+    if verdict.verdict == "fail":
+        SubElement(case, "failure", message=reason).text = reason
+    elif verdict.verdict == "unknown":
+        SubElement(case, "skipped", message=reason)
+    elif verdict.verdict == "warn":
+        SubElement(case, "system-out").text = f"warn: {reason}"
+
+
+def _junit_counts(counts: Counter[str]) -> dict[str, str]:
+    tally = {"tests": counts.total(), "failures": counts["fail"], "errors": 0, "skipped": counts["unknown"]}
+    return {name: str(count) for name, count in tally.items()}
+
+
+def _legal(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)

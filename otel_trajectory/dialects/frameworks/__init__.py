@@ -1,0 +1,1 @@
+"""Each framework's exact names and quirks, in a module of its own."""

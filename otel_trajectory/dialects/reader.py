@@ -1,0 +1,160 @@
+"""Spans and log records in, records out."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects import events, genai, native, openinference, openllmetry, vercel
+from otel_trajectory.dialects.frameworks.registry import quirk_of
+from otel_trajectory.dialects.prompts import Conversations
+from otel_trajectory.dialects.stops import read_failure
+from otel_trajectory.dialects.values import add_gap, text
+from otel_trajectory.errors import ConfigurationError, ErrorBoundary
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Batch, Log, Span
+from otel_trajectory.settings import Settings, is_irreversible
+
+Dialect = Callable[[Span], Mapping[str, Any] | None]
+"""A user's dialect: the attributes, in our conventions, to add to a span that it knows. Otherwise `None`."""
+
+_SERVER = 2
+_MAX_NAME_LENGTH = 1000  # a scope or a resource's run id is sent once, and copied into every record
+# A span with none of these is infrastructure.
+_SIGNS = frozenset(
+    {semconv.KIND, semconv.OPERATION, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.TOOL_NAME}
+    | {openinference.KIND, openinference.FIRST_MESSAGE, openllmetry.KIND, openllmetry.REQUEST_TYPE}
+    | {vercel.OPERATION, "mcp.method.name"}
+)
+_UNREADABLE = ("unreadable", "A span could not be read, so only its place in the trace was kept.")
+_DROPPED = ("dropped_attributes", "A span passed the SDK's limit on attributes or events, and lost some.")
+
+
+class Reader:
+    """Reads every dialect. It keeps a small cache, so it is not thread-safe."""
+
+    def __init__(self, settings: Settings) -> None:
+        if not all(map(callable, settings.dialects)):
+            raise ConfigurationError(
+                "Each of the dialects must be a function, or name one as module:function."
+            )
+        self._dialects: tuple[Dialect, ...] = settings.dialects
+        self._run_id_keys = (semconv.RUN_ID, *filter(None, [settings.run_id_attribute]))
+        self._irreversible = settings.irreversible_tools
+        self._conversations = Conversations()
+        self._reading = ErrorBoundary("reading a span")
+
+    def records(self, batch: Batch) -> list[Record]:
+        """A record for every span, and one for each event or log record that tells of a run."""
+        records = list(batch.records)
+        for record in records:
+            self._mark_irreversible(record)
+        for span in batch.spans:
+            if span.scope != semconv.EXPORT_SCOPE:
+                record = self._read_span(span)
+                records.append(record)
+                if span.parent_id is None or (record.kind == "run" and record.subrun_id is None):
+                    self._conversations.forget(span.trace_id)
+                if span.events:
+                    records += events.records_in(span, record)
+        for position, log in enumerate(batch.logs):
+            if log.scope != semconv.EXPORT_SCOPE and (told := self._read_log(log, position)):
+                records.append(told)
+        return records
+
+    def _read_span(self, span: Span) -> Record:
+        with self._reading:
+            if len(span.scope) > _MAX_NAME_LENGTH:
+                span = replace(span, scope=span.scope[:_MAX_NAME_LENGTH])
+            if self._dialects:
+                span = self._translated(span)
+            record = self._skeleton(span)
+            if span.status == "error" or span.events or semconv.ERROR_TYPE in span.attributes:
+                read_failure(span, record)
+            if not _SIGNS.isdisjoint(span.attributes):
+                self._read_meaning(span, record)
+            if quirk := quirk_of(span.scope):
+                quirk(span, record)
+            if record.kind != "skeleton":
+                self._finish(span, record)
+            return record
+        return replace(self._skeleton(span), gaps=(_UNREADABLE,))
+
+    def _skeleton(self, span: Span) -> Record:
+        record = Record("skeleton", span.trace_id, span.span_id, span.parent_id, span.start, span.end)
+        record.served = span.kind == _SERVER
+        if span.links:
+            record.links = tuple((link.trace_id, link.span_id) for link in span.links)
+        self._identify(span, record)
+        return record
+
+    def _identify(self, item: Span | Log, record: Record) -> None:
+        for key in self._run_id_keys:
+            if run_id := text(item.attributes[key] if key in item.attributes else item.resource.get(key)):
+                record.run_id = run_id if len(run_id) <= _MAX_NAME_LENGTH else _digest(run_id)
+                break
+        if semconv.ATTEMPT_ID in item.attributes or semconv.SUBRUN_ID in item.attributes:
+            record.attempt_id = text(item.attributes.get(semconv.ATTEMPT_ID))
+            record.subrun_id = text(item.attributes.get(semconv.SUBRUN_ID))
+
+    def _translated(self, span: Span) -> Span:
+        for dialect in self._dialects:
+            if added := dialect(span):
+                return replace(span, attributes={**span.attributes, **added})
+        return span
+
+    def _read_meaning(self, span: Span, record: Record) -> None:
+        attributes = span.attributes
+        if semconv.KIND in attributes:
+            native.read(span, record)
+        elif vercel.OPERATION in attributes:
+            vercel.read(span, record, self._conversations)
+        elif openinference.speaks(span) and not _has_genai_content(span):
+            openinference.read(span, record)
+        elif semconv.OPERATION not in attributes and (
+            openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes
+        ):
+            openllmetry.read(span, record)
+        else:
+            genai.read(span, record, self._conversations)
+
+    def _finish(self, span: Span, record: Record) -> None:
+        if span.dropped_attributes or span.dropped_events:
+            add_gap(record, _DROPPED)
+        self._mark_irreversible(record)
+
+    def _mark_irreversible(self, record: Record) -> None:
+        if self._irreversible:
+            for call in (record.call, *(record.reply.calls if record.reply else ())):
+                if call is not None and is_irreversible(call.name, self._irreversible):
+                    call.irreversible = True
+
+    def _read_log(self, log: Log, position: int) -> Record | None:
+        record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, end=log.time)
+        self._identify(log, record)
+        with self._reading:
+            if genai.read_log(log, position, record, self._conversations) and (
+                record.trace_id or record.run_id
+            ):
+                return record
+        return None
+
+
+@lru_cache(maxsize=1)
+def _digest(run_id: str) -> str:
+    return hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:32]
+
+
+def _has_genai_content(span: Span) -> bool:
+    """A processor may add OpenInference's attributes to a span that says the same, and more, in GenAI's."""
+    attributes = span.attributes
+    return semconv.OPERATION in attributes and (
+        semconv.OUTPUT_MESSAGES in attributes
+        or semconv.TOOL_ARGUMENTS in attributes
+        or "input.value" not in attributes
+    )

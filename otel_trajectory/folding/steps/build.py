@@ -1,0 +1,290 @@
+"""Builds model, tool, delegation and event steps, with their status, retries and fallbacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_trajectory import semconv
+from otel_trajectory.folding import gaps
+from otel_trajectory.folding.prices import is_listed, model_family
+from otel_trajectory.folding.steps.calls import Call
+from otel_trajectory.folding.timeline import date_of
+from otel_trajectory.folding.tree.nodes import Node
+from otel_trajectory.folding.usage import UsageTotals
+from otel_trajectory.model.json_values import call_key
+from otel_trajectory.model.record import Event, Failure, Record, Status
+from otel_trajectory.model.trajectory import (
+    Action,
+    ApprovalStep,
+    CacheHitStep,
+    CallStep,
+    CostStep,
+    DecisionStep,
+    DelegationStep,
+    Error,
+    EventStep,
+    Goal,
+    ModelStep,
+    Observation,
+    Step,
+    ToolStep,
+    Trajectory,
+    UserStep,
+)
+
+
+def common_fields(node: Node, step_id: str, attempt: int, totals: UsageTotals) -> dict[str, Any]:
+    """The fields of `BaseStep` for a span, whose gaps go in the ledger."""
+    record = node.record
+    for gap in record.gaps:
+        totals.gaps.add(gap, step_id)
+    common: dict[str, Any] = {
+        "id": step_id,
+        "attempt": attempt,
+        "started_at": date_of(record.start),
+        "ended_at": None if node.is_open else date_of(record.end),
+        "trace_id": record.trace_id,
+        "span_id": record.span_id,
+    }
+    if node.within is not None:
+        common["within"] = node.within
+    if record.failure is not None:
+        common["status"], common["error"] = "failed", error_of(record.failure)
+    return common
+
+
+def event_step(node: Node, event: Event, attempt: int, totals: UsageTotals) -> Step:
+    record, common = node.record, common_fields(node, node.id, attempt, totals)
+    name = record.name or event.kind
+    match event.kind:
+        case "user":
+            return UserStep(**common, message=event.message)
+        case "cost":
+            return CostStep(**common, name=name, usage=totals.spend(record, node.id))
+        case "cache_hit":
+            return CacheHitStep(**common, name=name, observation=observation_of(record))
+        case "guardrail" | "policy":
+            return DecisionStep(
+                **common, kind=event.kind, name=name, allowed=event.allowed, message=event.message
+            )
+        case "approval" if event.decision is not None:
+            return ApprovalStep(
+                **common,
+                name=name,
+                decision=event.decision,
+                by=event.by,
+                call_id=event.call_id,
+                message=event.message,
+            )
+    return EventStep(
+        **common,
+        kind="escalation" if event.kind == "escalation" else "event",
+        name=record.name,
+        message=event.message,
+        attributes=record.attributes or {},
+    )
+
+
+def observation_of(record: Record) -> Observation | None:
+    if record.as_of is not None or record.max_age is not None:
+        return Observation(content=record.result, as_of=date_of(record.as_of), max_age_seconds=record.max_age)
+    return Observation(content=record.result) if record.result is not None or record.returned_null else None
+
+
+def error_of(failure: Failure) -> Error:
+    return Error(type=failure.type, message=failure.message)
+
+
+class ModelSteps:
+    """Makes one agent's model steps, which must be asked for in order."""
+
+    def __init__(self, totals: UsageTotals) -> None:
+        self._totals = totals
+        self._first: Node | None = None
+        self._last: Node | None = None
+
+    def step(self, node: Node, attempt: int) -> ModelStep:
+        record, reply = node.record, node.record.reply
+        fields = common_fields(node, node.id, attempt, self._totals)
+        if record.failure is None and _lacks_content(node):
+            self._totals.gaps.add(gaps.NO_CONTENT, node.id)
+        if node.transcript is not None and not node.transcript.is_whole:
+            self._totals.gaps.add(gaps.MISSING_HISTORY, node.id)
+        if record.ending is not None and record.ending.reason == "budget_exhausted" and record.tokens is None:
+            fields["status"] = "not_run"  # refused by the framework's own limit
+        if self._first is not None and self._last is not None:
+            fields |= _relation(self._first, self._last, node)
+        self._first, self._last = self._first or node, node
+        # Gemini and OpenAI's Responses API say that they stopped even when they ask for a tool.
+        asked = record.finish_reason == "stop" and node.requests
+        return ModelStep(
+            **fields,
+            model=record.model or record.requested_model,
+            provider=record.provider,
+            reasoning=reply.reasoning if reply else None,
+            message=reply.text if reply else None,
+            finish_reason="tool_call" if asked else record.finish_reason,
+            usage=self._totals.spend(record, node.id),
+        )
+
+
+def _relation(first: Node, last: Node, node: Node) -> dict[str, str | None]:
+    """A switch of model is a fallback, unless it is back to the first or comes with other instructions."""
+    failed = last.record.failure is not None
+    if _is_same_model(last.record, node.record):
+        return {"retry_of": last.id} if failed else {}
+    systems = {each.transcript.system for each in (last, node) if each.transcript is not None} - {None}
+    if failed or not (len(systems) > 1 or _is_same_model(first.record, node.record)):
+        return {"fallback_from": last.record.model or last.record.requested_model}
+    return {}
+
+
+def _is_same_model(one: Record, other: Record) -> bool:
+    if one.provider != other.provider and one.provider and other.provider:
+        return False
+    if one.model == other.model and one.requested_model == other.requested_model:
+        return True
+    names = _known_as(one), _known_as(other)
+    return None in names or names[0] == names[1]
+
+
+def _known_as(record: Record) -> str | None:
+    """The name it was asked for by, which a failed call has too, unless a different model answered."""
+    asked, answered = (
+        model_family(name) if name else None for name in (record.requested_model, record.model)
+    )
+    if asked is None or (answered and not answered.startswith(asked) and is_listed(asked, record.provider)):
+        return answered
+    return asked
+
+
+def _lacks_content(model: Node) -> bool:
+    """With content capture off, some emitters still give each message its shape."""
+    reply, opening = model.record.reply, model.transcript.opening if model.transcript else None
+    if reply is None:
+        return True
+    is_blank = not reply.text and not reply.reasoning and all(call.arguments is None for call in reply.calls)
+    return is_blank and (bool(reply.calls) or (opening is not None and not opening.text))
+
+
+class CallSteps:
+    """Makes one agent's tool and delegation steps, which must be asked for in order."""
+
+    def __init__(self, totals: UsageTotals, goal: Goal) -> None:
+        self._totals = totals
+        self._irreversible = {tool.name for tool in goal.tools if tool.irreversible}
+        self._unsettled: dict[str, tuple[CallStep, int]] = {}  # each with the time at which it ended
+
+    def step(self, call: Call, unseen: Status, run: Trajectory | None) -> CallStep:
+        """`unseen` is the status to give the call if nothing shows that it ran, and `run` is its sub-run."""
+        node = call.execution
+        fields: dict[str, Any] = {"id": call.id, "attempt": call.attempt}
+        if node is not None:
+            fields = common_fields(node, call.id, call.attempt, self._totals)
+        fields["status"], fields["error"] = _status(call, unseen, run)
+        fields["requested_by"] = call.asked_by.id if call.asked_by is not None else None
+        fields["action"], fields["observation"] = self._action(call), _observation(call, run)
+        step: CallStep
+        if run is None:
+            step = ToolStep(**fields)
+        else:
+            step = DelegationStep(**_span_of(run) | fields, handoff=call.subruns[0].handoff, run=run)
+            self._totals.include(run.usage)
+        if step.action is not None:
+            if step.action.arguments is None and step.observation is None and step.status == "ok":
+                self._totals.gaps.add(gaps.NO_CONTENT, step.id)
+            if step.status != "ok" or self._unsettled:
+                self._track_retry(step, step.action, node)
+        return step
+
+    def _action(self, call: Call) -> Action | None:
+        asked = call.tool
+        if asked is None:
+            return None
+        ran = call.ran or asked
+        return Action(
+            name=asked.name,
+            arguments=ran.arguments if asked.arguments is None else asked.arguments,
+            call_id=asked.id or ran.id,
+            irreversible=asked.irreversible or ran.irreversible or asked.name in self._irreversible,
+        )
+
+    def _track_retry(self, step: CallStep, action: Action, node: Node | None) -> None:
+        """A retry has the name and arguments of a call that had already failed, or was cut off."""
+        key = call_key(action.name, action.arguments)
+        if key in self._unsettled:
+            earlier, ended = self._unsettled.pop(key)
+            at_once = node is not None and node.start < ended and earlier.attempt == step.attempt
+            step.retry_of = None if at_once else earlier.id
+        if step.status == "failed" or (step.status == "unfinished" and node is not None):
+            self._unsettled[key] = step, node.end if node is not None else 0
+
+
+def only_gives_the_answer(call: Call) -> bool:
+    """Whether a call is a framework's way to end with an answer, and so no step."""
+    tool, ran = call.tool, call.execution.record if call.execution is not None else None
+    if tool is None or tool.purpose != "answer" or call.was_passed or call.subruns:
+        return False
+    return ran is None or (ran.failure is None and ran.source != semconv.SCOPE)
+
+
+def _status(call: Call, unseen: Status, run: Trajectory | None) -> tuple[Status, Error | None]:
+    node, result = call.execution, call.result
+    failure = node.record.failure if node is not None else None
+    if node is not None and node.record.status is not None:
+        return node.record.status, error_of(failure) if failure and node.record.status != "ok" else None
+    never_ran = node is None or call.is_paused or node.record.result is None
+    if call.is_denied or (never_ran and result is not None and result.denied):
+        return "not_run", None
+    if call.is_paused and (result is None or call.was_passed):
+        return "unfinished" if run is not None else "not_run", None
+    if failure is not None:
+        return "failed", error_of(failure)
+    if call.is_cut_off or (node is not None and node.is_open):
+        return "unfinished", None
+    if result is not None and result.failed and (node is None or result.call_id is not None):
+        return "failed", Error(message=result.result if isinstance(result.result, str) else None)
+    if run is not None:
+        return _status_of_delegation(call, run)
+    return unseen if call.is_unseen else "ok", None
+
+
+def _status_of_delegation(call: Call, run: Trajectory) -> tuple[Status, Error | None]:
+    """A handoff has done its work once the next agent starts. Any other shares its sub-run's fate."""
+    ending = run.termination
+    if call.subruns[0].handoff:
+        return "ok", None
+    if ending is None or ending.cause == "abandoned":
+        return "unfinished", None
+    if ending.cause == "awaiting_approval" and call.execution is not None and call.execution.record.silent:
+        return "unfinished", None
+    if ending.reason == "error":
+        return "failed", Error(type=ending.cause, message=ending.message)
+    return "ok", None
+
+
+def _observation(call: Call, run: Trajectory | None) -> Observation | None:
+    seen = None if call.execution is None or call.is_paused else observation_of(call.execution.record)
+    given = None if call.result is None else call.result.result
+    if given is not None and (seen is None or _is_a_repr_of(given, seen.content)):
+        return Observation(content=given)
+    if seen is not None:
+        return seen
+    answered = run is not None and run.answer is not None and not call.subruns[0].handoff
+    return Observation(content=run.answer) if run is not None and answered else None
+
+
+def _is_a_repr_of(given: Any, seen: Any) -> bool:
+    """Some spans have the printed fields of the framework's message in place of the result inside it."""
+    return type(seen) is str and seen != given and seen.startswith(("content=", "status="))
+
+
+def _span_of(run: Trajectory) -> dict[str, Any]:
+    first = run.attempts[0]
+    trace_id = next(iter(first.trace_ids), None)
+    return {
+        "started_at": run.started_at,
+        "ended_at": run.ended_at,
+        "trace_id": trace_id,
+        "span_id": first.span_id,
+    }

@@ -1,0 +1,246 @@
+"""Pairs what a model asked for with what ran and with the result that it was given."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+
+from otel_trajectory.folding.steps.calls import CANDIDATES, Call, Requests, caller_of, match
+from otel_trajectory.folding.tree.nodes import AgentScope, Node
+from otel_trajectory.model.record import Message, ToolCall
+
+
+class PairedNode(Struct):
+    """A model call or an event."""
+
+    node: Node
+    attempt: int
+    prompted_by: tuple[Message, ...] = ()  # what the user said, where only this call's prompt shows it
+
+
+class Pairing:
+    """One agent's work, over all its attempts, in the order of its steps."""
+
+    def __init__(self, attempts: list[AgentScope]) -> None:
+        self.entries: list[PairedNode | Call | None] = []
+        self.left: list[Literal["paused", "unrun", None]] = []  # the calls that each attempt left undone
+        self._attempt = 0
+        self._model: Node | None = None
+        self._turn: list[Call] = []
+        self._requests = Requests()
+        self._held: list[Call] = []  # since the last model call, those that paused or may have
+        self._agents: list[Call] = []  # since then too, the sub-agents with no tool span above them
+        self._blank: list[Call] = []  # those whose spans tell nothing, if an attempt stopped after them
+        self._silence_is_usual = False  # a span with no outcome has turned out to have run
+        self._user_is_recorded = False
+        for scope in attempts:
+            self._read(scope)
+        self._place_the_rest()
+
+    def _read(self, scope: AgentScope) -> None:
+        self._attempt += 1
+        for item in scope.items:
+            if isinstance(item, AgentScope):
+                self._delegate(item)
+            elif item.kind == "model":
+                self._ask(item)
+            elif item.kind == "tool":
+                self._execute(item)
+            else:
+                self._note(item)
+        self._close_attempt(scope)
+
+    def _close_attempt(self, scope: AgentScope) -> None:
+        reported = [note.transcript for note in scope.other_spans if note.kind == "group" and note.transcript]
+        self._requests.answer([message for each in reported for message in each.messages()], self._turn)
+        self._assign_agents()
+        for call in self._held:
+            if _was_cancelled(scope):
+                call.is_cut_off = not call.is_paused
+            elif not (self._silence_is_usual or call.subruns or _ended_otherwise(scope)):
+                call.is_paused = True
+        self._order_parallel_calls()
+        if not (scope.is_open or _ended_otherwise(scope) or _was_cancelled(scope)):
+            self._blank = [call for call in self._turn[:CANDIDATES] if call.is_blank]
+        if any(call.is_paused and not call.is_denied for call in self._held):
+            self.left.append("paused")
+        else:
+            self.left.append("unrun" if any(map(_is_undone, self._turn)) else None)
+
+    def _delegate(self, agent: AgentScope) -> None:
+        earlier = (entry for entry in reversed(self.entries) if isinstance(entry, Call) and entry.subruns)
+        if agent.resumes and (handoff := next(earlier, None)) is not None:
+            handoff.subruns.append(agent)
+            handoff.attempt = self._attempt
+            self._place(handoff)
+        else:
+            self._agents.append(self._place(Call(_id_of(agent), self._attempt, subruns=[agent])))
+
+    def _ask(self, model: Node) -> None:
+        said: tuple[Message, ...] = ()
+        if model.transcript is not None:
+            own, new_messages = model.transcript.new_messages()
+            self._requests.answer(
+                [message for message in new_messages if message.role == "tool"], self._turn, own
+            )
+            if own is not None and self._awaited_the_user(own):
+                said = tuple(message for message in new_messages if message.role == "user")
+        self._close_turn()
+        self.entries.append(PairedNode(model, self._attempt, said))
+        self._model, self._user_is_recorded = model, False
+        self._turn = [
+            Call(f"{model.id}.{number}", self._attempt, request, model)
+            for number, request in enumerate(model.requests, 1)
+        ]
+        self._requests.open_turn(self._turn)
+
+    def _close_turn(self) -> None:
+        if self._agents:
+            self._assign_agents()
+        for call in self._turn:
+            call.was_passed = call.attempt == self._attempt
+        self._order_parallel_calls()
+        self._place_the_rest()
+        self._blank = []
+        if self._held:
+            self._silence_is_usual |= any(not call.is_paused and not call.subruns for call in self._held)
+            self._held = []
+
+    def _execute(self, node: Node) -> None:
+        record = node.record
+        assert record.call is not None
+        call = (
+            self._requests.claim(record.call)
+            or self._resumed(record.call)
+            or self._resumed_unannounced(record.call)
+            or self._mistaken(node, record.call)
+            or self._repeated(node, record.call)
+        )
+        call.execution, call.attempt, call.is_cut_off = node, self._attempt, False
+        call.is_paused = record.ending is not None and record.ending.cause == "awaiting_approval"
+        call.is_denied = record.ending is not None and record.ending.cause == "denied"
+        if node.inside is not None:
+            call.subruns.append(node.inside)
+        if call.is_paused or (record.silent and call.request is not None and record.status is None):
+            self._held.append(call)
+        self._place(call)
+
+    def _resumed(self, ran: ToolCall) -> Call | None:
+        """Frameworks enter a tool once to pause and again to run it."""
+        found = match(ran, self._held[:CANDIDATES], loosely=False)
+        if found is not None:
+            self._held.remove(found)
+        return found
+
+    def _resumed_unannounced(self, ran: ToolCall) -> Call | None:
+        """Where tool spans have no content, a pause shows only when the next attempt repeats the call."""
+        found = match(ran, self._blank, loosely=False)
+        if found is not None:
+            self._blank.remove(found)
+            self.left[found.attempt - 1] = "paused"
+        return found
+
+    def _mistaken(self, node: Node, ran: ToolCall) -> Call | None:
+        """Take back a request that was given, for its name alone, to a span with other arguments."""
+        holder = next((call for call in self._turn[:CANDIDATES] if call.fits_better(ran)), None)
+        if holder is None or holder.request is None:
+            return None
+        call = Call(node.id, self._attempt, holder.request, holder.asked_by)
+        self._requests.replace(holder.request.id, call)
+        self._turn.append(call)
+        holder.request = None
+        return call
+
+    def _repeated(self, node: Node, ran: ToolCall) -> Call:
+        """A call that no model is seen to ask for, or that is made again for the same request."""
+        earlier = match(ran, self._requests.with_id(ran.id)[:CANDIDATES], loosely=True)
+        if earlier is not None and earlier.asked_by is self._model:
+            call = Call(node.id, self._attempt, earlier.request, earlier.asked_by)
+            self._requests.replace(ran.id, call)
+        else:
+            call = Call(node.id, self._attempt)
+        self._turn.append(call)
+        return call
+
+    def _note(self, node: Node) -> None:
+        self.entries.append(PairedNode(node, self._attempt))
+        event = node.record.event
+        if event is None:
+            return
+        self._user_is_recorded |= event.kind == "user"
+        if event.decision == "denied":
+            for call in self._turn:
+                tool = call.tool
+                if tool is not None and (call.execution is None or call.is_paused):
+                    call.is_denied |= (
+                        tool.id == event.call_id if event.call_id else tool.name == node.record.name
+                    )
+
+    def _awaited_the_user(self, own: Message) -> bool:
+        """Whether a prompt carries on from the last reply, with nothing recorded in between."""
+        reply = self._model.record.reply if self._model is not None else None
+        if reply is None or self._turn or self._user_is_recorded:
+            return False
+        return reply.text is not None and reply.text == own.text
+
+    def _assign_agents(self) -> None:
+        """Give each sub-agent of this turn that has no tool span above it to the call that started it."""
+        agents, self._agents = self._agents, []
+        free = dict.fromkeys(call for call in self._turn if not call.subruns) if agents else {}
+        for agent in agents:
+            call = caller_of(agent.subruns[0], list(islice(free, CANDIDATES)), only=len(agents) == 1)
+            if call is not None and agent.slot is not None:
+                del free[call]
+                call.subruns, self.entries[agent.slot] = agent.subruns, None
+                if call.slot is None:
+                    call.slot, call.attempt, self.entries[agent.slot] = agent.slot, agent.attempt, call
+
+    def _order_parallel_calls(self) -> None:
+        """Calls that ran at the same time stand in the order asked for, whichever thread started first."""
+        if len(self._turn) < 2:
+            return
+        ran = [(call, call.execution, call.slot) for call in self._turn if call.execution and call.slot]
+        slots = sorted(slot for _, _, slot in ran)
+        adjacent = bool(slots) and slots[-1] - slots[0] == len(slots) - 1
+        if adjacent and max(node.start for _, node, _ in ran) < min(node.end for _, node, _ in ran):
+            for slot, (call, _, _) in zip(slots, ran, strict=True):
+                call.slot, self.entries[slot] = slot, call
+
+    def _place_the_rest(self) -> None:
+        for call in self._turn:
+            if call.slot is None:
+                call.attempt = call.attempt if call.result is None and not call.is_denied else self._attempt
+                self._place(call)
+
+    def _place(self, call: Call) -> Call:
+        if call.slot is not None:
+            self.entries[call.slot] = None
+        call.slot = len(self.entries)
+        self.entries.append(call)
+        return call
+
+
+def _id_of(agent: AgentScope) -> str:
+    while not agent.agent_spans and agent.items and isinstance(agent.items[0], AgentScope):
+        agent = agent.items[0]
+    if agent.is_declared and agent.subrun_id:
+        return f"{agent.subrun_id}.run"
+    first = next((node for node in (*agent.agent_spans, *agent.items) if isinstance(node, Node)), None)
+    return f"{first.id if first else agent.rank}.run"
+
+
+def _is_undone(call: Call) -> bool:
+    if call.execution is not None:
+        return call.is_denied or call.execution.record.status == "not_run"
+    return call.is_unseen and call.request is not None and call.request.purpose != "answer"
+
+
+def _was_cancelled(scope: AgentScope) -> bool:
+    return any(head.record.ending and head.record.ending.cause == "cancelled" for head in scope.agent_spans)
+
+
+def _ended_otherwise(scope: AgentScope) -> bool:
+    endings = (node.record.ending for node in scope.agent_spans)
+    return any(ending is not None and ending.reason != "interrupted" for ending in endings)

@@ -1,0 +1,1 @@
+"""The first half of the fold: records become a tree of agents and attempts."""

@@ -1,0 +1,195 @@
+"""A run's outermost frames as its attempts, in order of cause."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from itertools import pairwise
+from operator import attrgetter
+
+from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
+from otel_trajectory.folding.tree.scopes import outermost_first, within
+from otel_trajectory.folding.tree.subagents import simplify
+
+_start = attrgetter("start")
+
+
+def attempts_of(roots: list[AgentScope]) -> list[AgentScope]:
+    """Empty if there is no agent. If only events have come, one frame with no spans of its own holds them."""
+    for scope in reversed(outermost_first([inner for root in roots for inner in within(root)])):
+        simplify(scope)
+    for root in roots:
+        root.measure()
+    roots.sort(key=in_order)
+    attempts, strays = _sort_out(roots)
+    outside = [stray for stray in strays if not _has_calls(stray)]
+    attempts += _attempts_of_strays([stray for stray in strays if _has_calls(stray)], attempts)
+    if not attempts and any(_is_declared_event(item) for stray in outside for item in stray.items):
+        attempts = [AgentScope()]
+    for attempt in attempts:
+        simplify(attempt)
+    attempts = _in_order_of_cause(attempts)
+    for earlier, later in pairwise(attempts):
+        _carry_on_handoffs(earlier, later)
+    if attempts and outside:
+        _add_outside_events(outside, attempts)
+    return attempts
+
+
+def _sort_out(roots: list[AgentScope]) -> tuple[list[AgentScope], list[AgentScope]]:
+    """The frames that are attempts, and those that hold no more than one call or some events."""
+    attempts = [root for root in roots if root.is_declared]
+    by_trace: dict[str, list[AgentScope]] = {}
+    for attempt in attempts:
+        for trace_id in attempt.traces:
+            by_trace.setdefault(trace_id, []).append(attempt)
+    strays = []
+    for root in roots:
+        if root.is_declared:
+            continue
+        sharing = by_trace.get(next(iter(root.traces), ""))
+        if sharing and _has_calls(root):
+            _join(_latest_begun(sharing, root.start), root)
+        elif _is_structured(root):
+            attempts += _invocations(root)
+        else:
+            strays.append(root)
+    return sorted(attempts, key=in_order), strays
+
+
+def _has_calls(scope: AgentScope) -> bool:
+    return any(item.kind != "event" and not _is_retrieval(item) for item in scope.items)
+
+
+def _is_retrieval(item: Node | AgentScope) -> bool:
+    return isinstance(item, Node) and item.record.call is not None and item.record.call.purpose == "retrieval"
+
+
+def _is_declared_event(item: Node | AgentScope) -> bool:
+    """Whether the application added it to a run. An instrumentation's event has a source."""
+    return (
+        isinstance(item, Node)
+        and item.kind == "event"
+        and item.record.source is None
+        and bool(item.record.run_id)
+    )
+
+
+def _is_structured(root: AgentScope) -> bool:
+    calls = sum(item.kind != "event" for item in root.items)
+    has_groups = any(note.kind == "group" for note in root.other_spans)
+    return _has_calls(root) and (calls > 1 or has_groups or bool(root.scopes()))
+
+
+def _invocations(root: AgentScope) -> list[AgentScope]:
+    """One trace may hold an agent's pause or failure and then its resumption."""
+    agents = root.scopes()
+    if len(agents) != len(root.items) or len({agent.name for agent in agents}) > 1:
+        return [root]
+    pairs = list(pairwise(agents))
+    return agents if pairs and all(_resumes(earlier, later) for earlier, later in pairs) else [root]
+
+
+def _resumes(earlier: AgentScope, later: AgentScope) -> bool:
+    stopped_short = any(head.record.ending is not None for head in earlier.agent_spans)
+    settles_a_call = bool(earlier.nodes("model") and later.items) and later.items[0].kind == "tool"
+    return earlier.end <= later.start and not later.is_declared and (stopped_short or settles_a_call)
+
+
+def _attempts_of_strays(strays: list[AgentScope], attempts: list[AgentScope]) -> list[AgentScope]:
+    """Where no span encloses the calls each has a trace of its own, and together they are one attempt."""
+    made: dict[AgentScope | None, AgentScope] = {}
+    for stray in strays:
+        before = (
+            _latest_begun(attempts, stray.start) if attempts and attempts[0].start <= stray.start else None
+        )
+        if before is not None and (stray.start <= before.end or before.is_open):
+            _join(before, stray)
+        else:
+            _join(made.setdefault(before, AgentScope()), stray)
+    return list(made.values())
+
+
+def _join(attempt: AgentScope, other: AgentScope) -> None:
+    attempt.take_in(other)
+    attempt.items += other.items
+
+
+def _latest_begun(attempts: list[AgentScope], moment: int) -> AgentScope:
+    return attempts[max(bisect_right(attempts, moment, key=_start) - 1, 0)]
+
+
+def _in_order_of_cause(attempts: list[AgentScope]) -> list[AgentScope]:
+    """By their clocks, except that an attempt follows the one that it links to."""
+    attempts.sort(key=in_order)
+    owners = {
+        (h.record.trace_id, h.record.span_id): attempt for attempt in attempts for h in attempt.agent_spans
+    }
+    ordered: dict[AgentScope, None] = {}
+    for attempt in attempts:
+        line: dict[AgentScope, None] = {}
+        cause: AgentScope | None = attempt
+        while cause is not None and cause not in ordered and cause not in line:
+            line[cause] = None
+            links = (link for head in cause.agent_spans for link in head.record.links if link in owners)
+            cause = owners.get(next(links, ("", "")))
+        ordered |= dict.fromkeys(reversed(line))
+    return list(ordered)
+
+
+def _carry_on_handoffs(earlier: AgentScope, later: AgentScope) -> None:
+    """An attempt that begins in the agent that had taken over goes back under the same handoffs."""
+    line = [earlier]
+    while (successor := line[-1].successor()) is not None:
+        line.append(successor)
+    agents = [head for head in later.agent_spans if head.kind == "agent"]
+    if len(line) == 1 or not agents or agents[-1].record.name != line[-1].name or line[-1].is_declared:
+        return
+    agent_spans, other_spans = agents, later.other_spans
+    for _ in line[1:]:
+        inner = AgentScope(
+            agent_spans=agent_spans,
+            items=later.items,
+            other_spans=other_spans,
+            traces=later.traces,
+            handoff=True,
+            resumes=True,
+        )
+        inner.measure()
+        later.items, agent_spans, other_spans = [inner], [], []
+
+
+def _add_outside_events(strays: list[AgentScope], attempts: list[AgentScope]) -> None:
+    """Events added from outside go to the attempt before them, and a decision goes after its request."""
+    by_clock = sorted(attempts, key=in_order)
+    requests: dict[str | None, list[tuple[Node, AgentScope]]] = {}
+    for attempt in attempts:
+        for node in attempt.nodes("event"):
+            if node.record.event is not None and node.record.event.decision == "requested":
+                for key in {node.record.event.call_id, node.record.name} - {None}:
+                    requests.setdefault(key, []).append((node, attempt))
+    changed = set()
+    for stray in strays:
+        home = _latest_begun(by_clock, stray.start)
+        for item in stray.items:
+            if isinstance(item, Node):
+                home = _after_its_request(item, requests) or _latest_begun(by_clock, item.start)
+                item.is_outside = True
+                home.items.append(item)
+                changed.add(home)
+        home.traces |= stray.traces
+    for attempt in changed:
+        attempt.items.sort(key=in_order)
+
+
+def _after_its_request(
+    node: Node, requests: dict[str | None, list[tuple[Node, AgentScope]]]
+) -> AgentScope | None:
+    event = node.record.event
+    if event is None or event.decision not in ("granted", "denied"):
+        return None
+    matching = requests.get(event.call_id) or requests.get(node.record.name)
+    if not matching:
+        return None
+    request, attempt = next((pair for pair in reversed(matching) if pair[0].start <= node.start), matching[0])
+    node.start = max(node.start, request.start + 1)
+    return attempt

@@ -1,1 +1,0 @@
-"""Bytes to spans, and trajectories to bytes."""

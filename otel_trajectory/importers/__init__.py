@@ -1,0 +1,1 @@
+"""Reads the files and query APIs that hold runs."""

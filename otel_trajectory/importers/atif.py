@@ -1,0 +1,258 @@
+"""Imports ATIF documents, including those that this library exported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.errors import FormatError
+from otel_trajectory.importers.atif_document import (
+    OURS,
+    AtifCall,
+    AtifDocument,
+    AtifMetrics,
+    AtifReference,
+    AtifResult,
+    AtifStep,
+    Json,
+    Neighbours,
+)
+from otel_trajectory.importers.chat import decoded, text_of, tools_of
+from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.otlp.limits import TRACE_ID_DIGITS, derived_id, require_few
+
+# The calls by which OpenHands, Terminus and smolagents say that they are done.
+_FINISHING_TOOLS = ("finish", "mark_task_complete", "final_answer")
+_MISSING_SUB_AGENT = {
+    "kind": "missing_sub_run",
+    "message": "A sub-agent's trajectory is neither in this file nor in a file next to it.",
+}
+
+
+def read_atif(first: AtifDocument, path: Path | None) -> Iterator[tuple[Trajectory, int]]:
+    """The document, then each continuation found beside `path`, with its number among the run's parts."""
+    run_id = first.session_id or first.trajectory_id or derived_id(TRACE_ID_DIGITS, first)
+    files, part = Neighbours(path), -1
+    document: AtifDocument | None = first
+    while document is not None:
+        part = max(part + 1, _stated_part(document))
+        yield Trajectory.model_validate(_AtifReader(document, run_id, files).run()), part
+        document = files.load(document.continued_trajectory_ref)
+
+
+def _stated_part(document: AtifDocument) -> int:
+    index = (document.agent.extra or {}).get("continuation_index")
+    if type(index) is int and 0 <= index < 100_000:
+        return index
+    return int(any(entry.is_copied_context for entry in document.steps))
+
+
+class _AtifReader:
+    """Makes our JSON form of one document."""
+
+    def __init__(self, document: AtifDocument, run_id: str, files: Neighbours) -> None:
+        self._document = document
+        self._run_id = run_id
+        self._files = files
+        self._embedded = {sub.trajectory_id: sub for sub in document.subagent_trajectories or ()}
+        self._steps: list[Json] = []
+        self._gaps: list[Json] = []
+
+    def run(self) -> Json:
+        document = self._document
+        goal, entries = _split_goal(document.steps)
+        for entry in entries:
+            self._add_entry(entry)
+        for unreferenced in list(self._embedded):
+            self._add("delegation", None, run=self._sub_run(AtifReference(unreferenced)))
+        return {
+            "run_id": self._run_id,
+            "agent": document.agent.name,
+            "goal": goal | {"tools": tools_of(document.agent.tool_definitions)},
+            "attributes": {
+                k: v for k, v in (document.extra or {}).items() if isinstance(v, str | int | float)
+            },
+            "steps": self._steps,
+            "usage": _usage(document.final_metrics),
+            "gaps": self._gaps[:1],
+            **self._ending(),
+        }
+
+    def _ending(self) -> Json:
+        """ATIF does not say why a run stopped. Only a last reply, which the fold will see, shows that."""
+        if self._document.continued_trajectory_ref:
+            return {"termination": {"reason": "interrupted", "cause": "continued"}}
+        last = self._steps[-1] if self._steps else {}
+        if not (action := last.get("action")):
+            return {}
+        if action["name"] not in _FINISHING_TOOLS:
+            return {"termination": {"reason": "unknown"}}
+        last["status"] = "ok"
+        said = action["arguments"] if isinstance(action["arguments"], dict) else {}
+        return {
+            "termination": {"reason": "goal_achieved"},
+            "answer": text_of(said.get("message", said.get("answer"))),
+        }
+
+    def _add_entry(self, entry: AtifStep) -> None:
+        text, reply = text_of(entry.message), None
+        if entry.source == "user":
+            self._add("user", entry, message=text)
+        elif entry.source == "agent" and entry.llm_call_count != 0:
+            model = entry.model_name or self._document.agent.model_name
+            said = {"message": text, "reasoning": entry.reasoning_content}
+            reply = self._add("model", entry, model=model, usage=_usage(entry.metrics), **said)["id"]
+        elif text:
+            self._add("event", entry, name=entry.source, message=text)
+        answers, unclaimed = _pair(entry.tool_calls or [], entry.results)
+        for call, results in answers:
+            self._add_call(entry, call, results, reply)
+        for result in unclaimed:  # the environment's answer to a reply that was itself the action
+            for run in self._sub_runs([result]):
+                self._add("delegation", entry, run=run)
+            if text := text_of(result.content):
+                self._add("event", entry, name="observation", message=text)
+
+    def _add_call(
+        self, entry: AtifStep, call: AtifCall, results: list[AtifResult], reply: str | None
+    ) -> None:
+        action = {
+            "name": call.function_name,
+            "arguments": decoded(call.arguments),
+            "call_id": call.tool_call_id,
+        }
+        step = self._add("tool", entry, action=action, requested_by=reply)
+        if results:
+            step["observation"] = {
+                "content": decoded(text_of([text_of(result.content) for result in results]))
+            }
+        else:
+            step["status"] = "unfinished"
+        if sub_runs := self._sub_runs(results):
+            step |= {"kind": "delegation", "run": sub_runs[0]}
+        for run in sub_runs[1:]:
+            self._add("delegation", entry, run=run)
+
+    def _sub_runs(self, results: list[AtifResult]) -> list[Json]:
+        references = [reference for result in results for reference in result.subagent_trajectory_ref or ()]
+        return [run for reference in references if (run := self._sub_run(reference))]
+
+    def _sub_run(self, reference: AtifReference) -> Json | None:
+        document = self._embedded.pop(reference.trajectory_id, None) or self._files.load(
+            reference.trajectory_path
+        )
+        if document is None:
+            self._gaps.append(_MISSING_SUB_AGENT)
+            return None
+        return _AtifReader(document, self._run_id, self._files).run()
+
+    def _add(self, kind: str, entry: AtifStep | None, **fields: Any) -> Json:
+        require_few(len(self._steps) + 1, "steps")
+        moment = _moment(entry.timestamp) if entry and entry.timestamp else None
+        self._steps.append({"id": str(len(self._steps)), "kind": kind, "started_at": moment, **fields})
+        return self._steps[-1]
+
+
+def _moment(timestamp: str) -> datetime:
+    try:
+        return datetime.fromisoformat(timestamp)
+    except ValueError:
+        raise FormatError("a step's timestamp is not in ISO 8601") from None
+
+
+def _split_goal(entries: list[AtifStep]) -> tuple[Json, list[AtifStep]]:
+    """Copied context is history, not steps: it was counted in the document that it was copied from."""
+    fresh = [entry for entry in entries if not entry.is_copied_context]
+    opening = next(
+        (i for i, entry in enumerate(fresh) if entry.source != "system" or entry.results), len(fresh)
+    )
+    copied = [entry for entry in entries if entry.is_copied_context]
+    prompts = [text_of(entry.message) for entry in copied + fresh[:opening] if entry.source == "system"]
+    history = [entry for entry in copied if entry.source != "system"]
+    task, rest = None, fresh[opening:]
+    if rest and rest[0].source == "user":
+        task = rest.pop(0)
+    elif history and history[0].source == "user":
+        task, history = history[0], []  # a continuation: what follows the task happened in this run
+    goal = {
+        "task": task and text_of(task.message),
+        "system_prompt": "\n\n".join(filter(None, prompts)) or None,
+        "history": [
+            {"role": "user" if entry.source == "user" else "assistant", "content": text_of(entry.message)}
+            for entry in history
+        ],
+    }
+    return goal, rest
+
+
+def _pair(
+    calls: list[AtifCall], results: list[AtifResult]
+) -> tuple[list[tuple[AtifCall, list[AtifResult]]], list[AtifResult]]:
+    """Each call with its results, and the rest. Results that name no call pair up if they are as many."""
+    named: dict[str | None, list[AtifResult]] = {}
+    for result in results:
+        named.setdefault(result.source_call_id, []).append(result)
+    if len(named.get(None, ())) == len(results) == len(calls):
+        return [(call, [result]) for call, result in zip(calls, results, strict=True)], []
+    answers = [(call, named.pop(call.tool_call_id, [])) for call in calls]
+    return answers, [result for rest in named.values() for result in rest]
+
+
+def _usage(metrics: AtifMetrics | None) -> Json:
+    if metrics is None:
+        return {}
+    extra = metrics.extra or {}
+    counts = {name: value for name, value in extra.items() if type(value) is int}
+    return {
+        "input_tokens": metrics.prompt_tokens,
+        "output_tokens": metrics.completion_tokens,
+        "cached_input_tokens": metrics.cached_tokens,
+        "cache_write_tokens": counts.get("cache_creation_input_tokens"),
+        "reasoning_tokens": counts.get("reasoning_tokens"),
+        "cost_usd": metrics.cost_usd,
+    }
+
+
+def is_ours(holder: AtifDocument | AtifStep | AtifCall | AtifResult) -> bool:
+    return OURS in (holder.extra or ())
+
+
+def restore(document: AtifDocument) -> Json:
+    """Raises `LookupError`, `TypeError` or `ValueError` if what we put in `extra` was since damaged."""
+    sub_runs = {sub.trajectory_id: sub for sub in document.subagent_trajectories or ()}
+    steps = [step for entry in document.steps for step in _steps(entry, sub_runs)]
+    return {**_ours(document), "steps": sorted(steps, key=lambda step: step["position"])}
+
+
+def _steps(entry: AtifStep, sub_runs: dict[str | None, AtifDocument]) -> Iterator[Json]:
+    if is_ours(entry):
+        said = {
+            "message": entry.message or None,
+            "reasoning": entry.reasoning_content,
+            "model": entry.model_name,
+        }
+        yield (said if entry.source != "system" else {}) | _ours(entry)
+    results = {result.source_call_id: result for result in entry.results}
+    for call in filter(is_ours, entry.tool_calls or ()):
+        step = _ours(call)
+        step["action"] = {"arguments": call.arguments, **step["action"]}
+        yield _with_result(step, results.get(call.tool_call_id, AtifResult()), sub_runs)
+    for result in filter(is_ours, entry.results):
+        yield _with_result(_ours(result), result, sub_runs)
+
+
+def _with_result(step: Json, result: AtifResult, sub_runs: dict[str | None, AtifDocument]) -> Json:
+    if "observation" in step:
+        content = msgspec.json.decode(result.content) if step.get("content_is_json") else result.content
+        step["observation"] = {**step["observation"], "content": content}
+    if result.subagent_trajectory_ref:
+        step["run"] = restore(sub_runs.pop(result.subagent_trajectory_ref[0].trajectory_id))
+    return step
+
+
+def _ours(holder: AtifDocument | AtifStep | AtifCall | AtifResult) -> Json:
+    return {**(holder.extra or {})[OURS]}

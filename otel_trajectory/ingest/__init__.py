@@ -1,0 +1,1 @@
+"""The way into a store, and the background work that follows it."""

@@ -1,0 +1,96 @@
+"""The work that follows ingest: refolding, checks, exports and retention."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import suppress
+
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
+from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.store.database import DatabaseStore
+
+TICK_SECONDS = 1.0
+PRUNE_EVERY_SECONDS = 60.0
+STOP_TIMEOUT_SECONDS = 5.0
+# Checks must never slow ingest, so they get only what the rest of the process leaves of this share of a core.
+BUSY_SHARE = 0.5
+# Finding what changed in a huge trace or run takes longer as it grows, so the rounds grow further apart.
+LOOKING_SHARE = 0.2
+_RUNS_CHECKED_AT_ONCE = 8
+
+
+class Maintenance:
+    """Any number of these may work on one store. With `retention` it also runs checks and prunes."""
+
+    def __init__(self, store: DatabaseStore, retention: bool) -> None:
+        self._store = store
+        self._delivery = Exporters(store)
+        self._jobs = [
+            (ErrorBoundary("refolding runs"), self._refold),
+            (ErrorBoundary("exporting"), self._delivery.deliver),
+        ]
+        if retention:
+            self._jobs += [
+                (ErrorBoundary("running checks"), self._check),
+                (ErrorBoundary("pruning"), self._prune),
+            ]
+        self._checked_at = (time.monotonic() - TICK_SECONDS, time.process_time())
+        self._next_prune = 0.0
+        self._pause = TICK_SECONDS
+        self._woken = threading.Event()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._work, name="otel-trajectory-upkeep", daemon=True)
+
+    def once(self) -> None:
+        for boundary, job in self._jobs:
+            with boundary:
+                job()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        """Export what has ended, waiting only so long. Whatever is left stays due in the store."""
+        self._stopping = True
+        self.wake()
+        if self._thread.is_alive():
+            self._thread.join(STOP_TIMEOUT_SECONDS)
+        self._delivery.close()
+
+    def _work(self) -> None:
+        last_round = False
+        while not last_round:
+            self._woken.wait(self._pause)
+            self._woken.clear()
+            last_round = self._stopping
+            with suppress(StoreUnavailable):  # even in strict mode: a busy store is no fault of ours
+                self.once()
+
+    def _refold(self) -> None:
+        self._pause = max(TICK_SECONDS, self._store.catalogue.refresh_ripe() / LOOKING_SHARE)
+
+    def _check(self) -> None:
+        now, (since, cpu_before) = time.monotonic(), self._checked_at
+        spare = BUSY_SHARE * (now - since) - (time.process_time() - cpu_before)
+        try:
+            while not self._stopping and time.monotonic() < now + min(spare, TICK_SECONDS):
+                if not self._store.catalogue.check_some(_RUNS_CHECKED_AT_ONCE):
+                    return
+        finally:
+            self._checked_at = (time.monotonic(), time.process_time())
+
+    def _prune(self) -> None:
+        if self._stopping or (started := time.monotonic()) < self._next_prune:
+            return
+        from otel_trajectory.retention.prune import prune
+
+        try:
+            prune(self._store)
+            self._store.scrub(rewrite=False)
+        finally:
+            # A pass over a large store is long, and should still leave most of the time to the rest.
+            self._next_prune = time.monotonic() + max(PRUNE_EVERY_SECONDS, 20 * (time.monotonic() - started))

@@ -1,0 +1,138 @@
+"""The one way in: spans become records, pass the redactor, and are stored."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from otel_trajectory.dialects.prompts import History
+from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.folding.membership import by_run
+from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.storage.barring import Tombstones
+from otel_trajectory.storage.folder import pseudonym_key
+from otel_trajectory.store.base import is_remote
+from otel_trajectory.store.database import DatabaseStore
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+    from otel_trajectory.model.record import Record
+    from otel_trajectory.model.trajectory import Trajectory
+
+TIDY_EVERY_SECONDS = 5.0
+# Tidying a huge trace is slow, so it waits in proportion and never takes more than this share of the time.
+TIDY_SHARE = 0.1
+
+_tidying = ErrorBoundary("tidying the store")
+
+
+class Sink(Protocol):
+    def ingest(self, batch: Batch) -> None:
+        """Durable on return, and harmless to repeat. Raises `StoreUnavailable` if a retry may work."""
+
+    def close(self) -> None: ...
+
+
+class Pipeline:
+    """The sink for a store of our own. Safe to share between threads."""
+
+    def __init__(self, store: DatabaseStore) -> None:
+        self.store = store
+        self._redactor = store.redactor
+        self._reader = Reader(store.settings)
+        self._key = pseudonym_key(store.settings)
+        self._history = History(self._key)
+        self._generation: str | None = None
+        self._lock = threading.RLock()
+        self._next_tidy = time.monotonic() + TIDY_EVERY_SECONDS
+
+    def ingest(self, batch: Batch) -> None:
+        with self._lock:
+            self.commit(self._reader.records(batch))
+
+    def commit(self, records: list[Record]) -> None:
+        """As `ingest`, for a caller that has read the batch itself. The records are used up."""
+        with self._lock:
+            if records:
+                self._store(records)
+            if time.monotonic() > self._next_tidy:
+                self._tidy()
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _store(self, records: list[Record]) -> None:
+        # A prompt may only build on one that is really stored, so any doubt of that empties the history.
+        generation, trusted = self.store.archive.generation(), self._generation
+        self._generation = None
+        if generation != trusted:
+            self._history.clear()
+            pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
+        barred = Tombstones(self.store.state, {record.trace_id for record in records})
+        self._history.shorten([r for r in records if r.trace_id not in barred] if barred else records)
+        self.store.archive.append(self._redactor.records(records))
+        self._generation = generation
+
+    def _tidy(self) -> None:
+        """Keep the backlog short, and infrastructure out, in a store that no reader or server looks after."""
+        started = time.monotonic()
+        with _tidying, self.store.lease("tidy") as won:
+            if won:
+                self.store.archive.placement.catch_up()
+                self.store.archive.placement.expire_skeletons(time.time())
+                self.store.outbox.drop_departed(time.time())
+        finished = time.monotonic()
+        self._next_tidy = finished + max(TIDY_EVERY_SECONDS, (finished - started) / TIDY_SHARE)
+
+
+def open_sink(settings: Settings) -> Sink:
+    if is_remote(settings):
+        from otel_trajectory.exporters.forwarder import Forwarder
+
+        return Forwarder(settings)
+    return Pipeline(DatabaseStore(settings))
+
+
+def fold(spans: Iterable[ReadableSpan | Span], **settings: Any) -> list[Trajectory]:
+    """The trajectories in some finished spans, oldest first, with no store.
+
+    They are redacted as ever: under `key` or `OTEL_TRAJECTORY_KEY`, or else under a key made for this call.
+    """
+    from otel_trajectory.otlp.sdk import span_from_sdk
+
+    batch = Batch([span if isinstance(span, Span) else span_from_sdk(span) for span in spans])
+    return fold_batch(batch, load_settings(**settings))
+
+
+def fold_batch(batch: Batch, settings: Settings) -> list[Trajectory]:
+    from otel_trajectory.folding.fold import fold_records
+    from otel_trajectory.folding.resume import ResumeKey, joins, resume_keys
+    from otel_trajectory.redaction.redactor import Redactor
+
+    redactor = Redactor(pseudonym_key(settings) if settings.key else os.urandom(32), settings)
+    records = redactor.records(Reader(settings).records(batch))
+
+    def folded(joined: dict[str, str]) -> list[tuple[Trajectory, list[Record]]]:
+        runs = by_run(records, joined).items()
+        pairs = [
+            (fold_records(id_, members, now=time.time_ns(), settings=settings), members)
+            for id_, members in runs
+        ]
+        return [(trajectory, members) for trajectory, members in pairs if trajectory]
+
+    runs = folded({})
+    by_key: dict[str, list[ResumeKey]] = {}
+    for trajectory, members in runs:
+        if any(record.trace_id == trajectory.run_id for record in members):
+            for handshake in resume_keys(members, trajectory):
+                by_key.setdefault(handshake.key, []).append(handshake)
+    if joined := {resumed: paused for some in by_key.values() for resumed, paused in joins(some).items()}:
+        runs = folded(joined)
+    runs.sort(key=lambda run: min(record.start for record in run[1]))
+    return [trajectory for trajectory, _ in runs]

@@ -1,0 +1,1 @@
+"""Every patch of the SDK and of the host process."""

@@ -1,0 +1,1 @@
+"""The threads that take ended spans to the store."""

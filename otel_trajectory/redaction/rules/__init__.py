@@ -1,0 +1,1 @@
+"""The built-in rules that find credentials and personal data."""

@@ -1,0 +1,157 @@
+"""Personal data that can be told by its shape: addresses, and numbers with a known layout or a checksum."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from otel_trajectory.redaction.rules.base import END, START, Confirm, Rule, SensitiveValue, before, nothing_in
+from otel_trajectory.redaction.rules.names import names_evidence
+
+# An address may have accented Latin, Greek or Cyrillic letters. Chinese text, which has no spaces, ends it.
+_LETTER = r"[A-Za-z]|[\xc3-\xd3][\x80-\xbf]"
+_HAN = r"[\xe4-\xe9][\x80-\xbf]{2}"
+_MAILBOX = rf"(?:\b[OoDd]')?(?:{_LETTER}|\d)(?:{_LETTER}|[\d._+-])*|(?:{_HAN}){{1,4}}"
+_EMAIL = rf"(?:{_MAILBOX})@(?:(?:{_LETTER}|[\d-])+\.)+(?:{_LETTER}){{2,}}"
+_NOT_A_MAILBOX = re.compile(rb"git@.*|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service)")
+_IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
+
+_CARD = (
+    r"[2-6]\d{12,18}"
+    r"|[2-6]\d{3}(?:[ .-]\d{4}){3}(?:[ -]\d{3})?"
+    r"|3\d{3}[ -]\d{6}[ -]\d{4,5}"
+    r"|62\d{4} \d{13}"
+)
+_ISSUED_CARD = re.compile(
+    rb"4\d{12}(?:\d{3}){0,2}"  # Visa
+    rb"|(?:5[0-8]|2[2-7]|35)\d{14}"  # Mastercard, Maestro, Mir, JCB
+    rb"|3[47]\d{13}|3[0689]\d{12}"  # American Express, Diners Club
+    rb"|6\d{15}|62\d{15,17}"  # Discover, UnionPay, RuPay
+)
+
+_IBAN = r"[A-Z]{2}\d\d(?:[ -]?[A-Z0-9]{4}){2,7}(?:[ -]?[A-Z0-9]{1,3})?"
+_IBAN_COUNTRIES = (
+    b"AD AE AL AT AZ BA BE BG BH BI BR BY CH CR CY CZ DE DJ DK DO EE EG ES FI FK FO FR GB GE GI GL GR GT HN "
+    b"HR HU IE IL IQ IS IT JO KW KZ LB LC LI LT LU LV LY MC MD ME MK MN MR MT MU NI NL NO OM PK PL PS PT QA "
+    b"RO RS RU SA SC SD SE SI SK SM SO ST SV TL TN TR UA VA VG XK YE"
+)
+
+_CN_ID = r"[1-8]\d{5}(?:18|19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dXx]"
+_CN_MOBILE = r"1[3-9]\d(?:\d{8}|[ -]\d{4}[ -]\d{4})"
+_NATIONAL_PHONE = (
+    rf"(?:(?:00)?86[ -]?)?{_CN_MOBILE}"
+    r"|(?:(?:00)?1[.-])?(?:\d{3}-\d{3}-\d{4}|[2-9]\d\d\.\d{3}\.\d{4})"  # North America
+    r"|[2-9]\d\d \d{3}[ -]\d{4}"
+    r"|0[1-9]\d{1,2}-\d{7,8}|0[1-9]\d?-\d{4}-\d{4}"  # China, Japan
+    r"|07\d{9}|0[1-9]\d{1,2} \d{3,4} \d{4}|0[1-9]\d{3} \d{3} \d{3}"  # Britain
+    r"|0[1-9]\d{1,3}[ /]\d{6,8}"  # Britain, Germany
+    r"|0[1-9](?:[ .]\d\d){4}"  # France
+)
+_BRACKETED_PHONE = r"\(\d{3}\) ?\d{3}[ .-]?\d{4}|\(0\d{1,4}\) ?\d{3,4}[ -]?\d{2,4}"
+# Codes whose numbers have one length come first, so that a figure after the number is not taken for its end.
+_INTERNATIONAL_PHONE = (
+    r"\+(?:1[ .-]?\(?\d{3}\)?[ .-]?\d{3}[ .-]?\d{4}"
+    rf"|86[ -]?{_CN_MOBILE}"
+    r"|[1-9]\d{0,2}[ .-]?(?:\(\d{1,4}\)[ .-]?)?\d(?:[ .-]?\d){6,11})"
+)
+
+
+def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(before(text, start, 200)):
+        return nothing_in(start, end)
+    return SensitiveValue(start, end, "email")
+
+
+def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> Confirm:
+    """Confirm a number that is valid, is not part of a longer one, and is not said to be something else."""
+
+    def confirm(text: bytes, start: int, end: int) -> SensitiveValue | None:
+        start, end = _without_underscores(text, start, end)
+        written = text[start:end]
+        if not is_valid(written) or _runs_on(text, start, end, kind):
+            return None
+        # The other kinds' layouts are too telling for a name to outweigh.
+        could_be_an_order = (kind == "phone" and b" " not in written) or (
+            kind == "card" and written.isdigit()
+        )
+        if could_be_an_order and names_evidence(before(text, start, 40).decode(errors="ignore")):
+            return None
+        return SensitiveValue(start, end, kind)
+
+    return confirm
+
+
+def _without_underscores(text: bytes, start: int, end: int) -> tuple[int, int]:
+    return start + text.startswith(b"_", start), end - text.endswith(b"_", start, end)
+
+
+def _runs_on(text: bytes, start: int, end: int, kind: str) -> bool:
+    """Whether it is part of a fraction, of a longer dashed code, or of a row of figures."""
+    separators = set(text[start:end].translate(None, b"0123456789"))
+    joint = rb"[.-]" if separators == set(b"-") else rb"\."
+    ahead, behind = text[end : end + 2], before(text, start, 2)
+    if separators == set(b" ") and kind != "card" and re.fullmatch(rb"\d  \d", behind + ahead):
+        return True
+    return bool(re.fullmatch(rb"\d" + joint, behind) or re.fullmatch(joint + rb"\d", ahead))
+
+
+def _is_card(written: bytes) -> bool:
+    digits = written.translate(None, b" .-")
+    doubled = digits[-2::-2].translate(bytes.maketrans(b"0123456789", b"0246813579"))
+    luhn = sum(digit - ord("0") for digit in digits[::-2] + doubled)
+    return luhn % 10 == 0 and _ISSUED_CARD.fullmatch(digits) is not None
+
+
+_whole_card = _number("card", _is_card)
+
+
+def _card(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    start, end = _without_underscores(text, start, end)
+    # Three more digits are the end of a 19-digit card, or the security code of a 16-digit one.
+    has_tail = end - start == len("0000 0000 0000 0000 000")
+    return _whole_card(text, start, end) or (_whole_card(text, start, end - 4) if has_tail else None)
+
+
+def _iban(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    start, end = _without_underscores(text, start, end)
+    if text[start : start + 2] not in _IBAN_COUNTRIES:
+        return None
+    # What looks like its last groups may be the next word, such as a currency.
+    while len(compact := text[start:end].translate(None, b" -").decode()) >= 15:
+        if int("".join(str(int(sign, 36)) for sign in compact[4:] + compact[:4])) % 97 == 1:
+            return SensitiveValue(start, end, "iban")
+        end = max(start, text.rfind(b" ", start, end))
+    return None
+
+
+def _is_cn_id(written: bytes) -> bool:
+    """ISO 7064 MOD 11-2."""
+    values = [10 if sign in "Xx" else int(sign) for sign in reversed(written.decode())]
+    return sum(value << position for position, value in enumerate(values)) % 11 == 1
+
+
+def _is_ssn(written: bytes) -> bool:
+    area, group, serial = re.split(rb"[ -]", written)
+    return area not in (b"000", b"666") and group != b"00" and serial != b"0000"
+
+
+def _international_phone(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    start, end = _without_underscores(text, start, end)
+    written = text[start:end]
+    is_sum = before(text, start, 1).isdigit()
+    is_figure_or_date = re.fullmatch(rb"\+(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)", written)
+    # `+1.4155552671` is how domain registries write a number.
+    if is_sum or (is_figure_or_date and not re.fullmatch(rb"\+\d\d?\.\d{10}", written)):
+        return None
+    return SensitiveValue(start, end, "phone")
+
+
+RULES = (
+    Rule(_EMAIL, _email),
+    Rule(rf"{START}{_CN_ID}{END}", _number("cn_id", _is_cn_id)),
+    Rule(rf"{START}{_IBAN}{END}", _iban),
+    Rule(rf"{START}(?:{_CARD}){END}", _card),
+    Rule(rf"{START}(?:\d{{3}}-\d\d-\d{{4}}|\d{{3}} \d\d \d{{4}}){END}", _number("ssn", _is_ssn)),
+    Rule(rf"{_INTERNATIONAL_PHONE}{END}", _international_phone),
+    Rule(rf"(?:{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE}){END}", _number("phone")),
+)

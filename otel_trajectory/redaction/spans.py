@@ -1,0 +1,101 @@
+"""Redact spans and log records that are sent on as they are, rather than stored as records."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_trajectory import semconv
+from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
+from otel_trajectory.redaction import scanner
+from otel_trajectory.redaction.policy import RedactionPolicy, attributes_shape
+
+_RUN_IDS = (semconv.RUN_ID, semconv.REPLAY_OF, semconv.STARTED_BY_RUN)
+_IDENTIFIER = re.compile(
+    r"trajectory\.(?:kind|(?:attempt|subrun)\.id|parent\..*|termination\.(?:reason|source)|event\.decision)"
+    rf"|openinference\.span\.kind|{semconv.OPERATION}|{semconv.TOOL_CALL_ID}|{semconv.RESPONSE_ID}"
+)
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
+
+
+def redact_batch(batch: Batch, policy: RedactionPolicy) -> Batch:
+    # Many spans share one resource, and so do their copies.
+    shared = {id(item.resource): item.resource for items in (batch.spans, batch.logs) for item in items}
+    resources = {key: policy.content.walk(resource) for key, resource in shared.items()}
+    spans = [replace(span, resource={}) for span in batch.spans]
+    for index in _needing_work(spans, policy):
+        spans[index] = _span(spans[index], policy)
+    for span, original in zip(spans, batch.spans, strict=True):
+        span.resource = resources[id(original.resource)]
+    logs = [_log(log, resources[id(log.resource)], policy) for log in batch.logs]
+    return Batch(spans, logs, [policy.content.text(reason) for reason in batch.rejected])
+
+
+def _needing_work(spans: list[Span], policy: RedactionPolicy) -> Iterable[int]:
+    if policy.content.reads_everything or policy.tool_fields or not policy.keep_content:
+        return range(len(spans))
+    suspects = {index for index, _ in scanner.suspects(spans)}
+    return [index for index, span in enumerate(spans) if index in suspects or _escapes_search(span, policy)]
+
+
+def _escapes_search(span: Span, policy: RedactionPolicy) -> bool:
+    """JSON holds bytes as base64, where no pattern sees into them, and no pattern measures a run id."""
+    run_id = span.attributes.get(semconv.RUN_ID)
+    return (
+        _may_hold_bytes(span.attributes.values())
+        or any(_may_hold_bytes(part.attributes.values()) for part in span.events + span.links)
+        or (isinstance(run_id, str) and policy.run_id(run_id) != run_id)
+    )
+
+
+def _span(span: Span, policy: RedactionPolicy) -> Span:
+    text = policy.content.text
+    return replace(
+        span,
+        name=text(span.name),
+        attributes=_attributes(span.attributes, policy),
+        status_message=text(span.status_message) if policy.keep_content else "",
+        events=tuple(SpanEvent(text(e.name), e.time, _attributes(e.attributes, policy)) for e in span.events),
+        links=tuple(Link(k.trace_id, k.span_id, _attributes(k.attributes, policy)) for k in span.links),
+        scope=policy.identifiers.text(span.scope),
+    )
+
+
+def _log(log: Log, resource: Attributes, policy: RedactionPolicy) -> Log:
+    body = log.body
+    if policy.tool_fields:  # the body may itself be a tool's result
+        body = policy.tool_fields.drop_within({"content": body})["content"]
+    return replace(
+        log,
+        event_name=policy.identifiers.text(log.event_name),
+        body=policy.content.walk(body) if policy.keep_content else None,
+        attributes=_attributes(log.attributes, policy),
+        resource=resource,
+        scope=policy.identifiers.text(log.scope),
+    )
+
+
+def _attributes(attributes: Attributes, policy: RedactionPolicy) -> Attributes:
+    if not policy.keep_content:
+        attributes = attributes_shape(attributes)
+    elif policy.tool_fields:
+        attributes = policy.tool_fields.drop_within(attributes)
+    rest = dict(attributes)
+    run_ids = {key: policy.run_id(str(rest.pop(key))) for key in _RUN_IDS if key in rest}
+    if not policy.content.reads_everything:
+        return {**run_ids, **policy.content.walk(rest)}
+    identifiers = {key: rest.pop(key) for key in attributes if _IDENTIFIER.fullmatch(key)}
+    return {**run_ids, **policy.identifiers.walk(identifiers), **policy.content.walk(rest)}
+
+
+def _may_hold_bytes(values: Iterable[Any]) -> bool:
+    """Looks one level into lists, which is as deep as most attributes go, and suspects anything deeper."""
+    return not _PLAIN_TYPES.issuperset(map(type, values)) and any(
+        not _PLAIN_TYPES.issuperset(map(type, value))
+        if isinstance(value, list | tuple)
+        else isinstance(value, bytes | bytearray | Mapping)
+        for value in values
+    )

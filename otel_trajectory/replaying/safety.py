@@ -1,0 +1,104 @@
+"""Why a replay does not start, or does not go on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from fnmatch import fnmatchcase
+
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, ToolStep, Trajectory
+from otel_trajectory.recording.tool_spec import is_wrapped
+
+# Frameworks offer these to the model as tools, and no function of the user's stands behind them.
+_FRAMEWORKS_OWN = ("transfer_to_", "transfer_back_to_", "final_result")
+_LOSSES = ("no_content", "content_shed", "dropped_attributes")
+
+HOW_TO_WRAP = (
+    "Put @trajectory.tool on the function, below the framework's own decorator, and import it before the "
+    "replay starts."
+)
+
+
+class ReplayRefused(TrajectoryError):
+    """The recording cannot be replayed, or not safely. The agent was not started."""
+
+
+class ReplayStopped(TrajectoryError):
+    """The agent did something that the recording has no answer for."""
+
+
+class NotRecorded(TrajectoryError):
+    """What a call with no recording raises under `on_miss="error"`. The replay goes on."""
+
+
+class Halt(BaseException):
+    """Ends an agent that swallowed `ReplayStopped` and went on. It does not leave the replay's block."""
+
+
+def lost_content(recorded: Trajectory) -> str | None:
+    """Why the recording lacks what a replay would answer with, if it does."""
+    if recorded.sampled_out:
+        return "it was sampled out, so its content is gone"
+    blank = {
+        step.id
+        for step in recorded.walk()
+        if isinstance(step, ToolStep) and step.status == "ok" and step.observation is None
+    }
+    for gap in recorded.gaps:
+        if gap.kind in _LOSSES and (recorded.goal.task is None or not blank.isdisjoint(gap.steps)):
+            return f"its content was not recorded ({gap.message.rstrip('.')})"
+    return None
+
+
+def require_content(recorded: Trajectory) -> None:
+    if reason := lost_content(recorded):
+        raise ReplayRefused(f"Run {recorded.run_id} cannot be replayed: {reason}.")
+
+
+def require_wrapped(
+    recorded: Trajectory, entered: Collection[str], *, live: Collection[str], ignored: Collection[str]
+) -> None:
+    """A sub-agent inside a wrapped tool does not start unless that is entered, so its tools need not be."""
+    names = set(tool_names(recorded, lambda name: name in entered or not is_wrapped(name)))
+    unwrapped = sorted(n for n in names if not (is_wrapped(n) or n in live or is_among(n, ignored)))
+    if unwrapped:
+        raise ReplayRefused(
+            f"Run {recorded.run_id} has tools that a replay cannot intercept, so they would run for real: "
+            f"{', '.join(unwrapped)}. {HOW_TO_WRAP} Name them in `ignore` if the agent no longer has them, "
+            "or in `live` to let them run."
+        )
+
+
+def is_among(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def runs_in(recorded: Trajectory) -> list[Trajectory]:
+    """The run and all its sub-runs."""
+    return [recorded, *(step.run for step in recorded.walk() if isinstance(step, DelegationStep))]
+
+
+def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: True) -> Iterator[str]:
+    """The tools that ran, and those that were only offered, since a changed agent may call them.
+
+    `enters` says whether to count what happened inside the calls of a tool with that name.
+    """
+    offered = {tool.name for tool in run.goal.tools}
+    names = set(offered)
+    shut: set[str | None] = set()  # the span ids of the calls that are not entered
+    for step in run.steps:
+        if not isinstance(step, CallStep):
+            continue
+        is_hidden = step.within is not None and step.within in shut
+        is_shut = is_hidden or (step.action is not None and not enters(step.action.name))
+        if is_shut:
+            shut.add(step.span_id)
+        if isinstance(step, DelegationStep):
+            names -= {step.action.name} if step.action else set()
+            if not is_shut:
+                yield from tool_names(step.run, enters)
+        elif step.status != "not_run" and not is_hidden:
+            was_made_up = step.status == "failed" and offered and step.action.name not in offered
+            if not was_made_up:
+                names.add(step.action.name)
+    yield from (name for name in names if not name.startswith(_FRAMEWORKS_OWN))

@@ -1,0 +1,1 @@
+"""The `Store` that users open: a folder, ClickHouse or a server."""

@@ -1,0 +1,112 @@
+"""What every store can do, and how to open one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self
+
+from otel_trajectory.errors import RunNotFound, TrajectoryError
+from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
+from otel_trajectory.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.query import Verdict
+    from otel_trajectory.model.trajectory import Trajectory
+
+EVERY_RUN = RunFilter()
+PAGE_SIZE = 500
+
+
+class Store(ABC):
+    """Runs in a folder, in ClickHouse or behind a server. Safe to share between threads."""
+
+    @abstractmethod
+    def get(self, run_id: str) -> Trajectory:
+        """The run with exactly this id. Raises `RunNotFound`."""
+
+    @abstractmethod
+    def resolve(self, prefix: str) -> str:
+        """The id that equals `prefix`, or else the only one that starts with it. Raises `RunNotFound`."""
+
+    @abstractmethod
+    def summary(self, run_id: str) -> RunSummary:
+        """The run's row in a list. Raises `RunNotFound`."""
+
+    @abstractmethod
+    def page(
+        self, runs: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
+    ) -> list[RunSummary]:
+        """Up to `limit` matching runs, newest first, following the summary whose `cursor` is `after`."""
+
+    @abstractmethod
+    def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
+        """Totals in one row, or by `agent`, `model`, `tool`, `day`, `termination`, `cause`, `failure`,
+        `check`, `label.NAME` or the name of a run attribute."""
+
+    @abstractmethod
+    def verdicts(self, run: str | Trajectory) -> list[Verdict]:
+        """What each check says about a run, given by its id or as read. Raises `RunNotFound`."""
+
+    @abstractmethod
+    def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
+        """Say whether the result was right. A later value replaces an earlier one; `None` removes it."""
+
+    @abstractmethod
+    def hold(self, run_id: str, reason: str = "") -> None:
+        """Exempt the run from sampling, expiry and erasure until it is released."""
+
+    @abstractmethod
+    def release(self, run_id: str) -> None:
+        """End a hold."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def summaries(self, runs: RunFilter = EVERY_RUN, *, limit: int | None = None) -> Iterator[RunSummary]:
+        """The summaries of matching runs, newest first, read a page at a time."""
+        after, left = None, sys.maxsize if limit is None else limit
+        while left > 0 and (page := self.page(runs, limit=min(PAGE_SIZE, left), after=after)):
+            yield from page
+            after, left = page[-1].cursor, left - len(page)
+
+    def find(
+        self, runs: RunFilter | None = None, /, *, limit: int | None = None, **filters: Any
+    ) -> Iterator[Trajectory]:
+        """Matching runs, newest first, each folded when reached: `find(termination="error", since="1d")`."""
+        if runs is not None and filters:
+            raise TrajectoryError("Give either a RunFilter or filters by name")
+        return self._each(RunFilter.parse(filters) if runs is None else runs, limit)
+
+    def _each(self, runs: RunFilter, limit: int | None) -> Iterator[Trajectory]:
+        for summary in self.summaries(runs, limit=limit):
+            with suppress(RunNotFound):  # deleted since its page was read
+                yield self.get(summary.run_id)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def is_remote(settings: Settings) -> bool:
+    return settings.store.startswith(("http://", "https://"))
+
+
+def open_store(store: str | os.PathLike[str] | None = None, **settings: Any) -> Store:
+    """Open a folder, a `clickhouse://` URL or a server's URL; by default, `OTEL_TRAJECTORY_STORE`."""
+    return connect(load_settings(store=store, **settings))
+
+
+def connect(settings: Settings) -> Store:
+    if is_remote(settings):
+        from otel_trajectory.store.remote import RemoteStore
+
+        return RemoteStore(settings)
+    from otel_trajectory.store.database import DatabaseStore
+
+    return DatabaseStore(settings, may_be_read_only=True)

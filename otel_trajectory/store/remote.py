@@ -1,0 +1,151 @@
+"""A store behind `otel-trajectory serve`, through its JSON API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
+from otel_trajectory.model.json_values import to_text
+from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict
+from otel_trajectory.otlp.http_client import HttpClient
+from otel_trajectory.settings import Settings
+from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
+
+Shape = TypeVar("Shape")
+
+READING_SECONDS = 300  # a search reads every run that the other filters leave
+HEADERS = {"accept-encoding": "gzip", "content-type": "application/json"}
+
+
+class Page(msgspec.Struct):
+    runs: list[RunSummary]
+    next: str | None
+
+
+class Resolved(msgspec.Struct):
+    run_id: str
+
+
+class Refused(msgspec.Struct):
+    error: str
+
+
+class RemoteStore(Store):
+    """Keeps nothing on the local disk. Reading needs the read or change token as `settings.token`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._endpoint = HttpClient(settings, reading_seconds=READING_SECONDS)
+
+    def get(self, run_id: str) -> Trajectory:
+        from otel_trajectory.model.trajectory import Trajectory
+
+        body = self._call("GET", _path("runs", run_id))
+        try:
+            # Pydantic's own parser stops at a depth that nested sub-runs and results can reach.
+            return Trajectory.model_validate(msgspec.json.decode(body))
+        except ValueError:
+            raise self._not_ours("something other than a trajectory") from None
+
+    def resolve(self, prefix: str) -> str:
+        return self._read(_path("ids", prefix), Resolved).run_id
+
+    def summary(self, run_id: str) -> RunSummary:
+        return self._read(_path("summaries", run_id), RunSummary)
+
+    def page(
+        self, runs: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
+    ) -> list[RunSummary]:
+        found: list[RunSummary] = []
+        while (missing := limit - len(found)) > 0:
+            page = self._read("/api/runs?" + _query(runs, limit=min(missing, PAGE_SIZE), after=after), Page)
+            found += page.runs
+            if (after := page.next) is None:
+                break
+        return found
+
+    def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
+        return self._read("/api/stats?" + _query(runs, by=by), list[StatsRow])
+
+    def verdicts(self, run: str | Trajectory) -> list[Verdict]:
+        run_id = run if isinstance(run, str) else run.run_id
+        return self._read(_path("verdicts", run_id), list[Verdict])
+
+    def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
+        self._change("PATCH", _path("labels", run_id), dict(labels))
+
+    def hold(self, run_id: str, reason: str = "") -> None:
+        self._change("PUT", _path("holds", run_id), {"reason": reason})
+
+    def release(self, run_id: str) -> None:
+        self._change("DELETE", _path("holds", run_id), {})
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+    def _read(self, target: str, shape: type[Shape]) -> Shape:
+        try:
+            return msgspec.json.decode(self._call("GET", target), type=shape)
+        except ValueError:
+            raise self._not_ours("something other than the JSON that we asked for") from None
+
+    def _change(self, method: str, target: str, change: dict[str, Any]) -> None:
+        try:
+            body = msgspec.json.encode(change)
+        except (TypeError, ValueError) as error:
+            raise TrajectoryError(f"That cannot be sent as JSON: {error}") from None
+        self._call(method, target, body, success=204)
+
+    def _call(self, method: str, target: str, body: bytes | None = None, success: int = 200) -> bytes:
+        reply = self._endpoint.request(method, target, body, HEADERS)
+        if reply.status != success:
+            raise self._error(reply.status, reply.data)
+        return reply.data
+
+    def _error(self, status: int, body: bytes) -> TrajectoryError:
+        name = self._endpoint.name
+        try:
+            message = msgspec.json.decode(body, type=Refused).error
+        except ValueError:
+            message = ""
+        if status in (401, 403):
+            return ConfigurationError(
+                f"{name} refused access ({status}): check OTEL_TRAJECTORY_TOKEN. {message}"
+            )
+        if status >= 500 or status == 429:
+            return StoreUnavailable(f"{name} answered {status}. {message}")
+        if not message:
+            return self._not_ours(f"status {status}")
+        return RunNotFound(message) if status == 404 else TrajectoryError(message)
+
+    def _not_ours(self, answer: str) -> ConfigurationError:
+        return ConfigurationError(
+            f"{self._endpoint.name} answered with {answer}. To read runs, the store must be the URL of "
+            "`otel-trajectory serve`; a Collector can only be written to."
+        )
+
+
+def _path(collection: str, run_id: str) -> str:
+    # Dots too, or the ids `.` and `..` would be taken for steps in the path.
+    return f"/api/{collection}/" + quote(run_id, safe="", errors="surrogatepass").replace(".", "%2E")
+
+
+def _query(runs: RunFilter, **others: Any) -> str:
+    given = [(name, value) for name, value in others.items() if value is not None]
+    return urlencode([*_filter_pairs(runs), *given], errors="surrogatepass")
+
+
+def _filter_pairs(runs: RunFilter) -> Iterator[tuple[str, str]]:
+    for name, value in msgspec.to_builtins(runs).items():
+        if not isinstance(value, dict):
+            yield name, ",".join(value) if name == "termination" else to_text(value)
+        elif any("=" in key for key in value):
+            raise TrajectoryError(f"A server cannot filter {name} on a name that holds '='.")
+        else:
+            yield from ((name, f"{key}={text}") for key, text in value.items())
