@@ -59,9 +59,9 @@ def show_command(settings: Settings, run: str, full: bool, as_html: bool, as_jso
 
         click.echo(report_html(trajectory, store.verdicts(trajectory), settings).encode())
     else:
-        from otel_trajectory.rendering.terminal import story
+        from otel_trajectory.rendering.terminal import run_text
 
-        click.echo(story(trajectory, store.verdicts(trajectory), settings=settings, full=full))
+        click.echo(run_text(trajectory, store.verdicts(trajectory), settings=settings, full=full))
 
 
 @click.command("stats")

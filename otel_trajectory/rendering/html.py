@@ -1,24 +1,55 @@
-"""A run as HTML that needs no server: a report in one file, or a notebook's output."""
+"""A run as HTML: the page that the viewer, a report in one file and a notebook's output all show."""
 
 from __future__ import annotations
 
 import html
 from collections.abc import Iterable
+from dataclasses import dataclass
 from importlib.util import find_spec
+from urllib.parse import quote
 
 import click
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.rendering.links import run_url
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.page import RunPage
-from otel_trajectory.rendering.terminal import story
+from otel_trajectory.rendering.terminal import run_text
 from otel_trajectory.settings import Settings
 
 # Output is saved inside the notebook's file, so it is kept modest.
 _NOTEBOOK_STEPS = 200
 _NOTEBOOK_VALUE_LIMIT = 4000
+
+
+@dataclass(frozen=True)
+class RunPage:
+    """The part of a run that one page shows: the steps at the positions `shown`.
+
+    Values are cut at `value_limit` characters. Only a `served` page links to other pages for the rest.
+    """
+
+    outline: Outline
+    settings: Settings
+    shown: range
+    value_limit: int | None = None
+    served: bool = False
+
+    def step_href(self, step_id: str) -> str:
+        if self.outline.positions[step_id] in self.shown:
+            return _fragment(step_id)
+        return self.permalink(step_id)
+
+    def permalink(self, step_id: str) -> str:
+        """A step's address. It does not name the page, as late records can move the step to another."""
+        if self.served and len(self.shown) < len(self.outline.steps):
+            return run_url(self.outline.trajectory.run_id, step=step_id) + _fragment(step_id)
+        return _fragment(step_id)
+
+
+def _fragment(step_id: str) -> str:
+    return f"#step-{quote(step_id, safe='')}"
 
 
 def report_html(trajectory: Trajectory, verdicts: Iterable[Verdict], settings: Settings) -> str:
@@ -30,9 +61,9 @@ def report_html(trajectory: Trajectory, verdicts: Iterable[Verdict], settings: S
 
 
 def notebook_html(trajectory: Trajectory) -> str:
-    """A fragment whose styles touch nothing around it. Without Jinja2, it holds the terminal's story."""
+    """A fragment whose styles touch nothing around it. Without Jinja2, it holds the terminal's text."""
     if not find_spec("jinja2"):
-        return f"<pre>{html.escape(click.unstyle(story(trajectory)))}</pre>"
+        return f"<pre>{html.escape(click.unstyle(run_text(trajectory)))}</pre>"
     page = RunPage(Outline(trajectory), Settings(), range(_NOTEBOOK_STEPS), _NOTEBOOK_VALUE_LIMIT)
     return _render("notebook.html", page)
 

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-import msgspec
-
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.query import epoch_microseconds
+from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.settings import Settings
 
 # Grafana can be set to look for a trace only in the time range shown, and hosts' clocks differ.
@@ -38,9 +38,18 @@ def trace_links(
         )
     if trace_id and settings.grafana_url:
         pane = _explore_pane(settings.grafana_datasource, trace_id, span_id, when)
-        query = urlencode({"schemaVersion": 1, "panes": msgspec.json.encode({"run": pane})}, quote_via=quote)
+        query = urlencode({"schemaVersion": 1, "panes": to_json({"run": pane})}, quote_via=quote)
         links.append(TraceLink("Tempo", f"{settings.grafana_url.rstrip('/')}/explore?{query}"))
     return links
+
+
+def run_traces(settings: Settings, trajectory: Trajectory) -> list[tuple[int, str, list[TraceLink]]]:
+    """The attempt number, id and links of each of a run's traces."""
+    return [
+        (attempt.number, trace_id, trace_links(settings, trace_id, when=attempt.started_at))
+        for attempt in trajectory.attempts
+        for trace_id in attempt.trace_ids
+    ]
 
 
 def _explore_pane(source: str, trace_id: str, span_id: str | None, when: datetime | None) -> dict[str, Any]:

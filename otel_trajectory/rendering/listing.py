@@ -9,11 +9,17 @@ from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.text import Styled, one_line, shorten, table
 
 NO_GROUP = "(none)"
-_WIDEST_TASK = 80
+_MAX_TASK_WIDTH = 80
+
+
+def total_cost(row: StatsRow) -> str:
+    """The group's cost, as a lower bound if any of its runs is not fully priced."""
+    return wording.money(row.cost_usd, row.unpriced_runs > 0)
+
 
 _Column = Callable[[StatsRow], str]
 _TOTALS: dict[str, _Column] = {
-    "Cost": lambda row: wording.money(row.cost_usd, row.unpriced_runs > 0),
+    "Cost": total_cost,
     "Per run": lambda row: wording.money(row.cost_per_run),
     "Per success": lambda row: wording.money(row.cost_per_success),
     "p50": lambda row: wording.duration(row.p50_seconds),
@@ -28,7 +34,7 @@ _CALLS: dict[str, _Column] = {
 
 
 def _notes(run: RunSummary) -> list[str]:
-    """What sets a run apart, with what matters most first, as the end may be cut off."""
+    """The NOTES column, with the most important first, as its end may be cut off."""
     notes = [f"✗ {check}" for check in run.failed_checks or ()]
     notes += [run.cause] if run.cause else []
     notes += [wording.plural(run.attempts, "attempt")] if run.attempts > 1 else []
@@ -46,7 +52,7 @@ def runs_table(runs: Sequence[RunSummary]) -> str:
             wording.number(run.steps),
             wording.duration(run.seconds),
             wording.money(run.cost_usd, run.cost_partial),
-            shorten(one_line(run.task or wording.UNKNOWN), _WIDEST_TASK),
+            shorten(one_line(run.task or wording.UNKNOWN), _MAX_TASK_WIDTH),
             Styled(", ".join(_notes(run)), "red" if run.failed_checks else "dim"),
         ]
         for run in runs
@@ -91,8 +97,7 @@ def _group(by: str | None, row: StatsRow) -> Styled:
 
 
 def _terminations(row: StatsRow) -> str:
-    counts = ((look.mark, row.terminations.get(state)) for state, look in wording.STATES.items())
-    return " ".join(f"{mark}{count:,}" for mark, count in counts if count)
+    return " ".join(f"{badge.mark}{count:,}" for _, badge, count in wording.state_counts(row.terminations))
 
 
 def _legend(rows: Sequence[StatsRow]) -> str:
@@ -105,7 +110,7 @@ def _legend(rows: Sequence[StatsRow]) -> str:
 
 def _failures_table(rows: Sequence[StatsRow]) -> str:
     cells: list[list[str | Styled]] = [
-        [_group("failure", row), wording.number(row.runs), _TOTALS["Cost"](row), " ".join(row.examples)]
+        [_group("failure", row), wording.number(row.runs), total_cost(row), " ".join(row.examples)]
         for row in rows
     ]
     return table(["FAILURE", "RUNS", "COST", "COSTLIEST RUNS"], cells, right=["RUNS", "COST"])

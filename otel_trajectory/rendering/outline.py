@@ -1,24 +1,35 @@
-"""A run as a flat sequence to read: its steps, the breaks between attempts and the ends of sub-runs."""
+"""A run prepared for display: its totals, and its steps in a flat sequence with breaks between them."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from otel_trajectory.analysis.checks.budget import budget_use
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import Attempt, CallStep, DelegationStep, Step, Trajectory
+from otel_trajectory.model.trajectory import Attempt, CallStep, DelegationStep, Gap, Step, Trajectory
 from otel_trajectory.rendering import wording
-from otel_trajectory.rendering.steps import Note, StepView, describe
+from otel_trajectory.rendering.steps import StepTag, StepView, describe
 
-# A gap in more steps than this is a fact about the run, and marking each would drown the other notes.
-_MAX_STEPS_MARKED_FOR_A_GAP = 4
+# A gap in more steps than this is a fact about the run, and tagging each would drown the other tags.
+_MAX_STEPS_TAGGED_FOR_A_GAP = 4
+
+_BUDGET_UNITS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "steps": ("steps", wording.number),
+    "tokens": ("tokens", wording.number),
+    "cost_usd": ("cost", wording.money),
+    "seconds": ("time", wording.duration),
+}
+_STEP_NOUNS = {"model": "model call", "tool": "tool call", "delegation": "sub-run", "user": "user message"}
 
 
 @dataclass(frozen=True, slots=True)
 class AttemptBreak:
+    """The boundary between two attempts."""
+
     before: Attempt
     after: Attempt
 
@@ -37,6 +48,8 @@ class AttemptBreak:
 
 @dataclass(frozen=True, slots=True)
 class SubrunEnd:
+    """The entry after a sub-run's last step. `number` and `step` are those of its delegation."""
+
     number: str
     step: DelegationStep
 
@@ -46,7 +59,7 @@ class SubrunEnd:
 
     @property
     def parts(self) -> dict[str, Any]:
-        """Its answer, and what its caller was given where that differs."""
+        """The sub-run's answer, and what its caller received where that differs."""
         answer, error = self.step.run.answer, self.step.error
         received = self.step.observation.content if self.step.observation and not self.step.handoff else None
         parts = {
@@ -54,21 +67,29 @@ class SubrunEnd:
             "got": None if received == answer else received,
             "error": error and wording.error_text(error),
         }
-        return {word: part for word, part in parts.items() if part is not None}
+        return {label: part for label, part in parts.items() if part is not None}
 
 
-class Trouble(NamedTuple):
+class FailurePoint(NamedTuple):
     """The id of the step to look at first, and why."""
 
     step: str
     reason: str
 
 
+class BudgetUse(NamedTuple):
+    """The spend and the limit in words. `used` is 1 at the limit, and `None` if the spend is unknown."""
+
+    spent: str
+    limit: str
+    used: float | None
+
+
 Entry = StepView | AttemptBreak | SubrunEnd
 
 
 class Outline:
-    """A trajectory and its verdicts, indexed so that any stretch of its steps can be told."""
+    """A trajectory and its verdicts, indexed so that any stretch of its steps can be shown."""
 
     def __init__(self, trajectory: Trajectory, verdicts: Iterable[Verdict] = ()) -> None:
         self.trajectory = trajectory
@@ -77,33 +98,71 @@ class Outline:
         self.verdicts = sorted(verdicts, key=lambda verdict: list(wording.VERDICTS).index(verdict.verdict))
         self._tries = _tries(step for _, step in self.steps)
         self._try_counts = Counter(first for first, _ in self._tries.values())
-        self._findings = self._findings_by_step()
+        self._finding_tags = self._tag_findings()
         self._requests: dict[str, Counter[str]] = defaultdict(Counter)
         for _, step in self.steps:
             if isinstance(step, CallStep) and step.requested_by and step.action:
                 self._requests[step.requested_by][step.action.name] += 1
 
+    def budgets(self) -> dict[str, BudgetUse]:
+        """Each limit that the run was given, under `steps`, `tokens`, `cost` or `time`."""
+        budgets = {}
+        for field, spent, limit in budget_use(self.trajectory):
+            name, in_words = _BUDGET_UNITS[field]
+            used = None if spent is None else spent / limit if limit else float(spent > 0)
+            budgets[name] = BudgetUse(in_words(spent), in_words(limit), used)
+        return budgets
+
+    def elapsed_seconds(self) -> float | None:
+        """The time from start to end, or to the last activity of a run that is still going."""
+        run = self.trajectory
+        ends = [attempt.ended_at for attempt in run.attempts if attempt.ended_at]
+        return wording.seconds_between(run.started_at, run.ended_at or max(ends, default=None))
+
+    def attempts_and_waiting(self) -> str | None:
+        """`2 attempts, 2h 10m waiting`, for a run that was resumed."""
+        if len(self.trajectory.attempts) < 2:
+            return None
+        attempts = wording.plural(len(self.trajectory.attempts), "attempt")
+        elapsed, working = self.elapsed_seconds(), self.trajectory.working_seconds
+        if elapsed is None or working is None or elapsed - working < 0.001:
+            return attempts
+        return f"{attempts}, {wording.duration(elapsed - working)} waiting"
+
+    def step_counts(self) -> str:
+        """`5 model calls, 3 tool calls, 1 sub-run, 2 events`."""
+        counts = Counter(_STEP_NOUNS.get(step.kind, "event") for _, step in self.steps)
+        nouns = [*_STEP_NOUNS.values(), "event"]
+        return ", ".join(wording.plural(counts[noun], noun) for noun in nouns if counts[noun])
+
+    def gaps(self) -> list[Gap]:
+        """The run's gaps, after one that says so if it was sampled out."""
+        if not self.trajectory.sampled_out:
+            return self.trajectory.gaps
+        message = "This run was sampled out. Its shape and totals were kept, and its content was not."
+        return [Gap(kind="sampled_out", message=message), *self.trajectory.gaps]
+
     def number(self, step_id: str) -> str:
         return self.steps[self.positions[step_id]][0]
 
     def known(self, step_ids: Iterable[str]) -> list[str]:
-        """Those of the ids that name a step here, in the steps' order. A user's check may cite anything."""
+        """The ids that name a step of this run, in step order. A user's check may cite anything."""
         return sorted(self.positions.keys() & step_ids, key=self.positions.__getitem__)
 
-    def trouble(self) -> Trouble | None:
+    def failure_point(self) -> FailurePoint | None:
         """The earliest step at which a check failed, or else the last to fail in a run that had an error."""
         failed = [
-            Trouble(proof[0], verdict.reason)
+            FailurePoint(cited[0], verdict.reason)
             for verdict in self.verdicts
-            if verdict.verdict == "fail" and (proof := self.known(verdict.steps))
+            if verdict.verdict == "fail" and (cited := self.known(verdict.steps))
         ]
         if failed:
-            return min(failed, key=lambda trouble: self.positions[trouble.step])
+            return min(failed, key=lambda point: self.positions[point.step])
         endings = [attempt.termination for attempt in self.trajectory.attempts]
         if any(ending and ending.reason == "error" for ending in [*endings, self.trajectory.termination]):
             for number, step in reversed(self.steps):
                 if step.status in ("failed", "unfinished"):
-                    return Trouble(step.id, describe(number, step).mishap)
+                    return FailurePoint(step.id, describe(number, step).failure_sentence)
         return None
 
     def entries(self, start: int = 0, stop: int | None = None) -> Iterator[Entry]:
@@ -136,15 +195,15 @@ class Outline:
             view.retried = True
             text = f"try {ordinal} of {self._try_counts[first]}"
             if ordinal > 1:
-                view.notes.append(Note(f"{text}, first at {self.number(first)}", "warning", first))
+                view.tags.append(StepTag(f"{text}, first at {self.number(first)}", "warning", first))
             else:
-                view.notes.append(Note(text, "warning"))
+                view.tags.append(StepTag(text, "warning"))
         elif step.kind == "model":
             view.retried = self._is_between_tries(self.positions[step_id])
         if step.id in self._requests:
             requests = self._requests[step.id].items()
             view.asked_for = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in requests)
-        view.notes += self._findings.get(step.id, ())
+        view.tags += self._finding_tags.get(step.id, ())
         return view
 
     def _is_between_tries(self, position: int) -> bool:
@@ -152,17 +211,17 @@ class Outline:
             return False
         return getattr(self.steps[position + 1][1], "retry_of", None) == self.steps[position - 1][1].id
 
-    def _findings_by_step(self) -> dict[str, list[Note]]:
-        findings: dict[str, list[Note]] = defaultdict(list)
+    def _tag_findings(self) -> dict[str, list[StepTag]]:
+        findings: dict[str, list[StepTag]] = defaultdict(list)
         for verdict in self.verdicts:
             if verdict.verdict in ("fail", "warn"):
                 mark = wording.VERDICTS[verdict.verdict].mark
-                note = Note(f"{mark} {verdict.check}", "bad" if verdict.verdict == "fail" else "warning")
+                tag = StepTag(f"{mark} {verdict.check}", "bad" if verdict.verdict == "fail" else "warning")
                 for step_id in dict.fromkeys(verdict.steps):
-                    findings[step_id].append(note)
+                    findings[step_id].append(tag)
         for gap in self.trajectory.gaps:
-            for step_id in gap.steps if len(gap.steps) <= _MAX_STEPS_MARKED_FOR_A_GAP else ():
-                findings[step_id].append(Note(f"gap: {gap.kind.replace('_', ' ')}"))
+            for step_id in gap.steps if len(gap.steps) <= _MAX_STEPS_TAGGED_FOR_A_GAP else ():
+                findings[step_id].append(StepTag(f"gap: {gap.kind.replace('_', ' ')}"))
         return findings
 
 

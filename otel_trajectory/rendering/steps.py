@@ -1,4 +1,4 @@
-"""What there is to say about one step, for the terminal and the viewer to lay out in their own ways."""
+"""A step's title, tags and content, which the terminal and the pages lay out in their own ways."""
 
 from __future__ import annotations
 
@@ -22,40 +22,40 @@ from otel_trajectory.model.trajectory import (
 )
 from otel_trajectory.rendering import wording
 
-Tone = Literal["plain", "good", "warning", "bad", "irreversible"]
+TagStyle = Literal["plain", "good", "warning", "bad", "irreversible"]
 
 
-class Note(NamedTuple):
-    """A few words beside a step's name. `step` is the id of another step that they refer to."""
+class StepTag(NamedTuple):
+    """A few words beside a step's name. `step` is the id of another step that the tag refers to."""
 
     text: str
-    tone: Tone = "plain"
+    style: TagStyle = "plain"
     step: str | None = None
 
 
-_STATUS_NOTES = {
-    "failed": Note("failed", "bad"),
-    "not_run": Note("never ran", "warning"),
-    "unfinished": Note("never finished", "bad"),
+_STATUS_TAGS = {
+    "failed": StepTag("failed", "bad"),
+    "not_run": StepTag("never ran", "warning"),
+    "unfinished": StepTag("never finished", "bad"),
 }
-_DECISION_TONES: dict[str, Tone] = {"requested": "warning", "granted": "good", "denied": "bad"}
+_DECISION_STYLES: dict[str, TagStyle] = {"requested": "warning", "granted": "good", "denied": "bad"}
 
 
 @dataclass(slots=True)
 class StepView:
-    """`parts` holds the step's content in reading order, under the word that introduces each piece."""
+    """A step ready for display. `parts` holds its content in reading order, each piece under its label."""
 
     number: str
     step: Step
     kind: str
     name: str = ""
-    notes: list[Note] = field(default_factory=list)
+    tags: list[StepTag] = field(default_factory=list)
     parts: dict[str, Any] = field(default_factory=dict)
     usage: Usage | None = None
     asked_for: str = ""
     """The calls that a model asked for."""
     retried: bool = False
-    """It is one of several tries at the same call, or the model call between two of them."""
+    """Whether it is one of several tries at the same call, or the model call between two of them."""
 
     @property
     def depth(self) -> int:
@@ -69,14 +69,14 @@ class StepView:
         return None
 
     @property
-    def mishap(self) -> str:
-        """A sentence on a step whose status is not `ok`."""
-        happened = f"{self.name or self.kind} {_STATUS_NOTES[self.step.status].text}"
+    def failure_sentence(self) -> str:
+        """What went wrong, for a step whose status is not `ok`."""
+        happened = f"{self.name or self.kind} {_STATUS_TAGS[self.step.status].text}"
         return f"{happened}: {wording.error_text(self.step.error)}" if self.step.error else f"{happened}."
 
     @property
     def figures(self) -> list[str]:
-        """Those of its time and cost that are known."""
+        """The step's duration and cost, where known."""
         figures = [] if self.seconds is None else [wording.duration(self.seconds)]
         if self.usage and self.usage.cost_usd is not None:
             figures.append(wording.money(self.usage.cost_usd, self.usage.cost_partial))
@@ -84,6 +84,7 @@ class StepView:
 
 
 def describe(number: str, step: Step) -> StepView:
+    """The view of a step by itself. `Outline.view` adds what depends on the rest of the run."""
     view = StepView(number, step, wording.step_kind(step.kind))
     match step:
         case ModelStep():
@@ -102,23 +103,23 @@ def describe(number: str, step: Step) -> StepView:
         case DecisionStep():
             view.name, view.parts = step.name, {"note": step.message}
             if step.allowed is not None:
-                view.notes.append(Note("allowed", "good") if step.allowed else Note("refused", "bad"))
+                view.tags.append(StepTag("allowed", "good") if step.allowed else StepTag("refused", "bad"))
         case ApprovalStep():
             view.name, view.parts = step.name, {"note": step.message}
             by = f" by {step.by}" if step.by else ""
-            view.notes.append(Note(step.decision + by, _DECISION_TONES[step.decision]))
+            view.tags.append(StepTag(step.decision + by, _DECISION_STYLES[step.decision]))
         case CostStep():
             view.name, view.usage = step.name, step.usage
         case EventStep():
             view.name = step.name or ""
             view.parts = {"note": step.message, "details": step.attributes or None}
     _describe_outcome(view, step)
-    view.parts = {word: part for word, part in view.parts.items() if part is not None}
+    view.parts = {label: part for label, part in view.parts.items() if part is not None}
     return view
 
 
 def end_of(step: Step) -> datetime | None:
-    """A handoff's call returns at once, so a delegation lasts until its sub-run ends."""
+    """The step's end. A handoff's call returns at once, so a delegation ends with its sub-run."""
     subrun_end = step.run.ended_at if isinstance(step, DelegationStep) else None
     return max(filter(None, [step.ended_at, subrun_end]), default=None)
 
@@ -131,9 +132,9 @@ def _describe_model_call(view: StepView, step: ModelStep) -> None:
     view.name, view.usage = step.model or "", step.usage
     view.parts = {"thought": step.reasoning or None, "said": step.message or None}
     if step.fallback_from:
-        view.notes.append(Note(f"fallback from {step.fallback_from}", "warning"))
+        view.tags.append(StepTag(f"fallback from {step.fallback_from}", "warning"))
     if step.finish_reason in ("length", "content_filter"):
-        view.notes.append(Note(f"cut short: {step.finish_reason.replace('_', ' ')}", "warning"))
+        view.tags.append(StepTag(f"cut short: {step.finish_reason.replace('_', ' ')}", "warning"))
 
 
 def _describe_delegation(view: StepView, step: DelegationStep) -> None:
@@ -158,14 +159,14 @@ def _describe_observation(view: StepView, observation: Observation | None) -> No
     view.parts["got"] = "null" if observation.content is None else observation.content
     age = wording.seconds_between(observation.as_of, view.step.ended_at or view.step.started_at)
     if age is not None and age >= 1:
-        view.notes.append(Note(f"data {wording.duration(age)} old"))
+        view.tags.append(StepTag(f"data {wording.duration(age)} old"))
 
 
 def _describe_outcome(view: StepView, step: Step) -> None:
     if is_irreversible(step):
-        view.notes.append(Note("irreversible", "irreversible"))
-    if step.status in _STATUS_NOTES:
-        view.notes.append(_STATUS_NOTES[step.status])
+        view.tags.append(StepTag("irreversible", "irreversible"))
+    if step.status in _STATUS_TAGS:
+        view.tags.append(_STATUS_TAGS[step.status])
     if step.error is None or isinstance(step, DelegationStep):
         return
     # A tool that fails in its result has the same words in both places.

@@ -13,11 +13,10 @@ from otel_trajectory.analysis.checks.context import tokens_of
 from otel_trajectory.analysis.failures import has_failing_label
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.rendering import facts, listing, steps, wording
-from otel_trajectory.rendering.links import run_url
+from otel_trajectory.rendering import links, listing, steps, wording
 from otel_trajectory.rendering.outline import AttemptBreak, SubrunEnd
 from otel_trajectory.rendering.text import printable
-from otel_trajectory.rendering.wording import value_text
+from otel_trajectory.rendering.timeline import Timeline
 
 # Rough, but on the low side: a value that is folded must really be taller than its fold.
 _LINES_UNFOLDED = 10
@@ -29,7 +28,7 @@ STATIC = Path(__file__).with_name("static")
 
 
 class HtmlValue(NamedTuple):
-    """`long` values are shown folded. `left_out` counts the characters past the limit."""
+    """A rendered value. A `long` one is shown folded. `left_out` counts the characters past the limit."""
 
     html: Markup
     long: bool
@@ -46,7 +45,7 @@ def value_html(value: Any, limit: int | None = None) -> HtmlValue:
     html, lines, size = [], 0, 0
     line_length = _CHARACTERS_A_LINE_OF_PROSE if isinstance(value, str) else _CHARACTERS_A_LINE_OF_DATA
     for name, item in _rows(value):
-        text = value_text(item)
+        text = to_text(item, indent=0)
         room = None if limit is None else limit - size
         size += len(text) + len(name or "")
         if room is None or room > 0:
@@ -77,6 +76,7 @@ def _row_html(name: str | None, text: str, is_text: bool) -> str:
 
 @cache
 def environment(*more_templates: Path) -> Environment:
+    """The environment for our own templates and those in the given folders."""
     jinja = Environment(
         loader=FileSystemLoader([Path(__file__).with_name("templates"), *more_templates]),
         autoescape=True,
@@ -87,14 +87,16 @@ def environment(*more_templates: Path) -> Environment:
     )
     jinja.globals.update(
         wording=wording,
-        facts=facts,
         listing=listing,
         describe=steps.describe,
         value_html=value_html,
         to_text=to_text,
         has_failing_label=has_failing_label,
         tokens_of=tokens_of,
-        run_url=run_url,
+        run_url=links.run_url,
+        trace_links=links.trace_links,
+        run_traces=links.run_traces,
+        Timeline=Timeline,
         stylesheet=stylesheet,
     )
     jinja.filters.update(text=text_html)

@@ -7,10 +7,11 @@ from itertools import islice
 from typing import Any
 
 from otel_trajectory.analysis.diff import Change, Diff, StepChange
+from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.rendering import facts, wording
-from otel_trajectory.rendering.links import trace_links
+from otel_trajectory.rendering import wording
+from otel_trajectory.rendering.links import run_traces
 from otel_trajectory.rendering.outline import AttemptBreak, Outline, SubrunEnd
 from otel_trajectory.rendering.steps import StepView
 from otel_trajectory.rendering.text import one_line, paint, reading_width, shorten, table, width, wrap
@@ -21,8 +22,8 @@ _LINES_OF_GOAL_AND_ANSWER = 30
 _STEPS_NAMED = 8
 _MAX_INDENT_DEPTH = 8
 _LABEL_WIDTH = 10
-_WORD_WIDTH = 8
-_TONE_COLOURS = {
+_PART_LABEL_WIDTH = 8
+_TAG_COLOURS = {
     "plain": "dim",
     "good": "green",
     "warning": "yellow",
@@ -32,11 +33,11 @@ _TONE_COLOURS = {
 _PART_COLOURS = {"thought": "dim", "error": "red"}
 
 _FIELDS_SHOWN = 8
-_CONTEXT = 20
+_CONTEXT_CHARACTERS = 20
 _SIGNS = {"added": ("+", "green"), "dropped": ("-", "red"), "changed": ("~", "yellow")}
 
 
-def story(
+def run_text(
     trajectory: Trajectory,
     verdicts: Iterable[Verdict] = (),
     *,
@@ -47,20 +48,23 @@ def story(
 
     Long values are cut short unless `full`. `settings` gives the addresses for links to traces.
     """
-    teller = _StoryWriter(Outline(trajectory, verdicts), full)
-    sections = [teller.opening(), teller.steps(), teller.ending(), teller.evidence(settings or Settings())]
+    writer = _RunWriter(Outline(trajectory, verdicts), full)
+    sections = [writer.goal(), writer.steps(), writer.outcome(), writer.findings(settings or Settings())]
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
 
 
-class _StoryWriter:
+class _RunWriter:
+    """Yields the lines of each section of `run_text`."""
+
     def __init__(self, outline: Outline, full: bool) -> None:
         self._outline = outline
         self._run = outline.trajectory
         self._full = full
         self._columns = reading_width()
         self._number_width = len(str(len(self._run.steps))) + 1
+        self._indent = " " * (self._number_width + 2)
 
-    def opening(self) -> Iterator[str]:
+    def goal(self) -> Iterator[str]:
         run, goal = self._run, self._run.goal
         yield from self._field("Run", run.run_id, "bold")
         yield from self._field("Goal", goal.task or "(not recorded)", lines=_LINES_OF_GOAL_AND_ANSWER)
@@ -73,7 +77,7 @@ class _StoryWriter:
         yield from self._field("Parent", run.started_by_run)
         if self._full:
             yield from self._field("System", goal.system_prompt)
-            turns = (f"{turn.role}: {facts.turn_text(turn)}" for turn in goal.history)
+            turns = (f"{turn.role}: {wording.turn_text(turn)}" for turn in goal.history)
             yield from self._fields("History", turns)
         elif goal.history:
             yield from self._field("History", f"{wording.plural(len(goal.history), 'message')} (see --full)")
@@ -90,7 +94,7 @@ class _StoryWriter:
             else:
                 yield from self._step(entry)
 
-    def ending(self) -> Iterator[str]:
+    def outcome(self) -> Iterator[str]:
         run, ending = self._run, self._run.termination
         state = wording.state_of(ending)
         label = wording.ending_label(ending) + (f", {ending.source}" if ending else "")
@@ -98,40 +102,36 @@ class _StoryWriter:
         if ending and (state != "goal_achieved" or ending.message):
             yield from self._field("", wording.termination_sentence(ending))
         yield from self._field("Answer", run.answer, lines=_LINES_OF_GOAL_AND_ANSWER)
-        yield from self._field("Steps", facts.step_counts(self._outline) or "none")
-        if (seconds := facts.elapsed_seconds(run)) is not None:
-            time = _dotted(wording.duration(seconds), facts.attempts_and_waiting(run))
+        yield from self._field("Steps", self._outline.step_counts() or "none")
+        if (seconds := self._outline.elapsed_seconds()) is not None:
+            time = _dotted(wording.duration(seconds), self._outline.attempts_and_waiting())
             yield from self._field("Time", time)
         usage, tokens = run.usage, wording.tokens(run.usage)
         cost = "unknown" if usage.cost_usd is None else wording.money(usage.cost_usd, usage.cost_partial)
         yield from self._field("Cost", _dotted(cost, tokens and f"tokens: {tokens}"))
-        meters = (f"{meter.name} {meter.spent} of {meter.limit}" for meter in facts.budget_meters(run))
-        yield from self._field("Budget", _dotted(*meters))
+        budgets = (f"{name} {use.spent} of {use.limit}" for name, use in self._outline.budgets().items())
+        yield from self._field("Budget", _dotted(*budgets))
 
-    def evidence(self, settings: Settings) -> Iterator[str]:
+    def findings(self, settings: Settings) -> Iterator[str]:
         run = self._run
         yield from self._checks()
         yield from self._field("Labels", wording.pairs(run.labels))
-        gaps = [gap.message + self._at(gap.steps) for gap in facts.missing(run)]
+        gaps = [gap.message + self._step_numbers(gap.steps) for gap in self._outline.gaps()]
         yield from self._fields("Missing", gaps)
-        yield from self._field("Redacted", facts.redactions(run))
-        label = "Traces"
-        for attempt in run.attempts:
-            for trace_id in attempt.trace_ids:
-                for link in trace_links(settings, trace_id, when=attempt.started_at):
-                    # Never wrapped, so that it can be clicked.
-                    yield paint(label.ljust(_LABEL_WIDTH), "dim") + one_line(link.url)
-                    label = ""
+        yield from self._field("Redacted", wording.redactions(run.redactions))
+        urls = [link.url for _, _, links in run_traces(settings, run) for link in links]
+        for position, url in enumerate(urls):  # never wrapped, so that they can be clicked
+            yield paint(("" if position else "Traces").ljust(_LABEL_WIDTH), "dim") + one_line(url)
 
     def _checks(self) -> Iterator[str]:
         verdicts, label = self._outline.verdicts, "Checks"
-        for outcome, look in wording.VERDICTS.items():
+        for outcome, badge in wording.VERDICTS.items():
             alike = [verdict for verdict in verdicts if verdict.verdict == outcome]
-            lines = [f"{look.mark} {verdict.check}: {verdict.reason}" for verdict in alike]
+            lines = [f"{badge.mark} {verdict.check}: {verdict.reason}" for verdict in alike]
             if alike and outcome in ("pass", "unknown") and not self._full:
-                lines = [f"{look.mark} {look.words}: {', '.join(verdict.check for verdict in alike)}"]
+                lines = [f"{badge.mark} {badge.words}: {', '.join(verdict.check for verdict in alike)}"]
             for line in lines:
-                yield from self._field(label, line, look.colour)
+                yield from self._field(label, line, badge.colour)
                 label = ""
 
     def _step(self, view: StepView) -> Iterator[str]:
@@ -140,28 +140,29 @@ class _StoryWriter:
         title = " ".join(filter(None, [paint(view.kind, "cyan"), paint(one_line(view.name), "bold")]))
         if view.asked_for:
             title += paint(f" → {one_line(view.asked_for)}", "dim")
-        notes = [paint(f"[{one_line(note.text)}]", _TONE_COLOURS[note.tone]) for note in view.notes]
+        tags = [paint(f"[{one_line(tag.text)}]", _TAG_COLOURS[tag.style]) for tag in view.tags]
         figures = paint(_dotted(*view.figures), "dim")
-        yield margin + number + "  ".join(filter(None, [title, *notes, figures]))
-        yield from self._parts(margin + " " * (self._number_width + 2), view.parts)
+        yield margin + number + "  ".join(filter(None, [title, *tags, figures]))
+        yield from self._parts(margin + self._indent, view.parts)
 
     def _subrun_end(self, end: SubrunEnd) -> Iterator[str]:
         ending = end.step.run.termination
         state = wording.state_of(ending)
         label = one_line(wording.ending_label(ending))
-        margin = self._margin(end.depth - 1) + " " * (self._number_width + 2)
+        margin = self._margin(end.depth - 1) + self._indent
         yield f"{margin}└ {paint(label, wording.STATES[state].colour)}"
         yield from self._parts(margin, end.parts)
 
     def _margin(self, depth: int) -> str:
-        return (" " * (self._number_width + 2) + "│") * min(depth, _MAX_INDENT_DEPTH)
+        return (self._indent + "│") * min(depth, _MAX_INDENT_DEPTH)
 
     def _parts(self, margin: str, parts: dict[str, Any]) -> Iterator[str]:
-        for word, value in parts.items():
-            if word == "prompt" and not self._full:
+        for label, value in parts.items():
+            if label == "prompt" and not self._full:
                 continue
-            text = wording.value_text(value) or '""'
-            yield from self._block(f"{word:{_WORD_WIDTH}}", text, _PART_COLOURS.get(word), margin=margin)
+            text = to_text(value, indent=0) or '""'
+            lead = label.ljust(_PART_LABEL_WIDTH)
+            yield from self._block(lead, text, _PART_COLOURS.get(label), margin=margin)
 
     def _fields(self, label: str, texts: Iterable[str]) -> Iterator[str]:
         for position, text in enumerate(texts):
@@ -187,7 +188,7 @@ class _StoryWriter:
         for position, line in enumerate([*(paint(line, style) for line in shown), *rest]):
             yield (margin + (" " * len(lead) if position else paint(lead, "dim")) + line).rstrip()
 
-    def _at(self, step_ids: Iterable[str]) -> str:
+    def _step_numbers(self, step_ids: Iterable[str]) -> str:
         numbers = [self._outline.number(step_id) for step_id in self._outline.known(step_ids)]
         if not numbers:
             return ""
@@ -199,16 +200,16 @@ def _dotted(*parts: str | None) -> str:
     return " · ".join(filter(None, parts))
 
 
-def diff_text(diff: Diff, most_steps: int = 40) -> str:
+def diff_text(diff: Diff, max_steps: int = 40) -> str:
     """Where the paths part, each step that differs, and then the change in result and in spend."""
     columns = reading_width()
     runs = [f"A  {paint(one_line(diff.a.run_id), 'bold')}", f"B  {paint(one_line(diff.b.run_id), 'bold')}"]
-    steps = [line for step in diff.steps[:most_steps] for line in _step_lines(step, columns)]
-    if (unshown := len(diff.steps) - most_steps) > 0:
-        steps.append(paint(f"… and {wording.plural(unshown, 'more step')} (--json has them all)", "dim"))
+    steps = [line for step in diff.steps[:max_steps] for line in _step_lines(step, columns)]
+    if (hidden := len(diff.steps) - max_steps) > 0:
+        steps.append(paint(f"… and {wording.plural(hidden, 'more step')} (--json has them all)", "dim"))
     changes = [line for change in diff.changes for line in _change_lines(change, "", columns)]
-    totals = [table(["", "A", "B", "CHANGE"], facts.diff_totals(diff))]
-    sections = [runs, [facts.diff_sentence(diff)], steps, changes, totals]
+    totals = [table(["", "A", "B", "CHANGE"], wording.diff_totals(diff))]
+    sections = [runs, [wording.diff_sentence(diff)], steps, changes, totals]
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
@@ -217,25 +218,25 @@ def _step_lines(step: StepChange, columns: int) -> Iterator[str]:
     sides = [(side, ref) for side, ref in (("A", step.a), ("B", step.b)) if ref]
     place = " ".join(side + ref.number for side, ref in sides)
     ref = sides[-1][1]
-    detail = None if step.fields or ref.detail is None else wording.value_text(ref.detail)[: columns * 2]
+    detail = None if step.fields or ref.detail is None else to_text(ref.detail, indent=0)[: columns * 2]
     line = " ".join(filter(None, [sign, place, wording.step_kind(ref.kind), ref.name, detail]))
     yield paint(shorten(one_line(line), columns), colour)
     for change in step.fields[:_FIELDS_SHOWN]:
         yield from _change_lines(change, "    ", columns)
-    if (unshown := len(step.fields) - _FIELDS_SHOWN) > 0:
-        yield paint(f"    … and {wording.plural(unshown, 'more value')}", "dim")
+    if (hidden := len(step.fields) - _FIELDS_SHOWN) > 0:
+        yield paint(f"    … and {wording.plural(hidden, 'more value')}", "dim")
 
 
 def _change_lines(change: Change, margin: str, columns: int) -> Iterator[str]:
     field = margin + one_line(change.field)
-    old, new = (one_line(side) for side in facts.changed_values(change))
+    old, new = (one_line(side) for side in wording.changed_values(change))
     if len(field + old + new) + 5 <= columns:
         yield f"{field}: {old} → {paint(new, 'bold')}"
         return
     # Long values often differ only near their ends, so show them from just before the first difference.
     room = columns - len(margin) - 5
     differs_at = next((at for at, character in enumerate(old) if character != new[at : at + 1]), len(old))
-    start = max(differs_at - _CONTEXT, 0) if max(len(old), len(new)) > room else 0
+    start = max(differs_at - _CONTEXT_CHARACTERS, 0) if max(len(old), len(new)) > room else 0
     yield f"{field}:"
     for side, value in (("A", old), ("B", new)):
         yield f"{margin}  {side}  " + shorten("…" * bool(start) + value[start:], room)

@@ -1,25 +1,29 @@
-"""Text on a terminal: made harmless, measured in columns, wrapped and laid out in tables."""
+"""Terminal text: escaped, measured in columns, coloured, wrapped and laid out in tables.
+
+rich measures and colours, and is imported on first use so that `--json` output does not pay for it. Its
+`Table` and `Text.wrap` are not used, because they take about twenty times as long as the loops here. Stored
+text therefore never meets rich's markup, emoji codes or highlighting.
+"""
 
 from __future__ import annotations
 
 import re
 import shutil
 import sys
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
-
-import click
 
 # Controls but for tab and newline, line separators, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_EMOJI_SELECTOR = "\ufe0f"
 _GUTTER = "  "
-_NARROWEST_COLUMN = 20
-_WIDEST_PROSE = 110
+_MIN_COLUMN_WIDTH = 20
+_MAX_PROSE_WIDTH = 110
 
 
 class Styled(NamedTuple):
-    """A table cell in a colour that click knows, or in `dim` or `bold`."""
+    """A table cell with a rich style, such as `red` or `dim`."""
 
     text: str
     style: str | None = None
@@ -32,35 +36,39 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     """As `printable`, with each stretch of white space as one space."""
-    return " ".join(printable(text).split())
+    return " ".join((text if text.isprintable() else printable(text)).split())
 
 
 def paint(text: str, style: str | None) -> str:
-    """The text in a colour, `dim` or `bold`. `click.echo` leaves it out where there is no terminal."""
-    if style is None or not text:
-        return text
-    if style in ("dim", "bold"):
-        return click.style(text, dim=style == "dim" or None, bold=style == "bold" or None)
-    return click.style(text, fg=style)
+    """The text in a rich style, which `click.echo` removes where there is no terminal."""
+    return text if style is None else _renderer(style)(text)
+
+
+@cache
+def _renderer(style: str) -> Callable[[str], str]:
+    from rich.style import Style
+
+    return Style.parse(style).render
 
 
 def width(text: str) -> int:
-    """How many columns the text takes: two for a wide character, none for a combining one."""
-    return len(text) if text.isascii() else sum(map(_character_width, text))
+    """The columns that the text takes: two for a wide character, none for a combining one."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
 
-
-def _character_width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return cell_len(text)
 
 
 def _end_of_fit(text: str, start: int, columns: int) -> int:
-    """Where the longest stretch from `start` that fits in `columns` ends."""
+    """The end of the longest stretch from `start` that fits in `columns`."""
     if text[start : start + columns + 1].isascii():
         return min(len(text), start + columns)
+    from rich.cells import get_character_cell_size
+
     for position in range(start, len(text)):
-        columns -= _character_width(text[position])
+        # The selector has no width of its own, but can widen the character before it.
+        columns -= get_character_cell_size(text[position]) or text[position] == _EMOJI_SELECTOR
         if columns < 0:
             return position
     return len(text)
@@ -87,13 +95,13 @@ def wrap(text: str, columns: int) -> Iterator[str]:
 
 
 def terminal_width() -> int | None:
-    """The columns of the terminal that results go to, or `None` if they go to a file or a pipe."""
+    """The terminal's width in columns, or `None` if standard output is a file or a pipe."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def reading_width() -> int:
-    """The columns to wrap prose to."""
-    return min(terminal_width() or _WIDEST_PROSE, _WIDEST_PROSE)
+    """The width to wrap prose to."""
+    return min(terminal_width() or _MAX_PROSE_WIDTH, _MAX_PROSE_WIDTH)
 
 
 def table(
@@ -109,38 +117,39 @@ def table(
     `right` names the columns of numbers. To fit a terminal, the `flexible` columns are cut short, and if
     that is not enough the `optional` ones are left out, in their order.
     """
-    lines = [[Styled(one_line(header), "dim") for header in headers]]
-    lines += [[_cleaned(cell) for cell in row] for row in rows]
-    widths = dict(enumerate(max(width(cell.text) for cell in column) for column in zip(*lines, strict=True)))
+    lines = [[_measured(Styled(header, "dim")) for header in headers]]
+    lines += [[_measured(cell) for cell in row] for row in rows]
+    widths = dict(enumerate(max(size for _, _, size in column) for column in zip(*lines, strict=True)))
     if available := terminal_width():
-        yielding = [headers.index(name) for name in ([flexible] if isinstance(flexible, str) else flexible)]
-        _fit(widths, available, yielding, [headers.index(name) for name in optional])
+        narrowable = [headers.index(name) for name in ([flexible] if isinstance(flexible, str) else flexible)]
+        _narrow(widths, available, narrowable, [headers.index(name) for name in optional])
     return "\n".join(
-        _GUTTER.join(
-            _fitted(line[at], columns, headers[at] in right) for at, columns in widths.items()
-        ).rstrip()
+        _GUTTER.join(_padded(*line[at], size, headers[at] in right) for at, size in widths.items()).rstrip()
         for line in lines
     )
 
 
-def _fit(widths: dict[int, int], available: int, flexible: list[int], optional: list[int]) -> None:
+def _narrow(widths: dict[int, int], available: int, flexible: list[int], optional: list[int]) -> None:
     def excess(longest: int) -> int:
         taken = sum(min(columns, longest) if at in flexible else columns for at, columns in widths.items())
         return taken + len(_GUTTER) * (len(widths) - 1) - available
 
     for at in optional:
-        if excess(_NARROWEST_COLUMN) > 0:
+        if excess(_MIN_COLUMN_WIDTH) > 0:
             del widths[at]
-    longest = next((size for size in range(available, _NARROWEST_COLUMN, -1) if excess(size) <= 0), None)
+    longest = next((size for size in range(available, _MIN_COLUMN_WIDTH, -1) if excess(size) <= 0), None)
     for at in widths.keys() & flexible:
-        widths[at] = min(widths[at], longest or _NARROWEST_COLUMN)
+        widths[at] = min(widths[at], longest or _MIN_COLUMN_WIDTH)
 
 
-def _cleaned(cell: str | Styled) -> Styled:
-    return Styled(one_line(cell)) if isinstance(cell, str) else Styled(one_line(cell.text), cell.style)
+def _measured(cell: str | Styled) -> tuple[str, str | None, int]:
+    text, style = (one_line(cell), None) if isinstance(cell, str) else (one_line(cell.text), cell.style)
+    return text, style, width(text)
 
 
-def _fitted(cell: Styled, columns: int, right: bool) -> str:
-    text = shorten(cell.text, columns)
-    padding = " " * (columns - width(text))
-    return padding + paint(text, cell.style) if right else paint(text, cell.style) + padding
+def _padded(text: str, style: str | None, size: int, columns: int, right: bool) -> str:
+    if size > columns:
+        text = shorten(text, columns)
+        size = width(text)
+    padding = " " * (columns - size)
+    return padding + paint(text, style) if right else paint(text, style) + padding

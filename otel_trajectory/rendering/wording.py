@@ -1,21 +1,23 @@
-"""How amounts, times and endings are put in words, the same in the terminal and in the viewer."""
+"""The words for amounts, times, terminations and differences, shared by the terminal and the pages."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import msgspec
+from otel_trajectory.model.json_values import to_json, to_text
 
 if TYPE_CHECKING:
-    from otel_trajectory.model.trajectory import Error, Termination, Usage
+    from otel_trajectory.analysis.diff import Change, Diff, StepChange
+    from otel_trajectory.model.trajectory import Error, Termination, Turn, Usage
 
 UNKNOWN = "–"
 
 
-class Look(NamedTuple):
-    """How a state shows: always as a mark and words, so that its colour is never the only sign."""
+class Badge(NamedTuple):
+    """A state's or verdict's mark, words and colour. The colour is never the only sign."""
 
     mark: str
     words: str
@@ -23,18 +25,18 @@ class Look(NamedTuple):
 
 
 STATES = {
-    "goal_achieved": Look("✓", "goal achieved", "green"),
-    "budget_exhausted": Look("▲", "budget exhausted", "yellow"),
-    "error": Look("✗", "error", "red"),
-    "interrupted": Look("‖", "interrupted", "magenta"),
-    "unknown": Look("?", "unknown", None),
-    "running": Look("●", "running", "blue"),
+    "goal_achieved": Badge("✓", "goal achieved", "green"),
+    "budget_exhausted": Badge("▲", "budget exhausted", "yellow"),
+    "error": Badge("✗", "error", "red"),
+    "interrupted": Badge("‖", "interrupted", "magenta"),
+    "unknown": Badge("?", "unknown", None),
+    "running": Badge("●", "running", "blue"),
 }
 VERDICTS = {
-    "fail": Look("✗", "fail", "red"),
-    "warn": Look("!", "warn", "yellow"),
-    "unknown": Look("?", "unknown", None),
-    "pass": Look("✓", "pass", "green"),
+    "fail": Badge("✗", "fail", "red"),
+    "warn": Badge("!", "warn", "yellow"),
+    "unknown": Badge("?", "unknown", None),
+    "pass": Badge("✓", "pass", "green"),
 }
 
 SOURCES = {"declared": "declared by the application", "inferred": "inferred from the telemetry"}
@@ -140,13 +142,18 @@ def tokens(usage: Usage) -> str | None:
 
 
 def state_of(termination: Termination | None) -> str:
-    """A key of `STATES`."""
+    """The key in `STATES` of a run with this termination."""
     return "running" if termination is None else termination.reason
 
 
 def state_label(state: str) -> str:
-    """For the terminal, spelled as `--termination` takes it."""
+    """The state's mark, and its name as `--termination` takes it."""
     return f"{STATES[state].mark} {state}"
+
+
+def state_counts(counts: Mapping[str, int]) -> list[tuple[str, Badge, int]]:
+    """Each state that has runs, in the order of `STATES`, with its badge and count."""
+    return [(state, badge, counts[state]) for state, badge in STATES.items() if counts.get(state)]
 
 
 def ending_label(termination: Termination | None) -> str:
@@ -156,7 +163,7 @@ def ending_label(termination: Termination | None) -> str:
 
 
 def termination_sentence(termination: Termination | None, subject: str = "It") -> str:
-    """Why it stopped, with the application's own message if it gave one."""
+    """Why a run or an attempt stopped, with the application's own message if it gave one."""
     if termination is None:
         return f"{subject} is still running."
     cause, message = termination.cause, termination.message
@@ -179,13 +186,63 @@ def error_text(error: Error) -> str:
     return error.message or error.type or "no details were recorded"
 
 
-def value_text(value: Any, *, indent: int = 0) -> str:
-    """Text as it is, and any other value as JSON: on one line, or spread out with `indent`."""
-    if isinstance(value, str):
-        return value
-    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
-
-
 def pairs(values: Mapping[str, Any]) -> str:
     """`tenant=acme, plan=pro`, as filters take them."""
-    return ", ".join(f"{name}={value_text(value)}" for name, value in values.items())
+    return ", ".join(f"{name}={to_text(value, indent=0)}" for name, value in values.items())
+
+
+def redactions(counts: Mapping[str, int]) -> str:
+    """`2 email, 1 api key`."""
+    return ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in counts.items())
+
+
+def turn_text(turn: Turn) -> str:
+    """A message of the earlier conversation, with any calls that it made."""
+    said = [] if turn.content is None else [to_text(turn.content, indent=0)]
+    calls = [f"→ {call.name} {to_text(call.arguments, indent=0)}" for call in turn.tool_calls]
+    return "\n".join(said + calls)
+
+
+def diff_totals(diff: Diff) -> list[tuple[str, str, str, str]]:
+    """For each measure that either run has: its name, its value in each, and the change if there is one."""
+    a, b = diff.a, diff.b
+    costs = money(a.cost_usd, a.cost_partial), money(b.cost_usd, b.cost_partial)
+    cost_change = "" if a.cost_partial or b.cost_partial else _change(a.cost_usd, b.cost_usd, money)
+    rows = [
+        ("steps", number(a.steps), number(b.steps), _change(a.steps, b.steps, number)),
+        ("tokens", number(a.tokens), number(b.tokens), _change(a.tokens, b.tokens, number)),
+        ("cost", *costs, cost_change),
+        ("models", ", ".join(a.models) or UNKNOWN, ", ".join(b.models) or UNKNOWN, ""),
+    ]
+    return [row for row in rows if row[1:3] != (UNKNOWN, UNKNOWN)]
+
+
+def _change(old: float | None, new: float | None, in_words: Callable[[Any], str]) -> str:
+    if old is None or new is None or in_words(old) == in_words(new):
+        return ""
+    return ("+" if new > old else "") + in_words(new - old)
+
+
+def diff_sentence(diff: Diff) -> str:
+    """Whether and where the paths part, and how many steps differ."""
+    if diff.first_divergence is None:
+        return "The paths are the same." if diff else "The paths and the results are the same."
+    counts = Counter(step.change for step in diff.steps)
+    differing = ", ".join(f"{count:,} {change}" for change, count in counts.items())
+    return f"The paths part at {_place(diff.first_divergence)}. Steps: {differing}."
+
+
+def _place(change: StepChange) -> str:
+    if change.a and change.b and change.a.number == change.b.number:
+        return f"step {change.a.number}"
+    return " and ".join(
+        f"step {ref.number} of {side}" for side, ref in (("A", change.a), ("B", change.b)) if ref
+    )
+
+
+def changed_values(change: Change) -> tuple[str, str]:
+    """Both sides of a change. Text is quoted where the two would otherwise look alike: `"5"` and `5`."""
+    old, new = ("(none)" if side is None else to_text(side, indent=0) for side in (change.a, change.b))
+    if old.split() == new.split():
+        return to_json(change.a), to_json(change.b)
+    return old, new

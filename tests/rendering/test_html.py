@@ -10,8 +10,8 @@ from otel_trajectory.model.trajectory import ModelStep
 from otel_trajectory.rendering import html
 from otel_trajectory.rendering.links import trace_links
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.page import Timeline
 from otel_trajectory.rendering.templating import value_html
+from otel_trajectory.rendering.timeline import Timeline
 from otel_trajectory.settings import Settings
 from support.stories import at, during, resumed_run, run_of, run_saying, tool
 
@@ -63,7 +63,7 @@ def test_a_report_cuts_nothing_and_a_notebook_says_what_it_cut():
     assert "26,003 more characters not shown" in notebook.text and "3 more steps" in notebook.text
 
 
-def test_without_jinja_a_notebook_gets_the_story_and_a_report_a_clear_error(monkeypatch):
+def test_without_jinja_a_notebook_gets_the_text_and_a_report_a_clear_error(monkeypatch):
     monkeypatch.setattr(html, "find_spec", lambda name: None)
     page = Page(html.notebook_html(run_of(task=MARKUP)))
     assert page.shape() == [("pre", [])] and f"Goal      {MARKUP}" in page.text
@@ -92,21 +92,25 @@ def test_a_span_link_names_the_span_in_each_backend():
     assert int(pane["range"]["from"]) < at(0).timestamp() * 1000 < int(pane["range"]["to"])
 
 
-def test_an_hours_wait_takes_a_sliver_of_the_strip():
-    strip = Timeline(Outline(resumed_run()))
-    (wait,) = strip.waits
+def test_an_hours_wait_takes_a_sliver_of_the_timeline():
+    timeline = Timeline(Outline(resumed_run()))
+    (wait,) = timeline.waits
     assert (wait.words, round(wait.width)) == ("1h 00m", 4)
-    assert [round(mark.width) for mark in strip.marks() if mark.lane == "model"] == [12, 24]
-    assert strip.cost_path() == "M0 100H0L12 75H76L100 0H100"
+    assert [round(mark.width) for mark in timeline.marks() if mark.lane == "model"] == [12, 24]
+    assert timeline.cost_path() == "M0 100H0L12 75H76L100 0H100"
 
 
-def test_a_crowded_strip_stays_small_and_keeps_the_one_failure():
+def test_a_crowded_timeline_stays_small_and_keeps_the_one_failure():
     steps = [tool(str(n), status="failed" if n == 2501 else "ok", **during(n, n + 1)) for n in range(5000)]
     marks = Timeline(Outline(run_of(*steps))).marks()
     assert len(marks) <= 200
-    assert [mark.position for mark in marks if mark.tone == "bad"] == [2501]
+    assert [mark.position for mark in marks if mark.style == "bad"] == [2501]
 
 
 def test_steps_without_times_are_spaced_evenly():
-    strip = Timeline(Outline(run_of(ModelStep(id="m"), tool("t"))))
-    assert (strip.timed, [mark.x for mark in strip.marks()], strip.cost_path()) == (False, [0, 50], None)
+    timeline = Timeline(Outline(run_of(ModelStep(id="m"), tool("t"))))
+    assert (timeline.timed, [mark.x for mark in timeline.marks()], timeline.cost_path()) == (
+        False,
+        [0, 50],
+        None,
+    )

@@ -54,7 +54,7 @@ def test_tries_at_one_call_are_counted_and_grouped_with_the_model_call_between()
     ]
     views = list(Outline(run_of(*steps)).entries())
     assert [view.retried for view in views] == [True, True, True, True, False]
-    assert [note.text for view in views for note in view.notes] == [
+    assert [tag.text for view in views for tag in view.tags] == [
         "try 1 of 3",
         "try 2 of 3, first at 1",
         "try 3 of 3, first at 1",
@@ -77,13 +77,13 @@ def test_the_step_to_look_at_first_is_the_earliest_at_which_a_check_failed():
         Verdict("4471", "budget", "fail", "It ran out.", ("m2",)),
         Verdict("4471", "loop", "fail", "It looped.", ("gone", "t2", "t3")),
     ]
-    assert Outline(resumed_run(), verdicts).trouble() == ("t2", "It looped.")
+    assert Outline(resumed_run(), verdicts).failure_point() == ("t2", "It looped.")
 
 
 def test_otherwise_it_is_the_last_failure_of_a_run_that_ended_in_an_error():
     steps = [tool("a", status="failed"), tool("b", status="failed"), tool("c")]
-    assert Outline(run_of(*steps, termination=Termination(reason="error"))).trouble() == (
+    assert Outline(run_of(*steps, termination=Termination(reason="error"))).failure_point() == (
         "b",
         "lookup failed.",
     )
-    assert Outline(run_of(*steps)).trouble() is None
+    assert Outline(run_of(*steps)).failure_point() is None

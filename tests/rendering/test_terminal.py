@@ -2,12 +2,12 @@ import click
 
 from otel_trajectory.analysis.diff import diff
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.rendering.terminal import diff_text, story
+from otel_trajectory.rendering.terminal import diff_text, run_text
 from otel_trajectory.rendering.text import width
 from otel_trajectory.settings import Settings
 from support.stories import resumed_run, run_of, run_saying, tool
 
-STORY = """\
+RUN_TEXT = """\
 Run       4471
 Goal      Refund order A-17
 Agent     support
@@ -52,20 +52,20 @@ Traces    http://localhost:16686/trace/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa
           http://localhost:16686/trace/bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb"""
 
 
-def test_the_story_runs_from_the_goal_to_what_is_missing():
+def test_the_text_runs_from_the_goal_to_what_is_missing():
     verdicts = [
         Verdict("4471", "polite", "pass", "It was."),
         Verdict("4471", "paid_once", "fail", "It may have paid.", ("t3",)),
     ]
-    told = story(resumed_run(), verdicts, settings=Settings(jaeger_url="http://localhost:16686/"))
-    assert click.unstyle(told) == STORY
+    told = run_text(resumed_run(), verdicts, settings=Settings(jaeger_url="http://localhost:16686/"))
+    assert click.unstyle(told) == RUN_TEXT
 
 
-def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_story():
+def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_text():
     text = "\x1b]0;title\x07\x9b2J\r\nStopped   ✓ goal_achieved"
     run, verdicts = run_saying(text), [Verdict(text, text, "fail", text, (text,))]
     settings = Settings(jaeger_url="http://localhost:16686")
-    for told in (story(run, verdicts, settings=settings, full=True), diff_text(diff(resumed_run(), run))):
+    for told in (run_text(run, verdicts, settings=settings, full=True), diff_text(diff(resumed_run(), run))):
         lines = click.unstyle(told).split("\n")
         assert all(line.isprintable() for line in lines)
         assert not any(line.startswith("Stopped   ✓") for line in lines)
@@ -74,14 +74,14 @@ def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_s
 
 def test_long_values_are_cut_with_a_notice_unless_asked_for_in_full():
     run = run_of(tool("t", result="退款" * 5000 + "END"))
-    short, full = click.unstyle(story(run)), click.unstyle(story(run, full=True))
+    short, full = click.unstyle(run_text(run)), click.unstyle(run_text(run, full=True))
     assert "10,003 characters in all" in short and "END" not in short
     assert full.count("退") == 5000 and "END" in full.replace("\n", "").replace(" ", "")
     assert max(map(width, full.splitlines())) <= 110
 
 
 def test_what_is_not_known_is_said_and_not_shown_as_zero():
-    told = click.unstyle(story(run_of(task=None, termination=None)))
+    told = click.unstyle(run_text(run_of(task=None, termination=None)))
     assert told.splitlines()[1:] == [
         "Goal      (not recorded)",
         "",
@@ -92,7 +92,7 @@ def test_what_is_not_known_is_said_and_not_shown_as_zero():
 
 
 def test_a_sampled_out_run_says_so_beside_its_other_gaps():
-    told = click.unstyle(story(resumed_run().model_copy(update={"sampled_out": True})))
+    told = click.unstyle(run_text(resumed_run().model_copy(update={"sampled_out": True})))
     assert "Missing   This run was sampled out." in told and "A call has no end." in told
 
 

@@ -1,8 +1,8 @@
 // Every page works without this. It adds live updates, keys, and menus that close.
 "use strict";
 
-const QUICKEST_MS = 1000;
-const SLOWEST_MS = 5000;
+const MIN_PAUSE_MS = 1000;
+const MAX_PAUSE_MS = 5000;
 const TARGET = ".step:is(:target, .target)";
 const main = document.querySelector("main");
 const connection = document.getElementById("connection");
@@ -10,10 +10,10 @@ const connection = document.getElementById("connection");
 // What the server last sent for each live part, as the page's own copy changes when a reader unfolds things.
 const served = new Map([...main.querySelectorAll("[data-live]")].map((part) => [part.id, part.outerHTML]));
 
-// Something that names an element in both the old and the new copy of a part.
+// A key that identifies an element in both the old and the new copy of a part.
 function placeOf(element) {
-  const home = element.closest("[id]");
-  return `${home.id} ${element.tagName} ${[...home.querySelectorAll(element.tagName)].indexOf(element)}`;
+  const ancestor = element.closest("[id]");
+  return `${ancestor.id} ${element.tagName} ${[...ancestor.querySelectorAll(element.tagName)].indexOf(element)}`;
 }
 
 function swap(part, fresh) {
@@ -53,8 +53,8 @@ async function refresh() {
 }
 
 // A page that is quiet, or slow to make, is asked for less often.
-async function keepFresh() {
-  let pause = document.getElementById("pending") ? 0 : QUICKEST_MS;
+async function poll() {
+  let pause = document.getElementById("pending") ? 0 : MIN_PAUSE_MS;
   while (main.dataset.refresh) {
     await new Promise((wake) => setTimeout(wake, pause));
     const started = performance.now();
@@ -67,8 +67,8 @@ async function keepFresh() {
         connection.hidden = false;
       }
     }
-    const took = Math.min(performance.now() - started, SLOWEST_MS);
-    pause = Math.max(changed ? 0 : Math.min(1.25 * pause, SLOWEST_MS), QUICKEST_MS, 4 * took);
+    const took = Math.min(performance.now() - started, MAX_PAUSE_MS);
+    pause = Math.max(changed ? 0 : Math.min(1.25 * pause, MAX_PAUSE_MS), MIN_PAUSE_MS, 4 * took);
   }
 }
 
@@ -104,4 +104,4 @@ document.addEventListener("click", (event) => {
 
 addEventListener("hashchange", () => document.querySelector(".target")?.classList.remove("target"));
 
-keepFresh();
+poll();

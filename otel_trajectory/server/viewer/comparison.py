@@ -9,8 +9,8 @@ from starlette.responses import Response
 
 from otel_trajectory.analysis.diff import Diff, StepChange, aligned, diff
 from otel_trajectory.model.query import RunFilter
+from otel_trajectory.rendering.html import RunPage
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.server.viewer.pages import Visit
 
 ROWS_PER_PAGE = 100

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from otel_trajectory.model.query import RunFilter, StatsRow
-from otel_trajectory.rendering import wording
+from otel_trajectory.rendering import listing, wording
 from otel_trajectory.server.api import run_filter
 from otel_trajectory.server.viewer.pages import Visit
 from otel_trajectory.server.viewer.runs import welcome_page
@@ -94,7 +94,7 @@ def _termination_bars(row: StatsRow) -> Iterable[Bar]:
 
 def _cost_bars(row: StatsRow) -> Iterable[Bar]:
     if row.cost_usd is not None:
-        cost = wording.money(row.cost_usd, row.unpriced_runs > 0)
+        cost = listing.total_cost(row)
         yield Bar("cost", 0, max(row.cost_usd, 0), f"{cost} for {wording.plural(row.runs, 'run')}")
 
 

@@ -10,10 +10,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from otel_trajectory.analysis.failures import label_value
 from otel_trajectory.errors import RunNotFound, TrajectoryError
 from otel_trajectory.model.query import RunSummary
-from otel_trajectory.rendering.html import report_html
+from otel_trajectory.rendering.html import RunPage, report_html
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.page import RunPage
 from otel_trajectory.server.api import run_filter
 from otel_trajectory.server.viewer.pages import Visit
 from otel_trajectory.storage.folder import is_folder
@@ -35,16 +34,14 @@ def runs_page(visit: Visit) -> Response:
     except TrajectoryError as error:
         if type(error) is not TrajectoryError:
             raise
-        return visit.render("runs.html", 400, runs=[], chosen=(), older=None, live=False, mistake=str(error))
+        return visit.render("runs.html", 400, runs=[], chosen=(), older=None, live=False, error=str(error))
     if not found and runs == EVERY_RUN and after is None:
         return welcome_page(visit)
     shown = found[:RUNS_PER_PAGE]
     # New runs arrive on the first page, but a search reads every run and is not repeated for their sake.
     live = any(run.termination == "running" for run in shown) or not (after or runs.search)
     older = shown[-1].cursor if len(found) > RUNS_PER_PAGE else None
-    return visit.render(
-        "runs.html", runs=shown, chosen=runs.termination, older=older, live=live, mistake=None
-    )
+    return visit.render("runs.html", runs=shown, chosen=runs.termination, older=older, live=live, error=None)
 
 
 def welcome_page(visit: Visit) -> Response:
