@@ -36,8 +36,8 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
 
     The model is a script, so no key or network is needed. The tools, the telemetry and the crash are real.
     """
-    ambient = os.environ.get(_STORE_VARIABLE, "").strip()
-    named = store or context.find_root().params.get("store") or ambient
+    from_environment = os.environ.get(_STORE_VARIABLE, "").strip()
+    named = store or context.find_root().params.get("store") or from_environment
     settings = load_settings(store=named or DEMO_STORE)
     pseudonym_key(settings)  # a store that cannot be used is reported here, and not by a worker's traceback
     environment = os.environ | {_STORE_VARIABLE: settings.store, "OTEL_SDK_DISABLED": "false"}
@@ -53,7 +53,7 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
         print_json_lines(runs)
         return
     click.echo(f"\n{runs_table(runs)}\n")
-    click.echo(_what_to_try(ids, settings, needs_option=settings.store != ambient))
+    click.echo(_what_to_try(ids, settings, needs_option=settings.store != from_environment))
 
 
 def _what_to_try(ids: dict[str, str], settings: Settings, needs_option: bool) -> str:

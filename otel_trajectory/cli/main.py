@@ -37,11 +37,15 @@ COMMAND_MODULES = {
 }
 
 
-class Mistake(click.ClickException):
+class CommandError(click.ClickException):
+    """A mistake in the call or the input."""
+
     exit_code = 2
 
 
-class Commands(click.Group):
+class LazyGroup(click.Group):
+    """Imports a command's module on demand, and turns its errors into exit statuses."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMAND_MODULES)
 
@@ -62,10 +66,10 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(CLOSED_PIPE)
         except (TrajectoryError, OSError) as error:
-            raise Mistake(printable(str(error))) from error
+            raise CommandError(printable(str(error))) from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="otel-trajectory")
 @click.option("--store", metavar="FOLDER|URL", help="As the same option after a command.")
 def main(store: str | None) -> None:

@@ -11,7 +11,7 @@ from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import EVERY_RUN
 
-ROWS_FOR_PEOPLE = 50
+DEFAULT_TABLE_ROWS = 50
 
 
 @click.command("list")
@@ -19,7 +19,7 @@ ROWS_FOR_PEOPLE = 50
     "-n",
     "--limit",
     type=click.IntRange(min=0),
-    help=f"At most this many runs; 0 for all.  [default: {ROWS_FOR_PEOPLE}, or all with --json]",
+    help=f"At most this many runs; 0 for all.  [default: {DEFAULT_TABLE_ROWS}, or all with --json]",
 )
 @json_option
 @with_filters
@@ -30,10 +30,10 @@ def list_command(settings: Settings, runs: RunFilter, limit: int | None, as_json
     if as_json:
         print_json_lines(store.summaries(runs, limit=limit or None))
         return
-    limit = ROWS_FOR_PEOPLE if limit is None else limit
+    limit = DEFAULT_TABLE_ROWS if limit is None else limit
     found = list(store.summaries(runs, limit=limit + 1 if limit else None))
     if not found:
-        _explain_nothing(runs)
+        _explain_no_runs(runs)
         return
     click.echo(runs_table(found[: limit or None]))
     if limit and len(found) > limit:
@@ -54,7 +54,7 @@ def show_command(settings: Settings, run: str, full: bool, as_html: bool, as_jso
     trajectory = store.get(store.resolve(run))
     if as_json:
         print_json_lines([trajectory.model_dump(mode="json")])
-    elif as_html:
+    elif as_html:  # the renderers load pydantic, which `list` and `stats` do without
         from otel_trajectory.rendering.html import report_html
 
         click.echo(report_html(trajectory, store.verdicts(trajectory), settings).encode())
@@ -88,10 +88,10 @@ def stats_command(settings: Settings, runs: RunFilter, by: str | None, as_json: 
     elif store.page(runs, limit=1):
         click.echo(one_line(f"None of these runs has a value for {by!r}."), err=True)
     else:
-        _explain_nothing(runs)
+        _explain_no_runs(runs)
 
 
-def _explain_nothing(runs: RunFilter) -> None:
+def _explain_no_runs(runs: RunFilter) -> None:
     if runs != EVERY_RUN:
         click.echo("No run matches these filters.", err=True)
         return

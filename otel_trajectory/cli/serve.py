@@ -1,22 +1,19 @@
-"""`serve`."""
+"""`serve`: the OTLP receiver, the JSON API and the viewer."""
 
 from __future__ import annotations
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.server.options import STANDARD_GRPC_PORT, STANDARD_HTTP_PORT
+from otel_trajectory.server.listening import STANDARD_GRPC_PORT, STANDARD_HTTP_PORT, ListenOptions
 from otel_trajectory.settings import Settings
 
-if TYPE_CHECKING:
-    from otel_trajectory.server.app import Listening
-
-EXTRA_MODULES = ("starlette", "uvicorn", "jinja2")
+EXTRA_MODULES = ("starlette", "uvicorn", "jinja2", "prometheus_client")
 PORT = click.IntRange(0, 65535)
 PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -53,13 +50,12 @@ def serve_command(settings: Settings, **options: Any) -> None:
             "`serve` needs the `server` extra. In a checkout of otel-trajectory, run: pip install '.[server]'"
         )
     from otel_trajectory.server.app import serve
-    from otel_trajectory.server.options import Options
 
-    serve(settings, Options(**options), on_ready=_announce)
+    serve(settings, ListenOptions(**options), on_ready=_announce)
 
 
-def _announce(listening: Listening) -> None:
-    click.echo(f"Viewer     {listening.url}/")
-    click.echo(f"JSON API   {listening.url}/api/runs")
-    click.echo(f"OTLP/HTTP  {listening.url}")
-    click.echo(f"OTLP/gRPC  {listening.grpc or 'off'}")
+def _announce(url: str, grpc_address: str | None) -> None:
+    click.echo(f"Viewer     {url}/")
+    click.echo(f"JSON API   {url}/api/runs")
+    click.echo(f"OTLP/HTTP  {url}")
+    click.echo(f"OTLP/gRPC  {grpc_address or 'off'}")

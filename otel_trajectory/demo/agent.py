@@ -11,7 +11,7 @@ from typing import Any
 from otel_trajectory.recording.model_call import model_call
 from otel_trajectory.recording.run import Run
 
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 4
 _TOOL_SCHEMA_TOKENS = 600
 
 
@@ -41,7 +41,7 @@ class ToolRequest:
     arguments: dict[str, Any]
     call_id: str
 
-    def carry_out(self) -> Any:
+    def execute(self) -> Any:
         return self.tool(**self.arguments)
 
 
@@ -58,7 +58,7 @@ class ScriptedAgent:
         return request
 
     def use(self, tool: Callable[..., Any], thought: str | None = None, **arguments: Any) -> Any:
-        result = self.ask_for(tool, thought, **arguments).carry_out()
+        result = self.ask_for(tool, thought, **arguments).execute()
         self._context_tokens += _tokens(result)
         return result
 
@@ -70,7 +70,7 @@ class ScriptedAgent:
         self.run.finish(message)
         return message
 
-    def be_turned_away(self) -> None:
+    def fail_overloaded(self) -> None:
         with model_call(self.model.name, provider="scripted"):
             time.sleep(self.model.seconds / 2)
             raise Overloaded("529: the model is overloaded")
@@ -92,4 +92,4 @@ class ScriptedAgent:
 
 
 def _tokens(content: object) -> int:
-    return len(str(content)) // _CHARACTERS_A_TOKEN
+    return len(str(content)) // _CHARACTERS_PER_TOKEN

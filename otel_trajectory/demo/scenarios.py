@@ -76,7 +76,7 @@ def fallback(run_id: str) -> None:
         agent.use(shop.lookup_order, order_id="A-31")
         for _ in range(2):
             with suppress(Overloaded):
-                agent.be_turned_away()
+                agent.fail_overloaded()
         agent.model = SMALL
         agent.answer("Not yet: order A-31 is still being packed.")
 
@@ -92,7 +92,7 @@ def approval(run_id: str) -> None:
     with attach(run_id) as waiting:
         waiting.approval("refund", decision="granted", by="ops", call_id=request.call_id)
     with support_run(task, run_id) as agent.run:
-        receipt = request.carry_out()
+        receipt = request.execute()
         agent.answer(f"Approved: $640.00 is on its way back to you, as refund {receipt['refund_id']}.")
 
 

@@ -19,9 +19,9 @@ from otel_trajectory.rendering.text import printable
 from otel_trajectory.rendering.timeline import Timeline
 
 # Rough, but on the low side: a value that is folded must really be taller than its fold.
-_LINES_UNFOLDED = 10
-_CHARACTERS_A_LINE_OF_PROSE = 130
-_CHARACTERS_A_LINE_OF_DATA = 60
+_MAX_UNFOLDED_LINES = 10
+_PROSE_LINE_LENGTH = 130
+_DATA_LINE_LENGTH = 60
 _REDACTED = r'<mark title="Redacted. Equal values have equal pseudonyms.">\g<0></mark>'
 
 STATIC = Path(__file__).with_name("static")
@@ -43,7 +43,7 @@ def text_html(text: str) -> Markup:
 def value_html(value: Any, limit: int | None = None) -> HtmlValue:
     """An object as rows of names and values, an array as an item a row, and anything else as text."""
     html, lines, size = [], 0, 0
-    line_length = _CHARACTERS_A_LINE_OF_PROSE if isinstance(value, str) else _CHARACTERS_A_LINE_OF_DATA
+    line_length = _PROSE_LINE_LENGTH if isinstance(value, str) else _DATA_LINE_LENGTH
     for name, item in _rows(value):
         text = to_text(item, indent=0)
         room = None if limit is None else limit - size
@@ -55,7 +55,7 @@ def value_html(value: Any, limit: int | None = None) -> HtmlValue:
     body = "".join(html)
     if isinstance(value, dict) and value:
         body = f"<dl>{body}</dl>"
-    return HtmlValue(Markup(body), lines > _LINES_UNFOLDED, 0 if limit is None else max(size - limit, 0))
+    return HtmlValue(Markup(body), lines > _MAX_UNFOLDED_LINES, 0 if limit is None else max(size - limit, 0))
 
 
 def _rows(value: Any) -> list[tuple[str | None, Any]]:

@@ -25,12 +25,13 @@ SESSION_SECONDS = 12 * 3600
 _SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<signature>[0-9a-f]{64})")
 
 
-def variable_of(role: Role) -> str:
+def token_variable(role: Role) -> str:
+    """The environment variable that holds a role's token."""
     return f"{ENVIRONMENT_PREFIX}{role.upper()}_TOKEN"
 
 
 class Access:
-    """With no token set, everything is allowed. Once one is set, a role that has none is closed."""
+    """The server's tokens. With none set, everything is allowed; with any, a role without one is closed."""
 
     def __init__(self, settings: Settings) -> None:
         given = (settings.write_token, settings.read_token, settings.change_token)
@@ -39,7 +40,7 @@ class Access:
         for role, token in self._tokens.items():
             if not re.fullmatch(r"[!-~]+", token):
                 raise ConfigurationError(
-                    f"{variable_of(role)} travels in a header, so it must be ASCII with no spaces."
+                    f"{token_variable(role)} travels in a header, so it must be ASCII with no spaces."
                 )
         if len(set(self._tokens.values())) < len(self._tokens):
             raise ConfigurationError(
@@ -51,7 +52,7 @@ class Access:
         return [] if self.is_open else [role for role in EVERY_ROLE if role not in self._tokens]
 
     @property
-    def resists_guessing(self) -> bool:
+    def has_strong_tokens(self) -> bool:
         return not self.is_open and all(len(token) >= MIN_TOKEN_LENGTH for token in self._tokens.values())
 
     def role_of_token(self, token: str) -> Role | None:
@@ -72,11 +73,11 @@ class Access:
         if usable:
             advice = f"This needs {' or '.join(usable)}."
         else:
-            advice = f"This is closed until the server is given {variable_of(next(iter(allowed)))}."
+            advice = f"This is closed until the server is given {token_variable(next(iter(allowed)))}."
         raise HTTPException(401 if role is None else 403, advice)
 
     def without_tokens(self, text: str) -> str:
-        """For the log, as people do paste a token into an address."""
+        """The text with every token masked, for the log: people do paste one into an address."""
         for role, token in self._tokens.items():
             text = text.replace(token, f"[{role} token]")
         return text

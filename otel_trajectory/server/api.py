@@ -15,9 +15,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from otel_trajectory.analysis.diff import diff
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.model.query import RunFilter
-from otel_trajectory.server.otlp_http import JSON, media_type
+from otel_trajectory.model.query import RunFilter, RunSummary
+from otel_trajectory.server.responses import JSON, json_response, media_type
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import Store
 
@@ -26,7 +27,7 @@ Shape = TypeVar("Shape")
 MAX_PAGE_SIZE = 1000
 
 
-class AnyText(Convertor[str]):
+class TextConvertor(Convertor[str]):
     """`{run_id:text}` at the end of a route. Starlette's own `path` stops at a line break."""
 
     regex = "(?s:.*)"
@@ -38,11 +39,11 @@ class AnyText(Convertor[str]):
         return quote(value, safe="")
 
 
-register_url_convertor("text", AnyText())
+register_url_convertor("text", TextConvertor())
 
 
 def run_filter(query: QueryParams, ignore: Collection[str] = ()) -> RunFilter:
-    """The filter in a query string. An unknown name is an error, as a typo would else match every run."""
+    """The filter in a query string. An unknown name is an error, or a typo would match every run."""
     given: dict[str, str | list[str]] = {name: query[name] for name in query if name not in ignore}
     for name in given.keys() & {"where", "label"}:
         given[name] = [pair for pair in query.getlist(name) if pair]
@@ -51,25 +52,31 @@ def run_filter(query: QueryParams, ignore: Collection[str] = ()) -> RunFilter:
     return RunFilter.parse(given)
 
 
-class Paging(msgspec.Struct):
+def page_of_runs(
+    store: Store, runs: RunFilter, limit: int, after: str | None
+) -> tuple[list[RunSummary], str | None]:
+    """Up to `limit` runs, and the cursor of the next page if there is one."""
+    found = store.page(runs, limit=limit + 1, after=after)
+    return found[:limit], found[limit - 1].cursor if len(found) > limit else None
+
+
+class PagingQuery(msgspec.Struct):
     limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE_SIZE)] = 50
     after: str | None = None
 
 
-class Pair(msgspec.Struct):
+class DiffQuery(msgspec.Struct):
     a: str
     b: str
 
 
-class Hold(msgspec.Struct, forbid_unknown_fields=True):
+class HoldBody(msgspec.Struct, forbid_unknown_fields=True):
     reason: str = ""
 
 
-def json_response(value: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type=JSON)
-
-
 class Api:
+    """The endpoints. Starlette runs those that are not `async` in its thread pool."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
@@ -89,11 +96,10 @@ class Api:
         ]
 
     def runs(self, request: Request) -> Response:
-        paging = _parameters(request, Paging)
-        runs = run_filter(request.query_params, ignore=Paging.__struct_fields__)
-        page = self._store.page(runs, limit=paging.limit + 1, after=paging.after or None)
-        following = page[paging.limit - 1].cursor if len(page) > paging.limit else None
-        return json_response({"runs": page[: paging.limit], "next": following})
+        paging = _parameters(request, PagingQuery)
+        runs = run_filter(request.query_params, ignore=PagingQuery.__struct_fields__)
+        page, cursor = page_of_runs(self._store, runs, paging.limit, paging.after or None)
+        return json_response({"runs": page, "next": cursor})
 
     def run(self, request: Request) -> Response:
         return Response(self._store.get(request.path_params["run_id"]).model_dump_json(), media_type=JSON)
@@ -112,16 +118,14 @@ class Api:
         return json_response(self._store.stats(query.get("by") or None, run_filter(query, ignore=["by"])))
 
     def diff(self, request: Request) -> Response:
-        from otel_trajectory.analysis.diff import diff
-
-        pair = _parameters(request, Pair)
+        pair = _parameters(request, DiffQuery)
         return json_response(diff(self._store.get(pair.a), self._store.get(pair.b), settings=self._settings))
 
     async def label(self, request: Request) -> Response:
         return await _change(request, self._store.label, await _body(request, dict[str, Any]))
 
     async def hold(self, request: Request) -> Response:
-        return await _change(request, self._store.hold, (await _body(request, Hold)).reason)
+        return await _change(request, self._store.hold, (await _body(request, HoldBody)).reason)
 
     async def release(self, request: Request) -> Response:
         return await _change(request, self._store.release)

@@ -1,157 +1,110 @@
-"""The server's application, its start and its shutdown."""
+"""The server's start, with the checks that come before it, and its shutdown."""
 
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import gc
-import platform
 import signal
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass
 
 import anyio.to_thread
 import uvicorn
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.ingest.maintenance import Maintenance
 from otel_trajectory.ingest.pipeline import Pipeline
-from otel_trajectory.server.access import Access, variable_of
-from otel_trajectory.server.api import Api, json_response
-from otel_trajectory.server.guard import Guard, refusal_response, sign_in_routes
-from otel_trajectory.server.monitoring import CONTENT_TYPE, ServerMetrics, log_event
-from otel_trajectory.server.options import (
-    Options,
+from otel_trajectory.retention.policy import load_policy
+from otel_trajectory.server.access import EVERY_ROLE, MIN_TOKEN_LENGTH, Access, token_variable
+from otel_trajectory.server.listening import (
+    ListenOptions,
     address_of,
     authority,
     grpc_port_for,
     is_loopback,
     listen,
-    require_policy,
-    require_tokens,
     require_usable_certificate,
 )
-from otel_trajectory.server.otlp_http import otlp_routes
+from otel_trajectory.server.monitoring import ServerMetrics, log_event
 from otel_trajectory.server.receiver import Receiver
-from otel_trajectory.server.viewer.routes import viewer_routes
+from otel_trajectory.server.routes import build_app
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import is_remote
 from otel_trajectory.store.database import DatabaseStore
 
-STOPPING_SECONDS = 5
+SHUTDOWN_SECONDS = 5
 # Longer than the 90 seconds for which a Collector keeps an idle connection, so it never writes to a dead one.
 KEEP_ALIVE_SECONDS = 120
 # Each may hold a whole trajectory, and more of them would only take turns at the interpreter.
 READING_THREADS = 8
-M_ARENA_MAX = -8  # from glibc's malloc.h
+
+OnReady = Callable[[str, str | None], None]
+"""Called once the server listens, with its URL and, unless gRPC is off, gRPC's `host:port`."""
 
 
-def build_app(
-    store: DatabaseStore, receiver: Receiver, access: Access, metrics: ServerMetrics, host: str
-) -> Starlette:
-    async def refuse(request: Request, error: Exception) -> Response:
-        return refusal_response(request, error)
-
-    app = Starlette(
-        routes=[
-            *otlp_routes(receiver),
-            *Api(store, store.settings).routes(),
-            *_monitoring_routes(store, metrics),
-            *sign_in_routes(access),
-            *viewer_routes(store, store.settings),
-        ],
-        middleware=[Middleware(Guard, access, host, metrics, store.redactor.quick.text)],
-        exception_handlers={HTTPException: refuse},
-    )
-    # Such a redirect would name our own scheme and host, which are wrong behind a proxy.
-    app.router.redirect_slashes = False
-    return app
-
-
-def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics) -> list[BaseRoute]:
-    async def health(request: Request) -> Response:
-        # Not in the pool that pages share, so that slow queries cannot make the server look dead.
-        await asyncio.to_thread(store.ping)
-        return json_response({"status": "ok"})
-
-    async def own_metrics(request: Request) -> Response:
-        return Response(metrics.text(), media_type=CONTENT_TYPE)
-
-    return [Route("/healthz", health), Route("/metrics", own_metrics)]
-
-
-@dataclass(frozen=True)
-class Listening:
-    """The addresses that were bound. gRPC's is `host:port`."""
-
-    url: str
-    grpc: str | None
-
-
-def serve(settings: Settings, options: Options, on_ready: Callable[[Listening], None]) -> None:
+def serve(settings: Settings, options: ListenOptions, on_ready: OnReady) -> None:
     """Serve until SIGINT or SIGTERM. Call it from the main thread."""
     if is_remote(settings):
         raise ConfigurationError("`serve` needs a folder or a clickhouse:// URL as its store, not a server.")
     access, address = Access(settings), address_of(options.host)
-    require_tokens(address, access)
+    _require_tokens(address, access)
     require_usable_certificate(options)
-    _share_one_heap()
     with closing(Pipeline(DatabaseStore(settings))) as pipeline:
-        require_policy(address, pipeline.store)
+        _require_policy(address, pipeline.store)
         with listen(address, options.port, "--port") as listener:
             asyncio.run(_run(pipeline, access, listener, options, on_ready))
     log_event("stopped")
 
 
-def _share_one_heap() -> None:
-    """By default each thread keeps the memory that it has freed, which adds a fifth to ours under load."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+def _require_tokens(address: str, access: Access) -> None:
+    if not (is_loopback(address) or access.has_strong_tokens):
+        raise ConfigurationError(
+            f"Other machines reach {address}, so it needs tokens of {MIN_TOKEN_LENGTH} or more characters. "
+            f"Set {', '.join(map(token_variable, EVERY_ROLE))}, each to its own `openssl rand -hex 32`."
+        )
+
+
+def _require_policy(address: str, store: DatabaseStore) -> None:
+    if not is_loopback(address) and load_policy(store) is None:
+        raise ConfigurationError(
+            f"Other machines reach {address}, so first choose how long their runs are kept. "
+            "Run `otel-trajectory retention set --keep-failures 180d --keep-successes 14d`, "
+            "or `otel-trajectory retention set forever`."
+        )
 
 
 async def _run(
-    pipeline: Pipeline,
-    access: Access,
-    listener: socket.socket,
-    options: Options,
-    on_ready: Callable[[Listening], None],
+    pipeline: Pipeline, access: Access, listener: socket.socket, options: ListenOptions, on_ready: OnReady
 ) -> None:
     address, port = listener.getsockname()[:2]
     anyio.to_thread.current_default_thread_limiter().total_tokens = READING_THREADS
-    metrics, upkeep = ServerMetrics(), Maintenance(pipeline.store, retention=True)
+    metrics, maintenance = ServerMetrics(), Maintenance(pipeline.store, retention=True)
     async with AsyncExitStack() as running:
-        upkeep.start()
-        running.callback(upkeep.stop)
+        maintenance.start()
+        running.callback(maintenance.stop)
         receiver = running.enter_context(closing(Receiver(pipeline, metrics)))
         app: ASGIApp = build_app(pipeline.store, receiver, access, metrics, options.host)
         http = _http_server(app if is_loopback(address) else GZipMiddleware(app, compresslevel=1), options)
         grpc_address = None
         if options.grpc:
-            from otel_trajectory.server.otlp_grpc import GrpcReceiver
+            from otel_trajectory.server.otlp_grpc import GrpcServer
 
-            grpc = GrpcReceiver(receiver, access, metrics)
+            grpc = GrpcServer(receiver, access, metrics)
             grpc_port = grpc_port_for(address, port, options.grpc_port)
             grpc_address = await grpc.start(address, grpc_port, options.tls_cert, options.tls_key)
-            running.push_async_callback(grpc.stop, STOPPING_SECONDS)
+            running.push_async_callback(grpc.stop, SHUTDOWN_SECONDS)
         for role in access.closed_roles:
-            log_event("closed", message=f"Nobody can {role}, because {variable_of(role)} is not set.")
+            log_event("closed", message=f"Nobody can {role}, because {token_variable(role)} is not set.")
         gc.freeze()  # what start-up made stays, and need not be walked by every collection
         scheme = "https" if options.tls_cert else "http"
-        on_ready(Listening(f"{scheme}://{authority(address, port)}", grpc_address))
+        on_ready(f"{scheme}://{authority(address, port)}", grpc_address)
         await http.serve([listener])
 
 
-def _http_server(app: ASGIApp, options: Options) -> uvicorn.Server:
+def _http_server(app: ASGIApp, options: ListenOptions) -> uvicorn.Server:
     server = uvicorn.Server(
         uvicorn.Config(
             app,
@@ -166,7 +119,7 @@ def _http_server(app: ASGIApp, options: Options) -> uvicorn.Server:
             access_log=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=STOPPING_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
     )
     # After its own shutdown uvicorn raises the signal again, which by default would end us before ours.

@@ -1,31 +1,49 @@
-"""An OTLP request and its reply, the same over HTTP and gRPC."""
+"""An OTLP request over either transport: the limits on reading it, and its decoding."""
 
 from __future__ import annotations
 
+import asyncio
 import gzip
 import io
 import zlib
-from asyncio import CancelledError
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from google.protobuf.message import Message
-from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 from starlette.exceptions import HTTPException
 
-from otel_trajectory.errors import FormatError, RunNotFound, StoreUnavailable, TrajectoryError
+from otel_trajectory.errors import FormatError
 from otel_trajectory.model.span import Batch
-from otel_trajectory.otlp.limits import TooMany
 from otel_trajectory.otlp.protobuf import Signal, decode_json, decode_protobuf
-from otel_trajectory.server.monitoring import log_fault
+from otel_trajectory.server.monitoring import ServerMetrics
 
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
+MAX_WAITING_REQUESTS = 128
+MAX_WAITING_BYTES = 8 * 1024 * 1024
 
-RETRY_SECONDS = 1
+
+@dataclass(eq=False)
+class OtlpRequest:
+    """One export request. Decoding drops `body`, which frees it if the caller has kept no reference."""
+
+    signal: Signal
+    body: bytes = b""
+    is_json: bool = False
+    encoding: str = "identity"
+    bytes_read: int = 0
+    bytes_decoded: int = 0
+
+    def decode(self) -> Batch:
+        try:
+            data = DECOMPRESSORS[self.encoding](self.body) if self.body else b""
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise FormatError(f"The body is not {self.encoding} data, or it was cut short.") from None
+        self.body, self.bytes_decoded = b"", len(data)
+        check_size(len(data))
+        return decode_json(data) if self.is_json and data else decode_protobuf(data, self.signal)
 
 
-def refuse_oversized(size: int) -> None:
+def check_size(size: int) -> None:
     if size > MAX_REQUEST_BYTES:
         raise HTTPException(413, "A request may be at most 64 MiB, also after decompression.")
 
@@ -46,48 +64,43 @@ def _inflate(body: bytes) -> bytes:
 DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {"identity": bytes, "gzip": _gunzip, "deflate": _inflate}
 
 
-@dataclass
-class Export:
-    """One request. Decoding lets go of `body`, which frees it if the caller has kept no reference."""
+class RequestLimiter:
+    """Bounds the number of requests being read or stored, and the bytes that they hold.
 
-    signal: Signal
-    body: bytes
-    is_json: bool = False
-    encoding: str = "identity"
-    size: int = 0  # after decompression, once decoded
+    A request's size is often unknown beforehand, so it cannot be reserved. At `MAX_WAITING_BYTES`, one
+    request is exempt and reads on while flow control holds the rest back, so half-read requests never all
+    wait for each other.
+    """
 
-    def decode(self) -> Batch:
+    def __init__(self, metrics: ServerMetrics) -> None:
+        self._requests: set[OtlpRequest] = set()
+        self._exempt: OtlpRequest | None = None
+        self._request_ended = asyncio.Event()
+        metrics.waiting_requests.set_function(lambda: len(self._requests))
+        metrics.waiting_bytes.set_function(self._bytes_held)
+
+    @contextmanager
+    def counting(self, request: OtlpRequest) -> Iterator[None]:
+        """Count the request and its `bytes_read` for the block. Raises 503 if there are too many."""
+        if len(self._requests) >= MAX_WAITING_REQUESTS:
+            raise HTTPException(503, "Too many requests are waiting for the store.")
+        self._requests.add(request)
         try:
-            data = DECOMPRESSORS[self.encoding](self.body) if self.body else b""
-        except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise FormatError(f"The body is not {self.encoding} data, or it was cut short.") from None
-        self.body, self.size = b"", len(data)
-        refuse_oversized(self.size)
-        return decode_json(data) if self.is_json and data else decode_protobuf(data, self.signal)
+            yield
+        finally:
+            self._requests.remove(request)
+            if self._exempt is request:
+                self._exempt = None
+            self._request_ended.set()
+            self._request_ended = asyncio.Event()
 
+    async def wait_for_room(self, request: OtlpRequest) -> None:
+        """Return once the request may read more."""
+        while self._exempt is not request and self._bytes_held() >= MAX_WAITING_BYTES:
+            if self._exempt is None:
+                self._exempt = request
+            else:
+                await self._request_ended.wait()
 
-def export_response(signal: Signal, rejected: int, message: str) -> Message:
-    """Success if there is no message. With one, a partial success or, if nothing was rejected, a warning."""
-    if signal == "traces":
-        spans = trace_service_pb2.ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
-        return trace_service_pb2.ExportTraceServiceResponse(partial_success=spans if message else None)
-    logs = logs_service_pb2.ExportLogsPartialSuccess(rejected_log_records=rejected, error_message=message)
-    return logs_service_pb2.ExportLogsServiceResponse(partial_success=logs if message else None)
-
-
-def refusal_of(error: BaseException) -> HTTPException:
-    match error:
-        case HTTPException():
-            return error
-        case CancelledError():  # left to uvicorn it would be a 500, which senders do not retry
-            return HTTPException(503, "The server is stopping.")
-        case RunNotFound():
-            return HTTPException(404, str(error))
-        case StoreUnavailable():
-            return HTTPException(503, str(error))
-        case TooMany():
-            return HTTPException(413, f"The request has {error}. Send smaller batches.")
-        case TrajectoryError():
-            return HTTPException(400, str(error))
-    log_fault(error)
-    return HTTPException(500, f"The server failed with {type(error).__name__}. Its log says where.")
+    def _bytes_held(self) -> int:
+        return sum(request.bytes_read for request in self._requests)

@@ -1,4 +1,4 @@
-"""OTLP/gRPC."""
+"""OTLP/gRPC: the trace and logs services."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from starlette.exceptions import HTTPException
 
 from otel_trajectory.otlp.protobuf import Signal
 from otel_trajectory.server.access import WRITERS, Access
+from otel_trajectory.server.listening import authority
 from otel_trajectory.server.monitoring import ServerMetrics
-from otel_trajectory.server.options import authority
-from otel_trajectory.server.otlp import MAX_REQUEST_BYTES, RETRY_SECONDS, Export, refusal_of
-from otel_trajectory.server.receiver import READING_SECONDS, Receiver, Ticket
+from otel_trajectory.server.otlp import MAX_REQUEST_BYTES, OtlpRequest, RequestLimiter
+from otel_trajectory.server.receiver import Receiver
+from otel_trajectory.server.responses import RETRY_SECONDS, http_error
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -41,16 +42,17 @@ OPTIONS = (
     ("grpc.http2.bdp_probe", 0),
 )
 # A message is read whole, and its size is known only then. Two at once, so one slow sender stops nobody.
-READERS = 2
+MAX_CONCURRENT_READS = 2
 
 
-class GrpcReceiver:
+class GrpcServer:
+    """Passes `Export` calls that carry the write token to the receiver."""
+
     def __init__(self, receiver: Receiver, access: Access, metrics: ServerMetrics) -> None:
         self._receiver = receiver
-        self._admission = receiver.admission
         self._access = access
         self._metrics = metrics
-        self._reading = asyncio.Semaphore(READERS)
+        self._reading = asyncio.Semaphore(MAX_CONCURRENT_READS)
         # On the wire a unary call is a stream of one. Taken as a stream, it is read only once admitted.
         handlers = [
             grpc.method_handlers_generic_handler(
@@ -62,13 +64,12 @@ class GrpcReceiver:
 
     async def start(self, address: str, port: int, tls_cert: Path | None, tls_key: Path | None) -> str:
         """Listen, and return the `host:port` that was bound."""
+        target = authority(address, port)
         if tls_cert is None:
-            bound = self._server.add_insecure_port(authority(address, port))
+            bound = self._server.add_insecure_port(target)
         else:
             pair = (tls_key or tls_cert).read_bytes(), tls_cert.read_bytes()
-            bound = self._server.add_secure_port(
-                authority(address, port), grpc.ssl_server_credentials([pair])
-            )
+            bound = self._server.add_secure_port(target, grpc.ssl_server_credentials([pair]))
         await self._server.start()
         return authority(address, bound)
 
@@ -79,26 +80,25 @@ class GrpcReceiver:
         try:
             metadata = dict(context.invocation_metadata() or ())
             self._access.require(self._access.role_of_header(str(metadata.get("authorization"))), WRITERS)
-            async with self._admission.ticket() as ticket:
-                reply = await self._receiver.store(Export(signal, await self._body(context, ticket)))
+            reply = await self._receiver.receive(OtlpRequest(signal), partial(self._read_body, context))
         except Exception as error:
-            await self._abort(context, refusal_of(error))
-        self._metrics.requests.add(1, "grpc", "write", 200)
+            await self._abort(context, http_error(error))
+        self._metrics.requests.labels("grpc", "write", 200).inc()
         return reply.SerializeToString()
 
-    async def _body(self, context: Context, ticket: Ticket) -> bytes:
-        async with asyncio.timeout(READING_SECONDS), self._reading:
-            await self._admission.room_for(ticket)
+    async def _read_body(self, context: Context, request: OtlpRequest, limiter: RequestLimiter) -> bytes:
+        async with self._reading:
+            await limiter.wait_for_room(request)
             body = await context.read()
         if not isinstance(body, bytes):
             raise HTTPException(400, "The call ended without a request that could be read.")
-        self._admission.charge(ticket, len(body))
+        request.bytes_read = len(body)
         return body
 
-    async def _abort(self, context: Context, refusal: HTTPException) -> NoReturn:
-        self._metrics.requests.add(1, "grpc", "write", refusal.status_code)
-        code = CODES.get(refusal.status_code, grpc.StatusCode.INTERNAL)
-        status = Status(code=code.value[0], message=refusal.detail)
+    async def _abort(self, context: Context, error: HTTPException) -> NoReturn:
+        self._metrics.requests.labels("grpc", "write", error.status_code).inc()
+        code = CODES.get(error.status_code, grpc.StatusCode.INTERNAL)
+        status = Status(code=code.value[0], message=error.detail)
         if code is grpc.StatusCode.UNAVAILABLE:
             status.details.add().Pack(RetryInfo(retry_delay={"seconds": RETRY_SECONDS}))
-        await context.abort(code, refusal.detail, (("grpc-status-details-bin", status.SerializeToString()),))
+        await context.abort(code, error.detail, (("grpc-status-details-bin", status.SerializeToString()),))

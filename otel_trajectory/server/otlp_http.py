@@ -1,4 +1,4 @@
-"""OTLP/HTTP."""
+"""OTLP/HTTP: `/v1/traces` and `/v1/logs`."""
 
 from __future__ import annotations
 
@@ -8,24 +8,20 @@ from contextlib import aclosing
 from functools import partial
 from typing import get_args
 
-from google.protobuf.json_format import MessageToJson
-from google.protobuf.message import Message
-from google.rpc.status_pb2 import Status
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from otel_trajectory.otlp.protobuf import Signal
-from otel_trajectory.server.otlp import DECOMPRESSORS, Export, refuse_oversized
-from otel_trajectory.server.receiver import READING_SECONDS, Admission, Receiver, Ticket
-
-JSON, PROTOBUF = "application/json", "application/x-protobuf"
+from otel_trajectory.server.otlp import DECOMPRESSORS, OtlpRequest, RequestLimiter, check_size
+from otel_trajectory.server.receiver import Receiver
+from otel_trajectory.server.responses import JSON, PROTOBUF, media_type, otlp_response
 
 # The HTTP server has buffered this much of every request anyway, so small ones need never wait for room.
-UNMETERED_BYTES = 64 * 1024
+SMALL_REQUEST_BYTES = 64 * 1024
 # A larger one may be keeping others out, so its sender may not fall silent for longer than this.
-SILENT_SECONDS = 5
+CHUNK_TIMEOUT_SECONDS = 5
 
 
 def otlp_routes(receiver: Receiver) -> list[BaseRoute]:
@@ -35,48 +31,28 @@ def otlp_routes(receiver: Receiver) -> list[BaseRoute]:
     ]
 
 
-def media_type(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
-
-
-def status_response(request: Request, refusal: HTTPException) -> Response:
-    known = refusal.status_code != 404
-    message = refusal.detail if known else "This server takes /v1/traces and /v1/logs."
-    return _in_kind(request, Status(message=message), refusal.status_code)
-
-
-async def _export(receiver: Receiver, signal: Signal, request: Request) -> Response:
-    if media_type(request) not in (JSON, PROTOBUF):
+async def _export(receiver: Receiver, signal: Signal, http: Request) -> Response:
+    if media_type(http) not in (JSON, PROTOBUF):
         raise HTTPException(415, f"Content-Type must be {PROTOBUF} or {JSON}.")
-    encoding = request.headers.get("content-encoding", "").lower() or "identity"
+    encoding = http.headers.get("content-encoding", "").lower() or "identity"
     if encoding not in DECOMPRESSORS:
-        accepted = ", ".join(DECOMPRESSORS)
-        raise HTTPException(
-            415, f"Content-Encoding must be one of {accepted}.", {"accept-encoding": accepted}
-        )
-    is_json = media_type(request) == JSON
-    async with receiver.admission.ticket() as ticket:
-        export = Export(signal, await _body(request, receiver.admission, ticket), is_json, encoding)
-        return _in_kind(request, await receiver.store(export))
+        known = ", ".join(DECOMPRESSORS)
+        raise HTTPException(415, f"Content-Encoding must be one of {known}.", {"accept-encoding": known})
+    request = OtlpRequest(signal, is_json=media_type(http) == JSON, encoding=encoding)
+    return otlp_response(http, await receiver.receive(request, partial(_read_body, http)))
 
 
-async def _body(request: Request, admission: Admission, ticket: Ticket) -> bytes:
-    declared = int(request.headers.get("content-length", 0))
-    refuse_oversized(declared)
+async def _read_body(http: Request, request: OtlpRequest, limiter: RequestLimiter) -> bytes:
+    declared = int(http.headers.get("content-length", 0))
+    check_size(declared)
     with io.BytesIO() as body:
-        async with asyncio.timeout(READING_SECONDS), aclosing(request.stream()) as chunks:
+        async with aclosing(http.stream()) as chunks:
             while True:
-                if is_large := max(declared, ticket.size) > UNMETERED_BYTES:
-                    await admission.room_for(ticket)
-                async with asyncio.timeout(SILENT_SECONDS if is_large else None):
+                if is_large := max(declared, request.bytes_read) > SMALL_REQUEST_BYTES:
+                    await limiter.wait_for_room(request)
+                async with asyncio.timeout(CHUNK_TIMEOUT_SECONDS if is_large else None):
                     chunk = await anext(chunks, b"")
                 if not chunk:
                     return body.getvalue()
-                admission.charge(ticket, body.write(chunk))
-                refuse_oversized(ticket.size)
-
-
-def _in_kind(request: Request, message: Message, status: int = 200) -> Response:
-    if media_type(request) == JSON:
-        return Response(MessageToJson(message, indent=None), status, media_type=JSON)
-    return Response(message.SerializeToString(), status, media_type=PROTOBUF)
+                request.bytes_read += body.write(chunk)
+                check_size(request.bytes_read)

@@ -31,14 +31,14 @@ def test_list_says_on_standard_error_when_there_are_more(cli, demo):
     assert [len(cli("list", "--json", *limit).stdout.splitlines()) for limit in ([], ["-n", 2])] == [9, 2]
 
 
-def test_list_imports_nothing_heavy(demo):
+@pytest.mark.parametrize(("arguments", "also"), [(["list"], "rich.console"), (["list", "--json"], "rich")])
+def test_list_imports_nothing_heavy(demo, arguments, also):
+    heavy = {"pydantic", "jinja2", "genai_prices", "google.protobuf", "opentelemetry", also}
     program = (
-        "import sys; from otel_trajectory.cli.main import main; main(['list'], standalone_mode=False); "
-        "print({'pydantic', 'jinja2', 'genai_prices', 'google.protobuf', 'opentelemetry'} & set(sys.modules))"
+        f"import sys; from otel_trajectory.cli.main import main; main({arguments}, standalone_mode=False); "
+        f"print({heavy} & set(sys.modules))"
     )
-    printed = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    ).stdout
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "crashed-" in printed and printed.endswith("set()\n")
 
 

@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -73,3 +75,11 @@ def test_run_twice_in_its_own_store_it_exports_nothing_and_its_suggestions_work(
 def test_a_store_that_cannot_be_written_is_named_before_anything_runs(cli, tmp_path):
     (tmp_path / "taken").touch()
     assert "taken" in cli("demo", "--store", tmp_path / "taken", exit_code=2).stderr
+
+
+def test_the_command_does_not_import_the_demos_tools():
+    program = "import sys, otel_trajectory.cli.demo; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert [name for name in modules if name.startswith("otel_trajectory.demo.")] == [
+        "otel_trajectory.demo.staging"
+    ]

@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_trajectory.rendering import text
-from otel_trajectory.rendering.text import Styled, printable, shorten, table, width, wrap
+from otel_trajectory.rendering.text import Styled, paint, printable, shorten, table, width, wrap
 
-ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.sampled_from("\x1b\x9b\r\n\t 订\u0301"))
+ANY_TEXT = st.text(
+    st.characters(exclude_categories=()) | st.sampled_from("\x1b\x9b\r\n\t 订\u0301❤\ufe0f\u200d")
+)
 
 
 def test_escapes_show_as_text_and_lines_stay_lines():
@@ -18,6 +20,18 @@ def test_escapes_show_as_text_and_lines_stay_lines():
 def test_no_control_character_survives(stored):
     shown = printable(stored)
     assert {c for c in shown if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp")} <= {"\n", "\t"}
+
+
+def test_markup_emoji_codes_and_addresses_stay_as_they_were_written():
+    stored = "[bold red]x[/] :smile: \\[a] [link=http://x]1[/link]"
+    assert paint(stored, "dim") == f"\x1b[2m{stored}\x1b[0m"
+    assert table(["A"], [[stored]]).splitlines()[1] == stored
+    assert list(wrap(stored, 80)) == [stored]
+
+
+def test_an_emoji_of_several_characters_is_not_cut_from_a_column_that_fits_it():
+    family = "👨\u200d👩\u200d👧"
+    assert table(["A", "B"], [[family, "x"]]).splitlines()[1] == f"{family}  x"
 
 
 def test_wide_characters_take_two_columns_and_combining_ones_none():

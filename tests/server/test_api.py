@@ -6,7 +6,6 @@ import pytest
 
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 from otel_trajectory.server.api import Api
-from otel_trajectory.server.monitoring import ServerMetrics
 from support.wire import JSON, call, read, run_spans, send
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -109,9 +108,13 @@ def test_the_manual_has_exactly_the_routes_that_exist():
     assert set(re.findall(r"^\| `([A-Z]+) (/api/[\w/]+)", (DOCS / "api.md").read_text(), re.M)) == served
 
 
-def test_the_manual_names_every_filter_field_and_metric():
+def test_the_manual_names_every_filter_and_field():
     fields = [name for shape in (RunFilter, RunSummary, StatsRow) for name in shape.__struct_fields__]
-    metrics = [metric.name for metric in vars(ServerMetrics()).values()]
 
     assert [name for name in fields if f"`{name}`" not in (DOCS / "api.md").read_text()] == []
-    assert [name for name in metrics if f"`{name}`" not in (DOCS / "server.md").read_text()] == []
+
+
+def test_the_metrics_served_are_exactly_those_in_the_manual(server):
+    served = re.findall(r"^# TYPE (\w+)", call(server, "GET", "/metrics").data.decode(), re.M)
+
+    assert set(served) == set(re.findall(r"`(otel_trajectory_\w+)`", (DOCS / "server.md").read_text()))

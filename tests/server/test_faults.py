@@ -18,8 +18,8 @@ from otel_trajectory import open_store
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
 from otel_trajectory.server.monitoring import ServerMetrics
-from otel_trajectory.server.otlp import Export
-from otel_trajectory.server.receiver import MAX_BYTES, MAX_REQUESTS, Receiver
+from otel_trajectory.server.otlp import MAX_WAITING_BYTES, MAX_WAITING_REQUESTS, OtlpRequest
+from otel_trajectory.server.receiver import Receiver
 from support.serving import serving
 from support.wire import PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send, wait_until
 
@@ -145,7 +145,7 @@ def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_tu
                 for number in range(24)
             ]
             wait_until(lambda: metrics(server)["waiting_requests"] == 24)
-            wait_until(lambda: metrics(server)["waiting_bytes"] >= MAX_BYTES)
+            wait_until(lambda: metrics(server)["waiting_bytes"] >= MAX_WAITING_BYTES)
             held = [metrics(server)["waiting_bytes"] for _ in range(20)]
 
         assert max(held) < 28 * MIB
@@ -161,8 +161,8 @@ def stalled_sender(server, sent=1):
 
 
 def test_a_sender_that_stalls_holding_all_the_room_is_told_to_retry_and_others_go_on(server):
-    with stalled_sender(server, MAX_BYTES + MIB) as sender:
-        wait_until(lambda: metrics(server)["waiting_bytes"] == MAX_BYTES + MIB)
+    with stalled_sender(server, MAX_WAITING_BYTES + MIB) as sender:
+        wait_until(lambda: metrics(server)["waiting_bytes"] == MAX_WAITING_BYTES + MIB)
 
         assert post(server, PADDING).status == 200
         assert sender.recv(12) == b"HTTP/1.1 503"
@@ -182,12 +182,12 @@ def test_a_request_that_a_stop_cuts_off_is_told_to_retry(store_folder):
 
 def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
     with ExitStack() as senders:
-        for _ in range(MAX_REQUESTS - 1):
+        for _ in range(MAX_WAITING_REQUESTS - 1):
             senders.enter_context(stalled_sender(server))
-        wait_until(lambda: metrics(server)["waiting_requests"] == MAX_REQUESTS - 1)
+        wait_until(lambda: metrics(server)["waiting_requests"] == MAX_WAITING_REQUESTS - 1)
         assert post(server, encoded(run_spans("past the stalled")) + PADDING * 3).status == 200
         senders.enter_context(stalled_sender(server))
-        wait_until(lambda: metrics(server)["waiting_requests"] == MAX_REQUESTS)
+        wait_until(lambda: metrics(server)["waiting_requests"] == MAX_WAITING_REQUESTS)
         assert post(server, b"").status == 503
 
     wait_until(lambda: metrics(server)["waiting_requests"] == 0)
@@ -207,7 +207,7 @@ def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(
 
     async def store_together(receiver, run_ids):
         tasks = [
-            asyncio.create_task(receiver.store(Export("traces", encoded(run_spans(r))))) for r in run_ids
+            asyncio.create_task(receiver.store(OtlpRequest("traces", encoded(run_spans(r))))) for r in run_ids
         ]
         await asyncio.sleep(0)
         queued.set()

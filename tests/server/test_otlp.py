@@ -300,7 +300,7 @@ def test_the_metrics_count_what_was_taken_and_refused(server):
 
     assert grown['accepted_total{signal="traces"}'] == 8
     assert grown['rejected_total{signal="traces"}'] == 1
-    assert grown['requests_total{protocol="http",action="write",status="200"}'] == 2
-    assert grown['requests_total{protocol="http",action="write",status="400"}'] == 1
-    assert grown['requests_total{protocol="grpc",action="write",status="200"}'] == 1
+    assert grown['requests_total{action="write",protocol="http",status="200"}'] == 2
+    assert grown['requests_total{action="write",protocol="http",status="400"}'] == 1
+    assert grown['requests_total{action="write",protocol="grpc",status="200"}'] == 1
     assert grown["waiting_requests"] == grown["waiting_bytes"] == 0

@@ -9,7 +9,7 @@ import pytest
 
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
-from otel_trajectory.server import options
+from otel_trajectory.server import listening
 from support.serving import serving
 from support.wire import NO_PROXY, TOKENS, TRACE_EXPORT, encoded, grpc_call, read, run_spans
 
@@ -35,14 +35,14 @@ def test_it_listens_on_loopback_and_servers_side_by_side_get_their_own_ports(ser
 def test_grpc_has_its_standard_port_only_beside_the_standard_http_port_and_if_it_is_free(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as collector:
         standard = collector.getsockname()[1]
-        monkeypatch.setattr(options, "STANDARD_GRPC_PORT", standard)
+        monkeypatch.setattr(listening, "STANDARD_GRPC_PORT", standard)
 
-        assert options.grpc_port_for("127.0.0.1", 4318, None) == 0
+        assert listening.grpc_port_for("127.0.0.1", 4318, None) == 0
         with pytest.raises(ConfigurationError, match="--grpc-port"):
-            options.grpc_port_for("127.0.0.1", 4318, standard)
+            listening.grpc_port_for("127.0.0.1", 4318, standard)
 
-    assert options.grpc_port_for("127.0.0.1", 4318, None) == standard
-    assert options.grpc_port_for("127.0.0.1", 5000, None) == 0
+    assert listening.grpc_port_for("127.0.0.1", 4318, None) == standard
+    assert listening.grpc_port_for("127.0.0.1", 5000, None) == 0
 
 
 def test_a_port_in_use_is_named(cli, taken_port):
@@ -100,10 +100,18 @@ def test_a_server_cannot_be_the_store_of_another(cli, server):
     assert "needs a folder" in cli("serve", "--port", 0, "--store", server.url, exit_code=2).stderr
 
 
-def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "uvicorn", None)
+@pytest.mark.parametrize("missing", ["starlette", "uvicorn", "jinja2", "prometheus_client"])
+def test_without_the_extra_help_works_and_serve_says_what_to_install(missing):
+    def run(*arguments):
+        program = (
+            f"import sys; sys.modules[{missing!r}] = None; import otel_trajectory.cli.main as m; m.main()"
+        )
+        return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
 
-    assert "pip install '.[server]'" in cli("serve", "--port", 0, exit_code=2).stderr
+    refused = run("serve", "--port", "0")
+
+    assert "Receive OTLP" in run("--help").stdout
+    assert refused.returncode == 2 and "pip install '.[server]'" in refused.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

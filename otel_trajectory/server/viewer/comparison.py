@@ -11,10 +11,10 @@ from otel_trajectory.analysis.diff import Diff, StepChange, aligned, diff
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.html import RunPage
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.server.viewer.pages import Visit
+from otel_trajectory.server.viewer.pages import PageRequest
 
 ROWS_PER_PAGE = 100
-CANDIDATES = 25
+MAX_CANDIDATES = 25
 _VALUE_LIMIT = 4000
 _CONTEXT_ROWS = 3
 
@@ -29,18 +29,20 @@ class ComparisonRow:
     skipped: int = 0
 
 
-def compare_page(visit: Visit) -> Response:
-    store = visit.store
-    chosen = {side: store.resolve(given) for side in "ab" if (given := visit.fields.get(side, "").strip())}
+def compare_page(request: PageRequest) -> Response:
+    store = request.store
+    chosen = {side: store.resolve(given) for side in "ab" if (given := request.fields.get(side, "").strip())}
     if len(chosen) < 2:
-        return _choosing_page(visit, chosen)
-    a, b = (Outline(run, visit.verdicts.of(run, wait=False) or ()) for run in map(store.get, chosen.values()))
-    difference = diff(a.trajectory, b.trajectory, settings=visit.settings)
+        return _choosing_page(request, chosen)
+    a, b = (
+        Outline(run, request.verdicts.get(run, wait=False) or ()) for run in map(store.get, chosen.values())
+    )
+    difference = diff(a.trajectory, b.trajectory, settings=request.settings)
     rows = _rows(aligned(a.trajectory, b.trajectory), difference)
-    start = visit.position("from")
-    return visit.render(
+    start = request.position("from")
+    return request.render(
         "compare.html",
-        sides=[RunPage(outline, visit.settings, range(0), _VALUE_LIMIT, served=True) for outline in (a, b)],
+        sides=[RunPage(outline, request.settings, range(0), _VALUE_LIMIT, served=True) for outline in (a, b)],
         diff=difference,
         rows=rows[start : start + ROWS_PER_PAGE],
         earlier=max(start - ROWS_PER_PAGE, 0) if start else None,
@@ -48,15 +50,17 @@ def compare_page(visit: Visit) -> Response:
     )
 
 
-def _choosing_page(visit: Visit, chosen: dict[str, str]) -> Response:
-    """Offers the newest runs, of the same agent once one side is chosen and that agent has others."""
-    first = next(map(visit.store.summary, chosen.values()), None)
+def _choosing_page(request: PageRequest, chosen: dict[str, str]) -> Response:
+    """The newest runs to choose from: those of the chosen side's agent, if it has others."""
+    first = next(map(request.store.summary, chosen.values()), None)
     candidates = []
     for runs in (RunFilter(agent=first.agent if first else None), RunFilter()):
-        page = visit.store.page(runs, limit=CANDIDATES)
+        page = request.store.page(runs, limit=MAX_CANDIDATES)
         if candidates := [run for run in page if run.run_id not in chosen.values()]:
             break
-    return visit.render("choose.html", first=first, side="b" if "a" in chosen else "a", candidates=candidates)
+    return request.render(
+        "choose.html", first=first, side="b" if "a" in chosen else "a", candidates=candidates
+    )
 
 
 def _rows(pairs: list[tuple[str | None, str | None]], difference: Diff) -> list[ComparisonRow]:

@@ -14,21 +14,41 @@ from starlette.responses import Response
 from otel_trajectory.model.query import RunFilter, StatsRow
 from otel_trajectory.rendering import listing, wording
 from otel_trajectory.server.api import run_filter
-from otel_trajectory.server.viewer.pages import Visit
+from otel_trajectory.server.viewer.pages import PageRequest
 from otel_trajectory.server.viewer.runs import welcome_page
 from otel_trajectory.store.base import EVERY_RUN
 
+DEFAULT_DAYS = 30
 MAX_DAYS = 366
 _MIN_DAYS = 14
-# From the baseline up: trouble lies on the baseline, where days are easiest to compare.
-_STACKED = ("error", "budget_exhausted", "interrupted", "unknown", "running", "goal_achieved")
-
-DEFAULT_DAYS = 30
+# From the baseline up: failures lie on the baseline, where days are easiest to compare.
+_STACKING_ORDER = ("error", "budget_exhausted", "interrupted", "unknown", "running", "goal_achieved")
 _FILTERS_NAMED_AS_GROUPS = ("agent", "model", "tool", "termination", "cause", "failure")
 
 
-class Bar(NamedTuple):
-    """One day's part of one series. It leads to that day's runs, or to those with this `termination`."""
+def overview_page(request: PageRequest) -> Response:
+    store, by = request.store, request.fields.get("by") or "agent"
+    runs = run_filter(request.fields, ignore=["by"])
+    newest = store.page(runs, limit=1)
+    if not newest:
+        return welcome_page(request) if runs == EVERY_RUN else request.render("overview.html", total=None)
+    if runs.since is None:
+        # Counted back from the newest run and not from today, so that an old import shows something.
+        last_day = _midnight(newest[0].started_at.astimezone(UTC).date())
+        runs = replace(runs, since=last_day - timedelta(days=DEFAULT_DAYS - 1))
+    return request.render(
+        "overview.html",
+        total=store.stats(None, runs)[0],
+        plots=day_plots(store.stats("day", runs)),
+        failures=store.stats("failure", runs),
+        by=by,
+        groups=store.stats(by, runs),
+        links=ListLinks(request, runs),
+    )
+
+
+class PlotBar(NamedTuple):
+    """One day's part of one series. It links to that day's runs, or to those with this `termination`."""
 
     series: str
     low: float
@@ -39,8 +59,10 @@ class Bar(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
+    """Stacked bars by day. `slot` and `height` are percentages of the plot's width and height."""
+
     days: list[date]
-    bars: dict[date, list[Bar]]
+    bars: dict[date, list[PlotBar]]
     in_words: Callable[[float], str]
     ceiling: float
 
@@ -60,13 +82,11 @@ def day_plots(rows: Sequence[StatsRow]) -> dict[str, Plot]:
     days = [last - timedelta(days=back) for back in reversed(range(count))]
 
     def plot(
-        bars_of: Callable[[StatsRow], Iterable[Bar]], in_words: Callable[[float], str], least: float
+        bars_of: Callable[[StatsRow], Iterable[PlotBar]], in_words: Callable[[float], str], least: float
     ) -> Plot:
-        bars = {day: list(bars_of(by_day[day])) for day in days if day in by_day}
+        bars = {day: stack for day in days if day in by_day and (stack := list(bars_of(by_day[day])))}
         highest = max((bar.high for stack in bars.values() for bar in stack), default=0)
-        return Plot(
-            days, {day: stack for day, stack in bars.items() if stack}, in_words, _ceiling(highest, least)
-        )
+        return Plot(days, bars, in_words, _ceiling(highest, least))
 
     return {
         "terminations": plot(_termination_bars, lambda runs: wording.number(round(runs)), 2),
@@ -79,71 +99,51 @@ def _ceiling(highest: float, least: float) -> float:
     """A round number at or above `highest`, whose half is round too."""
     highest = max(highest, least)
     power = 10.0 ** math.floor(math.log10(highest))
-    return next(
-        step * power for step in (1, 1.2, 1.6, 2, 2.8, 4, 6, 8, 10) if step * power >= highest * 0.999999
-    )
+    candidates = (step * power for step in (1, 1.2, 1.6, 2, 2.8, 4, 6, 8, 10))
+    return next(candidate for candidate in candidates if candidate >= highest * 0.999999)
 
 
-def _termination_bars(row: StatsRow) -> Iterable[Bar]:
+def _termination_bars(row: StatsRow) -> Iterable[PlotBar]:
     low = 0
-    for state in _STACKED:
+    for state in _STACKING_ORDER:
         if count := row.terminations.get(state, 0):
-            yield Bar(state, low, low + count, f"{count:,} {wording.STATES[state].words}", state)
+            yield PlotBar(state, low, low + count, f"{count:,} {wording.STATES[state].words}", state)
             low += count
 
 
-def _cost_bars(row: StatsRow) -> Iterable[Bar]:
+def _cost_bars(row: StatsRow) -> Iterable[PlotBar]:
     if row.cost_usd is not None:
         cost = listing.total_cost(row)
-        yield Bar("cost", 0, max(row.cost_usd, 0), f"{cost} for {wording.plural(row.runs, 'run')}")
+        yield PlotBar("cost", 0, max(row.cost_usd, 0), f"{cost} for {wording.plural(row.runs, 'run')}")
 
 
-def _time_bars(row: StatsRow) -> Iterable[Bar]:
+def _time_bars(row: StatsRow) -> Iterable[PlotBar]:
     if row.p50_seconds is not None and row.p95_seconds is not None:
-        yield Bar("p50", 0, row.p50_seconds, f"half within {wording.duration(row.p50_seconds)}")
-        yield Bar("p95", row.p50_seconds, row.p95_seconds, f"95% within {wording.duration(row.p95_seconds)}")
-
-
-def overview_page(visit: Visit) -> Response:
-    store, by = visit.store, visit.fields.get("by") or "agent"
-    runs = run_filter(visit.fields, ignore=["by"])
-    newest = store.page(runs, limit=1)
-    if not newest:
-        return welcome_page(visit) if runs == EVERY_RUN else visit.render("overview.html", total=None)
-    if runs.since is None:
-        # Counted back from the newest run and not from today, so that an old import shows something.
-        last_day = _midnight(newest[0].started_at.astimezone(UTC).date())
-        runs = replace(runs, since=last_day - timedelta(days=DEFAULT_DAYS - 1))
-    return visit.render(
-        "overview.html",
-        total=store.stats(None, runs)[0],
-        plots=day_plots(store.stats("day", runs)),
-        failures=store.stats("failure", runs),
-        by=by,
-        groups=store.stats(by, runs),
-        links=ListLinks(visit, runs),
-    )
+        yield PlotBar("p50", 0, row.p50_seconds, f"half within {wording.duration(row.p50_seconds)}")
+        yield PlotBar(
+            "p95", row.p50_seconds, row.p95_seconds, f"95% within {wording.duration(row.p95_seconds)}"
+        )
 
 
 @dataclass(frozen=True)
 class ListLinks:
     """Addresses of the lists of exactly the runs that a figure counts."""
 
-    visit: Visit
+    request: PageRequest
     runs: RunFilter
 
     @property
     def since(self) -> str:
-        return self.visit.fields.get("since") or _edge(self.runs.since)
+        return self.request.fields.get("since") or _filter_time(self.runs.since)
 
     def where(self, **filters: str | list[str]) -> str:
-        return self.visit.url("/", **{"by": None, "since": self.since, **filters})
+        return self.request.url("/", **{"by": None, "since": self.since, **filters})
 
     def day(self, day: date, termination: str | None = None) -> str:
         start, end = _midnight(day), _midnight(day + timedelta(days=1))
         start, end = max(start, self.runs.since or start), min(end, self.runs.until or end)
         narrowed = {"termination": termination} if termination else {}
-        return self.where(since=_edge(start), until=_edge(end), **narrowed)
+        return self.where(since=_filter_time(start), until=_filter_time(end), **narrowed)
 
     def group(self, by: str, group: str) -> str:
         if by == "day":
@@ -153,15 +153,14 @@ class ListLinks:
         if by in _FILTERS_NAMED_AS_GROUPS:
             return self.where(**{by: group})
         name = "label" if by.startswith("label.") else "where"
-        return self.where(
-            **{name: [*self.visit.fields.getlist(name), f"{by.removeprefix('label.')}={group}"]}
-        )
+        pair = f"{by.removeprefix('label.')}={group}"
+        return self.where(**{name: [*self.request.fields.getlist(name), pair]})
 
 
 def _midnight(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
 
 
-def _edge(moment: datetime | None) -> str:
+def _filter_time(moment: datetime | None) -> str:
     """A time as a filter takes it, and as a bare date where it can be."""
     return moment.isoformat(timespec="seconds").removesuffix("T00:00:00+00:00") if moment else ""

@@ -1,4 +1,4 @@
-"""The list of runs, a run's page, and what can be done from it."""
+"""The list of runs, a run's page, and that page's downloads and forms."""
 
 from __future__ import annotations
 
@@ -13,97 +13,98 @@ from otel_trajectory.model.query import RunSummary
 from otel_trajectory.rendering.html import RunPage, report_html
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.server.api import run_filter
-from otel_trajectory.server.viewer.pages import Visit
+from otel_trajectory.server.api import page_of_runs, run_filter
+from otel_trajectory.server.viewer.pages import PageRequest
 from otel_trajectory.storage.folder import is_folder
 from otel_trajectory.store.base import EVERY_RUN
 
 RUNS_PER_PAGE = 50
-
 STEPS_PER_PAGE = 150
 VALUE_LIMIT = 20_000
 
 
-def runs_page(visit: Visit) -> Response:
-    if not all(value for _, value in visit.fields.multi_items()):
-        return RedirectResponse(visit.url("/"), 303)  # a form sends its blanks too, and addresses get shared
-    after = visit.fields.get("after")
+def runs_page(request: PageRequest) -> Response:
+    if not all(value for _, value in request.fields.multi_items()):
+        return RedirectResponse(
+            request.url("/"), 303
+        )  # a form sends its blanks too, and addresses get shared
+    after = request.fields.get("after")
     try:
-        runs = run_filter(visit.fields, ignore=["after"])
-        found = visit.store.page(runs, limit=RUNS_PER_PAGE + 1, after=after)
+        runs = run_filter(request.fields, ignore=["after"])
+        shown, older = page_of_runs(request.store, runs, RUNS_PER_PAGE, after)
     except TrajectoryError as error:
-        if type(error) is not TrajectoryError:
+        if type(error) is not TrajectoryError:  # only a bad filter is shown beside the form
             raise
-        return visit.render("runs.html", 400, runs=[], chosen=(), older=None, live=False, error=str(error))
-    if not found and runs == EVERY_RUN and after is None:
-        return welcome_page(visit)
-    shown = found[:RUNS_PER_PAGE]
+        return request.render("runs.html", 400, runs=[], chosen=(), older=None, live=False, error=str(error))
+    if not shown and runs == EVERY_RUN and after is None:
+        return welcome_page(request)
     # New runs arrive on the first page, but a search reads every run and is not repeated for their sake.
     live = any(run.termination == "running" for run in shown) or not (after or runs.search)
-    older = shown[-1].cursor if len(found) > RUNS_PER_PAGE else None
-    return visit.render("runs.html", runs=shown, chosen=runs.termination, older=older, live=live, error=None)
+    return request.render(
+        "runs.html", runs=shown, chosen=runs.termination, older=older, live=live, error=None
+    )
 
 
-def welcome_page(visit: Visit) -> Response:
+def welcome_page(request: PageRequest) -> Response:
     """How to send the first run. A store's URL may hold a password, so only a folder is named."""
-    store = visit.settings.store if is_folder(visit.settings) else "STORE_URL"
-    return visit.render("welcome.html", store=store, store_in_shell=shlex.quote(store))
+    store = request.settings.store if is_folder(request.settings) else "STORE_URL"
+    return request.render("welcome.html", store=store, store_in_shell=shlex.quote(store))
 
 
-def run_page(visit: Visit) -> Response:
-    """With `seen`, the reply is 204 for as long as the run is as that version of the page showed it."""
-    store = visit.store
-    run_id = store.resolve(visit.request.path_params["run_id"] or visit.required("id"))
+def run_page(request: PageRequest) -> Response:
+    """A run's page, or 204 if the run is still at the version in `seen`."""
+    store = request.store
+    run_id = store.resolve(request.http.path_params["run_id"] or request.required("id"))
     summary = store.summary(run_id)
-    if visit.fields.get("seen") == _version(summary):
+    if request.fields.get("seen") == _version(summary):
         return Response(status_code=204)
     trajectory = store.get(run_id)
-    verdicts = visit.verdicts.of(trajectory, wait="checks" in visit.fields)
+    verdicts = request.verdicts.get(trajectory, wait="checks" in request.fields)
     outline = Outline(trajectory, verdicts or ())
-    place = {name: visit.fields[name] for name in ("step", "from") if name in visit.fields}
+    place = {name: request.fields[name] for name in ("step", "from") if name in request.fields}
     refresh = None
     if verdicts is None:
         refresh = run_url(run_id, **place, checks="wait")
     elif summary.termination == "running":
         refresh = run_url(run_id, **place, checks="wait", seen=_version(summary))
-    return visit.render(
+    return request.render(
         "run.html",
-        page=RunPage(outline, visit.settings, _shown_steps(visit, outline), VALUE_LIMIT, served=True),
+        page=RunPage(outline, request.settings, _shown_steps(request, outline), VALUE_LIMIT, served=True),
         held=summary.held,
         unchecked=verdicts is None,
         refresh=refresh,
-        steps_a_page=STEPS_PER_PAGE,
+        steps_per_page=STEPS_PER_PAGE,
     )
 
 
 def _version(summary: RunSummary) -> str:
-    """A run that falls silent becomes abandoned with no new record, so its revision alone would not do."""
+    """The revision and the termination: a run that falls silent is abandoned with no new record."""
     return f"{summary.revision}-{summary.termination}"
 
 
-def _shown_steps(visit: Visit, outline: Outline) -> range:
+def _shown_steps(request: PageRequest, outline: Outline) -> range:
     count = len(outline.steps)
-    if visit.fields.get("from") == "all":
+    if request.fields.get("from") == "all":
         return range(count)
-    position = outline.positions.get(visit.fields.get("step", ""), visit.position("from"))
+    position = outline.positions.get(request.fields.get("step", ""), request.position("from"))
     start = max(min(position, count - 1), 0) // STEPS_PER_PAGE * STEPS_PER_PAGE
     return range(start, min(start + STEPS_PER_PAGE, count))
 
 
-def step_json(visit: Visit) -> Response:
+def step_json(request: PageRequest) -> Response:
     """One step in full, for values too long to stand on the page."""
-    run_id, step_id = visit.required("run"), visit.required("id")
-    for step in visit.store.get(run_id).walk():
+    run_id, step_id = request.required("run"), request.required("id")
+    for step in request.store.get(run_id).walk():
         if step.id == step_id:
             return Response(step.model_dump_json(indent=2), media_type="application/json")
     raise RunNotFound(f"Run {run_id!r} has no step with the id {step_id!r}.")
 
 
-def download(visit: Visit) -> Response:
-    trajectory = visit.store.get(visit.required("run"))
+def download(request: PageRequest) -> Response:
+    trajectory = request.store.get(request.required("run"))
     response: Response
-    if visit.fields.get("format") == "html":
-        report = report_html(trajectory, visit.store.verdicts(trajectory), visit.settings)
+    if request.fields.get("format") == "html":
+        report = report_html(trajectory, request.store.verdicts(trajectory), request.settings)
         response, extension = HTMLResponse(report), "html"
     else:
         response, extension = Response(trajectory.model_dump_json(), media_type="application/json"), "json"
@@ -112,17 +113,17 @@ def download(visit: Visit) -> Response:
     return response
 
 
-def label(visit: Visit) -> Response:
-    """An empty value removes the label."""
-    run_id, name = visit.required("run"), visit.required("name").strip()
-    visit.store.label(run_id, {name: label_value(visit.fields.get("value", "").strip())})
+def label(request: PageRequest) -> Response:
+    """Set a label, or remove it if the value is empty."""
+    run_id, name = request.required("run"), request.required("name").strip()
+    request.store.label(run_id, {name: label_value(request.fields.get("value", "").strip())})
     return RedirectResponse(run_url(run_id), 303)
 
 
-def hold(visit: Visit) -> Response:
-    run_id = visit.required("run")
-    if "release" in visit.fields:
-        visit.store.release(run_id)
+def hold(request: PageRequest) -> Response:
+    run_id = request.required("run")
+    if "release" in request.fields:
+        request.store.release(run_id)
     else:
-        visit.store.hold(run_id, visit.fields.get("reason", ""))
+        request.store.hold(run_id, request.fields.get("reason", ""))
     return RedirectResponse(run_url(run_id), 303)

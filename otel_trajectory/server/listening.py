@@ -1,4 +1,4 @@
-"""How the server is asked to listen, and what must hold before it does."""
+"""Where the server listens: addresses, ports and TLS. The CLI imports this without the `server` extra."""
 
 from __future__ import annotations
 
@@ -10,11 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.retention.policy import load_policy
-from otel_trajectory.server.access import EVERY_ROLE, MIN_TOKEN_LENGTH, Access, variable_of
-from otel_trajectory.store.database import DatabaseStore
 
 STANDARD_HTTP_PORT, STANDARD_GRPC_PORT = 4318, 4317
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListenOptions:
+    """The options of the `serve` command."""
+
+    host: str
+    port: int
+    grpc: bool
+    grpc_port: int | None
+    tls_cert: Path | None
+    tls_key: Path | None
 
 
 def address_of(host: str) -> str:
@@ -38,6 +47,7 @@ def authority(address: str, port: int) -> str:
 
 
 def listen(address: str, port: int, option: str) -> socket.socket:
+    """A listening socket. `option` is the command's option to name if the port cannot be bound."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
         listener = socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
@@ -52,9 +62,9 @@ def listen(address: str, port: int, option: str) -> socket.socket:
 
 
 def grpc_port_for(address: str, http_port: int, asked: int | None) -> int:
-    """The port asked for. By default the standard one if HTTP has its own and it is free, and else 0.
+    """The gRPC port to bind: the one asked for, or else 4317 if it is free and HTTP has 4318, or else 0.
 
-    A server on another HTTP port is there beside something else, whose standard port it should not take.
+    A server on another HTTP port runs beside some other receiver, and should not take its gRPC port.
     """
     if asked is not None:
         listen(address, asked, "--grpc-port").close()  # gRPC's own error does not give the reason
@@ -67,25 +77,7 @@ def grpc_port_for(address: str, http_port: int, asked: int | None) -> int:
         return 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    host: str
-    port: int
-    grpc: bool
-    grpc_port: int | None
-    tls_cert: Path | None
-    tls_key: Path | None
-
-
-def require_tokens(address: str, access: Access) -> None:
-    if not (is_loopback(address) or access.resists_guessing):
-        raise ConfigurationError(
-            f"Other machines reach {address}, so it needs tokens of {MIN_TOKEN_LENGTH} or more characters. "
-            f"Set {', '.join(map(variable_of, EVERY_ROLE))}, each to its own `openssl rand -hex 32`."
-        )
-
-
-def require_usable_certificate(options: Options) -> None:
+def require_usable_certificate(options: ListenOptions) -> None:
     if options.tls_cert or options.tls_key:
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -94,12 +86,3 @@ def require_usable_certificate(options: Options) -> None:
             raise ConfigurationError(
                 "--tls-cert and --tls-key must be a certificate and its own key, in PEM, with no password."
             ) from None
-
-
-def require_policy(address: str, store: DatabaseStore) -> None:
-    if not is_loopback(address) and load_policy(store) is None:
-        raise ConfigurationError(
-            f"Other machines reach {address}, so first choose how long their runs are kept. "
-            "Run `otel-trajectory retention set --keep-failures 180d --keep-successes 14d`, "
-            "or `otel-trajectory retention set forever`."
-        )
