@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 from typing import Any
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.messages import merge_reply, read_messages
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
-from otel_trajectory.dialects.values import first, flag, mapping, numbered, parse, plain, structure, text
-from otel_trajectory.model.record import Event, Message, Record, Role
-from otel_trajectory.model.span import Attributes, Span, SpanEvent
+from otel_trajectory.dialects.values import first, mapping, numbered, parse, plain, structure, text
+from otel_trajectory.model.record import Message, Record, Role
+from otel_trajectory.model.span import Attributes, Span
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"
@@ -25,7 +25,6 @@ ROLES: dict[str, Role] = {
     CHOICE: "assistant",
 }
 _HIDDEN = "<elided>"  # what Google's emitters write while content capture is off
-_APPROVAL = "pydantic_ai.approval.decision"
 _PART_KEYS = frozenset({"type", "text", "toolUse", "toolResult", "reasoningContent", "image", "document"})
 
 
@@ -97,26 +96,8 @@ def records_in(span: Span, holder: Record) -> Iterator[Record]:
             label = Record("label", span.trace_id, span.span_id, start=event.time, run_id=holder.run_id)
             if read_evaluation(event.attributes, label):
                 yield label
-        elif event.name == _APPROVAL:
-            yield _approval(event, span, holder)
-
-
-def _approval(event: SpanEvent, span: Span, holder: Record) -> Record:
-    """A decision stands under an id of its own, before the call that it let run."""
-    get = event.attributes.get
-    call_id = text(get(semconv.TOOL_CALL_ID))
-    own_id = hashlib.blake2b(repr((span.span_id, call_id)).encode(), digest_size=8).hexdigest()
-    parent_id, at = (span.parent_id, span.start) if holder.kind == "tool" else (span.span_id, event.time)
-    record = Record("event", span.trace_id, own_id, parent_id, at, at, source=span.scope)
-    record.run_id, record.attempt_id, record.subrun_id = holder.run_id, holder.attempt_id, holder.subrun_id
-    record.name = text(get(semconv.TOOL_NAME))
-    record.event = Event(
-        "approval",
-        decision="granted" if flag(get("pydantic_ai.approval.approved")) else "denied",
-        by=text(span.attributes.get("pydantic_ai.approval.answered_by")),
-        call_id=call_id,
-    )
-    return record
+        elif read := registry.SPAN_EVENT_READERS.get(event.name):
+            yield read(event, span, holder)
 
 
 def read_evaluation(attributes: Attributes, record: Record) -> bool:

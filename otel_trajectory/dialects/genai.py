@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, get_args
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, native, openllmetry, roles
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.messages import merge_reply, out_of_envelope, read_reply
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
-from otel_trajectory.dialects.stops import AWAITING_APPROVAL, finish_reason, stop_for_finish_reason
-from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, finish_reason
+from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result, reads_as_error
 from otel_trajectory.dialects.values import first, flag, mapping, structure, text
 from otel_trajectory.model.record import Failure, Record, Status
 from otel_trajectory.model.span import Attributes, Log, Span
@@ -18,6 +20,7 @@ _MODEL_OPERATIONS = frozenset(
     {"chat", "generate_content", "text_completion", "completion", "chat.completions", "responses"}
     | {"chat.streaming_completions", "text.completions"}
 )
+_APPROVAL_PART = re.compile(r"""\btype["']: ?["']\w*approval_request["']""")
 _HINTS = ("readOnlyHint", "destructiveHint")
 
 
@@ -99,16 +102,20 @@ def _read_tool(span: Span, record: Record) -> None:
     attributes = span.attributes
     arguments, result = attributes.get(semconv.TOOL_ARGUMENTS), attributes.get(semconv.TOOL_RESULT)
     record.kind, record.source = "tool", span.scope
-    if span.scope == semconv.SCOPE:
-        native.read_call(span, record, arguments)
-        read_result(record, result, verbatim=True)
-    elif openllmetry.KIND in attributes:
+    raised, is_ours = record.failure, span.scope == semconv.SCOPE
+    if openllmetry.KIND in attributes and not is_ours:
         openllmetry.read_tool(span, record)
     else:
-        if arguments is None or result is None:
+        if not is_ours and (arguments is None or result is None):
             arguments, result = _tool_content_elsewhere(span, arguments, result)
         native.read_call(span, record, arguments)
-        read_result(record, result)
+        read_result(record, result, verbatim=is_ours)
+    if raised is None and record.failure is not None and reads_as_error(record.result):
+        if is_ours:  # our decorator saw the function return
+            record.failure = None
+        elif span.status == "ok" and not registry.knows(span.scope):
+            # Frameworks set OK on every call that returns, but from any other producer it is a statement.
+            record.failure, record.status = None, "ok"
     if (status := attributes.get(semconv.STEP_STATUS)) is not None and status in get_args(Status):
         record.status = status
     if attributes.get("gen_ai.tool.status") == "error":
@@ -161,8 +168,8 @@ def _read_agent(span: Span, record: Record, conversations: Conversations) -> Non
     read_content(span, record, conversations)
     stated = finish_reason(attributes.get("gen_ai.agent.finish_reason"))
     reason = stated or record.finish_reason or finish_reason(attributes.get(semconv.FINISH_REASONS))
-    record.ending = record.ending or stop_for_finish_reason(reason)
-    if "approval_request" in str(attributes.get(semconv.OUTPUT_MESSAGES))[-500:] and reason == "tool_call":
+    record.ending = record.ending or registry.stop_for_finish_reason(reason)
+    if reason == "tool_call" and _APPROVAL_PART.search(str(attributes.get(semconv.OUTPUT_MESSAGES))[-500:]):
         record.ending = record.ending or AWAITING_APPROVAL
     if record.reply is not None and not record.reply.calls and record.ending is None:
         record.answer = record.reply.text

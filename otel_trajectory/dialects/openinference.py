@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_trajectory.dialects import roles
+from otel_trajectory.dialects.frameworks import langchain
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
@@ -49,7 +50,7 @@ def read(span: Span, record: Record) -> None:
         _read_tool(span, record)
     elif kind == "LLM":
         _read_model(span, record)
-    elif kind == "AGENT" or _is_langchain_agent(span):
+    elif kind == "AGENT" or langchain.is_agent(span):
         name = first(attributes, "agent.name", "graph.node.id") or span.name.removesuffix(".run")
         roles.as_agent(span, record, name)
         roles.read_input_and_output(record, attributes.get(_INPUT), attributes.get(_OUTPUT))
@@ -69,13 +70,6 @@ def read(span: Span, record: Record) -> None:
         _read_group(span, record)
 
 
-def _is_langchain_agent(span: Span) -> bool:
-    """An agent inside a graph or a tool is a chain like any node, but is named in its own metadata."""
-    if span.parent_id is None or span.name in ("model", "tools"):  # an agent's own nodes
-        return False
-    return f'"lc_agent_name": "{span.name}"' in str(span.attributes.get("metadata"))
-
-
 def _read_group(span: Span, record: Record) -> None:
     attributes = span.attributes
     record.kind, record.name = "group", span.name
@@ -83,7 +77,7 @@ def _read_group(span: Span, record: Record) -> None:
     if span.parent_id is None:
         roles.read_input_and_output(record, attributes.get(_INPUT), attributes.get(_OUTPUT))
     else:
-        roles.read_echoed_reply(record, attributes.get(_OUTPUT))
+        langchain.read_echoed_reply(record, attributes.get(_OUTPUT))
 
 
 def _read_tool(span: Span, record: Record) -> None:

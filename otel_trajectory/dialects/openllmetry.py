@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import roles
+from otel_trajectory.dialects.frameworks import langchain
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
@@ -47,7 +48,7 @@ def read_group(span: Span, record: Record) -> None:
     if attributes.get(KIND) == "workflow":
         roles.read_input_and_output(record, attributes.get(INPUT), attributes.get(OUTPUT))
     else:
-        roles.read_echoed_reply(record, attributes.get(OUTPUT))
+        langchain.read_echoed_reply(record, attributes.get(OUTPUT))
 
 
 def read_tool(span: Span, record: Record) -> None:

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, genai, native, openinference, openllmetry, vercel
-from otel_trajectory.dialects.frameworks.registry import quirk_of
+from otel_trajectory.dialects.failures import read_failure
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.prompts import Conversations
-from otel_trajectory.dialects.stops import read_failure
 from otel_trajectory.dialects.values import add_gap, text
 from otel_trajectory.errors import ConfigurationError, ErrorBoundary
 from otel_trajectory.model.record import Record
@@ -78,7 +78,7 @@ class Reader:
                 read_failure(span, record)
             if not _SIGNS.isdisjoint(span.attributes):
                 self._read_meaning(span, record)
-            if quirk := quirk_of(span.scope):
+            if quirk := registry.quirk_of(span.scope):
                 quirk(span, record)
             if record.kind != "skeleton":
                 self._finish(span, record)
@@ -126,6 +126,12 @@ class Reader:
     def _finish(self, span: Span, record: Record) -> None:
         if span.dropped_attributes or span.dropped_events:
             add_gap(record, _DROPPED)
+        if (
+            record.answer
+            and span.scope != semconv.SCOPE
+            and (stop := registry.stop_for_answer(record.answer))
+        ):
+            record.answer, record.ending = None, record.ending or stop
         self._mark_irreversible(record)
 
     def _mark_irreversible(self, record: Record) -> None:

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.messages import read_messages, read_reply, serialised_body
+from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.native import user_attributes
-from otel_trajectory.dialects.stops import finish_reason, limit_stated_in
-from otel_trajectory.dialects.tokens import read_tokens, tokens_in_response
+from otel_trajectory.dialects.stops import finish_reason
+from otel_trajectory.dialects.tokens import read_tokens
 from otel_trajectory.dialects.values import (
     amount,
     content,
     first,
     mapping,
     message_text,
-    numbered,
     parse,
     text,
 )
@@ -86,34 +85,16 @@ def as_guardrail(span: Span, record: Record, name: object, verdict: object, reas
     record.event = Event("guardrail", message_text(reason), allowed)
 
 
+def as_infrastructure(record: Record) -> None:
+    """Keep only the place in the tree of a span that looked like a call and is none."""
+    record.kind = "skeleton"
+    record.call = record.result = record.prompt = record.reply = None
+
+
 def read_input_and_output(record: Record, given: Any, returned: Any) -> None:
     """The task and the answer in what an agent or a chain was given and returned, where they are plain."""
     record.task = record.task or _task_in(_decoded(given))
-    answer = _answer_in(_decoded(returned))
-    if answer and (limit := limit_stated_in(answer)):
-        record.ending = record.ending or limit
-    else:
-        record.answer = record.answer or answer
-
-
-def read_echoed_reply(record: Record, output: Any) -> None:
-    """A graph node's output repeats the reply of the model call below it, with more than that span kept."""
-    if not isinstance(output, str) or '"usage_metadata"' not in output:
-        return
-    state = parse(output)
-    state = state.get("outputs", state) if isinstance(state, dict) else state
-    state = mapping(state[-1] if isinstance(state, list) and state else state)
-    state = mapping(state.get("update")) or state
-    messages = [serialised_body(mapping(message)) for message in numbered(state.get("messages"))[-2:]]
-    last = messages[-1] if messages else {}
-    if (structured := state.get("structured_response")) is not None:
-        record.answer = message_text(structured)
-        last = messages[0] if last.get("type") == "tool" else last  # that only acknowledges the answer
-    if usage := last.get("usage_metadata"):
-        details = mapping(last.get("response_metadata"))
-        record.reply, record.tokens = read_reply(last), tokens_in_response(str(usage))
-        record.model = text(first(details, "model_name", "model"))
-        record.finish_reason = finish_reason(first(details, "finish_reason", "stop_reason"))
+    record.answer = record.answer or _answer_in(_decoded(returned))
 
 
 def _decoded(value: Any) -> Any:

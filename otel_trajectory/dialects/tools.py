@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
-from otel_trajectory.dialects.stops import AWAITING_APPROVAL, DENIED
+from otel_trajectory.dialects.stops import DENIED
 from otel_trajectory.dialects.values import content, first, mapping, plain, text
 from otel_trajectory.model.record import Failure, Message, Record, ToolCall, ToolDefinition
 
 UNNAMED = "unknown"
 
-_ANSWER_TOOL = re.compile(r"(submit_)?final_answer|final_result(_\w+)?|set_model_response")
-_HANDOFF_TOOL = re.compile(r"transfer_(back_)?to_|hand_?off|switch_(to_)?agent", re.I)
 # Only the opening counts, and only with the punctuation or verb of a report: "Error rates fell" is a result.
 _ERROR_TEXT = re.compile(
     r"\s*(\[?(?i:(tool |fatal )?(error|exception|failed))\]?\s*[:!\]：]|([\w.]{1,60}(Error|Exception))[:(]"
     r"|(?i:error (executing|calling|running|invoking|while|in|code)\b|an? (unexpected )?error (has )?occurred"
     r"|tool (call|execution) (failed|error)|tool '[^']+' failed|failed to invoke tool"
     r"|unknown tool\b|tool (\S+ )?(not found|does not exist))|Traceback \(most recent"
-    r"|<tool_use_error>|status='(failure|error)'|(错误|失败)[:：])"
+    r"|<tool_use_error>|(错误|失败)[:：])"
 )
 _DENIAL_TEXT = re.compile(
     r"(error: )?(the |this )?((tool|function) (call |execution |invocation )+"
-    r"(was |is )?(denied|rejected|not approved)"
-    r"|user (rejected|denied|declined) (permission|(the|this) tool call))",
+    r"(was |is )?(denied|rejected|not approved)( by (the )?user)?\s*([.:]|$)"
+    r"|user (rejected|denied|declined) (permission\W*$|(the|this) tool call))",
     re.I,
 )
-_PAUSE_TEXT = re.compile(r"(this|the) tool call requires (confirmation|approval)", re.I)
 _RESULT_ENVELOPES = frozenset({"content", "blocks", "kwargs", "data", "output", "response"})
 _PYTHON_CALL_KEYS = frozenset({"args", "kwargs", "sanitize_inputs_outputs"})
 _MCP_RESULT_KEYS = frozenset({"content", "isError", "is_error", "structuredContent", "_meta", "meta"})
@@ -38,14 +34,7 @@ _MCP_RESULT_KEYS = frozenset({"content", "isError", "is_error", "structuredConte
 def tool_call(name: object, arguments: Any, call_id: object, *, always_json: bool = False) -> ToolCall:
     name = text(name) or UNNAMED
     parsed = {} if arguments == "" else content(arguments, always_json=always_json)
-    return ToolCall(name, parsed, text(call_id), False, _purpose(name))
-
-
-@lru_cache(maxsize=4096)
-def _purpose(name: str) -> Literal["answer", "handoff"] | None:
-    if _ANSWER_TOOL.fullmatch(name):
-        return "answer"
-    return "handoff" if _HANDOFF_TOOL.match(name) else None
+    return ToolCall(name, parsed, text(call_id))
 
 
 def tool_message(value: Any, call_id: object, name: object = None, *, failed: bool = False) -> Message:
@@ -58,9 +47,9 @@ def tool_message(value: Any, call_id: object, name: object = None, *, failed: bo
 
 
 def read_result(record: Record, value: Any, *, verbatim: bool = False) -> None:
-    """Note what a tool span's call returned, and a failure, refusal or pause that only the result tells of.
+    """Read what a tool span's call returned, and a failure or denial that only the result shows.
 
-    A `verbatim` value is the JSON of just what the function returned, and keeps any envelope for replay.
+    A `verbatim` value is the JSON of exactly what the function returned, and keeps any envelope for replay.
     """
     if value is None:
         called = record.call is not None and record.call.arguments is not None
@@ -71,20 +60,26 @@ def read_result(record: Record, value: Any, *, verbatim: bool = False) -> None:
     record.result = decoded if verbatim else result
     record.returned_null = record.result is None
     report = _report(result)
-    if report and not verbatim and _PAUSE_TEXT.match(report):
-        record.failure, record.ending = None, AWAITING_APPROVAL
-    elif report and not verbatim and _DENIAL_TEXT.match(report):
+    if report and not verbatim and _DENIAL_TEXT.match(report):
         record.failure, record.ending = None, DENIED
     elif record.failure is None and (flagged or _reports_failure(result)):
         record.failure = Failure(None, report)
+
+
+def reads_as_error(result: Any) -> bool:
+    """Whether a result has the look of an error, with no flag that states one."""
+    inner, flagged = _unwrap(result)
+    return not flagged and _reports_failure(inner)
 
 
 def _unwrap(result: Any) -> tuple[Any, bool]:
     """What is inside a serialised tool message or an MCP result, and whether that was flagged as an error."""
     if isinstance(result, list):
         return _from_blocks(result), False
-    if not isinstance(result, dict) or _RESULT_ENVELOPES.isdisjoint(result):
+    if not isinstance(result, dict):
         return result, False
+    if _RESULT_ENVELOPES.isdisjoint(result):
+        return result, result.get("isError") is True
     if result.keys() >= {"id", "name", "response"} and len(result) <= 6:  # Gemini's function response
         return result["response"], False
     inner = first(result, "output", "kwargs", "data")

@@ -14,11 +14,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.membership import by_trace
 from otel_trajectory.folding.transcripts import Transcript
 from otel_trajectory.folding.tree.collect import collect
-from otel_trajectory.model.record import Record, ToolCall
+from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Action, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.settings import Settings
 
@@ -131,12 +132,14 @@ def _answered_in(transcript: Transcript | None) -> list[Action]:
     own, new_messages = transcript.new_messages() if transcript is not None else (None, [])
     if own is None or not new_messages or any(message.role == "user" for message in new_messages):
         return []
-    return [Action(name=call.name, arguments=call.arguments, call_id=_call_id(call)) for call in own.calls]
-
-
-def _call_id(call: ToolCall) -> str | None:
-    """Some emitters repeat a call under the id of the Responses item that held it."""
-    return None if call.id is None or call.id.startswith("fc_") else call.id
+    return [
+        Action(
+            name=call.name,
+            arguments=call.arguments,
+            call_id=None if registry.is_item_id(call.id or "") else call.id,
+        )
+        for call in own.calls
+    ]
 
 
 def _last_request(transcript: Transcript | None) -> str | None:

@@ -61,8 +61,8 @@ def test_each_token_is_counted_once_under_any_spelling(t, usage, wanted):
         ({"isError": False, "content": [{"type": "text", "text": "found"}]}, "ok"),
     ],
 )
-def test_a_result_may_report_failure_under_an_ok_span(t, returned, status):
-    t.tool(t.agent(), "look", returned=returned, status="ok")
+def test_a_result_may_report_failure_under_a_frameworks_ok_span(t, returned, status):
+    t.tool(t.agent(), "look", returned=returned, status="ok", scope="strands.telemetry.tracer")
     assert t.fold().steps[0].status == status
 
 

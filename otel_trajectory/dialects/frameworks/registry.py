@@ -1,290 +1,125 @@
-"""What only one producer does, and no general rule can tell. Each quirk amends a record already read."""
+"""Joins the frameworks' declarations, and answers questions that name no framework.
+
+The recorder asks about live exceptions, the dialects about spans, and the fold about stored records.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects import roles
-from otel_trajectory.dialects.messages import read_messages, read_reply
-from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-    finish_reason,
-    stop_for_error,
-    stop_for_finish_reason,
-    tells_of_a_limit,
+from otel_trajectory.dialects.frameworks import (
+    agno,
+    bedrock,
+    crewai,
+    dspy,
+    gemini,
+    google_adk,
+    haystack,
+    langchain,
+    llama_index,
+    mastra,
+    microsoft,
+    openai_agents,
+    pydantic_ai,
+    runtimes,
+    smolagents,
+    strands,
 )
-from otel_trajectory.dialects.tokens import tokens_in_response
-from otel_trajectory.dialects.tools import handoff_call, read_result, tool_call
-from otel_trajectory.dialects.values import (
-    content,
-    count,
-    from_repr,
-    mapping,
-    message_text,
-    numbered,
-    structure,
-    text,
-    time_of,
+from otel_trajectory.dialects.frameworks.framework import BuiltinTool, Framework, Quirk
+from otel_trajectory.dialects.stops import COMMON_FINISH_REASONS
+from otel_trajectory.dialects.tools import reads_as_error as reads_as_error
+from otel_trajectory.dialects.values import message_text
+from otel_trajectory.model.record import Record, Stop, ToolCall, ToolDefinition
+
+FRAMEWORKS: tuple[Framework, ...] = (
+    runtimes.FRAMEWORK,
+    pydantic_ai.FRAMEWORK,
+    google_adk.FRAMEWORK,
+    openai_agents.FRAMEWORK,
+    mastra.FRAMEWORK,
+    microsoft.FRAMEWORK,
+    crewai.FRAMEWORK,
+    strands.FRAMEWORK,
+    haystack.FRAMEWORK,
+    dspy.FRAMEWORK,
+    llama_index.FRAMEWORK,
+    smolagents.FRAMEWORK,
+    agno.FRAMEWORK,
+    langchain.FRAMEWORK,
+    bedrock.FRAMEWORK,
+    gemini.FRAMEWORK,
 )
-from otel_trajectory.model.record import Failure, Record, Stop, ToolCall
-from otel_trajectory.model.span import Span
 
-Quirk = Callable[[Span, Record], None]
-
-_PAUSED_RESULT = re.compile(r"FunctionToolResult\(.*run_item=ToolApprovalItem\(", re.S)
-_REACT_SCAFFOLDING = re.compile(r"\AThought: .*?\n(Final )?Answer: ", re.S)
-_RESPONSE_ITEM = re.compile(r"Response\w+\(\w+=")
-
-
-def _pydantic_ai(span: Span, record: Record) -> None:
-    attributes = span.attributes
-    if record.kind in ("skeleton", "model") and "agent_name" in attributes:  # before it named operations
-        roles.as_agent(span, record, attributes["agent_name"])
-    if record.kind == "agent":
-        output = attributes.get("final_result")
-        if mapping(output).keys() >= {"calls", "approvals"}:
-            record.ending = AWAITING_APPROVAL
-        else:
-            record.answer = message_text(output)
-        if record.failure is not None:  # a model call that fails is recorded without its prompt
-            roles.read_input_and_output(record, attributes.get("pydantic_ai.all_messages"), None)
-
-
-def _google_adk(span: Span, record: Record) -> None:
-    if record.kind == "tool" and record.call is not None:
-        if record.call.name.startswith("(merged"):  # a summary of parallel calls that have their own spans
-            _discard(record)
-        elif record.call.id == "<not specified>":  # it ended with no response, as when it is cancelled
-            record.call.id = record.result = None
-            record.status = "unfinished" if record.failure is None else None
-        elif record.result == {} and span.attributes.get("gcp.vertex.agent.tool_call_args") == "{}":
-            record.call.arguments = record.result = None  # what it writes while content capture is off
-        elif isinstance(record.result, dict) and record.result.keys() == {"result"}:
-            record.result = record.result["result"]
-            record.returned_null = record.result is None
-    elif span.name == "call_llm":
-        refused = record.ending is not None and record.ending.reason == "budget_exhausted"
-        if record.kind == "skeleton" and not refused:
-            roles.as_model(span, record)
-        if record.kind == "model":
-            _read_adk_exchange(span, record)
-
-
-def _read_adk_exchange(span: Span, record: Record) -> None:
-    request = mapping(structure(span.attributes.get("gcp.vertex.agent.llm_request"), record))
-    response = mapping(structure(span.attributes.get("gcp.vertex.agent.llm_response"), record))
-    config = mapping(request.get("config"))
-    messages = read_messages(request.get("contents"))
-    record.prompt = (
-        prompt_of(messages, config.get("system_instruction"), config.get("tools")) or record.prompt
-    )
-    record.reply = read_reply(response.get("content")) or record.reply
-    record.finish_reason = record.finish_reason or finish_reason(response.get("finish_reason"))
-    record.model = record.model or text(response.get("model_version"))
-    if (counted := tokens_in_response(str(response.get("usage_metadata")))) is not None:
-        record.tokens = record.tokens.detailed_by(counted) if record.tokens else counted
-    if record.provider == "gcp.vertex.agent":  # the framework's name, whoever served the call
-        record.provider = None
-
-
-def _openai_agents(span: Span, record: Record) -> None:
-    if record.kind == "tool" and "tool.name" not in span.attributes and span.name.startswith("handoff"):
-        record.call, record.silent = handoff_call(span.name.removeprefix("handoff to ")), False
-    elif record.reply is not None and "ResponseFunctionToolCall(" in (record.reply.text or ""):
-        # The contrib instrumentation writes each item of a reply that is not text as its repr.
-        lines = (record.reply.text or "").splitlines()
-        record.reply = read_reply([from_repr(line) if _RESPONSE_ITEM.match(line) else line for line in lines])
-    elif record.answer is not None and record.answer.startswith("ResponseFunctionToolCall("):
-        record.answer = None
-
-
-def _openlit_openai_agents(span: Span, record: Record) -> None:
-    """The workflow, each turn and each handoff are all called agents."""
-    if "gen_ai.agent.source" in span.attributes:
-        roles.as_tool(span, record, handoff_call(record.name))
-    elif record.kind == "agent" and semconv.AGENT_NAME not in span.attributes:
-        record.kind = "group"
-    elif isinstance(record.result, str) and _PAUSED_RESULT.match(record.result):
-        record.result, record.ending = None, AWAITING_APPROVAL
-
-
-def _logfire_openai_agents(span: Span, record: Record) -> None:
-    get = span.attributes.get
-    if record.failure is not None and (reported := text(mapping(get("error")).get("message"))):
-        record.failure.message = record.failure.message or reported
-        record.ending = stop_for_error(record.failure.type, record.failure.message)
-    if span.name.startswith("Agent run"):
-        roles.as_agent(span, record, get("name"))
-    elif span.name.startswith("Function"):
-        roles.as_tool(span, record, tool_call(get("name"), get("input"), None))
-        read_result(record, None if get("output") == "null" else get("output"))
-    elif span.name.startswith("Handoff"):
-        roles.as_tool(span, record, handoff_call(get("to_agent")))
-    elif span.name.startswith("Guardrail"):
-        roles.as_guardrail(span, record, get("name"), get("triggered") is not True)
-
-
-def _crewai(span: Span, record: Record) -> None:
-    get = span.attributes.get
-    if record.kind == "agent":
-        record.task = text(mapping(get("output.value")).get("description")) or record.task
-        record.max_turns = count(mapping(mapping(get("input.value")).get("agent")).get("max_iter"))
-    elif tasks := numbered(structure(get("crew_tasks"), record)):
-        record.task = text(mapping(tasks[0]).get("description"))
-
-
-def _dspy(span: Span, record: Record) -> None:
-    if record.kind == "model":
-        given = mapping(span.attributes.get("input.value"))
-        request = mapping(from_repr(given.get("prompt")))
-        response = mapping(from_repr(content(span.attributes.get("output.value"))))
-        record.prompt = record.prompt or prompt_of(
-            read_messages(request.get("messages")), request.get("system")
-        )
-        record.reply = record.reply or read_reply(response.get("message"))
-    for call in (record.call, *(record.reply.calls if record.reply else ())):
-        if call is not None and call.name in ("finish", "submit"):
-            call.purpose = "answer"
-
-
-def _mastra(span: Span, record: Record) -> None:
-    get = span.attributes.get
-    if record.kind == "agent":
-        output = get("mastra.agent_run.output")
-        roles.read_input_and_output(record, get("mastra.agent_run.input"), output)
-        if mapping(output).get("status") == "suspended":
-            record.ending = AWAITING_APPROVAL
-    elif record.kind == "group" and (step := mapping(get("mastra.model_step.output"))):
-        record.reply = read_reply({**step, "role": "assistant"})
-
-
-def _autogen_runtime(span: Span, record: Record) -> None:
-    """AutoGen has no model spans, but a team's runtime passes on each message that a model wrote."""
-    envelope = mapping(span.attributes.get("message"))
-    message = mapping(envelope.get("message"))
-    said, usage = message.get("content"), message.get("models_usage")
-    if opening := numbered(envelope.get("messages")):
-        record.kind, record.task = "group", message_text(mapping(opening[-1]).get("content"))
-        return
-    if usage:
-        roles.as_model(span, record)
-        record.tokens = tokens_in_response(str(usage))
-        record.reply = read_reply({"tool_calls": said} if isinstance(said, list) else {"content": said})
-    elif message.get("type") == "ToolCallExecutionEvent":
-        results = [{**mapping(result), "type": "tool_result"} for result in numbered(said)]
-        record.kind, record.prompt = "group", prompt_of(read_messages(results, "tool"))
-    if record.kind != "skeleton" and (written := time_of(message.get("created_at"))):
-        # It belongs with the agent that wrote it, and not where and when it was delivered.
-        record.name, record.parent_id = text(message.get("source")), None
-        record.start = record.end = written
-
-
-def _llama_index(span: Span, record: Record) -> None:
-    if record.kind == "model" and "._prepare" in span.name:  # it builds the request and sends nothing
-        _discard(record)
-
-
-def _smolagents(span: Span, record: Record) -> None:
-    if record.kind == "agent":
-        asked = mapping(span.attributes.get("input.value")).get("max_steps")
-        record.max_turns = count(asked) or count(span.attributes.get("smolagents.max_steps"))
-
-
-def _strands(span: Span, record: Record) -> None:
-    if "strands.cancellation.type" in span.attributes:
-        record.ending = Stop("interrupted", "cancelled")
-
-
-def _haystack(span: Span, record: Record) -> None:
-    get = span.attributes.get
-    if span.name == "haystack.agent.run":
-        roles.as_agent(span, record, None)
-        record.max_turns = count(get("haystack.agent.max_steps"))
-        # A model span has its prompt only as a repr, and only the agent's output has the system prompt.
-        given, returned = (
-            numbered(mapping(structure(get(f"haystack.agent.{side}"), record)).get("messages"))
-            for side in ("input", "output")
-        )
-        system = [message for message in returned[:1] if mapping(message).get("role") == "system"]
-        record.prompt = prompt_of(read_messages(given), system)
-    elif span.name == "haystack.agent.step.llm":
-        roles.as_model(span, record)
-        replies = numbered(mapping(structure(get(f"{span.name}.output"), record)).get("replies"))[:1]
-        details = mapping(mapping(replies[0]).get("meta")) if replies else {}
-        record.reply, record.model = read_reply(replies), text(details.get("model"))
-        record.tokens = tokens_in_response(str(details.get("usage")))
-        record.finish_reason = finish_reason(details.get("finish_reason"))
-    elif span.name == "haystack.agent.step.tool":
-        call = tool_call(get("haystack.tool.name"), get(f"{span.name}.input"), None)
-        roles.as_tool(span, record, call)
-        read_result(record, get(f"{span.name}.output"))
-        if get("haystack.tool.error"):
-            record.failure = record.failure or Failure()
-
-
-def _bedrock(span: Span, record: Record) -> None:
-    """Bedrock counts cached tokens beside the input, and these emitters pass that on unmarked."""
-    tokens, reply = record.tokens, record.reply
-    if (
-        tokens is not None
-        and tokens.input
-        and tokens.input == count(span.attributes.get(semconv.INPUT_TOKENS))
-    ):
-        tokens.input += tokens.cached_input + tokens.cache_write
-    if reply is not None and reply.text and reply.text.startswith('{"reasoningContent"'):
-        block, _, said = reply.text.partition("\n")
-        thought = read_reply({"role": "assistant", "parts": [mapping(block)]})
-        reply.text, reply.reasoning = said or None, thought.reasoning if thought else None
-
-
-def _gemini(span: Span, record: Record) -> None:
-    """Thinking is billed as output, and shows here only in the total."""
-    tokens, total = record.tokens, count(span.attributes.get("gen_ai.usage.total_tokens"))
-    if tokens and total and tokens.input and tokens.output is not None and not tokens.reasoning:
-        tokens.reasoning = max(total - tokens.input - tokens.output, 0)
-        tokens.output += tokens.reasoning
-
-
-def _discard(record: Record) -> None:
-    record.kind = "skeleton"
-    record.call = record.result = record.prompt = record.reply = None
-
-
-_BY_SCOPE: dict[str, Quirk] = {
-    "pydantic-ai": _pydantic_ai,
-    "gcp.vertex.agent": _google_adk,
-    "google_adk": _google_adk,
-    "logfire.openai_agents": _logfire_openai_agents,
-    "openlit.instrumentation.openai_agents": _openlit_openai_agents,
-    "mastra": _mastra,
-    "AgentRuntime": _autogen_runtime,
-    "crewai": _crewai,
-    "strands": _strands,
-    "haystack": _haystack,
-    "dspy": _dspy,
-    "openai_agents": _openai_agents,
-    "llama_index": _llama_index,
-    "smolagents": _smolagents,
-    "opentelemetry.instrumentation.bedrock": _bedrock,
-    "botocore.bedrock": _bedrock,
-    "google_generativeai": _gemini,
+SPAN_EVENT_READERS = {name: read for each in FRAMEWORKS for name, read in each.span_events.items()}
+_FINISH_REASONS = COMMON_FINISH_REASONS | {
+    reason: stop for each in FRAMEWORKS for reason, stop in each.finish_reasons.items()
 }
+_LIMIT_ANSWERS = tuple(sentence for each in FRAMEWORKS for sentence in each.limit_answers)
+_LIMIT_PROMPT = "|".join(each.limit_prompt for each in FRAMEWORKS if each.limit_prompt)
+_ANSWER_KEYS = frozenset(key for each in FRAMEWORKS for key in each.answer_keys)
+_ANSWER_RESULT = "|".join(each.answer_result for each in FRAMEWORKS if each.answer_result)
+_ANSWER_SCAFFOLDING = "|".join(each.answer_scaffolding for each in FRAMEWORKS if each.answer_scaffolding)
+_PRINTED_RESULT = "|".join(each.printed_result for each in FRAMEWORKS if each.printed_result)
+_ITEM_ID_PREFIXES = tuple(prefix for each in FRAMEWORKS for prefix in each.item_id_prefixes)
+_HANDOFF_RESULTS = tuple(each.is_handoff_result for each in FRAMEWORKS if each.is_handoff_result)
+
+
+@lru_cache(maxsize=256)
+def knows(scope: str) -> bool:
+    """Whether an instrumentation scope is a known framework's."""
+    return any(framework.emits(scope) for framework in FRAMEWORKS)
 
 
 @lru_cache(maxsize=256)
 def quirk_of(scope: str) -> Quirk | None:
     """The quirk of the producer with this instrumentation scope."""
-    return next((quirk for name, quirk in _BY_SCOPE.items() if name in scope), None)
+    return next((quirk for each in FRAMEWORKS for name, quirk in each.scopes.items() if name in scope), None)
 
 
 def stop_for_exception(error: BaseException, message: str) -> Stop:
-    """How a run stops when this live exception leaves it."""
-    return stop_for_error(type(error).__name__, message)
+    """How a run stops when this live exception leaves it. A subclass counts as its nearest known base."""
+    for base in type(error).__mro__:
+        # A class made by calling `type` may have no module, which would pass for any framework's.
+        if stop := _planned_stop(FRAMEWORKS, str(base.__module__) or "?", base.__name__, message):
+            return stop
+    return Stop("error", type(error).__name__, message)
+
+
+def stop_for_error(error_type: str | None, message: str | None) -> Stop:
+    """The stop for a span's exception. A type that comes with its module must be from the right package."""
+    return _stop_for_type(FRAMEWORKS, error_type, message)
+
+
+def stop_for_runtime_error(error_type: str | None, message: str | None) -> Stop:
+    """As `stop_for_error`, for an exception in the user's code, whose class may share a framework's name."""
+    return _stop_for_type((runtimes.FRAMEWORK,), error_type, message)
+
+
+def _stop_for_type(frameworks: Iterable[Framework], error_type: str | None, message: str | None) -> Stop:
+    module, _, name = (error_type or "").rpartition(".")
+    return _planned_stop(frameworks, module, name or None, message) or Stop("error", name or None, message)
+
+
+def _planned_stop(
+    frameworks: Iterable[Framework], module: str, name: str | None, message: str | None
+) -> Stop | None:
+    rules = (rule for each in frameworks if each.defines(module) for rule in each.errors if rule.name == name)
+    return next(filter(None, (rule.stop_for(name, message) for rule in rules)), None)
+
+
+def is_control_flow(error_type: str | None) -> bool:
+    """Whether a framework raises this exception only to pass control on."""
+    module, _, name = (error_type or "").rpartition(".")
+    return any(name in each.control_flow and each.defines(module) for each in FRAMEWORKS)
+
+
+def stop_for_finish_reason(reason: str | None) -> Stop | None:
+    """The stop that a finish reason reports, or `None` for an ordinary one."""
+    return _FINISH_REASONS.get(reason) if reason else None
 
 
 def stop_for_reply(model: Record) -> Stop | None:
@@ -292,25 +127,95 @@ def stop_for_reply(model: Record) -> Stop | None:
     return stop_for_finish_reason(model.finish_reason)
 
 
+def stop_for_answer(answer: str) -> Stop | None:
+    """The stop that an agent's output reports, if it is a framework's stock sentence for its step limit."""
+    return Stop("budget_exhausted", "max_steps", answer) if answer.startswith(_LIMIT_ANSWERS) else None
+
+
 def announces_step_limit(message: str | None) -> bool:
     """Whether a prompt's last message is a framework's request to sum up at its step limit."""
-    return tells_of_a_limit(message)
+    return message is not None and re.match(_LIMIT_PROMPT, message) is not None
 
 
 def answer_in_reply(reply: str) -> str:
     """A final reply without the scaffolding that a framework's prompt made the model write."""
-    return _REACT_SCAFFOLDING.sub("", reply)
+    scaffolding = re.match(_ANSWER_SCAFFOLDING, reply, re.S)
+    return reply[scaffolding.end() :] if scaffolding else reply
 
 
 def answer_in_call(call: ToolCall) -> str | None:
     """The answer in a call of a framework's answer tool."""
     arguments = call.arguments
-    if isinstance(arguments, dict) and arguments.keys() in ({"answer"}, {"response"}, {"result"}, {"args"}):
+    if isinstance(arguments, dict) and len(arguments) == 1 and _ANSWER_KEYS.issuperset(arguments):
         (arguments,) = arguments.values()
         arguments = arguments[0] if isinstance(arguments, list) and len(arguments) == 1 else arguments
     return message_text(arguments)
 
 
 def is_builtin_tool(name: str, description: str | None, parameters: Any) -> bool:
-    """Whether an offered tool is a framework's own handoff or answer tool, and not the user's."""
-    return name.startswith(("transfer_to_", "transfer_back_to_", "final_result"))
+    """Whether an offered tool has the name and stock definition of a framework's handoff or answer tool."""
+    return any(tool.is_defined_by(description, parameters) for _, tool in _tools_named(name))
+
+
+def purpose_by_name(name: str) -> Literal["answer", "handoff"] | None:
+    """What a framework's tool with this name would be for. A user's tool may have the same name."""
+    named = _tools_named(name)
+    return named[0][1].purpose if named else None
+
+
+def is_builtin_call(call: ToolCall, definition: ToolDefinition | None, sources: Collection[str]) -> bool:
+    """Whether a call is of a framework's handoff or answer tool.
+
+    `definition` is how the tool was offered, and `sources` are the instrumentations that saw it run.
+    """
+    definition = definition or ToolDefinition(call.name)
+    is_wrapped = semconv.SCOPE in sources
+    if not is_wrapped and is_builtin_tool(call.name, definition.description, definition.parameters):
+        return True
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    for framework, tool in _tools_named(call.name):
+        if call.name != tool.fixed_name:
+            continue
+        is_its_own = not is_wrapped and any(map(framework.emits, sources))
+        if tool.purpose == "answer":
+            # Hand-written loops borrow these names. One that runs must take the stock parameters too.
+            return is_its_own or not sources or tuple(arguments) == tool.parameters
+        is_unopposed = not is_wrapped and definition.description is None
+        return (is_its_own or is_unopposed) and tool.accepts(arguments)
+    return False
+
+
+def is_handoff_result(result: Any) -> bool:
+    """Whether a tool's result is what a framework takes, or gives, as the sign of a handoff."""
+    return isinstance(result, dict) and any(is_handoff(result) for is_handoff in _HANDOFF_RESULTS)
+
+
+def is_answer_result(result: Any) -> bool:
+    """Whether a tool's result is a framework's acknowledgement of a structured answer."""
+    return type(result) is str and re.match(_ANSWER_RESULT, result[:200]) is not None
+
+
+def handoff_target(call: ToolCall) -> str | None:
+    """The agent to which a handoff call passes control, if the call names it in a framework's way."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    named = [tool for _, tool in _tools_named(call.name)]
+    for tool in named:
+        if isinstance(agent := arguments.get(tool.agent_parameter), str):
+            return agent
+    matches = (re.fullmatch(tool.name, call.name) for tool in named)
+    return next((match["agent"] for match in matches if match and "agent" in match.groupdict()), None)
+
+
+def is_printed_result(result: Any) -> bool:
+    """Whether a span has a framework's result object in its printed form, in place of the result itself."""
+    return type(result) is str and re.match(_PRINTED_RESULT, result, re.S) is not None
+
+
+def is_item_id(call_id: str) -> bool:
+    """Whether a call is repeated under the id of the response item that held it, and not under its own."""
+    return call_id.startswith(_ITEM_ID_PREFIXES)
+
+
+@lru_cache(maxsize=4096)
+def _tools_named(name: str) -> tuple[tuple[Framework, BuiltinTool], ...]:
+    return tuple((each, tool) for each in FRAMEWORKS for tool in each.tools if re.fullmatch(tool.name, name))

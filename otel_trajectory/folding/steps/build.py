@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_trajectory import semconv
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.prices import is_listed, model_family
 from otel_trajectory.folding.steps.calls import Call
@@ -12,7 +12,7 @@ from otel_trajectory.folding.timeline import date_of
 from otel_trajectory.folding.tree.nodes import Node
 from otel_trajectory.folding.usage import UsageTotals
 from otel_trajectory.model.json_values import call_key
-from otel_trajectory.model.record import Event, Failure, Record, Status
+from otel_trajectory.model.record import Event, Failure, Message, Record, Status
 from otel_trajectory.model.trajectory import (
     Action,
     ApprovalStep,
@@ -225,7 +225,7 @@ def only_gives_the_answer(call: Call) -> bool:
     tool, ran = call.tool, call.execution.record if call.execution is not None else None
     if tool is None or tool.purpose != "answer" or call.was_passed or call.subruns:
         return False
-    return ran is None or (ran.failure is None and ran.source != semconv.SCOPE)
+    return ran is None or (ran.failure is None and not call.is_observed)
 
 
 def _status(call: Call, unseen: Status, run: Trajectory | None) -> tuple[Status, Error | None]:
@@ -233,7 +233,7 @@ def _status(call: Call, unseen: Status, run: Trajectory | None) -> tuple[Status,
     failure = node.record.failure if node is not None else None
     if node is not None and node.record.status is not None:
         return node.record.status, error_of(failure) if failure and node.record.status != "ok" else None
-    never_ran = node is None or call.is_paused or node.record.result is None
+    never_ran = node is None or call.is_paused or (node.record.result is None and not node.is_observed)
     if call.is_denied or (never_ran and result is not None and result.denied):
         return "not_run", None
     if call.is_paused and (result is None or call.was_passed):
@@ -242,11 +242,20 @@ def _status(call: Call, unseen: Status, run: Trajectory | None) -> tuple[Status,
         return "failed", error_of(failure)
     if call.is_cut_off or (node is not None and node.is_open):
         return "unfinished", None
-    if result is not None and result.failed and (node is None or result.call_id is not None):
+    if result is not None and _fails_the_call(result, node):
         return "failed", Error(message=result.result if isinstance(result.result, str) else None)
     if run is not None:
         return _status_of_delegation(call, run)
     return unseen if call.is_unseen else "ok", None
+
+
+def _fails_the_call(result: Message, execution: Node | None) -> bool:
+    """Whether a result in the next prompt shows a failure. Its look alone cannot overrule our `@tool`."""
+    if execution is None or not result.failed:
+        return result.failed
+    return result.call_id is not None and not (
+        execution.is_observed and registry.reads_as_error(result.result)
+    )
 
 
 def _status_of_delegation(call: Call, run: Trajectory) -> tuple[Status, Error | None]:
@@ -266,17 +275,14 @@ def _status_of_delegation(call: Call, run: Trajectory) -> tuple[Status, Error | 
 def _observation(call: Call, run: Trajectory | None) -> Observation | None:
     seen = None if call.execution is None or call.is_paused else observation_of(call.execution.record)
     given = None if call.result is None else call.result.result
-    if given is not None and (seen is None or _is_a_repr_of(given, seen.content)):
+    if given is not None and (
+        seen is None or (not call.is_observed and registry.is_printed_result(seen.content))
+    ):
         return Observation(content=given)
     if seen is not None:
         return seen
     answered = run is not None and run.answer is not None and not call.subruns[0].handoff
     return Observation(content=run.answer) if run is not None and answered else None
-
-
-def _is_a_repr_of(given: Any, seen: Any) -> bool:
-    """Some spans have the printed fields of the framework's message in place of the result inside it."""
-    return type(seen) is str and seen != given and seen.startswith(("content=", "status="))
 
 
 def _span_of(run: Trajectory) -> dict[str, Any]:

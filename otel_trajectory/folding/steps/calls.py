@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from itertools import islice
-from operator import eq
+from operator import attrgetter, eq
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ from otel_trajectory.model.record import Message, ToolCall
 CANDIDATES = 64
 """The most calls that are compared with a span or a sub-agent, which keeps the fold linear."""
 
+_identity = attrgetter("id", "name", "arguments")
 _OPEN_TURNS = 8  # parallel branches of a graph ask in several turns before any of their calls runs
 
 
@@ -39,6 +40,11 @@ class Call(Struct, eq=False):
     @property
     def tool(self) -> ToolCall | None:
         return self.request or self.ran
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether our own `@tool` saw it run."""
+        return self.execution is not None and self.execution.is_observed
 
     @property
     def is_unseen(self) -> bool:
@@ -192,7 +198,8 @@ def _are_those_of(turn: list[Call], results: list[Message], after: Message | Non
     """Some emitters make up one id for a call and another for its result, so only their place tells."""
     if after is None or len(results) != len(turn):
         return False
-    return list(after.calls) == [call.request for call in turn]
+    # The fold marks a request's purpose, which its copy in a later prompt lacks.
+    return list(map(_identity, after.calls)) == [call.request and _identity(call.request) for call in turn]
 
 
 def _answer_in_order(results: list[Message], turn: list[Call]) -> None:

@@ -35,9 +35,15 @@ def arguments_agree(asked: Any, seen: Any) -> bool:
 def mentions(call: ToolCall, agent: str | None) -> bool:
     """Whether a call names an agent, in its own name or as an argument."""
     name = _letters(agent or "")
+    return bool(name) and (name in _letters(call.name) or passes_name(call, agent))
+
+
+def passes_name(call: ToolCall, agent: str | None) -> bool:
+    """Whether one of a call's arguments is an agent's name."""
+    name = _letters(agent or "")
     values = call.arguments.values() if isinstance(call.arguments, dict) else ()
     named = (isinstance(value, str) and len(value) < 200 and _letters(value) == name for value in values)
-    return bool(name) and (name in _letters(call.name) or any(named))
+    return bool(name) and any(named)
 
 
 def passes_task_to(call: ToolCall, agent: AgentScope) -> bool:

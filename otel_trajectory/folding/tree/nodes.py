@@ -25,6 +25,7 @@ class Node(Struct, eq=False):
     is_open: bool = False  # it stands in for a span that announced its start and has not ended
     is_orphan: bool = False  # its line of ancestors breaks off before it reaches an agent or a root
     is_outside: bool = False  # an event added from outside any attempt
+    is_observed: bool = False  # our own `@tool` saw the call, on this span or on a duplicate
     duplicate_of: Node | None = None  # the tool node that stands for the same call
     inside: AgentScope | None = None  # what happened during a tool call; once simplified, only a sub-run
     within: str | None = None  # the span of the tool call that it was lifted out of

@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_trajectory.dialects.values import mapping
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
+from otel_trajectory.model.json_values import parsed
 
 _start = attrgetter("start")
 
@@ -30,12 +31,17 @@ def _mark_structured_answer(scope: AgentScope, last: Node) -> None:
     outputs = (
         span.record.answer for span in (*scope.agent_spans, *scope.other_spans) if span.end >= last.end
     )
-    answer = next(filter(None, map(mapping, outputs)), None)
-    reply = last.record.reply
-    if answer is None or reply is None or any(tool.record.result == answer for tool in scope.nodes("tool")):
+    answer = next((value for value in map(parsed, outputs) if value and isinstance(value, dict)), None)
+    reply, tools = last.record.reply, scope.nodes("tool")
+    if answer is None or reply is None or any(tool.record.result == answer for tool in tools):
         return
+    # A user's tool is a step, even if the agent's output repeats its arguments.
+    later = (tool.record for tool in tools if tool.start >= last.start)
+    ran = {tool.call.name for tool in later if tool.call and not registry.is_answer_result(tool.result)}
     calls = tuple(
-        replace(call, purpose="answer") if _is_part_of(call.arguments, answer) else call
+        replace(call, purpose="answer")
+        if call.name not in ran and _is_part_of(call.arguments, answer)
+        else call
         for call in reply.calls
     )
     last.record = replace(last.record, reply=replace(reply, calls=calls))

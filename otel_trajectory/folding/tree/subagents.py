@@ -5,7 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from itertools import pairwise
 
-from otel_trajectory.folding.tree.matching import mentions, passes_task_to
+from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.folding.tree.matching import mentions, passes_name, passes_task_to
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.model.record import ToolCall
 
@@ -164,9 +165,7 @@ def _hands_over(items: list[Node | AgentScope], successor: str | None) -> bool:
             break
         if item.record.call is not None and item.record.failure is None and item.inside is None:
             ran.append(item.record.call)
-    return any(
-        call.purpose == "handoff" or (call.name != successor and mentions(call, successor)) for call in ran
-    )
+    return any(call.purpose == "handoff" or passes_name(call, successor) for call in ran)
 
 
 def _handed_over_before_signing_off(items: list[Node | AgentScope], successor: str | None) -> bool:
@@ -295,7 +294,7 @@ def _wrap_successors(scope: AgentScope) -> None:
                 next((c for c in previous.requests if c.purpose == "handoff"), None) if previous else None
             )
             if handoff and by_instructions.get(system) is not current:
-                successors.append(AgentScope(handoff=True, label=_successor_name(handoff)))
+                successors.append(AgentScope(handoff=True, label=registry.handoff_target(handoff)))
                 current.items.append(successors[-1])
                 current = successors[-1]
             else:
@@ -306,12 +305,6 @@ def _wrap_successors(scope: AgentScope) -> None:
         _measure(successor)
     if current is not scope:  # the spans that tell how the last agent ended enclose its predecessors too
         current.other_spans = scope.other_spans
-
-
-def _successor_name(call: ToolCall) -> str | None:
-    arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    named = (value for key, value in arguments.items() if "agent" in key and isinstance(value, str))
-    return next(named, call.name.partition("_to_")[2] or None)
 
 
 def _measure(agent: AgentScope) -> None:

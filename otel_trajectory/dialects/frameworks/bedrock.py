@@ -1,0 +1,37 @@
+"""Amazon Bedrock's clients."""
+
+from __future__ import annotations
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects.frameworks.framework import Framework
+from otel_trajectory.dialects.messages import read_reply
+from otel_trajectory.dialects.stops import (
+    GUARDRAIL,
+)
+from otel_trajectory.dialects.values import (
+    count,
+    mapping,
+)
+from otel_trajectory.model.record import Record
+from otel_trajectory.model.span import Span
+
+
+def _amend(span: Span, record: Record) -> None:
+    """Bedrock counts cached tokens beside the input, and these emitters pass that on unmarked."""
+    tokens, reply = record.tokens, record.reply
+    if (
+        tokens is not None
+        and tokens.input
+        and tokens.input == count(span.attributes.get(semconv.INPUT_TOKENS))
+    ):
+        tokens.input += tokens.cached_input + tokens.cache_write
+    if reply is not None and reply.text and reply.text.startswith('{"reasoningContent"'):
+        block, _, said = reply.text.partition("\n")
+        thought = read_reply({"role": "assistant", "parts": [mapping(block)]})
+        reply.text, reply.reasoning = said or None, thought.reasoning if thought else None
+
+
+FRAMEWORK = Framework(
+    scopes={"opentelemetry.instrumentation.bedrock": _amend, "botocore.bedrock": _amend},
+    finish_reasons={"guardrail_intervened": GUARDRAIL},
+)

@@ -1,0 +1,23 @@
+"""Google's Gemini clients."""
+
+from __future__ import annotations
+
+from otel_trajectory.dialects.frameworks.framework import Framework
+from otel_trajectory.dialects.values import (
+    count,
+)
+from otel_trajectory.model.record import Record, Stop
+from otel_trajectory.model.span import Span
+
+
+def _amend(span: Span, record: Record) -> None:
+    """Thinking is billed as output, and shows here only in the total."""
+    tokens, total = record.tokens, count(span.attributes.get("gen_ai.usage.total_tokens"))
+    if tokens and total and tokens.input and tokens.output is not None and not tokens.reasoning:
+        tokens.reasoning = max(total - tokens.input - tokens.output, 0)
+        tokens.output += tokens.reasoning
+
+
+FRAMEWORK = Framework(
+    scopes={"google_generativeai": _amend}, finish_reasons={"safety": Stop("error", "content_filter")}
+)

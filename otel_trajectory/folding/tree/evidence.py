@@ -1,0 +1,154 @@
+"""Settles what each tool call was and how it ended, so that evidence outranks the look of a name or a text.
+
+A dialect sees one span at a time. These passes see the whole run, after duplicates have been merged.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+from msgspec.structs import replace
+
+from otel_trajectory import semconv
+from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.folding.tree.matching import mentions
+from otel_trajectory.folding.tree.nodes import Node, in_order
+from otel_trajectory.model.record import Record, ToolCall, ToolDefinition
+
+_MAX_PAUSE_DEPTH = 32  # spans around a paused call that may report its exception
+_MAX_NEXT_AGENTS = 16  # agent spans, between a call and the next model call, that it may have handed off to
+
+
+def settle_outcomes(unmerged: dict[Node, Record]) -> None:
+    """Let what our own `@tool` observed stand, whatever another span of the same call made of it.
+
+    `unmerged` has each tool span's node, with the record that it had before duplicates were merged.
+    """
+    for node, record in unmerged.items():
+        kept = node
+        while kept.duplicate_of is not None:
+            kept = kept.duplicate_of
+        if kept is not node and record.failure is not None and kept.record.status == "ok":
+            kept.record = replace(kept.record, status=None)  # the outer span's OK hid a caught exception
+        if record.source != semconv.SCOPE:
+            continue
+        kept.is_observed = True
+        if record.ending is not None and record.ending.cause == "awaiting_approval":
+            _spread_pause(node)
+        elif record.failure is None and kept.record is not record and not node.is_open:
+            kept.record = _as_returned(kept.record)
+
+
+def _as_returned(record: Record) -> Record:
+    """The record of a function that returned, without a failure, denial or pause read from its result."""
+    failure = record.failure
+    if failure is None:
+        return record if record.ending is None else replace(record, ending=None)
+    is_guess = failure.type is None and registry.reads_as_error(record.result)
+    return replace(record, failure=None, ending=None) if is_guess else record
+
+
+def _spread_pause(tool: Node) -> None:
+    """The spans around a paused call may report the same exception under the name of a user's subclass."""
+    pause, outer = tool.record.ending, tool.parent
+    for _ in range(_MAX_PAUSE_DEPTH):
+        if outer is None or pause is None or not pause.message:
+            return
+        if outer.record.failure is not None and outer.record.failure.message == pause.message:
+            outer.record = replace(outer.record, failure=None, ending=pause)
+        outer = outer.parent
+
+
+def settle_purposes(nodes: list[Node]) -> None:
+    """Mark the calls of frameworks' handoff and answer tools, and unmark those that only share a name."""
+    doubtful = [(node, call) for node in nodes for call in _calls(node) if _claimed_purpose(node, call)]
+    if not doubtful:
+        return
+    evidence = _ToolEvidence(nodes)
+    purposes: dict[str, Literal["answer", "handoff"] | None] = {}
+    for node, call in doubtful:
+        if purposes.get(call.name) is None:
+            purpose = _claimed_purpose(node, call)
+            purposes[call.name] = purpose if evidence.confirms(node, call, purpose == "handoff") else None
+
+    def settled(call: ToolCall) -> ToolCall:
+        return replace(call, purpose=purposes[call.name]) if call.name in purposes else call
+
+    for node in nodes:
+        record = node.record
+        if not any(call.name in purposes for call in _calls(node)):
+            continue
+        if record.reply is not None and node.kind == "model":
+            node.record = replace(
+                record, reply=replace(record.reply, calls=tuple(map(settled, node.requests)))
+            )
+        elif record.call is not None:
+            node.record = replace(record, call=settled(record.call))
+
+
+def _calls(node: Node) -> tuple[ToolCall, ...]:
+    call = node.record.call
+    return (call,) if call is not None and node.kind == "tool" else node.requests
+
+
+def _claimed_purpose(node: Node, call: ToolCall) -> Literal["answer", "handoff"] | None:
+    """The purpose that a call's name, its stored mark or its result suggests."""
+    if call.purpose == "handoff" or (node.kind == "tool" and registry.is_handoff_result(node.record.result)):
+        return "handoff"
+    return registry.purpose_by_name(call.name)
+
+
+class _ToolEvidence:
+    """What a run shows of its tools: how they were offered, who ran them, and what followed."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self._nodes = nodes
+        self._definitions: dict[str, ToolDefinition] = {}
+        self._sources: dict[str, set[str]] = {}
+        offered = None
+        for node in nodes:
+            if node.transcript is not None and node.transcript.tools is not offered:
+                offered = node.transcript.tools
+                self._definitions |= {tool.name: tool for tool in offered if tool.description}
+            if node.kind == "tool" and node.record.call is not None:
+                source = semconv.SCOPE if node.is_observed else node.record.source or ""
+                self._sources.setdefault(node.record.call.name, set()).add(source)
+
+    def confirms(self, node: Node, call: ToolCall, is_handoff: bool) -> bool:
+        sources = self._sources.get(call.name, ())
+        if registry.is_builtin_call(call, self._definitions.get(call.name), sources):
+            return True
+        if not is_handoff:
+            return False
+        if node.kind == "tool" and registry.is_handoff_result(node.record.result):
+            return True
+        if semconv.SCOPE in sources:
+            return False
+        # A span that marks a handoff is read as a call with this purpose and nothing but a name.
+        is_marker = node.kind == "tool" and call == ToolCall(call.name, purpose="handoff")
+        return (
+            is_marker
+            or call.id in self._answered_as_handoffs
+            or any(mentions(call, agent.record.name) for agent in self._agents_after(node))
+        )
+
+    @cached_property
+    def _answered_as_handoffs(self) -> set[str]:
+        """The ids of the calls whose result in a later prompt is the sign of a handoff."""
+        messages = (message for node in self._nodes if node.transcript for message in node.transcript.added)
+        return {each.call_id for each in messages if each.call_id and registry.is_handoff_result(each.result)}
+
+    @cached_property
+    def _timeline(self) -> list[Node]:
+        return sorted((node for node in self._nodes if node.kind in ("model", "agent")), key=in_order)
+
+    def _agents_after(self, node: Node) -> Iterator[Node]:
+        """The agents that start after a call and before the next model call."""
+        position = bisect_right(self._timeline, in_order(node), key=in_order)
+        for later in self._timeline[position : position + _MAX_NEXT_AGENTS]:
+            if later.kind == "model":
+                return
+            yield later
