@@ -1,19 +1,20 @@
 """Prompts, whose repeated history is parsed once and stored once.
 
 Most producers put the whole conversation on every model call, so a run's telemetry grows with the square of
-its length. `History` rewrites each prompt as what it adds to an earlier one of the same run.
+its length. `Conversations` parses only the text that a prompt adds, and `History` stores only its new
+messages. Both remember the latest prompt of each open conversation.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
+from cachetools import FIFOCache
 from msgspec import Struct
 
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_text
@@ -21,61 +22,16 @@ from otel_trajectory.dialects.tools import tool_definitions
 from otel_trajectory.dialects.values import parse, salvage, structure
 from otel_trajectory.model.record import Message, Prompt, Record, ToolDefinition
 
-_CACHED_CHARACTERS = 8_000_000
-_CACHED_TRACES = 2048
-_CONVERSATIONS_PER_TRACE = 16
-_OPENING = 160  # enough of the text to tell apart the agents of one trace, most of the time
-
-REMEMBERED_BYTES = 24 * 1024 * 1024
-THREADS_PER_RUN = 8  # parallel sub-agents each have a conversation of their own
-_OVERHEAD_BYTES = 1024
+_MAX_PARSED_CHARACTERS = 8_000_000
+_MAX_PARSED_PER_TRACE = 16
+_MIN_PARSED_LENGTH = 160  # a shorter text is cheaper to parse than to remember
+_MAX_HISTORY_BYTES = 24 * 1024 * 1024
+_MAX_HISTORY_PER_RUN = 8  # parallel sub-agents each have a conversation of their own
+_OVERHEAD = 1024  # added to each remembered prompt's size, which bounds the number of small ones
 
 _encoder = msgspec.json.Encoder()
 # Such a prompt is stored whole, once the redactor has mended it.
 _UNENCODABLE = suppress(UnicodeEncodeError, RecursionError, TypeError)
-
-
-class _Parsed(Struct, gc=False):
-    text: str  # without its closing bracket
-    messages: tuple[Message, ...]
-
-
-class Conversations:
-    """Remembers the latest messages text of each open conversation, and parses only what a call adds."""
-
-    def __init__(self) -> None:
-        self._traces: dict[str, dict[str, _Parsed]] = {}  # least recently used first
-        self._characters = 0
-
-    def messages(self, value: Any, record: Record) -> tuple[Message, ...]:
-        if type(value) is not str or len(value) < _OPENING or not value.endswith("]"):
-            return read_messages(out_of_envelope(structure(value, record)))
-        opening = value[:_OPENING]
-        known = self._traces.get(record.trace_id, {}).get(opening)
-        if known is not None and value.startswith(known.text) and value.startswith(",", len(known.text)):
-            earlier, items = known.messages, parse("[" + value[len(known.text) + 1 :])
-        else:
-            earlier, items = (), parse(value)
-        if not items:
-            return read_messages(structure(value, record))
-        messages = earlier + read_messages(items)
-        # One tool result by itself is how emitters that send only what is new begin each later prompt.
-        if messages and messages[0].role != "tool":
-            self._remember(record.trace_id, opening, _Parsed(value[:-1], messages))
-        return messages
-
-    def forget(self, trace_id: str) -> None:
-        self._characters -= sum(len(parsed.text) for parsed in self._traces.pop(trace_id, {}).values())
-
-    def _remember(self, trace_id: str, opening: str, parsed: _Parsed) -> None:
-        conversations = self._traces[trace_id] = self._traces.pop(trace_id, {})
-        if opening in conversations or len(conversations) == _CONVERSATIONS_PER_TRACE:
-            outgrown = opening if opening in conversations else next(iter(conversations))
-            self._characters -= len(conversations.pop(outgrown).text)
-        conversations[opening] = parsed
-        self._characters += len(parsed.text)
-        while self._characters > _CACHED_CHARACTERS or len(self._traces) > _CACHED_TRACES:
-            self.forget(next(iter(self._traces)))
 
 
 def prompt_of(messages: tuple[Message, ...], system: Any = None, tools: Any = None) -> Prompt | None:
@@ -102,7 +58,69 @@ def _definitions_in(source: str) -> tuple[ToolDefinition, ...]:
     return tool_definitions(salvage(source)[0])
 
 
-class _Seen(msgspec.Struct):
+class _Sized(Struct, gc=False):
+    size: int
+
+
+_Entry = TypeVar("_Entry", bound=_Sized)
+
+
+class _LatestPrompts(Generic[_Entry]):
+    """The latest prompt of each conversation, by trace or run. Those that grew longest ago are evicted."""
+
+    def __init__(self, max_size: int, max_per_key: int) -> None:
+        self._max_per_key = max_per_key
+        self.entries: FIFOCache[str, list[_Entry]] = FIFOCache(max_size, getsizeof=_total_size)
+
+    def add(self, key: str, entry: _Entry, earlier: Iterable[_Entry], replaces: _Entry | None) -> None:
+        """Put an entry before its key's `earlier` ones, without the one whose conversation it continues."""
+        others = [other for other in earlier if other is not replaces]
+        try:
+            self.entries[key] = [entry, *others[: self._max_per_key - 1]]
+        except ValueError:  # too large for the whole cache
+            self.entries.pop(key, None)
+
+
+def _total_size(entries: list[_Entry]) -> int:
+    return sum([entry.size for entry in entries])
+
+
+class _ParsedPrompt(_Sized):
+    text: str  # without its closing bracket
+    messages: tuple[Message, ...]
+
+
+class Conversations:
+    """Reads the messages of prompts, and parses only what each adds to an earlier one of its trace."""
+
+    def __init__(self) -> None:
+        self._latest = _LatestPrompts[_ParsedPrompt](_MAX_PARSED_CHARACTERS, _MAX_PARSED_PER_TRACE)
+
+    def messages(self, value: Any, record: Record) -> tuple[Message, ...]:
+        if type(value) is not str or len(value) < _MIN_PARSED_LENGTH or not value.endswith("]"):
+            return read_messages(out_of_envelope(structure(value, record)))
+        remembered = self._latest.entries.get(record.trace_id, ())
+        for known in remembered:
+            if value.startswith(",", len(known.text)) and value.startswith(known.text):
+                base, earlier, items = known, known.messages, parse("[" + value[len(known.text) + 1 :])
+                break
+        else:
+            base, earlier, items = None, (), parse(value)
+        if not items:
+            return read_messages(structure(value, record))
+        messages = earlier + read_messages(items)
+        # One tool result by itself is how emitters that send only what is new begin each later prompt.
+        if messages and messages[0].role != "tool":
+            self._latest.add(
+                record.trace_id, _ParsedPrompt(len(value) + _OVERHEAD, value[:-1], messages), remembered, base
+            )
+        return messages
+
+    def forget(self, trace_id: str) -> None:
+        self._latest.entries.pop(trace_id, None)
+
+
+class _StoredPrompt(_Sized):
     """A whole prompt, and the state from which the digest of a longer one can be continued."""
 
     prompt: Prompt
@@ -111,11 +129,10 @@ class _Seen(msgspec.Struct):
     parent_id: str | None
     setup_digest: bytes
     messages_hash: hashlib.blake2b
-    size: int
 
 
 class History:
-    """Remembers the latest prompts of the runs in progress. Not safe to share between threads.
+    """Rewrites each prompt as what it adds to an earlier one of its run. Not safe to share between threads.
 
     What is remembered is assumed to be stored, so call `clear` after a failed write or a deletion.
     """
@@ -125,12 +142,10 @@ class History:
         self._empty_hash = hashlib.blake2b(
             key=hashlib.blake2b(key, person=b"history").digest(), digest_size=12
         )
-        self._runs: OrderedDict[str, list[_Seen]] = OrderedDict()
-        self._size = 0
+        self._latest = _LatestPrompts[_StoredPrompt](_MAX_HISTORY_BYTES, _MAX_HISTORY_PER_RUN)
 
     def clear(self) -> None:
-        self._runs.clear()
-        self._size = 0
+        self._latest.entries.clear()
 
     def shorten(self, records: Iterable[Record]) -> None:
         """Replace each record's prompt with what it adds."""
@@ -139,41 +154,41 @@ class History:
                 with _UNENCODABLE:
                     record.prompt = self._shortened(record, record.prompt)
             if record.kind in ("run", "agent") and (record.parent_id is None or _ends_attempt(record)):
-                self._size -= sum(seen.size for seen in self._runs.pop(record.run_id or record.trace_id, ()))
-        while self._size > REMEMBERED_BYTES:
-            self._size -= sum(seen.size for seen in self._runs.popitem(last=False)[1])
+                self._latest.entries.pop(record.run_id or record.trace_id, None)
 
     def _shortened(self, record: Record, prompt: Prompt) -> Prompt:
-        scope = record.run_id or record.trace_id
-        earlier = self._runs.get(scope, [])
+        key = record.run_id or record.trace_id
         order = (record.end, len(prompt.messages))
         base, kept = None, -1
-        for candidate in earlier:
+        remembered = self._latest.entries.get(key, ())
+        for candidate in remembered:
             # Only an earlier prompt can be a base, so that a resent span never makes a cycle.
             if candidate.order < order and (shared := _shared_messages(candidate, record, prompt)) > kept:
                 base, kept = candidate, shared
 
-        seen = self._digested(record, prompt, order, base, kept)
-        self._remember(scope, earlier, seen, base if base and kept == len(base.prompt.messages) else None)
+        stored = self._digested(record, prompt, order, base, kept)
+        self._latest.add(
+            key, stored, remembered, base if base and kept == len(base.prompt.messages) else None
+        )
         if base is None:
-            return Prompt(prompt.system, prompt.tools, prompt.messages, id=seen.id)
+            return Prompt(prompt.system, prompt.tools, prompt.messages, id=stored.id)
         return Prompt(
             None if prompt.system == base.prompt.system else prompt.system,
             () if prompt.tools == base.prompt.tools else prompt.tools,
             prompt.messages[kept:],
-            id=seen.id,
+            id=stored.id,
             extends=base.id,
             kept=kept,
         )
 
     def _digested(
-        self, record: Record, prompt: Prompt, order: tuple[int, int], base: _Seen | None, kept: int
-    ) -> _Seen:
+        self, record: Record, prompt: Prompt, order: tuple[int, int], base: _StoredPrompt | None, kept: int
+    ) -> _StoredPrompt:
         """The id depends on the content alone, so every process gives a prompt the same one."""
         if base and kept == len(base.prompt.messages):
             messages_hash, size, added = base.messages_hash.copy(), base.size, prompt.messages[kept:]
         else:
-            messages_hash, size, added = self._empty_hash.copy(), _OVERHEAD_BYTES, prompt.messages
+            messages_hash, size, added = self._empty_hash.copy(), _OVERHEAD, prompt.messages
         lines = _encoder.encode_lines(added)
         messages_hash.update(lines)
         if base and (prompt.system, prompt.tools) == (base.prompt.system, base.prompt.tools):
@@ -183,19 +198,9 @@ class History:
             setup_digest, size = hashlib.blake2b(setup).digest(), size + len(setup)
         whole = messages_hash.copy()
         whole.update(setup_digest)
-        return _Seen(
-            prompt, whole.hexdigest(), order, record.parent_id, setup_digest, messages_hash, size + len(lines)
+        return _StoredPrompt(
+            size + len(lines), prompt, whole.hexdigest(), order, record.parent_id, setup_digest, messages_hash
         )
-
-    def _remember(self, scope: str, earlier: list[_Seen], seen: _Seen, outgrown: _Seen | None) -> None:
-        earlier.insert(0, seen)
-        self._size += seen.size
-        if outgrown is not None:
-            self._size -= earlier.pop(next(i for i, other in enumerate(earlier) if other is outgrown)).size
-        elif len(earlier) > THREADS_PER_RUN:
-            self._size -= earlier.pop().size
-        self._runs[scope] = earlier
-        self._runs.move_to_end(scope)
 
 
 def _is_only_results(prompt: Prompt) -> bool:
@@ -207,7 +212,7 @@ def _ends_attempt(record: Record) -> bool:
     return record.kind == "run" and not record.subrun_id
 
 
-def _shared_messages(base: _Seen, record: Record, prompt: Prompt) -> int:
+def _shared_messages(base: _StoredPrompt, record: Record, prompt: Prompt) -> int:
     """How many leading messages `prompt` can take from `base`, or -1 if it cannot build on it at all."""
     before = base.prompt
     if (before.system is not None and prompt.system is None) or (before.tools and not prompt.tools):

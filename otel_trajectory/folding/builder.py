@@ -13,8 +13,8 @@ from otel_trajectory.folding.steps.goal import goal_of
 from otel_trajectory.folding.steps.pairing import PairedNode, Pairing
 from otel_trajectory.folding.termination import ABANDONED, Outcome, StopEvidence, outcome_of
 from otel_trajectory.folding.timeline import next_starts, timeline, working_seconds
+from otel_trajectory.folding.tree.evidence import mark_structured_answer
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
-from otel_trajectory.folding.tree.repair import repair
 from otel_trajectory.folding.tree.subagents import find_unmarked_agents
 from otel_trajectory.folding.usage import UsageTotals
 from otel_trajectory.model.record import Status, Stop
@@ -59,7 +59,7 @@ class RunBuilder:
 
     def _plan(self, attempts: list[AgentScope], next_start: int | None, call: Call | None) -> _Plan:
         for scope in attempts:
-            repair(scope)
+            mark_structured_answer(scope)
             find_unmarked_agents(scope)
         goal = goal_of(attempts, self._settings)
         return _Plan(attempts, Pairing(attempts), goal, next_starts(attempts, next_start), call)

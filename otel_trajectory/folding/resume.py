@@ -10,7 +10,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -19,6 +19,7 @@ from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.membership import by_trace
 from otel_trajectory.folding.transcripts import Transcript
 from otel_trajectory.folding.tree.collect import collect
+from otel_trajectory.model.json_values import call_key, to_json
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Action, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.settings import Settings
@@ -112,7 +113,8 @@ def _of_trace(trace_id: str, records: list[Record], run: Trajectory) -> Iterator
     for role, actions, transcript in sides:
         # The same call may be seen as a span and in a prompt, and only one of them may have its id.
         by_key = {
-            _digest([a.name, a.arguments]): a for a in sorted(actions, key=lambda a: a.call_id is not None)
+            _digest(call_key(a.name, a.arguments)): a
+            for a in sorted(actions, key=lambda a: a.call_id is not None)
         }
         for key, action in by_key.items():
             yield ResumeKey(
@@ -121,8 +123,8 @@ def _of_trace(trace_id: str, records: list[Record], run: Trajectory) -> Iterator
                 role,
                 nodes[0].start,
                 action.arguments is not None,
-                action.call_id and _digest(action.call_id),
-                run.conversation_id and _digest(run.conversation_id),
+                action.call_id and _digest(to_json(action.call_id)),
+                run.conversation_id and _digest(to_json(run.conversation_id)),
                 _last_request(transcript),
             )
 
@@ -145,8 +147,9 @@ def _answered_in(transcript: Transcript | None) -> list[Action]:
 def _last_request(transcript: Transcript | None) -> str | None:
     messages = transcript.backwards() if transcript is not None else ()
     said = next((message.text for message in messages if message.role == "user"), None)
-    return said and _digest(said)
+    return said and _digest(to_json(said))
 
 
-def _digest(value: Any) -> str:
-    return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=16).hexdigest()
+def _digest(json_text: str) -> str:
+    """Digests are stored, so a change here would part a paused run from its resume across an upgrade."""
+    return hashlib.blake2b(json_text.encode(), digest_size=16).hexdigest()

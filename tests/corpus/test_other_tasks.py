@@ -1,7 +1,8 @@
 """Real frameworks and providers' SDKs on other tasks, against a stand-in for each provider's API.
 
-The stand-in billed its nth reply 1,000 + n input tokens, 200 of them cached, and 50 + n output tokens. Stack
-traces, file paths and resources were removed. Recordings that do not hold what happened are left out.
+The stand-in billed its nth reply 1,000 + n input tokens, 200 of them cached, and 50 + n output tokens, except
+in `handoff_approve`, which ran against support/scripted_openai.py. Stack traces, file paths and resources
+were removed. Recordings that do not hold what happened are left out.
 """
 
 import json
@@ -137,3 +138,15 @@ def test_a_reply_that_names_only_one_of_two_calls_leaves_each_with_its_own_resul
         ("Oslo", "Oslo: sunny"),
         ("Rome", "Rome: sunny"),
     ]
+
+
+def test_a_call_that_paused_after_a_handoff_is_resumed_in_the_agent_that_took_over():
+    run = only_run("openai-agents-openinference/handoff_approve")
+    assert (outline(run), run.answer) == ("model transfer_to_billing[model refund model]", "Refunded.")
+    assert [ending(attempt)[0] for attempt in run.attempts] == ["interrupted", "goal_achieved"]
+
+
+def test_a_pause_that_no_span_announces_shows_when_the_next_attempt_repeats_the_call():
+    run = only_run("google-adk-logs/approve")
+    assert outline(run) == "model weather book model"
+    assert ending(run.attempts[0]) == ("interrupted", "awaiting_approval")

@@ -111,15 +111,6 @@ def test_attempts_and_decisions_follow_their_causes_when_clocks_disagree(t):
     assert (ending(run), run.attempts[1].overlaps) == (("goal_achieved", None), [])
 
 
-def test_an_agent_that_is_resumed_within_one_trace_has_two_attempts(t):
-    request = t.span()
-    t.model(t.agent(request), asks(REFUND))
-    resumed = t.agent(request)
-    t.tool(resumed, "refund", {"order_id": "A-17"}, call_id="c1")
-    t.model(resumed, "Refunded.")
-    assert [ending(attempt)[0] for attempt in t.fold().attempts] == ["interrupted", "goal_achieved"]
-
-
 def test_a_resume_that_links_to_its_pause_is_an_attempt_and_not_a_sub_run(t):
     paused = t.agent()
     t.model(paused, asks(REFUND))

@@ -230,23 +230,6 @@ def test_what_the_user_said_between_replies_is_a_step_once(t):
         assert (outline(folded), folded.steps[1].message) == ("model user model", "The blue one")
 
 
-def test_a_reply_that_was_not_recorded_is_read_from_the_next_prompt(t):
-    agent = t.agent()
-    t.model(agent, None, [TASK])
-    t.model(agent, "Done.", [TASK, asks(("c1", "look", {})), result("c1", "found")])
-    assert outline(t.fold()) == "model look model"
-
-
-@pytest.mark.parametrize("lengths", [(9, 2, 3), (1, 2, 3), (3, 3, 3)])
-def test_spans_that_start_in_one_millisecond_are_ordered_by_cause(t, lengths):
-    agent = t.agent(at=0)
-    t.model(agent, "Leeds", at=0, lasts=lengths[2] / 1e5)
-    t.tool(agent, "track", call_id="c1", at=0, lasts=lengths[1] / 1e5)
-    t.model(agent, asks(("c1", "track", {})), at=0, lasts=lengths[0] / 1e5)
-    run = t.fold()
-    assert (outline(run), run.answer) == ("model track model", "Leeds")
-
-
 @pytest.mark.parametrize("skew", [-300, 300])
 def test_a_tool_served_by_a_host_with_another_clock_keeps_its_place(t, skew):
     agent = t.agent(at=0, lasts=10)

@@ -50,7 +50,7 @@ def _sort_out(roots: list[AgentScope]) -> tuple[list[AgentScope], list[AgentScop
         if sharing and _has_calls(root):
             _join(_latest_begun(sharing, root.start), root)
         elif _is_structured(root):
-            attempts += _invocations(root)
+            attempts.append(root)
         else:
             strays.append(root)
     return sorted(attempts, key=in_order), strays
@@ -78,21 +78,6 @@ def _is_structured(root: AgentScope) -> bool:
     calls = sum(item.kind != "event" for item in root.items)
     has_groups = any(note.kind == "group" for note in root.other_spans)
     return _has_calls(root) and (calls > 1 or has_groups or bool(root.scopes()))
-
-
-def _invocations(root: AgentScope) -> list[AgentScope]:
-    """One trace may hold an agent's pause or failure and then its resumption."""
-    agents = root.scopes()
-    if len(agents) != len(root.items) or len({agent.name for agent in agents}) > 1:
-        return [root]
-    pairs = list(pairwise(agents))
-    return agents if pairs and all(_resumes(earlier, later) for earlier, later in pairs) else [root]
-
-
-def _resumes(earlier: AgentScope, later: AgentScope) -> bool:
-    stopped_short = any(head.record.ending is not None for head in earlier.agent_spans)
-    settles_a_call = bool(earlier.nodes("model") and later.items) and later.items[0].kind == "tool"
-    return earlier.end <= later.start and not later.is_declared and (stopped_short or settles_a_call)
 
 
 def _attempts_of_strays(strays: list[AgentScope], attempts: list[AgentScope]) -> list[AgentScope]:

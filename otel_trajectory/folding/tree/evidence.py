@@ -8,14 +8,15 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.tree.matching import mentions
-from otel_trajectory.folding.tree.nodes import Node, in_order
+from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
+from otel_trajectory.model.json_values import parsed
 from otel_trajectory.model.record import Record, ToolCall, ToolDefinition
 
 _MAX_PAUSE_DEPTH = 32  # spans around a paused call that may report its exception
@@ -152,3 +153,33 @@ class _ToolEvidence:
             if later.kind == "model":
                 return
             yield later
+
+
+def mark_structured_answer(scope: AgentScope) -> None:
+    """Mark a last call whose arguments the agent returns as its output as the answer, whatever its name."""
+    last = next((item for item in reversed(scope.items) if item.kind == "model"), None)
+    if not isinstance(last, Node) or (reply := last.record.reply) is None or not reply.calls:
+        return
+    spans = (*scope.agent_spans, *scope.other_spans)
+    outputs = (parsed(span.record.answer) for span in spans if span.end >= last.end)
+    answer = next((output for output in outputs if output and isinstance(output, dict)), None)
+    if answer is None:
+        return
+    tools = scope.nodes("tool")
+    if any(tool.record.result == answer for tool in tools):
+        return
+    # A user's tool is a step, even if the agent's output repeats its arguments.
+    later = (tool.record for tool in tools if tool.start >= last.start)
+    ran = {tool.call.name for tool in later if tool.call and not registry.is_answer_result(tool.result)}
+    calls = tuple(
+        replace(call, purpose="answer")
+        if call.name not in ran and _is_part_of(call.arguments, answer)
+        else call
+        for call in reply.calls
+    )
+    last.record = replace(last.record, reply=replace(reply, calls=calls))
+
+
+def _is_part_of(arguments: Any, answer: dict[str, Any]) -> bool:
+    """Validation may add defaults to the arguments that the model gave."""
+    return isinstance(arguments, dict) and bool(arguments) and arguments.items() <= answer.items()
