@@ -1,8 +1,6 @@
-"""The command that writes runs out."""
+"""The `export` command, which writes runs out."""
 
 from __future__ import annotations
-
-import pkgutil
 
 import click
 
@@ -11,17 +9,12 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
 
-# Each takes the trajectories and yields the bytes to write. It is imported only when chosen.
-WRITERS = {
-    "jsonl": "otel_trajectory.exporters.files:jsonl_lines",
-    "atif": "otel_trajectory.exporters.files:atif_lines",
-    "csv": "otel_trajectory.exporters.files:csv_lines",
-}
+FORMATS = ("jsonl", "atif", "csv", "evalset")
 
 
 def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from otel_trajectory.exporters.files import json_schema
+        from otel_trajectory.exporters.files import json_schema  # loads pydantic
 
         click.echo(json_schema(), nl=False)
         context.exit()
@@ -29,9 +22,7 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 
 @click.command("export")
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
-@click.option(
-    "--format", "form", type=click.Choice([*WRITERS, "evalset"]), default="jsonl", show_default=True
-)
+@click.option("--format", "form", type=click.Choice(FORMATS), default="jsonl", show_default=True)
 @json_option
 @click.option(
     "--per-class",
@@ -68,14 +59,16 @@ def export_command(
     store = opened(settings)
     chosen = chosen_runs(store, run_ids, runs)
     if form == "evalset":
-        from otel_trajectory.replaying.evalset import evalset_lines
+        from otel_trajectory.replaying.evalset import evalset_lines  # loads the SDK
 
-        chunks = evalset_lines(chosen, store.verdicts, per_class, _say)
+        chunks = evalset_lines(chosen, store.verdicts, per_class, _warn)
     else:
-        chunks = pkgutil.resolve_name(WRITERS[form])(chosen)
+        from otel_trajectory.exporters.files import WRITERS  # loads pydantic
+
+        chunks = WRITERS[form](chosen)
     for chunk in chunks:
         click.echo(chunk, nl=False)
 
 
-def _say(message: str) -> None:
+def _warn(message: str) -> None:
     click.echo(one_line(message), err=True)

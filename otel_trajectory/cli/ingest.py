@@ -1,12 +1,14 @@
-"""The command that takes in files."""
+"""The `ingest` command, which takes in files."""
 
 from __future__ import annotations
 
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import click
 import msgspec
@@ -14,10 +16,10 @@ import msgspec
 from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound
 from otel_trajectory.exporters.worker import Exporters
-from otel_trajectory.importers.containers import ParsedDocument
-from otel_trajectory.importers.files import InputFile, read_stream, sources
-from otel_trajectory.importers.whole_runs import LatestSnapshots
+from otel_trajectory.importers.documents import ParsedDocument
+from otel_trajectory.importers.files import InputFile, input_files, read_stream
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
@@ -31,7 +33,9 @@ COMMIT_ITEMS = 4096
 WARNINGS_PER_FILE = 10
 
 
-class Taken(msgspec.Struct):
+class IngestCounts(msgspec.Struct):
+    """What `ingest` reports. A record of an imported run counts as a span, and its label as a log record."""
+
     spans: int = 0
     log_records: int = 0
     files: int = 0
@@ -70,57 +74,72 @@ def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -
     """
     if not paths and sys.stdin.isatty():
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
-    chosen = sources(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
+    chosen = input_files(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     with ingesting_into(settings) as sink:
-        intake = FileIngester(
+        ingester = FileIngester(
             sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings))
         )
-        intake.take_all(chosen)
-        click.echo(msgspec.json.encode(intake.taken) if as_json else intake.taken.sentence())
-    if intake.refused_a_named_file or not intake.taken.files:
+        ingester.ingest(chosen)
+        click.echo(msgspec.json.encode(ingester.counts) if as_json else ingester.counts.sentence())
+    if ingester.refused_a_named_file or not ingester.counts.files:
         sys.exit(2)
+
+
+@contextmanager
+def ingesting_into(settings: Settings) -> Iterator[Sink]:
+    """The store's sink. After the block, the runs can be listed and have gone to any exporters."""
+    with closing(open_sink(settings)) as sink:
+        if not isinstance(sink, Pipeline):
+            yield sink
+            return
+        with closing(Exporters(sink.store)) as delivery:
+            yield sink
+            sink.store.refresh()
+            delivery.deliver()
+        if not (sink.store.is_empty() or sink.store.page(limit=1)):
+            click.echo("No agent was found in these spans, so there is no run to list.", err=True)
 
 
 class FileIngester:
     """Moves files into a sink, and counts what it took and what it skipped."""
 
     def __init__(self, sink: Sink, is_stored: Callable[[str], bool]) -> None:
-        self.taken = Taken()
+        self.counts = IngestCounts()
         self.refused_a_named_file = False
         self._sink = sink
         self._is_stored = is_stored
-        self._waiting = Batch()
-        self._waiting_bytes = 0
+        self._pending = Batch()
+        self._pending_bytes = 0
 
-    def take_all(self, chosen: list[InputFile]) -> None:
-        with Progress(_total_bytes(chosen)) as progress, closing(LatestSnapshots()) as snapshots:
+    def ingest(self, chosen: list[InputFile]) -> None:
+        with Progress(_total_bytes(chosen)) as progress, closing(LatestExports()) as exports:
             for source in chosen:
-                for found in self._read(source, progress):
-                    self._note(found)
-                    if found.snapshot:
-                        snapshots.add(found.snapshot, found.batch)
+                for document in self._read(source, progress):
+                    self._count(document)
+                    if document.export_of:
+                        exports.add(*document.export_of, document.batch.records)
                     else:
-                        self._add(found.batch, found.size)
+                        self._add(document.batch, document.size)
             self._commit()
-            for run_id, batch, size in snapshots:
+            for run_id, batch, size in exports:
                 if self._is_stored(run_id):  # laid over the run's own records, an export would double them
-                    self.taken.runs_already_stored += 1
+                    self.counts.runs_already_stored += 1
                 else:
                     self._add(batch, size)
             self._commit()
 
     def _read(self, source: InputFile, progress: Progress) -> Iterator[ParsedDocument]:
         path = None if source.path == STANDARD_INPUT else source.path
-        rejected, found = 0, None
+        rejected, document = 0, None
         try:
             with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
-                for found in read_stream(progress.watching(stream), path):
-                    for reason in found.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
+                for document in read_stream(progress.watching(stream), path):
+                    for reason in document.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
                         progress.warn(f"Skipped {_name(source)}, {reason}")
-                    rejected += len(found.batch.rejected)
-                    yield found
-            self.taken.files += 1
-            if found is None:
+                    rejected += len(document.batch.rejected)
+                    yield document
+            self.counts.files += 1
+            if document is None:
                 progress.warn(f"Skipped {_name(source)}: it is empty")
         except FormatError as error:
             self._refuse(source, str(error), progress)
@@ -130,31 +149,60 @@ class FileIngester:
             progress.warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
 
     def _refuse(self, source: InputFile, cause: str, progress: Progress) -> None:
-        self.taken.unreadable_files += 1
+        self.counts.unreadable_files += 1
         self.refused_a_named_file |= source.was_named
-        if source.was_named or self.taken.unreadable_files <= WARNINGS_PER_FILE:
+        if source.was_named or self.counts.unreadable_files <= WARNINGS_PER_FILE:
             progress.warn(f"Skipped {_name(source)}: {cause}")
 
-    def _note(self, found: ParsedDocument) -> None:
-        self.taken.unreadable_parts += len(found.batch.rejected)
-        self.taken.metric_batches += found.is_metrics
-        if found.form and found.form not in self.taken.forms:
-            self.taken.forms.append(found.form)
+    def _count(self, document: ParsedDocument) -> None:
+        self.counts.unreadable_parts += len(document.batch.rejected)
+        self.counts.metric_batches += document.is_metrics
+        if document.form and document.form not in self.counts.forms:
+            self.counts.forms.append(document.form)
 
     def _add(self, batch: Batch, size: int) -> None:
-        waiting = self._waiting
-        self.taken.spans += len(batch.spans)
-        self.taken.log_records += len(batch.logs)
-        waiting.spans += batch.spans
-        waiting.logs += batch.logs
-        self._waiting_bytes += size
-        if self._waiting_bytes >= COMMIT_BYTES or len(waiting.spans) + len(waiting.logs) >= COMMIT_ITEMS:
+        pending, labels = self._pending, sum(record.kind == "label" for record in batch.records)
+        self.counts.spans += len(batch.spans) + len(batch.records) - labels
+        self.counts.log_records += len(batch.logs) + labels
+        pending.spans += batch.spans
+        pending.logs += batch.logs
+        pending.records += batch.records
+        self._pending_bytes += size
+        if self._pending_bytes >= COMMIT_BYTES or _length(pending) >= COMMIT_ITEMS:
             self._commit()
 
     def _commit(self) -> None:
-        if self._waiting.spans or self._waiting.logs:
-            self._sink.ingest(self._waiting)
-        self._waiting, self._waiting_bytes = Batch(), 0
+        if _length(self._pending):
+            self._sink.ingest(self._pending)
+        self._pending, self._pending_bytes = Batch(), 0
+
+
+class LatestExports:
+    """Keeps the latest export of each run in a private temporary file, until all have been seen.
+
+    An exporter writes a run again whenever it changes, and two exports of a run cannot be merged.
+    """
+
+    def __init__(self) -> None:
+        self._places: dict[str, tuple[int, int, int]] = {}  # run id -> revision, offset, size
+
+    def add(self, run_id: str, revision: int, records: list[Record]) -> None:
+        if run_id not in self._places or revision >= self._places[run_id][0]:
+            self._places[run_id] = revision, self._file.tell(), self._file.write(msgspec.json.encode(records))
+
+    def __iter__(self) -> Iterator[tuple[str, Batch, int]]:
+        """Each run's id, its records and their size in bytes."""
+        for run_id, (_, offset, size) in self._places.items():
+            self._file.seek(offset)
+            yield run_id, Batch(records=msgspec.json.decode(self._file.read(size), type=list[Record])), size
+
+    def close(self) -> None:
+        if self._places:
+            self._file.close()
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile()
 
 
 class StoredRuns:
@@ -171,31 +219,6 @@ class StoredRuns:
         except ConfigurationError:
             self._store = None
             return False
-
-
-def _total_bytes(chosen: list[InputFile]) -> int | None:
-    if all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen):
-        return sum(source.path.stat().st_size for source in chosen)
-    return None
-
-
-def _name(source: InputFile) -> str:
-    return "standard input" if source.path == STANDARD_INPUT else click.format_filename(source.path)
-
-
-@contextmanager
-def ingesting_into(settings: Settings) -> Iterator[Sink]:
-    """The store's sink. After the block, the runs can be listed and have gone to any exporters."""
-    with closing(open_sink(settings)) as sink:
-        if not isinstance(sink, Pipeline):
-            yield sink
-            return
-        with closing(Exporters(sink.store)) as delivery:
-            yield sink
-            sink.store.refresh()
-            delivery.deliver()
-        if not (sink.store.is_empty() or sink.store.page(limit=1)):
-            click.echo("No agent was found in these spans, so there is no run to list.", err=True)
 
 
 class Progress:
@@ -231,3 +254,17 @@ class Progress:
         if line != self._line and sys.stderr.isatty():
             click.echo(f"\r{' ' * len(self._line)}\r{line}", err=True, nl=False)
         self._line = line
+
+
+def _length(batch: Batch) -> int:
+    return len(batch.spans) + len(batch.logs) + len(batch.records)
+
+
+def _total_bytes(chosen: list[InputFile]) -> int | None:
+    if all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen):
+        return sum(source.path.stat().st_size for source in chosen)
+    return None
+
+
+def _name(source: InputFile) -> str:
+    return "standard input" if source.path == STANDARD_INPUT else click.format_filename(source.path)

@@ -1,4 +1,4 @@
-"""The command that back-fills from Jaeger."""
+"""The `pull` command, which back-fills from Jaeger."""
 
 from __future__ import annotations
 
@@ -61,10 +61,10 @@ def pull_command(
         else:
             batches = jaeger.between(chosen, start, end)
         with ingesting_into(settings) as sink:
-            click.echo(_take(batches, sink))
+            click.echo(_ingest_pages(batches, sink))
 
 
-def _take(batches: Iterable[Batch], sink: Sink) -> str:
+def _ingest_pages(batches: Iterable[Batch], sink: Sink) -> str:
     """Store each page as it comes, so that a pull that is cut short keeps what it got."""
     spans = traces = 0
     rejected: set[str] = set()

@@ -1,4 +1,4 @@
-"""Chat messages in any provider's or framework's shape, as `Message`s.
+"""Reads chat messages in any provider's or framework's shape as `Message`s.
 
 The shapes differ in spelling and not in substance, so one reader takes them all: GenAI parts, OpenAI chat
 and Responses items, Anthropic and Bedrock blocks, Gemini parts, LangChain's and the Vercel AI SDK's.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from otel_trajectory.dialects.media import describe_part, without_media
+from otel_trajectory.dialects.media import describe_part
 from otel_trajectory.dialects.tools import tool_call, tool_message
 from otel_trajectory.dialects.values import first, mapping, message_text, numbered, text
 from otel_trajectory.model.record import ROLES, Message, Role, ToolCall
@@ -43,17 +43,117 @@ _PART_KINDS = {
 }
 
 
-def read_messages(items: Any, role: Role = "user") -> tuple[Message, ...]:
-    """The messages in a list, or in one message or text. `role` stands in for a missing or unknown one."""
-    messages: list[Message] = []
-    for item in items if isinstance(items, list | tuple) else (items,):
-        if isinstance(item, dict):
-            _read_message(item, role, messages)
-        elif isinstance(item, list | tuple) and len(item) == 2 and text(item[0]) in _ROLES:
-            _read_message({"role": item[0], "content": item[1]}, role, messages)
-        elif isinstance(item, str) and item:
-            messages.append(Message(role, without_media(item)))
-    return tuple(messages)
+class MessageReader:
+    """Reads messages, decoding their values and describing their media.
+
+    A subclass may override `part_text`, `call` and `result` to treat the values in another way.
+    """
+
+    def read(self, items: Any, role: Role = "user") -> tuple[Message, ...]:
+        """The messages in a list, or in one message or text. `role` replaces a missing or unknown one."""
+        messages: list[Message] = []
+        for item in items if isinstance(items, list | tuple) else (items,):
+            if isinstance(item, dict):
+                self._read_message(item, role, messages)
+            elif isinstance(item, list | tuple) and len(item) == 2 and text(item[0]) in _ROLES:
+                self._read_message({"role": item[0], "content": item[1]}, role, messages)
+            elif isinstance(item, str) and item:
+                messages.append(Message(role, self.part_text("text", item)))
+        return tuple(messages)
+
+    def part_text(self, kind: str, part: Any) -> str | None:
+        """The text for a part that is not a call, a result or reasoning."""
+        if not isinstance(part, dict):
+            return message_text(part)
+        if kind in _TEXT:
+            return message_text(part.get("content") or first(part, "text", "refusal"))
+        return describe_part(part) if kind in _MEDIA else None
+
+    def call(self, name: object, arguments: Any, call_id: object) -> ToolCall:
+        return tool_call(name, arguments, call_id)
+
+    def result(self, value: Any, call_id: object, name: object, failed: bool) -> Message:
+        return tool_message(value, call_id, name, failed=failed)
+
+    def _read_message(self, item: dict[str, Any], default: Role, messages: list[Message]) -> None:
+        stated = item.get("role")
+        if stated is None:
+            item = serialised_body(item)
+            stated = item.get("type")
+            if "kind" in item and isinstance(item.get("parts"), list):
+                for message in _pydantic_ai_messages(item):
+                    self._read_message(message, default, messages)
+                return
+            if isinstance(stated, str) and stated not in _ROLES and stated != "message":
+                item, stated = {"parts": [item]}, "assistant"  # a Responses item is a part with no message
+        role = _ROLES.get(stated, default) if isinstance(stated, str) else default
+        body = item.get("parts")
+        if body is None:
+            body = item.get("content")
+            if not body:
+                body = first(item, "text", "refusal", "content")
+        if role == "tool" and not _holds_results(body):
+            call_id = first(item, "tool_call_id", "toolCallId", "call_id", "id")
+            value = read_text(body) if "parts" in item else body
+            failed = item.get("status") == "error" or item.get("is_error") is True
+            messages.append(self.result(value, call_id, item.get("name"), failed))
+        else:
+            self._read_parts(item, body if isinstance(body, list | tuple) else (body,), role, messages)
+
+    def _read_parts(
+        self, item: dict[str, Any], parts: Iterable[Any], role: Role, messages: list[Message]
+    ) -> None:
+        """Add a message for each tool result among the parts, and then one for all the others."""
+        texts, thoughts, calls, count = [], [], [], len(messages)
+        for given in parts:
+            kind, part = _typed(given) if isinstance(given, dict) else ("text", given)
+            if kind in _CALL:
+                calls.append(self._read_call(part))
+            elif kind in _RESULT:
+                messages.append(self._read_result(part))
+            elif kind in _REASONING:
+                thoughts.append(_thought(part))
+            else:
+                texts.append(self.part_text(kind, part))
+        if "parts" not in item:  # OpenAI's shape keeps calls and reasoning beside the content
+            calls += self._calls_beside(item, calls)
+            if not thoughts and (thought := item.get("reasoning_content") or item.get("reasoning")):
+                thoughts.append(_thought({"content": thought}))
+        said = _joined(texts)
+        if said or calls or (len(messages) == count and role != "tool"):
+            reasoning = _joined(thoughts) if thoughts else None
+            messages.append(Message("user" if role == "tool" else role, said, reasoning, tuple(calls)))
+
+    def _calls_beside(self, item: dict[str, Any], known: list[ToolCall]) -> list[ToolCall]:
+        if listed := first(item, "tool_calls", "toolCalls"):
+            known_ids = {call.id for call in known if call.id}
+            calls = [self._read_call(call) for call in numbered(listed) if isinstance(call, dict)]
+            return [call for call in calls if call.id not in known_ids]
+        return [self._read_call(item["function_call"])] if isinstance(item.get("function_call"), dict) else []
+
+    def _read_call(self, part: dict[str, Any]) -> ToolCall:
+        function = part.get("function") or part.get("custom")
+        if not isinstance(function, dict):
+            function = part
+        return self.call(
+            function.get("name") or first(function, "toolName", "tool_name"),
+            first(function, "arguments", "args", "input"),
+            part.get("call_id") or part.get("id") or first(part, "toolCallId", "toolUseId", "id"),
+        )
+
+    def _read_result(self, part: dict[str, Any]) -> Message:
+        value = first(part, "response", "result", "output", "content")
+        outcome = part.get("status")
+        if isinstance(value, dict) and "toolCallId" in part and "type" in value:
+            value, outcome = first(value, "value", "reason"), value["type"]
+        call_id = first(part, "call_id", "tool_use_id", "toolCallId", "toolUseId", "tool_call_id", "id")
+        failed = part.get("is_error") is True or outcome in ("error", "error-text", "error-json")
+        message = self.result(value, call_id, part.get("name") or part.get("toolName"), failed)
+        message.denied |= outcome == "execution-denied"
+        return message
+
+
+read_messages = MessageReader().read
 
 
 def out_of_envelope(value: Any) -> Any:
@@ -75,6 +175,7 @@ def read_reply(items: Any) -> Message | None:
 
 
 def merge_reply(messages: Iterable[Message]) -> Message | None:
+    """The assistant's messages among these as one."""
     pieces = [message for message in messages if message.role == "assistant"]
     if len(pieces) < 2:
         return pieces[0] if pieces else None
@@ -103,35 +204,8 @@ def serialised_body(item: dict[str, Any]) -> dict[str, Any]:
     return body if isinstance(body, dict) else item
 
 
-def _read_message(item: dict[str, Any], default: Role, messages: list[Message]) -> None:
-    stated = item.get("role")
-    if stated is None:
-        item = serialised_body(item)
-        stated = item.get("type")
-        if "kind" in item and isinstance(item.get("parts"), list):
-            _read_parts_apart(item, messages)
-            return
-        if isinstance(stated, str) and stated not in _ROLES and stated != "message":
-            item, stated = {"parts": [item]}, "assistant"  # a Responses item is a part with no message
-    role = _ROLES.get(stated, default) if isinstance(stated, str) else default
-    body = item.get("parts")
-    if body is None:
-        body = first(item, "content", "text", "refusal")
-    if role == "tool" and not _holds_results(body):
-        call_id = first(item, "tool_call_id", "toolCallId", "call_id", "id")
-        value = read_text(body) if "parts" in item else body
-        messages.append(tool_message(value, call_id, item.get("name"), failed=item.get("status") == "error"))
-        return
-    turn = _MessageBuilder(messages)
-    for part in body if isinstance(body, list | tuple) else (body,):
-        turn.add(part)
-    if "parts" not in item:
-        turn.add_fields(item)
-    turn.close(role)
-
-
-def _read_parts_apart(item: dict[str, Any], messages: list[Message]) -> None:
-    """pydantic-ai's own messages are a request or a response, and each part of a request has its own role."""
+def _pydantic_ai_messages(item: dict[str, Any]) -> list[dict[str, Any]]:
+    """A pydantic-ai request or response as GenAI messages. Each part of a request has its own role."""
     parts = [
         {
             **part,
@@ -144,11 +218,8 @@ def _read_parts_apart(item: dict[str, Any], messages: list[Message]) -> None:
         if (kind := text(part.get("part_kind")))
     ]
     if item["kind"] == "response":
-        _read_message({"role": "assistant", "parts": parts}, "assistant", messages)
-        return
-    for part in parts:
-        role: Role = "system" if part["part_kind"] == "system-prompt" else "user"
-        _read_message({"role": role, "parts": [part]}, role, messages)
+        return [{"role": "assistant", "parts": parts}]
+    return [{"role": "system" if p["part_kind"] == "system-prompt" else "user", "parts": [p]} for p in parts]
 
 
 def _holds_results(body: Any) -> bool:
@@ -168,78 +239,6 @@ def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         if isinstance(value, dict) and (key in _TYPE_BY_KEY or key in _MEDIA):
             return _TYPE_BY_KEY.get(key, key), value if key in _TYPE_BY_KEY else {"type": key, **value}
     return "reasoning" if part.get("thought") is True else "text", part
-
-
-class _MessageBuilder:
-    """Collects one message's parts. Each tool result among them becomes a message of its own."""
-
-    __slots__ = ("calls", "has_results", "messages", "reasoning", "texts")
-
-    def __init__(self, messages: list[Message]) -> None:
-        self.messages = messages
-        self.texts: list[str | None] = []
-        self.reasoning: list[str | None] = []
-        self.calls: list[ToolCall] = []
-        self.has_results = False
-
-    def add(self, part: Any) -> None:
-        if not isinstance(part, dict):
-            self.texts.append(message_text(part))
-            return
-        kind, part = _typed(part)
-        if kind in _TEXT:
-            self.texts.append(message_text(part.get("content") or first(part, "text", "refusal")))
-        elif kind in _CALL:
-            self.calls.append(_call(part))
-        elif kind in _RESULT:
-            self.messages.append(_result(part))
-            self.has_results = True
-        elif kind in _REASONING:
-            self.reasoning.append(_thought(part))
-        elif kind in _MEDIA:
-            self.texts.append(describe_part(part))
-
-    def add_fields(self, item: dict[str, Any]) -> None:
-        """OpenAI's shape keeps calls and reasoning beside the content."""
-        if listed := first(item, "tool_calls", "toolCalls"):
-            known = {call.id for call in self.calls if call.id}
-            calls = [_call(call) for call in numbered(listed) if isinstance(call, dict)]
-            self.calls += [call for call in calls if call.id not in known]
-        elif isinstance(item.get("function_call"), dict):
-            self.calls.append(_call(item["function_call"]))
-        if not self.reasoning:
-            self.reasoning.append(text(first(item, "reasoning_content", "reasoning")))
-
-    def close(self, role: Role) -> None:
-        said = _joined(self.texts)
-        if said or self.calls or not (self.has_results or role == "tool"):
-            reasoning = _joined(self.reasoning) if self.reasoning else None
-            self.messages.append(
-                Message("user" if role == "tool" else role, said, reasoning, tuple(self.calls))
-            )
-
-
-def _call(part: dict[str, Any]) -> ToolCall:
-    function = part.get("function")
-    if not isinstance(function, dict):
-        function = part
-    return tool_call(
-        function.get("name") or first(function, "toolName", "tool_name"),
-        first(function, "arguments", "args", "input"),
-        part.get("call_id") or part.get("id") or first(part, "toolCallId", "toolUseId"),
-    )
-
-
-def _result(part: dict[str, Any]) -> Message:
-    value = first(part, "response", "result", "output", "content")
-    outcome = part.get("status")
-    if isinstance(value, dict) and "toolCallId" in part and "type" in value:
-        value, outcome = first(value, "value", "reason"), value["type"]
-    call_id = first(part, "call_id", "tool_use_id", "toolCallId", "toolUseId", "tool_call_id", "id")
-    failed = part.get("is_error") is True or outcome in ("error", "error-text", "error-json")
-    message = tool_message(value, call_id, part.get("name") or part.get("toolName"), failed=failed)
-    message.denied |= outcome == "execution-denied"
-    return message
 
 
 def _thought(part: dict[str, Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""A trajectory as an ATIF document.
+"""Writes a trajectory as an ATIF document.
 
 ATIF has no place for termination, attempts, a call's status or steps such as approvals. They go under
 `extra.otel_trajectory`, as the members of our own JSON form that ATIF's fields do not already hold.
@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-
-from otel_trajectory.importers.atif_document import OURS, Json
+from otel_trajectory.importers.atif_document import EXTRA_KEY
+from otel_trajectory.model.json_values import Json, text_or_empty, to_text
 from otel_trajectory.model.trajectory import (
     Action,
     CallStep,
@@ -48,12 +47,12 @@ def to_atif(run: Trajectory, trajectory_id: str | None = None) -> Json:
         final_metrics={f"total_{name}": value for name, value in _metrics(run.usage).items()}
         | {"total_steps": len(steps)},
         subagent_trajectories=writer.sub_runs or None,
-        extra={OURS: run.model_dump(mode="json", exclude={"steps"})},
+        extra={EXTRA_KEY: run.model_dump(mode="json", exclude={"steps"})},
     )
 
 
 class _AtifWriter:
-    """ATIF keeps a model call and the calls it asked for in one step, so each notes its `position`."""
+    """Builds ATIF's steps. One holds a model call with its tool calls, so each notes its `position`."""
 
     def __init__(self, trajectory_id: str) -> None:
         self.trajectory_id = trajectory_id
@@ -64,7 +63,7 @@ class _AtifWriter:
 
     def add(self, position: int, step: Step) -> None:
         if isinstance(step, ModelStep):
-            self._replies[step.id] = self._open(
+            self._replies[step.id] = self._add_step(
                 step,
                 source="agent",
                 message=step.message or "",
@@ -72,25 +71,25 @@ class _AtifWriter:
                 reasoning_content=step.reasoning,
                 metrics=_metrics(step.usage) or None,
                 llm_call_count=1,
-                extra=_rest(step, position, {"message": True, "reasoning": True, "model": True}),
+                extra=_extra(step, position, {"message": True, "reasoning": True, "model": True}),
             )
         elif isinstance(step, CallStep):
             self._add_call(position, step)
         elif isinstance(step, UserStep):
-            self._open(
+            self._add_step(
                 step,
                 source="user",
                 message=step.message or "",
-                extra=_rest(step, position, {"message": True}),
+                extra=_extra(step, position, {"message": True}),
             )
         else:
             summary = ": ".join(filter(None, [step.kind, step.name, getattr(step, "message", None)]))
-            self._open(step, source="system", message=summary, extra=_rest(step, position, {}))
+            self._add_step(step, source="system", message=summary, extra=_extra(step, position, {}))
 
     def _add_call(self, position: int, step: CallStep) -> None:
         holder = self._replies.get(step.requested_by)
-        holder = holder or self._open(step, source="agent", message="", llm_call_count=0)
-        extra, result = _call_rest(step, position), _result(step, self._embed(position, step))
+        holder = holder or self._add_step(step, source="agent", message="", llm_call_count=0)
+        extra, result = _call_extra(step, position), _result(step, self._embed(position, step))
         if step.action is None:
             result["extra"] = extra
         else:
@@ -113,28 +112,28 @@ class _AtifWriter:
         self._call_ids.add(call_id)
         return call_id
 
-    def _open(self, step: Step, **fields: Any) -> Json:
+    def _add_step(self, step: Step, **fields: Any) -> Json:
         self.steps.append(_present(timestamp=step.started_at and step.started_at.isoformat(), **fields))
         return self.steps[-1]
 
 
-def _rest(step: Step, position: int, held_by_atif: Any) -> Json:
+def _extra(step: Step, position: int, held_by_atif: Any) -> Json:
     fields = step.model_dump(mode="json", exclude=held_by_atif, exclude_defaults=True)
-    return {OURS: {"position": position, "kind": step.kind, "status": step.status, **fields}}
+    return {EXTRA_KEY: {"position": position, "kind": step.kind, "status": step.status, **fields}}
 
 
-def _call_rest(step: CallStep, position: int) -> Json:
-    rest = _rest(step, position, {"run": True, "action": {"arguments"}, "observation": {"content"}})
+def _call_extra(step: CallStep, position: int) -> Json:
+    extra = _extra(step, position, {"run": True, "action": {"arguments"}, "observation": {"content"}})
     if step.action and not isinstance(step.action.arguments, dict):
-        rest[OURS]["action"]["arguments"] = step.action.arguments
+        extra[EXTRA_KEY]["action"]["arguments"] = step.action.arguments
     if step.observation and not isinstance(step.observation.content, str | None):
-        rest[OURS]["content_is_json"] = True
-    return rest
+        extra[EXTRA_KEY]["content_is_json"] = True
+    return extra
 
 
 def _result(step: CallStep, sub_run: list[Json] | None) -> Json:
     if step.observation:
-        content = _text(step.observation.content)
+        content = None if step.observation.content is None else to_text(step.observation.content)
     else:
         content = (step.error.message or step.error.type) if step.error else None
     return _present(content=content, subagent_trajectory_ref=sub_run)
@@ -148,7 +147,7 @@ def _goal_steps(run: Trajectory) -> list[Json]:
 
 
 def _history_step(turn: Turn) -> Json:
-    text = _text(turn.content) or ""
+    text = text_or_empty(turn.content)
     if turn.role == "tool":
         return {"source": "system", "message": "", "observation": {"results": [{"content": text}]}}
     if turn.role != "assistant":
@@ -174,10 +173,6 @@ def _metrics(usage: Usage) -> Json:
         cached_tokens=usage.cached_input_tokens,
         cost_usd=None if usage.cost_partial else usage.cost_usd,
     )
-
-
-def _text(content: Any) -> str | None:
-    return content if isinstance(content, str | None) else msgspec.json.encode(content).decode()
 
 
 def _present(**fields: Any) -> Json:

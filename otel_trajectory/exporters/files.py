@@ -51,6 +51,9 @@ def csv_lines(runs: Iterable[Trajectory]) -> Iterator[bytes]:
         yield _line(map(_cell, _columns(run).values())).encode()
 
 
+WRITERS = {"jsonl": jsonl_lines, "atif": atif_lines, "csv": csv_lines}
+
+
 def _columns(run: Trajectory) -> dict[str, Any]:
     steps = list(run.walk())
     models = [step for step in steps if isinstance(step, ModelStep)]

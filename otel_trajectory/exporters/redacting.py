@@ -1,4 +1,4 @@
-"""The store's redaction, for spans on their way to someone else's exporter."""
+"""A span exporter that applies the store's redaction before another exporter sends the spans."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class RedactingSpanExporter(SpanExporter):
         self, span: ReadableSpan, plain: Span, resource: Resource, scope: InstrumentationScope | None
     ) -> ReadableSpan:
         linked = [link.context for link in span.links if link.context.is_valid]
-        copy = _Copy(
+        copy = _SpanCopy(
             name=plain.name,
             context=self._context(span.context),
             parent=span.parent and self._context(span.parent),
@@ -94,8 +94,8 @@ class RedactingSpanExporter(SpanExporter):
         )
 
 
-class _Copy(ReadableSpan):
-    """Reports what the original lost to the SDK's limits, which the constructor has no way to be told."""
+class _SpanCopy(ReadableSpan):
+    """A span that reports the original's dropped counts, which the SDK's constructor does not take."""
 
     dropped = (0, 0, 0)
 

@@ -11,19 +11,21 @@ import msgspec
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.atif_document import (
-    OURS,
+    EXTRA_KEY,
     AtifCall,
     AtifDocument,
     AtifMetrics,
     AtifReference,
     AtifResult,
     AtifStep,
-    Json,
-    Neighbours,
+    ReferencedFiles,
 )
 from otel_trajectory.importers.chat import decoded, text_of, tools_of
+from otel_trajectory.importers.to_records import derived_id
+from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.otlp.limits import TRACE_ID_DIGITS, derived_id, require_few
+from otel_trajectory.otlp.ids import TRACE_ID_DIGITS
+from otel_trajectory.otlp.limits import require_few
 
 # The calls by which OpenHands, Terminus and smolagents say that they are done.
 _FINISHING_TOOLS = ("finish", "mark_task_complete", "final_answer")
@@ -36,7 +38,7 @@ _MISSING_SUB_AGENT = {
 def read_atif(first: AtifDocument, path: Path | None) -> Iterator[tuple[Trajectory, int]]:
     """The document, then each continuation found beside `path`, with its number among the run's parts."""
     run_id = first.session_id or first.trajectory_id or derived_id(TRACE_ID_DIGITS, first)
-    files, part = Neighbours(path), -1
+    files, part = ReferencedFiles(path), -1
     document: AtifDocument | None = first
     while document is not None:
         part = max(part + 1, _stated_part(document))
@@ -52,9 +54,9 @@ def _stated_part(document: AtifDocument) -> int:
 
 
 class _AtifReader:
-    """Makes our JSON form of one document."""
+    """Converts one document into the JSON form of a trajectory."""
 
-    def __init__(self, document: AtifDocument, run_id: str, files: Neighbours) -> None:
+    def __init__(self, document: AtifDocument, run_id: str, files: ReferencedFiles) -> None:
         self._document = document
         self._run_id = run_id
         self._files = files
@@ -217,32 +219,32 @@ def _usage(metrics: AtifMetrics | None) -> Json:
     }
 
 
-def is_ours(holder: AtifDocument | AtifStep | AtifCall | AtifResult) -> bool:
-    return OURS in (holder.extra or ())
+def is_export(holder: AtifDocument | AtifStep | AtifCall | AtifResult) -> bool:
+    return EXTRA_KEY in (holder.extra or ())
 
 
 def restore(document: AtifDocument) -> Json:
-    """Raises `LookupError`, `TypeError` or `ValueError` if what we put in `extra` was since damaged."""
+    """The run in one of our exports. Raises `LookupError`, `TypeError` or `ValueError` if it is damaged."""
     sub_runs = {sub.trajectory_id: sub for sub in document.subagent_trajectories or ()}
-    steps = [step for entry in document.steps for step in _steps(entry, sub_runs)]
-    return {**_ours(document), "steps": sorted(steps, key=lambda step: step["position"])}
+    steps = [step for entry in document.steps for step in _restored_steps(entry, sub_runs)]
+    return {**_extra(document), "steps": sorted(steps, key=lambda step: step["position"])}
 
 
-def _steps(entry: AtifStep, sub_runs: dict[str | None, AtifDocument]) -> Iterator[Json]:
-    if is_ours(entry):
+def _restored_steps(entry: AtifStep, sub_runs: dict[str | None, AtifDocument]) -> Iterator[Json]:
+    if is_export(entry):
         said = {
             "message": entry.message or None,
             "reasoning": entry.reasoning_content,
             "model": entry.model_name,
         }
-        yield (said if entry.source != "system" else {}) | _ours(entry)
+        yield (said if entry.source != "system" else {}) | _extra(entry)
     results = {result.source_call_id: result for result in entry.results}
-    for call in filter(is_ours, entry.tool_calls or ()):
-        step = _ours(call)
+    for call in filter(is_export, entry.tool_calls or ()):
+        step = _extra(call)
         step["action"] = {"arguments": call.arguments, **step["action"]}
         yield _with_result(step, results.get(call.tool_call_id, AtifResult()), sub_runs)
-    for result in filter(is_ours, entry.results):
-        yield _with_result(_ours(result), result, sub_runs)
+    for result in filter(is_export, entry.results):
+        yield _with_result(_extra(result), result, sub_runs)
 
 
 def _with_result(step: Json, result: AtifResult, sub_runs: dict[str | None, AtifDocument]) -> Json:
@@ -254,5 +256,5 @@ def _with_result(step: Json, result: AtifResult, sub_runs: dict[str | None, Atif
     return step
 
 
-def _ours(holder: AtifDocument | AtifStep | AtifCall | AtifResult) -> Json:
-    return {**(holder.extra or {})[OURS]}
+def _extra(holder: AtifDocument | AtifStep | AtifCall | AtifResult) -> Json:
+    return {**(holder.extra or {})[EXTRA_KEY]}

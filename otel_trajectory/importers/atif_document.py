@@ -12,20 +12,18 @@ import msgspec
 from msgspec import Struct
 
 from otel_trajectory.errors import FormatError
-from otel_trajectory.importers.containers import MAX_DOCUMENT_BYTES, TOO_LARGE
-from otel_trajectory.model.json_values import strict_json
+from otel_trajectory.importers.documents import MAX_DOCUMENT_BYTES, TOO_LARGE
+from otel_trajectory.model.json_values import Json, strict_json
 from otel_trajectory.otlp.limits import require_few_json_values
 
-Json = dict[str, Any]
-
-OURS = "otel_trajectory"
+EXTRA_KEY = "otel_trajectory"
 """The member of `extra` that our export writes."""
 
 _REFERENCE = re.compile(rb"trajectory_(?:path|ref)")
 
 
 class _Extensible(Struct, kw_only=True):
-    extra: dict[str, Any] | None = None
+    extra: Json | None = None
 
 
 class AtifCall(_Extensible):
@@ -64,8 +62,6 @@ class AtifTotals(AtifMetrics, rename=lambda name: f"total_{name}"):
 
 
 class AtifStep(_Extensible):
-    """What ATIF calls a step."""
-
     source: Literal["system", "user", "agent"]
     message: Any = None
     timestamp: str | None = None
@@ -98,7 +94,7 @@ class AtifDocument(_Extensible):
     subagent_trajectories: list[AtifDocument] | None = None
 
 
-class Neighbours:
+class ReferencedFiles:
     """The files that a document refers to. Only those in or below its folder are ever opened.
 
     Each is read once, so references cannot loop or multiply.
@@ -132,7 +128,7 @@ def files_referred_to(path: Path) -> set[Path]:
     """The sub-agent and continuation files that belong to this file, if it is ATIF that can be read."""
     with suppress(OSError, ValueError, RecursionError, FormatError):
         if path.suffix == ".json" and path.is_file() and _REFERENCE.search(_bytes_of(path)):
-            files = Neighbours(path)
+            files = ReferencedFiles(path)
             document: AtifDocument | None = _document_in(path)
             while document is not None:
                 _load_sub_agents(document, files)
@@ -141,7 +137,7 @@ def files_referred_to(path: Path) -> set[Path]:
     return set()
 
 
-def _load_sub_agents(document: AtifDocument, files: Neighbours) -> None:
+def _load_sub_agents(document: AtifDocument, files: ReferencedFiles) -> None:
     results = [result for entry in document.steps for result in entry.results]
     loaded = [
         files.load(one.trajectory_path) for result in results for one in result.subagent_trajectory_ref or ()

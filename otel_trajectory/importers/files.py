@@ -5,31 +5,31 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import msgspec
 
+from otel_trajectory.dialects.span_writer import without_records
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.atif_document import files_referred_to
-from otel_trajectory.importers.chat import is_message
-from otel_trajectory.importers.containers import (
+from otel_trajectory.importers.documents import (
     MAX_DOCUMENT_BYTES,
     NOT_JSON,
     TOO_LARGE,
     UNKNOWN_FORM,
+    Decompressed,
     Document,
     ParsedDocument,
     ParseError,
-    Unpacked,
     binary_documents,
 )
 from otel_trajectory.importers.json_stream import JsonStream
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.jaeger import decode_jaeger
-from otel_trajectory.otlp.json import read_otlp_json
+from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.limits import TooMany, require_few_json_values
 from otel_trajectory.otlp.wire import in_parts, require_few_protobuf_values
 
@@ -44,14 +44,130 @@ _members_of = msgspec.json.Decoder(_Members).decode
 _OTLP_OPENING = re.compile(rb'\{\s*"resource(?:Spans|Logs|_spans|_logs)"')
 _OTLP_MEMBERS = frozenset({"resourceSpans", "resourceLogs"})
 
-GIVE_UP_AFTER = 1000
-"""A file is not telemetry if it opens with this many pieces that cannot be read."""
+MAX_OPENING_ERRORS = 1000
+"""A file is not telemetry if it opens with this many documents that cannot be read."""
 
 
-def recognise(data: bytes, path: Path | None) -> Iterator[ParsedDocument]:
+class InputFile(NamedTuple):
+    path: Path
+    was_named: bool
+    """A named file must be readable. One that merely lies in a named folder may be anything."""
+
+
+def input_files(paths: Iterable[Path], leaving_out: Path) -> list[InputFile]:
+    """Each file once, in order. Hidden files, and ATIF files that another one brings along, are left out."""
+    found: dict[Path, InputFile] = {}
+    for path in paths:
+        if path.is_dir():
+            for file in _files_under(path, leaving_out.resolve()):
+                found.setdefault(file.resolve(), InputFile(file, was_named=False))
+        else:
+            found[path.resolve()] = InputFile(path, was_named=True)
+    if len(found) > 1:
+        for real_path, source in list(found.items()):
+            if real_path in found:
+                for referred in files_referred_to(source.path):
+                    found.pop(referred, None)
+    return list(found.values())
+
+
+def _files_under(folder: Path, leaving_out: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = sorted(f for f in folders if f[0] != "." and Path(parent, f).resolve() != leaving_out)
+        yield from filter(Path.is_file, (Path(parent, name) for name in sorted(files) if name[0] != "."))
+
+
+def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
+    """The contents of a file or a binary stream as spans and log records. Otherwise as `read_stream`."""
+    path = Path(source) if isinstance(source, str | Path) else None
+    with path.open("rb") if path else nullcontext(cast(BinaryIO, source)) as stream:
+        yield from (without_records(document.batch) for document in read_stream(stream.read, path))
+
+
+def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument]:
+    """The documents in a stream, one at a time. `path` is where to find the files that they refer to.
+
+    Each skipped part is in a `Batch.rejected`, with its line. Raises `FormatError` if nothing can be read.
+    """
+    outcomes = _outcomes(read, path)
+    opening: list[ParseError] = []
+    for outcome in outcomes:
+        if isinstance(outcome, ParsedDocument):
+            yield from map(_as_rejection, opening)
+            yield outcome
+            yield from (_as_rejection(rest) if isinstance(rest, ParseError) else rest for rest in outcomes)
+            return
+        opening.append(outcome)
+        if len(opening) == MAX_OPENING_ERRORS:
+            break
+    if opening:
+        raise FormatError(_why_unreadable(opening))
+
+
+def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument | ParseError]:
+    decompressed = Decompressed(read)
+    for document in binary_documents(decompressed.stream) or _joining_messages(
+        JsonStream(decompressed.stream)
+    ):
+        if isinstance(document, Document):
+            yield from _read_document(document, path)
+        else:
+            yield document
+    if decompressed.damage:
+        yield decompressed.damage
+
+
+def _joining_messages(documents: Iterable[Document | ParseError]) -> Iterator[Document | ParseError]:
+    """The documents, unless the first is one message: then the file is one conversation."""
+    documents = iter(documents)
+    first = next(documents, None)
+    if not (isinstance(first, Document) and _is_one_message(first.data)):
+        yield from chain(filter(None, [first]), documents)
+        return
+    messages = bytearray(first.data)
+    for document in documents:
+        if isinstance(document, ParseError):
+            yield document
+            continue
+        messages += b"," + document.data
+        if len(messages) > MAX_DOCUMENT_BYTES:
+            yield ParseError(first.place, TOO_LARGE)
+            return
+    yield Document(first.place, b"[" + messages + b"]")
+
+
+def _is_one_message(data: bytes) -> bool:
+    members = _members(data)
+    return "role" in members and ("content" in members or "parts" in members)
+
+
+def _read_document(document: Document, path: Path | None) -> Iterator[ParsedDocument | ParseError]:
+    try:
+        for parsed in _parse(document.data, path):
+            parsed.batch.rejected = [f"{document.place}: {reason}" for reason in parsed.batch.rejected]
+            yield parsed
+    except FormatError as error:
+        yield ParseError(document.place, str(error))
+
+
+def _as_rejection(damage: ParseError) -> ParsedDocument:
+    return ParsedDocument(Batch(rejected=[f"{damage.place}: {damage.cause}"]))
+
+
+def _why_unreadable(damages: list[ParseError]) -> str:
+    telling = next((damage for damage in damages if damage.cause not in (NOT_JSON, UNKNOWN_FORM)), None)
+    if telling is None or damages[0].cause == NOT_JSON:
+        return f"{UNKNOWN_FORM}. The known ones are {KNOWN_FORMS}."
+    return f"{telling.place}: {telling.cause}. Nothing was read; the known forms are {KNOWN_FORMS}."
+
+
+def _parse(data: bytes, path: Path | None) -> Iterator[ParsedDocument]:
     """Read one JSON document or protobuf request. Raises `FormatError`."""
     if _OTLP_OPENING.match(data):
-        yield ParsedDocument(read_otlp_json(data), "OTLP JSON", len(data))
+        yield ParsedDocument(decode_json(data), "OTLP JSON", len(data))
     elif data.startswith(b"\n") or not data:
         yield from map(_read_protobuf, in_parts(data))
     else:
@@ -63,13 +179,9 @@ def _read_other_json(data: bytes, path: Path | None) -> Iterator[ParsedDocument]
     if found := _read_telemetry(data, _members(data)):
         yield found
     else:
-        from otel_trajectory.importers.whole_runs import read_transcript
+        from otel_trajectory.importers.whole_runs import read_runs  # loads pydantic
 
-        yield from read_transcript(data, path)
-
-
-def is_lone_message(data: bytes) -> bool:
-    return {"role", "content"} <= _members(data).keys()
+        yield from read_runs(data, path)
 
 
 def _members(data: bytes | msgspec.Raw) -> _Members:
@@ -82,10 +194,10 @@ def _members(data: bytes | msgspec.Raw) -> _Members:
 def _read_telemetry(data: bytes, members: _Members) -> ParsedDocument | None:
     inner = _members(members.get("result") or members.get("trace") or b"")
     if not _OTLP_MEMBERS.isdisjoint(members):
-        return ParsedDocument(read_otlp_json(data), "OTLP JSON", len(data))
+        return ParsedDocument(decode_json(data), "OTLP JSON", len(data))
     if "batches" in members or "resourceSpans" in inner:
         return ParsedDocument(
-            read_otlp_json(data), "Jaeger JSON" if "result" in members else "Tempo JSON", len(data)
+            decode_json(data), "Jaeger JSON" if "result" in members else "Tempo JSON", len(data)
         )
     if {"traceID", "spans"} <= members.keys() or _is_jaeger_reply(members):
         return ParsedDocument(decode_jaeger(data), "Jaeger JSON", len(data))
@@ -106,6 +218,7 @@ def _is_jaeger_reply(members: _Members) -> bool:
 
 def _read_protobuf(data: bytes) -> ParsedDocument:
     """A file does not name its signal. Read as the wrong one, spans have no ids and logs no times."""
+    # Protobuf is loaded only for a file that needs it.
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
@@ -131,115 +244,3 @@ def _read_protobuf(data: bytes) -> ParsedDocument:
     if traces is None:
         raise FormatError("not OTLP protobuf, or damaged")
     return ParsedDocument(traces, "OTLP protobuf", len(data))
-
-
-def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
-    """The telemetry in a file or a binary stream, a piece at a time.
-
-    What had to be left out is in `Batch.rejected`, with its line. Raises `FormatError` if nothing in the
-    file can be read.
-    """
-    if isinstance(source, str | Path):
-        with Path(source).open("rb") as stream:
-            yield from (found.batch for found in read_stream(stream.read, Path(source)))
-    else:
-        yield from (found.batch for found in read_stream(source.read, None))
-
-
-def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument]:
-    """As `read_file`, with what else is known of each piece. `path` is where to find files it refers to."""
-    outcomes = _outcomes(read, path)
-    opening: list[ParseError] = []
-    for outcome in outcomes:
-        if isinstance(outcome, ParsedDocument):
-            yield from map(_as_rejection, opening)
-            yield outcome
-            yield from (_as_rejection(rest) if isinstance(rest, ParseError) else rest for rest in outcomes)
-            return
-        opening.append(outcome)
-        if len(opening) == GIVE_UP_AFTER:
-            break
-    if opening:
-        raise FormatError(_why_unreadable(opening))
-
-
-def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument | ParseError]:
-    unpacked = Unpacked(read)
-    for piece in binary_documents(unpacked.stream) or _gathered(JsonStream(unpacked.stream, is_message)):
-        if isinstance(piece, Document):
-            yield from _read_piece(piece, path)
-        else:
-            yield piece
-    if unpacked.damage:
-        yield unpacked.damage
-
-
-def _gathered(pieces: Iterable[Document | ParseError]) -> Iterator[Document | ParseError]:
-    """The pieces, unless the first is one message: then the file is one conversation."""
-    pieces = iter(pieces)
-    first = next(pieces, None)
-    if not (isinstance(first, Document) and is_lone_message(first.data)):
-        yield from chain(filter(None, [first]), pieces)
-        return
-    messages = bytearray(first.data)
-    for piece in pieces:
-        if isinstance(piece, ParseError):
-            yield piece
-            continue
-        messages += b"," + piece.data
-        if len(messages) > MAX_DOCUMENT_BYTES:
-            yield ParseError(first.place, TOO_LARGE)
-            return
-    yield Document(first.place, b"[" + messages + b"]")
-
-
-def _read_piece(piece: Document, path: Path | None) -> Iterator[ParsedDocument | ParseError]:
-    try:
-        for found in recognise(piece.data, path):
-            found.batch.rejected = [f"{piece.place}: {reason}" for reason in found.batch.rejected]
-            yield found
-    except FormatError as error:
-        yield ParseError(piece.place, str(error))
-
-
-def _as_rejection(damage: ParseError) -> ParsedDocument:
-    return ParsedDocument(Batch(rejected=[f"{damage.place}: {damage.cause}"]))
-
-
-def _why_unreadable(damages: list[ParseError]) -> str:
-    telling = next((damage for damage in damages if damage.cause not in (NOT_JSON, UNKNOWN_FORM)), None)
-    if telling is None or damages[0].cause == NOT_JSON:
-        return f"{UNKNOWN_FORM}. The known ones are {KNOWN_FORMS}."
-    return f"{telling.place}: {telling.cause}. Nothing was read; the known forms are {KNOWN_FORMS}."
-
-
-class InputFile(NamedTuple):
-    path: Path
-    was_named: bool
-    """A named file must be readable. One that merely lies in a named folder may be anything."""
-
-
-def sources(paths: Iterable[Path], leaving_out: Path) -> list[InputFile]:
-    """Each file once, in order. Hidden files, and ATIF files that another one brings along, are left out."""
-    found: dict[Path, InputFile] = {}
-    for path in paths:
-        if path.is_dir():
-            for file in _files_under(path, leaving_out.resolve()):
-                found.setdefault(file.resolve(), InputFile(file, was_named=False))
-        else:
-            found[path.resolve()] = InputFile(path, was_named=True)
-    if len(found) > 1:
-        for real_path, source in list(found.items()):
-            if real_path in found:
-                for referred in files_referred_to(source.path):
-                    found.pop(referred, None)
-    return list(found.values())
-
-
-def _files_under(folder: Path, leaving_out: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, folders, files in os.walk(folder, onerror=fail):
-        folders[:] = sorted(f for f in folders if f[0] != "." and Path(parent, f).resolve() != leaving_out)
-        yield from filter(Path.is_file, (Path(parent, name) for name in sorted(files) if name[0] != "."))

@@ -10,21 +10,23 @@ from functools import partial
 from itertools import product
 from statistics import median_low
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
 from otel_trajectory import semconv
-from otel_trajectory.errors import RunNotFound, TrajectoryError
+from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.importers.files import read_file
 from otel_trajectory.model.query import EPOCH, epoch_microseconds
 from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.otlp.http_client import HttpClient, http_url
 from otel_trajectory.otlp.jaeger import decode_jaeger
-from otel_trajectory.otlp.json import read_otlp_json
+from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.limits import TooMany
 
 PAGE_TRACES = 100
+READ_TIMEOUT = 120
 _TRACE_ID = re.compile("[0-9a-f]{32}")
 RETRIES = urllib3.Retry(3, backoff_factor=0.3, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
 
@@ -38,22 +40,18 @@ class _Services(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class JaegerClient:
-    """Gives each trace once, however many of its calls find it."""
+    """A client of the query API. It gives each trace once, however many searches find it."""
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
-        parts = _parsed(url)
-        basic = urllib3.make_headers(basic_auth=unquote(parts.auth)) if parts.auth else {}
-        self.url = parts._replace(auth=None, query=None, fragment=None).url.rstrip("/")
-        self._http = urllib3.PoolManager(
-            headers={**urllib3.make_headers(accept_encoding="gzip"), **basic, **headers},
-            timeout=urllib3.Timeout(connect=10, read=120),
-            retries=RETRIES,
-        )
+        if (parsed := http_url(url)) is None:
+            raise TrajectoryError("Jaeger's address should look like http://localhost:16686.")
+        self._client = HttpClient(parsed, {"accept-encoding": "gzip", **headers}, read_timeout=READ_TIMEOUT)
+        self.url = self._client.name
         self._seen: set[str] = set()
         self._filters_by_attribute = True
 
     def close(self) -> None:
-        self._http.clear()
+        self._client.close()
 
     def services(self) -> list[str]:
         try:
@@ -107,7 +105,7 @@ class JaegerClient:
 
     def _trace(self, trace_id: str) -> Batch:
         reply = self._get(f"/api/v3/traces/{trace_id}", {"raw_traces": "true", "rawTraces": "true"})
-        return _decoded(reply or b"{}", read_otlp_json)
+        return _decoded(reply or b"{}", decode_json)
 
     def _unseen(self, page: Batch) -> Batch:
         spans = [span for span in page.spans if span.trace_id not in self._seen]
@@ -118,7 +116,7 @@ class JaegerClient:
         query = _v3_query(service, start, end, most) | (
             {"query.attributes": attributes} if attributes else {}
         )
-        return _decoded(self._get("/api/v3/traces", query) or b"{}", read_otlp_json)
+        return _decoded(self._get("/api/v3/traces", query) or b"{}", decode_json)
 
     def _search_for(self, name: str, value: str, service: str, start: int, end: int, most: int) -> Batch:
         """Until mid 2026 the v3 API ignored attributes, so such a server is asked as its UI asks."""
@@ -137,11 +135,10 @@ class JaegerClient:
     def _get(self, path: str, query: dict[str, Any]) -> bytes:
         """The reply's body, which is empty for a 404: Jaeger's way to say that nothing matched."""
         try:
-            reply = self._http.request("GET", self.url + path, fields=query, redirect=False)
-        except (urllib3.exceptions.HTTPError, ValueError) as error:
-            reason = getattr(error, "reason", error)
-            cause = getattr(reason.__cause__, "strerror", None) or type(reason).__name__
-            raise TrajectoryError(f"Cannot read from Jaeger at {self.url}: {cause}") from None
+            reply = self._client.request("GET", f"{path}?{urlencode(query)}".rstrip("?"), retries=RETRIES)
+        except (StoreUnavailable, ValueError) as error:
+            cause = error if isinstance(error, StoreUnavailable) else "A header or a filter cannot be sent."
+            raise TrajectoryError(f"Cannot read from Jaeger. {cause}") from None
         if reply.status == 404:
             return b""
         if reply.status != 200:
@@ -197,16 +194,6 @@ def _v3_query(service: str, start: int, end: int, most: int) -> dict[str, Any]:
         ("rawTraces", "raw_traces"): "true",  # without Jaeger's corrections for clock skew
     }
     return {f"query.{name}": value for names, value in values.items() for name in names}
-
-
-def _parsed(url: str) -> urllib3.util.Url:
-    try:
-        parts = urllib3.util.parse_url(url)
-    except urllib3.exceptions.LocationParseError:
-        parts = urllib3.util.Url()
-    if parts.scheme not in ("http", "https") or not parts.host:
-        raise TrajectoryError("Jaeger's address should look like http://localhost:16686.")
-    return parts
 
 
 def _trace_ids(spans: Iterable[Span]) -> set[str]:

@@ -1,4 +1,8 @@
-"""A stream of JSON of any length and layout, cut into documents that fit in memory."""
+"""Splits JSON text of any length and layout into documents that fit in memory.
+
+A document that fills its lines is only validated, any other is decoded once, and ijson reads telemetry
+that is too large for either.
+"""
 
 from __future__ import annotations
 
@@ -6,31 +10,39 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
-from otel_trajectory.importers.containers import MAX_DOCUMENT_BYTES, NOT_JSON, TOO_LARGE, Document, ParseError
+from otel_trajectory.errors import FormatError
+from otel_trajectory.importers.documents import (
+    MAX_DOCUMENT_BYTES,
+    NOT_JSON,
+    TOO_LARGE,
+    Document,
+    ParseError,
+    is_message,
+)
+from otel_trajectory.importers.large_json import MAX_REPEATED_BYTES, TELEMETRY_LIST, split_telemetry
 from otel_trajectory.model.json_values import DECODER, strict_json
-from otel_trajectory.otlp.limits import TooMany, require_few_json_values
+from otel_trajectory.otlp.limits import require_few_json_values
 
 SPLIT_ABOVE = 16 * 1024 * 1024
-"""A longer object is cut along its lists of telemetry, each part keeping the members that came before."""
+"""Telemetry in a longer document is split along its lists."""
 
-_TELEMETRY_LISTS = frozenset(
-    {"resourceSpans", "scopeSpans", "spans", "resourceLogs", "scopeLogs", "logRecords"}
-    | {"batches", "instrumentationLibrarySpans", "data"}
-)
-_ENVELOPES = ("result", "trace")
-_CHUNK = 256 * 1024
-_FIRST_STRETCH = 16 * 1024
-_MAX_REPEATED = 256 * 1024  # in every part of an object that is cut
+_CHUNK = 8 * 1024
+_PIECE = re.compile(rf".{{1,{_CHUNK}}}\n?|\n")
+_STREAMED_CHUNK = 256 * 1024
 _MAX_TOKEN_LENGTH = 32
-_SPACE = re.compile(r"\s*")
-_BETWEEN_DOCUMENTS = re.compile(r"[\s,\ufeff]*")
 _LAST_TOKEN = re.compile(r"[\w\\.+-]{0,6}\0?$", re.MULTILINE)
-_DOCUMENT_START = re.compile(r"\n[{\[]")
+_SPACE = " \t\n"
+_CLOSINGS = ("}\n", "},\n", "]\n", "],\n")
+_LINE_END = re.compile("\n")
+_ARRAY_END = re.compile(r"\n(?<![,\[:]\n)(?=[{\[])")  # a line that opens with a bracket, and is no item
+_OBJECT_END = re.compile(_ARRAY_END.pattern + r'|\n(?=\{"resource(?:Spans|Logs)")')
+_CUT = "cut off"
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 
 # JSON never holds a NUL, so bytes that are not text spoil their own document and no other.
@@ -38,200 +50,194 @@ _AS_NUL = "otel_trajectory.as_nul"
 codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
-class _Broken(Exception):
-    """Why the text at the reader's position cannot be read."""
-
-
-class _TooLong(_Broken):
-    pass
-
-
-def _require_at_most(limit: int, size: int) -> None:
-    if size > limit:
-        raise _TooLong(TOO_LARGE)
-
-
 class JsonStream:
     """Yields each top-level object, and each item of a top-level array, as valid JSON with its line.
 
-    An array stays whole if `is_one_document` says so of its first item. After damage, reading goes on at the
-    next line that opens with a bracket.
+    An array of messages stays whole. After damage, reading resumes at a line that opens with a bracket.
     """
 
-    def __init__(self, stream: io.BufferedReader, is_one_document: Callable[[Any], bool]) -> None:
-        encoding = json.detect_encoding(stream.peek(4)[:4])
-        self._stream = io.TextIOWrapper(stream, encoding, _AS_NUL)
-        self._is_one_document = is_one_document
-        self._text = ""
-        self._position = 0
-        self._line = 1
-        self._shared_line = 0
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._lines = _Lines(io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), _AS_NUL))
 
     def __iter__(self) -> Iterator[Document | ParseError]:
-        while opening := self._next_character(_BETWEEN_DOCUMENTS):
+        while opening := self._lines.peek(_SPACE + ",\ufeff"):
+            first = self._lines.number
             try:
-                yield from self._documents(opening)
-            except _Broken as cause:
-                first, last = self._line, self._skip_damage()
-                yield ParseError(f"line {first}" if last <= first else f"lines {first} to {last}", str(cause))
-
-    def _documents(self, opening: str) -> Iterator[Document]:
-        place = f"line {self._line}"
-        if opening == "[":
-            yield from self._array_documents(place)
-        elif opening != "{":
-            raise _Broken(NOT_JSON)
-        elif self._line != self._shared_line and (line := self._whole_line()):
-            yield Document(place, line)
-        else:
-            self._shared_line = self._line  # or each of its documents would scan all the rest
-            yield from (Document(place, strict_json(part)) for part in self._parts())
-
-    def _array_documents(self, place: str) -> Iterator[Document]:
-        kept = bytearray()
-        for number in self._items("]"):
-            item_place = f"line {self._line}, item {number}"
-            for part in self._parts():
-                if kept or (number == 1 and self._is_one_document(part)):
-                    kept += strict_json(part) + b","
+                if opening == "[":
+                    yield from self._array()
+                elif opening != "{":
+                    raise FormatError(NOT_JSON)
                 else:
-                    yield Document(item_place, strict_json(part))
-            _require_at_most(MAX_DOCUMENT_BYTES, len(kept))
-        if kept:
-            yield Document(place, b"[" + kept[:-1] + b"]")
+                    parts = [data] if (data := self._value()) else self._split("")
+                    yield from (Document(f"line {first}", part) for part in parts)
+            except FormatError as error:
+                last = self._lines.skip_damage(first)
+                yield ParseError(f"line {first}" if last == first else f"lines {first} to {last}", str(error))
 
-    def _whole_line(self) -> bytes | None:
-        """The rest of this line if it is one JSON value, as it is in nearly all telemetry."""
-        while (end := self._text.find("\n", self._position)) < 0:
-            if self._unread > SPLIT_ABOVE:
-                return None
-            if not self._read_more():
-                end = len(self._text)
-                break
+    def _array(self) -> Iterator[Document]:
+        place, messages = f"line {self._lines.number}", bytearray()
+        for number, (line, item) in enumerate(self._items(), 1):
+            if messages or (number == 1 and b'"role"' in item and is_message(DECODER.decode(item.decode()))):
+                messages += item + b","
+                if len(messages) > MAX_DOCUMENT_BYTES:
+                    raise FormatError(TOO_LARGE)
+            else:
+                yield Document(f"line {line}, item {number}", item)
+        if messages:
+            yield Document(place, b"[" + messages[:-1] + b"]")
+
+    def _items(self) -> Iterator[tuple[int, bytes]]:
+        """Each item of the array here, with its line."""
+        lines, previous = self._lines, ""
+        lines.skip_character()
+        while (found := lines.peek(_SPACE)) != "]":
+            if previous and found != ",":
+                raise FormatError("not valid JSON: ',' is missing" if found and lines.indent != 0 else _CUT)
+            if previous:
+                lines.skip_character()
+                found = lines.peek(_SPACE)
+            if not found or (previous, found, lines.indent) == ("{", "[", 0):  # the next line's own array
+                raise FormatError(_CUT)
+            line, previous = lines.number, found
+            if (item := self._value()) is None:
+                yield from ((line, part) for part in self._split("["))
+                return
+            yield line, item
+        lines.skip_character()
+
+    def _value(self) -> bytes | None:
+        """The value here. `None`, with nothing read, if it is telemetry that must be split."""
+        lines, first = self._lines, self._lines.number
+        if lines.indent is None:
+            text = lines.read(1)
+        else:
+            text = lines.read_block(SPLIT_ABOVE)
+            body = text.rstrip(_SPACE + ",")
+            with suppress(ValueError, RecursionError):
+                _validate(data := body.encode())
+                lines.put_back(text[len(body) :])
+                return data
+        end = 1  # of a damaged value, enough to be past its start
         try:
-            _validate(line := self._text[self._position : end].encode())
-        except (ValueError, RecursionError):
+            while len(text) < SPLIT_ABOVE or not TELEMETRY_LIST.search(text, 0, MAX_REPEATED_BYTES):
+                try:
+                    require_few_json_values(text)
+                    value, end = DECODER.raw_decode(text)
+                except json.JSONDecodeError as error:
+                    if not (more := self._more(text, error)):
+                        raise FormatError(self._cause(error, first)) from None
+                    text += more
+                except (ValueError, RecursionError):
+                    raise FormatError("nested too deeply, or a number has thousands of digits") from None
+                else:
+                    return strict_json(value)
+            end = 0
             return None
-        self._position = end
-        return line
+        finally:
+            lines.put_back(text[end:])
 
-    def _parts(self, depth: int = 0) -> Iterator[Any]:
-        can_split = self._next_character() == "{" and depth < 5
-        try:
-            yield self._value(SPLIT_ABOVE if can_split else MAX_DOCUMENT_BYTES)
-        except _TooLong:
-            if not can_split:
-                raise
-            yield from self._object_parts(depth + 1)
+    def _more(self, text: str, error: json.JSONDecodeError) -> str:
+        """More text, if the error may be only that `text` ends too soon."""
+        if error.pos < len(text) - _MAX_TOKEN_LENGTH and not error.msg.startswith("Unterminated"):
+            return ""
+        if len(text) >= MAX_DOCUMENT_BYTES:
+            raise FormatError(TOO_LARGE)
+        limit = SPLIT_ABOVE if len(text) < SPLIT_ABOVE else MAX_DOCUMENT_BYTES
+        return self._lines.read(min(3 * len(text), limit - len(text)))
 
-    def _object_parts(self, depth: int) -> Iterator[dict[str, Any]]:
-        members: dict[str, Any] = {}
-        was_split, size = False, 0
-        for _ in self._items("}"):
-            key = str(self._value(SPLIT_ABOVE))
-            self._expect(":")
-            opening = self._next_character()
-            if key in _TELEMETRY_LISTS and opening == "[":
-                was_split = True
-                _require_at_most(_MAX_REPEATED, size)
-                for _ in self._items("]"):
-                    yield from ({**members, key: [part]} for part in self._parts(depth))
-            elif key in _ENVELOPES and opening == "{" and not members:
-                was_split = True
-                yield from ({key: part} for part in self._parts(depth))
-            else:
-                members[key] = self._value(MAX_DOCUMENT_BYTES - size)
-                size += len(key) + len(strict_json(members[key]))
-                _require_at_most(MAX_DOCUMENT_BYTES, size)
-        if not was_split:
-            yield members
-
-    def _items(self, closing: str) -> Iterator[int]:
-        """Step into the array or object here, and stop at each of its items for the caller to read."""
-        self._position += 1
-        number = 0
-        while self._next_character() != closing:
-            if number:
-                self._expect(",")
-                self._next_character()
-            number += 1
-            yield number
-        self._position += 1
-
-    def _expect(self, character: str) -> None:
-        if (found := self._next_character()) != character:
-            raise _Broken(f"not valid JSON: '{character}' is missing" if found else "cut off")
-        self._position += 1
-
-    def _value(self, longest: int) -> Any:
-        """Parse the value here, from a stretch of text that grows until it holds all of it."""
-        size = _FIRST_STRETCH
-        while True:
-            text = self._ahead(size)
-            # A token that comes closer than this to the end of the stretch may go on beyond it.
-            whole_before = size - _MAX_TOKEN_LENGTH if len(text) == size else size + 1
-            try:
-                require_few_json_values(text)
-                value, end = DECODER.raw_decode(text)
-            except TooMany as error:
-                raise _TooLong(error) from None
-            except json.JSONDecodeError as error:
-                if (len(text) if error.msg.startswith("Unterminated") else error.pos) < whole_before:
-                    raise _Broken(self._fault(error)) from None
-            except (ValueError, RecursionError):
-                raise _Broken("nested too deeply, or a number has thousands of digits") from None
-            else:
-                if end < whole_before:
-                    self._advance(self._position + end)
-                    return value
-            _require_at_most(longest, size + 1)
-            size = min(4 * size, longest)
-
-    def _ahead(self, size: int) -> str:
-        while self._unread < size and self._read_more():
-            pass
-        return self._text[self._position : self._position + size]
-
-    def _fault(self, error: json.JSONDecodeError) -> str:
-        line = self._line + error.lineno - 1
+    def _cause(self, error: json.JSONDecodeError, first_line: int) -> str:
+        line = first_line + error.lineno - 1
         if error.msg.startswith("Unterminated") or _LAST_TOKEN.match(error.doc, error.pos):
-            return "cut off"
+            return _CUT
         if error.doc.startswith("\0", error.pos):
-            return f"not {self._stream.encoding.upper()} text on line {line}; save the file as UTF-8"
-        return f"cut off or not valid JSON ({error.msg.removesuffix(' at')} on line {line})"
+            return f"not {self._lines.file.encoding.upper()} text on line {line}; save the file as UTF-8"
+        return f"{_CUT} or not valid JSON ({error.msg.removesuffix(' at')} on line {line})"
 
-    def _skip_damage(self) -> int:
-        """Move to the next line that may open a document, and give the last line with text before it."""
-        last = self._line
-        while True:
-            found = _DOCUMENT_START.search(self._text, self._position)
-            end = found.start() if found else max(self._position, len(self._text) - 1)
-            if skipped := self._text[self._position : end + 1].rstrip():
-                last = self._line + skipped.count("\n")
-            self._advance(end)
-            if found:
-                return last
-            if not self._read_more():
-                self._advance(len(self._text))
-                return last
+    def _split(self, opening: str) -> Iterator[bytes]:
+        """The parts of the large value here or, with `[` as `opening`, of the rest of the array."""
+        return split_telemetry(self._chunks(opening), SPLIT_ABOVE)
 
-    def _next_character(self, skipped: re.Pattern[str] = _SPACE) -> str:
-        while True:
-            if match := skipped.match(self._text, self._position):
-                self._advance(match.end())
-            if self._unread or not self._read_more():
-                return self._text[self._position : self._position + 1]
+    def _chunks(self, opening: str) -> Iterator[bytes]:
+        """The text up to the next document. A line that was cut must not take the next one with it."""
+        text = opening + self._lines.read(SPLIT_ABOVE)
+        is_one_line = text.find("\n", 0, SPLIT_ABOVE) < 0
+        boundary = _ARRAY_END if opening else _LINE_END if is_one_line else _OBJECT_END
+        while not (end := boundary.search(text, 1)) and (more := self._lines.read(_STREAMED_CHUNK)):
+            yield text[:-_MAX_TOKEN_LENGTH].encode()
+            text = text[-_MAX_TOKEN_LENGTH:] + more  # a boundary may lie across two chunks
+        if end:
+            self._lines.put_back(text[end.start() :])
+        yield text[: end and end.start()].encode()
 
-    def _advance(self, position: int) -> None:
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
 
-    def _read_more(self) -> bool:
-        """Double what is unread, so that a long value is not copied once for each chunk."""
-        if more := self._stream.read(max(_CHUNK, self._unread)):
-            self._text, self._position = self._text[self._position :] + more, 0
-        return bool(more)
+class _Lines:
+    """A text file that counts its lines, and takes back what was read too soon."""
 
-    @property
-    def _unread(self) -> int:
-        return len(self._text) - self._position
+    def __init__(self, file: io.TextIOWrapper) -> None:
+        self.file = file
+        self.number = 1
+        self.indent: int | None = 0
+        """The column of the next character, or `None` if its line has had a value already."""
+        self._pending: deque[str] = deque()  # lines, and short pieces of long ones
+
+    def peek(self, skipped: str) -> str:
+        """Move past any of the `skipped` characters, and give the next one. Empty at the end."""
+        while piece := self._piece(_CHUNK):
+            if rest := piece.lstrip(skipped):
+                self._pending.appendleft(rest)
+                if self.indent is not None:
+                    self.indent += len(piece) - len(rest)
+                return rest[0]
+            self._count(piece)
+        return ""
+
+    def skip_character(self) -> None:
+        self.put_back(self.read(1)[1:])
+
+    def read(self, size: int) -> str:
+        """At least `size` characters, unless the file ends first."""
+        pieces = []
+        while size > 0 and self._pending:
+            pieces.append(self._pending.popleft())
+            size -= len(pieces[-1])
+        return self._count("".join(pieces) + self.file.read(max(size, 0)))
+
+    def read_block(self, limit: int) -> str:
+        """The lines that the value here fills, to judge by their indentation, up to `limit` characters."""
+        inside = (self.indent or 0) + 1
+        pieces, opens_line, is_last = [], False, None
+        while limit > 0 and (piece := self._piece(limit)):
+            pieces.append(piece)
+            limit -= len(piece)
+            if opens_line:
+                is_last = not piece[:inside].isspace()
+            opens_line = piece[-1] == "\n"
+            if opens_line and (is_last or (is_last is None and piece.endswith(_CLOSINGS))):
+                break
+        return self._count("".join(pieces))
+
+    def put_back(self, text: str) -> None:
+        """Take back the text that follows a value."""
+        breaks = text.count("\n")
+        is_one_piece = 0 < len(text) <= _CHUNK and breaks == text.endswith("\n")
+        self._pending.extendleft([text] if is_one_piece else reversed(_PIECE.findall(text)))
+        self.number, self.indent = self.number - breaks, None
+
+    def skip_damage(self, first: int) -> int:
+        """Move to the next line that opens with a bracket, and give the last line with text before it."""
+        last = max(first, self.number - 1)
+        while piece := self._piece(_CHUNK):
+            if self.indent == 0 and piece[0] in "{[":
+                self._pending.appendleft(piece)
+                break
+            last = last if piece.isspace() else self.number
+            self._count(piece)
+        return last
+
+    def _piece(self, limit: int) -> str:
+        return self._pending.popleft() if self._pending else self.file.readline(limit)
+
+    def _count(self, text: str) -> str:
+        self.number += text.count("\n")
+        self.indent = 0 if text.endswith("\n") else None
+        return text

@@ -1,32 +1,47 @@
-"""A run that comes whole, in a chat log, ATIF or an export, as the spans that would fold into it.
+"""Converts a run that a chat log, an ATIF document or an export describes into records.
 
-Ids come from content. A step's id depends on all that led to it and on nothing after it, so taking a run in
-twice adds nothing, and taking in a log that has grown adds only its new steps.
+Ids come from content. A step's id depends on all that led to it and on nothing after it, so ingesting a run
+twice adds nothing, and ingesting a log that has grown adds only its new steps. The digests are of the values
+as the file has them, so they do not change when the dialects learn to read a value better.
 """
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.span_writer import content_attributes
+from otel_trajectory.dialects.tokens import read_tokens
+from otel_trajectory.dialects.tools import read_result, tool_call, tool_message
+from otel_trajectory.dialects.values import amount, message_text, plain
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.query import epoch_microseconds
-from otel_trajectory.model.record import Budget
-from otel_trajectory.model.span import UNTIMED_BEFORE, Batch, Log, Span
+from otel_trajectory.model.record import (
+    Event,
+    Failure,
+    Message,
+    Prompt,
+    Record,
+    RecordKind,
+    Stop,
+    ToolCall,
+    ToolDefinition,
+)
+from otel_trajectory.model.span import UNTIMED_BEFORE
 from otel_trajectory.model.trajectory import (
     Action,
     Attempt,
     CallStep,
     CostStep,
     DelegationStep,
-    Error,
-    EventStep,
     ModelStep,
-    Observation,
     Step,
     Termination,
     ToolStep,
@@ -34,97 +49,223 @@ from otel_trajectory.model.trajectory import (
     Turn,
     Usage,
 )
-from otel_trajectory.otlp.limits import SPAN_ID_DIGITS, TRACE_ID_DIGITS, checked_time, derived_id, optional_id
-
-Values = dict[str, Any]
-
-_EVENT_FIELDS = {
-    "name": semconv.EVENT_NAME,
-    "message": semconv.EVENT_MESSAGE,
-    "allowed": semconv.EVENT_ALLOWED,
-    "decision": semconv.EVENT_DECISION,
-    "by": semconv.EVENT_BY,
-    "call_id": semconv.TOOL_CALL_ID,
-}
+from otel_trajectory.otlp.ids import SPAN_ID_DIGITS, TRACE_ID_DIGITS, checked_time, optional_id
 
 _TICKS_PER_PART = 10**9
+_MAX_RUN_ID_LENGTH = 1000  # it is copied into every record
 _TIMES = {"started_at", "ended_at"}
 
 
-def start_attributes(run: Trajectory) -> Values:
-    goal, budget = run.goal, run.goal.budget or Budget()
-    tools = [{"type": "function", **tool.model_dump(exclude_defaults=True)} for tool in goal.tools]
-    return {
-        semconv.KIND: semconv.KIND_START,
-        semconv.TASK: goal.task,
-        semconv.AGENT_NAME: run.agent,
-        semconv.CONVERSATION_ID: run.conversation_id,
-        semconv.SYSTEM_INSTRUCTIONS: _json(_text_parts("text", goal.system_prompt)),
-        semconv.INPUT_MESSAGES: _json([_turn(turn) for turn in goal.history]),
-        semconv.TOOL_DEFINITIONS: _json(tools),
-        semconv.BUDGET_STEPS: budget.steps,
-        semconv.BUDGET_TOKENS: budget.tokens,
-        semconv.BUDGET_COST_USD: budget.cost_usd,
-        semconv.BUDGET_SECONDS: budget.seconds,
-        semconv.REPLAY_OF: run.replay_of,
-        semconv.STARTED_BY_RUN: run.started_by_run,
-        **_prefixed(run.attributes),
-    }
+def to_records(run: Trajectory, part: int = 0) -> list[Record]:
+    """The records that fold into `run`. `part` orders the files of one run that have no times.
+
+    What the trajectory leaves unset, such as a call's status or the termination, is left to be inferred.
+    Raises `ValueError` for an id or a time that no span could have.
+    """
+    attempts = run.attempts or [Attempt(number=1, termination=run.termination)]
+    numbers, by_attempt = {attempt.number for attempt in attempts}, defaultdict(list)
+    for step in run.steps:
+        by_attempt[step.attempt if step.attempt in numbers else attempts[-1].number].append(step)
+    opening, requests, records = _opening_id(run), _requests(run), []
+    for position, attempt in enumerate(attempts):
+        writer = _AttemptWriter(run, attempt, derived_id(TRACE_ID_DIGITS, opening, part, position))
+        records += writer.write(by_attempt.pop(attempt.number, []), requests, part + position)
+    return records
 
 
-def run_attributes(run: Trajectory, termination: Termination | None, answer: str | None) -> Values:
-    values: Values = {
-        semconv.KIND: semconv.KIND_RUN,
-        semconv.OPERATION: "invoke_agent",
-        semconv.AGENT_NAME: run.agent,
-        semconv.ANSWER: answer,
-    }
-    if termination:
-        values[semconv.TERMINATION_REASON] = termination.reason
-        values[semconv.TERMINATION_SOURCE] = termination.source
-        values[semconv.TERMINATION_CAUSE] = termination.cause
-        values[semconv.TERMINATION_MESSAGE] = termination.message
-    return values
+def derived_id(digits: int, *content: object) -> str:
+    """An id that is the same whenever `content`, which is plain JSON values, is."""
+    return hashlib.blake2b(msgspec.json.encode(content, order="sorted"), digest_size=digits // 2).hexdigest()
 
 
-def model_attributes(step: ModelStep, requested: Sequence[Action]) -> Values:
-    """The prompt is left out: the steps before say the same, and repeating them would be quadratic."""
-    parts = _text_parts("reasoning", step.reasoning) + _text_parts("text", step.message)
-    parts += map(_call_part, requested)
-    return {
-        semconv.OPERATION: "chat",
-        semconv.REQUEST_MODEL: step.model,
-        semconv.PROVIDER: step.provider,
-        semconv.OUTPUT_MESSAGES: _json([{"role": "assistant", "parts": parts}] if parts else []),
-        semconv.FINISH_REASONS: [step.finish_reason] if step.finish_reason else None,
-        **usage_attributes(step.usage),
-    }
+def _opening_id(run: Trajectory) -> str:
+    """An id that tells apart two logs with one run id, and stays the same as a log grows."""
+    first = [(s.model_dump(mode="json", exclude=_TIMES), _nanoseconds(s.started_at)) for s in run.steps[:1]]
+    return derived_id(TRACE_ID_DIGITS, run.run_id, content_attributes(_start_record(run)), first)
 
 
-def call_attributes(step: CallStep, action: Action) -> Values:
-    return {
-        semconv.OPERATION: "execute_tool",
-        semconv.TOOL_NAME: action.name,
-        semconv.TOOL_CALL_ID: action.call_id,
-        semconv.TOOL_ARGUMENTS: _content(action.arguments),
-        semconv.IRREVERSIBLE: action.irreversible or None,
-        semconv.STEP_STATUS: step.status if "status" in step.model_fields_set else None,
-        **_observation(step.observation),
-    }
+def _requests(run: Trajectory) -> dict[str, list[ToolCall]]:
+    """The calls that each model step asked for, by its id."""
+    requests = defaultdict(list)
+    for step in run.steps:
+        if isinstance(step, CallStep) and step.requested_by and step.action:
+            requests[step.requested_by].append(_call(step.action))
+    return requests
 
 
-def event_attributes(step: Step) -> Values:
-    fields = vars(step)
-    values = {semconv.KIND: step.kind} | {name: fields.get(field) for field, name in _EVENT_FIELDS.items()}
-    if isinstance(step, CostStep):
-        values |= usage_attributes(step.usage)
-    elif isinstance(step, EventStep):
-        values |= _prefixed(step.attributes)
-    return values | _observation(fields.get("observation"))
+class _AttemptWriter:
+    """Gives the records of one attempt their ids and times, and their places in its tree."""
+
+    def __init__(self, run: Trajectory, attempt: Attempt, seed: str) -> None:
+        self._run, self._attempt, self._seed = run, attempt, seed
+        self._trace_id = optional_id(next(iter(attempt.trace_ids), None), TRACE_ID_DIGITS) or seed
+        self._run_id = run.run_id or None
+        if len(run.run_id) > _MAX_RUN_ID_LENGTH:
+            self._run_id = hashlib.sha256(run.run_id.encode()).hexdigest()[:TRACE_ID_DIGITS]
+        self._subrun_id: str | None = None
+        self._records: list[Record] = []
+        self._used_ids: set[str] = set()
+        self._now = 0
+
+    def write(self, steps: list[Step], requests: dict[str, list[ToolCall]], part: int) -> list[Record]:
+        run, attempt = self._run, self._attempt
+        is_last = not run.attempts or attempt is run.attempts[-1]
+        moments = [attempt.started_at, *(step.started_at for step in steps)]
+        first_time = next(filter(None, map(_nanoseconds, moments)), 0)
+        # Of a log ingested both before its first reply and after, the second is the later attempt.
+        start = self._now = first_time or part * _TICKS_PER_PART + (10 if steps else 1)
+        span_id = self._new_id(attempt.span_id, self._seed)
+        self._add_steps(_start_record(run), span_id, steps, requests)
+        if is_last:
+            self._add_gaps(run, span_id)
+        if attempt.termination or not run.attempts:  # or else it was still running
+            end = max(_nanoseconds(attempt.ended_at), 1 + max(record.end for record in self._records))
+            end = end if first_time or not steps else (part + 1) * _TICKS_PER_PART
+            self._add(_run_record(run, attempt.termination, is_last), span_id, None, start, end)
+        for name, value in run.labels.items() if is_last else ():
+            if name and value is not None:
+                label = Record("label", self._trace_id, span_id, None, self._now, self._now)
+                self._records.append(replace(label, run_id=self._run_id, name=name, result=plain(value)))
+        return self._records
+
+    def _add_steps(
+        self, goal: Record, parent_id: str, steps: list[Step], requests: dict[str, list[ToolCall]]
+    ) -> None:
+        self._add(goal, self._new_id(None, parent_id, "start"), parent_id, self._now, self._now)
+        cause = parent_id
+        for position, step in enumerate(steps):
+            if isinstance(step, CallStep):
+                self._add_call(step, parent_id, (cause, position))
+                continue
+            if isinstance(step, ModelStep):
+                record = _model_record(step, requests.get(step.id, []))
+            else:
+                record = _event_record(step)
+            usage = _set_usage(record, step.usage) if isinstance(step, ModelStep | CostStep) else {}
+            cause = self._new_id(step.span_id, cause, content_attributes(record) | usage)
+            start = self._tick(step.started_at)
+            self._add(record, cause, parent_id, start, max(start, _nanoseconds(step.ended_at)))
+
+    def _add_call(self, step: CallStep, parent_id: str, cause: object) -> None:
+        start = self._tick(step.started_at, may_go_back=step.requested_by is not None)
+        if isinstance(step, ToolStep) and not step.model_fields_set & {"status", "observation"}:
+            return  # asked for, and nothing more is known
+        if step.action is None:
+            self._add_sub_run(step, parent_id, cause)
+            return
+        record = _tool_record(step, step.action)
+        span_id = self._new_id(step.span_id, cause, content_attributes(record))
+        if isinstance(step, DelegationStep):
+            self._add_sub_run(step, span_id, span_id)
+        self._add(record, span_id, parent_id, start, max(start, _nanoseconds(step.ended_at) or self._now))
+
+    def _add_sub_run(self, step: DelegationStep, parent_id: str, cause: object) -> None:
+        run, outer = step.run, self._subrun_id
+        span_id = self._new_id(run.attempts[0].span_id if run.attempts else None, cause, "sub-run")
+        called_from = (self._trace_id, parent_id)
+        origin = {"parent_subrun_id": outer, "called_from": called_from, "handoff": step.handoff}
+        self._subrun_id = run.subrun_id or span_id
+        start = self._tick(run.started_at)
+        self._add_steps(replace(_start_record(run), **origin), span_id, run.steps, _requests(run))
+        self._add_gaps(run, span_id)
+        if run.termination or "termination" not in run.model_fields_set:
+            record = replace(_run_record(run, run.termination, is_last=True), **origin)
+            self._add(record, span_id, parent_id, start, max(self._tick(None), _nanoseconds(run.ended_at)))
+        self._subrun_id = outer
+
+    def _add_gaps(self, run: Trajectory, parent_id: str) -> None:
+        for gap in run.gaps:
+            record = _record("gap", gaps=((gap.kind, gap.message),))
+            span_id = self._new_id(None, parent_id, content_attributes(record))
+            self._add(record, span_id, parent_id, self._now, self._now)
+
+    def _add(self, record: Record, span_id: str, parent_id: str | None, start: int, end: int) -> None:
+        record.trace_id, record.span_id, record.parent_id = self._trace_id, span_id, parent_id
+        record.run_id, record.subrun_id = self._run_id, self._subrun_id
+        record.attempt_id, record.start, record.end = self._seed[:SPAN_ID_DIGITS], start, end
+        _read_values(record)
+        self._records.append(record)
+
+    def _tick(self, moment: datetime | None, may_go_back: bool = False) -> int:
+        """The moment, or a nanosecond after the last if that keeps the order. Parallel calls need none."""
+        time = _nanoseconds(moment)
+        self._now = time if may_go_back and 0 < time <= self._now - 1000 else max(time, self._now + 1)
+        return self._now
+
+    def _new_id(self, original: str | None, *content: object) -> str:
+        span_id = optional_id(original, SPAN_ID_DIGITS)
+        if span_id is None or span_id in self._used_ids:
+            span_id = derived_id(SPAN_ID_DIGITS, *content)
+        self._used_ids.add(span_id)
+        return span_id
 
 
-def usage_attributes(usage: Usage) -> Values:
-    return {
+def _record(kind: RecordKind, **fields: Any) -> Record:
+    """A record that has no place yet."""
+    return Record(kind, "", "", **fields)
+
+
+def _start_record(run: Trajectory) -> Record:
+    goal = run.goal
+    tools = tuple(ToolDefinition(t.name, t.description, t.parameters, t.irreversible) for t in goal.tools)
+    return _record(
+        "start",
+        name=run.agent,
+        task=goal.task,
+        conversation_id=run.conversation_id,
+        prompt=Prompt(goal.system_prompt, tools, tuple(map(_message, goal.history))),
+        budget=goal.budget,
+        replay_of=run.replay_of,
+        started_by_run=run.started_by_run,
+        attributes=run.attributes,
+    )
+
+
+def _run_record(run: Trajectory, stop: Termination | None, is_last: bool) -> Record:
+    record = _record("run", name=run.agent, answer=run.answer if is_last else None)
+    if stop:
+        record.ending = Stop(stop.reason, stop.cause, stop.message, stop.source == "declared")
+    if is_last and not any(map(_has_tokens, run.walk())):  # so the totals are all that is known
+        _set_usage(record, run.usage)
+    return record
+
+
+def _model_record(step: ModelStep, calls: list[ToolCall]) -> Record:
+    record = _record("model", source=semconv.SCOPE, failure=_failure(step))
+    record.requested_model, record.provider = step.model, step.provider
+    record.finish_reason = step.finish_reason
+    if step.message or step.reasoning or calls:
+        record.reply = Message("assistant", step.message, step.reasoning, tuple(calls))
+    if step.status == "not_run":  # how a record says that the framework's own limit refused the call
+        record.ending = Stop("budget_exhausted")
+    return record
+
+
+def _tool_record(step: CallStep, action: Action) -> Record:
+    status = step.status if "status" in step.model_fields_set else None
+    record = _record("tool", source=semconv.SCOPE, call=_call(action), status=status, failure=_failure(step))
+    return _with_observation(record, step)
+
+
+def _event_record(step: Any) -> Record:
+    get = vars(step).get
+    event = Event(step.kind, get("message"), get("allowed"), get("decision"), get("by"), get("call_id"))
+    record = _record("event", name=get("name"), event=event, attributes=get("attributes"))
+    record.failure = _failure(step)
+    return _with_observation(record, step)
+
+
+def _with_observation(record: Record, step: Step) -> Record:
+    if observation := getattr(step, "observation", None):
+        record.result, record.returned_null = observation.content, observation.content is None
+        record.as_of = _nanoseconds(observation.as_of) or None
+        record.max_age = amount(observation.max_age_seconds)
+    return record
+
+
+def _set_usage(record: Record, usage: Usage) -> dict[str, Any]:
+    """Give the record its tokens and cost. Returns the figures as stated, which are part of a step's id."""
+    stated = {
         semconv.INPUT_TOKENS: usage.input_tokens,
         semconv.OUTPUT_TOKENS: usage.output_tokens,
         semconv.CACHED_INPUT_TOKENS: usage.cached_input_tokens,
@@ -132,92 +273,31 @@ def usage_attributes(usage: Usage) -> Values:
         semconv.REASONING_TOKENS: usage.reasoning_tokens,
         semconv.COST_USD: usage.cost_usd,
     }
+    record.cost_usd = amount(usage.cost_usd)
+    if record.kind != "event" and (usage.input_tokens, usage.output_tokens) != (None, None):
+        record.tokens = read_tokens(stated)
+    return stated
 
 
-def label_attributes(name: str, value: Any) -> Values:
-    is_score = isinstance(value, int | float) and not isinstance(value, bool)
-    holder = semconv.EVALUATION_SCORE if is_score else semconv.EVALUATION_LABEL
-    return {semconv.EVALUATION_NAME: name, holder: value}
+def _has_tokens(step: Step) -> bool:
+    usage = step.run.usage if isinstance(step, DelegationStep) else getattr(step, "usage", None)
+    return usage is not None and (usage.input_tokens, usage.output_tokens) != (None, None)
 
 
-def _observation(observation: Observation | None) -> Values:
-    if observation is None:
-        return {}
-    return {
-        semconv.TOOL_RESULT: _content(observation.content) or "null",
-        semconv.DATA_AS_OF: observation.as_of and observation.as_of.isoformat(),
-        semconv.DATA_MAX_AGE: observation.max_age_seconds,
-    }
+def _failure(step: Step) -> Failure | None:
+    if step.error:
+        return Failure(step.error.type, step.error.message)
+    return Failure() if step.status == "failed" else None
 
 
-def _turn(turn: Turn) -> Values:
+def _call(action: Action) -> ToolCall:
+    return ToolCall(action.name, action.arguments, action.call_id, action.irreversible)
+
+
+def _message(turn: Turn) -> Message:
     if turn.role == "tool":
-        parts = [{"type": "tool_call_response", "id": turn.call_id, "response": turn.content}]
-    else:
-        parts = _text_parts("text", turn.content) + [_call_part(call) for call in turn.tool_calls]
-    return {"role": turn.role, "parts": parts}
-
-
-def _text_parts(kind: str, content: Any) -> list[Values]:
-    return [{"type": kind, "content": content}] if content else []
-
-
-def _call_part(action: Action) -> Values:
-    return {"type": "tool_call", "id": action.call_id, "name": action.name, "arguments": action.arguments}
-
-
-def _prefixed(attributes: Values) -> Values:
-    return {semconv.ATTRIBUTE_PREFIX + name: value for name, value in attributes.items()}
-
-
-def _content(value: Any) -> str | None:
-    return None if value is None else msgspec.json.encode(value).decode()
-
-
-def _json(items: list[Values]) -> str | None:
-    return msgspec.json.encode(items).decode() if items else None
-
-
-def retell(run: Trajectory, part: int = 0) -> Batch:
-    """The run's spans, and its labels as log records. `part` orders the untimed files of one run.
-
-    What the trajectory leaves unset (a call's status, the termination) is left for the fold to infer.
-    Raises `ValueError` for an id or a time that no span could have.
-    """
-    batch = Batch()
-    opening = _opening_id(run)
-    requests, by_attempt = _requests(run.steps), defaultdict(list)
-    attempts = run.attempts or [Attempt(number=1, termination=run.termination)]
-    numbers = {attempt.number for attempt in attempts}
-    for step in run.steps:
-        by_attempt[step.attempt if step.attempt in numbers else attempts[-1].number].append(step)
-    for position, attempt in enumerate(attempts):
-        seed = derived_id(TRACE_ID_DIGITS, opening, part, position)
-        trace_id = optional_id(attempt.trace_ids[0], TRACE_ID_DIGITS) if attempt.trace_ids else None
-        teller = _AttemptConverter(batch.spans, run.run_id, seed, trace_id or seed)
-        root_id = teller.attempt(run, attempt, by_attempt.pop(attempt.number, []), requests, part + position)
-    for name, value in run.labels.items():
-        values = label_attributes(name, value) | {semconv.RUN_ID: run.run_id}
-        batch.logs.append(Log(teller.trace_id, root_id, teller.now, semconv.EVALUATION_EVENT, None, values))
-    return batch
-
-
-def _opening_id(run: Trajectory) -> str:
-    """What tells this telling from another with the same run id, and stays the same as it grows."""
-    first = [
-        (step.model_dump(mode="json", exclude=_TIMES), _nanoseconds(step.started_at))
-        for step in run.steps[:1]
-    ]
-    return derived_id(TRACE_ID_DIGITS, run.run_id, start_attributes(run), first)
-
-
-def _requests(steps: Sequence[Step]) -> dict[str, list[Action]]:
-    """The calls that each model step asked for."""
-    requests = defaultdict(list)
-    for step in steps:
-        if isinstance(step, CallStep) and step.requested_by and step.action:
-            requests[step.requested_by].append(step.action)
-    return requests
+        return Message("tool", call_id=turn.call_id, result=turn.content)
+    return Message(turn.role, turn.content, calls=tuple(map(_call, turn.tool_calls)))
 
 
 def _nanoseconds(moment: datetime | None) -> int:
@@ -228,155 +308,28 @@ def _nanoseconds(moment: datetime | None) -> int:
     return checked_time(time) if time >= UNTIMED_BEFORE else 0
 
 
-class _AttemptConverter:
-    """Makes the spans of one attempt."""
-
-    def __init__(self, spans: list[Span], run_id: str, seed: str, trace_id: str) -> None:
-        self.trace_id = trace_id
-        self.now = 0
-        self._spans = spans
-        self._seed = seed
-        self._stamp: Values = {semconv.RUN_ID: run_id, semconv.ATTEMPT_ID: seed[:SPAN_ID_DIGITS]}
-        self._used_ids: set[str] = set()
-        self._latest = 0
-
-    def attempt(
-        self,
-        run: Trajectory,
-        attempt: Attempt,
-        steps: list[Step],
-        requests: dict[str, list[Action]],
-        part: int,
-    ) -> str:
-        """Returns the id of the attempt's own span."""
-        moments = [attempt.started_at, *(step.started_at for step in steps)]
-        first_time = next(filter(None, map(_nanoseconds, moments)), 0)
-        # Of a log taken in both before its first reply and after, the second is the later attempt.
-        start = self.now = first_time or part * _TICKS_PER_PART + (10 if steps else 1)
-        span_id = self._new_id(attempt.span_id, self._seed)
-        self._body(run, span_id, steps, requests, {})
-        is_last = not run.attempts or attempt is run.attempts[-1]
-        if is_last:
-            self._gaps(run, span_id)
-        if attempt.termination or not run.attempts:  # or else it was still running
-            values = run_attributes(run, attempt.termination, run.answer if is_last else None)
-            values |= _usage_of_no_step(run) if is_last else {}
-            end = self._end(attempt.ended_at) if first_time or not steps else (part + 1) * _TICKS_PER_PART
-            self._add(span_id, None, start, end, values)
-        return span_id
-
-    def _body(
-        self,
-        run: Trajectory,
-        span_id: str,
-        steps: list[Step],
-        requests: dict[str, list[Action]],
-        origin: Values,
-    ) -> None:
-        values = start_attributes(run) | origin
-        self._add(self._new_id(None, span_id, "start"), span_id, self.now, self.now, values)
-        cause = span_id
-        for position, step in enumerate(steps):
-            if isinstance(step, CallStep):
-                self._call(step, span_id, (cause, position))
-                continue
-            if isinstance(step, ModelStep):
-                values = model_attributes(step, requests.get(step.id, ()))
-            else:
-                values = event_attributes(step)
-            cause = self._new_id(step.span_id, cause, values)
-            start = self._tick(step.started_at)
-            self._add(cause, span_id, start, max(start, _nanoseconds(step.ended_at)), values, _failure(step))
-
-    def _call(self, step: CallStep, parent_id: str, cause: object) -> None:
-        start = self._tick(step.started_at, may_go_back=step.requested_by is not None)
-        if isinstance(step, ToolStep) and not step.model_fields_set & {"status", "observation"}:
-            return  # asked for, and nothing more is known
-        if step.action is None:
-            self._sub_run(step, parent_id, cause)
-            return
-        values = call_attributes(step, step.action)
-        span_id = self._new_id(step.span_id, cause, values)
-        if isinstance(step, DelegationStep):
-            self._sub_run(step, span_id, span_id)
-        end = max(start, _nanoseconds(step.ended_at) or self.now)
-        self._add(span_id, parent_id, start, end, values, _failure(step))
-
-    def _sub_run(self, step: DelegationStep, parent_id: str, cause: object) -> None:
-        run, outer = step.run, self._stamp
-        span_id = self._new_id(run.attempts[0].span_id if run.attempts else None, cause, "sub-run")
-        origin = {
-            semconv.PARENT_SUBRUN_ID: outer.get(semconv.SUBRUN_ID),
-            semconv.PARENT_TRACE_ID: self.trace_id,
-            semconv.PARENT_SPAN_ID: parent_id,
-            semconv.HANDOFF: step.handoff or None,
-        }
-        self._stamp = outer | {semconv.SUBRUN_ID: run.subrun_id or span_id}
-        start = self._tick(run.started_at)
-        self._body(run, span_id, run.steps, _requests(run.steps), origin)
-        self._gaps(run, span_id)
-        if run.termination or "termination" not in run.model_fields_set:
-            values = run_attributes(run, run.termination, run.answer) | origin
-            values |= _usage_of_no_step(run)
-            self._add(span_id, parent_id, start, max(self._tick(None), _nanoseconds(run.ended_at)), values)
-        self._stamp = outer
-
-    def _gaps(self, run: Trajectory, parent_id: str) -> None:
-        for gap in run.gaps:
-            values = {
-                semconv.KIND: semconv.KIND_GAP,
-                semconv.EVENT_NAME: gap.kind,
-                semconv.EVENT_MESSAGE: gap.message,
-            }
-            self._add(self._new_id(None, parent_id, values), parent_id, self.now, self.now, values)
-
-    def _tick(self, moment: datetime | None, may_go_back: bool = False) -> int:
-        """The moment, or a nanosecond after the last if that keeps the order. Parallel calls need none."""
-        time = _nanoseconds(moment)
-        if may_go_back and 0 < time <= self.now - 1000:
-            self.now = time
-        else:
-            self.now = max(time, self.now + 1)
-        return self.now
-
-    def _end(self, moment: datetime | None) -> int:
-        return max(_nanoseconds(moment), self._latest + 1)
-
-    def _new_id(self, original: str | None, *content: object) -> str:
-        span_id = optional_id(original, SPAN_ID_DIGITS)
-        if span_id is None or span_id in self._used_ids:
-            span_id = derived_id(SPAN_ID_DIGITS, *content)
-        self._used_ids.add(span_id)
-        return span_id
-
-    def _add(
-        self,
-        span_id: str,
-        parent_id: str | None,
-        start: int,
-        end: int,
-        values: Values,
-        error: Error | None = None,
-    ) -> None:
-        name = values.get(semconv.OPERATION) or values[semconv.KIND]
-        values = {key: value for key, value in values.items() if value is not None} | self._stamp
-        span = Span(self.trace_id, span_id, parent_id, name, start, end, values, scope=semconv.SCOPE)
-        if error is not None:
-            span.status, span.status_message = "error", error.message or ""
-            if error.type:
-                values[semconv.ERROR_TYPE] = error.type
-        self._latest = max(self._latest, end)
-        self._spans.append(span)
+def _read_values(record: Record) -> None:
+    """Treat a record's values as the dialects treat a span's: describe media, bound depth, note errors."""
+    if record.reply:
+        record.reply = _read_message(record.reply)
+    elif call := record.call:
+        record.call = tool_call(call.name, None, call.id)
+        record.call.arguments, record.call.irreversible = plain(call.arguments), call.irreversible
+        if record.result is not None:
+            result = record.result
+            read_result(record, to_json(result) if isinstance(result, str) else result, verbatim=True)
+    elif record.event:
+        record.event.message, record.result = message_text(record.event.message), plain(record.result)
+    elif prompt := record.prompt:
+        history = tuple(map(_read_message, prompt.messages))
+        tools = [msgspec.to_builtins(tool) for tool in prompt.tools]
+        record.prompt = prompt_of(history, [prompt.system], tools)
+    record.task, record.answer = message_text(record.task), message_text(record.answer)
+    record.attributes = {k: plain(v) for k, v in record.attributes.items()} if record.attributes else None
 
 
-def _failure(step: Step) -> Error | None:
-    return step.error or (Error() if step.status == "failed" else None)
-
-
-def _usage_of_no_step(run: Trajectory) -> Values:
-    """The run's totals, if they are all that is known of its tokens."""
-    for step in run.walk():
-        usage = step.run.usage if isinstance(step, DelegationStep) else getattr(step, "usage", None)
-        if usage and (usage.input_tokens, usage.output_tokens) != (None, None):
-            return {}
-    return usage_attributes(run.usage)
+def _read_message(message: Message) -> Message:
+    if message.role == "tool":
+        return tool_message(message.result, message.call_id)
+    calls = tuple(tool_call(call.name, call.arguments, call.id) for call in message.calls)
+    return Message(message.role, message_text(message.text), message.reasoning or None, calls)

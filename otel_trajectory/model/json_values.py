@@ -9,8 +9,10 @@ from typing import Any
 
 import msgspec
 
+Json = dict[str, Any]
+
 DECODER = json.JSONDecoder(parse_constant=str)
-"""Reads what msgspec refuses, and can say where a value ends. `NaN` and `Infinity` become text."""
+"""A decoder for JSON that msgspec refuses, which also says where a value ends. `NaN` becomes text."""
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
@@ -22,7 +24,7 @@ def whole_characters(text: str) -> str:
 
 
 def strict_json(value: Any) -> bytes:
-    """What `DECODER` read, as JSON that msgspec reads."""
+    """A value from `DECODER`, as JSON that msgspec can read."""
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:

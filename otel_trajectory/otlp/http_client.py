@@ -1,4 +1,4 @@
-"""The HTTP connection to a store that is a URL, which readers and the fleet's writer share."""
+"""The HTTP client of the forwarder, the remote store and the Jaeger importer."""
 
 from __future__ import annotations
 
@@ -10,44 +10,40 @@ from urllib.parse import unquote
 
 import urllib3
 from urllib3.exceptions import HTTPError, LocationParseError
+from urllib3.util import Retry, Url
 
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.settings import Settings
 
-CONNECTING_SECONDS = 5
+CONNECT_TIMEOUT = 5
 CONNECTIONS_KEPT = 16
 
 
 class HttpClient:
-    """`settings.store`, with `settings.token` as a bearer token or else the URL's user and password.
+    """Connections to one URL, whose user and password are sent unless `headers` has other credentials.
 
     `name` is the URL without credentials, and the only part of it that messages show.
     """
 
-    def __init__(self, settings: Settings, *, reading_seconds: float) -> None:
-        url = _parsed(settings.store)
+    def __init__(self, url: Url, headers: Mapping[str, str], *, read_timeout: float) -> None:
         self._path = (url.path or "").rstrip("/").removesuffix("/v1/traces")
         self._origin = f"{url.scheme}://{url.netloc}"
         self.name = self._origin + self._path
-        self._headers = {"user-agent": "otel-trajectory", **_credentials(settings.token, url.auth)}
-        self._timeout = urllib3.Timeout(connect=CONNECTING_SECONDS, read=reading_seconds)
+        basic = url.auth and urllib3.make_headers(basic_auth=unquote(url.auth), basic_auth_encoding="utf-8")
+        self._headers = urllib3.HTTPHeaderDict({"user-agent": "otel-trajectory", **(basic or {})})
+        self._headers.update(headers)
+        self._timeout = urllib3.Timeout(connect=CONNECT_TIMEOUT, read=read_timeout)
         self._connect()
 
     def request(
-        self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]
+        self, method: str, target: str, body: bytes | None = None, retries: Retry | bool = False
     ) -> urllib3.BaseHTTPResponse:
         """The reply, whatever its status. Redirects are not followed, as they would take the token along."""
         if self._process != os.getpid():  # after a fork, the parent still reads from these sockets
             self._connect()
         try:
-            return self._pool.urlopen(
-                method,
-                self._path + target,
-                body,
-                {**self._headers, **headers},
-                retries=False,
-                redirect=False,
-            )
+            url = self._path + target
+            return self._pool.urlopen(method, url, body, self._headers, retries=retries, redirect=False)
         except HTTPError as error:
             raise StoreUnavailable(f"Cannot reach {self.name}: {_cause(error)}") from None
 
@@ -63,30 +59,29 @@ class HttpClient:
         )
 
 
-def _parsed(text: str) -> urllib3.util.Url:
-    problem = ConfigurationError(
-        "The store's URL should look like http://HOST:4318, with no query. "
-        "In a password, write / ? # and @ as %2F %3F %23 and %40."
-    )
+def store_client(settings: Settings, headers: Mapping[str, str], *, read_timeout: float) -> HttpClient:
+    """A client of `settings.store`, which sends `settings.token` as a bearer token."""
+    url = http_url(settings.store)
+    if url is None or url.query or url.fragment or "@" in (url.path or ""):
+        raise ConfigurationError(
+            "The store's URL should look like http://HOST:4318, with no query. "
+            "In a password, write / ? # and @ as %2F %3F %23 and %40."
+        )
+    if settings.token and not re.fullmatch(r"[!-~]+", settings.token):
+        raise ConfigurationError(
+            "OTEL_TRAJECTORY_TOKEN travels in a header, so it must be ASCII with no spaces."
+        )
+    bearer = {"authorization": f"Bearer {settings.token}"} if settings.token else {}
+    return HttpClient(url, {**headers, **bearer}, read_timeout=read_timeout)
+
+
+def http_url(text: str) -> Url | None:
+    """The parsed URL, if it is an HTTP or HTTPS one with a host."""
     try:
         url = urllib3.util.parse_url(text)
     except LocationParseError:
-        raise problem from None
-    if not url.host or url.query or url.fragment or "@" in (url.path or ""):
-        raise problem
-    return url
-
-
-def _credentials(token: str | None, user_and_password: str | None) -> dict[str, str]:
-    if token:
-        if not re.fullmatch(r"[!-~]+", token):
-            raise ConfigurationError(
-                "OTEL_TRAJECTORY_TOKEN travels in a header, so it must be ASCII with no spaces."
-            )
-        return {"authorization": f"Bearer {token}"}
-    if user_and_password:
-        return urllib3.make_headers(basic_auth=unquote(user_and_password), basic_auth_encoding="utf-8")
-    return {}
+        return None
+    return url if url.scheme in ("http", "https") and url.host else None
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Jaeger's own JSON, which its UI downloads and its older query API returns."""
+"""Decodes Jaeger's own JSON, which its UI downloads and its older query API returns."""
 
 from __future__ import annotations
 
@@ -9,23 +9,22 @@ from msgspec import Struct, field
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.model.span import Batch, Link, Span, SpanEvent
-from otel_trajectory.otlp.json import SPAN_KINDS
-from otel_trajectory.otlp.limits import (
+from otel_trajectory.otlp.ids import (
     SPAN_ID_DIGITS,
     TRACE_ID_DIGITS,
     Unusable,
     checked_time,
     optional_id,
-    require_few,
-    require_few_json_values,
     required_id,
 )
+from otel_trajectory.otlp.json import SPAN_KINDS
+from otel_trajectory.otlp.limits import require_few, require_few_json_values
 
 _TAG_TYPES = {"int64": int, "float64": float, "bool": bool, "binary": bytes}
 
 
 class _JaegerObject(Struct, rename="camel", gc=False):
-    """Jaeger writes `null` for an empty list."""
+    """An object of Jaeger's, which writes `null` for an empty list."""
 
 
 class _Tag(_JaegerObject):
@@ -98,7 +97,7 @@ def decode_jaeger(data: bytes | str) -> Batch:
 def _span(span: _JaegerSpan, resources: dict[str, dict[str, Any]]) -> Span:
     """Jaeger keeps as tags what OTLP has fields for, so those are taken back out."""
     trace_id = required_id(span.trace_id, TRACE_ID_DIGITS)
-    parent_id, links = _relatives(span, trace_id)
+    parent_id, links = _parent_and_links(span, trace_id)
     tags = _attributes(span.tags)
     status = _take_status(tags)
     message = tags.pop("otel.status_description", "")
@@ -125,7 +124,7 @@ def _span(span: _JaegerSpan, resources: dict[str, dict[str, Any]]) -> Span:
     )
 
 
-def _relatives(span: _JaegerSpan, trace_id: str) -> tuple[str | None, tuple[Link, ...]]:
+def _parent_and_links(span: _JaegerSpan, trace_id: str) -> tuple[str | None, tuple[Link, ...]]:
     """The parent, which is the first `CHILD_OF` in the span's own trace, and the rest as links."""
     parent_id, links = optional_id(span.parent_id, SPAN_ID_DIGITS), []
     for reference in span.references or ():

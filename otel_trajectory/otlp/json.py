@@ -1,4 +1,4 @@
-"""OTLP/JSON, also as Jaeger's v3 API and Tempo wrap and spell it."""
+"""Decodes OTLP/JSON, also as Jaeger's v3 API and Tempo wrap and spell it."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from msgspec import Struct
 from otel_trajectory.errors import FormatError
 from otel_trajectory.model.json_values import DECODER, strict_json
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
-from otel_trajectory.otlp.limits import (
+from otel_trajectory.otlp.ids import (
     SPAN_ID_DIGITS,
     TRACE_ID_DIGITS,
     Unusable,
     checked_time,
     optional_id,
-    require_few,
-    require_few_json_values,
     required_id,
 )
+from otel_trajectory.otlp.limits import require_few, require_few_json_values
 
 SpanT = TypeVar("SpanT")
 LogT = TypeVar("LogT")
@@ -48,7 +47,7 @@ _STATUSES: dict[int | str, Literal["ok", "error"]] = {
 
 
 class _JsonMessage(Struct, rename="camel", gc=False):
-    """Protobuf's JSON lets any field be absent or `null`."""
+    """A message in protobuf's JSON, which lets any field be absent or `null`."""
 
 
 class _Array(_JsonMessage):
@@ -146,12 +145,12 @@ class _ExportRequest(_JsonMessage, Generic[SpanT, LogT]):
     result: _ExportRequest[SpanT, LogT] | None = None  # Jaeger's v3 API
 
 
-_decode_sound = msgspec.json.Decoder(_ExportRequest[_JsonSpan, _JsonLog], strict=False).decode
+_decode_whole = msgspec.json.Decoder(_ExportRequest[_JsonSpan, _JsonLog], strict=False).decode
 _decode_envelope = msgspec.json.Decoder(_ExportRequest[msgspec.Raw, msgspec.Raw], strict=False).decode
 
 
-def read_otlp_json(data: bytes) -> Batch:
-    """The spans and log records of one request or reply. Raises `FormatError` if it is not one."""
+def decode_json(data: bytes) -> Batch:
+    """An OTLP/JSON request of either signal. Raises `FormatError`; an unusable item goes to `rejected`."""
     require_few_json_values(data)
     try:
         request = _request(data)
@@ -176,7 +175,7 @@ def _request(data: bytes) -> _ExportRequest[Any, Any]:
     if _PROTO_SPELLING.match(data):  # OTLP forbids it, but protobuf's own JSON printers offer it
         data = _PROTO_NAME.sub(_camel_case, data)
     try:
-        return _decode_sound(data)
+        return _decode_whole(data)
     except ValueError:
         # Leave each item as text, to be read alone, so that a bad one costs only itself.
         return _decode_envelope(strict_json(DECODER.decode(data.decode("utf-8-sig", "replace"))))
@@ -237,7 +236,7 @@ def _event(event: _JsonEvent) -> SpanEvent:
 
 
 def _links(links: list[_JsonLink]) -> tuple[Link, ...]:
-    """Those that lead somewhere: the specification lets a link have an empty context."""
+    """The links that have both ids. The specification lets a link have an empty context."""
     return tuple(
         Link(trace_id, span_id, _attributes(link.attributes))
         for link in links

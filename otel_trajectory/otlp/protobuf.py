@@ -1,4 +1,4 @@
-"""OTLP export requests, to and from plain spans and log records."""
+"""Decodes and encodes OTLP export requests in protobuf."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from otel_trajectory.errors import FormatError
 from otel_trajectory.model.json_values import whole_characters
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
-from otel_trajectory.otlp.json import read_otlp_json
-from otel_trajectory.otlp.limits import LATEST_TIME, Unusable, checked_time, require_few
+from otel_trajectory.otlp.ids import LATEST_TIME, Unusable, checked_time
+from otel_trajectory.otlp.json import decode_json as decode_json
+from otel_trajectory.otlp.limits import require_few
 from otel_trajectory.otlp.wire import require_few_protobuf_values
 
 Signal = Literal["traces", "logs"]
@@ -27,11 +28,6 @@ _MAX_SLICE_LENGTH = 10_000  # each item of one takes half a kilobyte
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _STATUSES: dict[int, Literal["ok", "error"]] = {1: "ok", 2: "error"}
 _STATUS_CODES: dict[str, Any] = {name: code for code, name in _STATUSES.items()}
-
-
-def decode_json(data: bytes) -> Batch:
-    """An OTLP/JSON request of either signal. Raises `FormatError`; an unusable item goes to `rejected`."""
-    return read_otlp_json(data)
 
 
 def decode_protobuf(data: bytes, signal: Signal) -> Batch:
@@ -53,11 +49,11 @@ def encode_protobuf(batch: Batch, signal: Signal) -> bytes:
     """
     if signal == "traces":
         traces = trace_pb2.TracesData()
-        for scoped, span in _placed(batch.spans, traces.resource_spans, "scope_spans"):
+        for scoped, span in _with_scope_messages(batch.spans, traces.resource_spans, "scope_spans"):
             _put_span(scoped.spans.add(), span)
         return traces.SerializeToString()
     logs = logs_pb2.LogsData()
-    for scoped, log in _placed(batch.logs, logs.resource_logs, "scope_logs"):
+    for scoped, log in _with_scope_messages(batch.logs, logs.resource_logs, "scope_logs"):
         _put_log(scoped.log_records.add(), log)
     return logs.SerializeToString()
 
@@ -177,7 +173,7 @@ def _value(value: AnyValue) -> Any:
     return getattr(value, kind) if kind else None
 
 
-def _placed(items: list[Item], groups: Any, scopes_field: str) -> Iterator[tuple[Any, Item]]:
+def _with_scope_messages(items: list[Item], groups: Any, scopes_field: str) -> Iterator[tuple[Any, Item]]:
     """Each item with the message of its scope, which is added under its resource's when first needed."""
     resources: dict[int, Any] = {}
     scopes: dict[tuple[int, str], Any] = {}

@@ -1,4 +1,4 @@
-"""The SDK's spans and log records as plain ones."""
+"""Copies the SDK's spans and log records into plain ones."""
 
 from __future__ import annotations
 

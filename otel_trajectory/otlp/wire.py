@@ -1,4 +1,4 @@
-"""Counting and cutting a large OTLP request as bytes, since protobuf's parser can only take it whole."""
+"""Counts and splits a large OTLP request as bytes, since protobuf's parser can only take it whole."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LIST_TAGS = b"\x0a\x12\x12"
 
 
 class _Malformed(Exception):
-    """Left for the parser to report."""
+    """Bytes that are not protobuf. The parser is left to report them."""
 
 
 def require_few_protobuf_values(data: bytes, descriptor: Any) -> None:
@@ -50,7 +50,7 @@ def in_parts(request: bytes) -> Iterator[bytes]:
 
 
 def _parts(message: memoryview, list_tags: bytes) -> Iterator[bytes]:
-    """Each has some of the message's list, and all of its other fields."""
+    """Messages that each have some of this one's list, and all of its other fields."""
     if not list_tags or len(message) <= PART_BYTES or (shared := _all_but(message, list_tags[0])) is None:
         yield bytes(message)
         return

@@ -11,7 +11,7 @@ import msgspec
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict
-from otel_trajectory.otlp.http_client import HttpClient
+from otel_trajectory.otlp.http_client import store_client
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 
@@ -20,41 +20,41 @@ if TYPE_CHECKING:
 
 Shape = TypeVar("Shape")
 
-READING_SECONDS = 300  # a search reads every run that the other filters leave
+READ_TIMEOUT = 300  # a search reads every run that the other filters leave
 HEADERS = {"accept-encoding": "gzip", "content-type": "application/json"}
 
 
-class Page(msgspec.Struct):
+class _PageReply(msgspec.Struct):
     runs: list[RunSummary]
     next: str | None
 
 
-class Resolved(msgspec.Struct):
+class _IdReply(msgspec.Struct):
     run_id: str
 
 
-class Refused(msgspec.Struct):
+class _ErrorReply(msgspec.Struct):
     error: str
 
 
 class RemoteStore(Store):
-    """Keeps nothing on the local disk. Reading needs the read or change token as `settings.token`."""
+    """A store that keeps nothing on the local disk. `settings.token` must be the read or change token."""
 
     def __init__(self, settings: Settings) -> None:
-        self._endpoint = HttpClient(settings, reading_seconds=READING_SECONDS)
+        self._client = store_client(settings, HEADERS, read_timeout=READ_TIMEOUT)
 
     def get(self, run_id: str) -> Trajectory:
-        from otel_trajectory.model.trajectory import Trajectory
+        from otel_trajectory.model.trajectory import Trajectory  # loads pydantic
 
         body = self._call("GET", _path("runs", run_id))
         try:
             # Pydantic's own parser stops at a depth that nested sub-runs and results can reach.
             return Trajectory.model_validate(msgspec.json.decode(body))
         except ValueError:
-            raise self._not_ours("something other than a trajectory") from None
+            raise self._unexpected_reply("something other than a trajectory") from None
 
     def resolve(self, prefix: str) -> str:
-        return self._read(_path("ids", prefix), Resolved).run_id
+        return self._read(_path("ids", prefix), _IdReply).run_id
 
     def summary(self, run_id: str) -> RunSummary:
         return self._read(_path("summaries", run_id), RunSummary)
@@ -64,7 +64,9 @@ class RemoteStore(Store):
     ) -> list[RunSummary]:
         found: list[RunSummary] = []
         while (missing := limit - len(found)) > 0:
-            page = self._read("/api/runs?" + _query(runs, limit=min(missing, PAGE_SIZE), after=after), Page)
+            page = self._read(
+                "/api/runs?" + _query(runs, limit=min(missing, PAGE_SIZE), after=after), _PageReply
+            )
             found += page.runs
             if (after := page.next) is None:
                 break
@@ -87,13 +89,13 @@ class RemoteStore(Store):
         self._change("DELETE", _path("holds", run_id), {})
 
     def close(self) -> None:
-        self._endpoint.close()
+        self._client.close()
 
     def _read(self, target: str, shape: type[Shape]) -> Shape:
         try:
             return msgspec.json.decode(self._call("GET", target), type=shape)
         except ValueError:
-            raise self._not_ours("something other than the JSON that we asked for") from None
+            raise self._unexpected_reply("something other than the JSON that we asked for") from None
 
     def _change(self, method: str, target: str, change: dict[str, Any]) -> None:
         try:
@@ -103,15 +105,15 @@ class RemoteStore(Store):
         self._call(method, target, body, success=204)
 
     def _call(self, method: str, target: str, body: bytes | None = None, success: int = 200) -> bytes:
-        reply = self._endpoint.request(method, target, body, HEADERS)
+        reply = self._client.request(method, target, body)
         if reply.status != success:
             raise self._error(reply.status, reply.data)
         return reply.data
 
     def _error(self, status: int, body: bytes) -> TrajectoryError:
-        name = self._endpoint.name
+        name = self._client.name
         try:
-            message = msgspec.json.decode(body, type=Refused).error
+            message = msgspec.json.decode(body, type=_ErrorReply).error
         except ValueError:
             message = ""
         if status in (401, 403):
@@ -121,12 +123,12 @@ class RemoteStore(Store):
         if status >= 500 or status == 429:
             return StoreUnavailable(f"{name} answered {status}. {message}")
         if not message:
-            return self._not_ours(f"status {status}")
+            return self._unexpected_reply(f"status {status}")
         return RunNotFound(message) if status == 404 else TrajectoryError(message)
 
-    def _not_ours(self, answer: str) -> ConfigurationError:
+    def _unexpected_reply(self, answer: str) -> ConfigurationError:
         return ConfigurationError(
-            f"{self._endpoint.name} answered with {answer}. To read runs, the store must be the URL of "
+            f"{self._client.name} answered with {answer}. To read runs, the store must be the URL of "
             "`otel-trajectory serve`; a Collector can only be written to."
         )
 

@@ -20,7 +20,7 @@ from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import load_settings
 from support.scripted_http import scripted_server
 from support.serving import serving
-from support.wire import TOKENS, bearer, metrics, run_spans, wait_until
+from support.wire import TOKENS, bearer, metrics, run_spans
 
 KEY = "the key that the fleet shares"
 MIB = 1024 * 1024
@@ -172,17 +172,13 @@ def test_a_long_retry_after_keeps_later_calls_away_too(as_date):
     assert len(requests) == 1
 
 
-def test_it_gives_up_in_the_end_or_when_it_is_closed(monkeypatch):
+def test_it_gives_up_in_the_end(monkeypatch):
     monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 0.3)
     with answering((503, {}, b"")) as (sink, _), pytest.raises(StoreUnavailable, match="503"):
         sink.ingest(ONE_RUN)
 
-    monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 600)
-    with ThreadPoolExecutor(1) as pool, answering((503, {"retry-after": "200"}, b"")) as (sink, requests):
-        sending = pool.submit(sink.ingest, ONE_RUN)
-        wait_until(lambda: requests)
-        sink.close()
-        assert isinstance(sending.exception(timeout=60), StoreUnavailable)
+    with answering(None) as (sink, _), pytest.raises(StoreUnavailable, match="Cannot reach"):
+        sink.ingest(ONE_RUN)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.errors import FormatError
+from support.imported_runs import run_of
 from support.span_files import read_all
 
 TASK = {"source": "user", "message": "Where is A-17?"}
@@ -30,11 +31,6 @@ def calling(name, *results, **fields):
         "observation": {"results": results},
         **fields,
     }
-
-
-def run_of(atif):
-    (run,) = trajectory.fold(read_all(atif).spans)
-    return run
 
 
 def stored_runs():

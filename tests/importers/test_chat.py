@@ -3,16 +3,11 @@ import json
 
 import pytest
 
-import otel_trajectory as trajectory
 from otel_trajectory.errors import FormatError
+from support.imported_runs import records_in, run_of
 from support.span_files import CHAT, asks, json_lines, read_all, result, said
 
 TASK = said("user", "Go.")
-
-
-def run_of(*logs):
-    (run,) = trajectory.fold([span for log in logs for span in read_all(log).spans])
-    return run
 
 
 def calls_of(run):
@@ -121,14 +116,68 @@ def test_a_log_that_ends_on_a_call_is_not_a_success():
                 [{"type": "tool_result", "tool_use_id": "c", "content": [{"type": "text", "text": "found"}]}],
             ),
         ],
+        [
+            {
+                "role": "assistant",
+                "parts": [
+                    {"type": "reasoning", "content": "Look."},
+                    {"type": "tool_call", "id": "c", "name": "find", "arguments": {"q": 1}},
+                ],
+            },
+            {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c", "response": "found"}]},
+        ],
+        [
+            {
+                "role": "model",
+                "parts": [
+                    {"text": "Look.", "thought": True},
+                    {"functionCall": {"name": "find", "args": {"q": 1}}},
+                ],
+            },
+            {"role": "user", "parts": [{"functionResponse": {"name": "find", "response": "found"}}]},
+        ],
     ],
-    ids=["function_call", "Responses items", "Anthropic blocks"],
+    ids=["function_call", "Responses items", "Anthropic blocks", "GenAI parts", "Gemini parts"],
 )
 def test_other_spellings_of_a_call_give_the_same_steps(exchange):
     run = run_of([TASK, *exchange, said("assistant", [{"type": "output_text", "text": "Done."}])])
     assert [step.kind for step in run.steps] == ["model", "tool", "model"]
     assert (run.steps[0].reasoning, run.steps[1].action.arguments, run.answer) == ("Look.", {"q": 1}, "Done.")
     assert calls_of(run) == [("find", "ok", "found")]
+
+
+@pytest.mark.parametrize(
+    "layout", [json.dumps, lambda messages: json_lines(*messages)], ids=["list", "lines"]
+)
+def test_a_log_in_the_genai_shape_gives_its_text_and_media(layout):
+    blob = {"type": "blob", "mime_type": "image/png", "content": base64.b64encode(bytes(300)).decode()}
+    task = {"role": "user", "parts": [{"type": "text", "content": "What is this?"}, blob]}
+    run = run_of(layout([task, {"role": "assistant", "parts": [{"text": "A cat."}]}]))
+    assert run.goal.task.startswith("What is this?\n[image/png, 300 bytes, sha256:")
+    assert run.answer == "A cat."
+
+
+def test_results_without_ids_pair_by_name_and_then_by_order():
+    request = asks((None, "first", {}), (None, "second", {}), (None, "first", {"again": True}))
+    results = [{"role": "function", "name": name, "content": name} for name in ("second", "first")]
+    assert calls_of(run_of([TASK, request, *results, CHAT[-1]])) == [
+        ("first", "ok", "first"),
+        ("second", "ok", "second"),
+        ("first", "unfinished", None),
+    ]
+
+
+def test_ids_are_those_that_the_first_release_gave_so_ingesting_again_doubles_nothing():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "AAAA" * 30}}
+    log = [*CHAT, said("user", [image]), asks(("c2", "look", "")), result("c2", "Error: too dark")]
+    records = records_in({"messages": log, "tools": [{"name": "look"}], "tenant": "acme"})
+    assert {(record.run_id, record.trace_id) for record in records} == {
+        ("95cadf2435cd8e2482e9229a2b35a4a4", "61d21a08ea494b1568c276f2877f18da")
+    }
+    assert (
+        " ".join(record.span_id[:8] for record in records)
+        == "4551ffa3 d42f3917 cd95aab9 54cb32e2 7478a42b 6ba75d5b b5445174 4bce6769"
+    )
 
 
 def test_media_becomes_its_type_size_and_digest():
@@ -165,7 +214,7 @@ def test_other_conversations_under_one_id_are_kept_apart_as_attempts():
 
 def test_what_is_made_of_a_long_log_grows_no_faster_than_the_log():
     def size(rounds):
-        return len(repr(read_all([TASK, *CHAT[2:4] * rounds]).spans))
+        return len(repr(records_in([TASK, *CHAT[2:4] * rounds])))
 
     assert size(400) < 10.5 * size(40)
 
@@ -176,7 +225,6 @@ def test_what_is_made_of_a_long_log_grows_no_faster_than_the_log():
         ({"chosen": CHAT, "rejected": CHAT}, "several lists of messages"),
         ([TASK, said("narrator", "Meanwhile")], "message 2 has a role other than"),
         ([TASK, "text"], "message 2 has no role"),
-        ([{"role": "user", "parts": [{"text": "Hi"}]}], "message 1 has `parts`"),
     ],
 )
 def test_an_ambiguous_log_is_refused_with_the_cause(log, cause):

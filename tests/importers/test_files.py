@@ -7,7 +7,8 @@ import zstandard
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
 from otel_trajectory.errors import FormatError
-from otel_trajectory.importers import containers, files, json_stream
+from otel_trajectory.importers import documents as framing
+from otel_trajectory.importers import files, json_stream, large_json
 from otel_trajectory.importers.files import read_file
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp.protobuf import encode_protobuf
@@ -47,7 +48,7 @@ def prefixed(*records):
 def small_windows(monkeypatch):
     """The sizes at which text is read and cut, so small that short files cross them."""
     monkeypatch.setattr(json_stream, "_CHUNK", 7)
-    monkeypatch.setattr(json_stream, "_FIRST_STRETCH", 7)
+    monkeypatch.setattr(json_stream, "_STREAMED_CHUNK", 7)
     monkeypatch.setattr(json_stream, "SPLIT_ABOVE", 600)
 
 
@@ -168,6 +169,47 @@ def test_one_huge_document_is_read_in_parts(wrap, request):
     assert read_all(text) == whole
 
 
+@pytest.mark.parametrize("indent", [None, 0, 2])
+@pytest.mark.parametrize("in_array", [False, True])
+def test_a_huge_document_does_not_cost_its_neighbours(indent, in_array, small_windows):
+    requests = [REQUESTS[0], otlp_request(*map(otlp_span, range(4, 9))), REQUESTS[1]]
+    text = json_lines(*[requests] if in_array else requests, REQUESTS[2], indent=indent)
+    batch = read_all(text)
+    assert (numbers(batch), batch.rejected) == ([1, 4, 5, 6, 7, 8, 2, 3], [])
+
+
+def test_a_huge_line_cut_anywhere_costs_only_itself(small_windows):
+    huge = json.dumps(otlp_request(*map(otlp_span, range(4, 8))))
+    for length in range(1, len(huge)):
+        batch = read_all(f"{huge[:length]}\n{LINES}")
+        assert numbers(batch)[-3:] == [1, 2, 3], length
+        assert [reason[:15] for reason in batch.rejected] == ["line 1: cut off"], length
+
+
+def test_a_conversation_cut_anywhere_on_its_line_costs_only_itself():
+    line, whole = json.dumps(CHAT), read_all(CHAT).spans
+    for length in range(2, len(line)):
+        batch = read_all("\n".join([line[:length], line, line]))
+        assert (batch.spans, [reason[:7] for reason in batch.rejected]) == (whole * 2, ["line 1:"]), length
+
+
+def test_a_trace_in_a_huge_jaeger_reply_keeps_the_processes_that_follow_its_spans(small_windows):
+    trace = {
+        "spans": [{"traceID": TRACE, "spanID": "1", "processID": "p"}],
+        "processes": {"p": {"serviceName": "shop"}},
+    }
+    spans = read_all({"data": [trace] * 20, "total": 0}).spans
+    assert [span.resource["service.name"] for span in spans] == ["shop"] * 20
+
+
+def test_a_huge_span_is_refused_and_the_next_line_is_read(small_windows, monkeypatch):
+    monkeypatch.setattr(large_json, "MAX_DOCUMENT_BYTES", 2000)
+    monkeypatch.setattr(large_json, "_FEED_BYTES", 100)
+    batch = read_all(json_lines(otlp_request(otlp_span(9, name="x" * 10_000))) + LINES)
+    assert numbers(batch) == [1, 2, 3]
+    assert ["larger than the limit" in reason for reason in batch.rejected] == [True]
+
+
 def test_reading_goes_no_further_ahead_than_it_must():
     stream = io.BytesIO(LINES.encode() * 5000)
     assert numbers(next(read_file(stream))) == [1]
@@ -176,7 +218,7 @@ def test_reading_goes_no_further_ahead_than_it_must():
 
 def test_a_piece_past_the_limit_is_refused_and_the_next_is_read(small_windows, monkeypatch):
     monkeypatch.setattr(json_stream, "MAX_DOCUMENT_BYTES", 2000)
-    monkeypatch.setattr(containers, "MAX_DOCUMENT_BYTES", 2000)
+    monkeypatch.setattr(framing, "MAX_DOCUMENT_BYTES", 2000)
     huge = json_lines({"messages": [{"role": "user", "content": "x" * 10_000}]})
     for data in (huge + LINES, prefixed(zstandard.compress(huge.encode()), *PROTOBUF)):
         batch = read_all(data)

@@ -13,7 +13,10 @@ from hypothesis import strategies as st
 import otel_trajectory as trajectory
 from otel_trajectory.errors import FormatError
 from otel_trajectory.exporters.atif import to_atif
+from otel_trajectory.ingest.pipeline import fold_batch
+from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
+from support.imported_runs import SETTINGS, records_in
 from support.span_files import CHAT, TRACE, json_lines, otlp_request, otlp_span, read_all
 
 REFERENCE = {"traceID": TRACE, "spanID": "1"}
@@ -107,7 +110,7 @@ def assert_readable_or_refused(data):
         batch = read_all(data)
         for signal in ("traces", "logs"):
             encode_protobuf(batch, signal)
-        for run in trajectory.fold(batch.spans):
+        for run in fold_batch(batch, SETTINGS) + fold_batch(Batch(records=records_in(data)), SETTINGS):
             run.model_dump_json()
 
 

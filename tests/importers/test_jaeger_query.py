@@ -99,7 +99,6 @@ def test_a_page_past_the_limits_of_one_request_is_taken_in_parts(monkeypatch):
     monkeypatch.setattr(limits, "MAX_SPANS", 5)
     monkeypatch.setattr(json_stream, "SPLIT_ABOVE", 600)
     monkeypatch.setattr(json_stream, "_CHUNK", 100)
-    monkeypatch.setattr(json_stream, "_FIRST_STRETCH", 100)
     starts = list(range(1, 91))
     with answering(newer_jaeger(starts)) as url, closing(JaegerClient(url, {})) as client:
         assert numbers(client.between(["shop"], EPOCH, NOW)) == starts
@@ -138,7 +137,8 @@ def test_a_jaeger_that_is_down_is_named(cli, monkeypatch):
     monkeypatch.setattr(jaeger_query, "RETRIES", jaeger_query.RETRIES.new(backoff_factor=0))
     [address] = free_addresses(1)
     assert (
-        f"Cannot read from Jaeger at http://{address}" in cli("pull", f"http://{address}", exit_code=2).stderr
+        f"Cannot read from Jaeger. Cannot reach http://{address}"
+        in cli("pull", f"http://{address}", exit_code=2).stderr
     )
 
 

@@ -7,16 +7,11 @@ import pytest
 
 from otel_trajectory.exporters.atif import to_atif
 from otel_trajectory.ingest.pipeline import fold_batch
-from otel_trajectory.settings import Settings
 from support.corpus import corpus
+from support.imported_runs import SETTINGS, run_of
 from support.span_files import json_lines, read_all
 
 PLACE = {"id", "requested_by", "retry_of", "trace_id", "span_id", "started_at", "ended_at", "run"}
-
-
-def run_in(text):
-    (run,) = fold_batch(read_all(text), Settings(key="the same key on both ways"))
-    return run
 
 
 def story(run):
@@ -29,7 +24,7 @@ def story(run):
 
 @pytest.mark.parametrize("name", corpus())
 def test_atif_is_valid_and_reads_back_to_the_same_story(name):
-    run = run_in(json_lines(*corpus()[name].requests("run")))
+    (run,) = fold_batch(read_all(json_lines(*corpus()[name].requests("run"))), SETTINGS)
     text = json.dumps(to_atif(run))
     atif.Trajectory.model_validate_json(text)
-    assert story(run_in(text)) == story(run)
+    assert story(run_of(text)) == story(run)

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_trajectory.errors import FormatError
-from otel_trajectory.importers import json_stream
 from otel_trajectory.importers.files import read_file
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp import limits, wire
@@ -93,7 +92,6 @@ def test_json_is_counted_exactly_whatever_its_strings_hold(texts):
 
 def test_a_document_with_too_many_values_costs_only_itself(monkeypatch):
     monkeypatch.setattr(limits, "MAX_VALUES", 1000)
-    monkeypatch.setattr(json_stream, "_FIRST_STRETCH", 512)
     for indent in (None, 1):
         batch = read_all(json_lines({"rows": [[]] * 5000}, spans(2), indent=indent))
         assert numbers(batch) == [1, 2]

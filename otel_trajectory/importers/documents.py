@@ -38,27 +38,28 @@ class Document(NamedTuple):
 
 
 class ParseError(NamedTuple):
+    """A part of a file that cannot be read."""
+
     place: str
     cause: str
 
 
-class Snapshot(NamedTuple):
-    run_id: str
-    revision: int
-
-
 class ParsedDocument(NamedTuple):
-    """What one piece held, its form and its size in bytes."""
+    """The contents of one document, with the name of its format and its size in bytes."""
 
     batch: Batch
     form: str | None = None
     size: int = 0
     is_metrics: bool = False
-    snapshot: Snapshot | None = None
-    """Set for an export of ours: the whole of a run as it was at one moment."""
+    export_of: tuple[str, int] | None = None
+    """The run's id and revision, if the document is one of our exports."""
 
 
-class Unpacked:
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("role"), str)
+
+
+class Decompressed:
     """A stream without its gzip or zstd. If that is damaged, `stream` ends early and `damage` says so."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
@@ -78,7 +79,7 @@ class Unpacked:
 
 
 class _ZstdFrames:
-    """The library's own stream reader says nothing of a frame that was cut."""
+    """A reader of zstd that, unlike the library's, raises for a frame that was cut."""
 
     def __init__(self, source: io.BufferedReader) -> None:
         self._source = source
@@ -100,7 +101,7 @@ class _ZstdFrames:
 
 
 class _UntilDamage(io.RawIOBase):
-    """Fills each buffer, so that a peek sees enough even of a pipe, and keeps what came before a fault."""
+    """A stream that ends at the first fault. It fills each buffer, so a peek sees enough even of a pipe."""
 
     def __init__(self, read: Callable[[int], bytes], on_damage: Callable[[], None]) -> None:
         self._read: Callable[[int], bytes] | None = read
@@ -137,7 +138,7 @@ def binary_documents(stream: io.BufferedReader) -> Iterator[Document | ParseErro
 
 
 class _Unreadable(Exception):
-    """Why a record, and so all that follows it, cannot be found."""
+    """A record whose end cannot be found, and so neither can the records after it."""
 
 
 def _records(
@@ -182,13 +183,13 @@ def _uncompressed(record: Document) -> Document | ParseError:
     """The Collector compresses each record by itself, unless a feature gate is on."""
     if not record.data.startswith(_ZSTD):
         return record
-    unpacked, parts, size = Unpacked(io.BytesIO(record.data).read), [], 0
-    while part := unpacked.stream.read1():
+    decompressed, parts, size = Decompressed(io.BytesIO(record.data).read), [], 0
+    while part := decompressed.stream.read1():
         parts.append(part)
         if (size := size + len(part)) > MAX_DOCUMENT_BYTES:
             return ParseError(record.place, TOO_LARGE)
     return (
-        ParseError(record.place, unpacked.damage.cause)
-        if unpacked.damage
+        ParseError(record.place, decompressed.damage.cause)
+        if decompressed.damage
         else Document(record.place, b"".join(parts))
     )

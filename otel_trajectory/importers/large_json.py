@@ -1,0 +1,127 @@
+"""Splits one JSON document of telemetry that is too large to decode into smaller ones of the same shape."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import ijson
+import msgspec
+
+from otel_trajectory.errors import FormatError
+from otel_trajectory.importers.documents import MAX_DOCUMENT_BYTES, TOO_LARGE
+from otel_trajectory.otlp import limits
+
+MAX_REPEATED_BYTES = 256 * 1024
+"""The limit on the members that come before a list, which every part repeats."""
+
+_ITEM_LISTS = ("spans", "logRecords")
+_LISTS = (
+    *_ITEM_LISTS,
+    *("resourceSpans", "scopeSpans", "resourceLogs", "scopeLogs"),
+    *("batches", "instrumentationLibrarySpans", "data"),
+)
+TELEMETRY_LIST = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*\[')
+_ENVELOPES = ("result", "trace")
+_EVENTS_PER_VALUE = 3
+_FEED_BYTES = 256 * 1024
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+Events = Iterator[tuple[str, Any]]
+
+
+def split_telemetry(chunks: Iterable[bytes], split_above: int) -> Iterator[bytes]:
+    """Each top-level object, and each item of a top-level array, in parts if it is over `split_above` bytes.
+
+    Raises `FormatError` at the first damage, having given the spans that came before it.
+    """
+    splitter = _Splitter(chunks, split_above)
+    try:
+        for event in splitter.events:
+            if event[0] not in ("start_array", "end_array"):
+                yield from splitter.parts(*event)
+    except (ijson.JSONError, ValueError, ArithmeticError):
+        raise FormatError("cut off or not valid JSON") from None  # ijson's message quotes the input
+    except RecursionError:
+        raise FormatError("nested too deeply") from None
+
+
+class _Splitter:
+    """Turns ijson's events back into JSON, a part at a time."""
+
+    def __init__(self, chunks: Iterable[bytes], split_above: int) -> None:
+        self._chunks = (c[at : at + _FEED_BYTES] for c in chunks for at in range(0, len(c), _FEED_BYTES))
+        self._split_above = split_above
+        self._value_bytes = 0
+        self.events: Events = ijson.basic_parse(self, multiple_values=True)
+
+    def read(self, size: int) -> bytes:
+        """The input, for ijson. That scans a token again at each read, so reads grow with the value."""
+        if self._value_bytes > MAX_DOCUMENT_BYTES:
+            raise FormatError(TOO_LARGE)
+        data = b"".join(islice(self._chunks, size and 1 + min(self._value_bytes // _FEED_BYTES // 4, 16)))
+        self._value_bytes += len(data)
+        return data
+
+    def parts(self, kind: str, value: Any) -> Iterator[bytes]:
+        """The value that opens with this event. Each part has the members that came before its list."""
+        if kind != "start_map":
+            yield self._encoded(kind, value)
+            return
+        members: dict[str, msgspec.Raw] = {}
+        lists: dict[str, list[msgspec.Raw]] = {}
+        member_bytes, list_bytes, limit = 0, 0, self._split_above
+        for kind, key in self.events:
+            if kind == "end_map":
+                break
+            kind, value = next(self.events)
+            if key in _ENVELOPES and kind == "start_map" and not members:
+                yield from (_encode({key: msgspec.Raw(part)}) for part in self.parts(kind, value))
+                members = {key: msgspec.Raw(b"{}")}
+            elif key in _LISTS and kind == "start_array":
+                if member_bytes > MAX_REPEATED_BYTES:
+                    raise FormatError(TOO_LARGE)
+                lists[key] = []
+                for item in self._items(key):
+                    if list_bytes and list_bytes + len(item) > limit:
+                        yield _encode(members | lists)
+                        lists, list_bytes, limit = {key: []}, 0, self._split_above // 16
+                    lists[key].append(msgspec.Raw(item))
+                    list_bytes += len(item)
+            else:
+                members[key] = msgspec.Raw(self._encoded(kind, value))
+                member_bytes += len(key) + len(members[key])
+                if member_bytes > MAX_DOCUMENT_BYTES:
+                    raise FormatError(TOO_LARGE)
+        if lists or not any(key in members for key in _ENVELOPES):
+            yield _encode(members | lists)
+
+    def _items(self, key: str) -> Iterator[bytes]:
+        for kind, value in self.events:
+            if kind == "end_array":
+                return
+            yield from [self._encoded(kind, value)] if key in _ITEM_LISTS else self.parts(kind, value)
+
+    def _encoded(self, kind: str, value: Any) -> bytes:
+        if kind in ("start_map", "start_array"):
+            value = _container(islice(self.events, _EVENTS_PER_VALUE * limits.MAX_VALUES))
+        self._value_bytes = 0
+        return _encode(value)
+
+
+def _container(events: Events) -> Any:
+    """The object or array that has just opened. `ijson.ObjectBuilder` takes twice as long."""
+    items = []
+    for kind, value in events:
+        if kind in ("start_map", "start_array"):
+            items.append(_container(events))
+        elif kind == "end_map":
+            return dict(zip(items[::2], items[1::2], strict=True))
+        elif kind == "end_array":
+            return items
+        else:
+            items.append(value)
+    raise limits.TooMany(limits.MAX_VALUES, "values")
