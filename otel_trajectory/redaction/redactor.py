@@ -1,4 +1,7 @@
-"""The one redactor. Nothing is stored or sent without passing it."""
+"""The redactor, which all telemetry passes before it is stored or sent.
+
+The modules that load RE2 and the rules are imported on first use, which keeps them out of a host's start-up.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,15 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.redaction.policy import RedactionPolicy, ToolFields
+from otel_trajectory.model.record import PSEUDONYM, Record
+from otel_trajectory.model.span import Batch
+from otel_trajectory.redaction.policy import ToolFieldFilter
 from otel_trajectory.redaction.pseudonyms import Pseudonyms
+from otel_trajectory.settings import Settings
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from otel_trajectory.model.record import Record
-    from otel_trajectory.model.span import Batch
     from otel_trajectory.redaction.scanner import Detector
-    from otel_trajectory.redaction.values import Cleaner
-    from otel_trajectory.settings import Settings
+    from otel_trajectory.redaction.values import RedactionPolicy
 
 MAX_RUN_ID_LENGTH = 200
 _RUN_DIGEST = re.compile(r"run-[0-9a-f]{24}")
@@ -29,22 +29,22 @@ _RUN_DIGEST = re.compile(r"run-[0-9a-f]{24}")
 class Redactor:
     """Replaces secrets and personal data with pseudonyms. Redacting a result again changes nothing.
 
-    It is safe to share between threads and never changes what it is given. RE2 is loaded on first use.
+    It is safe to share between threads and never changes its input.
     """
 
     def __init__(self, key: bytes, settings: Settings) -> None:
         self._key = key
         self._settings = settings
         self._pseudonyms = Pseudonyms(key)
-        self._tool_fields = ToolFields(settings.drop_tool_fields) if settings.drop_tool_fields else None
+        self._tool_fields = ToolFieldFilter(settings.drop_tool_fields) if settings.drop_tool_fields else None
         self._patterns: list[Detector] = []
         self._detectors: list[Detector] = [*settings.detectors, *settings.slow_detectors]
         if not all(map(callable, self._detectors)):
             raise ConfigurationError("A detector is a function of a text, or its name as module:function")
         if settings.redact_patterns:
-            from otel_trajectory.redaction.scanner import pattern_detectors
+            from otel_trajectory.redaction.scanner import pattern_detector
 
-            self._patterns = pattern_detectors(settings.redact_patterns)
+            self._patterns = [pattern_detector(*entry) for entry in settings.redact_patterns.items()]
         self._stored_run_id = functools.lru_cache(maxsize=4096)(self._run_id_or_digest)
         self.key_id = self._pseudonyms.key_id
         self.content_on_spans = settings.keep_content and not settings.slow_detectors
@@ -58,11 +58,11 @@ class Redactor:
         return Redactor(self._key, replace(self._settings, slow_detectors=()))
 
     def text(self, text: str) -> str:
-        return self._content.text(text)
+        return self._policy.content.text(text)
 
     def value(self, value: Any) -> Any:
         """Redact a JSON value, keys included."""
-        return self._content.value(value)
+        return self._policy.content.value(value)
 
     def arguments(self, tool_name: str | None, value: Any) -> Any:
         """Redact a tool's arguments or its result, after applying `drop_tool_fields`."""
@@ -73,10 +73,10 @@ class Redactor:
         return self._stored_run_id(run_id)
 
     def records(self, records: list[Record]) -> list[Record]:
-        """The records as they may be stored. Each can be encoded as JSON, and notes its pseudonyms."""
-        from otel_trajectory.redaction.records import redact_record
+        """The records as they may be stored. Each can be encoded as JSON, and lists its pseudonyms."""
+        from otel_trajectory.redaction.records import redact_records
 
-        return redact_record(records, self._policy)
+        return redact_records(records, self._policy)
 
     def batch(self, batch: Batch) -> Batch:
         """The spans and log records, in the same order, as they may leave this process."""
@@ -85,26 +85,19 @@ class Redactor:
         return redact_batch(batch, self._policy)
 
     def digests(self, value: str) -> set[str]:
-        """The digests in every pseudonym that this value may have been given, whatever it was taken for."""
+        """The digests of every pseudonym that the value may have been given, as any kind."""
         return self._pseudonyms.digests(value)
 
     @functools.cached_property
     def _policy(self) -> RedactionPolicy:
-        identifiers, keep_content = self._cleaner(()), self._settings.keep_content
-        return RedactionPolicy(self._content, identifiers, self.run_id, self._tool_fields, keep_content)
+        from otel_trajectory.redaction.values import RedactionPolicy, ValueRedactor
 
-    @functools.cached_property
-    def _content(self) -> Cleaner:
-        by_patterns = self._cleaner(self._patterns)
-        return (
-            self._cleaner(self._patterns + self._detectors, by_patterns) if self._detectors else by_patterns
-        )
-
-    def _cleaner(self, detectors: Sequence[Detector], for_code_names: Cleaner | None = None) -> Cleaner:
-        from otel_trajectory.redaction.pseudonyms import Replacer
-        from otel_trajectory.redaction.values import Cleaner
-
-        return Cleaner(Replacer(self._pseudonyms, detectors, self._settings.redact_allow), for_code_names)
+        settings = self._settings
+        redactor = functools.partial(ValueRedactor, self._pseudonyms, settings.redact_allow)
+        content = redactor(self._patterns)
+        if self._detectors:
+            content = redactor(self._patterns + self._detectors, for_code_names=content)
+        return RedactionPolicy(content, redactor(), self.run_id, self._tool_fields, settings.keep_content)
 
     def _run_id_or_digest(self, run_id: str) -> str:
         if _RUN_DIGEST.fullmatch(run_id):

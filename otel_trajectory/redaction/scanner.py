@@ -1,17 +1,19 @@
-"""Runs the built-in rules in linear time, and then users' own patterns and detectors."""
+"""Finds sensitive values in text: by the built-in rules, in linear time, and by users' detectors."""
 
 from __future__ import annotations
 
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 import re2
+from cachetools import FIFOCache
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.record import PSEUDONYM
@@ -23,21 +25,21 @@ from otel_trajectory.redaction.unescape import ESCAPE
 _RULES = (*credentials.RULES, *personal.RULES, *assignments.RULES)
 _PSEUDONYM = re.sub(r"\?P<\w+>", "?:", PSEUDONYM.pattern)
 _PATTERNS = (*(rule.pattern for rule in _RULES), assignments.NAMED_VALUE, ESCAPE, _PSEUDONYM)
-DISGUISED = _PATTERNS.index(ESCAPE)
+HAS_ESCAPE = _PATTERNS.index(ESCAPE)
 HAS_PSEUDONYM = _PATTERNS.index(_PSEUDONYM)
 
 _MAX_RETRIED_LENGTH = 48
 _ENCODER = msgspec.json.Encoder()
 UNENCODABLE = (TypeError, ValueError, RecursionError, OverflowError, msgspec.EncodeError)
 
-_ANSWERS_KEPT = 20_000
+_MAX_CACHED_TEXTS = 20_000
 
 Detector = Callable[[str], Iterable[tuple[int, int, str]]]
 """Gives the start, the end and the kind of each value in a text."""
 
 
-def hints(text: bytes) -> list[int]:
-    """The numbers of the patterns that match. None does in text that is clean, encoded as JSON or not."""
+def matching_patterns(text: bytes) -> list[int]:
+    """The indexes of the built-in patterns that match. Empty if the text, JSON-encoded or not, is clean."""
     matched: list[int] = _pattern_set().Match(text) or []
     # RE2 reports its own failure as no match, so the set has one more pattern, which always matches.
     if len(_PATTERNS) not in matched:
@@ -46,14 +48,15 @@ def hints(text: bytes) -> list[int]:
     return matched
 
 
-def findings(text: bytes, hinted: list[int]) -> Iterator[SensitiveValue]:
-    for number in sorted(hinted):
+def find_built_in(text: bytes, matched: list[int]) -> Iterator[SensitiveValue]:
+    """The values that the built-in rules find. `matched` is the result of `matching_patterns`."""
+    for number in sorted(matched):
         if number < len(_RULES):
-            yield from _apply(_RULES[number], text)
+            yield from _apply_rule(_RULES[number], text)
 
 
-def suspects(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
-    """The index and the JSON of each item that may hold a value or a pseudonym, or that has no JSON.
+def matching_items(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
+    """The index and JSON of each item that matches a built-in pattern, or `None` if it cannot be encoded.
 
     All are searched as one text, because every call to RE2 gives up the GIL and may wait to get it back.
     """
@@ -64,11 +67,11 @@ def suspects(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
             yield 0, None
             return
         for index, item in enumerate(items):
-            yield from ((index, line) for _, line in suspects([item]))
+            yield from ((index, line) for _, line in matching_items([item]))
         return
-    anything = _built_in("|".join(_PATTERNS))
+    any_pattern = _built_in_pattern("|".join(_PATTERNS))
     index = position = 0
-    while match := anything.search(lines, position):
+    while match := any_pattern.search(lines, position):
         # A match may open with the line break before its item.
         start = lines.rfind(b"\n", 0, match.start() + 1) + 1
         index += lines.count(b"\n", position, start)
@@ -77,11 +80,11 @@ def suspects(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
         index += 1
 
 
-def _apply(rule: Rule, text: bytes) -> Iterator[SensitiveValue]:
-    pattern, position = _built_in(rule.pattern), 0
+def _apply_rule(rule: Rule, text: bytes) -> Iterator[SensitiveValue]:
+    pattern, position = _built_in_pattern(rule.pattern), 0
     while match := pattern.search(text, position):
         start, end = match.span()
-        found = rule.confirm(text, start, end)
+        found = rule.validate(text, start, end)
         if found is None:
             # A false candidate may overlap a true one. Only short ones are gone over again, to stay linear.
             position = start + 1 if end - start <= _MAX_RETRIED_LENGTH else end
@@ -101,7 +104,7 @@ def _options() -> Any:
 
 
 @functools.cache
-def _built_in(pattern: str) -> Any:
+def _built_in_pattern(pattern: str) -> Any:
     return re2.compile(pattern.encode(), _options())
 
 
@@ -114,32 +117,10 @@ def _pattern_set() -> Any:
     return patterns
 
 
-@functools.cache
-def users_pattern(pattern: str) -> Any:
-    """Compile a pattern that matches characters, not bytes. Raises `re2.error`."""
-    options = re2.Options()
-    options.log_errors = False
-    return re2.compile(pattern, options)
-
-
-def _forget_compiled() -> None:
-    """A compiled pattern has locks, which a thread that did not survive the fork may have held."""
-    for cache in (_built_in, _pattern_set, users_pattern):
-        cache.cache_clear()
-    re2.purge()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_compiled)
-
-
-def pattern_detectors(patterns: Mapping[str, str]) -> list[Detector]:
-    return [_pattern_detector(kind, pattern) for kind, pattern in patterns.items()]
-
-
-def _pattern_detector(kind: str, pattern: str) -> Detector:
+def pattern_detector(kind: str, pattern: str) -> Detector:
+    """A detector for one entry of `redact_patterns`. Raises `ConfigurationError` for a bad pattern."""
     try:
-        group = users_pattern(pattern).groupindex.get("value", 0)
+        group = _user_pattern(pattern).groupindex.get("value", 0)
     except re2.error as error:
         cause = error.args[0].decode(errors="replace")
         raise ConfigurationError(
@@ -148,7 +129,7 @@ def _pattern_detector(kind: str, pattern: str) -> Detector:
         ) from None
 
     def detect(text: str) -> Iterator[tuple[int, int, str]]:
-        for match in users_pattern(pattern).finditer(text):
+        for match in _user_pattern(pattern).finditer(text):
             start, end = match.span(group)
             if start >= 0:
                 yield start, end, kind
@@ -156,21 +137,36 @@ def _pattern_detector(kind: str, pattern: str) -> Detector:
     return detect
 
 
-class Detection:
-    """Remembers its answers, because keys and history come again and again, and a detector may be slow."""
+@functools.cache
+def _user_pattern(pattern: str) -> Any:
+    """Compile a pattern that matches characters, not bytes. Raises `re2.error`."""
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)
+
+
+class UserDetectors:
+    """A user's detectors. Results are cached, because keys and history recur and a detector may be slow."""
 
     def __init__(self, detectors: Sequence[Detector]) -> None:
         self._detectors = detectors
-        self._answers: dict[bytes, list[SensitiveValue]] = {}
 
-    def findings(self, text: bytes) -> list[SensitiveValue]:
-        """In byte offsets. Raises if a detector does, or if it gives an impossible answer."""
-        digest = blake2b(text, digest_size=16).digest()
-        if (found := self._answers.get(digest)) is None:
-            if len(self._answers) >= _ANSWERS_KEPT:
-                self._answers.clear()
-            found = self._answers[digest] = _detect(self._detectors, text.decode())
+    def find(self, text: bytes) -> list[SensitiveValue]:
+        """The values in byte offsets. Raises if a detector does, or if it gives offsets outside the text."""
+        cache, lock = _detector_cache()
+        key = self, blake2b(text, digest_size=16).digest()  # a digest, so that no secret stays in memory
+        try:
+            return cache[key]  # a read does not change a FIFO cache, so it needs no lock
+        except KeyError:
+            found = _detect(self._detectors, text.decode())
+        with lock:
+            cache[key] = found
         return found
+
+
+@functools.cache
+def _detector_cache() -> tuple[FIFOCache[object, list[SensitiveValue]], threading.Lock]:
+    return FIFOCache(_MAX_CACHED_TEXTS), threading.Lock()
 
 
 def _detect(detectors: Sequence[Detector], decoded: str) -> list[SensitiveValue]:
@@ -180,9 +176,20 @@ def _detect(detectors: Sequence[Detector], decoded: str) -> list[SensitiveValue]
     offsets = {0: 0}
     for last, offset in pairwise(sorted({0, *(edge for value in found for edge in value[:2])})):
         offsets[offset] = offsets[last] + len(decoded[last:offset].encode())
-    return [SensitiveValue(offsets[start], offsets[end], _kind(kind)) for start, end, kind in found]
+    return [SensitiveValue(offsets[start], offsets[end], _valid_kind(kind)) for start, end, kind in found]
 
 
-def _kind(name: str) -> str:
-    """The name as a pseudonym can carry it."""
+def _valid_kind(name: str) -> str:
+    """A detector's name for a kind, reduced to the characters that a pseudonym allows."""
     return re.sub(r"[^a-z0-9]+", "_", name.lower()).lstrip("0123456789_")[:32] or "custom"
+
+
+def _reset_after_fork() -> None:
+    """Drop what has a lock, which a thread that did not survive the fork may have held."""
+    for cache in (_built_in_pattern, _pattern_set, _user_pattern, _detector_cache):
+        cache.cache_clear()
+    re2.purge()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)

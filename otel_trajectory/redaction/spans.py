@@ -1,4 +1,4 @@
-"""Redact spans and log records that are sent on as they are, rather than stored as records."""
+"""Redacts spans and log records that are forwarded or exported, rather than stored as records."""
 
 from __future__ import annotations
 
@@ -11,13 +11,22 @@ from msgspec.structs import replace
 from otel_trajectory import semconv
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
 from otel_trajectory.redaction import scanner
-from otel_trajectory.redaction.policy import RedactionPolicy, attributes_shape
+from otel_trajectory.redaction.values import RedactionPolicy
 
 _RUN_IDS = (semconv.RUN_ID, semconv.REPLAY_OF, semconv.STARTED_BY_RUN)
 _IDENTIFIER = re.compile(
     r"trajectory\.(?:kind|(?:attempt|subrun)\.id|parent\..*|termination\.(?:reason|source)|event\.decision)"
     rf"|openinference\.span\.kind|{semconv.OPERATION}|{semconv.TOOL_CALL_ID}|{semconv.RESPONSE_ID}"
 )
+# With keep_content off, only these attributes are kept, and numbers that are not content.
+_METADATA_ATTRIBUTE = re.compile(
+    r"(?:.*[._])?(?:id|kind|type|role|model|provider|version|method|route|status_code|finish_reasons?)"
+    r"|(?:.*\.)?(?:agent|tool|function|operation|provider|event|evaluation|entity|service)\.name"
+    r"|llm\.model_name|(?:gen_ai|llm|db|rpc)\.system|server\.address|gen_ai\.evaluation\.score\.label"
+    r"|trajectory\.(?:attribute\..*|termination\.(?:reason|source|cause|provisional)|event\.decision"
+    rf"|data\.as_of)|{semconv.REPLAY_OF}|{semconv.STARTED_BY_RUN}|ai\.(?:operationId|toolCall\.name)"
+)
+_CONTENT_ATTRIBUTE = re.compile(r"(?:.*\.)?(?:arguments|args|result|value|content|input|output)")
 _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
@@ -26,7 +35,7 @@ def redact_batch(batch: Batch, policy: RedactionPolicy) -> Batch:
     shared = {id(item.resource): item.resource for items in (batch.spans, batch.logs) for item in items}
     resources = {key: policy.content.walk(resource) for key, resource in shared.items()}
     spans = [replace(span, resource={}) for span in batch.spans]
-    for index in _needing_work(spans, policy):
+    for index in _indexes_to_redact(spans, policy):
         spans[index] = _span(spans[index], policy)
     for span, original in zip(spans, batch.spans, strict=True):
         span.resource = resources[id(original.resource)]
@@ -34,15 +43,15 @@ def redact_batch(batch: Batch, policy: RedactionPolicy) -> Batch:
     return Batch(spans, logs, [policy.content.text(reason) for reason in batch.rejected])
 
 
-def _needing_work(spans: list[Span], policy: RedactionPolicy) -> Iterable[int]:
-    if policy.content.reads_everything or policy.tool_fields or not policy.keep_content:
+def _indexes_to_redact(spans: list[Span], policy: RedactionPolicy) -> Iterable[int]:
+    if policy.content.has_detectors or policy.tool_fields or not policy.keep_content:
         return range(len(spans))
-    suspects = {index for index, _ in scanner.suspects(spans)}
-    return [index for index, span in enumerate(spans) if index in suspects or _escapes_search(span, policy)]
+    matched = {index for index, _ in scanner.matching_items(spans)}
+    return [index for index, span in enumerate(spans) if index in matched or _is_unsearchable(span, policy)]
 
 
-def _escapes_search(span: Span, policy: RedactionPolicy) -> bool:
-    """JSON holds bytes as base64, where no pattern sees into them, and no pattern measures a run id."""
+def _is_unsearchable(span: Span, policy: RedactionPolicy) -> bool:
+    """Whether a search of the span's JSON may miss something: bytes, which are base64, or a long run id."""
     run_id = span.attributes.get(semconv.RUN_ID)
     return (
         _may_hold_bytes(span.attributes.values())
@@ -80,19 +89,26 @@ def _log(log: Log, resource: Attributes, policy: RedactionPolicy) -> Log:
 
 def _attributes(attributes: Attributes, policy: RedactionPolicy) -> Attributes:
     if not policy.keep_content:
-        attributes = attributes_shape(attributes)
+        attributes = {key: value for key, value in attributes.items() if _is_metadata(key, value)}
     elif policy.tool_fields:
         attributes = policy.tool_fields.drop_within(attributes)
     rest = dict(attributes)
     run_ids = {key: policy.run_id(str(rest.pop(key))) for key in _RUN_IDS if key in rest}
-    if not policy.content.reads_everything:
+    if not policy.content.has_detectors:
         return {**run_ids, **policy.content.walk(rest)}
     identifiers = {key: rest.pop(key) for key in attributes if _IDENTIFIER.fullmatch(key)}
     return {**run_ids, **policy.identifiers.walk(identifiers), **policy.content.walk(rest)}
 
 
+def _is_metadata(key: str, value: Any) -> bool:
+    """Whether an attribute is a name, an id or a measurement."""
+    if isinstance(value, int | float):
+        return key == semconv.EVALUATION_SCORE or not _CONTENT_ATTRIBUTE.fullmatch(key)
+    return not isinstance(value, Mapping) and _METADATA_ATTRIBUTE.fullmatch(key) is not None
+
+
 def _may_hold_bytes(values: Iterable[Any]) -> bool:
-    """Looks one level into lists, which is as deep as most attributes go, and suspects anything deeper."""
+    """Whether a value is bytes, or is nested deeper than one list, which few attributes are."""
     return not _PLAIN_TYPES.issuperset(map(type, values)) and any(
         not _PLAIN_TYPES.issuperset(map(type, value))
         if isinstance(value, list | tuple)

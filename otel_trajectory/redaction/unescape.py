@@ -1,4 +1,4 @@
-"""Text with its disguises taken off, and the way back to offsets in the original."""
+"""Decodes escapes that could hide a value from the rules, and maps offsets back to the original text."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from otel_trajectory.redaction.rules.base import MASK
 
 _FULL_WIDTH = r"\xef\xbc[\x8b\x8d\x8e\x90-\x99\xa0-\xba]|\xef\xbd[\x81-\x9a]"
 _ODD_SEPARATOR = r"\xc2\xa0|\xe2\x80[\x87\x89\x90-\x93\xaf]"  # such as no-break spaces and hyphens
-_ENCODED_SIGN = r"%(?:40|2[02BbFf]|3[ADad])"
+_ENCODED_SYMBOL = r"%(?:40|2[02BbFf]|3[ADad])"
 
 ESCAPE = (
-    rf"\\u[0-9a-fA-F]{{4}}|\\/|{_FULL_WIDTH}|[\d)](?:{_ODD_SEPARATOR})[\d(]|{_ENCODED_SIGN}|&#(?:64|x40);"
+    rf"\\u[0-9a-fA-F]{{4}}|\\/|{_FULL_WIDTH}|[\d)](?:{_ODD_SEPARATOR})[\d(]|{_ENCODED_SYMBOL}|&#(?:64|x40);"
 )
 """A pattern for what could hide a value from the rules' own patterns."""
 
@@ -25,14 +25,14 @@ _ESCAPE = re.compile(
     rf"|&#(?:64|x40);|\\{{2,}}+".encode()
 )
 _PERCENT_ESCAPE = re.compile(rb"%[0-7][0-9A-Fa-f]")
-_HAS_ENCODED_SIGN = re.compile(_ENCODED_SIGN.encode())
+_HAS_ENCODED_SYMBOL = re.compile(_ENCODED_SYMBOL.encode())
 _PSEUDONYM = re.compile(PSEUDONYM.pattern.encode())
 _CODE_POINT = re.compile(rb"\\+u([dD][89abAB]..)\\+u([dD][c-fC-F]..)|\\+u(....)")
 _SHORT_ESCAPES = {ord("n"): b"\n", ord("r"): b"\r", ord("t"): b"\t", ord("/"): b"/"}
 
 
 class UnescapedText:
-    """`text` is its source's with each piece decoded. A value found in it never splits a piece."""
+    """A text with escapes decoded. An offset in it never maps to the middle of an escape in its source."""
 
     def __init__(self, text: bytes, source: UnescapedText | None = None) -> None:
         self.text = text
@@ -40,38 +40,38 @@ class UnescapedText:
         self._ends = [0]
         self._source_ends = [0]
 
-    def decoded(self, pieces: Iterator[re.Match[bytes]], decode: Callable[[bytes], bytes]) -> UnescapedText:
-        reading = UnescapedText(b"", self)
+    def decoded(self, escapes: Iterator[re.Match[bytes]], decode: Callable[[bytes], bytes]) -> UnescapedText:
+        result = UnescapedText(b"", self)
         parts: list[bytes] = []
-        for piece in pieces:
-            kept, plain = self.text[reading._source_ends[-1] : piece.start()], decode(piece[0])
+        for escape in escapes:
+            kept, plain = self.text[result._source_ends[-1] : escape.start()], decode(escape[0])
             parts += (kept, plain)
-            reading._ends.append(reading._ends[-1] + len(kept) + len(plain))
-            reading._source_ends.append(piece.end())
-        reading.text = b"".join(parts) + self.text[reading._source_ends[-1] :]
-        return reading if parts else self
+            result._ends.append(result._ends[-1] + len(kept) + len(plain))
+            result._source_ends.append(escape.end())
+        result.text = b"".join(parts) + self.text[result._source_ends[-1] :]
+        return result if parts else self
 
-    def original(self, offset: int) -> int:
+    def original_offset(self, offset: int) -> int:
         if self._source is None:
             return offset
-        piece = bisect_right(self._ends, offset) - 1
-        return self._source.original(self._source_ends[piece] + offset - self._ends[piece])
+        index = bisect_right(self._ends, offset) - 1
+        return self._source.original_offset(self._source_ends[index] + offset - self._ends[index])
 
 
-def masked(text: bytes) -> bytes:
-    """The text with its pseudonyms blanked, so that they are not taken for values or for names of values."""
+def mask_pseudonyms(text: bytes) -> bytes:
+    """The text with its pseudonyms blanked, so that no rule takes one for a value or a name."""
     return _PSEUDONYM.sub(lambda match: MASK * len(match[0]), text)
 
 
-def unescaped_texts(text: bytes, *, disguised: bool) -> Iterator[UnescapedText]:
-    """The ways to read the text. `disguised` says that it matches `ESCAPE`."""
-    reading = UnescapedText(text)
-    if disguised or b"\\" in text:
-        reading = reading.decoded(_escapes(text), _unescape)
-    yield reading
-    # A reading of its own, because `%26` in a password must not end the password.
-    if disguised and _HAS_ENCODED_SIGN.search(reading.text):
-        yield reading.decoded(_PERCENT_ESCAPE.finditer(reading.text), lambda code: bytes([int(code[1:], 16)]))
+def unescaped_texts(text: bytes, *, has_escape: bool) -> Iterator[UnescapedText]:
+    """Each decoding of the text that must be searched. `has_escape` says that the text matches `ESCAPE`."""
+    result = UnescapedText(text)
+    if has_escape or b"\\" in text:
+        result = result.decoded(_escapes(text), _unescape)
+    yield result
+    # Searched separately, because `%26` in a password must not end the password.
+    if has_escape and _HAS_ENCODED_SYMBOL.search(result.text):
+        yield result.decoded(_PERCENT_ESCAPE.finditer(result.text), lambda code: bytes([int(code[1:], 16)]))
 
 
 def _escapes(text: bytes) -> Iterator[re.Match[bytes]]:
@@ -82,14 +82,14 @@ def _escapes(text: bytes) -> Iterator[re.Match[bytes]]:
             yield match
 
 
-def _unescape(piece: bytes) -> bytes:
-    if code := _CODE_POINT.fullmatch(piece):
+def _unescape(escape: bytes) -> bytes:
+    if code := _CODE_POINT.fullmatch(escape):
         units = bytes.fromhex(b"".join(code.groups(b"")).decode())
-        sign = units.decode("utf-16-be", "replace")
-    elif piece.startswith(b"\\"):
-        return _SHORT_ESCAPES[piece[-1]]
+        char = units.decode("utf-16-be", "replace")
+    elif escape.startswith(b"\\"):
+        return _SHORT_ESCAPES[escape[-1]]
     else:
-        sign = "@" if piece.startswith(b"&") else piece.decode()
-    if re.fullmatch(f"{_FULL_WIDTH}|{_ODD_SEPARATOR}".encode(), sign.encode()):
-        sign = "-" if unicodedata.category(sign) == "Pd" else unicodedata.normalize("NFKC", sign)
-    return sign.encode()
+        char = "@" if escape.startswith(b"&") else escape.decode()
+    if re.fullmatch(f"{_FULL_WIDTH}|{_ODD_SEPARATOR}".encode(), char.encode()):
+        char = "-" if unicodedata.category(char) == "Pd" else unicodedata.normalize("NFKC", char)
+    return char.encode()

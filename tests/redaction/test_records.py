@@ -10,7 +10,7 @@ import pytest
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.record import Failure, Message, Prompt, Record, Stop, Tokens, ToolCall
 from otel_trajectory.model.span import Batch, Log, Span
-from otel_trajectory.redaction.pseudonyms import WITHHELD
+from otel_trajectory.redaction.values import WITHHELD
 
 EMAIL = "ana@example.com"
 OURS = {"trace_id", "span_id", "parent_id", "links", "extends", "pseudonyms", "budget"}
@@ -145,6 +145,12 @@ def test_content_is_withheld_if_a_detector_fails_on_it(redactor_with, detector, 
     assert "Ana" not in caplog.text
 
 
+def test_a_failing_detector_is_logged_once_for_each_type_of_exception(redactor_with, caplog):
+    redactor = redactor_with(detectors=[raising])
+    assert [redactor.text(text) for text in ("Ana one", "Ana two")] == [WITHHELD, WITHHELD]
+    assert caplog.messages == ["A detector raised RuntimeError, so the text was withheld."]
+
+
 def test_dropped_fields_go_from_a_call_wherever_it_appears(redactor_with):
     redactor = redactor_with(drop_tool_fields=["crm.book.guests.dob", "*.note"])
     call = ToolCall(
@@ -176,6 +182,11 @@ def test_arguments_that_cannot_be_taken_apart_are_dropped_whole(redactor_with):
     redactor = redactor_with(drop_tool_fields=["book.dob"])
     assert redactor.arguments("book", '{"dob": "1990-04-05", "se') == "[dropped]"
     assert redactor.arguments("book", "{'dob': '1990-04-05'}") == "[dropped]"
+
+
+def test_fields_are_dropped_from_json_that_holds_a_lone_surrogate(redactor_with):
+    redactor = redactor_with(drop_tool_fields=["book.dob"])
+    assert redactor.arguments("book", '{"dob": "1990-01-01", "name": "\ud800"}') == "[dropped]"
 
 
 def test_dropped_fields_go_from_spans_and_logs_in_each_convention(redactor_with):

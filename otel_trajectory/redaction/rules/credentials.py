@@ -1,20 +1,12 @@
-"""Credentials that can be told by their shape alone."""
+"""Rules for credentials that have a known format: API keys, private keys, JWTs and passwords in URLs."""
 
 from __future__ import annotations
 
 import base64
 import re
 
-from otel_trajectory.redaction.rules.base import (
-    BLANK,
-    QUOTE,
-    SPACE,
-    START,
-    Rule,
-    SensitiveValue,
-    always,
-    extent_at,
-)
+from otel_trajectory.redaction.rules import base
+from otel_trajectory.redaction.rules.base import BLANK, QUOTE, SPACE, START, Rule, SensitiveValue
 from otel_trajectory.redaction.rules.names import is_placeholder
 
 _ALNUM = "[A-Za-z0-9]"
@@ -79,18 +71,15 @@ def _sk_key(text: bytes, start: int, end: int) -> SensitiveValue | None:
 
 
 def _aws_secret(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    """It has no prefix, but it is handed over together with its key's id."""
+    """An AWS secret key has no prefix, so it is looked for right after its key id."""
     secret = _AWS_SECRET.search(text[end : end + 120])
     return SensitiveValue(end + secret.start(), end + secret.end(), "secret") if secret else None
 
 
 def _next_value(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    start, end, *_ = extent_at(text, end)
-    return (
-        None
-        if is_placeholder(text[start:end].decode(errors="replace"))
-        else SensitiveValue(start, end, "secret")
-    )
+    start, end, *_ = base.value_bounds(text, end)
+    value = text[start:end].decode(errors="replace")
+    return None if is_placeholder(value) else SensitiveValue(start, end, "secret")
 
 
 def _scheme_credential(text: bytes, start: int, end: int) -> SensitiveValue | None:
@@ -119,9 +108,9 @@ def _password_after_user(text: bytes, start: int, end: int) -> SensitiveValue | 
 
 RULES = (
     Rule(_PRIVATE_KEY, _private_key),
-    Rule("|".join(_PROVIDER_KEYS), always("api_key")),
+    Rule("|".join(_PROVIDER_KEYS), base.whole_match("api_key")),
     Rule(rf"{START}sk-{_URLSAFE}{{16,}}", _sk_key),
-    Rule(rf"eyJ{_URLSAFE}{{8,}}\.{_URLSAFE}{{2,}}(?:\.{_URLSAFE}+){{0,3}}", always("jwt")),
+    Rule(rf"eyJ{_URLSAFE}{{8,}}\.{_URLSAFE}{{2,}}(?:\.{_URLSAFE}+){{0,3}}", base.whole_match("jwt")),
     Rule(rf"(?i:bearer){BLANK}+[\w~+/-][\w.~+/-]{{5,}}=*", _scheme_credential),
     # Base64 is no word, which keeps "basic economy" off the slow path.
     Rule(rf"(?i:basic){BLANK}+{_ALNUM}[a-z]*[A-Z0-9][A-Za-z0-9+/]{{2,}}=*", _scheme_credential),

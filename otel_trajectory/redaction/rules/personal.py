@@ -1,12 +1,13 @@
-"""Personal data that can be told by its shape: addresses, and numbers with a known layout or a checksum."""
+"""Rules for personal data with a known format or a checksum: emails, phones, cards, IBANs and ids."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 
-from otel_trajectory.redaction.rules.base import END, START, Confirm, Rule, SensitiveValue, before, nothing_in
-from otel_trajectory.redaction.rules.names import names_evidence
+from otel_trajectory.redaction.rules import base
+from otel_trajectory.redaction.rules.base import END, START, Rule, SensitiveValue, text_before
+from otel_trajectory.redaction.rules.names import names_a_reference
 
 # An address may have accented Latin, Greek or Cyrillic letters. Chinese text, which has no spaces, ends it.
 _LETTER = r"[A-Za-z]|[\xc3-\xd3][\x80-\xbf]"
@@ -57,39 +58,37 @@ _INTERNATIONAL_PHONE = (
 
 
 def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(before(text, start, 200)):
-        return nothing_in(start, end)
+    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(text_before(text, start, 200)):
+        return base.skip_over(start, end)
     return SensitiveValue(start, end, "email")
 
 
-def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> Confirm:
-    """Confirm a number that is valid, is not part of a longer one, and is not said to be something else."""
+def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> base.Validator:
+    """A validator for a number that passes `is_valid`, stands alone, and is not named as a reference."""
 
-    def confirm(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    def validate(text: bytes, start: int, end: int) -> SensitiveValue | None:
         start, end = _without_underscores(text, start, end)
         written = text[start:end]
-        if not is_valid(written) or _runs_on(text, start, end, kind):
+        if not is_valid(written) or _is_part_of_longer_number(text, start, end, kind):
             return None
-        # The other kinds' layouts are too telling for a name to outweigh.
-        could_be_an_order = (kind == "phone" and b" " not in written) or (
-            kind == "card" and written.isdigit()
-        )
-        if could_be_an_order and names_evidence(before(text, start, 40).decode(errors="ignore")):
+        # The other layouts are so distinctive that a name such as `order` does not outweigh them.
+        could_be_an_order = written.isdigit() if kind == "card" else kind == "phone" and b" " not in written
+        if could_be_an_order and names_a_reference(text_before(text, start, 40).decode(errors="ignore")):
             return None
         return SensitiveValue(start, end, kind)
 
-    return confirm
+    return validate
 
 
 def _without_underscores(text: bytes, start: int, end: int) -> tuple[int, int]:
     return start + text.startswith(b"_", start), end - text.endswith(b"_", start, end)
 
 
-def _runs_on(text: bytes, start: int, end: int, kind: str) -> bool:
-    """Whether it is part of a fraction, of a longer dashed code, or of a row of figures."""
+def _is_part_of_longer_number(text: bytes, start: int, end: int, kind: str) -> bool:
+    """Whether the match is part of a decimal, of a longer dashed code, or of a row of numbers."""
     separators = set(text[start:end].translate(None, b"0123456789"))
     joint = rb"[.-]" if separators == set(b"-") else rb"\."
-    ahead, behind = text[end : end + 2], before(text, start, 2)
+    ahead, behind = text[end : end + 2], text_before(text, start, 2)
     if separators == set(b" ") and kind != "card" and re.fullmatch(rb"\d  \d", behind + ahead):
         return True
     return bool(re.fullmatch(rb"\d" + joint, behind) or re.fullmatch(joint + rb"\d", ahead))
@@ -138,7 +137,7 @@ def _is_ssn(written: bytes) -> bool:
 def _international_phone(text: bytes, start: int, end: int) -> SensitiveValue | None:
     start, end = _without_underscores(text, start, end)
     written = text[start:end]
-    is_sum = before(text, start, 1).isdigit()
+    is_sum = text_before(text, start, 1).isdigit()
     is_figure_or_date = re.fullmatch(rb"\+(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)", written)
     # `+1.4155552671` is how domain registries write a number.
     if is_sum or (is_figure_or_date and not re.fullmatch(rb"\+\d\d?\.\d{10}", written)):
