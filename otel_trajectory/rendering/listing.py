@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from otel_trajectory.model.query import RunSummary, StatsRow
 from otel_trajectory.rendering import wording
-from otel_trajectory.rendering.text import Styled, one_line, shorten, table
+from otel_trajectory.rendering.text import Styled, one_line, reading_width, shorten, table, wrap
 
 NO_GROUP = "(none)"
 _MAX_TASK_WIDTH = 80
+# The columns that a narrow terminal loses, in order.
+_OPTIONAL_RUN_COLUMNS = ("AGENT", "TIME", "STEPS", "STARTED", "COST", "NOTES")
+_OPTIONAL_TOTALS = ("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "PER SUCCESS", "COST", "CALLS", "RUNS")
+_UNPRICED = "Some runs have calls with no known price. `otel-trajectory doctor` names the models."
 
 
 def total_cost(row: StatsRow) -> str:
@@ -58,10 +62,8 @@ def runs_table(runs: Sequence[RunSummary]) -> str:
         for run in runs
     ]
     headers = ["RUN", "STARTED", "TERMINATION", "AGENT", "STEPS", "TIME", "COST", "TASK", "NOTES"]
-    optional = ["AGENT", "TIME", "STEPS", "STARTED", "COST", "NOTES"]
-    return table(
-        headers, rows, right=["STEPS", "TIME", "COST"], flexible=["TASK", "NOTES"], optional=optional
-    )
+    right, flexible = ["STEPS", "TIME", "COST"], ["TASK", "NOTES"]
+    return table(headers, rows, right=right, flexible=flexible, optional=_OPTIONAL_RUN_COLUMNS)
 
 
 def success_rate(row: StatsRow) -> str:
@@ -87,9 +89,10 @@ def stats_table(by: str | None, rows: Sequence[StatsRow]) -> str:
     cells: list[list[str | Styled]] = [
         [_group(by, row), *(column(row) for column in columns.values()), _terminations(row)] for row in rows
     ]
-    figures = [heading.upper() for heading in columns]
-    text = table([(by or "").upper(), *figures, "TERMINATIONS"], cells, right=figures)
-    return f"{text}\n\n{_legend(rows)}"
+    group, figures = (by or "").upper(), [heading.upper() for heading in columns]
+    optional = [name for name in _OPTIONAL_TOTALS if name in figures and name != group]
+    text = table([group, *figures, "TERMINATIONS"], cells, right=figures, optional=optional)
+    return "\n".join([text, "", *_legend(rows)])
 
 
 def _group(by: str | None, row: StatsRow) -> Styled:
@@ -100,12 +103,13 @@ def _terminations(row: StatsRow) -> str:
     return " ".join(f"{badge.mark}{count:,}" for _, badge, count in wording.state_counts(row.terminations))
 
 
-def _legend(rows: Sequence[StatsRow]) -> str:
+def _legend(rows: Sequence[StatsRow]) -> Iterator[str]:
     seen = [state for state in wording.STATES if any(row.terminations.get(state) for row in rows)]
-    legend = "   ".join(map(wording.state_label, seen))
+    labels, columns = list(map(wording.state_label, seen)), reading_width()
+    line = "   ".join(labels)
+    yield line if len(line) <= columns else "\n".join(labels)
     if any(row.unpriced_runs for row in rows):
-        legend += "\nSome runs have calls with no known price. `otel-trajectory doctor` names the models."
-    return legend
+        yield from wrap(_UNPRICED, columns)
 
 
 def _failures_table(rows: Sequence[StatsRow]) -> str:

@@ -31,12 +31,14 @@ class Styled(NamedTuple):
 
 def printable(text: str) -> str:
     """The text with every character that could drive a terminal written as its escape. Lines stay lines."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:
     """As `printable`, with each stretch of white space as one space."""
-    return " ".join((text if text.isprintable() else printable(text)).split())
+    return " ".join(printable(text).split())
 
 
 def paint(text: str, style: str | None) -> str:

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory.rendering import text
 
 
 @pytest.fixture
@@ -82,6 +83,15 @@ def test_stats_by_tool_counts_calls_and_failures(cli, demo):
     header, *rows = (line.split() for line in cli("stats", "--by", "tool").stdout.splitlines() if line)
     assert header[:5] == ["TOOL", "RUNS", "SUCCESS", "CALLS", "FAILED"]
     assert ["track_parcel", "1", "100%", "2", "1"] in [row[:5] for row in rows]
+
+
+@pytest.mark.parametrize("columns", [60, 80])
+@pytest.mark.parametrize("by", ["agent", "tool", "model"])
+def test_stats_leaves_out_columns_to_fit_a_narrow_terminal(cli, demo, monkeypatch, by, columns):
+    monkeypatch.setattr(text, "terminal_width", lambda: columns)
+    lines = cli("stats", "--by", by).stdout.splitlines()
+    assert max(map(text.width, lines)) <= columns
+    assert {by.upper(), "SUCCESS", "TERMINATIONS"} <= set(lines[0].split())
 
 
 def test_each_failure_class_names_its_runs_and_filters_the_list(cli, demo):
