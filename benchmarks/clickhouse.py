@@ -27,12 +27,12 @@ def main(peers):
         with closing(open_sink(settings)) as sink:
             store = sink.store
             took = seconds(lambda: ingest_real_runs(sink))
-            [(stored,)] = store.engine.query(BYTES_ON_DISK)
+            [(stored,)] = store.database._engine.query(BYTES_ON_DISK)
             ingest = [(REAL_RUNS * SPANS_PER_RUN / took, stored / REAL_RUNS / 1e3)]
             print_table(
                 "Ingest into ClickHouse, making the spans included", ["Spans/s", "Disk a run, KB"], ingest
             )
             add_lookalikes(store, MADE_IN_PYTHON - REAL_RUNS)
-            multiply(store.engine._client, RUNS // MADE_IN_PYTHON)
+            multiply(store.database._engine._client, RUNS // MADE_IN_PYTHON)
             assert store.stats()[0].runs == RUNS
             print_table(f"{RUNS:,} runs in ClickHouse", ["Read", "ms"], read_rows(store))

@@ -20,7 +20,7 @@ from otel_trajectory.settings import load_settings
 
 
 def stored(folder, spans, batch_size=512):
-    """Seconds to ingest, beside the server's upkeep, and then to list. Also the rows."""
+    """Seconds to ingest, beside the server's maintenance, and then to list. Also the rows."""
     with closing(open_sink(load_settings(store=folder))) as sink:
         maintenance = Maintenance(sink.store, retention=False)
         maintenance.start()

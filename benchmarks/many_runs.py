@@ -16,8 +16,8 @@ from benchmarks.traffic import batches, whole_runs
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.query import STATES, RunFilter, epoch_microseconds
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage.engine import Changes, Chunk, Facet, slices
-from otel_trajectory.storage.sqlite import DATABASE_FILE
+from otel_trajectory.storage.folder import DATABASE_FILE
+from otel_trajectory.storage.tables import Chunk, Facet, Transaction, batched
 
 REAL_RUNS = 1000
 TERMINATIONS = ("goal_achieved",) * 16 + ("error", "error", "budget_exhausted", "interrupted")
@@ -42,10 +42,10 @@ def ingest_real_runs(sink):
 
 def add_lookalikes(store, count):
     """Rows made from a real run's, with varied values and a token chunk each. Ingest would take hours."""
-    random, template = Random(count), store.catalogue.queries.rows(["run-0"])["run-0"]
+    random, template = Random(count), store.database.summaries.rows(["run-0"])["run-0"]
     kept = [facet for facet in template.facets if facet.facet not in ("termination", "agent", "day")]
-    for numbers in slices(range(count), 50_000):
-        changes = Changes()
+    for numbers in batched(range(count), 50_000):
+        transaction = Transaction()
         for number in numbers:
             run_id, termination = random.randbytes(16).hex(), random.choice(TERMINATIONS)
             agent, tenant = f"agent-{random.randrange(8)}", f"t{random.randrange(100)}"
@@ -67,9 +67,11 @@ def add_lookalikes(store, count):
                 "day": str(started_at.date()),
             }
             facets = kept + [Facet(name, value) for name, value in own.items()]
-            changes.rows.append(replace(template, summary=summary, measures=measures, facets=facets))
-            changes.chunks.append(Chunk(run_id, run_id[:20], run_id[::-1], False, 0, bytes(200)))
-        store.engine.write(changes)
+            transaction.summaries[run_id] = replace(
+                template, summary=summary, measures=measures, facets=facets
+            )
+            transaction.put(Chunk(run_id, run_id[:20], run_id[::-1], False, 0, bytes(200)))
+        store.database.commit(transaction)
 
 
 def milliseconds_to_show(store):

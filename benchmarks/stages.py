@@ -13,13 +13,13 @@ from benchmarks.traffic import SPANS_PER_RUN, requests, whole_runs
 from benchmarks.workload import spans_of
 from otel_trajectory.dialects.prompts import History
 from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.indexing import runs as indexed_runs
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.otlp import protobuf
 from otel_trajectory.recording.runtime import queue
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage import refolding
-from otel_trajectory.storage.archive import Archive
+from otel_trajectory.store.database import DatabaseStore
 
 RUNS, WARM_UP_RUNS = 500, 12
 AGENT = "The agent's own thread: the SDK, our processor, opening and closing runs"
@@ -28,10 +28,10 @@ STAGES = {
     "Dialect": [(Reader, "records")],
     "Storing history once": [(History, "shorten")],
     "Redaction": [(Redactor, "records")],
-    "Compressing and committing": [(Archive, "append")],
-    "Reading the records back": [(refolding, "unpack")],
-    "The fold, with prices": [(refolding, "fold_records")],
-    "The summary": [(refolding, "summarise")],
+    "Compressing and committing": [(DatabaseStore, "append")],
+    "Reading the records back": [(indexed_runs, "unpack")],
+    "The fold, with prices": [(indexed_runs, "fold_records")],
+    "The summary": [(indexed_runs, "summarise")],
 }
 
 

@@ -6,7 +6,7 @@ from random import Random
 from benchmarks.workload import ROUNDS, spans_of
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.otlp.protobuf import encode_protobuf
-from otel_trajectory.storage.engine import slices
+from otel_trajectory.storage.tables import batched
 
 BATCH_SPANS = 512
 SPANS_PER_RUN = 2 * ROUNDS + 1
@@ -39,13 +39,13 @@ def whole_runs(numbers, whole_history=False):
 
 def interleaved_runs(numbers, whole_history=False, at_once=200):
     """`at_once` runs advance together, so that a batch has a few spans of each."""
-    for group in slices(numbers, at_once):
+    for group in batched(numbers, at_once):
         for step in zip(*(run_spans(number, whole_history) for number in group), strict=True):
             yield from step
 
 
 def batches(spans, size=BATCH_SPANS):
-    return (Batch(some) for some in slices(spans, size))
+    return (Batch(some) for some in batched(spans, size))
 
 
 def requests(spans):

@@ -38,14 +38,14 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     context = click.get_current_context()
     from_settings = msgspec.structs.replace(settings, store=source_name)
     source = context.with_resource(DatabaseStore(from_settings, may_be_read_only=True))
-    if source.archive.is_empty():
+    if source.is_empty():
         raise TrajectoryError("The source store is empty or does not exist")
     key = pseudonym_key(from_settings).decode()
     target = context.with_resource(
         DatabaseStore(msgspec.structs.replace(settings, store=target_name, key=key))
     )
 
-    with click.progressbar(length=source.archive.chunk_count(), label="Copying", file=sys.stderr) as bar:
+    with click.progressbar(length=source.chunk_count(), label="Copying", file=sys.stderr) as bar:
         for copied in copy_store(source, target):
             bar.update(copied)
     runs = sum(row.runs for row in target.stats())

@@ -13,14 +13,22 @@ import msgspec
 
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_settings
 from otel_trajectory.errors import RunNotFound, TrajectoryError
+from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.model.query import parse_duration, parse_pairs
 from otel_trajectory.rendering.text import printable, table
 from otel_trajectory.rendering.wording import moment, plural
-from otel_trajectory.retention.deletions import deletions, was_forgotten
-from otel_trajectory.retention.erase import Matches, Target, erase, holding_values, targets, with_attributes
-from otel_trajectory.retention.policy import Policy, load_policy, save_policy
+from otel_trajectory.retention.erase import (
+    Matches,
+    Target,
+    erase,
+    holding_values,
+    targets,
+    was_forgotten,
+    with_attributes,
+)
+from otel_trajectory.retention.policy import Policy, load_policy
+from otel_trajectory.retention.prune import preview, prune
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.state import HOLD
 from otel_trajectory.store.base import is_remote
 from otel_trajectory.store.database import DatabaseStore
 
@@ -55,8 +63,6 @@ def retention_command() -> None:
 @with_settings
 def set_command(settings: Settings, forever: str | None, yes: bool, **given: Any) -> None:
     """Change the policy. What is not given stays as it was; `forever` alone keeps every run whole."""
-    from otel_trajectory.retention.prune import preview
-
     changes = {name: _limit(name, value) for name, value in given.items() if value is not None}
     if not (changes or forever):
         raise TrajectoryError("Say what to keep, such as --keep-successes 14d, or `retention set forever`")
@@ -67,7 +73,7 @@ def set_command(settings: Settings, forever: str | None, yes: bool, **given: Any
     click.echo(f"Of the runs stored now, {_counted(fates, 'would be')}.")
     if fates and not yes:
         confirm("Set this policy?")
-    save_policy(store, policy)
+    store.set_retention_policy(policy)
     click.echo("The policy is set. `otel-trajectory prune` applies it, as does a running server.", err=True)
 
 
@@ -77,10 +83,11 @@ def set_command(settings: Settings, forever: str | None, yes: bool, **given: Any
 def show_policy_command(settings: Settings, as_json: bool) -> None:
     """Show the policy, the holds and the log of deletions."""
     store = opened_database(settings)
-    policy, logged = load_policy(store), deletions(store)
-    holds = [
-        {"run_id": run_id, "at": datetime.fromtimestamp(hold["at"], UTC), "reason": hold["reason"]}
-        for run_id, hold in store.state.items(HOLD)
+    policy = load_policy(store)
+    holds = [_dated(hold._asdict()) for hold in store.holds()]
+    logged = [
+        _dated({name: value for name, value in entry._asdict().items() if value and name != "id"})
+        for entry in store.deletions()
     ]
     if as_json:
         print_json_lines([{"policy": policy, "holds": holds, "deletions": logged}])
@@ -90,8 +97,12 @@ def show_policy_command(settings: Settings, as_json: bool) -> None:
         rows = [[hold["run_id"], moment(hold["at"]), hold["reason"]] for hold in holds]
         click.echo("\n" + table(["HELD RUN", "SINCE", "REASON"], rows, flexible="REASON"))
     if logged:
-        rows = [[moment(entry.at), entry.action, f"{entry.runs:,}", entry.chosen_by] for entry in logged]
+        rows = [[moment(e["at"]), e["action"], f"{e['runs']:,}", e["chosen_by"]] for e in logged]
         click.echo("\n" + table(["DELETED", "HOW", "RUNS", "CHOSEN BY"], rows, right=["RUNS"]))
+
+
+def _dated(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"at": datetime.fromtimestamp(row["at"], UTC)}
 
 
 @click.command("prune")
@@ -101,8 +112,6 @@ def show_policy_command(settings: Settings, as_json: bool) -> None:
 @with_settings
 def prune_command(settings: Settings, dry_run: bool, as_json: bool) -> None:
     """Apply the retention policy now."""
-    from otel_trajectory.retention.prune import prune
-
     store = opened_database(settings)
     if load_policy(store) is None:
         click.echo(NO_POLICY, err=True)
@@ -209,7 +218,7 @@ def forget_command(
     if sum(map(bool, (runs, where, values))) != 1:
         raise TrajectoryError("Name the runs in one way: by their ids, with --where, or with --value")
     store = opened_database(settings)
-    if store.archive.is_empty() and not deletions(store):
+    if store.is_empty() and not store.deletions():
         raise TrajectoryError("The store has no runs. Is --store or OTEL_TRAJECTORY_STORE right?")
     if runs:
         chosen_by, found = "id", _named(store, runs, whole_ids=yes and not dry_run)
@@ -230,8 +239,9 @@ def forget_command(
     else:
         if free and not yes:
             confirm(f"Erase {plural(len(free), 'run')} for good?")
-        erased = {target.run_id for target in _erase(store, free, chosen_by)}
-        held += [target.run_id for target in free if target.run_id not in erased and _is_held(store, target)]
+        with closing(Exporters(store)) as exporters:
+            erased = {target.run_id for target in erase(store, free, chosen_by, exporters.deliver)}
+        held += [t.run_id for t in free if t.run_id not in erased and store.is_held(t.run_id)]
         click.echo(f"Erased {plural(len(erased), 'run')}.", err=True)
     _exit_if_incomplete(held, found.unsearched)
 
@@ -250,17 +260,6 @@ def _named(store: DatabaseStore, runs: tuple[str, ...], *, whole_ids: bool) -> M
             if whole_ids:
                 raise TrajectoryError(f"With --yes, give the whole id. Did you mean {run_id}?") from None
     return found
-
-
-def _erase(store: DatabaseStore, chosen: list[Target], chosen_by: str) -> list[Target]:
-    from otel_trajectory.exporters.worker import Exporters
-
-    with closing(Exporters(store)) as delivery:
-        return erase(store, chosen, chosen_by, delivery.deliver)
-
-
-def _is_held(store: DatabaseStore, target: Target) -> bool:
-    return store.state.get(HOLD, target.run_id) is not None
 
 
 def _print_targets(chosen: list[Target], as_json: bool) -> None:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
-import msgspec
 from opentelemetry.metrics import Meter
 
 from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.model.trajectory import Attempt, DelegationStep, Trajectory
-from otel_trajectory.storage.state import COUNTED
-
-if TYPE_CHECKING:
-    from otel_trajectory.store.database import DatabaseStore
+from otel_trajectory.storage.tables import MetricCounts
+from otel_trajectory.store.database import DatabaseStore
 
 MAX_AGENTS = 200
 OTHER_AGENT = "_OTHER"
@@ -22,18 +18,9 @@ _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 14_400)
 _STEPS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
 
 
-class Counted(msgspec.Struct):
-    """What the metrics already hold of one run."""
-
-    attempts: list[str] = []
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost_usd: float = 0.0
-
-
 class RunMetrics:
     def __init__(self, meter: Meter, store: DatabaseStore) -> None:
-        self._store, self._state = store, store.state
+        self._store = store
         self._agents: set[str] = set()
         self._attempts = meter.create_counter(semconv.METRIC_ATTEMPTS, "{attempt}", "Attempts that ended")
         self._duration = meter.create_histogram(
@@ -47,10 +34,11 @@ class RunMetrics:
 
     def count(self, trajectory: Trajectory) -> None:
         """Add what is new: attempts that ended, and usage, which spans that come late can still raise."""
-        before = msgspec.convert(self._state.get(COUNTED, trajectory.run_id) or {}, Counted)
+        before = self._store.metric_counts(trajectory.run_id)
         attempts, usage = _uncounted(trajectory, before), trajectory.usage
-        after = Counted(
-            before.attempts + [_identity(attempt) for attempt in attempts],
+        after = MetricCounts(
+            trajectory.run_id,
+            before.attempts + tuple(map(_identity, attempts)),
             max(before.input_tokens, usage.input_tokens or 0),
             max(before.output_tokens, usage.output_tokens or 0),
             max(before.cost_usd, usage.cost_usd or 0),
@@ -58,9 +46,7 @@ class RunMetrics:
         if after == before:
             return
         # Noted first, so that a crash loses a count and never repeats one.
-        self._state.put(COUNTED, trajectory.run_id, msgspec.to_builtins(after))
-        if self._store.catalogue.revision(trajectory.run_id) is None:  # it was deleted while being sent
-            self._state.delete(COUNTED, trajectory.run_id)
+        self._store.save_metric_counts(after)
         agent = self._agent_attribute(trajectory.agent)
         steps = _steps_by_attempt(trajectory)
         for attempt in attempts:
@@ -89,7 +75,7 @@ class RunMetrics:
         return {semconv.AGENT_NAME: agent[:256] if agent in self._agents else OTHER_AGENT}
 
 
-def _uncounted(trajectory: Trajectory, counted: Counted) -> list[Attempt]:
+def _uncounted(trajectory: Trajectory, counted: MetricCounts) -> list[Attempt]:
     """An attempt's number shifts if an earlier one comes late, and its span may come late: so check both."""
     ended, known = [attempt for attempt in trajectory.attempts if attempt.termination], set(counted.attempts)
     room = len(ended) - len(counted.attempts)

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import context
 from opentelemetry.sdk.metrics import MeterProvider
@@ -16,14 +16,13 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_trajectory import semconv
-from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.errors import ConfigurationError, TrajectoryError
 from otel_trajectory.exporters.events import forgotten_event, trajectory_event, verdict_event
 from otel_trajectory.exporters.metrics import RunMetrics
 from otel_trajectory.exporters.protocol import TrajectoryExporter
-from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.span import Log
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.store.database import DatabaseStore
 
 try:
     from opentelemetry.logs import LogRecord, SeverityNumber
@@ -31,9 +30,6 @@ try:
 except ImportError:  # before SDK 1.46
     from opentelemetry._logs import LogRecord, SeverityNumber
     from opentelemetry.sdk._logs import ReadableLogRecord
-
-if TYPE_CHECKING:
-    from otel_trajectory.store.database import DatabaseStore
 
 # A Collector takes 4 MiB over gRPC unless it is told otherwise.
 MAX_REQUEST_BYTES = 3_000_000
@@ -76,12 +72,9 @@ class OtlpExporter(TrajectoryExporter):
     def _events(self, trajectory: Trajectory) -> Iterator[Log]:
         yield trajectory_event(trajectory)
         if trajectory.termination:
-            yield from (verdict_event(trajectory, verdict) for verdict in self._verdicts(trajectory))
-
-    def _verdicts(self, trajectory: Trajectory) -> list[Verdict]:
-        if trajectory.sampled_out:  # the store may still have the content that checks need
-            return self._store.verdicts(trajectory.run_id)
-        return check(trajectory, settings=self._store.settings)
+            # The store may still have the content that the checks of a sampled-out run need.
+            verdicts = self._store.verdicts(trajectory.run_id if trajectory.sampled_out else trajectory)
+            yield from (verdict_event(trajectory, verdict) for verdict in verdicts)
 
     def _send(self, events: Iterable[Log]) -> None:
         if not self._logs:

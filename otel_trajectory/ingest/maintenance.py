@@ -1,4 +1,4 @@
-"""The work that follows ingest: refolding, checks, exports and retention."""
+"""The work that follows ingest: indexing, exports and retention."""
 
 from __future__ import annotations
 
@@ -17,30 +17,25 @@ STOP_TIMEOUT_SECONDS = 5.0
 BUSY_SHARE = 0.5
 # Finding what changed in a huge trace or run takes longer as it grows, so the rounds grow further apart.
 LOOKING_SHARE = 0.2
-_RUNS_CHECKED_AT_ONCE = 8
 
 
 class Maintenance:
-    """Any number of these may work on one store. With `retention` it also runs checks and prunes."""
+    """A thread that indexes and exports, and with `retention` checks and prunes. A store may have many."""
 
     def __init__(self, store: DatabaseStore, retention: bool) -> None:
-        self._store = store
-        self._delivery = Exporters(store)
+        self._store, self._runs_checks = store, retention
+        self._exporters = Exporters(store)
         self._jobs = [
-            (ErrorBoundary("refolding runs"), self._refold),
-            (ErrorBoundary("exporting"), self._delivery.deliver),
+            (ErrorBoundary("indexing runs"), self._index),
+            (ErrorBoundary("exporting"), self._exporters.deliver),
+            *([(ErrorBoundary("pruning"), self._prune)] if retention else []),
         ]
-        if retention:
-            self._jobs += [
-                (ErrorBoundary("running checks"), self._check),
-                (ErrorBoundary("pruning"), self._prune),
-            ]
-        self._checked_at = (time.monotonic() - TICK_SECONDS, time.process_time())
+        self._indexed_at = (time.monotonic() - TICK_SECONDS, time.process_time())
         self._next_prune = 0.0
         self._pause = TICK_SECONDS
         self._woken = threading.Event()
         self._stopping = False
-        self._thread = threading.Thread(target=self._work, name="otel-trajectory-upkeep", daemon=True)
+        self._thread = threading.Thread(target=self._work, name="otel-trajectory-maintenance", daemon=True)
 
     def once(self) -> None:
         for boundary, job in self._jobs:
@@ -59,7 +54,7 @@ class Maintenance:
         self.wake()
         if self._thread.is_alive():
             self._thread.join(STOP_TIMEOUT_SECONDS)
-        self._delivery.close()
+        self._exporters.close()
 
     def _work(self) -> None:
         last_round = False
@@ -70,23 +65,22 @@ class Maintenance:
             with suppress(StoreUnavailable):  # even in strict mode: a busy store is no fault of ours
                 self.once()
 
-    def _refold(self) -> None:
-        self._pause = max(TICK_SECONDS, self._store.catalogue.refresh_ripe() / LOOKING_SHARE)
-
-    def _check(self) -> None:
-        now, (since, cpu_before) = time.monotonic(), self._checked_at
+    def _index(self) -> None:
+        now, (since, cpu_before) = time.monotonic(), self._indexed_at
         spare = BUSY_SHARE * (now - since) - (time.process_time() - cpu_before)
+        deadline = now + min(spare, TICK_SECONDS) if self._runs_checks else now
         try:
-            while not self._stopping and time.monotonic() < now + min(spare, TICK_SECONDS):
-                if not self._store.catalogue.check_some(_RUNS_CHECKED_AT_ONCE):
-                    return
+            looking = self._store.indexer.refresh_ready(
+                lambda: time.monotonic() < deadline and not self._stopping
+            )
+            self._pause = max(TICK_SECONDS, looking / LOOKING_SHARE)
         finally:
-            self._checked_at = (time.monotonic(), time.process_time())
+            self._indexed_at = (time.monotonic(), time.process_time())
 
     def _prune(self) -> None:
         if self._stopping or (started := time.monotonic()) < self._next_prune:
             return
-        from otel_trajectory.retention.prune import prune
+        from otel_trajectory.retention.prune import prune  # it imports pydantic
 
         try:
             prune(self._store)

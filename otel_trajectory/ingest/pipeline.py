@@ -14,7 +14,6 @@ from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.membership import by_run
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.settings import Settings, load_settings
-from otel_trajectory.storage.barring import Tombstones
 from otel_trajectory.storage.folder import pseudonym_key
 from otel_trajectory.store.base import is_remote
 from otel_trajectory.store.database import DatabaseStore
@@ -69,24 +68,21 @@ class Pipeline:
 
     def _store(self, records: list[Record]) -> None:
         # A prompt may only build on one that is really stored, so any doubt of that empties the history.
-        generation, trusted = self.store.archive.generation(), self._generation
+        generation, trusted = self.store.generation(), self._generation
         self._generation = None
         if generation != trusted:
             self._history.clear()
             pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
-        barred = Tombstones(self.store.state, {record.trace_id for record in records})
-        self._history.shorten([r for r in records if r.trace_id not in barred] if barred else records)
-        self.store.archive.append(self._redactor.records(records))
+        removed = self.store.removed_traces({record.trace_id for record in records})
+        self._history.shorten([r for r in records if r.trace_id not in removed] if removed else records)
+        self.store.append(self._redactor.records(records))
         self._generation = generation
 
     def _tidy(self) -> None:
-        """Keep the backlog short, and infrastructure out, in a store that no reader or server looks after."""
+        """A store that no reader or server looks after is tidied by its writers."""
         started = time.monotonic()
-        with _tidying, self.store.lease("tidy") as won:
-            if won:
-                self.store.archive.placement.catch_up()
-                self.store.archive.placement.expire_skeletons(time.time())
-                self.store.outbox.drop_departed(time.time())
+        with _tidying:
+            self.store.tidy()
         finished = time.monotonic()
         self._next_tidy = finished + max(TIDY_EVERY_SECONDS, (finished - started) / TIDY_SHARE)
 

@@ -1,22 +1,56 @@
-"""The retention policy, which lives in the store so that every process applies the same one."""
+"""The retention policy, and what sampling leaves of a run.
+
+The policy lives in the store, so that every process applies the same one.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import hashlib
+from typing import Any
 
 import msgspec
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.storage.state import POLICY
+from otel_trajectory.indexing.runs import IndexedRun
+from otel_trajectory.model.trajectory import (
+    Action,
+    Attempt,
+    BaseStep,
+    Error,
+    Gap,
+    Goal,
+    Model,
+    Termination,
+    Tool,
+    Trajectory,
+    Usage,
+)
+from otel_trajectory.store.database import DatabaseStore
 
-if TYPE_CHECKING:
-    from otel_trajectory.store.database import DatabaseStore
-
-_KEY = (POLICY, "policy")
+# The fields that a sampled-out run keeps. A new field is left out until it is listed here.
+_STUB_FIELDS: dict[type[Model], str] = {
+    Trajectory: (
+        "run_id subrun_id revision agent started_at ended_at working_seconds goal conversation_id attributes "
+        "attempts steps termination usage labels gaps redactions replay_of started_by_run"
+    ),
+    Goal: "tools budget",
+    Tool: "name irreversible",
+    Attempt: "number started_at ended_at trace_ids span_id termination overlaps",
+    Termination: "reason source cause",
+    Usage: " ".join(Usage.model_fields),
+    Gap: "kind message steps",
+    BaseStep: (
+        "id kind attempt started_at ended_at trace_id span_id status error name model provider finish_reason "
+        "usage retry_of fallback_from action requested_by handoff run allowed decision call_id"
+    ),
+    Action: "name call_id irreversible",
+    Error: "type",
+}
+_KEPT = {part: frozenset(names.split()) for part, names in _STUB_FIELDS.items()}
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
-    """Times are seconds since a run's last sign of life, and `None` is forever. The default keeps all."""
+    """How long runs are kept, in seconds since a run's last sign of life. `None` is forever."""
 
     keep_failures: float | None = None
     keep_successes: float | None = None
@@ -33,12 +67,46 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         ages = (self.keep_failures, self.keep_successes, self.grace if self.sample_successes < 1 else None)
         return min((age for age in ages if age is not None), default=None)
 
+    def in_sample(self, run_id: str) -> bool:
+        """Whether a success is kept whole. A run that is in a smaller sample is in every larger one."""
+        digest = hashlib.blake2b(run_id.encode(), digest_size=6).digest()
+        return int.from_bytes(digest) < self.sample_successes * 2**48
+
 
 def load_policy(store: DatabaseStore) -> Policy | None:
-    """`None` until someone has chosen, and until then nothing is deleted."""
-    stored = store.state.get(*_KEY)
+    """The store's policy. It is `None` until someone has set one, and until then nothing is deleted."""
+    stored = store.retention_policy()
     return None if stored is None else msgspec.convert(stored, Policy)
 
 
-def save_policy(store: DatabaseStore, policy: Policy) -> None:
-    store.state.put(*_KEY, policy)
+def as_sampled(store: DatabaseStore, run: IndexedRun) -> Trajectory:
+    """The run as the policy would leave it, were its grace period over. The store is not changed."""
+    policy, summary = load_policy(store), run.row.summary
+    is_kept = (
+        policy is None
+        or summary.sampled_out
+        or policy.in_sample(run.run_id)
+        or not run.row.is_plain_success
+        or summary.failed_checks
+        or store.is_held(run.run_id)
+        or any(verdict.verdict == "fail" for verdict in run.verdicts)
+    )
+    return run.trajectory if is_kept else stub_of(run.trajectory)
+
+
+def stub_of(trajectory: Trajectory) -> Trajectory:
+    """The run without its content: its steps and numbers, and the attributes and labels that group it."""
+    return Trajectory.model_validate(_kept_fields(trajectory))
+
+
+def _kept_fields(value: Any) -> Any:
+    if type(value) is list:
+        return [_kept_fields(item) for item in value]
+    if not hasattr(value, "__pydantic_fields_set__"):  # isinstance is several times slower on a model
+        return value
+    part = type(value)
+    kept = _KEPT.get(part) or _KEPT[BaseStep]
+    fields = {
+        name: _kept_fields(field) for name, field in vars(value).items() if field is not None and name in kept
+    }
+    return fields | {"sampled_out": True} if part is Trajectory else fields

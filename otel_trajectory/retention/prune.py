@@ -1,44 +1,29 @@
-"""Apply the retention policy: sample out successes, and delete what has been kept long enough."""
+"""Applies the retention policy: samples out successes, and deletes what has been kept long enough."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Literal
 
-from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import EPOCH, RunSummary
-from otel_trajectory.retention.deletions import Action, log_pruned
 from otel_trajectory.retention.erase import every_run
-from otel_trajectory.retention.policy import Policy, load_policy
-from otel_trajectory.retention.sampling import in_sample, is_going_on, must_keep, plainly_must_keep, stub_of
-from otel_trajectory.storage.engine import slices
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.retention.policy import Policy, load_policy, stub_of
+from otel_trajectory.storage.tables import Deletion, batched
+from otel_trajectory.store.database import DatabaseStore
+from otel_trajectory.store.removal import Removal
 
-if TYPE_CHECKING:
-    from otel_trajectory.model.trajectory import Trajectory
-    from otel_trajectory.store.database import DatabaseStore
-
-_RUNS_LOGGED_AT_ONCE = 64
-
-
-class Fate(NamedTuple):
-    """What the policy does to a run, which was judged at `revision`."""
-
-    run_id: str
-    action: Action
-    revision: int
-    remains: Trajectory | None = None
+PruneAction = Literal["sampled out", "expired"]
+_RUNS_PER_STEP = 64
 
 
 def prune(
     store: DatabaseStore, *, now: datetime | None = None, dry_run: bool = False
-) -> dict[str, Action] | None:
+) -> dict[str, PruneAction] | None:
     """What was done, or would be, to each run that the policy touches. `None` if another worker is pruning.
 
-    A run that changes or is put on hold while it is being judged is left for the next time.
+    A run that changes or is put on hold while it is being looked at is left for the next time.
     """
     if (policy := load_policy(store)) is None:
         return {}
@@ -48,12 +33,12 @@ def prune(
         if not won:
             return None
         _expire_strays(store, policy, now or datetime.now(UTC))
-        return _apply(store, _fates(store, policy, now))
+        return _apply(store, _removals(store, policy, now))
 
 
-def preview(store: DatabaseStore, policy: Policy, *, now: datetime | None = None) -> dict[str, Action]:
+def preview(store: DatabaseStore, policy: Policy, *, now: datetime | None = None) -> dict[str, PruneAction]:
     """What `policy` would do now, whether or not it is the one in force."""
-    return {fate.run_id: fate.action for fate in _fates(store, policy, now)}
+    return {removal.run_id: _action(removal) for removal in _removals(store, policy, now)}
 
 
 def _expire_strays(store: DatabaseStore, policy: Policy, now: datetime) -> None:
@@ -64,54 +49,77 @@ def _expire_strays(store: DatabaseStore, policy: Policy, now: datetime) -> None:
             store.remove(*expired)
 
 
-def _apply(store: DatabaseStore, fates: Iterator[Fate]) -> dict[str, Action]:
-    done: dict[str, Action] = {}
-    for some in slices(fates, _RUNS_LOGGED_AT_ONCE):
-        removed = store.remove(
-            *(Removal(f.run_id, f.revision, f.remains and stub_of(f.remains)) for f in some)
-        )
-        carried_out = {fate.run_id: fate.action for fate in some if fate.run_id in removed}
-        for action, runs in Counter(carried_out.values()).items():
-            log_pruned(store, action, runs)
-        done |= carried_out
+def _apply(store: DatabaseStore, removals: Iterator[Removal]) -> dict[str, PruneAction]:
+    done: dict[str, PruneAction] = {}
+    for some in batched(removals, _RUNS_PER_STEP):
+        removed = store.remove(*some)
+        actions = {removal.run_id: _action(removal) for removal in some if removal.run_id in removed}
+        for action, runs in Counter(actions.values()).items():
+            _log(store, action, runs)
+        done |= actions
     if done:
-        store.refresh()  # a run's row keeps the opening of its task until it is folded again
+        store.refresh()  # a run's summary keeps the opening of its task until it is folded again
         store.scrub(rewrite=False)
     return done
 
 
-def _fates(store: DatabaseStore, policy: Policy, now: datetime | None) -> Iterator[Fate]:
+def _log(store: DatabaseStore, action: PruneAction, runs: int) -> None:
+    """A server prunes all day, so each day has one entry that grows. Call it with the lease held."""
+    now = datetime.now(UTC)
+    entry_id = f"{now:%F} {action}"
+    earlier = sum(entry.runs for entry in store.deletions() if entry.id == entry_id)
+    store.log_deletion(Deletion(entry_id, now.timestamp(), action, earlier + runs, "policy"))
+
+
+def _action(removal: Removal) -> PruneAction:
+    return "sampled out" if removal.stub else "expired"
+
+
+def _removals(store: DatabaseStore, policy: Policy, now: datetime | None) -> Iterator[Removal]:
+    """The runs that are due. Only those that are sampled out, or not yet checked, are folded."""
     if (youngest := policy.youngest_affected()) is None:
         return
     now = now or datetime.now(UTC)
     until = now - timedelta(seconds=min(youngest, (now - EPOCH).total_seconds()))
-    for summary in every_run(store, until):
-        with suppress(RunNotFound):  # deleted since its page was read
-            if fate := _fate(store, policy, summary, (now - summary.last_seen_at).total_seconds()):
-                yield fate
+    candidates = (
+        (summary, actions)
+        for summary in every_run(store, until)
+        if any(actions := _actions(policy, summary, (now - summary.last_seen_at).total_seconds()))
+    )
+    for some in batched(candidates, _RUNS_PER_STEP):
+        rows = store.indexer.rows([summary.run_id for summary, _ in some])
+        plain = {run_id for run_id, row in rows.items() if row.is_plain_success}
+        undecided = {s.run_id: actions for s, actions in some if s.run_id in plain and len(set(actions)) > 1}
+        to_sample = [run_id for run_id, actions in undecided.items() if "sampled out" in actions]
+        folded = {run.run_id: run for run in store.indexer.runs(to_sample, checked=True)}
+        rows |= store.indexer.rows(list(undecided), checked=True)
+        for summary, (as_failure, as_success) in some:
+            run_id, row = summary.run_id, rows.get(summary.run_id)
+            if row is None or row.is_open or row.summary.revision != summary.revision:
+                continue
+            action = as_success if row.is_plain_success and not row.summary.failed_checks else as_failure
+            if action == "expired":
+                yield Removal(run_id, summary.revision)
+            elif action and (run := folded.get(run_id)):
+                yield Removal(run_id, summary.revision, stub_of(run.trajectory))
 
 
-def _fate(store: DatabaseStore, policy: Policy, summary: RunSummary, age: float) -> Fate | None:
+def _actions(
+    policy: Policy, summary: RunSummary, age: float
+) -> tuple[PruneAction | None, PruneAction | None]:
+    """What is due for a run of this age if it counts as a failure, and if it counts as a plain success."""
+
     def is_past(limit: float | None) -> bool:
         return limit is not None and age >= limit
 
-    if summary.held or summary.termination == "running":
-        return None
-    if summary.cause == "awaiting_approval" and not is_past(policy.max_wait):
-        return None
-    as_failure: Action | None = "expired" if is_past(policy.keep_failures) else None
-    as_success: Action | None = "expired" if is_past(policy.keep_successes) else None
-    if not (as_success or summary.sampled_out or in_sample(summary.run_id, policy.sample_successes)):
-        as_success = "sampled out" if is_past(policy.grace) else None
-    if plainly_must_keep(summary):
-        as_success = as_failure
-    # Folding is most of the cost, so it is left to the runs that may really go.
-    if not (as_failure or as_success):
-        return None
-    trajectory = store.get(summary.run_id)
-    if trajectory.revision != summary.revision or is_going_on(trajectory):
-        return None
-    is_failure = as_failure != as_success and must_keep(trajectory, store.settings)
-    if (action := as_failure if is_failure else as_success) is None:
-        return None
-    return Fate(summary.run_id, action, summary.revision, trajectory if action == "sampled out" else None)
+    is_waiting = summary.cause == "awaiting_approval" and not is_past(policy.max_wait)
+    if summary.held or summary.termination == "running" or is_waiting:
+        return None, None
+    as_failure: PruneAction | None = "expired" if is_past(policy.keep_failures) else None
+    # A failed check counts even if it is one that another process has and this one lacks.
+    if summary.failed_checks:
+        return as_failure, as_failure
+    if is_past(policy.keep_successes):
+        return as_failure, "expired"
+    is_sampled_out = is_past(policy.grace) and not (summary.sampled_out or policy.in_sample(summary.run_id))
+    return as_failure, "sampled out" if is_sampled_out else None

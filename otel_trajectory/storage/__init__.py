@@ -1,1 +1,1 @@
-"""Where records and run summaries are kept."""
+"""The tables of a store, in SQLite or ClickHouse. Nothing here folds, checks or redacts."""

@@ -1,22 +1,23 @@
-"""Records to chunks and back, and finding the chunks of a run."""
+"""Records to chunks and back, and searching the text of chunks."""
 
 from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import zstandard
 
-from otel_trajectory.folding.membership import Ancestry, by_trace
 from otel_trajectory.model.record import Record
-from otel_trajectory.storage.engine import Chunk, Engine, slices
-from otel_trajectory.storage.state import CLAIMED, MOVED, State
+from otel_trajectory.storage.tables import Chunk
 
-_COLUMNS = ", ".join(Chunk._fields)
-_IDS_PER_QUERY = 500
 _UNREADABLE = (("unreadable", "A stored record could not be read."),)
+# Our own words and clock readings, which would make a search for "tool" or "17" match every run.
+_OUR_FIELDS = frozenset({"kind", "role", "start", "end", "tokens", "links", "extends", "kept", "gaps"})
+_ID_FIELDS = frozenset({"trace_id", "span_id", "parent_id", "attempt_id", "subrun_id", "id"})
+_USERS_FIELDS = frozenset({"arguments", "result", "attributes", "parameters"})
 
 _encoder = msgspec.json.Encoder()
 _records_decoder = msgspec.json.Decoder(list[Record])
@@ -29,27 +30,6 @@ class _Codecs(threading.local):
 
 
 _codecs = _Codecs()
-
-
-def gather(records: Iterable[Record]) -> Iterator[tuple[str, list[Record]]]:
-    """Groups of records that must be of one run, each with its home.
-
-    Records without a run id are grouped by the span at which their known ancestry ends, so that whichever
-    run that span proves to be in can claim the group whole.
-    """
-    for trace_id, members in by_trace(records).items():
-        stated = {record.run_id for record in members}
-        if len(stated) == 1 and (run_id := stated.pop()):
-            yield run_id, members
-            continue
-        ancestry = Ancestry(members)
-        groups: dict[tuple[str | None, str], list[Record]] = {}
-        for record in members:
-            reached = (record.run_id, "") if record.run_id else ancestry.climb(record.span_id)
-            groups.setdefault(reached, []).append(record)
-        for (run_id, _), group in groups.items():
-            if home := run_id or trace_id:
-                yield home, group
 
 
 def pack(home: str, records: list[Record], received_at: int) -> Chunk:
@@ -72,11 +52,11 @@ def unpack(chunks: Iterable[Chunk]) -> list[Record]:
         try:
             records += _records_decoder.decode(text)
         except msgspec.ValidationError:
-            records += [_salvaged(chunk, raw) for raw in msgspec.json.decode(text, type=list[msgspec.Raw])]
+            records += [_decode_one(chunk, raw) for raw in msgspec.json.decode(text, type=list[msgspec.Raw])]
     return records
 
 
-def _salvaged(chunk: Chunk, raw: msgspec.Raw) -> Record:
+def _decode_one(chunk: Chunk, raw: msgspec.Raw) -> Record:
     """A user's dialect can put a value of the wrong type in a record, which must not cost the whole run."""
     try:
         return msgspec.json.decode(raw, type=Record)
@@ -86,45 +66,43 @@ def _salvaged(chunk: Chunk, raw: msgspec.Raw) -> Record:
         )
 
 
-class Chunks:
-    """Reads chunks."""
+def unpacked_bytes(chunks: Iterable[Chunk]) -> int:
+    return sum(zstandard.frame_content_size(chunk.body) for chunk in chunks)
 
-    def __init__(self, engine: Engine, state: State) -> None:
-        self._engine = engine
-        self._state = state
 
-    def of_runs(self, run_ids: list[str]) -> dict[str, list[Chunk]]:
-        runs: dict[str, list[Chunk]] = {run_id: [] for run_id in run_ids}
-        moved = self._state.under(MOVED, run_ids)
-        for chunk in self._at_homes(run_ids):
-            if chunk.key not in moved.get(chunk.home, ()):
-                runs[chunk.home].append(chunk)
-        claims = self._state.under(CLAIMED, run_ids)
-        claimants = {(home, key): run_id for run_id, keys in claims.items() for key, home in keys.items()}
-        keys_by_home: dict[str, list[str]] = {}
-        for home, key in claimants:
-            keys_by_home.setdefault(home, []).append(key)
-        for home, keys in keys_by_home.items():
-            for some in slices(keys, _IDS_PER_QUERY):
-                for chunk in self._at_homes([home], "AND key IN ?", some):
-                    runs[claimants[home, chunk.key]].append(chunk)
-        return runs
+class TextSearch:
+    """Finds any of some spellings in chunks, ignoring case. Our own ids match only whole.
 
-    def of_traces(self, trace_ids: Iterable[str]) -> Iterator[Chunk]:
-        for some in slices(trace_ids, _IDS_PER_QUERY):
-            homes = {home for found in self.homes_of_traces(some).values() for home in found}
-            yield from self._at_homes(homes, "AND trace_id IN ?", some)
+    There is no text index, which keeps ingest fast and erasure simple.
+    """
 
-    def homes_of_traces(self, trace_ids: Iterable[str]) -> dict[str, dict[str, bool]]:
-        """For each stored trace, its chunks' homes, and whether each holds nothing but skeletons."""
-        homes: dict[str, dict[str, bool]] = {}
-        sql = "SELECT trace_id, home, min(skeletal) FROM chunks_by_trace WHERE trace_id IN ? GROUP BY 1, 2"
-        for some in slices(trace_ids, _IDS_PER_QUERY):
-            for trace_id, home, skeletal in self._engine.query(sql, some):
-                homes.setdefault(trace_id, {})[home] = bool(skeletal)
-        return homes
+    def __init__(self, spellings: Iterable[str]) -> None:
+        self._wanted = {spelling.casefold() for spelling in spellings}
+        self._escaped = [msgspec.json.encode(wanted).decode()[1:-1] for wanted in self._wanted]
 
-    def _at_homes(self, homes: Iterable[str], condition: str = "", *parameters: list[str]) -> Iterator[Chunk]:
-        sql = f"SELECT {_COLUMNS} FROM chunks WHERE home IN ? {condition}"
-        for some in slices(homes, _IDS_PER_QUERY):
-            yield from map(Chunk._make, self._engine.query(sql, some, *parameters))
+    def finds(self, chunks: Iterable[Chunk]) -> bool:
+        for chunk in chunks:
+            stored = json_of(chunk)
+            folded = stored.decode().casefold()
+            if any(text in folded for text in self._escaped) and self._in_ours(msgspec.json.decode(stored)):
+                return True
+        return False
+
+    def _in_ours(self, value: Any) -> bool:
+        if isinstance(value, list):
+            return any(map(self._in_ours, value))
+        if not isinstance(value, dict):
+            return isinstance(value, str) and self._in_text(value)
+        return any(self._in_field(name, inner) for name, inner in value.items() if name not in _OUR_FIELDS)
+
+    def _in_field(self, name: str, value: Any) -> bool:
+        if name in _ID_FIELDS:
+            return value in self._wanted
+        if name in _USERS_FIELDS and not isinstance(value, str):
+            encoded = msgspec.json.encode(value).decode().casefold()
+            return any(text in encoded for text in self._escaped)
+        return self._in_ours(value)
+
+    def _in_text(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(wanted in folded for wanted in self._wanted)

@@ -1,96 +1,27 @@
-"""What a database must do for the store. Everything else is written once, above this.
-
-Every engine has these for plain SQL to read: `chunks` (the records) and `chunks_by_trace` (an index of them),
-`state` (small keyed values) and `summaries` (a cache of each run's row in a list).
-"""
+"""What a database engine must do, and how a row's fields become its columns."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
-from msgspec import Struct
+import msgspec
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.model.query import RunSummary
+from otel_trajectory.model.json_values import to_json
+from otel_trajectory.storage.tables import AnyRow, Facet, Transaction
 
-T = TypeVar("T")
-EntryKey = tuple[str, str, str]  # kind, key, item
 Sql = tuple[Any, ...]  # a piece of SQL, then its parameters
-
-
-class Chunk(NamedTuple):
-    """Records that arrived together and must be of one run, compressed. Written once and never moved."""
-
-    home: str  # the run id that the records state, or else their trace id
-    key: str  # the same whenever the same records arrive together
-    trace_id: str
-    skeletal: bool  # infrastructure with no run id, which expires unless a run claims it
-    received_at: int  # epoch seconds
-    body: bytes
-
-
-class Measures(NamedTuple):
-    """The numbers that runs are filtered, ordered and totalled by. Times are microseconds."""
-
-    started_at: int
-    replay: int
-    termination: int  # its position in `STATES`
-    success: int
-    duration: int | None
-    attempts: int
-    steps: int
-    retries: int
-    fallbacks: int
-    irreversible: int
-    input_tokens: int | None
-    output_tokens: int | None
-    cost: float | None
-    unpriced: int
-
-
-class Facet(NamedTuple):
-    """A name and value that a run is found and grouped by. Models and tools also carry their own totals."""
-
-    facet: str
-    value: str
-    calls: int | None = None
-    failed_calls: int | None = None
-    own_cost: float | None = None
-
-
-EVERY = Facet("", "")  # the facet that every run has
-
-
-class SummaryRow(Struct):
-    """All that is cached about a run. It is stored as JSON, and its measures and facets also as columns."""
-
-    summary: RunSummary
-    measures: Measures
-    facets: list[Facet]
-    ended_attempts: int
-
-
-@dataclass
-class Changes:
-    """One write. An engine without transactions applies it a table at a time: chunks, rows, then entries."""
-
-    chunks: list[Chunk] = field(default_factory=list)
-    entries: dict[EntryKey, bytes] = field(default_factory=dict)
-    rows: list[SummaryRow] = field(default_factory=list)
-    dropped_chunks: list[Chunk] = field(default_factory=list)
-    dropped_rows: list[str] = field(default_factory=list)
-    dropped_entries: list[EntryKey] = field(default_factory=list)
-    as_of: int = 0  # if they were derived from stored data, the engine's `clock` just before it was read
 
 
 @dataclass(frozen=True)
 class SqlDifferences:
-    """The pieces of SQL that engines cannot share."""
+    """The pieces of SQL over summaries that engines cannot share."""
 
     runs_with_facet: Callable[[Facet], Sql]  # what follows FROM, up to and including a first condition
     runs_by_facet: Callable[[str], Sql]  # the same with a row for each value of the facet, in `value`
@@ -102,7 +33,10 @@ class SqlDifferences:
 
 
 class Engine(ABC):
-    """Safe to share between threads. Every method raises `StoreUnavailable` when the database is at fault."""
+    """A database that threads may share. Every method raises `StoreUnavailable` when it is at fault.
+
+    Besides the tables, plain SQL can read `chunks_by_trace`, and `NAME_by_COLUMN` for each `Table.also_by`.
+    """
 
     sql: SqlDifferences
 
@@ -111,20 +45,20 @@ class Engine(ABC):
         """The rows of a SELECT. Parameters stand as `?`, and a list as `IN ?`."""
 
     @abstractmethod
-    def write(self, changes: Changes) -> None:
-        """Durable on return. Adding a chunk that is already there changes nothing."""
+    def write(self, transaction: Transaction) -> None:
+        """Apply the changes durably. Adding a chunk that is already there changes nothing."""
 
     @abstractmethod
     def clock(self) -> int:
-        """For `Changes.as_of`. An engine whose `deriving` is a real lock has no use for it, and gives 0."""
+        """The time for `Transaction.as_of`. An engine with real locks has no use for it, and gives 0."""
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[object]:
+    def write_lock(self) -> AbstractContextManager[object]:
         """Keep other writers out between a read and the write that depends on it, where the engine can."""
 
     @abstractmethod
-    def deriving(self) -> AbstractContextManager[object]:
-        """Enclose reading records and writing what follows from them, to keep others from doing the same."""
+    def membership_lock(self) -> AbstractContextManager[object]:
+        """Keep others from moving chunks between runs, where the engine can. It does not stop writers."""
 
     @abstractmethod
     def lease(self, name: str) -> AbstractContextManager[bool]:
@@ -146,7 +80,40 @@ def refuse_newer_format(found: int, known: int) -> None:
         )
 
 
-def slices(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while piece := list(islice(iterator, size)):
-        yield piece
+class Column(NamedTuple):
+    """A field of a row type as it is stored. A collection is stored as JSON text, which `decode` reads."""
+
+    name: str
+    kind: type
+    nullable: bool
+    decode: Callable[[str], Any] | None
+
+
+@cache
+def columns_of(row_type: Any) -> list[Column]:
+    columns = []
+    for name, hint in get_type_hints(row_type).items():
+        kind, *others = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+        is_collection = get_origin(kind) not in (None, Literal)
+        decode = msgspec.json.Decoder(kind).decode if is_collection else None
+        columns.append(Column(name, str if get_origin(kind) else kind, NoneType in others, decode))
+    return columns
+
+
+def to_values(row: AnyRow) -> list[Any]:
+    """A row's fields as the values of its columns."""
+    return [to_json(value) if isinstance(value, tuple | frozenset) else value for value in row]
+
+
+def to_rows(row_type: Any, results: list[Any]) -> list[Any]:
+    """Query results with every column of a table, as its row type."""
+    if results and any(column.decode for column in columns_of(row_type)):
+        decoders = [column.decode for column in columns_of(row_type)]
+        results = [
+            [
+                decode(value) if decode and value else value
+                for decode, value in zip(decoders, row, strict=True)
+            ]
+            for row in results
+        ]
+    return list(map(row_type._make, results))

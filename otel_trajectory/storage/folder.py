@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.settings import Settings
 
@@ -16,6 +18,13 @@ _OUR_FILES = b"\n/trajectories.*\n/pseudonym.*\n"
 
 def is_folder(settings: Settings) -> bool:
     return "://" not in settings.store
+
+
+def with_absolute_store(settings: Settings) -> Settings:
+    """The settings with a folder's full path, since the process may change directory before it is opened."""
+    if not is_folder(settings):
+        return settings
+    return replace(settings, store=str(Path(settings.store).expanduser().absolute()))
 
 
 def is_read_only(folder: Path) -> bool:
@@ -64,7 +73,7 @@ def pseudonym_key(settings: Settings, if_missing: bytes | None = None) -> bytes:
 
 
 def _save_key(path: Path, key: bytes) -> None:
-    from filelock import FileLock
+    from filelock import FileLock  # it imports asyncio, and a key is made only once
 
     prepare_folder(path.parent)
     with FileLock(path.with_name("pseudonym.lock"), mode=0o600):

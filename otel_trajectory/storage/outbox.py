@@ -1,4 +1,4 @@
-"""Which runs each exporter has yet to hear of. An entry outlives restarts until it is settled."""
+"""The outbox: the runs that each exporter has yet to receive. An entry outlives restarts until it is sent."""
 
 from __future__ import annotations
 
@@ -6,61 +6,64 @@ import os
 import time
 from typing import NamedTuple
 
-import msgspec
-
 from otel_trajectory.errors import logger
-from otel_trajectory.storage.engine import Changes, Engine
-from otel_trajectory.storage.state import DUE, SUBSCRIBER, State, encode
+from otel_trajectory.storage.database import Database
+from otel_trajectory.storage.tables import OutboxEntry, Subscriber, Transaction
 
-DEPARTED_SECONDS = 30 * 86_400
+SUBSCRIPTION_SECONDS = 30 * 86_400
 _RENEW_SECONDS = 86_400
 
 
-class OutboxEntry(NamedTuple):
+class DueRun(NamedTuple):
+    """A run to export, or an erasure to pass on, with all the entries that ask for it."""
+
     run_id: str
     forgotten: bool
-    entries: tuple[str, ...]
+    entries: list[OutboxEntry]
 
 
 class Outbox:
-    def __init__(self, engine: Engine, state: State) -> None:
-        self._engine = engine
-        self._state = state
+    """One exporter's part of the outbox."""
 
-    def subscribe(self, exporter: str) -> None:
-        """Keep what happens from now on, in any process, for this exporter. Repeat it while that lives."""
-        if time.time() - (self._state.get(SUBSCRIBER, exporter) or 0) > _RENEW_SECONDS:
-            self._state.put(SUBSCRIBER, exporter, time.time())
+    def __init__(self, database: Database, exporter: str) -> None:
+        self._database, self._exporter = database, exporter
 
-    def drop_departed(self, now: float) -> None:
-        """Stop keeping news for exporters that are no longer configured anywhere."""
-        for exporter, seen in self._state.items(SUBSCRIBER):
-            if now - seen > DEPARTED_SECONDS:
-                owed = self._state.under(DUE, [exporter]).get(exporter, {})
-                entries = [(SUBSCRIBER, exporter, ""), *((DUE, exporter, item) for item in owed)]
-                self._engine.write(Changes(dropped_entries=entries))
-                logger.warning(
-                    "The exporter %s was not seen for 30 days. It missed %d updates.", exporter, len(owed)
-                )
+    def subscribe(self) -> None:
+        """Have every process queue changes for the exporter from now on. Repeat it, or it lapses."""
+        known = self._database.find(Subscriber, exporter=self._exporter)
+        if not known or time.time() - known[0].seen_at > _RENEW_SECONDS:
+            self._database.put(Subscriber(self._exporter, time.time()))
 
-    def due(self, exporter: str, limit: int) -> list[OutboxEntry]:
-        """The oldest news, with a run that changed several times given once."""
-        sql = "SELECT item, value FROM state WHERE kind = ? AND key = ? ORDER BY item LIMIT ?"
-        entries: dict[tuple[str, bool], list[str]] = {}
-        for item, value in self._engine.query(sql, DUE, exporter, limit):
-            news = msgspec.json.decode(value, type=tuple[str, bool])
-            entries[news] = [*entries.pop(news, ()), item]
-        return [
-            OutboxEntry(run_id, forgotten, tuple(items)) for (run_id, forgotten), items in entries.items()
-        ]
+    def due(self, limit: int) -> list[DueRun]:
+        """The oldest entries. A run that changed several times is given once, at its latest place."""
+        runs: dict[tuple[str, bool], list[OutboxEntry]] = {}
+        for entry in self._database.find(OutboxEntry, exporter=self._exporter, limit=limit):
+            key = entry.run_id, bool(entry.forgotten)
+            runs[key] = [*runs.pop(key, ()), entry]
+        return [DueRun(*key, entries) for key, entries in runs.items()]
 
-    def settle(self, exporter: str, *settled: OutboxEntry) -> None:
-        dropped = [(DUE, exporter, item) for due in settled for item in due.entries]
-        self._engine.write(Changes(dropped_entries=dropped))
+    def acknowledge(self, *sent: DueRun) -> None:
+        self._database.delete(*(entry for run in sent for entry in run.entries))
 
-    def announce(self, changes: Changes, run_ids: list[str], *, forgotten: bool = False) -> None:
-        """Make these runs due in the same write as the change itself."""
-        for exporter, _ in self._state.items(SUBSCRIBER) if run_ids else ():
-            for run_id in run_ids:
-                item = f"{time.time_ns():020}{os.urandom(4).hex()}"
-                changes.entries[DUE, exporter, item] = encode((run_id, forgotten))
+
+def enqueue(
+    database: Database, transaction: Transaction, run_ids: list[str], *, forgotten: bool = False
+) -> None:
+    """Queue these runs for every exporter, in the same transaction as the change itself."""
+    for subscriber in database.find(Subscriber) if run_ids else ():
+        for run_id in run_ids:
+            entry_id = f"{time.time_ns():020}{os.urandom(4).hex()}"
+            transaction.put(OutboxEntry(subscriber.exporter, entry_id, run_id, forgotten))
+
+
+def drop_lapsed_subscribers(database: Database, now: float) -> None:
+    """Stop queueing for exporters that are no longer configured anywhere."""
+    for subscriber in database.find(Subscriber):
+        if now - subscriber.seen_at > SUBSCRIPTION_SECONDS:
+            missed = database.find(OutboxEntry, exporter=subscriber.exporter)
+            database.delete(subscriber, *missed)
+            logger.warning(
+                "The exporter %s was not seen for 30 days. It missed %d updates.",
+                subscriber.exporter,
+                len(missed),
+            )

@@ -1,4 +1,4 @@
-"""Copying one store into another, such as a folder into ClickHouse."""
+"""Copies one store into another, such as a folder into ClickHouse."""
 
 from __future__ import annotations
 
@@ -6,52 +6,53 @@ import hashlib
 from collections.abc import Iterator
 
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.storage import tables
 from otel_trajectory.storage.chunks import unpack
-from otel_trajectory.storage.engine import Changes, Chunk
-from otel_trajectory.storage.removal import Removal, traces_of
-from otel_trajectory.storage.state import META, PARTICULAR_KINDS
 from otel_trajectory.store.database import DatabaseStore
+from otel_trajectory.store.removal import Removal, traces_of
 
-CHUNKS_AT_ONCE = 500
-_NEXT_CHUNKS = (
-    f"SELECT {', '.join(Chunk._fields)} FROM chunks WHERE home >= ? AND (home > ? OR key > ?) "
-    "ORDER BY home, key LIMIT ?"
-)
+CHUNKS_PER_TRANSACTION = 500
+# The target works out the derived tables again, and has its own policy, key and exporters.
+_COPIED = (tables.Hold, tables.Tombstone, tables.Deletion, tables.StoredPrice, tables.MetricCounts)
 
 
 def copy_store(source: DatabaseStore, target: DatabaseStore) -> Iterator[int]:
-    """Copy records, holds, prices and what was forgotten, and give the number of chunks in each step.
+    """Copy records, holds, prices and erasures, and yield the number of chunks in each step.
 
     An interrupted copy goes on from where it stopped, and a repeated one adds only what is new.
     """
-    _copy_state(source, target)
+    _copy_decisions(source, target)  # first, so that a held run is never in the target without its hold
     progress = f"copied from {hashlib.sha256(source.settings.store.encode()).hexdigest()[:16]}"
-    home, key = target.state.get(META, progress) or ("", "")
-    while chunks := [
-        Chunk(*row) for row in source.engine.query(_NEXT_CHUNKS, home, home, key, CHUNKS_AT_ONCE)
-    ]:
-        target.archive.adopt([chunk for chunk in chunks if not _would_double(chunk, target)])
+    home, key = target.database.meta(progress) or ("", "")
+    while chunks := source.database.chunks_after(home, key, CHUNKS_PER_TRANSACTION):
+        wanted = (chunk for chunk in chunks if not _is_stub_of_copied_run(chunk, target))
+        target.database.append([(chunk.home, unpack([chunk]), chunk.received_at) for chunk in wanted])
         home, key = chunks[-1][:2]
-        target.state.put(META, progress, (home, key))
+        target.database.set_meta(progress, (home, key))
         yield len(chunks)
-    target.state.delete(META, progress)
+    target.database.delete(tables.Meta(progress))
 
 
-def _would_double(chunk: Chunk, target: DatabaseStore) -> bool:
+def _copy_decisions(source: DatabaseStore, target: DatabaseStore) -> None:
+    """Copy the rows that cannot be worked out again, except where the target has its own."""
+    transaction = tables.Transaction()
+    for row_type in _COPIED:
+        length = tables.key_length(row_type)
+        present = {row[:length] for row in target.database.find(row_type)}
+        transaction.put(*(row for row in source.database.find(row_type) if row[:length] not in present))
+    transaction.put(*(key for key in source.database.find(tables.StoredResumeKey) if key.contested))
+    target.database.commit(transaction)
+
+
+def _is_stub_of_copied_run(chunk: tables.Chunk, target: DatabaseStore) -> bool:
     """Whether this is a sampled-out run whose records an earlier copy brought. The fuller one stays."""
-    if chunk.trace_id or (frozen := unpack([chunk])[0]).kind != "frozen":
+    if chunk.trace_id or (record := unpack([chunk])[0]).kind != "frozen":
         return False
-    traces, remains = traces_of([frozen]), Trajectory.model_validate(frozen.result)
-    stored = [record for record in target.records(chunk.home) if record.kind != "label"]
-    covered = [record for record in stored if record.trace_id in traces and record.start <= frozen.end]
-    if covered and covered == stored and (target.catalogue.revision(chunk.home) or 0) < remains.revision:
-        target.remove(Removal(chunk.home, remains=remains))
+    traces, stub = traces_of([record]), Trajectory.model_validate(record.result)
+    stored = [other for other in target.records(chunk.home) if other.kind != "label"]
+    covered = [other for other in stored if other.trace_id in traces and other.start <= record.end]
+    if covered and covered == stored:
+        row = target.indexer.rows([chunk.home]).get(chunk.home)
+        if row is None or row.summary.revision < stub.revision:
+            target.remove(Removal(chunk.home, stub=stub))
     return bool(covered)
-
-
-def _copy_state(source: DatabaseStore, target: DatabaseStore) -> None:
-    """This comes first, so that a held run is never in the target without its hold."""
-    sql, left_out = "SELECT kind, key, item, value FROM state WHERE kind NOT IN ?", list(PARTICULAR_KINDS)
-    present = {row[:3] for row in target.engine.query(sql, left_out)}
-    entries = {row[:3]: row[3] for row in source.engine.query(sql, left_out) if row[:3] not in present}
-    target.engine.write(Changes(entries=entries))

@@ -6,8 +6,8 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.exporters import worker as worker_module
-from otel_trajectory.retention.sampling import stub_of
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.retention.policy import stub_of
+from otel_trajectory.store.removal import Removal
 from support.exporting import exporting
 from support.run_spans import SECOND, attempt_spans
 
@@ -155,7 +155,7 @@ def test_a_run_that_is_always_refused_holds_up_no_other_and_stays_owed():
         worker.deliver()
         worker.deliver(attempt_spans("d"))
         assert exporter.run_ids == ["a", "c", "d"]
-        assert [due.run_id for due in worker.store.outbox.due("collecting", 10)] == ["bad"]
+        assert [due.run_id for due in worker.store.outbox("collecting").due(10)] == ["bad"]
 
 
 def test_an_exporter_that_hangs_is_left_behind_and_its_runs_stay_owed(monkeypatch):
@@ -212,7 +212,7 @@ def test_a_class_with_only_export_will_do_and_each_of_two_gets_every_run(capsys)
         worker.deliver(attempt_spans("a"))
         worker.store.remove(Removal("a", forget=True))
         worker.deliver()
-        assert worker.store.outbox.due(f"{__name__}.OnlyExports", 10) == []
+        assert worker.store.outbox(f"{__name__}.OnlyExports").due(10) == []
     assert capsys.readouterr().out.count("a") == 2
 
 
@@ -241,14 +241,14 @@ def test_sampling_a_stored_run_out_does_not_replace_the_exported_copy():
     exporter = Collecting()
     with exporting(exporter) as worker:
         worker.deliver(attempt_spans("fine", start=time.time_ns() - 3600 * SECOND))
-        assert worker.store.remove(Removal("fine", remains=stub_of(worker.store.get("fine"))))
+        assert worker.store.remove(Removal("fine", stub=stub_of(worker.store.get("fine"))))
         worker.deliver()
     assert [one.sampled_out for one in exporter.got] == [False]
 
 
 def test_a_refused_run_behind_a_long_outage_holds_up_no_other(monkeypatch):
     monkeypatch.setattr(worker_module, "BATCH_RUNS", 2)
-    monkeypatch.setattr(worker_module, "MAX_SUSPECTS", 4)
+    monkeypatch.setattr(worker_module, "MAX_RETRIES_LISTED", 4)
     exporter = Failing(OSError())
     with exporting(exporter) as worker:
         for run_id in "abcd":

@@ -8,7 +8,8 @@ from otel_trajectory.exporters import worker as worker_module
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.otlp.protobuf import decode_protobuf
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.storage.tables import MetricCounts
+from otel_trajectory.store.removal import Removal
 from support.exporting import exporting
 from support.otlp_endpoint import grpc_endpoint, http_endpoint
 from support.run_spans import SECOND, attempt_spans
@@ -131,7 +132,7 @@ def test_an_erasure_is_an_event_and_leaves_no_count_behind(endpoint):
         worker.deliver(attempt_spans("a"))
         worker.store.remove(Removal("a", forget=True))
         worker.deliver()
-        assert worker.store.state.items("counted") == []
+        assert worker.store.database.find(MetricCounts) == []
     assert [event.attributes for event in endpoint.events("trajectory.forgotten")] == [{"run.id": "a"}]
 
 
@@ -139,7 +140,7 @@ def test_a_run_that_is_deleted_while_it_is_being_sent_leaves_no_count_behind(end
     with exporting("otlp") as worker:
         endpoint.before_answering = lambda: worker.store.remove(Removal("a"))
         worker.deliver(attempt_spans("a"))
-        assert worker.store.state.items("counted") == []
+        assert worker.store.database.find(MetricCounts) == []
     assert endpoint.totals("trajectory.attempts") == {("support", "goal_achieved"): 1}
 
 

@@ -24,7 +24,7 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
 from otel_trajectory.retention.prune import prune
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage import sqlite
+from otel_trajectory.storage.sqlite import engine as sqlite
 from support.telemetry import recorded_run
 
 KILLS = 41  # for each of five ordeals
@@ -92,7 +92,7 @@ def assert_whole(acknowledged):
         assert {run_id: steps.get(run_id) for run_id in acknowledged} == dict.fromkeys(acknowledged, STEPS)
         assert max(steps.values(), default=0) <= STEPS
         assert sum(row.steps for row in store.stats()) == sum(steps.values())
-        assert store.engine.query("PRAGMA quick_check") in ([("ok",)], [])
+        assert store.database._engine.query("PRAGMA quick_check") in ([("ok",)], [])
 
 
 def record_runs(prefix, count, say):
@@ -174,12 +174,13 @@ def killing_prune():
 def killing_a_migration():
     store_runs(*map(recorded_run, run_ids := ["a", "b", "c"]))
     filler = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n LIMIT 100000) SELECT x FROM n"
+    # It takes the records away and puts them back, so a half-applied one would show.
+    script = (
+        f"CREATE TABLE aside AS SELECT * FROM chunks; DELETE FROM chunks; CREATE TABLE slow AS {filler};"
+        "INSERT INTO chunks SELECT * FROM aside; DROP TABLE aside; DROP TABLE slow"
+    )
     for _ in range(KILLS):
-        # It takes the records away and puts them back, so a half-applied one would show.
-        sqlite.MIGRATIONS += (
-            f"CREATE TABLE aside AS SELECT * FROM chunks; DELETE FROM chunks; CREATE TABLE slow AS {filler};"
-            "INSERT INTO chunks SELECT * FROM aside; DROP TABLE aside; DROP TABLE slow",
-        )
+        sqlite.MIGRATIONS += (lambda connection: list(map(connection.execute, script.split(";"))),)
         kill_midway(trajectory.open_store)
         with trajectory.open_store() as store:
             assert [len(store.get(run_id).steps) for run_id in run_ids] == [STEPS] * 3

@@ -9,7 +9,7 @@ from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.retention.erase import every_run
-from otel_trajectory.retention.policy import Policy, save_policy
+from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
 from support.outcomes import attempt
 from support.store_files import everything_in
@@ -43,7 +43,7 @@ def test_it_prints_the_trace_ids_of_every_attempt_even_of_a_sampled_out_run(stor
     ingest(first, second)
     expected = {"run_id": "4471", "trace_ids": sorted([first[0].trace_id, second[0].trace_id])}
     assert json.loads(cli("forget", "4471", "--dry-run", "--json").stdout) == expected
-    save_policy(store, Policy(sample_successes=0))
+    store.set_retention_policy(Policy(sample_successes=0))
     assert prune(store)
     printed = cli("forget", "4471", "--yes").stdout
     assert all(trace_id in printed for trace_id in expected["trace_ids"])
@@ -119,7 +119,7 @@ def test_runs_are_found_by_a_value_in_any_spelling(store, ingest, cli, said, giv
 
 def test_a_run_whose_id_or_frozen_attribute_is_the_value_is_found(store, ingest, cli):
     ingest(attempt("frozen", user="ana@example.com"))
-    save_policy(store, Policy(sample_successes=0))
+    store.set_retention_policy(Policy(sample_successes=0))
     prune(store)
     ingest(attempt("ana@example.com"), attempt("other"))
     cli("forget", "--value", "ana@example.com", "--yes")
@@ -144,13 +144,13 @@ def test_a_prompt_whose_span_never_came_is_found_by_value_and_expires(store, cli
         for name in ("Zebulon", "Quintus")
     ]
     Pipeline(store).ingest(Batch(logs=logs))
-    assert (stored(store), store.archive.chunk_count()) == (set(), 2)
+    assert (stored(store), store.chunk_count()) == (set(), 2)
     cli("forget", "--value", "Zebulon", "--yes")
-    save_policy(store, Policy(keep_failures=0))
+    store.set_retention_policy(Policy(keep_failures=0))
     prune(store)
-    assert store.archive.chunk_count() == 1
+    assert store.chunk_count() == 1
     prune(store, now=datetime.now(UTC) + timedelta(hours=1))
-    assert store.archive.chunk_count() == 0
+    assert store.chunk_count() == 0
 
 
 def test_a_runs_replays_go_with_it(store, ingest, cli):

@@ -4,7 +4,7 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.ingest.maintenance import Maintenance
-from otel_trajectory.retention.policy import Policy, load_policy, save_policy
+from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.prune import prune
 from support.outcomes import DAY, attempt, sub_run
 
@@ -33,17 +33,17 @@ def test_failures_and_successes_each_have_their_time(store, ingest):
         attempt("failure inside", age=15 * DAY, doing=sub_run("error")),
         attempt("resumed lately", "error", age=200 * DAY) + attempt("resumed lately", age=DAY),
     )
-    save_policy(store, POLICY)
+    store.set_retention_policy(POLICY)
     assert prune(store) == {"old success": "expired", "old failure": "expired"}
     assert stored(store) == {"new success", "new failure", "failure inside", "resumed lately"}
 
 
 def test_a_sampled_out_run_expires_as_a_success_unless_it_is_labelled_a_failure(store, ingest):
     ingest(attempt("right", age=15 * DAY), attempt("wrong", age=15 * DAY))
-    save_policy(store, Policy(sample_successes=0))
+    store.set_retention_policy(Policy(sample_successes=0))
     prune(store)
     store.label("wrong", {"outcome": "fail"})
-    save_policy(store, POLICY)
+    store.set_retention_policy(POLICY)
     assert prune(store) == {"right": "expired"}
 
 
@@ -51,13 +51,13 @@ def test_a_run_that_is_going_on_or_awaits_approval_is_spared_until_the_wait_is_o
     waiting = {"reason": "interrupted", "cause": "awaiting_approval"}
     ingest(attempt("going", None, age=60), attempt("waiting", age=29 * DAY, **waiting))
     ingest(attempt("given up", age=31 * DAY, **waiting))
-    save_policy(store, Policy(keep_failures=0, keep_successes=0))
+    store.set_retention_policy(Policy(keep_failures=0, keep_successes=0))
     assert prune(store) == {"given up": "expired"}
 
 
 def test_a_hold_exempts_a_run_until_it_is_released(store, ingest, cli):
     ingest(attempt("disputed", age=400 * DAY))
-    save_policy(store, POLICY)
+    store.set_retention_policy(POLICY)
     assert cli("hold", "disp", "--reason", "case 12").stdout == "disputed is held.\n"
     assert "case 12" in cli("retention", "show").stdout
     assert prune(store) == {}
@@ -71,7 +71,7 @@ def test_a_run_that_changes_while_it_is_judged_is_left_for_next_time(store, inge
         return True
 
     ingest(attempt("racing", age=15 * DAY))
-    save_policy(store, POLICY)
+    store.set_retention_policy(POLICY)
     with trajectory.open_store(checks=[resumed_meanwhile]) as pruner:
         assert prune(pruner) == {}
     assert len(store.get("racing").attempts) == 2
@@ -125,7 +125,7 @@ def test_a_limit_older_than_the_calendar_keeps_everything(store, ingest, cli):
 
 def test_a_dry_run_names_what_prune_then_deletes_and_logs(store, ingest, cli):
     ingest(attempt("old", age=15 * DAY), attempt("new"))
-    save_policy(store, POLICY)
+    store.set_retention_policy(POLICY)
     assert json.loads(cli("prune", "--dry-run", "--json").stdout) == {"run_id": "old", "action": "expired"}
     assert stored(store) == {"old", "new"}
     assert cli("prune").stdout == "0 runs sampled out and 1 run deleted.\n"
@@ -138,16 +138,16 @@ def test_a_dry_run_names_what_prune_then_deletes_and_logs(store, ingest, cli):
 
 def test_only_one_worker_prunes_at_a_time(store, ingest, cli):
     ingest(attempt("old", age=15 * DAY))
-    save_policy(store, POLICY)
+    store.set_retention_policy(POLICY)
     with store.lease("prune"):
         assert "Another process" in cli("prune").stderr
     assert stored(store) == {"old"}
 
 
-def test_a_servers_upkeep_applies_the_policy(store, ingest):
+def test_a_servers_maintenance_applies_the_policy(store, ingest):
     ingest(attempt("old", age=15 * DAY), attempt("new"))
-    save_policy(store, POLICY)
-    upkeep = Maintenance(store, retention=True)
-    upkeep.once()
-    upkeep.stop()
+    store.set_retention_policy(POLICY)
+    thread = Maintenance(store, retention=True)
+    thread.once()
+    thread.stop()
     assert stored(store) == {"new"}

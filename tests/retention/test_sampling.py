@@ -6,9 +6,8 @@ import otel_trajectory as trajectory
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch
-from otel_trajectory.retention.policy import Policy, save_policy
+from otel_trajectory.retention.policy import Policy, as_sampled, stub_of
 from otel_trajectory.retention.prune import prune
-from otel_trajectory.retention.sampling import as_sampled, in_sample, stub_of
 from support.outcomes import MUST_KEEP, attempt, sub_run
 from support.recording import recording_to
 from support.store_files import everything_in
@@ -34,11 +33,13 @@ def test_of_10000_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stan
         elif kind == "held":
             store.hold(run_id)
     before, whole = totals(store), {run_id: store.get(run_id) for run_id in special}
-    save_policy(store, Policy(sample_successes=0.05))
+    store.set_retention_policy(Policy(sample_successes=0.05))
 
     done = prune(store)
 
-    assert done == {run_id: "sampled out" for run_id in plain if not in_sample(run_id, 0.05)}
+    assert done == {
+        run_id: "sampled out" for run_id in plain if not Policy(sample_successes=0.05).in_sample(run_id)
+    }
     assert 0.04 < 1 - len(done) / len(plain) < 0.06
     assert {run_id: store.get(run_id) for run_id in special} == whole
     assert {summary.run_id for summary in store.summaries() if summary.sampled_out} == done.keys()
@@ -50,15 +51,15 @@ def test_of_10000_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stan
 @pytest.mark.parametrize("outcome", MUST_KEEP)
 def test_a_run_that_matters_is_kept_though_no_one_has_run_the_checks(store, ingest, outcome):
     ingest(MUST_KEEP[outcome]("special"), attempt("plain", doing=sub_run("goal_achieved")))
-    save_policy(store, NO_SUCCESSES)
+    store.set_retention_policy(NO_SUCCESSES)
     assert prune(store) == {"plain": "sampled out"}
-    assert as_sampled(store, store.get("special")) == store.get("special")
+    assert as_sampled(store, *store.indexer.runs(["special"])) == store.get("special")
 
 
 def test_a_tool_of_another_library_is_irreversible_by_its_name(store):
     with trajectory.open_store(irreversible_tools=["st*"]) as receiving:
         Pipeline(receiving).ingest(Batch(attempt("marked")))
-    save_policy(store, NO_SUCCESSES)
+    store.set_retention_policy(NO_SUCCESSES)
     assert prune(store) == {}
 
 
@@ -69,13 +70,13 @@ def test_a_check_that_only_the_server_knows_still_saves_its_run(store, ingest):
     ingest(attempt("judged"))
     with trajectory.open_store(checks=[never_good_enough]) as server:
         server.run_checks()
-    save_policy(store, NO_SUCCESSES)
+    store.set_retention_policy(NO_SUCCESSES)
     assert prune(store) == {}
 
 
 def test_a_label_within_the_grace_period_saves_the_run(store, ingest):
     ingest(attempt("lucky", age=600), attempt("plain", age=600))
-    save_policy(store, NO_SUCCESSES)
+    store.set_retention_policy(NO_SUCCESSES)
     assert prune(store) == {}
     store.label("lucky", {"outcome": "fail"})
     assert prune(store, now=datetime.now(UTC) + timedelta(hours=1)) == {"plain": "sampled out"}
@@ -84,7 +85,7 @@ def test_a_label_within_the_grace_period_saves_the_run(store, ingest):
 def test_a_later_label_is_kept_and_counted_but_brings_no_content_back(store, ingest):
     spans = attempt("late")
     ingest(spans)
-    save_policy(store, NO_SUCCESSES)
+    store.set_retention_policy(NO_SUCCESSES)
     prune(store)
     store.label("late", {"outcome": "fail"})
     ingest(spans)
@@ -96,7 +97,7 @@ def test_a_later_label_is_kept_and_counted_but_brings_no_content_back(store, ing
 
 def test_a_new_attempt_at_a_sampled_out_run_is_recorded_and_kept_whole(store, ingest):
     ingest(attempt("again", age=3 * 86_400))
-    save_policy(store, NO_SUCCESSES)
+    store.set_retention_policy(NO_SUCCESSES)
     prune(store)
     ingest(attempt("again", says="second time"))
     assert prune(store) == {}
@@ -110,7 +111,7 @@ def test_a_new_attempt_at_a_sampled_out_run_is_recorded_and_kept_whole(store, in
 
 def test_a_run_with_a_sub_run_still_at_work_is_left_alone(store, ingest):
     ingest(attempt("busy", age=60, doing=sub_run(None)))
-    save_policy(store, Policy(sample_successes=0, grace=0, keep_failures=0))
+    store.set_retention_policy(Policy(sample_successes=0, grace=0, keep_failures=0))
     assert prune(store) == {}
 
 
@@ -132,9 +133,9 @@ def test_a_sampled_out_run_keeps_its_shape_and_numbers_and_says_so(store, store_
             run.approval("lookup", decision="granted", by="whisper")
             run.finish("whisper")
         whole = recording.get(run)
-    save_policy(store, Policy(sample_successes=0, grace=0))
+    store.set_retention_policy(Policy(sample_successes=0, grace=0))
     assert "whisper" in everything_in(store_folder)
-    assert as_sampled(store, whole) == stub_of(whole)
+    assert as_sampled(store, *store.indexer.runs(["4471"])) == stub_of(whole)
 
     assert prune(store) == {"4471": "sampled out"}
 
@@ -147,7 +148,9 @@ def test_a_sampled_out_run_keeps_its_shape_and_numbers_and_says_so(store, store_
 
 
 def test_a_smaller_sample_lies_within_a_larger_one():
-    small, large = ({n for n in range(2000) if in_sample(str(n), share)} for share in (0.05, 0.5))
+    small, large = (
+        {n for n in range(2000) if Policy(sample_successes=share).in_sample(str(n))} for share in (0.05, 0.5)
+    )
     assert set() < small < large
-    assert in_sample("any", 1)
-    assert not in_sample("any", 0)
+    assert Policy().in_sample("any")
+    assert not NO_SUCCESSES.in_sample("any")

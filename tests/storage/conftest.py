@@ -7,8 +7,8 @@ import pytest
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage.clickhouse import ClickHouseEngine
-from otel_trajectory.storage.clickhouse_schema import TABLES
+from otel_trajectory.storage.clickhouse.engine import ClickHouseEngine
+from otel_trajectory.storage.clickhouse.schema import ALL_TABLES, STATE
 from otel_trajectory.store.database import DatabaseStore
 
 
@@ -26,8 +26,9 @@ def open_database(request, monkeypatch):
     monkeypatch.setenv("OTEL_TRAJECTORY_KEY", "a key for the storage tests")
     if request.param == "clickhouse":
         url, engine = request.getfixturevalue("clickhouse")
-        for table in TABLES:
-            engine._client.command(f"TRUNCATE TABLE {table.name}")
+        for table in ALL_TABLES:
+            if table is not STATE:
+                engine._client.command(f"TRUNCATE TABLE {table.name}")
         monkeypatch.setenv("OTEL_TRAJECTORY_STORE", url)
     opened = []
 

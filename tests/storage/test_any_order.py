@@ -9,9 +9,9 @@ from otel_trajectory import semconv
 from otel_trajectory.ingest.pipeline import Pipeline, fold
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch
-from otel_trajectory.retention.sampling import stub_of
-from otel_trajectory.storage.removal import Removal
-from otel_trajectory.storage.state import BARRED, HOLD
+from otel_trajectory.retention.policy import stub_of
+from otel_trajectory.storage.tables import Tombstone
+from otel_trajectory.store.removal import Removal
 from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
 
 SEEDS = range(2)
@@ -79,7 +79,7 @@ def test_runs_are_neither_lost_nor_doubled_nor_brought_back(store, seed):
     for run_id in sorted(expected):
         fate = random.choice(["kept", "kept", "sampled out", "forgotten", "sampled out and forgotten"])
         if "sampled out" in fate:
-            assert store.remove(Removal(run_id, remains=stub_of(store.get(run_id))))
+            assert store.remove(Removal(run_id, stub=stub_of(store.get(run_id))))
             expected[run_id] = stub_of(expected[run_id]).model_copy(
                 update={"revision": expected[run_id].revision + 1}
             )
@@ -101,7 +101,7 @@ def test_a_label_and_a_hold_follow_a_run_that_learns_its_id(store, send):
     ]
     store.release("4471")
     assert store.remove(Removal("4471", forget=True))
-    assert (store.archive.chunk_count(), store.state.items(HOLD)) == (0, [])
+    assert (store.chunk_count(), store.holds()) == (0, [])
 
 
 def test_a_label_and_a_hold_follow_a_resume_into_its_run_and_out_again(store, send):
@@ -121,18 +121,18 @@ def test_a_forgotten_run_is_not_brought_back_by_the_span_that_would_have_named_i
     send(children)
     assert store.remove(Removal(trace.id, forget=True))
     send([agent])
-    assert store.archive.chunk_count() == 0
+    assert store.chunk_count() == 0
 
 
 def test_later_work_in_the_trace_of_a_sampled_out_run_is_kept_and_its_bars_expire_with_it(store, send):
     send(first := framework_run(trace := Trace(), run_id="first"))
-    assert store.remove(Removal("first", remains=stub_of(store.get("first"))))
+    assert store.remove(Removal("first", stub=stub_of(store.get("first"))))
     trace.span("a pause")
     *children, agent = second = framework_run(trace, "Another task", run_id="second")
     send(first + children, [agent])
     assert [store.get("second")] == fold(second)
     assert store.remove(Removal("first"))
-    assert store.state.items(BARRED) == []
+    assert store.database.find(Tombstone) == []
 
 
 def test_a_new_attempt_does_not_build_on_the_barred_one_in_its_batch(store, send):

@@ -14,14 +14,15 @@ import pytest
 
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable, TrajectoryError
+from otel_trajectory.indexing.membership import assign_chunks
 from otel_trajectory.ingest.pipeline import fold, open_sink
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage import clickhouse_schema as schema
-from otel_trajectory.storage.engine import slices
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.storage.clickhouse import schema
+from otel_trajectory.storage.tables import batched
 from otel_trajectory.store import copy
+from otel_trajectory.store.removal import Removal
 from support.clickhouse_front import PASSWORD, ClickHouseFront
 from support.corpus import corpus
 from support.serving import serving
@@ -50,7 +51,8 @@ def test_a_missing_or_different_key_is_refused_at_start_and_no_key_is_stored(fro
     with pytest.raises(ConfigurationError, match="needs OTEL_TRAJECTORY_KEY"):
         open_store(front.url)
     with open_store(front.url, key=KEY) as store:
-        assert KEY not in str(store.engine.query("SELECT * FROM state"))
+        for table in schema.ALL_TABLES:
+            assert KEY not in str(store.database._engine.query(f"SELECT * FROM {table.name}"))
     with pytest.raises(ConfigurationError, match="must use the same key"):
         open_store(front.url, key=KEY + "!")
 
@@ -94,7 +96,7 @@ def test_tls_is_verified(tmp_path):
 
 def test_a_store_from_a_newer_release_is_refused(front):
     with open_store(front.url, key=KEY) as store:
-        store.state.put("meta", "format", 99)
+        store.database._engine._insert(schema.STATE, [("meta", "format", "", "99", 0)])
     with pytest.raises(ConfigurationError, match="newer otel-trajectory"):
         open_store(front.url, key=KEY)
 
@@ -122,7 +124,7 @@ def test_two_receivers_given_shuffled_spans_give_what_one_would(front):
     Random(1).shuffle(spans)
 
     def send_and_list(server, share):
-        for batch in slices(share, 6):
+        for batch in batched(share, 6):
             assert post(server, batch).status_code == 200
             assert httpx.get(f"{server.url}/api/runs", timeout=60).status_code == 200
 
@@ -146,28 +148,29 @@ def test_a_fold_that_looked_earlier_does_not_replace_one_that_looked_later(front
         open_store(front.url, key=KEY) as slow,
     ):
         sink.ingest(Batch(spans[:2]))
-        sink.store.archive.placement.catch_up()
+        assign_chunks(sink.store.database)
         with monkeypatch.context() as patch:
-            patch.setattr(slow.engine, "write", held_back.append)
-            slow.refresh()
+            patch.setattr(slow.database._engine, "write", held_back.append)
+            slow.indexer.rows(["4471"])
         sink.ingest(Batch(spans[2:]))
         sink.store.refresh()
         [late] = held_back
-        slow.engine.write(late)
+        slow.database._engine.write(late)
         assert [(row.termination, row.steps) for row in slow.page()] == [("goal_achieved", 3)]
 
 
 def test_the_statements_for_a_cluster_parse_and_fail_only_for_want_of_one(tmp_path):
     with closing(chdb.connect(str(tmp_path / "clickhouse"))) as engine:
         engine.query("CREATE DATABASE runs")
-        [statements] = schema.migrations("runs", "fleet")
-        for table in schema.TABLES:
+        old_parts = schema.old_parts("fleet").replace("?", "(1)")
+        statements = schema.create_tables("runs", "fleet")
+        for table in schema.ALL_TABLES:
             engine.query("EXPLAIN AST " + schema.purge_rows(table, "fleet", [(1, 2)]))
             engine.query("EXPLAIN AST " + schema.purge_markers(table, "fleet", 2))
             engine.query("EXPLAIN AST " + schema.merge_fully(table, "fleet"))
-        for statement in statements:
+        for statement in [*statements, schema.clear_format_1_state("fleet"), old_parts]:
             engine.query("EXPLAIN AST " + statement)
-        for statement in schema.migrations("runs", None)[0]:
+        for statement in schema.create_tables("runs", None):
             engine.query(statement.replace(" (", "_local (", 1))
         for statement in statements:
             alone = statement.replace(" ON CLUSTER `fleet`", "").replace("_local (", "_new (")
@@ -188,10 +191,10 @@ def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures
         sink.store.remove(Removal("forgotten", forget=True))
     key = (store_folder / "pseudonym.key").read_text()
 
-    monkeypatch.setattr(copy, "CHUNKS_AT_ONCE", 2)
+    monkeypatch.setattr(copy, "CHUNKS_PER_TRANSACTION", 2)
     with open_store() as source, open_store(target, key=key) as destination:
         assert next(copy.copy_store(source, destination)) == 2
-        assert sum(copy.copy_store(source, destination)) == source.archive.chunk_count() - 2
+        assert sum(copy.copy_store(source, destination)) == source.chunk_count() - 2
     assert "holds 5 runs" in cli("copy", target).stderr
 
     originals = [cli(*command).stdout for command in (["export"], ["list", "--json"])]

@@ -1,6 +1,5 @@
 """The store in a folder: who can read it, its format version, and several processes at once."""
 
-import importlib
 import multiprocessing
 import os
 import shutil
@@ -17,11 +16,11 @@ from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
-from otel_trajectory.retention.sampling import stub_of
+from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage import sqlite
 from otel_trajectory.storage.folder import pseudonym_key
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.storage.sqlite import engine as sqlite
+from otel_trajectory.store.removal import Removal
 from support.telemetry import recorded_run
 
 
@@ -74,16 +73,6 @@ def test_a_store_from_a_newer_release_is_refused_untouched(sink, store_folder):
     assert (store_folder / sqlite.DATABASE_FILE).read_bytes() == before
 
 
-def test_a_migration_is_applied_whole_or_not_at_all(sink, monkeypatch):
-    sink.close()
-    released = sqlite.MIGRATIONS
-    monkeypatch.setattr(sqlite, "MIGRATIONS", (*released, "CREATE TABLE later (x); SELECT broken"))
-    with pytest.raises(StoreUnavailable):
-        open_store()
-    monkeypatch.setattr(sqlite, "MIGRATIONS", (*released, "CREATE TABLE later (x)"))
-    assert run_ids() == run_ids() == {"first"}
-
-
 def test_a_file_that_is_not_a_store_is_named(store_folder):
     store_folder.mkdir()
     (store_folder / sqlite.DATABASE_FILE).write_text("not a database, though long enough to have a header")
@@ -101,7 +90,6 @@ def test_a_deleted_folder_is_made_again_rather_than_written_into_the_void(sink, 
 
 def test_a_read_only_folder_reads_in_full_and_refuses_changes(sink):
     # Loaded now, since the child may have no right to read the code.
-    importlib.import_module("otel_trajectory.storage.snapshot")
     assert run_ids() == {"first"}
 
     def read_without_rights(folder):
@@ -132,7 +120,7 @@ def test_a_run_sampled_out_between_two_copies_is_counted_once(sink, cli, tmp_pat
     sink.ingest(Batch(spans[:copied_spans]))
     cli("copy", tmp_path / "backup")
     sink.ingest(Batch(spans))
-    sink.store.remove(Removal("4471", remains=stub_of(sink.store.get("4471"))))
+    sink.store.remove(Removal("4471", stub=stub_of(sink.store.get("4471"))))
     cli("copy", tmp_path / "backup")
     with open_store(tmp_path / "backup") as backup:
         assert backup.stats() == sink.store.stats()

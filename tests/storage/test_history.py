@@ -7,7 +7,7 @@ import pytest
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.ingest.pipeline import Pipeline, fold
 from otel_trajectory.model.span import Batch
-from otel_trajectory.storage.removal import Removal
+from otel_trajectory.store.removal import Removal
 from support.telemetry import Trace, framework_run, new_id, recorded_run, text_message
 
 
@@ -52,7 +52,7 @@ def test_a_prompt_does_not_build_on_one_whose_write_failed(store, send, monkeypa
     spans = long_run(4)
     send(spans[:1])
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
-        patch.setattr(store.engine, "write", refuse)
+        patch.setattr(store.database._engine, "write", refuse)
         send(spans[1:3])
     send(spans[3:])
     assert [store.get("4471")] == fold(spans[:1] + spans[3:])

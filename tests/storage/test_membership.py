@@ -3,7 +3,7 @@
 import time
 
 from otel_trajectory import semconv
-from otel_trajectory.storage.placement import SKELETON_SECONDS
+from otel_trajectory.indexing.membership import SKELETON_SECONDS, expire_skeletons
 from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
 
 
@@ -75,7 +75,7 @@ def test_infrastructure_is_no_run_and_expires_unless_a_run_is_in_its_trace(store
     send(alone.spans, around.spans[:], [around.span("POST /ask", span_id=request, encloses=True)])
     assert list(steps_by_run(store)) == [around.id]
 
-    store.archive.placement.expire_skeletons(time.time() + SKELETON_SECONDS - 10)
-    assert store.archive.chunk_count() == 3
-    store.archive.placement.expire_skeletons(time.time() + SKELETON_SECONDS + 10)
-    assert (store.archive.chunk_count(), store.records(alone.id)) == (2, [])
+    expire_skeletons(store.database, time.time() + SKELETON_SECONDS - 10)
+    assert store.chunk_count() == 3
+    expire_skeletons(store.database, time.time() + SKELETON_SECONDS + 10)
+    assert (store.chunk_count(), store.records(alone.id)) == (2, [])

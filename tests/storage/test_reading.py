@@ -5,10 +5,10 @@ import time
 import pytest
 
 from otel_trajectory.errors import RunNotFound
+from otel_trajectory.indexing import indexer
 from otel_trajectory.ingest.pipeline import fold
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.storage import catalogue
-from otel_trajectory.storage.engine import Changes
+from otel_trajectory.storage.tables import Transaction
 from otel_trajectory.store import base as store_module
 from support.telemetry import recorded_run
 
@@ -32,7 +32,7 @@ def test_a_run_is_the_same_however_its_spans_are_split_and_repeated(store, send)
 def test_a_repeated_batch_stores_nothing(store, send):
     spans = recorded_run("4471")
     send(spans, spans)
-    assert store.archive.chunk_count() == 1
+    assert store.chunk_count() == 1
 
 
 def test_a_summary_follows_its_run(store, send):
@@ -49,12 +49,14 @@ def test_summaries_are_made_again_by_a_release_that_folds_differently(
 ):
     send(recorded_run("4471"))
     store.refresh()
-    [row] = store.catalogue.queries.rows(["4471"]).values()
+    [row] = store.database.summaries.rows(["4471"]).values()
     row.summary.steps = 99
-    store.engine.write(Changes(rows=[row]))
+    transaction = Transaction()
+    transaction.summaries["4471"] = row
+    store.database.commit(transaction)
     assert open_database().page()[0].steps == 99
-    monkeypatch.setattr(catalogue, "FOLD_EDITION", catalogue.FOLD_EDITION + 1)
-    assert open_database().page()[0].steps == 3
+    monkeypatch.setattr(indexer, "FOLD_EDITION", indexer.FOLD_EDITION + 1)
+    assert open_database().stats()[0].steps == 3
 
 
 def test_a_silent_run_turns_abandoned_with_no_new_record(open_database, send):

@@ -5,6 +5,7 @@ spans that it had removed and what it must give.
 """
 
 import json
+import sqlite3
 import tarfile
 from contextlib import closing
 from datetime import UTC, datetime
@@ -13,13 +14,18 @@ from pathlib import Path
 import clickhouse_connect
 import pytest
 
+from otel_trajectory import open_store
+from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.otlp.protobuf import decode_protobuf
-from otel_trajectory.retention.deletions import deletions, was_forgotten
+from otel_trajectory.retention.erase import was_forgotten
 from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.prune import prune
 from otel_trajectory.settings import load_settings
+from otel_trajectory.storage.sqlite import engine as sqlite
+from otel_trajectory.storage.tables import MetricCounts
+from support.store_files import contents_of
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -54,12 +60,16 @@ def restore_tables(folder, url):
             client.raw_insert(f"otel_trajectory.{path.stem}", insert_block=path.read_bytes(), fmt="Native")
 
 
+def unpack(path, folder):
+    folder.mkdir()
+    with tarfile.open(path) as archive:
+        for member in archive:
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+
+
 @pytest.fixture(params=sorted(RELEASED.glob("*.tar.xz")), ids=lambda path: path.name.partition(".")[0])
 def sink(request, store_folder, monkeypatch):
-    store_folder.mkdir()
-    with tarfile.open(request.param) as archive:
-        for member in archive:
-            (store_folder / member.name).write_bytes(archive.extractfile(member).read())
+    unpack(request.param, store_folder)
     if (store_folder / "tables.sql").exists():
         restore_tables(store_folder, url := f"clickhouse+chdb://{store_folder / 'clickhouse'}")
         monkeypatch.setenv("OTEL_TRAJECTORY_STORE", url)
@@ -80,8 +90,57 @@ def test_its_pseudonyms_prices_holds_policy_and_log_still_hold(sink):
     assert [row.run_id for row in store.page(RunFilter(where={"user": "pat@example.com"}))] == ["held"]
     assert store.get("held").usage.cost_usd == pytest.approx(0.004)
     assert load_policy(store) == Policy(keep_failures=86_400, keep_successes=3600)
-    assert [(entry.action, entry.runs) for entry in deletions(store)] == [("forgotten", 1)]
+    assert [(entry.action, entry.runs) for entry in store.deletions()] == [("forgotten", 1)]
     assert was_forgotten(store, "forgotten")
-    assert store.outbox.due("file", 1)
+    assert store.outbox("file").due(1)
     prune(store, now=datetime(2100, 1, 1, tzinfo=UTC))
     assert [row.run_id for row in store.page()] == ["held"]
+
+
+def test_migrating_exports_nothing_again_and_leaves_no_copy_to_outlive_an_erasure(sink, store_folder):
+    store, outbox = sink.store, sink.store.outbox("file")
+    outbox.acknowledge(*outbox.due(1000))
+    store.refresh()
+    assert [due.run_id for due in outbox.due(1000)] == ["not folded yet"]
+    assert [hold[:2] for hold in store.holds()] == [("held", "Chargeback")]
+    store.release("held")
+    store.scrub()
+    for path in store_folder.glob("*.native"):
+        path.unlink()
+    assert not any(b"Chargeback" in content for content in contents_of(store_folder))
+    with open_store() as reopened:
+        assert reopened.holds() == []
+
+
+@pytest.fixture
+def format_1(store_folder):
+    """A connection to the format 1 folder, before this release has opened it."""
+    unpack(RELEASED / "format-1-sqlite.tar.xz", store_folder)
+    with closing(sqlite3.connect(store_folder / sqlite.DATABASE_FILE, isolation_level=None)) as connection:
+        yield connection
+
+
+def test_counted_metrics_strays_and_contested_joins_are_migrated(format_1):
+    [(key, resumed)] = format_1.execute("SELECT key, item FROM state WHERE kind = 'joins'")
+    counted = b'{"attempts":["a1"],"input_tokens":7,"output_tokens":2,"cost_usd":0.5}'
+    entries = [
+        ("counted", "held", "", counted),
+        ("stray", "lost", "", b"5"),
+        ("contested", resumed, key, b"null"),
+    ]
+    format_1.executemany("INSERT INTO state VALUES (?, ?, ?, ?)", entries)
+    with open_store() as store:
+        assert store.metric_counts("held") == MetricCounts("held", ("a1",), 7, 2, 0.5)
+        assert store.strays() == {"lost": 5}
+        assert store.summary(resumed).attempts == 1
+
+
+def test_a_migration_is_applied_whole_or_not_at_all(format_1):
+    format_1.execute("CREATE TABLE dirty (in_the_way)")  # the last table that it makes
+    before = list(format_1.iterdump())
+    with pytest.raises(StoreUnavailable):
+        open_store()
+    assert (list(format_1.iterdump()), *format_1.execute("PRAGMA user_version")) == (before, (1,))
+    format_1.execute("DROP TABLE dirty")
+    with open_store() as store:
+        assert store.summary("held").held

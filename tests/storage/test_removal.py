@@ -1,4 +1,4 @@
-"""Deleting, forgetting and freezing a run, and what exporters and workers see of a store."""
+"""Deleting, forgetting and sampling out a run, and what exporters and workers see of a store."""
 
 import time
 
@@ -7,10 +7,10 @@ import zstandard
 
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.retention.sampling import stub_of
-from otel_trajectory.storage.outbox import DEPARTED_SECONDS
-from otel_trajectory.storage.removal import Removal
-from otel_trajectory.storage.state import PARTICULAR_KINDS
+from otel_trajectory.retention.policy import stub_of
+from otel_trajectory.storage.outbox import SUBSCRIPTION_SECONDS, drop_lapsed_subscribers
+from otel_trajectory.storage.tables import TABLES
+from otel_trajectory.store.removal import Removal
 from support.outcomes import DAY, attempt
 from support.store_files import contents_of
 from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
@@ -26,8 +26,9 @@ def test_a_deleted_run_leaves_nothing_derived_behind(store, send):
     send(children, [agent], [trace.span("GET /", span_id=request)])
     store.run_checks()
     assert store.remove(Removal("4471"))
-    assert (run_ids(store), store.stats("tool"), store.archive.chunk_count()) == ([], [], 0)
-    assert {kind for kind in PARTICULAR_KINDS if store.state.items(kind)} <= {"meta", "key"}
+    assert (run_ids(store), store.stats("tool"), store.chunk_count()) == ([], [], 0)
+    used = {table.name for row_type, table in TABLES.items() if store.database.find(row_type)}
+    assert used <= {"meta", "pseudonym_keys", "summary_settings"}
     assert not store.remove(Removal("4471"))
 
 
@@ -48,7 +49,7 @@ def test_a_forgotten_run_stays_forgotten_but_its_id_can_be_used_again(store, sen
     assert store.remove(Removal("4471", forget=True))
     assert store.remove(Removal(trace.id, forget=True))
     send(spans, bare)
-    assert store.archive.chunk_count() == 0
+    assert store.chunk_count() == 0
     send(recorded_run("4471", "A new task"))
     assert store.get("4471").goal.task == "A new task"
 
@@ -82,7 +83,7 @@ def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send)
     spans = recorded_run("4471", "Buy marzipan")
     send(spans)
     before = store.stats("tool")
-    assert store.remove(Removal("4471", remains=stub_of(store.get("4471"))))
+    assert store.remove(Removal("4471", stub=stub_of(store.get("4471"))))
     send(spans)
     assert store.stats("tool") == before
     assert store.page(RunFilter(search="marzipan")) == []
@@ -109,7 +110,7 @@ def test_scrubbing_leaves_nothing_of_a_deleted_run_in_any_file(store, send):
         task = "QzXv-gone-JwKp" if number == 7 else "BfHy-kept-MdLr"
         send(recorded_run(f"run-{number}", task, results=[new_id(1000)]))
         store.refresh()
-    body = store.archive.chunks.of_runs(["run-7"])["run-7"][0].body
+    body = store.database.chunks_of_runs(["run-7"])["run-7"][0].body
     assert b"QzXv-gone" in zstandard.decompress(body)
     assert on_disk(b"QzXv-gone")
     assert on_disk(body[200:240])
@@ -126,9 +127,9 @@ def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_th
 ):
     def news():
         store.refresh()
-        return open_database().outbox.due("file", 10)
+        return open_database().outbox("file").due(10)
 
-    store.outbox.subscribe("file")
+    store.outbox("file").subscribe()
     spans = recorded_run("4471", start=time.time())
     send(spans[:-1])
     assert news() == []
@@ -136,9 +137,9 @@ def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_th
     [ended] = news()
     store.label("4471", {"outcome": "fail"})
     store.refresh()
-    store.outbox.settle("file", ended)
+    store.outbox("file").acknowledge(ended)
     [labelled] = news()
-    store.outbox.settle("file", labelled)
+    store.outbox("file").acknowledge(labelled)
     send(spans)
     store.run_checks()
     assert news() == []
@@ -147,15 +148,15 @@ def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_th
 
 
 def test_news_is_not_kept_for_ever_for_an_exporter_that_has_gone(store, send, caplog):
-    store.outbox.subscribe("file")
+    store.outbox("file").subscribe()
     send(recorded_run("4471"))
     store.refresh()
-    store.outbox.drop_departed(time.time() + DEPARTED_SECONDS - 60)
-    assert len(store.outbox.due("file", 10)) == 1
-    store.outbox.drop_departed(time.time() + DEPARTED_SECONDS + 60)
+    drop_lapsed_subscribers(store.database, time.time() + SUBSCRIPTION_SECONDS - 60)
+    assert len(store.outbox("file").due(10)) == 1
+    drop_lapsed_subscribers(store.database, time.time() + SUBSCRIPTION_SECONDS + 60)
     send(recorded_run("4472"))
     store.refresh()
-    assert (store.outbox.due("file", 10), "missed 1 updates" in caplog.text) == ([], True)
+    assert (store.outbox("file").due(10), "missed 1 updates" in caplog.text) == ([], True)
 
 
 def test_one_worker_at_a_time_has_a_lease(open_database, store):

@@ -1,4 +1,4 @@
-"""Filters and statistics as SQL, written once for every engine."""
+"""Reads the summaries of runs: filters and statistics as SQL, written once for every engine."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ import msgspec
 
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import STATES, RunFilter, StatsRow, epoch_microseconds
-from otel_trajectory.storage.engine import EVERY, Engine, Facet, Sql, SummaryRow, slices
+from otel_trajectory.storage.engine import Engine, Sql
+from otel_trajectory.storage.tables import EVERY, Facet, SummaryRow, SummarySettings, batched
 
 ANY = "any"  # its value is the name of a facet that the run has
 CHECKED = "checked"  # its value names the checks that were run, and is empty until they are
 
+SETTINGS = "settings"  # its value names the `SummarySettings` that made the row
 MAX_FACET_LENGTH = 200
 EXAMPLES_PER_GROUP = 3
 _RUNS_PER_QUERY = 500
@@ -32,6 +34,10 @@ def facet_of(name: str, value: str) -> Facet:
     return Facet(_shortened(name), _shortened(value))
 
 
+def settings_facet(settings: SummarySettings) -> Facet:
+    return Facet(SETTINGS, " ".join(map(str, settings)))
+
+
 def _shortened(text: str) -> str:
     if len(text) <= MAX_FACET_LENGTH:
         return text
@@ -44,6 +50,9 @@ class Selection:
 
     facets: list[Facet] = field(default_factory=list)
     conditions: list[Sql] = field(default_factory=list)
+
+    def having(self, *facets: Facet) -> Selection:
+        return Selection([*facets, *self.facets], self.conditions)
 
     def where(self, sql: str, *parameters: Any) -> Selection:
         return Selection(self.facets, [*self.conditions, (sql, *parameters)])
@@ -101,8 +110,8 @@ def _facets(runs: RunFilter) -> Iterator[Facet]:
             yield facet_of(name, value)
 
 
-class Queries:
-    """Reads the cached rows as they stand. It is for the caller to bring them up to date."""
+class Summaries:
+    """Reads the summaries as they stand. It is for the indexer to bring them up to date."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -110,7 +119,7 @@ class Queries:
     def rows(self, run_ids: list[str]) -> dict[str, SummaryRow]:
         return {
             run_id: _row_decoder.decode(body)
-            for some in slices(run_ids, _RUNS_PER_QUERY)
+            for some in batched(run_ids, _RUNS_PER_QUERY)
             for run_id, body in self._engine.query(
                 "SELECT run_id, body FROM summaries WHERE run_id IN ?", some
             )
@@ -136,15 +145,15 @@ class Queries:
                 return
             after = page[-1][1]
 
-    def checked_otherwise(self, rules: str) -> list[str]:
-        """The sets of checks, other than `rules`, under which some run was last checked."""
+    def other_check_sets(self, check_set: str) -> list[str]:
+        """The sets of checks, other than `check_set`, under which some run was last checked."""
         source, *parameters = self._engine.sql.runs_by_facet(CHECKED)
         # Two ranges, because an index cannot skip the one value that nearly every run has.
         queries = [f"SELECT DISTINCT value FROM {source} AND value {comparison} ?" for comparison in "<>"]
-        return [value for sql in queries for (value,) in self._engine.query(sql, *parameters, rules)]
+        return [value for sql in queries for (value,) in self._engine.query(sql, *parameters, check_set)]
 
     def stats(self, by: str | None, selection: Selection) -> list[StatsRow]:
-        name = _shortened(grouping_facet(by))
+        name = _shortened(_grouping_facet(by))
         rows = self._totals(name, selection)
         if name not in _WITHOUT_REMAINDER and self._count(selection) > sum(row.runs for row in rows):
             rows += self._totals(EVERY.facet, selection.where(*self._engine.sql.lacks_facet(name)))
@@ -224,7 +233,7 @@ class Queries:
         return " AND ".join(part[0] for part in parts), [value for part in parts for value in part[1:]]
 
 
-def grouping_facet(by: str | None) -> str:
+def _grouping_facet(by: str | None) -> str:
     if not by:
         return EVERY.facet
     return by if by in _GROUPINGS or by.startswith(("label.", "where.")) else f"where.{by}"

@@ -24,12 +24,12 @@ _PRAGMAS = """
 _BUSY_SECONDS = 5
 _LOCK_POLL_SECONDS = 0.002
 
-_pools: weakref.WeakSet[Connections] = weakref.WeakSet()
+_pools: weakref.WeakSet[ConnectionPool] = weakref.WeakSet()
 _locks: weakref.WeakSet[ProcessLock] = weakref.WeakSet()
 _pools_changed = threading.Condition()
 
 
-class Connections:
+class ConnectionPool:
     """A pool of connections to one file."""
 
     def __init__(self, path: Path) -> None:
@@ -96,9 +96,9 @@ class Connections:
 class ProcessLock:
     """A re-entrant lock across threads and processes, which the system frees if its holder dies."""
 
-    def __init__(self, path: Path, patience_seconds: float) -> None:
+    def __init__(self, path: Path, timeout_seconds: float) -> None:
         self._path = path
-        self._patience = patience_seconds
+        self._timeout = timeout_seconds
         self.reset()
         _locks.add(self)
 
@@ -108,14 +108,14 @@ class ProcessLock:
         self._depth = 0  # counted here, because entering a file lock again is nearly as slow as taking it
 
     def acquire(self) -> bool:
-        from filelock import FileLock, Timeout
+        from filelock import FileLock, Timeout  # it imports asyncio, which a reader has no need of
 
-        if not self._threads.acquire(timeout=self._patience):
+        if not self._threads.acquire(timeout=self._timeout):
             return False
         try:
             self._file = self._file or FileLock(self._path, mode=0o600, thread_local=False)
             if not self._depth:
-                self._file.acquire(self._patience, _LOCK_POLL_SECONDS)
+                self._file.acquire(self._timeout, _LOCK_POLL_SECONDS)
         except BaseException as error:
             self._threads.release()
             if isinstance(error, Timeout):
@@ -134,7 +134,7 @@ class ProcessLock:
 
     def __enter__(self) -> None:
         if not self.acquire():
-            raise StoreUnavailable(f"The store is busy: {self._path} was held for over {self._patience:g} s")
+            raise StoreUnavailable(f"The store is busy: {self._path} was held for over {self._timeout:g} s")
 
     def __exit__(self, *exception: object) -> None:
         self.release()

@@ -6,18 +6,23 @@ every read asks for the final version.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from otel_trajectory.storage.engine import columns_of
+from otel_trajectory.storage.tables import TABLES, Chunk, key_length
 
 
-@dataclass(frozen=True)
-class Table:
+class MergeTree(NamedTuple):
+    """A table's definition. It is sharded by one key column, so every version of a row is on one shard."""
+
     name: str
     columns: dict[str, str]
     key: tuple[str, ...]
-    shard_by: str  # part of the key, so that every version of a row is on one shard
-    granularity: int
+    shard_by: str
+    granularity: int = 1024
 
 
+_COLUMN_TYPES = {str: "String", int: "Int64", bool: "UInt8", float: "Float64"}
 _CHUNK_HEAD = {
     "home": "String",
     "key": "String",
@@ -26,24 +31,24 @@ _CHUNK_HEAD = {
     "received_at": "Int64",
 }
 
-CHUNKS = Table(
+CHUNKS = MergeTree(
     "chunks", _CHUNK_HEAD | {"body": "String"}, ("home", "trace_id", "key"), "home", granularity=32
 )
-CHUNKS_BY_TRACE = Table(
+CHUNKS_BY_TRACE = MergeTree(
     "chunks_by_trace",
     _CHUNK_HEAD,
     ("trace_id", "home", "key"),
     "trace_id",
     granularity=512,
 )
-STATE = Table(
+# From format 2 it holds only the format number, where every release looks for that.
+STATE = MergeTree(
     "state",
     {"kind": "LowCardinality(String)", "key": "String", "item": "String", "value": "String"},
     ("kind", "key", "item"),
     "key",
-    granularity=1024,
 )
-SUMMARIES = Table(
+SUMMARIES = MergeTree(
     "summaries",
     {
         "run_id": "String",
@@ -70,9 +75,34 @@ SUMMARIES = Table(
     },
     ("run_id",),
     "run_id",
-    granularity=1024,
 )
-TABLES = (CHUNKS, CHUNKS_BY_TRACE, SUMMARIES, STATE)
+LEASES = MergeTree("leases", {"name": "String", "id": "String"}, ("name", "id"), "name")
+
+
+def _tables_of(row_type: Any) -> list[MergeTree]:
+    """A row type's tables, in the order in which they are written.
+
+    A second look-up needs a second table. It is written first, because work that is done again after a crash
+    compares with the main one.
+    """
+    if row_type is Chunk:
+        return [CHUNKS, CHUNKS_BY_TRACE]
+    (name, also_by), key = TABLES[row_type], row_type._fields[: key_length(row_type)]
+    columns = {
+        column.name: ("Nullable({})" if column.nullable else "{}").format(_COLUMN_TYPES[column.kind])
+        for column in columns_of(row_type)
+    }
+    # These two begin with a column of few values, which would put all their rows on one shard.
+    main = MergeTree(name, columns, key, key[name in ("dirty", "waiting_runs")])
+    if also_by is None:
+        return [main]
+    second_key = tuple(dict.fromkeys((also_by, *key)))
+    return [MergeTree(f"{name}_by_{also_by}", columns, second_key, also_by), main]
+
+
+TABLES_BY_ROW = {row_type: _tables_of(row_type) for row_type in TABLES}
+LARGE_TABLES = (CHUNKS, CHUNKS_BY_TRACE, SUMMARIES)
+ALL_TABLES = (*(table for some in TABLES_BY_ROW.values() for table in some), SUMMARIES, LEASES, STATE)
 
 CLOCK = "toUnixTimestamp64Micro(now64(6))"
 
@@ -89,16 +119,16 @@ def on_cluster(cluster: str | None) -> str:
     return f" ON CLUSTER `{cluster}`" if cluster else ""
 
 
-def physical_name(table: Table, cluster: str | None) -> str:
+def physical_name(table: MergeTree, cluster: str | None) -> str:
     return f"{table.name}_local" if cluster else table.name
 
 
-def migrations(database: str, cluster: str | None) -> list[list[str]]:
-    """The statements that reach each format version. Append only, and each must be safe to run twice."""
-    return [[statement for table in TABLES for statement in _create(table, database, cluster)]]
+def create_tables(database: str, cluster: str | None) -> list[str]:
+    """The statements that make whichever tables are missing."""
+    return [statement for table in ALL_TABLES for statement in _create(table, database, cluster)]
 
 
-def _create(table: Table, database: str, cluster: str | None) -> list[str]:
+def _create(table: MergeTree, database: str, cluster: str | None) -> list[str]:
     columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
     local = physical_name(table, cluster)
     engine = "ReplacingMergeTree(version, deleted)"
@@ -120,12 +150,12 @@ def _create(table: Table, database: str, cluster: str | None) -> list[str]:
     return statements
 
 
-def deletions(table: Table) -> str:
+def deletions(table: MergeTree) -> str:
     """A query for a digest of each deleted key, with the version of its deletion."""
     return f"SELECT {_key_digest(table)}, max(version) FROM {table.name} WHERE deleted GROUP BY 1"
 
 
-def purge_rows(table: Table, cluster: str | None, deleted: list[tuple[int, int]]) -> str:
+def purge_rows(table: MergeTree, cluster: str | None, deleted: list[tuple[int, int]]) -> str:
     """The statement that takes off the disk the rows which some of those deletions hide."""
     digests, versions = (list(column) for column in zip(*deleted, strict=True))
     hidden = (
@@ -134,17 +164,31 @@ def purge_rows(table: Table, cluster: str | None, deleted: list[tuple[int, int]]
     return f"ALTER TABLE {_on_disk(table, cluster)} DELETE WHERE NOT deleted AND {hidden}"
 
 
-def merge_fully(table: Table, cluster: str | None) -> str:
+def clear_format_1_state(cluster: str | None) -> str:
+    return f"ALTER TABLE {_on_disk(STATE, cluster)} DELETE WHERE (kind, key) != ('meta', 'format')"
+
+
+def merge_fully(table: MergeTree, cluster: str | None) -> str:
     return f"OPTIMIZE TABLE {_on_disk(table, cluster)} FINAL"
 
 
-def purge_markers(table: Table, cluster: str | None, before: int) -> str:
+def purge_markers(table: MergeTree, cluster: str | None, before: int) -> str:
     return f"ALTER TABLE {_on_disk(table, cluster)} DELETE WHERE deleted AND version < {before}"
 
 
-def _key_digest(table: Table) -> str:
+def old_parts(cluster: str | None) -> str:
+    """A query for the replaced parts of a database's tables whose files are still on some disk.
+
+    Only a query that names `_state` is also shown the parts that are in the middle of being deleted.
+    """
+    replaced = "_state IN ('Outdated', 'Deleting', 'DeleteOnDestroy')"
+    sql = f"SELECT hostName(), table, name FROM system.parts WHERE {replaced} AND database = ? AND table IN ?"
+    return f"SELECT * FROM clusterAllReplicas('{cluster}', view({sql}))" if cluster else sql
+
+
+def _key_digest(table: MergeTree) -> str:
     return f"sipHash64({', '.join(table.key)})"
 
 
-def _on_disk(table: Table, cluster: str | None) -> str:
+def _on_disk(table: MergeTree, cluster: str | None) -> str:
     return physical_name(table, cluster) + on_cluster(cluster)

@@ -1,4 +1,4 @@
-"""A trajectory's row in the store: its summary, its measures and the facets that it is found by."""
+"""A trajectory's row in `summaries`: its summary, its measures and the facets that it is found by."""
 
 from __future__ import annotations
 
@@ -10,23 +10,25 @@ from otel_trajectory.analysis.failures import has_failing_label
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds
 from otel_trajectory.model.trajectory import BaseStep, Trajectory
-from otel_trajectory.storage.engine import EVERY, Facet, Measures, SummaryRow
-from otel_trajectory.storage.queries import ANY, CHECKED, facet_of
+from otel_trajectory.storage.summaries import ANY, CHECKED, facet_of, settings_facet
+from otel_trajectory.storage.tables import EVERY, Facet, Measures, SummaryRow, SummarySettings
 
-TASK_OPENING = 200
+MAX_TASK_LENGTH = 200
 # A count that no real run reaches, and that a million runs can be summed over without overflow.
 _MAX_COUNT = 2**40
 
 
-class Checked(NamedTuple):
-    """What the checks found. `rules` names the set of checks, so that another set does not trust it."""
+class CheckSummary(NamedTuple):
+    """What the checks found. `check_set` names them, so that other checks do not trust it."""
 
-    rules: str
+    check_set: str
     failed: tuple[str, ...]
     failure: str | None
 
 
-def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None = None) -> SummaryRow:
+def summarise(
+    trajectory: Trajectory, first_stored: int, settings: SummarySettings, checked: CheckSummary | None
+) -> SummaryRow:
     """`first_stored`, in epoch seconds, stands in for the start of a run whose telemetry has no times."""
     steps = list(trajectory.walk())
     models = [step for step in steps if step.kind == "model"]
@@ -37,7 +39,7 @@ def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None
     summary = RunSummary(
         run_id=trajectory.run_id,
         agent=trajectory.agent,
-        task=trajectory.goal.task and trajectory.goal.task[:TASK_OPENING],
+        task=trajectory.goal.task and trajectory.goal.task[:MAX_TASK_LENGTH],
         termination=termination.reason if termination else "running",
         cause=termination.cause if termination else None,
         started_at=started_at,
@@ -67,11 +69,27 @@ def summarise(trajectory: Trajectory, first_stored: int, checked: Checked | None
         *_summary_facets(summary),
         *_call_facets("model", [(m.model, m, m.usage.cost_usd) for m in models if m.status != "not_run"]),
         *_call_facets("tool", [(action.name, call, None) for action, call in actions]),
-        Facet(CHECKED, checked.rules if checked else ""),
+        Facet(CHECKED, checked.check_set if checked else ""),
+        settings_facet(settings),
     ]
     distinct = list({facet[:2]: facet for facet in facets}.values())
     ended_attempts = sum(attempt.termination is not None for attempt in trajectory.attempts)
-    return SummaryRow(summary, _measures(summary), distinct, ended_attempts)
+    runs = [trajectory, *(call.run for call in calls if call.kind == "delegation")]
+    stops = [run.termination for run in runs] + [each.termination for run in runs for each in run.attempts]
+    is_plain_success = (
+        all(stop is not None and stop.reason == "goal_achieved" for stop in stops)
+        and not any(step.kind == "escalation" for step in steps)
+        and not (summary.irreversible or has_failing_label(summary.labels))
+    )
+    return SummaryRow(
+        summary,
+        _measures(summary),
+        distinct,
+        ended_attempts,
+        settings,
+        any(stop is None for stop in stops),
+        is_plain_success,
+    )
 
 
 def _seconds(trajectory: Trajectory) -> float | None:

@@ -36,7 +36,7 @@ _CLUSTER_SETTINGS = {
 }
 
 
-class Client:
+class ClickHouseClient:
     """One connection pool, safe to share between threads, which reconnects by itself."""
 
     def __init__(self, url: str) -> None:

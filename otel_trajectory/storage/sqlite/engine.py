@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -14,24 +16,23 @@ from typing import Any
 import msgspec
 
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
-from otel_trajectory.storage.connections import Connections, ProcessLock
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.storage.engine import (
-    Changes,
     Engine,
-    Facet,
-    Measures,
     SqlDifferences,
-    SummaryRow,
+    columns_of,
     refuse_newer_format,
+    to_values,
 )
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
+from otel_trajectory.storage.migrations import from_format_1
+from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock
+from otel_trajectory.storage.tables import TABLES, Chunk, Facet, Measures, SummaryRow, Transaction, key_length
 
 WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
-DERIVE_TIMEOUT_SECONDS = 300
+MEMBERSHIP_TIMEOUT_SECONDS = 300
 
-# Append only: a store's format version is the number of these that it has had.
-MIGRATIONS = (
-    """
+_FORMAT_1 = """
     CREATE TABLE chunks (
         home TEXT NOT NULL, key TEXT NOT NULL, trace_id TEXT NOT NULL,
         skeletal INTEGER NOT NULL, received_at INTEGER NOT NULL, body BLOB NOT NULL,
@@ -56,8 +57,8 @@ MIGRATIONS = (
         names TEXT, -- under the facet that every run has: the names of its others, as JSON Lines
         PRIMARY KEY (facet, value, started_at, run_id)
     ) WITHOUT ROWID;
-    """,
-)
+"""
+_COLUMN_TYPES = {str: "TEXT", int: "INTEGER", bool: "INTEGER", float: "REAL"}
 
 _encoder = msgspec.json.Encoder()
 _FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields, "names")
@@ -94,51 +95,44 @@ class SqliteEngine(Engine):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._path = folder / DATABASE_FILE
-        self._connections = Connections(self._path)
+        self._connections = ConnectionPool(self._path)
         # SQLite before 3.51.3 can corrupt its log when one process writes while another checkpoints, and
         # its own busy-waiting is slow. Commits and checkpoints therefore happen under a lock of ours.
         self._write_lock = ProcessLock(folder / "trajectories.write.lock", WRITE_TIMEOUT_SECONDS)
-        self._derive_lock = ProcessLock(folder / "trajectories.derive.lock", DERIVE_TIMEOUT_SECONDS)
+        self._membership_lock = ProcessLock(folder / "trajectories.derive.lock", MEMBERSHIP_TIMEOUT_SECONDS)
         if folder.is_file():
             raise ConfigurationError(f"The store {folder} is a file, and should be a folder")
         with self._as_store_fault():
             self._is_ready(create=False)
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
-        bound = [msgspec.json.encode(p).decode() if isinstance(p, list) else p for p in parameters]
+        # A list of one is bound as a plain value, which lets an index also give the order.
+        pieces, bound = sql.split("?"), list(parameters)
+        for position, value in enumerate(parameters):
+            if isinstance(value, list):
+                is_single = len(value) == 1
+                pieces[position] += "(" if is_single else "(SELECT value FROM json_each("
+                pieces[position + 1] = (")" if is_single else "))") + pieces[position + 1]
+                bound[position] = value[0] if is_single else to_json(value)
         with self._as_store_fault():
             if not self._is_ready(create=False):
                 return []
             with self._connections.borrow() as connection:
-                return connection.execute(
-                    sql.replace("IN ?", "IN (SELECT value FROM json_each(?))"), bound
-                ).fetchall()
+                return connection.execute("?".join(pieces), bound).fetchall()
 
     def clock(self) -> int:
         return 0
 
-    def write(self, changes: Changes) -> None:
-        if changes == Changes():
-            return
-        with self.writing(), self._connections.borrow() as connection, connection:
+    def write(self, transaction: Transaction) -> None:
+        with self.write_lock(), self._connections.borrow() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
-            run = connection.executemany
-            run("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?, ?, ?, ?)", changes.chunks)
-            run("REPLACE INTO state VALUES (?, ?, ?, ?)", [(*k, v) for k, v in changes.entries.items()])
-            for run_id in (*changes.dropped_rows, *(row.summary.run_id for row in changes.rows)):
-                _drop_row(connection, run_id)
-            for row in changes.rows:
-                run_id = row.summary.run_id
-                connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, msgspec.json.encode(row)))
-                run(_INSERT_FACET, _facet_rows(row))
-            run("DELETE FROM chunks WHERE home = ? AND key = ?", [c[:2] for c in changes.dropped_chunks])
-            run("DELETE FROM state WHERE kind = ? AND key = ? AND item = ?", changes.dropped_entries)
+            _apply(connection, transaction)
 
-    def writing(self) -> AbstractContextManager[None]:
+    def write_lock(self) -> AbstractContextManager[None]:
         return self._holding(self._write_lock)
 
-    def deriving(self) -> AbstractContextManager[None]:
-        return self._holding(self._derive_lock)
+    def membership_lock(self) -> AbstractContextManager[None]:
+        return self._holding(self._membership_lock)
 
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
@@ -157,7 +151,7 @@ class SqliteEngine(Engine):
     def scrub(self, *, rewrite: bool) -> None:
         if not self._path.exists():
             return
-        with self.writing(), self._connections.borrow() as connection:
+        with self.write_lock(), self._connections.borrow() as connection:
             if rewrite:
                 # `secure_delete` zeroes what is deleted, but not the copies left when pages were rebalanced.
                 connection.execute("VACUUM")
@@ -208,12 +202,86 @@ class SqliteEngine(Engine):
         return version
 
     def _migrate(self, version: int) -> None:
-        with self._connections.borrow() as connection, connection:
+        with self._connections.borrow() as connection:
             connection.execute("PRAGMA journal_mode = WAL")
-            for number, script in enumerate(MIGRATIONS[version:], version + 1):
-                connection.executescript(
-                    f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT;"
-                )
+            for number, migrate in enumerate(MIGRATIONS[version:], version + 1):
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    migrate(connection)
+                    connection.execute(f"PRAGMA user_version = {number}")
+
+
+class ReadOnlyEngine(SqliteEngine):
+    """Reads a folder that cannot be written to, such as a mounted backup.
+
+    Reading may have to fold runs or migrate, so it works on a private copy, which closing deletes.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._original = folder
+        self._copy = tempfile.TemporaryDirectory(prefix="otel-trajectory-")
+        try:
+            for path in (folder / DATABASE_FILE, *folder.glob(f"{DATABASE_FILE}-wal")):
+                shutil.copyfile(path, Path(self._copy.name, path.name))
+        except OSError as error:
+            self._copy.cleanup()
+            raise StoreUnavailable(f"Cannot copy the read-only store {folder} to read it: {error}") from error
+        super().__init__(Path(self._copy.name))
+
+    def clock(self) -> int:
+        return 1  # so that derived changes can be told from a label or a hold
+
+    def write(self, transaction: Transaction) -> None:
+        if not transaction.as_of:
+            raise StoreUnavailable(f"The store at {self._original} is read-only")
+        super().write(transaction)
+
+    def close(self) -> None:
+        super().close()
+        self._copy.cleanup()
+
+
+def _create_format_1(connection: sqlite3.Connection) -> None:
+    for statement in _FORMAT_1.split(";"):
+        connection.execute(statement)
+
+
+def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
+    for row_type, (name, also_by) in TABLES.items():
+        if row_type is not Chunk:
+            columns = ", ".join(
+                f"{column.name} {_COLUMN_TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
+                for column in columns_of(row_type)
+            )
+            key = ", ".join(row_type._fields[: key_length(row_type)])
+            connection.execute(f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({key})) WITHOUT ROWID")
+        if also_by:
+            connection.execute(f"CREATE INDEX {name}_{also_by} ON {name} ({also_by})")
+            connection.execute(f"CREATE VIEW {name}_by_{also_by} AS SELECT * FROM {name}")
+    state = connection.execute("SELECT kind, key, item, value FROM state").fetchall()
+    run_ids = (run_id for (run_id,) in connection.execute("SELECT run_id FROM summaries"))
+    _apply(connection, from_format_1(state, run_ids))
+    connection.execute("DROP TABLE state")
+
+
+# Append only: a store's format is the number of these that it has had.
+MIGRATIONS = (_create_format_1, _migrate_to_format_2)
+
+
+def _apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
+    for row_type, changes in transaction.changes.items():
+        name, fields = TABLES[row_type].name, row_type._fields
+        verb = "INSERT OR IGNORE" if row_type is Chunk else "REPLACE"
+        rows = [to_values(row) for row in changes.values() if row is not None]
+        connection.executemany(f"{verb} INTO {name} VALUES ({', '.join('?' * len(fields))})", rows)
+        if deleted := [key for key, row in changes.items() if row is None]:
+            condition = " AND ".join(f"{field} = ?" for field in fields[: key_length(row_type)])
+            connection.executemany(f"DELETE FROM {name} WHERE {condition}", deleted)
+    for run_id, summary in transaction.summaries.items():
+        _delete_summary(connection, run_id)
+        if summary is not None:
+            connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, _encoder.encode(summary)))
+            connection.executemany(_INSERT_FACET, _facet_rows(summary))
 
 
 def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:
@@ -225,7 +293,7 @@ def _lines(names: list[str]) -> str:
     return "\n" + _encoder.encode_lines(names).decode()
 
 
-def _drop_row(connection: sqlite3.Connection, run_id: str) -> None:
+def _delete_summary(connection: sqlite3.Connection, run_id: str) -> None:
     if found := connection.execute("SELECT body FROM summaries WHERE run_id = ?", (run_id,)).fetchone():
         row = msgspec.json.decode(found[0], type=SummaryRow)
         connection.executemany(

@@ -1,0 +1,156 @@
+"""One run's fold, and the commit of everything that is derived from it."""
+
+from __future__ import annotations
+
+import time
+from functools import cached_property
+
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.analysis.failures import failure_class
+from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.folding.fold import fold_records
+from otel_trajectory.folding.resume import ResumeKey, resume_keys
+from otel_trajectory.indexing.resumes import replace_resume_keys
+from otel_trajectory.indexing.summary import CheckSummary, summarise
+from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.trajectory import Gap, Termination, Trajectory
+from otel_trajectory.settings import Settings
+from otel_trajectory.storage import outbox
+from otel_trajectory.storage.chunks import unpack, unpacked_bytes
+from otel_trajectory.storage.database import Database, grouped
+from otel_trajectory.storage.tables import (
+    Chunk,
+    ChunkOwner,
+    DirtyMark,
+    Hold,
+    SummaryRow,
+    SummarySettings,
+    Transaction,
+    WaitingRun,
+)
+
+_folding = ErrorBoundary("folding a run")
+
+
+class IndexedRun:
+    """A run as one fold saw it. It has its `row` once `summarise` has been called."""
+
+    row: SummaryRow
+
+    def __init__(self, trajectory: Trajectory, chunks: list[Chunk], settings: Settings) -> None:
+        self.run_id, self.trajectory, self._settings = trajectory.run_id, trajectory, settings
+        self.stored_bytes = unpacked_bytes(chunks)
+        self._first_stored = min(chunk.received_at for chunk in chunks)
+        is_unnamed = any(chunk.trace_id == self.run_id for chunk in chunks)
+        self.joinable_traces = {chunk.trace_id for chunk in chunks} if is_unnamed else set()
+        self.resume_keys: list[ResumeKey] = []
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return check(self.trajectory, settings=self._settings)
+
+    def summarise(self, settings: SummarySettings, check_set: str | None) -> None:
+        """Make the run's row. With `check_set`, which names the checks, it has their results too."""
+        checked = None
+        if check_set is not None:
+            failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
+            checked = CheckSummary(check_set, failed, failure_class(self.trajectory, self.verdicts))
+        self.row = summarise(self.trajectory, self._first_stored, settings, checked)
+
+
+def fold_run(run_id: str, chunks: list[Chunk], settings: Settings) -> IndexedRun | None:
+    """The run in these chunks, or `None` if there is no agent in them."""
+    with _folding:
+        records = unpack(chunks)
+        if (trajectory := fold_records(run_id, records, now=time.time_ns(), settings=settings)) is None:
+            return None
+        run = IndexedRun(trajectory, chunks, settings)
+        run.resume_keys = resume_keys(records, trajectory) if run.joinable_traces else []
+        return run
+    # One run that cannot be folded must neither block every list nor vanish from them.
+    gap = Gap(kind="unreadable", message="The records of this run could not be folded.")
+    unreadable = Trajectory(run_id=run_id, termination=Termination(reason="unknown"), gaps=[gap])
+    return IndexedRun(unreadable, chunks, settings)
+
+
+def commit_runs(
+    database: Database,
+    transaction: Transaction,
+    runs: dict[str, IndexedRun],
+    marks: dict[str, list[DirtyMark]],
+    before: dict[str, SummaryRow],
+) -> list[str]:
+    """Write what follows from some folds, and return the ids that someone indexed or removed meanwhile.
+
+    `marks` has each id that was folded, with the marks that it had by then, and `before` has its summary.
+    An id that is not in `runs` has no run.
+    """
+    with database.write_lock():
+        marks_now, rows_now = database.run_marks(marks), database.summaries.rows(list(marks))
+
+        def is_current(run_id: str) -> bool:
+            old, new = set(marks[run_id]), set(marks_now[run_id])
+            # New records only add marks, which stay. But they may bring back a run that seemed to be gone.
+            return (old <= new if run_id in runs else old == new) and rows_now.get(run_id) == before.get(
+                run_id
+            )
+
+        current = dict.fromkeys(filter(is_current, marks))
+        for run_id in current:
+            transaction.delete(*marks[run_id])
+            transaction.delete(*(WaitingRun(state, run_id) for state in ("open", "unchecked", "stray")))
+        _write_runs(database, transaction, [runs[id_] for id_ in current if id_ in runs], before)
+        _write_absent(database, transaction, [id_ for id_ in current if id_ not in runs], before)
+        database.commit(transaction)
+    return [run_id for run_id in marks if run_id not in current]
+
+
+def _write_runs(
+    database: Database, transaction: Transaction, runs: list[IndexedRun], before: dict[str, SummaryRow]
+) -> None:
+    for run in runs:
+        summary = run.row.summary
+        transaction.summaries[run.run_id] = run.row
+        if run.row.is_open:
+            transaction.put(WaitingRun("open", run.run_id, _last_sign_of_life(run)))
+        if summary.termination != "running" and summary.failed_checks is None:
+            transaction.put(WaitingRun("unchecked", run.run_id))
+    transaction.put(*{run.row.settings for run in runs}.difference(database.find(SummarySettings)))
+    traces = [trace_id for run in runs for trace_id in run.joinable_traces]
+    replace_resume_keys(database, transaction, traces, [key for run in runs for key in run.resume_keys])
+    changed = [run.run_id for run in runs if _needs_export(run.row, before.get(run.run_id))]
+    outbox.enqueue(database, transaction, changed)
+
+
+def _write_absent(
+    database: Database, transaction: Transaction, run_ids: list[str], before: dict[str, SummaryRow]
+) -> None:
+    """Write what follows for ids whose chunks were removed, went to another run, or have no agent yet."""
+    for run_id, chunks in database.chunks_of_runs(run_ids).items():
+        # Another server may be writing a row from an earlier look, so one is deleted regardless.
+        transaction.summaries[run_id] = None
+        if not all(chunk.skeletal for chunk in chunks):
+            transaction.put(WaitingRun("stray", run_id, max(chunk.received_at for chunk in chunks)))
+    gone = [run_id for run_id in run_ids if run_id in before]
+    transaction.delete(*map(Hold, gone))  # it went with the chunks
+    # A trace that now belongs only to runs with a `run.id` takes no part in joins.
+    owners = database.find(ChunkOwner, home=gone)
+    unnamed = database.homes_of_traces({owner.run_id for owner in owners})
+    named = [t for t, some in grouped(owners, "home").items() if not any(o.run_id in unnamed for o in some)]
+    replace_resume_keys(database, transaction, named, [])
+
+
+def _last_sign_of_life(run: IndexedRun) -> float:
+    """A sub-run can outlive the attempt that started it."""
+    subruns = (step.run for step in run.trajectory.walk() if step.kind == "delegation")
+    ends = (attempt.ended_at for subrun in subruns for attempt in subrun.attempts if attempt.ended_at)
+    return max([run.row.summary.last_seen_at, *ends]).timestamp()
+
+
+def _needs_export(row: SummaryRow, before: SummaryRow | None) -> bool:
+    """Whether an attempt ended, or the run changed after its end. Being sampled out is no change to it."""
+    if before is None or row.ended_attempts > before.ended_attempts:
+        return row.ended_attempts > 0
+    if row.summary.sampled_out and not before.summary.sampled_out:
+        return False
+    return row.summary.termination != "running" and row.summary.revision != before.summary.revision

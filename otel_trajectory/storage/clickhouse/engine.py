@@ -1,0 +1,220 @@
+"""The engine for a fleet: any number of stateless servers on one ClickHouse.
+
+There are no transactions and no locks between servers. Writes are idempotent and ordered so that a crash
+between two loses nothing, and of two results derived from the records the one that looked later wins.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.errors import StoreUnavailable
+from otel_trajectory.storage.clickhouse import schema
+from otel_trajectory.storage.clickhouse.client import ClickHouseClient
+from otel_trajectory.storage.engine import Engine, Sql, SqlDifferences, refuse_newer_format, to_values
+from otel_trajectory.storage.migrations import from_format_1
+from otel_trajectory.storage.tables import (
+    EVERY,
+    ChunkOwner,
+    DirtyMark,
+    Facet,
+    Measures,
+    Meta,
+    StoredResumeKey,
+    SummaryRow,
+    TraceLink,
+    Transaction,
+    batched,
+)
+
+FORMAT = 2
+LEASE_SECONDS = 600
+# A deletion's marker outlives any fold that began before it, which could otherwise bring the row back.
+MARKER_SECONDS = 600
+PURGE_SMALL_TABLES_EVERY_SECONDS = 600
+PURGE_LARGE_TABLES_EVERY_SECONDS = 86_400
+OLD_PARTS_TIMEOUT_SECONDS = 120
+
+_KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
+_NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
+_FACET_ARRAYS = {"value": "values", "calls": "calls", "failed_calls": "failed_calls", "own_cost": "own_costs"}
+
+
+def _has_facet(facet: Facet) -> Sql:
+    if facet == EVERY:
+        return ("1",)
+    return "arrayExists((n, v) -> n = ? AND v = ?, facet_names, facet_values)", facet.facet, facet.value
+
+
+def _runs_with_facet(facet: Facet) -> Sql:
+    condition, *parameters = _has_facet(facet)
+    return f"summaries WHERE {condition}", *parameters
+
+
+def _runs_by_facet(name: str) -> Sql:
+    if name == EVERY.facet:
+        return ("(SELECT *, '' AS value FROM summaries) WHERE 1",)
+    joined = [
+        f"arrayFilter((x, n) -> n = ?, facet_{array}, facet_names) AS {alias}"
+        for alias, array in _FACET_ARRAYS.items()
+    ]
+    return f"summaries ARRAY JOIN {', '.join(joined)} WHERE 1", *[name] * len(joined)
+
+
+class ClickHouseEngine(Engine):
+    sql = SqlDifferences(
+        runs_with_facet=_runs_with_facet,
+        runs_by_facet=_runs_by_facet,
+        has_facet=_has_facet,
+        lacks_facet=lambda name: ("NOT has(facet_names, ?)", name),
+        # ClickHouse takes the element at floor(level * count), so just under each level is the nearest rank.
+        durations="(count(duration), quantilesExact(0.5 - 1e-12, 0.95 - 1e-12)(duration))",
+        percentiles=lambda found: tuple(found[1]) if found[0] else (None, None),
+    )
+
+    def __init__(self, url: str) -> None:
+        self._client = ClickHouseClient(url)
+        self._membership_lock = threading.RLock()
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._client.query(sql, parameters)
+
+    def clock(self) -> int:
+        now: int = self.query(f"SELECT {schema.CLOCK}")[0][0]
+        return now
+
+    def write(self, transaction: Transaction) -> None:
+        changes, as_of = transaction.changes, transaction.as_of
+        if as_of and not changes.keys().isdisjoint((ChunkOwner, TraceLink, StoredResumeKey)):
+            # After a crash the work is done again, finds these tables changed, and would mark nothing.
+            marks = filter(None, changes.get(DirtyMark, {}).values())
+            early = [(*mark[:2], f"{mark[2]} early", *mark[3:], 0) for mark in marks]
+            self._insert(schema.TABLES_BY_ROW[DirtyMark][0], early, as_of)
+        for row_type, tables in schema.TABLES_BY_ROW.items():
+            if (
+                row_type is DirtyMark
+            ):  # which comes last, so that no mark is cleared before its work is stored
+                summaries = [_summary_columns(*change) for change in transaction.summaries.items()]
+                self._insert(schema.SUMMARIES, summaries, as_of)
+            # What is added and deleted in one table goes in one insert, which ClickHouse applies whole.
+            rows = [
+                (to_values(row or row_type(*key)), not row) for key, row in changes.get(row_type, {}).items()
+            ]
+            for table in tables:
+                self._insert(table, [(*row[: len(table.columns)], deleted) for row, deleted in rows], as_of)
+
+    def write_lock(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def membership_lock(self) -> AbstractContextManager[object]:
+        return self._membership_lock  # this only spares the threads of one server from doing the same work
+
+    @contextmanager
+    def lease(self, name: str) -> Iterator[bool]:
+        """Claim first and then look, so that of two workers at most one sees no other claim."""
+        claim = (name, os.urandom(8).hex())
+        is_live = f"version > {schema.CLOCK} - {LEASE_SECONDS * 10**6}"
+        rivals = f"SELECT 1 FROM leases WHERE name = ? AND id != ? AND {is_live} LIMIT 1"
+        if self.query(rivals, *claim):
+            yield False
+            return
+        self._insert(schema.LEASES, [(*claim, 0)])
+        try:
+            yield not self.query(rivals, *claim)
+        finally:
+            self._insert(schema.LEASES, [(*claim, 1)])
+
+    def scrub(self, *, rewrite: bool) -> None:
+        """Removing rows rewrites whole parts, so unless it is asked for it is done only now and then."""
+        now, purged_at = self.clock(), dict(self.query("SELECT name, value FROM meta"))
+        small_tables = [table for table in schema.ALL_TABLES if table not in schema.LARGE_TABLES]
+        for name, tables, every in (
+            ("purged small tables", small_tables, PURGE_SMALL_TABLES_EVERY_SECONDS),
+            ("purged large tables", schema.LARGE_TABLES, PURGE_LARGE_TABLES_EVERY_SECONDS),
+        ):
+            if rewrite or now - int(purged_at.get(name, 0)) > every * 10**6:
+                self._insert(schema.TABLES_BY_ROW[Meta][0], [(name, str(now), 0)])
+                for table in tables:
+                    self._purge(table, markers_before=now - MARKER_SECONDS * 10**6)
+        if rewrite:
+            self._await_old_parts()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _insert(self, table: schema.MergeTree, rows: list[tuple[Any, ...]], as_of: int = 0) -> None:
+        columns = table.columns | {"deleted": "UInt8"}
+        if as_of:  # otherwise a row's version is the server's time as it is inserted
+            columns, rows = columns | {"version": "Int64"}, [(*row, as_of) for row in rows]
+        if rows:
+            self._client.insert(table.name, columns, rows)
+
+    def _purge(self, table: schema.MergeTree, markers_before: int) -> None:
+        """First the rows and then the markers that hid them, so that no row is ever seen again."""
+        cluster = self._client.cluster
+        sql = f"SELECT count(), min(version) FROM {table.name} WHERE deleted"
+        [(markers, oldest)] = self._client.query(sql, every_version=True)
+        if not markers:
+            return
+        statements = [schema.merge_fully(table, cluster)]  # a small table has too many deletions to name
+        if table in schema.LARGE_TABLES:
+            deleted = self._client.query(schema.deletions(table), every_version=True)
+            statements = [
+                schema.purge_rows(table, cluster, some) for some in batched(deleted, _KEYS_PER_PURGE)
+            ]
+        if oldest < markers_before:
+            statements.append(schema.purge_markers(table, cluster, markers_before))
+        for statement in statements:
+            self._client.command(statement, mutations_sync=2, alter_sync=2, optimize_throw_if_noop=1)
+
+    def _await_old_parts(self) -> None:
+        cluster = self._client.cluster
+        names = [schema.physical_name(table, cluster) for table in schema.ALL_TABLES]
+        sql = schema.old_parts(cluster)
+        old = set(self.query(sql, self._client.database, names))
+        deadline = time.monotonic() + OLD_PARTS_TIMEOUT_SECONDS
+        while old := old.intersection(self.query(sql, self._client.database, names)):
+            if time.monotonic() > deadline:
+                raise StoreUnavailable(
+                    "ClickHouse has not yet removed the files that held what was deleted. Try again."
+                )
+            time.sleep(0.25)
+
+    def _migrate(self) -> None:
+        database, cluster = self._client.database, self._client.cluster
+        if not self.query("SELECT 1 FROM system.databases WHERE name = ?", database):
+            self._client.command(f"CREATE DATABASE IF NOT EXISTS `{database}`{schema.on_cluster(cluster)}")
+        self._client.use_database()
+        exists = self.query("SELECT 1 FROM system.tables WHERE database = ? AND name = 'state'", database)
+        state = self.query("SELECT kind, key, item, value FROM state") if exists else []
+        version = next((int(row[3]) for row in state if tuple(row[:2]) == ("meta", "format")), 0)
+        refuse_newer_format(version, FORMAT)
+        if version == FORMAT and len(state) == 1:
+            return
+        # Each step is safe to repeat, and other rows in `state` mean that the last one is still to do.
+        for statement in schema.create_tables(database, cluster):
+            self._client.command(statement)
+        if version:
+            run_ids = (run_id for (run_id,) in self.query("SELECT run_id FROM summaries"))
+            self.write(from_format_1(state, run_ids))
+        self._insert(schema.STATE, [("meta", "format", "", str(FORMAT), 0)])
+        if version:
+            self._client.command(schema.clear_format_1_state(cluster), mutations_sync=2)
+
+
+def _summary_columns(run_id: str, row: SummaryRow | None) -> tuple[Any, ...]:
+    if row is None:
+        return run_id, *_NO_ROW, 1
+    return run_id, msgspec.json.encode(row), *row.measures, *zip(*row.facets, strict=True), 0
