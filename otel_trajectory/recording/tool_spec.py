@@ -19,15 +19,29 @@ from otel_trajectory.recording.wrapping import form_of
 
 MARK = "_otel_trajectory_tool"
 
-_FRAMEWORKS = re.compile(
-    r"(pydantic_ai|agents|lang(chain|graph)\w*|google\.adk|strands|llama_index|workflows|autogen\w*|agno"
-    r"|(fast)?mcp|semantic_kernel|agent_framework|crewai)(\.|$)"
+# An application may have its own `agents` or `workflows` package, so those two are known by exact modules.
+_FRAMEWORK_MODULES = re.compile(
+    r"(pydantic_ai|agents\.(run|tool)_context|lang(chain|graph)(_core)?|google\.adk|strands|llama_index"
+    r"|workflows\.context\.context|autogen(_core|_agentchat)?|agno|(fast)?mcp|semantic_kernel|agent_framework"
+    r"|crewai)(\.|$)"
 )
-_INJECTED = re.compile(
-    r"\b(RunContext(Wrapper)?|(Tool|Invocation)Context|ToolRuntime|RunnableConfig|Injected\w+"
-    r"|(Async)?CallbackManagerForToolRun|CancellationToken)\b"
+# LangChain injects ordinary values for these, so only a parameter's annotation shows that it does.
+_INJECTION_MARKS = frozenset(
+    {"RunnableConfig", "InjectedState", "InjectedStore", "InjectedToolArg", "InjectedToolCallId"}
 )
-_INJECTED_IF_A_FRAMEWORKS = ("Context", "Runtime", "Agent", "Kernel", "BaseStore", "CallbackManager")
+_CONTEXT_CLASSES = frozenset(
+    {
+        "RunContext",
+        "RunContextWrapper",
+        "ToolContext",
+        "InvocationContext",
+        "ToolRuntime",
+        "CancellationToken",
+    }
+    | {"CallbackManagerForToolRun", "AsyncCallbackManagerForToolRun"}
+)
+_COMMON_NAMES = frozenset({"Context", "Runtime", "Agent", "Kernel", "BaseStore", "CallbackManager"})
+_INJECTED_CLASSES = _INJECTION_MARKS | _CONTEXT_CLASSES | _COMMON_NAMES
 # Where frameworks' tool objects keep the function and the schema.
 _FUNCTION_FIELDS = ("function", "func", "coroutine", "fn")
 _SCHEMA_FIELDS = ("params_json_schema", "parameters_json_schema", "inputSchema", "input_schema")
@@ -71,7 +85,11 @@ class ToolSpec:
 
     @cached_property
     def definition(self) -> dict[str, Any]:
-        fields = [p for p in self._parameters if p.name not in self._left_out and p.kind not in _VARIADIC]
+        # A call shows by its value whether an argument is a framework's context. Here there is only a name.
+        left_out = self._left_out | {
+            n for n, hint in self._hints.items() if _names_any(hint, _CONTEXT_CLASSES)
+        }
+        fields = [p for p in self._parameters if p.name not in left_out and p.kind not in _VARIADIC]
         schema = {
             "type": "object",
             "properties": {field.name: _schema_of(self._hints.get(field.name, Any)) for field in fields},
@@ -164,8 +182,13 @@ def _schema_of(hint: Any) -> dict[str, Any]:
 
 def _is_injected(hint: Any) -> bool:
     if isinstance(hint, str):
-        return _INJECTED.search(hint) is not None
+        return _names_any(hint, _INJECTION_MARKS)
     return any(_is_injected_type(part if isinstance(part, type) else type(part)) for part in _parts(hint))
+
+
+def _names_any(hint: Any, classes: frozenset[str]) -> bool:
+    """Whether an annotation that could not be resolved mentions one of `classes`."""
+    return isinstance(hint, str) and not classes.isdisjoint(re.findall(r"\w+", hint))
 
 
 def _parts(hint: Any) -> Iterator[Any]:
@@ -179,8 +202,7 @@ def _parts(hint: Any) -> Iterator[Any]:
 
 def _is_injected_type(kind: type) -> bool:
     return kind.__module__ != "builtins" and any(
-        _FRAMEWORKS.match(str(base.__module__))
-        and (base.__name__ in _INJECTED_IF_A_FRAMEWORKS or _INJECTED.fullmatch(base.__name__))
+        base.__name__ in _INJECTED_CLASSES and _FRAMEWORK_MODULES.match(str(base.__module__))
         for base in kind.__mro__
     )
 

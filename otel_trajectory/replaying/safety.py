@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 
+from otel_trajectory.dialects.frameworks.registry import is_builtin_tool
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.recording.tool_spec import is_wrapped
 
-# Frameworks offer these to the model as tools, and no function of the user's stands behind them.
-_FRAMEWORKS_OWN = ("transfer_to_", "transfer_back_to_", "final_result")
 _LOSSES = ("no_content", "content_shed", "dropped_attributes")
 
 HOW_TO_WRAP = (
@@ -79,26 +78,29 @@ def runs_in(recorded: Trajectory) -> list[Trajectory]:
 
 
 def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: True) -> Iterator[str]:
-    """The tools that ran, and those that were only offered, since a changed agent may call them.
+    """The user's tools that ran, and those that were only offered, since a changed agent may call them.
 
+    A framework's built-in tools are left out, as are those that the run shows to hand off or delegate.
     `enters` says whether to count what happened inside the calls of a tool with that name.
     """
     offered = {tool.name for tool in run.goal.tools}
-    names = set(offered)
-    shut: set[str | None] = set()  # the span ids of the calls that are not entered
+    ran: set[str] = set()
+    failed: set[str] = set()
+    delegating: set[str] = set()
+    not_entered: set[str | None] = set()  # span ids
     for step in run.steps:
         if not isinstance(step, CallStep):
             continue
-        is_hidden = step.within is not None and step.within in shut
-        is_shut = is_hidden or (step.action is not None and not enters(step.action.name))
-        if is_shut:
-            shut.add(step.span_id)
+        is_hidden = step.within is not None and step.within in not_entered
+        is_entered = not is_hidden and (step.action is None or enters(step.action.name))
+        if not is_entered:
+            not_entered.add(step.span_id)
         if isinstance(step, DelegationStep):
-            names -= {step.action.name} if step.action else set()
-            if not is_shut:
+            delegating.add(step.action.name if step.action else "")
+            if is_entered:
                 yield from tool_names(step.run, enters)
         elif step.status != "not_run" and not is_hidden:
-            was_made_up = step.status == "failed" and offered and step.action.name not in offered
-            if not was_made_up:
-                names.add(step.action.name)
-    yield from (name for name in names if not name.startswith(_FRAMEWORKS_OWN))
+            (failed if step.status == "failed" else ran).add(step.action.name)
+    builtin = {t.name for t in run.goal.tools if is_builtin_tool(t.name, t.description, t.parameters)}
+    # Where the offered tools are known, a failed call of any other is a name that the model made up.
+    yield from (ran | ((offered or failed) - delegating)) - builtin

@@ -77,25 +77,28 @@ RECORD = "import asyncio, agent; agent.trajectory.install(); asyncio.run(agent.s
 LOOK_UP = calls(("lookup_order", {"order_id": "A-17"}), ("find_customer", {"email": "al@example.com"}))
 SCRIPT = [LOOK_UP, calls(("refund", {"order_id": "A-17", "amount_usd": 42})), says("Refunded.")]
 ASTRAY = [LOOK_UP, calls(("refund", {"order_id": "A-17", "amount_usd": 420})), says("Refunded.")]
+REPLAY = ["otel-trajectory", "replay", "cases.jsonl", "--agent", "agent:support", "--json"]
+
+
+def run_in(folder, script, *command, **variables):
+    with ScriptedOpenAI(script) as api:
+        environment = os.environ | api.environment | variables
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("recorded_by", ["both", "the framework alone"])
 @pytest.mark.parametrize("framework", AGENTS)
 def test_a_frameworks_tools_answer_from_the_recording(framework, recorded_by, tmp_path, cli):
-    def run(script, *command, **variables):
-        with ScriptedOpenAI(script) as api:
-            environment = os.environ | api.environment | variables
-            return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-
     (tmp_path / "agent.py").write_text(TOOLS + AGENTS[framework])
-    recording = run(SCRIPT, sys.executable, "-c", RECORD, UNWRAPPED="" if recorded_by == "both" else "1")
+    recording = run_in(
+        tmp_path, SCRIPT, sys.executable, "-c", RECORD, UNWRAPPED="" if recorded_by == "both" else "1"
+    )
     assert recording.returncode == 0, recording.stderr
     assert len((tmp_path / "ran.txt").read_text().split()) == 3
     (tmp_path / "ran.txt").unlink()
     (tmp_path / "cases.jsonl").write_text(cli("export", "--format", "evalset").stdout * 2)
 
-    command = ["otel-trajectory", "replay", "cases.jsonl", "--agent", "agent:support", "--json"]
-    replaying = run(SCRIPT + ASTRAY, *command, OTEL_TRAJECTORY_STORE=str(tmp_path / "absent"))
+    replaying = run_in(tmp_path, SCRIPT + ASTRAY, *REPLAY, OTEL_TRAJECTORY_STORE=str(tmp_path / "absent"))
     assert replaying.stdout, replaying.stderr
     same, astray = map(json.loads, replaying.stdout.splitlines())
     assert (same["problems"], same["diff"]["steps"], same["diff"]["changes"]) == ([], [], [])
@@ -103,3 +106,61 @@ def test_a_frameworks_tools_answer_from_the_recording(framework, recorded_by, tm
     assert 'no answer for refund({"amount_usd":420,"order_id":"A-17"})' in astray["problems"][0]
     assert not (tmp_path / "ran.txt").exists()
     assert not (tmp_path / "absent").exists()
+
+
+HANDING_OFF = '''
+from agents import Agent, Runner, function_tool
+from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+OpenAIAgentsInstrumentor().instrument()
+
+def transfer_to_savings(amount_usd: float) -> str:
+    """Move money to the savings account."""
+    ran("transfer_to_savings")
+    return "Moved."
+
+tools = [function_tool(lookup_order)] + [function_tool(transfer_to_savings)] * ("BANK" in os.environ)
+billing = Agent("billing", model="gpt-4o-mini", instructions="Handle bills.", tools=tools)
+never_asked = Agent("shipping", model="gpt-4o-mini")
+agent = Agent("triage", model="gpt-4o-mini", instructions="Pass it on.", handoffs=[billing, never_asked])
+async def support(task):
+    return (await Runner.run(agent, task)).final_output
+'''
+STRUCTURED = """
+from pydantic_ai import Agent
+Agent.instrument_all()
+agent = Agent("openai:gpt-4o-mini", name="support", tools=[lookup_order], output_type=Order)
+async def support(task):
+    return (await agent.run(task)).output
+"""
+HAND_OFF, FIND = calls(("transfer_to_billing", {})), calls(("lookup_order", {"order_id": "A-17"}))
+
+
+def record_then_replay(folder, cli, agent, script, **variables):
+    (folder / "agent.py").write_text(TOOLS + agent)
+    recording = run_in(folder, script, sys.executable, "-c", RECORD, **variables)
+    assert recording.returncode == 0, recording.stderr
+    (folder / "ran.txt").unlink()
+    (folder / "cases.jsonl").write_text(cli("export", "--format", "evalset").stdout)
+    replaying = run_in(folder, script, *REPLAY, **variables)
+    assert not (folder / "ran.txt").exists()
+    return replaying
+
+
+@pytest.mark.parametrize(
+    ("agent", "script"),
+    [
+        (HANDING_OFF, [HAND_OFF, FIND, says("It is paid.")]),
+        (STRUCTURED, [FIND, calls(("final_result", {"order_id": "A-17", "total_usd": 42}))]),
+    ],
+    ids=["handoffs", "answer tool"],
+)
+def test_a_frameworks_own_tools_need_no_wrapping(agent, script, tmp_path, cli):
+    replaying = record_then_replay(tmp_path, cli, agent, script)
+    assert replaying.returncode == 0, replaying.stdout + replaying.stderr
+    assert json.loads(replaying.stdout)["diff"]["steps"] == []
+
+
+def test_a_banks_transfer_beside_a_real_handoff_is_refused(tmp_path, cli):
+    script = [HAND_OFF, calls(("transfer_to_savings", {"amount_usd": 5})), says("Moved.")]
+    replaying = record_then_replay(tmp_path, cli, HANDING_OFF, script, BANK="1")
+    assert "would run for real: transfer_to_savings. " in " ".join(replaying.stderr.split())

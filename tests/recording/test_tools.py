@@ -281,3 +281,18 @@ def test_past_the_limits_the_cut_is_marked_and_the_work_is_bounded():
 def test_a_copy_is_strict_json_and_copying_it_again_changes_nothing(value):
     copy = plain(value)
     assert json.loads(to_json(copy)) == copy == plain(copy)
+
+
+def test_an_argument_that_is_only_named_like_a_frameworks_context_is_recorded(recording):
+    def own_class(module, name):
+        return type(name, (), {"__module__": module, "__repr__": lambda self: name})()
+
+    @trajectory.tool
+    def assign(agent, context, dose: "InjectedDose", shelf: "ToolContext"):  # noqa: F821
+        pass
+
+    with trajectory.run("Task") as run:
+        assign(own_class("agents.models", "Agent"), own_class("workflows", "Context"), 5, "top")
+
+    expected = {"agent": "Agent", "context": "Context", "dose": 5, "shelf": "top"}
+    assert recording.get(run).steps[0].action.arguments == expected

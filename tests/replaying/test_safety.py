@@ -269,3 +269,49 @@ def test_an_async_replay_lets_other_tasks_run_while_the_store_is_waited_for(reco
         return turns.copy()
 
     assert asyncio.run(main()) == ["while entering", "block", "while leaving"]
+
+
+LOOK_ALIKES = ["transfer_to_savings", "transfer_back_to_checking", "final_results_upload", "wire_to_savings"]
+
+
+def unwrapped(tracer, name):
+    """An agent whose one tool is seen only by another library's instrumentation."""
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.call.arguments": '{"amount": 5}',
+        "gen_ai.tool.call.result": "done",
+    }
+
+    def agent(task):
+        with tracer.start_as_current_span(f"execute_tool {name}", attributes=attributes):
+            ran.append(name)
+
+    return agent
+
+
+@pytest.mark.parametrize("name", LOOK_ALIKES)
+def test_a_tool_that_is_only_named_like_a_frameworks_is_refused_or_reported(recorded, recording, name):
+    agent = unwrapped(recording.tracer, name)
+    offered = {"name": name, "description": "Move money between the customer's accounts."}
+    for unsafe in record(agent), record(support, tools=[offered]):
+        with pytest.raises(ReplayRefused, match=name), trajectory.replay(unsafe):
+            agent(TASK)
+    assert ran == []
+    with pytest.raises(ReplayStopped, match=f"ran for real: {name}"), trajectory.replay(recorded):
+        agent(TASK)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tool_that_delegated_once_and_did_its_own_work_once_must_be_wrapped(recording, order):
+    def delegating(task):
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "pay"}
+        with recording.tracer.start_as_current_span("pay", attributes=attributes), trajectory.run("Ask"):
+            pass
+
+    trajectory.replay(record(delegating, tools=["pay"])).require_safe()
+    both = record(
+        lambda task: [call(task) for call in (delegating, unwrapped(recording.tracer, "pay"))[::order]]
+    )
+    with pytest.raises(ReplayRefused, match="pay"):
+        trajectory.replay(both).require_safe()
