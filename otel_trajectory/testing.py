@@ -12,24 +12,24 @@ import click
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.rendering.terminal import diff_text
 from otel_trajectory.rendering.text import printable
-from otel_trajectory.replaying.capture import Listener, listening
 from otel_trajectory.replaying.evalset import Case, read_cases
 from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN, Agent, CaseResult, evaluate, evaluate_async
+from otel_trajectory.replaying.observers import SpanCapture
 from otel_trajectory.replaying.safety import ReplayStopped
 
 __all__ = ["Captured", "EvalCase", "capture", "load_cases"]
 
 
 class Captured:
-    """May be read inside the block, where an open run has no termination yet, or after it."""
+    """The runs of a `capture` block. Read inside the block, an open run has no termination yet."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, spans: SpanCapture) -> None:
+        self._spans = spans
 
     @property
     def trajectories(self) -> Sequence[Trajectory]:
         """Every top-level run, oldest first."""
-        return self._listener.runs()
+        return self._spans.runs()
 
     @property
     def trajectory(self) -> Trajectory:
@@ -43,8 +43,9 @@ class Captured:
 @contextmanager
 def capture() -> Iterator[Captured]:
     """The runs that this process records in the block, on any thread. It needs no `install` and no store."""
-    with listening() as listener:
-        yield Captured(listener)
+    spans = SpanCapture()
+    with spans.capturing():
+        yield Captured(spans)
 
 
 class EvalCase:

@@ -1,36 +1,34 @@
-"""One attempt or sub-run while it is open: its spans, its ledger and how it is to end."""
+"""One attempt or sub-run while it is open: its spans, its meter and how it is to end."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
+from opentelemetry.context import get_current
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks.registry import stop_for_exception
 from otel_trajectory.errors import BudgetExhausted
 from otel_trajectory.folding.meter import UsageMeter, are_prices_loaded, load_prices
 from otel_trajectory.model.record import Stop
-from otel_trajectory.recording.goal import DeclaredGoal, MessageEncoder
-from otel_trajectory.recording.host import shutdown
-from otel_trajectory.recording.host.generator_context import running_loop
-from otel_trajectory.recording.placement import Placement
-from otel_trajectory.recording.propagation import Account, carrier_for
-from otel_trajectory.recording.runtime.recorder import Recorder
+from otel_trajectory.recording.host.generator_context import ContextBlock, running_loop
+from otel_trajectory.recording.propagation import Account, RunPlacement, carrier_for
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, in_background
-from otel_trajectory.recording.scope import Scope
-from otel_trajectory.recording.spans import RecordedSpan
+from otel_trajectory.recording.scope import Scope, current_scope
+from otel_trajectory.recording.spans import DeclaredGoal, MessageEncoder, RecordedSpan
 from otel_trajectory.recording.values import error_message, plain_text
 
-if TYPE_CHECKING:
-    from otel_trajectory.recording.run import Run
+if TYPE_CHECKING:  # it loads the store, which a program that only defines its tools does not need
     from otel_trajectory.recording.runtime.prior_attempts import PriorAttempts
-    from otel_trajectory.recording.runtime.writer import Writer
 
 NOT_INSTALLED = "otel-trajectory is recording nothing: call otel_trajectory.install() first."
 UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget counted this one alone."
@@ -40,60 +38,78 @@ UNKNOWN_PRICE = (
 )
 
 
-class ActiveAttempt:
-    """Making one does no work that could fail or wait; `opening` and `closing` do."""
+@dataclass(slots=True, eq=False)
+class AttemptHolder:
+    """A `with` block, a decorated call or a stream that keeps an attempt open."""
 
-    def __init__(self, run: Run, recorder: Recorder, goal: DeclaredGoal, placement: Placement) -> None:
-        parent = placement.parent
-        self.run, self.recorder, self.interceptor = run, recorder, placement.interceptor
+    block: ContextBlock | None = None
+    yielded_at: float | None = None
+    """Since when a stream has waited for its consumer."""
+
+    def is_stalled(self, since: float) -> bool:
+        """Whether it is a generator that its consumer may have dropped."""
+        if self.block is not None:
+            return self.block.may_be_dropped
+        return (yielded_at := self.yielded_at) is not None and yielded_at < since
+
+
+class ActiveAttempt:
+    """An attempt or sub-run in this process. Making one cannot fail or wait; `open` and `close` can."""
+
+    def __init__(self, run: object, recorder: Recorder, goal: DeclaredGoal, placement: RunPlacement) -> None:
+        parent = attempt_of(placement.parent)
+        self.run = run
+        """The `Run` that the application holds."""
+        self.recorder, self.goal, self._placement = recorder, goal, placement
         self.meter: UsageMeter = UsageMeter(
             goal.budget, recorder.settings.prices, parent.meter if parent else None
         )
-        self.scope = Scope(placement.ids, self)
+        self.scope = Scope(placement.ids, self, self.meter, placement.interceptor)
         self.context = self.scope.added_to(placement.context)
         self.top: ActiveAttempt = self if parent is None else parent.top
         """The outermost one in this process."""
-        self.conversation = MessageEncoder()
-        self.takes_sub_runs = True
-        self.ending: Stop | None = None
-        """As declared."""
+        self.holders: list[AttemptHolder] = []
+        self.message_encoder = MessageEncoder()
+        self.declared_stop: Stop | None = None
         self.answer: str | None = None
         self.returned: str | None = None
-        self.yielded_at: float | None = None
-        """Since when a generator that holds it open has waited for its consumer."""
-        self.goal, self._placement = goal, placement
+        """The text that a decorated function returned, which is the answer if none is declared."""
+        self.is_tentative = placement.is_tentative
+        """Until `confirm`, none of its spans ends, and a span that never ends reaches nobody."""
         self._span: RecordedSpan | None = None
-        self._past: Future[PriorAttempts | None] | None = None
-        self._past_lock = threading.RLock()
-        self._knows_past = not placement.may_have_past
+        self._start_marker: list[RecordedSpan] = []  # while it is held back
+        self._prior: Future[PriorAttempts | None] | None = None
+        self._prior_lock = threading.RLock()
+        self._knows_prior_spend = not placement.may_have_prior_attempts
         self._closed = threading.Lock()  # taken by the first to close it, and never released
 
     @property
     def is_closed(self) -> bool:
         return self._closed.locked()
 
-    def disown(self) -> None:
-        """In a forked child: it is the parent's to end, and a pool's later runs are no part of it."""
-        self._closed.acquire(blocking=False)
-        self.takes_sub_runs = False
-
-    def opening(self) -> WaitSteps:
+    def open(self) -> WaitSteps:
+        """Find out what earlier attempts spent, start the span, and wait until the start is stored."""
         if self._span is not None:
             return
-        recorder, placement = self.recorder, self._placement
-        writer = recorder.queue.writer
         try:
-            if placement.account is not None:
-                self._carry_over(placement.account)
-            elif placement.may_have_past and writer is not None and not writer.is_stalled:
-                yield from self._looking_back(writer)
+            if self._placement.account is not None:
+                self._carry_over(self._placement.account)
+            elif self._placement.may_have_prior_attempts:
+                yield from self._look_up_prior_attempts()
         finally:
-            self._start()
+            self._start_span()
         if self._wants_prices and running_loop() is not None and not are_prices_loaded():
             yield in_background(load_prices)
-        yield from recorder.stored()
+        yield from self.recorder.until_stored()
 
-    def closing(self, error: BaseException | None) -> WaitSteps:
+    def confirm(self) -> None:
+        """End the start marker, which makes the attempt known. A tentative attempt waits for this call."""
+        self.is_tentative, self.scope.takes_sub_runs = False, True
+        while self._start_marker:
+            self._start_marker.pop().end()
+
+    def close(self, error: BaseException | None) -> WaitSteps:
+        """End the span with the termination and the totals, and wait until it is stored."""
         if not self._closed.acquire(blocking=False):
             return
         ended_at = time.time_ns()
@@ -104,20 +120,34 @@ class ActiveAttempt:
             self.recorder.queue.read_now()
             raise
         finally:
-            self._stop(error, ended_at)
-        yield from self.recorder.stored()
+            self._end_span(error, ended_at)
+        yield from self.recorder.until_stored()
 
-    def stop_now(self, ending: Stop) -> None:
-        """End it from outside, as the process is leaving. What was declared still stands."""
-        self.ending = self.ending or ending
-        for _ in self.closing(None):
+    def stop_now(self, stop: Stop) -> None:
+        """Close it from outside, as the process is leaving. What was declared still stands."""
+        self.declared_stop = self.declared_stop or stop
+        for _ in self.close(None):
             self.recorder.queue.read_now()
 
+    def after_fork(self) -> None:
+        """In a forked child it is the parent's to end, and a pool's later runs are no part of it."""
+        self._closed.acquire(blocking=False)
+        self.scope.takes_sub_runs = False
+
+    def send_heartbeat(self, silent_since: float) -> None:
+        """Show that a silent attempt is alive, unless only stalled streams keep it open.
+
+        Starlette leaves the generator of a client that has gone unclosed in a reference cycle, and an idle
+        server might not collect that for hours. With no heartbeat it reads as abandoned in the meantime.
+        """
+        if self.is_tentative or self.meter.last_seen >= silent_since:
+            return
+        if not all(holder.is_stalled(silent_since) for holder in self.holders.copy()):
+            self._marker(semconv.KIND_HEARTBEAT, {}).end()
+
     def check_budget(self) -> BudgetExhausted | None:
-        queue = self.recorder.queue
-        self.top._catch_up()
-        queue.read_now()
-        with queue.accounting:
+        """The error to raise if this run, or one that it is part of, has reached a limit."""
+        with self._updated_meters():
             lineage = self.meter.lineage()
             exhausted = next(filter(None, (meter.exhaustion() for meter in lineage)), None)
         if any(meter.limits_cost and meter.has_unknown_price for meter in lineage):
@@ -125,151 +155,171 @@ class ActiveAttempt:
         return exhausted
 
     def carrier(self) -> dict[str, str]:
-        """What resumes the whole run."""
-        top, queue = self.top, self.recorder.queue
-        top._catch_up()
-        queue.read_now()
-        with queue.accounting:
-            is_whole = top._knows_past and semconv.SUBRUN_ID not in top.scope.ids
+        """The carrier that resumes the whole run."""
+        top = self.top
+        with self._updated_meters():
+            is_whole = top._knows_prior_spend and semconv.SUBRUN_ID not in top.scope.ids
             account = Account(top.meter.spent(priced=True), top.meter.budget) if is_whole else None
-        resumed = Scope({semconv.RUN_ID: self.scope.run_id})
-        return carrier_for(resumed, trace.get_current_span(top.context), account)
+        return carrier_for({semconv.RUN_ID: self.scope.run_id}, trace.get_current_span(top.context), account)
 
-    def beat_if_silent_since(self, moment: float) -> None:
-        if self.meter.last_seen < moment:
-            self._child(semconv.KIND_HEARTBEAT, {}).end()
+    @contextmanager
+    def step(self, kind: str, name: object = None) -> Iterator[RecordedSpan]:
+        """A short span, under the current one if that is this attempt's, and otherwise under its own."""
+        context = get_current() if attempt_of(current_scope()) is self else self.context
+        name = None if name is None else self.recorder.redact_name(plain_text(name))
+        attributes = {semconv.KIND: kind, semconv.EVENT_NAME: name}
+        span = RecordedSpan(
+            self.recorder, f"{kind} {name}" if name else kind, attributes, self.scope, context
+        )
+        try:
+            yield span
+        finally:
+            span.end()
 
     @property
     def _wants_prices(self) -> bool:
         """The price list is slow to load, and a local store prices its runs when they are read."""
-        return self.meter.limits_cost or bool(self.recorder.settings.exporters) or self.recorder.forwards
+        return self.meter.limits_cost or bool(self.recorder.settings.exporters) or self.recorder.is_remote
 
-    def _looking_back(self, writer: Writer) -> WaitSteps:
+    def _updated_meters(self) -> threading.RLock:
+        """Count all that has ended, and return the lock under which to read the meters."""
+        self.top._count_prior_attempts()
+        self.recorder.queue.read_now()
+        return self.recorder.queue.meter_lock
+
+    def _look_up_prior_attempts(self) -> WaitSteps:
         from otel_trajectory.recording.runtime.prior_attempts import PriorAttempts
 
-        self._past = asked = writer.ask(partial(PriorAttempts.look_up, self.scope.run_id))
+        if (writer := self.recorder.queue.writer) is None or writer.is_stalled:
+            return
+        self._prior = asked = writer.ask(partial(PriorAttempts.look_up, self.scope.run_id))
         yield asked
-        if running_loop() is not None and asked.done() and (past := asked.result()) and past.records:
-            yield in_background(self._catch_up)
+        if running_loop() is not None and asked.done() and (prior := asked.result()) and prior.records:
+            yield in_background(self._count_prior_attempts)
         else:
-            self._catch_up()
+            self._count_prior_attempts()
 
-    def _catch_up(self) -> None:
+    def _count_prior_attempts(self) -> None:
         """Take in what the store said of earlier attempts, if it has answered."""
-        with self._past_lock:
-            if self._past is None or not self._past.done():
+        with self._prior_lock:
+            if self._prior is None or not self._prior.done():
                 return
-            past, self._past = self._past.result(), None
-            if past is not None:
-                past.fold(self.recorder.settings, self.scope.ids[semconv.ATTEMPT_ID])
-                self._carry_over(past.account())
-                if (last := past.last_span()) and not self._placement.is_resumed:
+            prior, self._prior = self._prior.result(), None
+            if prior is not None:
+                prior.fold(self.recorder.settings, self.scope.ids[semconv.ATTEMPT_ID])
+                self._carry_over(prior.account())
+                if (last := prior.last_span()) and not self._placement.links_to_last_attempt:
                     self._placement.links.append(trace.Link(last))
                     if self._span is not None:
                         self._span.link(last)
 
     def _carry_over(self, account: Account) -> None:
-        with self.recorder.queue.accounting:
+        with self.recorder.queue.meter_lock:
             self.meter.budget = self.meter.budget or account.budget
             self.meter.carry_over(account.spent)
-            self._knows_past = True
+            self._knows_prior_spend = True
 
-    def _start(self) -> None:
-        recorder, placement = self.recorder, self._placement
-        agent = self.goal.agent and recorder.label(plain_text(self.goal.agent))
-        shared = {semconv.AGENT_NAME: agent, **placement.attributes}
+    def _start_span(self) -> None:
+        recorder, links = self.recorder, self._placement.links
+        agent = self.goal.agent and recorder.redact_name(plain_text(self.goal.agent))
+        shared = {semconv.AGENT_NAME: agent, **self._placement.attributes}
         attributes = {semconv.KIND: semconv.KIND_RUN, semconv.OPERATION: "invoke_agent", **shared}
         name = f"invoke_agent {agent}" if agent else "invoke_agent"
-        self._span = span = RecordedSpan(
-            recorder, name, attributes, self.scope, self.context, placement.links
-        )
-        span.set_label(semconv.CONVERSATION_ID, self.goal.conversation_id)
+        self._span = span = RecordedSpan(recorder, name, attributes, self.scope, self.context, links)
+        span.set_name(semconv.CONVERSATION_ID, self.goal.conversation_id)
         self.context = trace.set_span_in_context(span.span, self.context)
-        self._warn_if_unheard()
-        shutdown.opened(self)
-        start = self._child(semconv.KIND_START, shared, placement.links)
+        if not recorder.has_consumer:
+            recorder.warn_once(NOT_INSTALLED)
+        recorder.add_attempt(self)
+        self._start_marker.append(start := self._marker(semconv.KIND_START, shared, links))
         try:
             self.goal.write_to(start)
         finally:
-            self._announce(start)
+            if self.is_tentative:
+                self.scope.takes_sub_runs = False
+            else:
+                self.confirm()
 
-    def _announce(self, start: RecordedSpan) -> None:
-        """Apart, so that a replay can hold back the start of a run that it may not need."""
-        start.end()
-
-    def _warn_if_unheard(self) -> None:
-        if not self.recorder.is_heard:
-            self.recorder.warn_once(NOT_INSTALLED)
-
-    def _stop(self, error: BaseException | None, at: int) -> None:
-        shutdown.closed(self)
-        self.conversation = MessageEncoder()
+    def _end_span(self, error: BaseException | None, at: int) -> None:
+        self.recorder.remove_attempt(self)
+        self.message_encoder = MessageEncoder()
         if (loop := running_loop()) is None:
-            self.takes_sub_runs = False
+            self.scope.takes_sub_runs = False
         else:  # a task that was made inside the block may not have begun yet
-            loop.call_soon(setattr, self, "takes_sub_runs", False)
-        if (span := self._span) is None:
+            loop.call_soon(setattr, self.scope, "takes_sub_runs", False)
+        if (span := self._span) is None or self.is_tentative:
             return
         try:
-            self._write_ending(span, error)
-            self._catch_up()
+            self._write_termination(span, error)
+            self._count_prior_attempts()
             self._write_totals(span)
         finally:
             span.end(at)
 
-    def _write_ending(self, span: RecordedSpan, error: BaseException | None) -> None:
-        ending = final_stop(self.ending, error)
-        if ending is None:
-            ending = self.meter.ending
+    def _write_termination(self, span: RecordedSpan, error: BaseException | None) -> None:
+        stop = _final_stop(self.declared_stop, error)
+        if stop is None:
+            stop = self.meter.ending
             span.set(semconv.TERMINATION_PROVISIONAL, True)
-            if ending.reason in ("goal_achieved", "unknown"):
+            if stop.reason in ("goal_achieved", "unknown"):
                 self.answer = self.answer or self.returned
-        elif ending.reason == "error":
+        elif stop.reason == "error":
             if error is not None:
-                span.note_exception(error)
-            span.fail(ending.message)
-        span.set(semconv.TERMINATION_REASON, ending.reason)
-        span.set(semconv.TERMINATION_SOURCE, "declared" if ending.declared else "inferred")
-        span.set_label(semconv.TERMINATION_CAUSE, ending.cause)
-        span.set_text(semconv.TERMINATION_MESSAGE, ending.message or None)
+                span.record_exception(error)
+            span.fail(stop.message)
+        span.set(semconv.TERMINATION_REASON, stop.reason)
+        span.set(semconv.TERMINATION_SOURCE, "declared" if stop.declared else "inferred")
+        span.set_name(semconv.TERMINATION_CAUSE, stop.cause)
+        span.set_text(semconv.TERMINATION_MESSAGE, stop.message or None)
         span.set_text(semconv.ANSWER, self.answer)
 
     def _write_totals(self, span: RecordedSpan) -> None:
-        with self.recorder.queue.accounting:
+        with self.recorder.queue.meter_lock:
             spent = self.meter.spent(priced=self._wants_prices or are_prices_loaded())
         span.set(semconv.TOTAL_STEPS, spent.steps)
         span.set(semconv.TOTAL_INPUT_TOKENS, spent.input_tokens or None)
         span.set(semconv.TOTAL_OUTPUT_TOKENS, spent.output_tokens or None)
         span.set(semconv.TOTAL_COST_USD, spent.cost_usd)
-        if not self._knows_past and self.meter.budget is not None and self.recorder.stores:
+        if not self._knows_prior_spend and self.meter.budget is not None and self.recorder.collects:
             gap = {semconv.EVENT_NAME: "budget_unknown", semconv.EVENT_MESSAGE: UNKNOWN_SPEND}
-            self._child(semconv.KIND_GAP, gap).end()
+            self._marker(semconv.KIND_GAP, gap).end()
 
-    def _child(
+    def _marker(
         self, kind: str, attributes: Mapping[str, Any], links: Sequence[trace.Link] = ()
     ) -> RecordedSpan:
-        return RecordedSpan(
-            self.recorder, kind, {semconv.KIND: kind, **attributes}, self.scope, self.context, links
-        )
+        attributes = {semconv.KIND: kind, **attributes}
+        return RecordedSpan(self.recorder, kind, attributes, self.scope, self.context, links)
 
 
 class Attachment(ActiveAttempt):
-    """Stands where an attempt would, for events that are added to a run from outside."""
+    """Takes the place of an attempt for events that are added to a run from outside. It has no span."""
 
-    def opening(self) -> WaitSteps:
-        self.takes_sub_runs = False
-        self._warn_if_unheard()
+    def open(self) -> WaitSteps:
+        self.scope.takes_sub_runs = False
+        if not self.recorder.has_consumer:
+            self.recorder.warn_once(NOT_INSTALLED)
         yield from ()
 
-    def closing(self, error: BaseException | None) -> WaitSteps:
-        if self.ending is not None and self.ending.cause != "escalated":
+    def close(self, error: BaseException | None) -> WaitSteps:
+        stop, self.declared_stop = self.declared_stop, None
+        if stop is not None and stop.cause != "escalated":
             # Only an attempt can end, so what was declared is kept as an event.
-            self.run.event(self.ending.reason, self.ending.message or self.answer)
-        self.ending = None
-        yield from self.recorder.stored()
+            with self.step(semconv.KIND_EVENT, stop.reason) as span:
+                span.set_text(semconv.EVENT_MESSAGE, stop.message or self.answer)
+        yield from self.recorder.until_stored()
 
 
-def final_stop(declared: Stop | None, error: BaseException | None) -> Stop | None:
+def attempt_of(scope: Scope | None) -> ActiveAttempt | None:
+    """The scope's attempt, if its run was opened in this process."""
+    return scope and scope.attempt  # type: ignore[return-value]
+
+
+def recorder_of(attempt: ActiveAttempt | None) -> Recorder:
+    """A run keeps the recorder that it was opened with."""
+    return attempt.recorder if attempt else recorders.current
+
+
+def _final_stop(declared: Stop | None, error: BaseException | None) -> Stop | None:
     """What was declared stands, except that a failure overturns a success. `None` leaves it to the steps."""
     if error is None:
         return declared
@@ -281,7 +331,7 @@ def final_stop(declared: Stop | None, error: BaseException | None) -> Stop | Non
 def _stop_for(error: BaseException) -> Stop:
     match error:
         case BaseExceptionGroup():  # a task group's: its first real failure says more than its cancellations
-            return max(map(_stop_for, error.exceptions), key=lambda ending: ending.reason == "error")
+            return max(map(_stop_for, error.exceptions), key=lambda stop: stop.reason == "error")
         case BudgetExhausted():
             return Stop("budget_exhausted", error.cause, error_message(error), declared=True)
         case SystemExit():

@@ -1,46 +1,47 @@
-"""`install`: joining OpenTelemetry as the application has set it up, or setting it up."""
+"""`install`: joins OpenTelemetry as the application has set it up, or sets it up."""
 
 from __future__ import annotations
 
 import os
 import threading
 import weakref
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary
-from otel_trajectory.recording.host.sdk_patches import (
-    Signal,
-    ignore_seeds,
-    record_runs_despite,
-    stand_in,
-    step_aside,
-)
-from otel_trajectory.recording.logs import TrajectoryLogProcessor, logs_api, logs_sdk, stamp_standard_logging
+from otel_trajectory.recording.host import process, sdk_patches
+from otel_trajectory.recording.interception import Observer
+from otel_trajectory.recording.logs import TrajectoryLogProcessor, logging_fields, logs_api, logs_sdk
 from otel_trajectory.recording.processors import TrajectorySpanProcessor
-from otel_trajectory.recording.runtime.recorder import Recorder, with_absolute_store
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders, with_absolute_store
+from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.settings import Settings, load_settings
 
 # Some instrumentations spend several attributes, or an event, on each message of the history.
 SPAN_LIMIT = 10_000
 
-_TRACES = Signal(
+_AGENT_SPAN_NAMES = ("invoke_agent", "invoke_workflow", "execute_tool ", "chat ", "generate_content ")
+_AGENT_KEYS = ("gen_ai.", "openinference.", "traceloop.", "llm.")
+_TRACES = sdk_patches.SignalApi(
     trace.get_tracer_provider, "_TRACER_PROVIDER", "get_tracer", "start_span", "add_span_processor"
 )
-_LOGS = Signal(
+_LOGS = sdk_patches.SignalApi(
     logs_api.get_logger_provider, "_LOGGER_PROVIDER", "get_logger", "emit", "add_log_record_processor"
 )
 
 _lock = threading.RLock()
 _joined: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_processor: TrajectorySpanProcessor | None = None
-"""One for all providers, since a processor can be given another recorder but can never be removed."""
+# One for all providers, since a processor can be given another recorder but can never be removed.
+_processor = TrajectorySpanProcessor.__new__(TrajectorySpanProcessor)
+_installed: Recorder | None = None
 _environment: Settings | None = None
-"""What the environment alone gave when that recorder was made."""
+"""What the environment alone gave when `install` made that recorder, or `None` if `observing` made it."""
 
 
 def install(
@@ -57,106 +58,31 @@ def install(
     the first. Raises `ConfigurationError` for a setting that cannot be used.
     """
     with _lock:
-        _join(_processor_for({"store": store, **settings}), provider, logger_provider)
-
-
-def install_without_store() -> None:
-    """As `install`, where nothing is installed, for `Intake.listeners` alone."""
-    global _processor
-    with _lock:
-        recorder = Recorder(load_settings(), writes=False)
-        _processor = _processor or TrajectorySpanProcessor.of(recorder)
-        _processor.recorder = recorder
-        _join(_processor, None, None)
-
-
-def uninstall_without_store() -> None:
-    """Undo `install_without_store`, unless `install` was called since."""
-    with _lock:
-        if Recorder.active is not None and not Recorder.active.writes:
-            Recorder.active.retire()
-            step_aside(_TRACES)
-            step_aside(_LOGS)
-
-
-def _join(
-    processor: TrajectorySpanProcessor, provider: trace.TracerProvider | None, logger_provider: Any
-) -> None:
-    Recorder.active = processor.recorder
-    join_traces = partial(_join_traces, processor)
-    if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        stand_in(_TRACES, lambda: TracerProvider(span_limits=_raised_limits()), join_traces)
-    else:
-        join_traces(provider or trace.get_tracer_provider())
-    if logger_provider is None and type(logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider":
-        stand_in(_LOGS, lambda: logs_sdk.LoggerProvider(shutdown_on_exit=False), _join_logs)
-    else:
-        _join_logs(logger_provider or logs_api.get_logger_provider())
-    stamp_standard_logging()
+        wanted, environment = load_settings(store=store, **settings), load_settings()
+        if not _is_installed_with(wanted, environment):
+            _replace_recorder(Recorder(wanted), environment)
+        _join(provider, logger_provider)
 
 
 def flush(timeout: float = 30.0) -> bool:
     """Wait until every span that has ended is stored. False if that failed or took over `timeout` seconds."""
-    return Recorder.active is None or Recorder.active.flush(timeout)
+    return recorders.active is None or recorders.active.flush(timeout)
 
 
-def _processor_for(given: dict[str, Any]) -> TrajectorySpanProcessor:
-    global _processor, _environment
-    wanted, environment = load_settings(**given), load_settings()
-    if _processor is None:
-        _processor = TrajectorySpanProcessor.of(Recorder(wanted))
-    else:
-        recorder = _processor.recorder
-        is_same = wanted == environment == _environment or with_absolute_store(wanted) == recorder.settings
-        if is_same and recorder is Recorder.active and recorder.writes:
-            return _processor
-        _processor.recorder = Recorder(wanted)
-        recorder.retire()
-    _environment = environment
-    return _processor
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Show `observer` every library's spans that end in the block.
 
-
-def _is_new(provider: Any) -> bool:
-    # By identity, because some providers cannot be hashed.
-    is_new = id(provider) not in _joined
-    _joined[id(provider)] = provider
-    return is_new
-
-
-def _join_traces(processor: TrajectorySpanProcessor, provider: Any) -> None:
-    recorder = processor.recorder
-    if not hasattr(provider, "add_span_processor"):
-        recorder.warn_once(
-            f"otel-trajectory cannot join a {type(provider).__name__}, so it will see only its own spans."
-        )
-    elif _is_new(provider):
-        provider.add_span_processor(processor)
-    # Logfire's provider wraps the SDK's.
-    inner = getattr(provider, "provider", provider)
-    if sampler := getattr(inner, "sampler", None):
-        record_runs_despite(sampler)
-    ignore_seeds(getattr(inner, "id_generator", None))
-    recorder.tracer = provider.get_tracer(semconv.SCOPE)
-
-
-def _join_logs(provider: Any) -> None:
-    if not hasattr(provider, "add_log_record_processor") or not _is_new(provider):
-        return
-    provider.add_log_record_processor(ours := TrajectoryLogProcessor())
-    # Exporting processors copy a record as it passes, and the SDK has no public way to go before them.
-    chain: Any = getattr(provider, "_multi_log_record_processor", None)
-    if isinstance(others := getattr(chain, "_log_record_processors", None), tuple):
-        chain._log_record_processors = (ours, *(other for other in others if other is not ours))
-
-
-def _raised_limits() -> SpanLimits:
-    def limit(*variables: str) -> int | None:
-        return None if any(variable in os.environ for variable in variables) else SPAN_LIMIT
-
-    return SpanLimits(
-        max_span_attributes=limit("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
-        max_events=limit("OTEL_SPAN_EVENT_COUNT_LIMIT"),
-    )
+    If nothing is installed, a recorder with no store is, until the last observer leaves.
+    """
+    with ExitStack() as stack:
+        with _lock:
+            stack.callback(_uninstall_if_unobserved)
+            stack.enter_context(recorders.observed_by(observer))
+            if recorders.active is None:
+                _replace_recorder(Recorder(load_settings(), with_store=False), None)
+                _join(None, None)
+        yield
 
 
 class Autostart:
@@ -167,3 +93,89 @@ class Autostart:
         with ErrorBoundary("starting under opentelemetry-instrument"):
             if load_settings().autostart:
                 install()
+
+
+def _is_installed_with(wanted: Settings, environment: Settings) -> bool:
+    if _installed is None or _installed is not recorders.active or _environment is None:
+        return False
+    return wanted == environment == _environment or with_absolute_store(wanted) == _installed.settings
+
+
+def _replace_recorder(recorder: Recorder, environment: Settings | None) -> None:
+    global _installed, _environment
+    replaced, _environment = _installed, environment
+    recorders.active = _processor.recorder = _installed = recorder
+    if replaced is not None:
+        replaced.retire()
+
+
+def _uninstall_if_unobserved() -> None:
+    with _lock:
+        is_for_observers = _environment is None and _installed is recorders.active
+        if _installed is not None and is_for_observers and not recorders.observers:
+            _installed.retire()
+            sdk_patches.unset_default_provider(_TRACES)
+            sdk_patches.unset_default_provider(_LOGS)
+
+
+def _join(provider: trace.TracerProvider | None, logger_provider: Any) -> None:
+    if provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        sdk_patches.set_default_provider(_TRACES, _default_tracer_provider, _join_traces)
+    else:
+        _join_traces(provider or trace.get_tracer_provider())
+    if logger_provider is None and type(logs_api.get_logger_provider()).__name__ == "ProxyLoggerProvider":
+        sdk_patches.set_default_provider(
+            _LOGS, lambda: logs_sdk.LoggerProvider(shutdown_on_exit=False), _join_logs
+        )
+    else:
+        _join_logs(logger_provider or logs_api.get_logger_provider())
+    process.add_logging_fields(logging_fields)
+
+
+def _join_traces(provider: Any) -> None:
+    recorder = _processor.recorder
+    if not hasattr(provider, "add_span_processor"):
+        recorder.warn_once(
+            f"otel-trajectory cannot join a {type(provider).__name__}, so it will see only its own spans."
+        )
+    elif _is_new(provider):
+        provider.add_span_processor(_processor)
+    sdk_patches.patch_tracers(provider, _must_record)
+    recorder.tracer = provider.get_tracer(semconv.SCOPE)
+
+
+def _join_logs(provider: Any) -> None:
+    if hasattr(provider, "add_log_record_processor") and _is_new(provider):
+        sdk_patches.add_first_log_processor(provider, TrajectoryLogProcessor())
+
+
+def _is_new(provider: Any) -> bool:
+    # By identity, because some providers cannot be hashed.
+    is_new = id(provider) not in _joined
+    _joined[id(provider)] = provider
+    return is_new
+
+
+def _must_record(context: Context | None, name: str, attributes: Any) -> bool:
+    """Whether a span is in a run, has GenAI names, or is below such a span. Other traffic stays cheap."""
+    if recorders.active is None or not recorders.active.collects:
+        return False
+    if current_scope(context, trust_baggage=recorders.trust_baggage) is not None:
+        return True
+    parent = trace.get_current_span(context)
+    if parent.is_recording() and not parent.get_span_context().trace_flags.sampled:
+        return True
+    return str(name).startswith(_AGENT_SPAN_NAMES) or any(
+        str(key).startswith(_AGENT_KEYS) for key in attributes or ()
+    )
+
+
+def _default_tracer_provider() -> TracerProvider:
+    def limit(*variables: str) -> int | None:
+        return None if any(variable in os.environ for variable in variables) else SPAN_LIMIT
+
+    limits = SpanLimits(
+        max_span_attributes=limit("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
+        max_events=limit("OTEL_SPAN_EVENT_COUNT_LIMIT"),
+    )
+    return TracerProvider(span_limits=limits)

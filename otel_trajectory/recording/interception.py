@@ -1,18 +1,20 @@
-"""The one hook through which a replay answers for tools and models."""
+"""The recorder's two hooks, which replays and `testing.capture` are built on.
+
+An `Interceptor` answers for the tools and models of the code that runs under it. An `Observer` watches the
+whole process.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Final
+from typing import Any, Final, Literal
 
-from otel_trajectory.model.span import fresh_id
-from otel_trajectory.recording.scope import Scope
-from otel_trajectory.recording.wrapping import Form
+from otel_trajectory.model.span import Batch, fresh_id
 
-if TYPE_CHECKING:
-    from otel_trajectory.recording.goal import DeclaredGoal
+FunctionForm = Literal["sync", "async", "generator", "async_generator"]
 
 LIVE: Final = object()
 """An interceptor's answer for a tool call that is to run for real."""
@@ -20,21 +22,18 @@ LIVE: Final = object()
 
 @dataclass(frozen=True, slots=True)
 class ToolInvocation:
+    """A call of a wrapped tool that is about to run."""
+
     name: str
     arguments: dict[str, Any]
     """By parameter name, as plain JSON values, unredacted, without what is ignored or injected."""
     function: Callable[..., Any]
-    form: Form
+    form: FunctionForm
     irreversible: bool
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
 
 
-class Interceptor:
-    """While one is set in `interceptor`, it is asked first, and runs are replays under new ids."""
-
-    fallback_interceptor: ClassVar[Interceptor | None] = None
-    """Asked about the tool calls that have no interceptor, as their thread may have lost it."""
+class Interceptor(ABC):
+    """While one is set in `active_interceptor`, it is asked first, and runs are replays under new ids."""
 
     def __init__(self, replay_of: str) -> None:
         self.replay_of = replay_of
@@ -42,19 +41,20 @@ class Interceptor:
         """The ids given out so far, in order."""
         self._renamed: dict[str, str] = {}
 
+    @abstractmethod
     def tool(self, call: ToolInvocation) -> Any:
         """The call's result, or `LIVE`. What it raises is recorded and raised as the tool's own error.
 
         For a generator the result is an iterable of its items. For an `async` tool it may be awaitable.
         """
-        return LIVE
 
+    @abstractmethod
     def model(self, model: str, messages: Any) -> Mapping[str, Any] | None:
         """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
-        return None
 
-    def opening(self, goal: DeclaredGoal) -> None:
-        """A run with this goal is about to be placed."""
+    def before_run(self, task: object, agent: str | None) -> None:
+        """Called before a run is given its ids."""
+        return
 
     def run_id_for(self, asked: str | None) -> str:
         """A fresh id, and the same again for the same `asked`, so a resume joins its own pause."""
@@ -65,9 +65,18 @@ class Interceptor:
         return self._renamed[asked]
 
 
-interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
+active_interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
 
 
-def current_interceptor(scope: Scope | None) -> Interceptor | None:
-    """The variable's, or else the run's, for threads that were given OpenTelemetry's context alone."""
-    return interceptor.get() or (scope.attempt.interceptor if scope and scope.attempt else None)
+class Observer:
+    """Watches every recorder of the process. Add one with `install.observing`."""
+
+    def on_batch(self, batch: Batch) -> None:
+        """Called with the spans and logs that have ended, before redaction, on any thread."""
+
+    def veto(self, call: ToolInvocation) -> Exception | None:
+        """The error to raise in place of a tool call that has no interceptor, or `None` to let it run."""
+        return None
+
+    def after_fork(self) -> None:
+        """Called in a forked child."""

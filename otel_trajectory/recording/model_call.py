@@ -18,12 +18,11 @@ from otel_trajectory.dialects.values import amount, count
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Message
-from otel_trajectory.recording.goal import MessageEncoder, set_prompt
-from otel_trajectory.recording.host.generator_context import Block, enter_block
-from otel_trajectory.recording.interception import current_interceptor
-from otel_trajectory.recording.runtime.recorder import active_recorder, recorder_for
-from otel_trajectory.recording.scope import Scope, current_scope
-from otel_trajectory.recording.spans import RecordedSpan
+from otel_trajectory.recording.attempt import attempt_of, recorder_of
+from otel_trajectory.recording.host.generator_context import ContextBlock, enter_block
+from otel_trajectory.recording.runtime.recorder import recorders
+from otel_trajectory.recording.scope import Scope, current_interceptor, current_scope
+from otel_trajectory.recording.spans import MessageEncoder, RecordedSpan
 from otel_trajectory.recording.values import plain, plain_text
 
 _boundary = ErrorBoundary("recording a model call")
@@ -42,6 +41,8 @@ def model_call(
 
 
 class ModelCall:
+    """The block that `model_call` returns. It times the call and records its failure."""
+
     def __init__(
         self,
         model: str,
@@ -56,7 +57,7 @@ class ModelCall:
         self._prompt = system_prompt, messages, tools
         self._span: RecordedSpan | None = None
         self._has_ended = False
-        self._block: Block | None = None
+        self._block: ContextBlock | None = None
         self._reply: Message | None = None
         self._finish_reason: str | None = None
 
@@ -76,14 +77,14 @@ class ModelCall:
         response_id: str | None = None,
         finish_reason: str | None = None,
     ) -> None:
-        """What the model replied. It may be called again, and what is given replaces what was.
+        """Record the reply. It may be called again, and what is given replaces what was.
 
         `message` is text, or the provider's own message with its calls. Each of `tool_calls` has a `name`,
         `arguments` and perhaps an `id`. Input tokens include cached ones, and output tokens reasoning.
         """
         if (span := self._span) is None:
             if self._has_ended:
-                active_recorder().warn_once("otel-trajectory ignores `record` after its `model_call` block.")
+                recorders.current.warn_once("otel-trajectory ignores `record` after its `model_call` block.")
             return
         with _boundary:
             if message is not None or reasoning is not None or tool_calls is not None:
@@ -99,10 +100,10 @@ class ModelCall:
                     span.set(key, count(plain(tokens)))
             if cost_usd is not None:
                 span.set(semconv.COST_USD, amount(plain(cost_usd)))
-            span.set_label(semconv.RESPONSE_MODEL, model)
-            span.set_label(semconv.RESPONSE_ID, response_id)
+            span.set_name(semconv.RESPONSE_MODEL, model)
+            span.set_name(semconv.RESPONSE_ID, response_id)
             if finish_reason is not None:
-                self._finish_reason = span.recorder.label(plain_text(finish_reason))
+                self._finish_reason = span.recorder.redact_name(plain_text(finish_reason))
 
     def __enter__(self) -> Self:
         return self._enter(sys._getframe(1))
@@ -117,7 +118,7 @@ class ModelCall:
                 try:
                     self._write_reply(span)
                     if error is not None:
-                        span.note_exception(error)
+                        span.record_exception(error)
                 finally:
                     span.end()
 
@@ -130,7 +131,7 @@ class ModelCall:
         self.__exit__(kind, error, traceback)
 
     def _enter(self, frame: FrameType) -> Self:
-        scope = current_scope(trust_baggage=active_recorder().settings.trust_baggage)
+        scope = current_scope(trust_baggage=recorders.current.settings.trust_baggage)
         with _boundary:
             self._open(scope, frame)
         if (interceptor := current_interceptor(scope)) is not None:
@@ -143,20 +144,19 @@ class ModelCall:
         return self
 
     def _open(self, scope: Scope | None, frame: FrameType) -> None:
-        recorder = recorder_for(scope)
-        if scope is None and not recorder.is_heard:
+        attempt = attempt_of(scope)
+        recorder = recorder_of(attempt)
+        if scope is None and not recorder.has_consumer:
             return
-        model = recorder.label(plain_text(self._model))
-        provider = self._provider and recorder.label(plain_text(self._provider))
+        model = recorder.redact_name(plain_text(self._model))
+        provider = self._provider and recorder.redact_name(plain_text(self._provider))
         attributes = {semconv.OPERATION: "chat", semconv.REQUEST_MODEL: model, semconv.PROVIDER: provider}
         context = get_current()
         self._span = span = RecordedSpan(
             recorder, f"chat {model}", attributes, scope, context, kind=SpanKind.CLIENT
         )
         self._block = enter_block(trace.set_span_in_context(span.span, context), frame)
-        set_prompt(
-            span, *self._prompt, scope.attempt.conversation if scope and scope.attempt else MessageEncoder()
-        )
+        span.set_prompt(*self._prompt, attempt.message_encoder if attempt else MessageEncoder())
 
     def _add_to_reply(self, message: object, reasoning: str | None, tool_calls: Iterable[Any] | None) -> None:
         earlier = self._reply or Message("assistant")

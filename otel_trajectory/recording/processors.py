@@ -16,8 +16,9 @@ from opentelemetry.trace import TracerProvider
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.model.span import Batch
+from otel_trajectory.otlp.sdk import span_from_sdk
 from otel_trajectory.recording.host.generator_context import generator_blocks, running_loop
-from otel_trajectory.recording.runtime.recorder import Recorder
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete
 from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, SpanExtras, current_scope
 from otel_trajectory.settings import load_settings
@@ -45,21 +46,15 @@ class TrajectorySpanProcessor(SpanProcessor):
         provider: TracerProvider | None = None,
         **settings: Any,
     ) -> None:
-        Recorder.active = self.recorder = Recorder(load_settings(store=store, **settings))
+        recorders.active = self.recorder = Recorder(load_settings(store=store, **settings))
         if provider is not None:
             self.recorder.tracer = provider.get_tracer(semconv.SCOPE)
-
-    @classmethod
-    def of(cls, recorder: Recorder) -> TrajectorySpanProcessor:
-        processor = cls.__new__(cls)
-        processor.recorder = recorder
-        return processor
 
     # These two run for every span of the process, where even a `with` for the boundary can be measured.
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         recorder = self.recorder
-        if not recorder.stores:
+        if not recorder.collects:
             return
         try:
             context = get_current() if parent_context is None else parent_context
@@ -68,29 +63,30 @@ class TrajectorySpanProcessor(SpanProcessor):
             if scope is None and (has_baggage or parent_context is not None or generator_blocks):
                 scope = current_scope(context, trust_baggage=recorder.settings.trust_baggage)
             if scope is not None:
-                recorder.notes.keep(span.context.span_id, scope.note)
-                _stamp(span, scope.ids)
+                recorder.extras.put(span.context.span_id, scope.extras)
+                if getattr(span.instrumentation_scope, "name", None) != semconv.SCOPE:  # ours start with them
+                    span.set_attributes(scope.ids)
             elif has_baggage and baggage.get_baggage(semconv.RUN_ID, context) is not None:
-                recorder.notes.keep(span.context.span_id, _DISTRUSTED)
+                recorder.extras.put(span.context.span_id, _DISTRUSTED)
         except Exception:
             with _boundary:
                 raise
 
     def on_end(self, span: ReadableSpan) -> None:
         recorder = self.recorder
-        if not recorder.stores:
+        if not recorder.collects:
             return
         try:
-            note = recorder.notes.take(span.context.span_id)
-            (recorder.started or recorder.queue).put(span, note)
-            is_last = note is None and _ends_an_agent(span)
+            extras = recorder.extras.pop(span.context.span_id)
+            recorder.queue.put(span, extras)
+            is_last = extras is None and _ends_an_agent(span)
         except Exception:
             with _boundary:
                 raise
             return
         # With no `run` block to wait in, a worker that exits at once would take the run with it.
         if is_last and running_loop() is None:
-            complete(recorder.stored())
+            complete(recorder.until_stored())
         elif is_last:
             recorder.queue.store()
 
@@ -101,15 +97,8 @@ class TrajectorySpanProcessor(SpanProcessor):
         self.recorder.close()
 
 
-def _stamp(span: Span, ids: dict[str, str]) -> None:
-    """Past the SDK's checks if we can: they cost a quarter of a span, and a full span refuses the ids."""
-    try:
-        span._attributes._dict.update(ids)  # type: ignore[union-attr]
-    except AttributeError:
-        span.set_attributes(ids)
-
-
 def _ends_an_agent(span: ReadableSpan) -> bool:
+    """Whether this may be the last span of a framework's run. That decides only whether to wait."""
     if span.name.startswith(("invoke_agent", "invoke_workflow")):
         return True
     if (parent := span.parent) is not None and not parent.is_remote:
@@ -126,19 +115,17 @@ class TrajectorySpanExporter(SpanExporter):
     """
 
     def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        from otel_trajectory.recording.runtime.writer import Destination
+        from otel_trajectory.recording.runtime.writer import Destination  # `install` does not load the store
 
         loaded = load_settings(store=store, **settings)
         with suppress(StoreUnavailable):
             pseudonym_key(loaded)
         # It only lends `run` and `tool` the store's key: their spans come by `export`, like any other.
-        self._recorder = Recorder(loaded, stores=False)
-        Recorder.active = Recorder.active or self._recorder
+        self._recorder = Recorder(loaded, with_store=False)
+        recorders.active = recorders.active or self._recorder
         self._destination = Destination(self._recorder.settings)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        from otel_trajectory.otlp.sdk import span_from_sdk
-
         with _boundary:
             try:
                 self._destination.write(Batch([span_from_sdk(span) for span in spans]))

@@ -8,28 +8,27 @@ import time
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import partial
 from types import FrameType, TracebackType
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects.values import amount
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.model.record import Budget, Stop
-from otel_trajectory.recording.attempt import ActiveAttempt, Attachment
-from otel_trajectory.recording.events import Events
-from otel_trajectory.recording.goal import DeclaredGoal
-from otel_trajectory.recording.host.generator_context import Block, enter_block
-from otel_trajectory.recording.interception import current_interceptor
-from otel_trajectory.recording.placement import Carrier, Placement, place, place_beside
-from otel_trajectory.recording.propagation import carrier_for
-from otel_trajectory.recording.runtime.recorder import Recorder, active_recorder
+from otel_trajectory.recording.attempt import ActiveAttempt, Attachment, AttemptHolder, attempt_of
+from otel_trajectory.recording.host.generator_context import enter_block
+from otel_trajectory.recording.propagation import Carrier, RunPlacement, carrier_for, place, place_attachment
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, complete, complete_async
-from otel_trajectory.recording.scope import Scope, current_scope
-from otel_trajectory.recording.values import error_message, plain_text
-from otel_trajectory.recording.wrapping import Activity, wrap, wrapper_of
+from otel_trajectory.recording.scope import current_interceptor, current_scope
+from otel_trajectory.recording.spans import DeclaredGoal
+from otel_trajectory.recording.values import error_message, plain, plain_text
+from otel_trajectory.recording.wrapping import WrappedCall, wrap, wrapper_of
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,36 +67,98 @@ def run(
 
 def attach(run: object) -> Run:
     """A run, given by its id or a carrier, to which events can be added without a new attempt."""
-    return Run(DeclaredGoal(), Attachment, partial(place_beside, run=run))
+    return Run(DeclaredGoal(), Attachment, partial(place_attachment, run=run))
 
 
 def current_run() -> Run | None:
     """The innermost run that the calling code is inside."""
-    scope = current_scope()
-    return scope.attempt.run if scope and scope.attempt else None
+    attempt = attempt_of(current_scope())
+    return cast("Run | None", attempt and attempt.run)
 
 
-class Run(Events):
-    """An attempt of a run, or a sub-run. As a decorator, it opens a copy of itself for each call."""
+class Run:
+    """An attempt of a run, or a sub-run. As a decorator, it opens a copy of itself for each call.
+
+    The methods that record a step may be called from any thread, and never raise.
+    """
 
     def __init__(
-        self, goal: DeclaredGoal, kind: type[ActiveAttempt], place: Callable[[Recorder], Placement]
+        self, goal: DeclaredGoal, kind: type[ActiveAttempt], place: Callable[[Recorder], RunPlacement]
     ) -> None:
         self._goal, self._kind, self._place = goal, kind, place
         self._attempt: ActiveAttempt | None = None
-        self._blocks: list[Block] = []
-        self._holds = 0  # blocks and streams that keep it open
+        self._blocks: list[AttemptHolder] = []
 
     @property
     def run_id(self) -> str:
         """The id that the run is stored under."""
         return self._placed().scope.run_id
 
+    def user(self, message: object) -> None:
+        """Record what the user said after giving the task."""
+        with _boundary, self._placed().step(semconv.KIND_USER) as span:
+            span.set_text(semconv.EVENT_MESSAGE, message)
+
+    def cache_hit(
+        self,
+        name: str,
+        value: object = None,
+        *,
+        as_of: datetime | float | None = None,
+        max_age: timedelta | float | None = None,
+    ) -> None:
+        """Record an answer from a cache: its value, when it was last true and how old it may be."""
+        with _boundary, self._placed().step(semconv.KIND_CACHE_HIT, name) as span:
+            if value is not None:
+                span.set_json(semconv.TOOL_RESULT, plain(value))
+            span.set_data_age(as_of, max_age)
+
+    def guardrail(self, name: str, allowed: bool, message: str | None = None) -> None:
+        """Record a check on content, and whether it let the run go on."""
+        self._decision(semconv.KIND_GUARDRAIL, name, allowed, message)
+
+    def policy(self, name: str, allowed: bool, message: str | None = None) -> None:
+        """Record a check of an action against a rule, and whether it was allowed."""
+        self._decision(semconv.KIND_POLICY, name, allowed, message)
+
+    def approval(
+        self,
+        name: str,
+        decision: Literal["requested", "granted", "denied"] = "requested",
+        *,
+        by: str | None = None,
+        call_id: str | None = None,
+        message: str | None = None,
+    ) -> None:
+        """Record a request for, or a decision on, a call of the tool `name`."""
+        with _boundary, self._placed().step(semconv.KIND_APPROVAL, name) as span:
+            if decision not in ("requested", "granted", "denied"):
+                span.recorder.warn_once(
+                    "otel-trajectory knows only the decisions requested, granted and denied."
+                )
+            span.set_name(semconv.EVENT_DECISION, decision)
+            span.set_name(semconv.TOOL_CALL_ID, call_id)
+            span.set_text(semconv.EVENT_BY, by)
+            span.set_text(semconv.EVENT_MESSAGE, message)
+
+    def cost(self, name: str, usd: float) -> None:
+        """Record money spent on something other than a model. It counts towards the total and the budget."""
+        with _boundary, self._placed().step(semconv.KIND_COST, name) as span:
+            span.set(semconv.COST_USD, amount(plain(usd)))
+
+    def event(
+        self, name: str, message: str | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Record any other step."""
+        with _boundary, self._placed().step(semconv.KIND_EVENT, name) as span:
+            span.set_text(semconv.EVENT_MESSAGE, message)
+            span.set_user_attributes(plain(attributes or {}))
+
     def finish(self, answer: object = None) -> None:
         """The goal was achieved. After `check_budget` has raised, this only gives the answer."""
         attempt = self._placed()
         attempt.answer = None if answer is None else plain_text(answer)
-        if attempt.ending is None or attempt.ending.reason != "budget_exhausted":
+        if attempt.declared_stop is None or attempt.declared_stop.reason != "budget_exhausted":
             self._declare("goal_achieved", None, None)
 
     def fail(self, why: object = None) -> None:
@@ -113,7 +174,7 @@ class Run(Events):
 
     def escalate(self, why: object = None) -> None:
         """The run hands its task to a person."""
-        with _boundary, self._step(semconv.KIND_ESCALATION) as span:
+        with _boundary, self._placed().step(semconv.KIND_ESCALATION) as span:
             span.set_text(semconv.EVENT_MESSAGE, why)
         self._declare("interrupted", "escalated", why)
 
@@ -122,7 +183,7 @@ class Run(Events):
         self._declare("interrupted", "awaiting_approval", why)
         with _boundary:
             return self._placed().carrier()
-        return carrier_for(Scope({semconv.RUN_ID: self.run_id}), INVALID_SPAN)
+        return carrier_for({semconv.RUN_ID: self.run_id}, INVALID_SPAN)
 
     def check_budget(self) -> None:
         """Raise `BudgetExhausted` if this run, or one that it is part of, has reached a limit."""
@@ -142,111 +203,130 @@ class Run(Events):
 
         A consumer that stops early, or never starts, leaves the run `interrupted`.
         """
-        stream = _RunActivity(self, lambda: items, is_stream=True)
+        stream = _WrappedRunCall(self, lambda: items, is_stream=True)
         generator = wrapper_of(
             "async_generator" if isinstance(items, AsyncIterable) else "generator", lambda: stream
         )()
         # A generator that never started does not run its `finally` when it is closed.
-        weakref.finalize(generator, lambda: complete(stream.closing(None, GeneratorExit()))).atexit = False
+        weakref.finalize(generator, lambda: complete(stream.close(None, GeneratorExit()))).atexit = False
         return cast("AsyncIterator[T] | Iterator[T]", generator)
 
     def __enter__(self) -> Self:
+        attempt, holder = self._hold()
         try:
-            complete(self._hold().opening())
+            complete(attempt.open())
         except BaseException as error:
-            complete(self._releasing(error))
+            complete(_release(attempt, holder, error))
             raise
-        return self._enter(sys._getframe(1))
+        return self._enter(holder, sys._getframe(1))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._blocks.pop().leave()
-        complete(self._releasing(error))
+        complete(self._leave(error))
 
     async def __aenter__(self) -> Self:
+        attempt, holder = self._hold()
         try:
-            await complete_async(self._hold().opening())
+            await complete_async(attempt.open())
         except BaseException as error:
-            await complete_async(self._releasing(error))
+            await complete_async(_release(attempt, holder, error))
             raise
-        return self._enter(sys._getframe(1))
+        return self._enter(holder, sys._getframe(1))
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._blocks.pop().leave()
-        await complete_async(self._releasing(error))
+        await complete_async(self._leave(error))
 
     def __call__(self, function: F) -> F:
         """With no task given, each call's is its first text argument. Text that it returns is the answer."""
 
-        def begin(*args: Any, **kwargs: Any) -> Activity:
+        def begin(*args: Any, **kwargs: Any) -> WrappedCall:
             goal = self._goal
             if goal.task is None:
                 texts = (value for value in (*args, *kwargs.values()) if isinstance(value, str))
                 goal = replace(goal, task=next(texts, None))
-            return _RunActivity(Run(goal, self._kind, self._place), partial(function, *args, **kwargs))
+            return _WrappedRunCall(Run(goal, self._kind, self._place), partial(function, *args, **kwargs))
 
         return wrap(function, begin)
 
     def _placed(self) -> ActiveAttempt:
+        """The attempt, which gets its ids when it is first needed."""
         if self._attempt is None:
-            recorder = active_recorder()
+            recorder = recorders.current
             if (interceptor := current_interceptor(current_scope())) is not None:
-                interceptor.opening(self._goal)
+                interceptor.before_run(self._goal.task, self._goal.agent)
             self._attempt = self._kind(self, recorder, self._goal, self._place(recorder))
         return self._attempt
 
-    def _hold(self) -> ActiveAttempt:
+    def _hold(self) -> tuple[ActiveAttempt, AttemptHolder]:
+        """Keep the attempt open until `_release`."""
         if self._attempt is not None and self._attempt.is_closed and not self._blocks:
             if semconv.SUBRUN_ID not in self._attempt.scope.ids:  # opened again, it is the next attempt
-                self._place = partial(place, run_id=self.run_id, parent=None, resume=None)
-            self._attempt, self._holds = None, 0
+                self._place = partial(place, run_id=self.run_id)
+            self._attempt = None
         attempt = self._placed()
-        self._holds += 1
-        return attempt
+        attempt.holders.append(holder := AttemptHolder())
+        return attempt, holder
 
-    def _enter(self, frame: FrameType) -> Self:
-        self._blocks.append(enter_block(self._placed().context, frame))
+    def _enter(self, holder: AttemptHolder, frame: FrameType) -> Self:
+        holder.block = enter_block(self._placed().context, frame)
+        self._blocks.append(holder)
         return self
 
-    def _releasing(self, error: BaseException | None, *, is_stream: bool = False) -> WaitSteps:
-        """A stream's failure inside the block is the block's to handle; the block's own ends the run."""
-        self._holds -= 1
-        if self._attempt is not None and (self._holds <= 0 or (error is not None and not is_stream)):
-            yield from self._attempt.closing(error)
+    def _leave(self, error: BaseException | None) -> WaitSteps:
+        holder = self._blocks.pop()
+        assert holder.block is not None
+        holder.block.leave()
+        return _release(self._placed(), holder, error)
 
     def _declare(self, reason: Any, cause: str | None, why: object) -> None:
-        self._placed().ending = Stop(reason, cause, None if why is None else plain_text(why), declared=True)
+        message = None if why is None else plain_text(why)
+        self._placed().declared_stop = Stop(reason, cause, message, declared=True)
+
+    def _decision(self, kind: str, name: str, allowed: bool, message: str | None) -> None:
+        with _boundary, self._placed().step(kind, name) as span:
+            span.set(semconv.EVENT_ALLOWED, bool(allowed))
+            span.set_text(semconv.EVENT_MESSAGE, message)
 
 
-class _RunActivity(Activity):
-    """A decorated function's call, or a stream: work that holds a run open."""
+def _release(
+    attempt: ActiveAttempt, holder: AttemptHolder, error: BaseException | None, *, is_stream: bool = False
+) -> WaitSteps:
+    """Close the attempt after its last holder, or on any failure but a stream's, which a block may handle."""
+    try:
+        attempt.holders.remove(holder)
+    except ValueError:  # a stream is released when it ends, and again when it is collected
+        return
+    if not attempt.holders or (error is not None and not is_stream):
+        yield from attempt.close(error)
+
+
+class _WrappedRunCall(WrappedCall):
+    """A decorated function's call, or a stream, which holds a run open."""
 
     def __init__(self, run: Run, work: Callable[[], Any], *, is_stream: bool = False) -> None:
-        self._run, self._work, self._is_stream = run, work, is_stream
-        self._attempt = run._hold()
-        self._is_released = False
+        self._work, self._is_stream = work, is_stream
+        self._attempt, self._holder = run._hold()
+        self._holder.yielded_at = time.monotonic()  # a stream may be dropped before it starts
 
     @property
     def context(self) -> Context:
         return self._attempt.context
 
-    def opening(self) -> WaitSteps:
-        return self._attempt.opening()
+    def open(self) -> WaitSteps:
+        self.resumed()
+        return self._attempt.open()
 
     def perform(self) -> Any:
         return self._work()
 
     def yielded(self, item: object) -> None:
-        self._attempt.yielded_at = time.monotonic()
+        self._holder.yielded_at = time.monotonic()
 
     def resumed(self) -> None:
-        self._attempt.yielded_at = None
+        self._holder.yielded_at = None
 
-    def closing(self, result: object, error: BaseException | None) -> WaitSteps:
-        if not self._is_released:
-            self._is_released = True
-            self._attempt.yielded_at = None
-            if isinstance(result, str):
-                self._attempt.returned = result
-            yield from self._run._releasing(error, is_stream=self._is_stream)
+    def close(self, result: object, error: BaseException | None) -> WaitSteps:
+        if isinstance(result, str):
+            self._attempt.returned = result
+        return _release(self._attempt, self._holder, error, is_stream=self._is_stream)

@@ -1,4 +1,4 @@
-"""Which run the code at hand belongs to, as OpenTelemetry's context carries it."""
+"""The run that the calling code belongs to, as OpenTelemetry's context carries it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from opentelemetry.context import Context, create_key, get_current, set_value
 
 from otel_trajectory import semconv
 from otel_trajectory.recording.host.generator_context import generator_blocks, rejoin_generator
+from otel_trajectory.recording.interception import Interceptor, active_interceptor
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `install` does not load the fold's package
     from otel_trajectory.folding.meter import UsageMeter
-    from otel_trajectory.recording.attempt import ActiveAttempt
 
 SCOPE_KEY = create_key("trajectory-scope")
 ID_KEYS = (semconv.RUN_ID, semconv.ATTEMPT_ID, semconv.SUBRUN_ID)
@@ -22,7 +22,7 @@ MAX_ID_LENGTH = 200
 
 
 class SpanExtras:
-    """What the recorder adds to a span on its way to the store, and the ledger that it counts towards.
+    """The attributes that the recorder adds to a span on its way to the store, and the meter that counts it.
 
     The SDK's limits do not apply to these attributes, and no other exporter sees them.
     """
@@ -32,7 +32,7 @@ class SpanExtras:
     def __init__(self, attributes: dict[str, Any], meter: UsageMeter | None) -> None:
         self.attributes = attributes
         self.status_message = ""
-        # A span that never ends leaves its note behind, which must not keep a finished run's accounts.
+        # A span that never ends leaves its extras behind, which must not keep a finished run's meter.
         self._meter = None if meter is None else weakref.ref(meter)
 
     @property
@@ -41,22 +41,31 @@ class SpanExtras:
 
 
 class Scope:
-    """A run's ids, and its `ActiveAttempt` if that was opened in this process."""
+    """A run's ids. The other arguments are given only if the run was opened in this process."""
 
-    __slots__ = ("attempt", "handed_over", "ids", "note")
+    __slots__ = ("attempt", "extras", "ids", "interceptor", "takes_sub_runs")
 
     def __init__(
-        self, ids: dict[str, str], attempt: ActiveAttempt | None = None, *, handed_over: bool = False
+        self,
+        ids: dict[str, str],
+        attempt: object = None,
+        meter: UsageMeter | None = None,
+        interceptor: Interceptor | None = None,
     ) -> None:
-        self.ids = ids
+        self.ids, self.interceptor = ids, interceptor
+        self.extras = SpanExtras(ids, meter)
         self.attempt = attempt
-        self.note: SpanExtras = SpanExtras(ids, attempt.meter if attempt else None)
-        self.handed_over = handed_over
-        """It was passed on purpose, so it takes sub-runs even after its run has stopped."""
+        """Read it with `attempt.attempt_of`, which knows its type."""
+        self.takes_sub_runs = True
+        """False once the run has stopped: its context can outlive it, in a worker that it started."""
 
     @property
     def run_id(self) -> str:
         return self.ids[semconv.RUN_ID]
+
+    def carried(self) -> Scope:
+        """A copy to pass elsewhere on purpose, which takes sub-runs even after its run has stopped."""
+        return Scope(self.ids, self.attempt, self.extras.meter, self.interceptor)
 
     def added_to(self, context: Context) -> Context:
         """`context` with this scope in it, and its ids in baggage."""
@@ -83,8 +92,10 @@ def current_scope(context: Context | None = None, *, trust_baggage: bool = False
 def scope_from_baggage(entries: Mapping[str, object]) -> Scope | None:
     """The run that incoming baggage names, unless an id in it is too long or holds control characters."""
     ids = {key: str(entries[key]) for key in ID_KEYS if key in entries}
-    if semconv.RUN_ID in ids and all(
-        0 < len(id_) <= MAX_ID_LENGTH and id_.isprintable() for id_ in ids.values()
-    ):
-        return Scope(ids, handed_over=True)
-    return None
+    are_valid = all(0 < len(id_) <= MAX_ID_LENGTH and id_.isprintable() for id_ in ids.values())
+    return Scope(ids) if semconv.RUN_ID in ids and are_valid else None
+
+
+def current_interceptor(scope: Scope | None) -> Interceptor | None:
+    """The active interceptor, or else the run's, for threads that have OpenTelemetry's context alone."""
+    return active_interceptor.get() or (scope.interceptor if scope else None)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from opentelemetry import trace
@@ -16,17 +19,21 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, S
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks.registry import stop_for_exception
+from otel_trajectory.dialects.message_writer import genai_message
+from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
+from otel_trajectory.dialects.values import amount
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.model.record import Message, ToolCall
+from otel_trajectory.model.record import Budget, Message, ToolCall
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.runtime.recorder import Recorder
 from otel_trajectory.recording.scope import Scope, SpanExtras
-from otel_trajectory.recording.values import error_message, plain_text
+from otel_trajectory.recording.tool_spec import definition_of
+from otel_trajectory.recording.values import error_message, plain, plain_text
 
 _OUR_SCOPE = InstrumentationScope(semconv.SCOPE)
 _UNSET = Status()
-FRAMES_IN_A_STACK_TRACE = 50
+MAX_STACK_FRAMES = 50
 
 
 class RecordedSpan:
@@ -50,47 +57,48 @@ class RecordedSpan:
         if scope is not None:
             attributes = scope.ids | attributes
         self.recorder, self._name, self._links = recorder, name, list(links)
-        self._note = SpanExtras(attributes, scope.note.meter if scope else None)
+        self._extras = SpanExtras(attributes, scope.extras.meter if scope else None)
         self._status = _UNSET
         self._start = time.time_ns()
         self._parent = trace.get_current_span(context).get_span_context()
-        self._is_shared = recorder.shares_spans()
+        self._is_shared = recorder.shares_spans
         shared = attributes.copy() if self._is_shared else None
         self.span = span = recorder.tracer.start_span(name, context, kind, shared, links, self._start)
         self.ids = ids = span.get_span_context()
         self.shows_content = (
-            self._is_shared and recorder.shows_content and ids.trace_flags.sampled and span.is_recording()
+            self._is_shared and recorder.shares_content and ids.trace_flags.sampled and span.is_recording()
         )
         if not ids.is_valid or ids.span_id == self._parent.span_id:
-            self._stand_in()
+            self._make_ids()
 
-    def _stand_in(self) -> None:
-        """There is no SDK to give the span ids. A provider wired by hand may still make spans below it."""
+    def _make_ids(self) -> None:
+        """For when no SDK gave the span ids. A provider wired by hand may still make spans below it."""
         parent = self._parent
         flags = parent.trace_flags if parent.is_valid else TraceFlags(TraceFlags.SAMPLED)
         self.ids = SpanContext(parent.trace_id or int(fresh_id(16), 16), int(fresh_id(), 16), False, flags)
-        if self.recorder.stores:
+        if self.recorder.collects:
             self.span = NonRecordingSpan(self.ids)
 
     def set(self, key: str, value: Any) -> None:
-        """An attribute that holds nothing to redact. `None` is left out."""
+        """Set an attribute that holds nothing to redact. `None` is left out."""
         if value is not None:
-            self._note.attributes[key] = value
+            self._extras.attributes[key] = value
             if self._is_shared:
                 self.span.set_attribute(key, value)
 
-    def set_label(self, key: str, value: object) -> None:
-        """A name or an id, which is kept even when content is not."""
+    def set_name(self, key: str, value: object) -> None:
+        """Set a name or an id, which is kept even when content is not."""
         if value is not None:
-            self.set(key, self.recorder.label(plain_text(value)))
+            self.set(key, self.recorder.redact_name(plain_text(value)))
 
     def set_text(self, key: str, value: object) -> None:
+        """Set content as text, or as JSON if it is not text."""
         if value is not None:
             text = plain_text(value)
             self.set_encoded(key, self.recorder.redactor.text(text) if self.shows_content else text)
 
     def set_json(self, key: str, value: Any, *, tool: str | None = None) -> None:
-        """A value that is already plain. `tool` names the tool whose `drop_tool_fields` apply."""
+        """Set content that is already plain. `tool` names the tool whose `drop_tool_fields` apply."""
         self.set_encoded(key, to_json(self.shown(value, tool)))
 
     def shown(self, value: Any, tool: str | None = None) -> Any:
@@ -104,9 +112,9 @@ class RecordedSpan:
         """The message as this span may hold it."""
         if not self.shows_content:
             return message
-        label = self.recorder.label
+        redact = self.recorder.redact_name
         calls = tuple(
-            ToolCall(label(call.name), self.shown(call.arguments, call.name), call.id and label(call.id))
+            ToolCall(redact(call.name), self.shown(call.arguments, call.name), call.id and redact(call.id))
             for call in message.calls
         )
         return Message(
@@ -114,19 +122,19 @@ class RecordedSpan:
             self.shown(message.text),
             self.shown(message.reasoning),
             calls,
-            message.call_id and label(message.call_id),
+            message.call_id and redact(message.call_id),
             result=self.shown(message.result, message.name),
             failed=message.failed,
         )
 
     def set_encoded(self, key: str, text: str) -> None:
-        """Content as text, which the caller has redacted if `shows_content`."""
+        """Set content as text, which the caller has redacted if `shows_content`."""
         if self.shows_content:
             self.span.set_attribute(key, text)
-        self._note.attributes[key] = text
+        self._extras.attributes[key] = text
 
     def set_user_attributes(self, attributes: Mapping[str, Any]) -> None:
-        """The application's own names and plain values. Those that are not scalars go as JSON."""
+        """Set the application's own names and plain values. Those that are not scalars go as JSON."""
         shown = self.recorder.redactor.value(attributes) if self.shows_content else None
         for name, value in (shown or attributes).items():
             key = semconv.ATTRIBUTE_PREFIX + name
@@ -134,19 +142,37 @@ class RecordedSpan:
             if shown is not None:
                 self.set(key, value)
             elif value is not None:
-                self._note.attributes[key] = value
+                self._extras.attributes[key] = value
+
+    def set_prompt(
+        self, system_prompt: object, messages: object, tools: Iterable[Any], encoder: MessageEncoder
+    ) -> None:
+        if system_prompt is not None:
+            parts = [{"type": "text", "content": plain_text(system_prompt)}]
+            self.set_json(semconv.SYSTEM_INSTRUCTIONS, parts)
+        if messages is not None:
+            self.set_encoded(semconv.INPUT_MESSAGES, encoder.encode(messages, self))
+        if definitions := [definition_of(tool) for tool in tools]:
+            self.set_json(semconv.TOOL_DEFINITIONS, definitions)
+
+    def set_data_age(self, as_of: datetime | float | None, max_age: timedelta | float | None) -> None:
+        """A number is seconds, since the epoch for `as_of`. A time with no zone is local."""
+        if isinstance(as_of, int | float):
+            as_of = datetime.fromtimestamp(as_of).astimezone()
+        self.set_name(semconv.DATA_AS_OF, as_of.astimezone() if isinstance(as_of, datetime) else as_of)
+        self.set(semconv.DATA_MAX_AGE, amount(plain(max_age)))
 
     def link(self, ids: SpanContext) -> None:
         self._links.append(Link(ids))
         self.span.add_link(ids)
 
-    def note_exception(self, error: BaseException) -> None:
+    def record_exception(self, error: BaseException) -> None:
         """As the SDK records an exception, but redacted, and with no error status for a planned pause."""
         kind, message = type(error).__name__, error_message(error)
         self.set(semconv.ERROR_TYPE, kind)
         if self.shows_content:
             redact = self.recorder.redactor.text
-            lines = traceback.format_exception(error, limit=-FRAMES_IN_A_STACK_TRACE)
+            lines = traceback.format_exception(error, limit=-MAX_STACK_FRAMES)
             event = {
                 "exception.type": kind,
                 "exception.message": redact(message),
@@ -158,18 +184,18 @@ class RecordedSpan:
 
     def fail(self, message: str | None) -> None:
         shown = self.recorder.redactor.text(message) if message and self.shows_content else None
-        self._note.status_message = message or ""
+        self._extras.status_message = message or ""
         self._status = Status(StatusCode.ERROR, shown)
         self.span.set_status(self._status)
 
     def end(self, at: int | None = None) -> None:
-        notes, span_id, at = self.recorder.notes, self.ids.span_id, at or time.time_ns()
-        notes.keep(span_id, self._note)
+        table, span_id, at = self.recorder.extras, self.ids.span_id, at or time.time_ns()
+        table.put(span_id, self._extras)
         try:
             self.span.end(at)
         finally:
-            if notes.take(span_id) is not None:  # no processor of ours saw it end
-                self.recorder.queue.put(self._as_ended(at), self._note)
+            if table.pop(span_id) is not None:  # no processor of ours saw it end
+                self.recorder.queue.put(self._as_ended(at), self._extras)
 
     def _as_ended(self, at: int) -> ReadableSpan:
         return ReadableSpan(
@@ -183,3 +209,65 @@ class RecordedSpan:
             end_time=at,
             instrumentation_scope=_OUR_SCOPE,
         )
+
+
+class MessageEncoder:
+    """Encodes prompts. Each repeats the messages of the last, so only new ones are converted and redacted."""
+
+    def __init__(self) -> None:
+        # One value, as threads may share it: whether it was redacted, each message's copy, and its JSON.
+        self._last: tuple[bool, list[Any], list[str]] = (False, [], [])
+
+    def encode(self, messages: Any, span: RecordedSpan) -> str:
+        """JSON text, redacted if the span shows content."""
+        items = list(messages) if isinstance(messages, list | tuple | deque) else [messages]
+        was_redacted, old_copies, old_texts = self._last
+        if was_redacted != span.shows_content:
+            old_copies, old_texts = [], []
+        kept = len(old_copies) if _starts_with(items, old_copies) else 0
+        copies, texts = old_copies[:kept], old_texts[:kept]
+        for position, item in enumerate(items[kept:], kept):
+            copies.append(copy := plain(item))
+            is_known = position < len(old_copies) and old_copies[position] == copy
+            texts.append(old_texts[position] if is_known else _encoded(copy, span))
+        self._last = span.shows_content, copies, texts
+        return f"[{','.join(filter(None, texts))}]"
+
+
+def _encoded(message: Any, span: RecordedSpan) -> str:
+    """Items of a JSON list. Our own dialect reads any shape, so only what others will see is converted."""
+    if not span.shows_content and not span.recorder.is_remote:
+        return to_json(message)
+    return to_json([genai_message(span.shown_message(turn)) for turn in read_messages([message])])[1:-1]
+
+
+def _starts_with(items: list[Any], copies: list[Any]) -> bool:
+    try:
+        return items[: len(copies)] == copies
+    except Exception:  # comparing runs the code of whatever is inside
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredGoal:
+    """The goal as the application gave it to `run`, not yet copied or redacted."""
+
+    task: object = None
+    agent: str | None = None
+    system_prompt: object = None
+    conversation_id: object = None
+    history: object = None
+    attributes: Mapping[str, Any] | None = None
+    tools: tuple[Any, ...] = ()
+    budget: Budget | None = None
+
+    def write_to(self, span: RecordedSpan) -> None:
+        span.set_text(semconv.TASK, self.task)
+        span.set_name(semconv.CONVERSATION_ID, self.conversation_id)
+        if self.budget is not None:
+            span.set(semconv.BUDGET_STEPS, plain(self.budget.steps))
+            span.set(semconv.BUDGET_TOKENS, plain(self.budget.tokens))
+            span.set(semconv.BUDGET_COST_USD, plain(self.budget.cost_usd))
+            span.set(semconv.BUDGET_SECONDS, plain(self.budget.seconds))
+        span.set_prompt(self.system_prompt, self.history, self.tools, MessageEncoder())
+        span.set_user_attributes(plain(self.attributes or {}))

@@ -14,20 +14,20 @@ from opentelemetry.context import Context, create_key, get_current, get_value, s
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, TrajectoryError
-from otel_trajectory.recording.events import set_data_age
-from otel_trajectory.recording.interception import LIVE, Interceptor, ToolInvocation, current_interceptor
-from otel_trajectory.recording.runtime.recorder import Recorder, recorder_for
+from otel_trajectory.recording.attempt import attempt_of, recorder_of
+from otel_trajectory.recording.interception import LIVE, ToolInvocation
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps
-from otel_trajectory.recording.scope import current_scope
+from otel_trajectory.recording.scope import current_interceptor, current_scope
 from otel_trajectory.recording.spans import RecordedSpan
 from otel_trajectory.recording.tool_spec import ToolSpec
-from otel_trajectory.recording.values import Collection, plain, plain_text
-from otel_trajectory.recording.wrapping import Activity, wrap
+from otel_trajectory.recording.values import YieldedItems, plain, plain_text
+from otel_trajectory.recording.wrapping import WrappedCall, wrap
 from otel_trajectory.settings import is_irreversible
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-ORPHANED = (
+OUTSIDE_ANY_RUN = (
     "otel-trajectory saw a tool called outside any run while one was open. If it belongs to that run and is "
     "in another thread, pass the function through otel_trajectory.carry()."
 )
@@ -75,7 +75,7 @@ def tool(
             f"@tool needs a function, not {type(function).__name__}. Put it below any other decorator."
         )
     spec = ToolSpec(function, name, irreversible, ignore, max_age)
-    wrapper = wrap(function, partial(_ToolActivity, spec))
+    wrapper = wrap(function, partial(_WrappedToolCall, spec))
     spec.register(wrapper)
     return wrapper
 
@@ -84,10 +84,10 @@ def data_age(as_of: datetime | float | None = None, *, max_age: timedelta | floa
     """From inside a tool: when its result was last known to be true, and how old that may be."""
     if isinstance(span := get_value(_CALL_KEY), RecordedSpan):
         with _boundary:
-            set_data_age(span, as_of, max_age)
+            span.set_data_age(as_of, max_age)
 
 
-class _ToolActivity(Activity):
+class _WrappedToolCall(WrappedCall):
     def __init__(self, spec: ToolSpec, /, *args: Any, **kwargs: Any) -> None:
         self._spec, self._args, self._kwargs = spec, args, kwargs
         self._scope = current_scope()
@@ -95,37 +95,39 @@ class _ToolActivity(Activity):
         self._span: RecordedSpan | None = None
         self._arguments: dict[str, Any] = {}
         self._irreversible = spec.irreversible
-        self._items = Collection() if spec.form.endswith("generator") else None
+        self._items = YieldedItems() if spec.form.endswith("generator") else None
 
     @property
     def context(self) -> Context:
         return self._context
 
-    def opening(self) -> WaitSteps:
-        spec, recorder = self._spec, recorder_for(self._scope)
+    def open(self) -> WaitSteps:
+        spec, recorder = self._spec, recorder_of(attempt_of(self._scope))
         self._arguments, call_id = spec.bind(self._args, self._kwargs)
         self._irreversible |= is_irreversible(spec.name, recorder.settings.irreversible_tools)
         if self._scope is None:
-            if not recorder.is_heard:
+            if not recorder.has_consumer:
                 return
             self._place_outside_a_run(recorder)
-        name = recorder.label(spec.name)
+        scope, name = self._scope, recorder.redact_name(spec.name)
         identity = {
             semconv.TOOL_NAME: name,
-            semconv.TOOL_CALL_ID: call_id and recorder.label(plain_text(call_id)),
+            semconv.TOOL_CALL_ID: call_id and recorder.redact_name(plain_text(call_id)),
         }
         marks = {semconv.OPERATION: "execute_tool", semconv.IRREVERSIBLE: self._irreversible or None}
-        self._span = span = self._child(recorder, f"execute_tool {name}", marks | identity)
+        self._span = span = RecordedSpan(
+            recorder, f"execute_tool {name}", marks | identity, scope, self._context
+        )
         self._context = set_value(_CALL_KEY, span, trace.set_span_in_context(span.span, self._context))
         span.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
         if spec.max_age is not None:
-            set_data_age(span, None, spec.max_age)
+            span.set_data_age(None, spec.max_age)
         if self._irreversible:
             identity[semconv.KIND] = semconv.KIND_TOOL_START
-            start = self._child(recorder, f"tool_start {name}", identity)
+            start = RecordedSpan(recorder, f"tool_start {name}", identity, scope, self._context)
             start.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
             start.end()
-            yield from recorder.stored()
+            yield from recorder.until_stored()
 
     def _place_outside_a_run(self, recorder: Recorder) -> None:
         self._scope = current_scope(trust_baggage=recorder.settings.trust_baggage)
@@ -133,25 +135,18 @@ class _ToolActivity(Activity):
             return
         if (parent := _span_of_langchain()) is not None:
             self._context = trace.set_span_in_context(parent, self._context)
-        elif recorder.open:
-            recorder.warn_once(ORPHANED)
-
-    def _child(self, recorder: Recorder, name: str, attributes: dict[str, Any]) -> RecordedSpan:
-        return RecordedSpan(recorder, name, attributes, self._scope, self._context)
+        elif recorder.has_open_attempts:
+            recorder.warn_once(OUTSIDE_ANY_RUN)
 
     def perform(self) -> Any:
-        spec = self._spec
-        if (interceptor := current_interceptor(self._scope) or Interceptor.fallback_interceptor) is not None:
-            call = ToolInvocation(
-                spec.name,
-                self._arguments,
-                spec.function,
-                spec.form,
-                self._irreversible,
-                self._args,
-                self._kwargs,
-            )
-            if (outcome := interceptor.tool(call)) is not LIVE:
+        spec, interceptor = self._spec, current_interceptor(self._scope)
+        if interceptor is not None or recorders.observers:
+            call = ToolInvocation(spec.name, self._arguments, spec.function, spec.form, self._irreversible)
+            if interceptor is None:
+                vetoes = [observer.veto(call) for observer in recorders.observers.copy()]
+                if error := next(filter(None, vetoes), None):
+                    raise error
+            elif (outcome := interceptor.tool(call)) is not LIVE:
                 return _in_form(spec.form, outcome)
         return spec.function(*self._args, **self._kwargs)
 
@@ -159,7 +154,7 @@ class _ToolActivity(Activity):
         if self._items is not None and self._span is not None:
             self._items.add(item)
 
-    def closing(self, result: object, error: BaseException | None) -> WaitSteps:
+    def close(self, result: object, error: BaseException | None) -> WaitSteps:
         if (span := self._span) is None:
             return
         try:
@@ -169,14 +164,14 @@ class _ToolActivity(Activity):
                 span.set_json(semconv.TOOL_RESULT, plain(result), tool=self._spec.name)
             # A consumer that has had enough of a generator is no failure of the tool.
             if error is not None and not (self._items is not None and isinstance(error, GeneratorExit)):
-                span.note_exception(error)
+                span.record_exception(error)
         finally:
             span.end()
         # A crash must not leave it unknown whether the action happened. And if the run is not open in this
         # process, as in a forked worker, no block will wait for the store later.
-        attempt = self._scope.attempt if self._scope else None
+        attempt = attempt_of(self._scope)
         if self._irreversible or (attempt is not None and attempt.is_closed):
-            yield from span.recorder.stored()
+            yield from span.recorder.until_stored()
 
 
 def _span_of_langchain() -> trace.Span | None:

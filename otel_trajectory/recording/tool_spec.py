@@ -1,4 +1,4 @@
-"""What is known of a tool before it is called: its name, its schema, and which parameters a model fills."""
+"""A tool's name and schema, and which of its parameters a model fills and which a framework injects."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from otel_trajectory.dialects.tools import tool_definitions
 from otel_trajectory.recording.values import plain
 from otel_trajectory.recording.wrapping import form_of
 
-MARK = "_otel_trajectory_tool"
+_SPEC_ATTRIBUTE = "_otel_trajectory_tool"
 
 # An application may have its own `agents` or `workflows` package, so those two are known by exact modules.
 _FRAMEWORK_MODULES = re.compile(
@@ -50,6 +50,8 @@ _by_name: dict[str, ToolSpec] = {}
 
 
 class ToolSpec:
+    """A function and the options that `tool` was given for it."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -66,7 +68,7 @@ class ToolSpec:
         self._ignore = {ignore} if isinstance(ignore, str) else set(ignore)
 
     def register(self, wrapper: Callable[..., Any]) -> None:
-        setattr(wrapper, MARK, self)
+        setattr(wrapper, _SPEC_ATTRIBUTE, self)
         _by_name[self.name] = self
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
@@ -111,9 +113,9 @@ class ToolSpec:
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        """At first use, since any of them may name what was not there yet when the tool was wrapped."""
+        """Resolved at first use, since an annotation may name a class that is defined after the tool."""
         annotated = (p for p in self._parameters if p.annotation is not p.empty)
-        return {p.name: resolved(p.annotation, self.function) for p in annotated}
+        return {p.name: resolve_annotation(p.annotation, self.function) for p in annotated}
 
     @cached_property
     def _left_out(self) -> set[str]:
@@ -124,29 +126,29 @@ class ToolSpec:
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-def namespace_of(function: Callable[..., Any]) -> dict[str, Any]:
+def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(inspect.unwrap(function), "__globals__", {})
 
 
-def resolved(annotation: Any, function: Callable[..., Any]) -> Any:
+def resolve_annotation(annotation: Any, function: Callable[..., Any]) -> Any:
     """One annotation of a function as a type, or unchanged if it names what only a type checker imports."""
     with suppress(Exception):
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-        return typing.get_type_hints(holder, namespace_of(function), include_extras=True)["it"]
+        return typing.get_type_hints(holder, globals_of(function), include_extras=True)["it"]
     return annotation
 
 
-def spec_of(tool: object) -> ToolSpec | None:
+def _spec_of(tool: object) -> ToolSpec | None:
     """The spec of a function that `tool` wrapped, also from inside a framework's tool object."""
     for candidate in (tool, *(getattr(tool, field, None) for field in _FUNCTION_FIELDS)):
-        if isinstance(spec := getattr(candidate, MARK, None), ToolSpec):
+        if isinstance(spec := getattr(candidate, _SPEC_ATTRIBUTE, None), ToolSpec):
             return spec
     return None
 
 
-def is_wrapped(tool: object) -> bool:
-    """Whether `tool` has wrapped this callable, or any function under this name."""
-    return tool in _by_name if isinstance(tool, str) else spec_of(tool) is not None
+def is_wrapped(name: str) -> bool:
+    """Whether `tool` has wrapped any function under this name."""
+    return name in _by_name
 
 
 def definition_of(tool: Any) -> dict[str, Any]:
@@ -155,7 +157,7 @@ def definition_of(tool: Any) -> dict[str, Any]:
         known = next(iter(tool_definitions([plain(tool)])), None)
         if known is not None:
             return _definition(known.name, known.description, known.parameters, known.irreversible)
-    spec, name = spec_of(tool), getattr(tool, "name", None)
+    spec, name = _spec_of(tool), getattr(tool, "name", None)
     if not isinstance(name, str):
         return (spec or ToolSpec(tool)).definition
     functions = (getattr(tool, field, None) for field in _FUNCTION_FIELDS)

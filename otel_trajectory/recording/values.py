@@ -54,7 +54,7 @@ def error_message(error: BaseException) -> str:
         return ""
 
 
-class Collection:
+class YieldedItems:
     """The items of a generator, copied as they come, within the limits of one value."""
 
     def __init__(self) -> None:
@@ -77,6 +77,8 @@ def _more_items(count: int) -> str:
 
 
 class _Copier:
+    """Copies values within one allowance of items and characters."""
+
     __slots__ = ("_characters", "_items", "_path")
 
     def __init__(self) -> None:

@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from opentelemetry.context import Context
 
-from otel_trajectory.recording.host.generator_context import Block, await_in, isolated, variables_with
+from otel_trajectory.recording.host.generator_context import (
+    ContextBlock,
+    await_in,
+    first_step,
+    isolated,
+    variables_with,
+)
+from otel_trajectory.recording.interception import FunctionForm
 from otel_trajectory.recording.runtime.waiting import WaitSteps, complete, complete_async
 
 F = TypeVar("F", bound=Callable[..., Any])
-Form = Literal["sync", "async", "generator", "async_generator"]
 
 
-class Activity(ABC):
-    """One call of a wrapped function."""
+class WrappedCall(ABC):
+    """The recording of one call of a wrapped function. The wrapper opens it, performs it and closes it."""
 
     @property
     @abstractmethod
     def context(self) -> Context:
-        """What is current during the work. It is asked for after `opening`."""
+        """The context that is current during the work. It is asked for after `open`."""
 
     @abstractmethod
-    def opening(self) -> WaitSteps: ...
+    def open(self) -> WaitSteps: ...
 
     @abstractmethod
     def perform(self) -> Any:
@@ -43,13 +48,13 @@ class Activity(ABC):
         return
 
     @abstractmethod
-    def closing(self, result: object, error: BaseException | None) -> WaitSteps: ...
+    def close(self, result: object, error: BaseException | None) -> WaitSteps: ...
 
 
-Begin = Callable[..., Activity]
+Begin = Callable[..., WrappedCall]
 
 
-def form_of(function: Callable[..., Any]) -> Form:
+def form_of(function: Callable[..., Any]) -> FunctionForm:
     for candidate in (function, type(function).__call__):
         if inspect.iscoroutinefunction(candidate):
             return "async"
@@ -65,24 +70,24 @@ def wrap(function: F, begin: Begin) -> F:
     return cast("F", functools.wraps(function)(wrapper_of(form_of(function), begin)))
 
 
-def wrapper_of(form: Form, begin: Begin) -> Callable[..., Any]:
+def wrapper_of(form: FunctionForm, begin: Begin) -> Callable[..., Any]:
     return _WRAPPERS[form](begin)
 
 
 def _sync(begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        activity = begin(*args, **kwargs)
+        call = begin(*args, **kwargs)
         try:
-            complete(activity.opening())
-            with Block(activity.context):
-                result = activity.perform()
+            complete(call.open())
+            with ContextBlock(call.context):
+                result = call.perform()
         except BaseException as error:
-            complete(activity.closing(None, error))
+            complete(call.close(None, error))
             raise
         # An async function behind a plain decorator. `isinstance` would run the code of a lazy proxy.
         if type(result) is CoroutineType:
-            return _finish_awaiting(activity, lambda: result)
-        complete(activity.closing(result, None))
+            return _finish_awaiting(call, lambda: result)
+        complete(call.close(result, None))
         return result
 
     return wrapper
@@ -90,40 +95,38 @@ def _sync(begin: Begin) -> Callable[..., Any]:
 
 def _async(begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        activity = begin(*args, **kwargs)
-        return await _finish_awaiting(activity, activity.perform, activity.opening())
+        call = begin(*args, **kwargs)
+        return await _finish_awaiting(call, call.perform, call.open())
 
     return wrapper
 
 
 async def _finish_awaiting(
-    activity: Activity, perform: Callable[[], Awaitable[Any]], opening: WaitSteps | None = None
+    call: WrappedCall, perform: Callable[[], Awaitable[Any]], opening: WaitSteps | None = None
 ) -> Any:
     try:
         if opening is not None:
             await complete_async(opening)
-        with Block(activity.context):
+        with ContextBlock(call.context):
             result = await perform()
     except BaseException as error:
-        await complete_async(activity.closing(None, error))
+        await complete_async(call.close(None, error))
         raise
-    await complete_async(activity.closing(result, None))
+    await complete_async(call.close(result, None))
     return result
 
 
 def _generator(begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        activity = begin(*args, **kwargs)
+        call = begin(*args, **kwargs)
         try:
-            complete(activity.opening())
-            variables = variables_with(activity.context)
-            result = yield from isolated(
-                variables.run(activity.perform), variables, activity.yielded, activity.resumed
-            )
+            complete(call.open())
+            variables = variables_with(call.context)
+            result = yield from isolated(variables.run(call.perform), variables, call.yielded, call.resumed)
         except BaseException as error:
-            complete(activity.closing(None, error))
+            complete(call.close(None, error))
             raise
-        complete(activity.closing(result, None))
+        complete(call.close(result, None))
         return result
 
     return wrapper
@@ -132,15 +135,15 @@ def _generator(begin: Begin) -> Callable[..., Any]:
 def _async_generator(begin: Begin) -> Callable[..., Any]:
     # Written out, as asynchronous generators have no `yield from`.
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        activity = begin(*args, **kwargs)
+        call = begin(*args, **kwargs)
         try:
-            await complete_async(activity.opening())
-            variables = variables_with(activity.context)
-            iterator = variables.run(lambda: aiter(activity.perform()))
-            step = _first_step(iterator)
+            await complete_async(call.open())
+            variables = variables_with(call.context)
+            iterator = variables.run(lambda: aiter(call.perform()))
+            step = first_step(iterator)
             while True:
                 item = await await_in(variables, step)
-                activity.yielded(item)
+                call.yielded(item)
                 try:
                     sent = yield item
                 except BaseException as thrown:
@@ -151,27 +154,17 @@ def _async_generator(begin: Begin) -> Callable[..., Any]:
                     step = iterator.athrow(thrown)
                 else:
                     step = anext(iterator) if sent is None else iterator.asend(sent)
-                activity.resumed()
+                call.resumed()
         except StopAsyncIteration:
-            await complete_async(activity.closing(None, None))
+            await complete_async(call.close(None, None))
         except BaseException as error:
-            await complete_async(activity.closing(None, error))
+            await complete_async(call.close(None, error))
             raise
 
     return wrapper
 
 
-def _first_step(iterator: Any) -> Awaitable[Any]:
-    """Start a generator unknown to the event loop, which would otherwise close it while its wrapper does."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
-    try:
-        return cast("Awaitable[Any]", anext(iterator))
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
-
-
-_WRAPPERS: dict[Form, Callable[[Begin], Callable[..., Any]]] = {
+_WRAPPERS: dict[FunctionForm, Callable[[Begin], Callable[..., Any]]] = {
     "sync": _sync,
     "async": _async,
     "generator": _generator,

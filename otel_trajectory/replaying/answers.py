@@ -1,4 +1,4 @@
-"""What a recorded step gives back when it is replayed."""
+"""The results, errors and model replies that recorded steps give when they are replayed."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from otel_trajectory.model.trajectory import (
     Trajectory,
 )
 from otel_trajectory.recording.tool import data_age
-from otel_trajectory.replaying.matching import Bindings
+from otel_trajectory.replaying.matching import PseudonymBindings
 from otel_trajectory.replaying.safety import ReplayRefused, runs_in
-from otel_trajectory.replaying.signatures import Signature, exception_of
+from otel_trajectory.replaying.signatures import ToolSignature, exception_of
 
 _SECONDS_TO_CANCEL = 1.0
 
@@ -33,17 +33,19 @@ _Answers = dict[str, list[tuple[datetime, CallStep]]]
 """By tool, when each call was answered and by which recorded one."""
 
 
-def recorded_answer(step: CallStep, signature: Signature, bindings: Bindings) -> Any:
+def recorded_answer(step: CallStep, signature: ToolSignature, bindings: PseudonymBindings) -> Any:
     """The call's result in its declared type. What the call raised is raised."""
     content = bindings.revealed(result_of(step))
     _keep_age(step)
-    # A failure with no type was told by the result, which is then what the function returned.
+    # A failure with no type was reported by the result, which is then what the function returned.
     raised = step.status == "failed" and (content is None or bool(step.error and step.error.type))
     error = None
     if raised:
-        told = step.error or Error()
-        error = exception_of(told.type, bindings.revealed(told.message), signature.namespace)
-        if told.type == "CancelledError" and signature.form == "async":
+        recorded_error = step.error or Error()
+        error = exception_of(
+            recorded_error.type, bindings.revealed(recorded_error.message), signature.namespace
+        )
+        if recorded_error.type == "CancelledError" and signature.form == "async":
             return _awaiting_cancellation(step, error)
     if signature.yields:
         items = content if isinstance(content, list) else [] if content is None else [content]
@@ -74,7 +76,7 @@ def _keep_age(step: CallStep) -> None:
         data_age(as_of, max_age=seen.max_age_seconds)
 
 
-def chosen_answer(value: Any, signature: Signature) -> Any:
+def override_answer(value: Any, signature: ToolSignature) -> Any:
     """An override: an exception to raise, an `Observation` with its age, or else the result itself."""
     if isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException)):
         raise value
@@ -85,7 +87,7 @@ def chosen_answer(value: Any, signature: Signature) -> Any:
 
 
 def overrides_by_step(recorded: Trajectory, override: Mapping[Any, Any]) -> dict[str, Any]:
-    """By step id. A key is a step's number or id, or the name of a tool for all of its calls."""
+    """The overrides by step id. A key is a step's number or id, or a tool's name for all of its calls."""
     calls = [(n, step) for n, step in recorded.numbered() if isinstance(step, CallStep) and step.action]
     by_step: dict[str, Any] = {}
     for key, value in override.items():
@@ -126,8 +128,8 @@ class RecordedReplies:
         step = queue.popleft()
         self._used.add(step.id)
         if step.status == "failed":
-            told = step.error or Error()
-            raise exception_of(told.type, told.message, {})
+            recorded_error = step.error or Error()
+            raise exception_of(recorded_error.type, recorded_error.message, {})
         said = step.model_dump(include={"message", "reasoning", "model", "finish_reason"})
         return said | step.usage.model_dump(exclude={"cost_partial"}) | {"tool_calls": self._asked[step.id]}
 
@@ -143,19 +145,20 @@ class NestedSteps:
         self._by_span: dict[str | None, CallStep] = {}
         self._answers: _Answers = defaultdict(list)
 
-    def note(self, source: CallStep) -> None:
-        """The call in progress is answered by `source`."""
+    def record_answer(self, source: CallStep) -> None:
+        """Remember that the call in progress is answered by `source`."""
         span_id = trace.format_span_id(trace.get_current_span().get_span_context().span_id)
         self._by_span[span_id] = source
         self._answers[name_of(source)].append((datetime.now(UTC), source))
 
     def steps_inside(self, call: CallStep) -> list[Step]:
-        """At any depth, with those of sub-runs."""
+        """The steps that happened inside a call, at any depth and in its sub-runs."""
         nested = self._nested_in(call)
         sub_runs = (step.run for step in (call, *nested) if isinstance(step, DelegationStep))
         return nested + [step for run in sub_runs for step in run.walk()]
 
     def added_to(self, replayed: Trajectory) -> Trajectory:
+        """`replayed`, with the recorded steps copied in after each call that was answered."""
         answers = {name: times.copy() for name, times in list(self._answers.items())}
         for run in runs_in(replayed):
             steps: list[Step] = []
@@ -187,7 +190,7 @@ def _with_sub_run(step: Step, source: DelegationStep) -> DelegationStep:
 
 
 def _moved_into(call: Step, inner: Step) -> Step:
-    """To the time of the replayed call, with its data as old as it was."""
+    """A copy of `inner` at the time of the replayed call, with its data as old as it was."""
     moment = call.started_at
     place = {"attempt": call.attempt, "within": call.span_id, "started_at": moment, "ended_at": moment}
     moved = inner.model_copy(deep=True, update=place)

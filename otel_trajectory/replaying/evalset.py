@@ -45,8 +45,10 @@ def case_of(run: Trajectory, verdicts: list[Verdict]) -> Case:
     expect = Expectation()
     if run.termination is not None and run.termination.reason in ("interrupted", "unknown"):
         expect = Expectation(termination=["goal_achieved", run.termination.reason])
-    words = {verdict.check: str(verdict.verdict) for verdict in verdicts}
-    return Case(id=run.run_id, failure=failure_class(run, verdicts), expect=expect, verdicts=words, run=run)
+    by_check = {verdict.check: str(verdict.verdict) for verdict in verdicts}
+    return Case(
+        id=run.run_id, failure=failure_class(run, verdicts), expect=expect, verdicts=by_check, run=run
+    )
 
 
 def evalset_lines(
@@ -58,7 +60,7 @@ def evalset_lines(
     """At most `per_class` of each failure class, with runs that did not fail as one more class."""
     taken: Counter[str | None] = Counter()
     for run in runs:
-        if reason := _unfit(run):
+        if reason := _reason_to_leave_out(run):
             left_out(f"Left out {run.run_id}: {reason}.")
             continue
         case = case_of(run, judge(run))
@@ -67,7 +69,7 @@ def evalset_lines(
             yield case.model_dump_json().encode() + b"\n"
 
 
-def _unfit(run: Trajectory) -> str | None:
+def _reason_to_leave_out(run: Trajectory) -> str | None:
     if run.termination is None:
         return "it is still running"
     return lost_content(run) or ("its task was not recorded" if run.goal.task is None else None)

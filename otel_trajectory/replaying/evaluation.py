@@ -42,7 +42,9 @@ class CaseResult:
         passed_before = not (
             _wrong_result(case, case.run)
             or failing_labels(case.run.labels)
-            or any(word == "fail" and n not in case.expect.may_fail for n, word in case.verdicts.items())
+            or any(
+                verdict == "fail" and n not in case.expect.may_fail for n, verdict in case.verdicts.items()
+            )
         )
         if self.problems:
             return "worse" if passed_before else "still failing"
@@ -59,11 +61,11 @@ def evaluate(case: Case, agent: Agent, **options: Any) -> CaseResult:
     try:
         with session:
             session.returned(_completed(call()))
-    except (ReplayRefused, _InsideALoop):
+    except (ReplayRefused, _LoopIsRunning):
         raise
     except (Exception, SystemExit, asyncio.CancelledError) as raised:
         error = raised
-    return _judged(case, session, error)
+    return _result_of(case, session, error)
 
 
 async def evaluate_async(case: Case, agent: Agent, **options: Any) -> CaseResult:
@@ -78,11 +80,11 @@ async def evaluate_async(case: Case, agent: Agent, **options: Any) -> CaseResult
         raise
     except (Exception, SystemExit) as raised:
         error = raised
-    return _judged(case, session, error)
+    return _result_of(case, session, error)
 
 
-class _InsideALoop(TrajectoryError):
-    pass
+class _LoopIsRunning(TrajectoryError):
+    """An async agent was given to `evaluate` inside an event loop."""
 
 
 def _bound(agent: Agent, recorded: Trajectory) -> Callable[[], Any]:
@@ -105,7 +107,7 @@ def _completed(answer: Any) -> Any:
         return answer
     if running_loop() is not None:
         answer.close()
-        raise _InsideALoop("An event loop is running, so use `await case.replay_async(agent)`.")
+        raise _LoopIsRunning("An event loop is running, so use `await case.replay_async(agent)`.")
     return asyncio.run(answer)
 
 
@@ -113,7 +115,7 @@ async def _drained(items: Any) -> list[Any]:
     return [item async for item in items]
 
 
-def _judged(case: Case, session: Replay, error: BaseException | None) -> CaseResult:
+def _result_of(case: Case, session: Replay, error: BaseException | None) -> CaseResult:
     run = session.trajectory
     difference = diff(case.run, run)
     problems = _wrong_result(case, run)
@@ -134,10 +136,10 @@ def _judged(case: Case, session: Replay, error: BaseException | None) -> CaseRes
 
 
 def _wrong_result(case: Case, run: Trajectory) -> list[str]:
-    expect, ending = case.expect, run.termination
-    if ending is None or ending.reason not in expect.termination:
-        told = [ending.reason, ending.cause, ending.message] if ending else ["no ending"]
-        return [f"It ended in {': '.join(filter(None, told))}; expected {' or '.join(expect.termination)}."]
+    expect, stop = case.expect, run.termination
+    if stop is None or stop.reason not in expect.termination:
+        parts = [stop.reason, stop.cause, stop.message] if stop else ["no ending"]
+        return [f"It ended in {': '.join(filter(None, parts))}; expected {' or '.join(expect.termination)}."]
     return [
         f"Its answer lacks {text!r}." for text in expect.answer_contains if text not in (run.answer or "")
     ]

@@ -13,15 +13,18 @@ from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 from otel_trajectory.recording.interception import ToolInvocation
 from otel_trajectory.redaction.redactor import Redactor
-from otel_trajectory.replaying.signatures import Signature
+from otel_trajectory.replaying.signatures import ToolSignature
 
 _WORD = re.compile(r"\w+")
 _MAX_SHOWN_LENGTH = 400
 
 
-class Bindings:
-    """Under the recording's key, equal values have equal pseudonyms. Under another key, a recorded pseudonym
-    is bound to the first live one that stands in its place, and from then on matches no other."""
+class PseudonymBindings:
+    """Pairs live pseudonyms with recorded ones.
+
+    Under the recording's key, equal values have equal pseudonyms. Under another key, a recorded pseudonym is
+    bound to the first live one that stands in its place, and from then on matches no other.
+    """
 
     def __init__(self, key_id: str) -> None:
         self._live_key = key_id
@@ -33,7 +36,7 @@ class Bindings:
         """Redacted live text, with the recorded pseudonyms for those that are bound."""
         return PSEUDONYM.sub(lambda token: self._recorded_for.get(token[0], token[0]), live)
 
-    def is_open(self, live: str) -> bool:
+    def has_unbound(self, live: str) -> bool:
         """Whether translated text has a pseudonym that may yet be bound."""
         return any(token["key_id"] == self._live_key for token in PSEUDONYM.finditer(live))
 
@@ -72,24 +75,26 @@ class Bindings:
         return self._values.get(token[0], token[0])
 
 
-class _Queues:
+class _CallQueues:
     """One tool's recorded calls by their arguments, each in order of occurrence."""
 
-    def __init__(self, calls: Iterable[CallStep], spell: Callable[[Any], str], used: set[str]) -> None:
+    def __init__(self, calls: Iterable[CallStep], key_of: Callable[[Any], str], used: set[str]) -> None:
         self._used = used
         self._exact: dict[str, deque[tuple[str, CallStep]]] = defaultdict(deque)
-        self._alike: dict[str, deque[tuple[str, CallStep]]] = defaultdict(deque)
+        self._by_shape: dict[str, deque[tuple[str, CallStep]]] = defaultdict(deque)
         for call in calls:
-            text = spell(arguments_of(call))
+            text = key_of(arguments_of(call))
             self._exact[text].append((text, call))
-            self._alike[without_digests(text)].append((text, call))
+            self._by_shape[without_digests(text)].append((text, call))
 
-    def find(self, live: str, bindings: Bindings) -> CallStep | None:
+    def find(self, live: str, bindings: PseudonymBindings) -> CallStep | None:
         live = bindings.translated(live)
         for _, call in self._waiting(self._exact[live]):
             return call
-        alike = self._waiting(self._alike[without_digests(live)]) if bindings.is_open(live) else ()
-        return next((call for text, call in alike if bindings.bind(live, text)), None)
+        same_shape = (
+            self._waiting(self._by_shape[without_digests(live)]) if bindings.has_unbound(live) else ()
+        )
+        return next((call for text, call in same_shape if bindings.bind(live, text)), None)
 
     def _waiting(self, queue: deque[tuple[str, CallStep]]) -> Iterable[tuple[str, CallStep]]:
         while queue and queue[0][1].id in self._used:
@@ -101,7 +106,7 @@ class RecordedCalls:
     """Gives out each recorded call once. Not thread-safe."""
 
     def __init__(self, recorded: Trajectory, redactor: Redactor) -> None:
-        self.bindings = Bindings(redactor.key_id)
+        self.bindings = PseudonymBindings(redactor.key_id)
         self._redactor = redactor
         self._used: set[str] = set()
         self._numbered = [(n, s) for n, s in recorded.numbered() if isinstance(s, CallStep) and s.action]
@@ -109,9 +114,9 @@ class RecordedCalls:
         for _, call in self._numbered:
             if call.status in ("ok", "failed"):
                 self._by_name[name_of(call)].append(call)
-        self._queues: dict[tuple[str, bool], _Queues] = {}
+        self._queues: dict[tuple[str, bool], _CallQueues] = {}
 
-    def take(self, call: ToolInvocation, signature: Signature) -> CallStep | None:
+    def take(self, call: ToolInvocation, signature: ToolSignature) -> CallStep | None:
         """The first unused call with these arguments: as written, or else as the function receives them."""
 
         def as_received(arguments: Any) -> str:
@@ -128,7 +133,7 @@ class RecordedCalls:
         return found
 
     def skip(self, steps: Iterable[Step]) -> None:
-        """These will not happen again, so they answer no other calls."""
+        """Mark steps as used that will not happen again, so that they answer no other calls."""
         self._used.update(step.id for step in steps)
 
     def describe_miss(self, call: ToolInvocation) -> str:
@@ -137,7 +142,7 @@ class RecordedCalls:
         missed = f"The recording has no answer for {_shown(call.name, live)}."
         words = set(_WORD.findall(f"{call.name} {self.bindings.translated(live)}"))
 
-        def likeness(entry: tuple[str, CallStep]) -> tuple[bool, float, bool]:
+        def similarity(entry: tuple[str, CallStep]) -> tuple[bool, float, bool]:
             step = entry[1]
             theirs = set(_WORD.findall(f"{name_of(step)} {canonical_arguments(arguments_of(step))}"))
             shared = len(words & theirs) / max(len(words | theirs), 1)
@@ -145,16 +150,16 @@ class RecordedCalls:
 
         if not self._numbered:
             return f"{missed} It has no tool calls."
-        number, step = max(self._numbered, key=likeness)
+        number, step = max(self._numbered, key=similarity)
         state = {"not_run": ", which never ran", "unfinished": ", which never finished"}.get(step.status)
         state = state or (", whose answer was already given" if step.id in self._used else "")
         nearest = _shown(name_of(step), canonical_arguments(arguments_of(step)))
         return f"{missed} The nearest recorded call is step {number}, {nearest}{state}."
 
-    def _queues_of(self, name: str, spell: Callable[[Any], str]) -> _Queues:
-        key = name, spell is canonical_arguments
+    def _queues_of(self, name: str, key_of: Callable[[Any], str]) -> _CallQueues:
+        key = name, key_of is canonical_arguments
         if key not in self._queues:
-            self._queues[key] = _Queues(self._by_name[name], spell, self._used)
+            self._queues[key] = _CallQueues(self._by_name[name], key_of, self._used)
         return self._queues[key]
 
 

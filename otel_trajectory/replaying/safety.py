@@ -1,4 +1,4 @@
-"""Why a replay does not start, or does not go on."""
+"""The errors of a replay, and the tests that a recording must pass before one starts."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ class ReplayStopped(TrajectoryError):
 
 
 class NotRecorded(TrajectoryError):
-    """What a call with no recording raises under `on_miss="error"`. The replay goes on."""
+    """Raised by a call with no recording under `on_miss="error"`. The replay goes on."""
 
 
-class Halt(BaseException):
+class AgentHalt(BaseException):
     """Ends an agent that swallowed `ReplayStopped` and went on. It does not leave the replay's block."""
 
 
@@ -57,7 +57,10 @@ def require_content(recorded: Trajectory) -> None:
 def require_wrapped(
     recorded: Trajectory, entered: Collection[str], *, live: Collection[str], ignored: Collection[str]
 ) -> None:
-    """A sub-agent inside a wrapped tool does not start unless that is entered, so its tools need not be."""
+    """Raise `ReplayRefused` if one of the run's tools would run for real.
+
+    A sub-agent inside a wrapped tool does not start unless that is entered, so its tools need no wrapping.
+    """
     names = set(tool_names(recorded, lambda name: name in entered or not is_wrapped(name)))
     unwrapped = sorted(n for n in names if not (is_wrapped(n) or n in live or is_among(n, ignored)))
     if unwrapped:

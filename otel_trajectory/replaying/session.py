@@ -8,15 +8,18 @@ from types import TracebackType
 from typing import Any, Self
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects.message_writer import openai_messages
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import ToolStep, Trajectory
+from otel_trajectory.recording.attempt import ActiveAttempt
+from otel_trajectory.recording.propagation import RunPlacement, place
 from otel_trajectory.recording.run import Run
-from otel_trajectory.recording.runtime.recorder import active_recorder
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders
+from otel_trajectory.recording.spans import DeclaredGoal
 from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.replaying.answers import overrides_by_step
-from otel_trajectory.replaying.capture import listening
-from otel_trajectory.replaying.implicit_run import ImplicitRun, goal_of, place_implicit_run
-from otel_trajectory.replaying.player import Choices, OnMiss, Player
+from otel_trajectory.replaying.interceptor import OnMiss, ReplayInterceptor, ReplayOptions
+from otel_trajectory.replaying.observers import SpanCapture, intercepting
 from otel_trajectory.replaying.safety import (
     HOW_TO_WRAP,
     ReplayRefused,
@@ -24,7 +27,6 @@ from otel_trajectory.replaying.safety import (
     require_wrapped,
     tool_names,
 )
-from otel_trajectory.replaying.threads import guarding, intercepted_by
 
 
 def replay(
@@ -55,8 +57,8 @@ def replay(
     if not callable(on_miss) and on_miss not in ("stop", "error"):
         raise ReplayRefused(f'on_miss is "stop", "error" or a function, not {on_miss!r}.')
     overrides = overrides_by_step(recorded, override or {})
-    choices = Choices(on_miss, _names(live), _names(enter), _names(ignore), overrides, model_replies)
-    return Replay(recorded, choices)
+    options = ReplayOptions(on_miss, _names(live), _names(enter), _names(ignore), overrides, model_replies)
+    return Replay(recorded, options)
 
 
 def _names(tools: Any) -> frozenset[str]:
@@ -67,37 +69,37 @@ def _names(tools: Any) -> frozenset[str]:
 class Replay:
     """One replay. It is a run of its own, which is stored if a store is installed."""
 
-    def __init__(self, recorded: Trajectory, choices: Choices) -> None:
+    def __init__(self, recorded: Trajectory, options: ReplayOptions) -> None:
         self.recorded = recorded
-        self._choices = choices
-        self._player: Player | None = None
+        self._options = options
+        self._interceptor: ReplayInterceptor | None = None
         self._finished: Trajectory | None = None
 
     @property
     def trajectory(self) -> Trajectory:
         """What the agent did this time, or inside the block what it has done so far."""
-        return self._finished or self._playing.nested_steps.added_to(self._folded())
+        return self._finished or self._started.nested_steps.added_to(self._folded())
 
     @property
     def misses(self) -> list[str]:
         """The tool of each call that the recording had no answer for."""
-        return list(self._playing.misses)
+        return list(self._started.misses)
 
     def returned(self, answer: object) -> None:
-        """What the agent returned. Text is the answer of one that opens no run and declares none."""
+        """Pass on what the agent returned. Text is the answer of one that opens no run and declares none."""
         if isinstance(answer, str):
-            self._playing.note_returned(answer)
+            self._started.set_returned(answer)
 
     def require_safe(self) -> None:
         """Raise `ReplayRefused` now if entering would."""
-        choices = self._choices
+        options = self._options
         require_content(self.recorded)
-        require_wrapped(self.recorded, choices.enter, live=choices.live, ignored=choices.ignore)
+        require_wrapped(self.recorded, options.enter, live=options.live, ignored=options.ignore)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(stack.enter_context(self._intercepting()))
-            stack.enter_context(self._playing.playing())
+            run = stack.enter_context(stack.enter_context(self._intercepting()))
+            stack.enter_context(self._started.inside(run))
             self._stack = stack.pop_all()
         return self
 
@@ -106,8 +108,8 @@ class Replay:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(stack.enter_context(self._intercepting()))
-            stack.enter_context(self._playing.playing())
+            run = await stack.enter_async_context(stack.enter_context(self._intercepting()))
+            stack.enter_context(self._started.inside(run))
             self._async_stack = stack.pop_all()
         return self
 
@@ -117,47 +119,73 @@ class Replay:
         await self._async_stack.__aexit__(kind, error, traceback)
 
     @property
-    def _playing(self) -> Player:
-        if self._player is None:
+    def _started(self) -> ReplayInterceptor:
+        if self._interceptor is None:
             raise TrajectoryError("The replay has not begun: run the agent inside its `with` block.")
-        return self._player
+        return self._interceptor
 
     @contextmanager
     def _intercepting(self) -> Iterator[Run]:
-        """Gives the understudy's run, which the caller enters in the plain or the async way."""
+        """Gives the implicit run, which the caller enters in the plain or the async way."""
         self.require_safe()
-        self._player = self._finished = None
-        with listening(self._is_ours) as self._listener:
-            recorder = active_recorder()
-            self._player = player = Player(self.recorded, self._choices, recorder.redactor)
+        self._interceptor = self._finished = None
+        self._capture = SpanCapture(self._is_ours)
+        with self._capture.capturing():
+            recorder = recorders.current
+            self._interceptor = interceptor = ReplayInterceptor(
+                self.recorded, self._options, recorder.redactor
+            )
             # Our threads start here, since those that start inside a replay belong to it.
             recorder.queue.read_now()
             try:
-                with guarding(player, recorder.open_attempts()), intercepted_by(player):
-                    yield Run(goal_of(self.recorded), ImplicitRun, place_implicit_run)
+                with intercepting(interceptor):
+                    yield Run(_goal_of(self.recorded), ActiveAttempt, _place_implicit_run)
             finally:
                 run = self._folded()
-                self._notice_unwrapped(run)
-                self._finished = player.nested_steps.added_to(run)
-                player.raise_if_stopped()
+                self._stop_if_unwrapped_tools_ran(run)
+                self._finished = interceptor.nested_steps.added_to(run)
+                interceptor.raise_if_stopped()
 
     def _is_ours(self, item: Any) -> bool:
-        return self._player is not None and item.attributes.get(semconv.RUN_ID) in self._player.run_ids
+        return (
+            self._interceptor is not None and item.attributes.get(semconv.RUN_ID) in self._interceptor.run_ids
+        )
 
     def _folded(self) -> Trajectory:
-        player, runs = self._playing, {run.run_id: run for run in self._listener.runs()}
+        interceptor, runs = self._started, {run.run_id: run for run in self._capture.runs()}
         # An agent may call `attach`, or open a run, and record nothing in it.
-        run = next((runs[id_] for id_ in player.run_ids if id_ in runs), None)
-        run = run or Trajectory(run_id=player.run_ids[0], replay_of=self.recorded.run_id)
-        if not player.has_own_run:  # then what the recorded run's caller declared still holds
+        run = next((runs[id_] for id_ in interceptor.run_ids if id_ in runs), None)
+        run = run or Trajectory(run_id=interceptor.run_ids[0], replay_of=self.recorded.run_id)
+        if not interceptor.has_own_run:  # then what the recorded run's caller declared still holds
             run.goal.system_prompt = run.goal.system_prompt or self.recorded.goal.system_prompt
             run.goal.tools = run.goal.tools or self.recorded.goal.tools
         return run
 
-    def _notice_unwrapped(self, run: Trajectory) -> None:
+    def _stop_if_unwrapped_tools_ran(self, run: Trajectory) -> None:
         """A tool that is new to the agent, or shares a wrapped one's name, shows only in its own spans."""
         done = {
             s.action.name for s in run.walk() if isinstance(s, ToolStep) and s.status == "ok" and s.span_id
         }
-        if names := (done & set(tool_names(run))) - self._playing.intercepted - self._choices.live:
-            self._playing.stop(f"These tools ran for real: {', '.join(sorted(names))}. {HOW_TO_WRAP}")
+        if names := (done & set(tool_names(run))) - self._started.intercepted - self._options.live:
+            self._started.stop(f"These tools ran for real: {', '.join(sorted(names))}. {HOW_TO_WRAP}")
+
+
+def _place_implicit_run(recorder: Recorder) -> RunPlacement:
+    placement = place(recorder)
+    placement.is_tentative = True
+    # With an attempt id, any span made before the agent opens its own run would count as an attempt.
+    del placement.ids[semconv.ATTEMPT_ID]
+    return placement
+
+
+def _goal_of(recorded: Trajectory) -> DeclaredGoal:
+    """The recorded goal without the system prompt and the tools, which are the agent's to change."""
+    goal = recorded.goal
+    return DeclaredGoal(
+        goal.task,
+        recorded.agent,
+        conversation_id=recorded.conversation_id,
+        history=openai_messages(goal.history) or None,
+        attributes=recorded.attributes,
+        budget=goal.budget,
+    )

@@ -13,19 +13,19 @@ import msgspec
 from pydantic import BaseModel, TypeAdapter
 
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.recording.tool_spec import namespace_of, resolved
+from otel_trajectory.recording.interception import FunctionForm
+from otel_trajectory.recording.tool_spec import globals_of, resolve_annotation
 from otel_trajectory.recording.values import error_message, plain
-from otel_trajectory.recording.wrapping import Form
 
 Restore = Callable[[Any], Any]
 
 
-class Signature:
-    """What one tool declares of its parameters and its result."""
+class ToolSignature:
+    """One tool's declared types, as functions that convert recorded JSON to them."""
 
-    def __init__(self, function: Callable[..., Any], form: Form) -> None:
+    def __init__(self, function: Callable[..., Any], form: FunctionForm) -> None:
         self.form, self.yields = form, form.endswith("generator")
-        self.namespace = namespace_of(function)
+        self.namespace = globals_of(function)
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError):  # some built-in functions have none
@@ -53,8 +53,8 @@ class Signature:
 
 
 def _type_of(annotation: Any, function: Callable[..., Any]) -> Any:
-    """Without its constraints, which a pseudonym may fail, and `Any` if it is not known."""
-    hint = resolved(annotation, function)
+    """The declared type without its constraints, which a pseudonym may fail, or `Any` if it is unknown."""
+    hint = resolve_annotation(annotation, function)
     if typing.get_origin(hint) is typing.Annotated:
         return typing.get_args(hint)[0]
     return Any if hint is inspect.Signature.empty or isinstance(hint, str) else hint
@@ -66,7 +66,7 @@ def _same(value: Any) -> Any:
 
 def _as_text(value: Any) -> str | None:
     """Other instrumentations' JSON text is stored decoded. It is spaced as `json.dumps` would have it."""
-    return value if value is None or isinstance(value, str) else msgspec.json.format(to_json(value), indent=0)
+    return value if value is None or isinstance(value, str) else to_json(value, indent=0)
 
 
 def _restorer(hint: Any) -> Restore:
@@ -74,17 +74,17 @@ def _restorer(hint: Any) -> Restore:
         return _same
     if hint is str:
         return _as_text
-    ways: list[Restore] = [lambda value: msgspec.convert(value, hint, strict=False)]
+    converters: list[Restore] = [lambda value: msgspec.convert(value, hint, strict=False)]
     with suppress(Exception):  # a type that pydantic does not know
         adapter: TypeAdapter[Any] = TypeAdapter(hint)
-        ways[:0] = [adapter.validate_python, lambda value: adapter.validate_json(to_json(value))]
+        converters[:0] = [adapter.validate_python, lambda value: adapter.validate_json(to_json(value))]
     if isinstance(hint, type) and issubclass(hint, BaseModel):
-        ways.append(lambda value: hint.model_construct(**value))  # a pseudonym may fail a field's rule
+        converters.append(lambda value: hint.model_construct(**value))  # a pseudonym may fail a field's rule
 
     def restore(value: Any) -> Any:
-        for way in ways:
+        for convert in converters:
             with suppress(Exception):
-                return way(value)
+                return convert(value)
         return value
 
     return restore
@@ -101,10 +101,10 @@ def exception_of(type_name: str | None, message: str | None, namespace: dict[str
     members = {"__init__": Exception.__init__, "__str__": lambda _: message, "__module__": kind.__module__}
     arguments = (message, [Exception(message)]) if issubclass(kind, ExceptionGroup) else (message,)
     try:
-        stand_in: Exception = type(name, (kind,), members)(*arguments)
+        imitation: Exception = type(name, (kind,), members)(*arguments)
     except TypeError:  # a class that cannot be subclassed, as many that are written in C or Rust
         return Exception(message)
-    return stand_in
+    return imitation
 
 
 def _exception_class(name: str, namespace: dict[str, Any]) -> type[Exception]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.recording.interception import LIVE, Interceptor, interceptor
+from otel_trajectory.recording.interception import LIVE, Interceptor, active_interceptor
 from support.agents import kinds, lookup_order
 
 
@@ -27,11 +27,11 @@ class Answering(Interceptor):
 
 @contextmanager
 def answering():
-    token = interceptor.set(hook := Answering())
+    token = active_interceptor.set(hook := Answering())
     try:
         yield hook
     finally:
-        interceptor.reset(token)
+        active_interceptor.reset(token)
 
 
 def test_it_answers_for_each_form_of_tool_and_for_models(recording):

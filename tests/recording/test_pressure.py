@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
 from otel_trajectory.recording.runtime import recorder, waiting
-from otel_trajectory.recording.runtime.recorder import Recorder
+from otel_trajectory.recording.runtime.recorder import recorders
 from support.agents import CHAT, ask, kinds, lookup_order, refund, stop, stored
 from support.recording import eventually, recording_to, run_python
 
@@ -143,10 +143,10 @@ def hung(monkeypatch):
 
 def test_a_store_that_hangs_delays_the_agent_once_and_budgets_still_hold(hung):
     with trajectory.run("First"):
-        eventually(lambda: Recorder.active.queue.writer.is_stalled)
+        eventually(lambda: recorders.active.queue.writer.is_stalled)
     assert hung and max(hung) <= 0.2
 
-    assert list(Recorder.active.stored()) == []
+    assert list(recorders.active.until_stored()) == []
     with trajectory.run("Second", budget=trajectory.Budget(steps=2)) as run:
         refund("A-17"), lookup_order("A-17")
         with pytest.raises(trajectory.BudgetExhausted):
@@ -171,7 +171,7 @@ def test_spans_that_never_end_are_forgotten(monkeypatch):
     with recording_to(TracerProvider(shutdown_on_exit=False)) as recording, trajectory.run("Task") as run:
         oldest = recording.tracer.start_span("chat", attributes=CHAT)
         span_ids = [recording.tracer.start_span("leaked").context.span_id for _ in range(100)]
-        assert sum(Recorder.active.notes.take(span_id) is not None for span_id in span_ids) <= 20
+        assert sum(recorders.active.extras.pop(span_id) is not None for span_id in span_ids) <= 20
         oldest.end()
 
         assert kinds(recording.get(run)) == ["model"]
@@ -181,10 +181,10 @@ def test_a_span_that_never_ends_does_not_keep_its_finished_run_in_memory():
     with recording_to(TracerProvider(shutdown_on_exit=False)) as recording:
         with trajectory.run("Task"):
             span_id = recording.tracer.start_span("leaked").context.span_id
-        note = Recorder.active.notes.take(span_id)
+        extras = recorders.active.extras.pop(span_id)
         assert trajectory.flush()
         gc.collect()
-        assert (semconv.RUN_ID in note.attributes, note.meter) == (True, None)
+        assert (semconv.RUN_ID in extras.attributes, extras.meter) == (True, None)
 
 
 def test_a_fault_in_recording_is_logged_once_and_never_reaches_the_agent(recording, monkeypatch, caplog):

@@ -19,7 +19,8 @@ PAUSE = """
     from support.agents import ask
     trajectory.install()
 
-    class ApprovalRequired(Exception): pass
+    class ApprovalRequired(Exception):
+        __module__ = "pydantic_ai.exceptions"
 
     @trajectory.tool
     def refund(order_id):

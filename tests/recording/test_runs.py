@@ -113,11 +113,11 @@ def test_a_declared_termination_is_on_the_span_and_in_the_trajectory(recording, 
 
 
 class GraphInterrupt(Exception):
-    pass
+    __module__ = "langgraph.errors"
 
 
 class UsageLimitExceeded(Exception):
-    pass
+    __module__ = "pydantic_ai.exceptions"
 
 
 class Unprintable(Exception):

@@ -5,6 +5,7 @@ import gc
 import itertools
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
@@ -17,7 +18,7 @@ from opentelemetry import baggage, trace
 
 import otel_trajectory as trajectory
 from support.agents import kinds, lookup_order, stop, stored
-from support.recording import eventually
+from support.recording import eventually, recording_to
 
 CANCELLED = ("interrupted", "cancelled")
 TOOL_OF_A_FRAMEWORK = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "search"}
@@ -272,8 +273,52 @@ async def async_stalled():
     await asyncio.Event().wait()
 
 
+SILENCE = 0.9
+ABANDONED = ("error", "abandoned")
+
+
+def stop_now():
+    """How the run reads to someone who waits only `SILENCE` seconds for a sign of life."""
+    return stop(stored("4471", abandoned_after=SILENCE))
+
+
 @pytest.fixture
-def client(recording):
+def impatient():
+    with recording_to(abandoned_after=SILENCE) as recording:
+        yield recording
+
+
+@pytest.mark.parametrize("form", SYNC)
+def test_a_stalled_stream_reads_as_abandoned_until_its_consumer_comes_back(impatient, caplog, form):
+    next(stream := SYNC[form]())
+    eventually(lambda: stop_now() == ABANDONED)
+
+    assert list(stream) == ["1\n", "2\n"]
+    assert_ended_once(impatient, caplog, 3, ("goal_achieved", None))
+    assert (stop_now(), impatient.get("4471").gaps) == (("goal_achieved", None), [])
+
+
+def test_a_stream_that_is_never_started_reads_as_abandoned_too(impatient):
+    stream = streamed_after_the_block(chunks)
+    eventually(lambda: stop_now() == ABANDONED)
+    assert len(list(stream)) == 3
+
+
+def test_heartbeats_go_on_while_a_stream_is_read_or_its_block_is_open(impatient):
+    def heartbeats():
+        return [span.name for span in impatient.spans].count("heartbeat")
+
+    with trajectory.run("Task") as run:
+        next(stream := run.stream(itertools.count()))
+        eventually(lambda: heartbeats() >= 4)
+    enough, deadline = heartbeats() + 4, time.monotonic() + 60
+    while heartbeats() < enough:
+        assert next(stream) and time.monotonic() < deadline
+    stream.close()
+
+
+@pytest.fixture
+def client():
     app = FastAPI()
 
     @app.get("/block/{source}")
@@ -308,14 +353,25 @@ def test_a_fastapi_response_keeps_its_run_open_to_the_last_chunk(recording, capl
 @pytest.mark.parametrize(
     "source", ["endless", "async_endless", "async_stalled", "block/endless", "block/async_endless"]
 )
-def test_a_client_that_disconnects_leaves_the_run_interrupted(recording, caplog, client, source):
+def test_a_client_that_disconnects_leaves_the_run_abandoned_then_interrupted(
+    impatient, caplog, client, source
+):
+    collections = []
     thresholds = gc.get_threshold()
     gc.set_threshold(0)  # an idle server may not collect for a long time
+    gc.callbacks.append(lambda phase, info: collections.append(phase))
     try:
         with client.stream("GET", f"/{source}") as response:
             next(response.iter_lines())
-        eventually(lambda: stop(stored("4471")))
+        eventually(lambda: stop_now() in (ABANDONED, CANCELLED))
     finally:
+        gc.callbacks.pop()
         gc.set_threshold(*thresholds)
 
-    assert_ended_once(recording, caplog, 0, CANCELLED)
+    def is_collected():
+        gc.collect()
+        return stop_now() == CANCELLED
+
+    assert collections == []
+    eventually(is_collected)
+    assert_ended_once(impatient, caplog, 0, CANCELLED)

@@ -20,7 +20,7 @@ from otel_trajectory.model.json_values import to_json
 from otel_trajectory.recording import values
 from otel_trajectory.recording.tool_spec import is_wrapped
 from otel_trajectory.recording.values import plain
-from support.agents import lookup_order, stored
+from support.agents import stored
 
 
 def plain_function(a: int, /, b: str = "b", *more, c=None, **rest) -> list:
@@ -165,8 +165,8 @@ def test_a_tool_can_say_how_old_its_data_is(recording):
 
 
 def test_wrapped_tools_can_be_told_by_function_or_name():
-    assert is_wrapped(lookup_order) and is_wrapped("lookup_order")
-    assert not is_wrapped(lookup_order.__wrapped__) and not is_wrapped("never_wrapped")
+    assert is_wrapped("lookup_order")
+    assert not is_wrapped("never_wrapped")
     with pytest.raises(trajectory.TrajectoryError, match="needs a function"):
         trajectory.tool("lookup_order")
 

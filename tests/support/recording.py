@@ -22,7 +22,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import otel_trajectory as trajectory
 from otel_trajectory.recording.logs import logs_sdk
 from otel_trajectory.recording.runtime import waiting
-from otel_trajectory.recording.runtime.recorder import Recorder
+from otel_trajectory.recording.runtime.recorder import recorders
 
 # The real caps would let a busy machine fail tests that read a run as soon as its block exits.
 PATIENT_SECONDS = 60.0
@@ -77,7 +77,7 @@ def recording_to(provider=None, *, patient=True, **settings):
 
 
 def uninstall():
-    for recorder in list(Recorder.living):
+    for recorder in list(recorders.living):
         recorder.retire()
 
 

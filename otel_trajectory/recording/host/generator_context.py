@@ -1,4 +1,8 @@
-"""Making a context current without leaking it from a generator to the code that consumes it."""
+"""Making a context current without leaking it from a generator to the code that consumes it.
+
+A generator shares its context variables with its consumer, and no hook runs at a `yield`. So one that we wrap
+is stepped in variables of its own, and for a `with` block inside any other, frames are inspected.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +25,14 @@ T = TypeVar("T")
 _BLOCK_KEY = create_key("trajectory-block")
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 # These run a generator up to its `yield` so that what it set up stays in force for other code.
-_SET_UP_BY = ("contextlib", "_pytest", "pytest_asyncio", "dishka", "dependency_injector", "litestar")
+_FIXTURE_PACKAGES = ("contextlib", "_pytest", "pytest_asyncio", "dishka", "dependency_injector", "litestar")
 
 
 generator_blocks: dict[types.FrameType, GeneratorBlock] = {}
 """The innermost block that each generator has open, by the generator's frame."""
 
 
-class Block:
+class ContextBlock:
     """A context that is current from now until `leave`.
 
     OpenTelemetry's tokens fail when a block is left from another task or thread; this does not.
@@ -42,6 +46,11 @@ class Block:
             self._previous = self._previous.outside
         self._enclosing: Any = self._previous.get(_BLOCK_KEY)
         self._attach({**context.copy(), _BLOCK_KEY: self})
+
+    @property
+    def may_be_dropped(self) -> bool:
+        """Whether it is in a suspended generator, and the task that entered it, if any, is over."""
+        return False
 
     def __enter__(self) -> None:
         return None
@@ -64,7 +73,7 @@ class Block:
         return block is self
 
 
-class GeneratorBlock(Block):
+class GeneratorBlock(ContextBlock):
     """The block of a `with` statement in a generator, which may `yield` inside it."""
 
     __slots__ = ("_shadowed", "_task", "context", "frame")
@@ -79,7 +88,6 @@ class GeneratorBlock(Block):
 
     @property
     def may_be_dropped(self) -> bool:
-        """Whether the generator is suspended, and the task that entered the block, if any, is over."""
         frame, task = self.frame, self._task and self._task()
         return frame is not None and frame.f_back is None and (task is None or task.done())
 
@@ -90,7 +98,7 @@ class GeneratorBlock(Block):
         can_restore = self._is_current() and not is_covered
         if can_restore:
             attach(current.outside if isinstance(current, _GeneratorContext) else self._previous)
-        own.is_taken_back = can_restore and _thread_and_task() == own.consumer
+        own.is_detached = can_restore and _thread_and_task() == own.consumer
         assert self.frame is not None
         if self._shadowed is not None and self._shadowed.frame is not None:
             generator_blocks[self.frame] = self._shadowed
@@ -104,9 +112,9 @@ class GeneratorBlock(Block):
         attach(self.context)
 
 
-def enter_block(context: Context, frame: types.FrameType) -> Block:
+def enter_block(context: Context, frame: types.FrameType) -> ContextBlock:
     """Make `context` current for a `with` statement that runs in `frame`."""
-    return GeneratorBlock(context, frame) if _is_consumed_generator(frame) else Block(context)
+    return GeneratorBlock(context, frame) if _is_consumed_generator(frame) else ContextBlock(context)
 
 
 def rejoin_generator() -> Context:
@@ -125,21 +133,18 @@ def rejoin_generator() -> Context:
 
 
 class _GeneratorContext(Context):
-    """A context that its consumer does not see while the generator that made it is suspended.
-
-    A generator shares its context variables with its consumer, and no hook runs at a `yield`.
-    """
+    """A context that its consumer does not see while the generator that made it is suspended."""
 
     def __init__(self, values: dict[str, object], outside: Context, block: GeneratorBlock) -> None:
         super().__init__(values)
         self.outside, self.block = outside, block
         self.consumer = _thread_and_task()
-        self.is_taken_back = False
+        self.is_detached = False
         """It has left its consumer's variables, so only tasks that were started inside it still have it."""
 
     @property
     def is_stale(self) -> bool:
-        return self.block.frame is None and not self.is_taken_back
+        return self.block.frame is None and not self.is_detached
 
     def get(self, key: str, default: Any = None, /) -> Any:
         return dict.get(self._visible(), key, default)
@@ -160,16 +165,17 @@ class _GeneratorContext(Context):
 
 
 def _is_consumed_generator(frame: types.FrameType) -> bool:
+    """Whether `frame` is a generator's, other than a context manager's or a fixture's."""
     if not frame.f_code.co_flags & _GENERATOR or frame.f_back is None:
         return False
     driver = frame.f_back
     return driver.f_code.co_name not in ("__enter__", "__aenter__") and (
-        driver.f_globals.get("__name__", "").partition(".")[0] not in _SET_UP_BY
+        driver.f_globals.get("__name__", "").partition(".")[0] not in _FIXTURE_PACKAGES
     )
 
 
 def _thread_and_task() -> tuple[int, Any]:
-    """The task weakly, as its traceback may be all that keeps a generator from being closed."""
+    """The task is held weakly, as its traceback may be all that keeps a generator from being closed."""
     loop = running_loop()
     task = loop and sys.modules["asyncio"].current_task(loop)
     return threading.get_ident(), task and weakref.ref(task)
@@ -222,4 +228,15 @@ def isolated(
 
 @types.coroutine
 def await_in(variables: contextvars.Context, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await `awaitable`, with each step taken in `variables`."""
     return (yield from isolated(awaitable.__await__(), variables))  # type: ignore[no-any-return]
+
+
+def first_step(iterator: Any) -> Awaitable[Any]:
+    """Start an async generator unknown to the event loop, which would close it while its wrapper does."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        return anext(iterator)  # type: ignore[no-any-return]
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

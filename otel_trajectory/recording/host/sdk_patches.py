@@ -1,42 +1,36 @@
-"""Every patch of the OpenTelemetry SDK, each with its reason.
-
-OpenTelemetry lets the global provider be set once. Using that up would cost the application its exporters,
-and waiting would lose the spans of one that sets none. So this reaches into the API's module to stand in.
-"""
+"""Every patch of the OpenTelemetry API and SDK, and every use of their private names."""
 
 from __future__ import annotations
 
-import os
+import gc
 import random
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry import context
+from opentelemetry.sdk.trace import Tracer, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from opentelemetry.util._once import Once
 
 from otel_trajectory.errors import ErrorBoundary
-from otel_trajectory.recording.runtime.recorder import Recorder
-from otel_trajectory.recording.scope import current_scope
+from otel_trajectory.recording.host.process import on_fork
 
-_boundary = ErrorBoundary("joining the application's provider")
+MustRecord = Callable[[context.Context | None, str, Any], bool]
+"""Whether to record a span with this parent context, name and attributes, although its sampler drops it."""
 
 _DROP = Decision.DROP
-_AGENT_NAMES = ("invoke_agent", "invoke_workflow", "execute_tool ", "chat ", "generate_content ")
-_AGENT_KEYS = ("gen_ai.", "openinference.", "traceloop.", "llm.")
 
+_boundary = ErrorBoundary("joining the application's provider")
 _random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
+on_fork(_random.seed)
 
 
 @dataclass(frozen=True)
-class Signal:
-    """The names by which traces and logs differ."""
+class SignalApi:
+    """The names by which the APIs for traces and for logs differ. An emitter is a tracer or a logger."""
 
     get_provider: Callable[[], Any]
     global_name: str
@@ -49,31 +43,35 @@ class Signal:
         return f"{self.global_name}_SET_ONCE"
 
 
-def stand_in(signal: Signal, make: Callable[[], Any], join: Callable[[Any], object]) -> None:
-    """Make a provider of ours the global one until the application sets its own, and `join` each in turn."""
+def set_default_provider(signal: SignalApi, make: Callable[[], Any], join: Callable[[Any], object]) -> None:
+    """Make a provider of ours the global one until the application sets its own, and `join` each in turn.
+
+    OpenTelemetry lets the global provider be set once. Using that up would cost the application its
+    exporters, and waiting would lose the spans of one that sets none. So this writes to the API's module.
+    """
     api = signal.get_provider.__globals__
     once = api[signal.once_name]
-    if not isinstance(once, _StandIn) or once.has_handed_over:
-        once = _StandIn(signal, make(), join)
+    if not isinstance(once, _HandOverOnce) or once.has_handed_over:
+        once = _HandOverOnce(signal, make(), join)
     join(once.provider)
     api[signal.once_name], api[signal.global_name] = once, once.provider
 
 
-def step_aside(signal: Signal) -> None:
-    """Leave the global provider unset again, unless the application has begun to rely on ours."""
+def unset_default_provider(signal: SignalApi) -> None:
+    """Leave the global provider unset again, unless the application has added a processor to ours."""
     api = signal.get_provider.__globals__
     once = api[signal.once_name]
-    if isinstance(once, _StandIn) and api[signal.global_name] is once.provider and not once.processors:
+    if isinstance(once, _HandOverOnce) and api[signal.global_name] is once.provider and not once.processors:
         api[signal.global_name] = None
 
 
-class _StandIn(Once):
-    """Takes the place of the API's own `Once`, to learn when the application sets a provider.
+class _HandOverOnce(Once):
+    """Replaces the API's own `Once`, to learn when the application sets a provider.
 
-    Tracers and loggers given out until then, and the processors that the application added, move to that.
+    The emitters given out until then, and the processors that the application added, move to that provider.
     """
 
-    def __init__(self, signal: Signal, provider: Any, join: Callable[[Any], object]) -> None:
+    def __init__(self, signal: SignalApi, provider: Any, join: Callable[[Any], object]) -> None:
         super().__init__()
         self.provider, self._signal, self._join = provider, signal, join
         self.processors: list[Any] = []
@@ -107,68 +105,113 @@ class _StandIn(Once):
         signal = self._signal
         for processor in self.processors:
             getattr(successor, signal.add_processor)(processor)
+        with _boundary:  # first, as joining may replace the successor's methods
+            self._join(successor)
         for emitter, remake in list(self._emitters.items()):
             setattr(emitter, signal.emit, getattr(remake(successor), signal.emit))
         for name in (signal.get_emitter, signal.add_processor):
             setattr(self.provider, name, getattr(successor, name, None))
-        self._join(successor)
 
 
-def record_runs_despite(sampler: Sampler) -> None:
-    """Turn the sampler's "drop" into "record but do not export" for the spans of a run.
+def patch_tracers(provider: Any, must_record: MustRecord) -> None:
+    """Give each present and future tracer of `provider` a sampler and an id generator of its own.
 
-    The sampler is changed in place, because tracers that already exist hold on to it.
+    The provider's two are never changed or replaced, because other providers may share them.
     """
-    if "should_sample" in vars(sampler):
+    provider = getattr(provider, "provider", provider)  # Logfire's provider wraps the SDK's
+    if not isinstance(provider, TracerProvider) or _patched.get(id(provider)) is provider:
         return
-    decide = sampler.should_sample
+    _patched[id(provider)] = provider
+    get_tracer = provider.get_tracer
 
-    def should_sample(*args: Any, **kwargs: Any) -> SamplingResult:
-        result = decide(*args, **kwargs)
-        return _reconsidered(result, *args, **kwargs) if result.decision is _DROP else result
+    def patched(tracer: Any) -> Any:
+        if isinstance(tracer, Tracer) and not isinstance(tracer.sampler, _RecordingSampler):
+            tracer.sampler = _RecordingSampler(tracer.sampler, must_record)
+            if type(tracer.id_generator) is RandomIdGenerator:
+                tracer.id_generator = _UnseededIdGenerator()
+        return tracer
 
-    sampler.should_sample = should_sample  # type: ignore[method-assign]
-
-
-def _reconsidered(
-    dropped: SamplingResult,
-    parent_context: Context | None,
-    trace_id: int,
-    name: str,
-    kind: object = None,
-    attributes: Any = None,
-    *more: object,
-    **named: object,
-) -> SamplingResult:
-    if not _is_wanted(parent_context, name, attributes):
-        return dropped
-    # Older SDKs take a span's first attributes from the result alone.
-    return SamplingResult(Decision.RECORD_ONLY, attributes, dropped.trace_state)
+    provider.get_tracer = lambda *args, **kwargs: patched(get_tracer(*args, **kwargs))  # type: ignore[method-assign]
+    for tracer in _tracers_of(provider):
+        patched(tracer)
 
 
-def _is_wanted(context: Context | None, name: str, attributes: Any) -> bool:
-    """Inside a run, an agent's by its looks, or below such a span. Other traffic stays as cheap as it was."""
-    recorder = Recorder.active
-    if recorder is None or not recorder.stores:
-        return False
-    if current_scope(context, trust_baggage=recorder.settings.trust_baggage) is not None:
-        return True
-    parent = trace.get_current_span(context)
-    if parent.is_recording() and not parent.get_span_context().trace_flags.sampled:
-        return True
-    return str(name).startswith(_AGENT_NAMES) or any(
-        str(key).startswith(_AGENT_KEYS) for key in attributes or ()
-    )
+_patched: weakref.WeakValueDictionary[int, TracerProvider] = weakref.WeakValueDictionary()
 
 
-def ignore_seeds(generator: object) -> None:
-    """Give the SDK's default id generator random numbers of its own. Any other is left alone.
+def _tracers_of(provider: TracerProvider) -> Iterable[Tracer]:
+    if (known := getattr(provider, "_tracers", None)) is not None:
+        return list(known.values())
+    # Older SDKs keep no list, but each instance refers to its class. This collects no garbage.
+    tracers = (item for item in gc.get_referrers(Tracer) if type(item) is Tracer)
+    chain = provider._active_span_processor
+    return [tracer for tracer in tracers if getattr(tracer, "span_processor", None) is chain]
+
+
+class _RecordingSampler(Sampler):
+    """Turns a sampler's "drop" into "record but do not export", so that a run reaches the store whole."""
+
+    def __init__(self, sampler: Sampler, must_record: MustRecord) -> None:
+        self._sampler, self._must_record = sampler, must_record
+
+    def should_sample(self, *args: Any, **kwargs: Any) -> SamplingResult:
+        result = self._sampler.should_sample(*args, **kwargs)
+        return self._reconsider(result, *args, **kwargs) if result.decision is _DROP else result
+
+    def get_description(self) -> str:
+        return self._sampler.get_description()
+
+    def _reconsider(
+        self,
+        dropped: SamplingResult,
+        parent_context: context.Context | None,
+        trace_id: int,
+        name: str,
+        kind: object = None,
+        attributes: Any = None,
+        *more: object,
+        **named: object,
+    ) -> SamplingResult:
+        if not self._must_record(parent_context, name, attributes):
+            return dropped
+        # Older SDKs take a span's first attributes from the result alone.
+        return SamplingResult(Decision.RECORD_ONLY, attributes, dropped.trace_state)
+
+
+class _UnseededIdGenerator(RandomIdGenerator):
+    """The SDK's default generator, with random numbers that `random.seed` does not reach.
 
     A process that seeds `random` and resumes a run would repeat the first attempt's span ids, and its steps
-    would be taken for duplicates. The generator is changed in place, as existing tracers hold on to it.
+    would be taken for duplicates.
     """
-    if type(generator) is RandomIdGenerator:
-        vars(generator).update(
-            generate_span_id=lambda: _random.getrandbits(64) or 1,
-            generate_trace_id=lambda: _random.getrandbits(128) or 1,
-        )
+
+    def generate_span_id(self) -> int:
+        return _random.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return _random.getrandbits(128) or 1
+
+
+def add_first_log_processor(provider: Any, processor: Any) -> None:
+    """Exporting processors copy a record as it passes, and the SDK has no public way to go before them."""
+    provider.add_log_record_processor(processor)
+    chain: Any = getattr(provider, "_multi_log_record_processor", None)
+    if isinstance(others := getattr(chain, "_log_record_processors", None), tuple):
+        chain._log_record_processors = (processor, *(other for other in others if other is not processor))
+
+
+def only_span_processor(tracer: Any) -> object:
+    """The one processor that sees a tracer's spans, or `None` if there may be others.
+
+    The SDK has no public list. With no other processor, nothing has to be redacted on the calling thread.
+    """
+    try:
+        processors = tracer.span_processor._span_processors
+    except AttributeError:
+        return None
+    return processors[0] if len(processors) == 1 else None
+
+
+def suppress_instrumentation() -> None:
+    """Turn instrumentations off on this thread. A database driver's would make spans of each write."""
+    context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))

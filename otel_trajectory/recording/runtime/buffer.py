@@ -1,4 +1,4 @@
-"""What waits to be written, held within a bound by giving up content before structure."""
+"""The spans that wait to be written, held within a bound by giving up content before structure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ SPAN_BYTES = 1_000  # a span's ids, times and keys, as Python objects
 MAX_STRUCTURE_LENGTH = 256  # a longer value is content
 MAX_LOSSES = 10_000
 
-_WHOLE, _BARE, _OUTLINE = range(3)
+_WHOLE, _WITHOUT_CONTENT, _OUTLINE = range(3)
 _OUTLINE_KINDS = (semconv.KIND_START, semconv.KIND_RUN, semconv.KIND_TOOL_START, semconv.KIND_GAP)
 _GAPS = {
     "content_shed": "The content of {} spans was given up because the store could not keep up or be written.",
@@ -38,14 +38,14 @@ class PendingBatch:
 
 
 class WriteBuffer:
-    """Parcels in the order they came. Not thread-safe.
+    """Pending batches in the order they came. Not thread-safe.
 
     Over the bound, the oldest lose their content; when none has any left, their steps; last, the starts and
     ends of runs. Each loss is counted against its run and becomes a gap.
     """
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._size = 0
         self._levels: tuple[deque[PendingBatch], ...] = (deque(), deque(), deque())
         self._losses: dict[tuple[str, str], tuple[Span, int]] = {}
@@ -53,48 +53,48 @@ class WriteBuffer:
 
     @property
     def oldest(self) -> int | None:
-        """The number of the first parcel; 0 if only losses are left to tell; `None` if nothing is."""
+        """The number of the first batch; 0 if only gaps are left to write; `None` if nothing is."""
         return min((level[0].number for level in self._levels if level), default=0 if self._losses else None)
 
     def add(self, pending: PendingBatch, *, first: bool = False) -> None:
-        self._keep(pending, first)
-        while self._size > self._most_bytes:
+        self._store(pending, first)
+        while self._size > self._max_bytes:
             oldest = next(level for level in self._levels if level).popleft()
             self._size -= oldest.size
             self.has_overflowed = True
             self.reduce(oldest)
 
-    def take(self, most_spans: int) -> list[PendingBatch]:
-        """The oldest parcels, which leave the backlog."""
+    def take(self, max_spans: int) -> list[PendingBatch]:
+        """Remove and return the oldest batches."""
         taken = []
         for level in reversed(self._levels):
-            while level and most_spans > 0:
+            while level and max_spans > 0:
                 taken.append(pending := level.popleft())
                 self._size -= pending.size
-                most_spans -= len(pending.batch.spans) + len(pending.batch.logs)
+                max_spans -= len(pending.batch.spans) + len(pending.batch.logs)
         return taken
 
     def reduce(self, pending: PendingBatch, *, first: bool = False) -> None:
-        """Keep less of a parcel that is not in the backlog."""
+        """Put back less of a batch that was taken out: its spans without content, or else fewer spans."""
         if pending.level == _WHOLE:
             with_logs = {log.span_id for log in pending.batch.logs}
             spans = [self._without_content(span, span.span_id in with_logs) for span in pending.batch.spans]
         else:
             spans = []
             for span in pending.batch.spans:
-                if pending.level == _BARE and span.attributes.get(semconv.KIND) in _OUTLINE_KINDS:
+                if pending.level == _WITHOUT_CONTENT and span.attributes.get(semconv.KIND) in _OUTLINE_KINDS:
                     spans.append(span)
                 else:
                     self._count("spans_lost", span)
         if spans:
-            self._keep(PendingBatch(pending.number, Batch(spans), None, pending.level + 1), first)
+            self._store(PendingBatch(pending.number, Batch(spans), None, pending.level + 1), first)
 
     def gaps(self) -> list[Span]:
-        """A span for each loss that has not been told yet."""
+        """A span for each loss that has not been reported yet."""
         losses, self._losses = self._losses, {}
         return [_gap(kind, span, count) for (kind, _), (span, count) in losses.items()]
 
-    def _keep(self, pending: PendingBatch, first: bool) -> None:
+    def _store(self, pending: PendingBatch, first: bool) -> None:
         pending.size = _size(pending.batch) * (1 if pending.records is None else 2)
         self._size += pending.size
         level = self._levels[pending.level]
@@ -141,13 +141,13 @@ def _size(batch: Batch) -> int:
     return size + sum(_length(log.body) + _length(log.attributes) for log in batch.logs)
 
 
-def _gap(kind: str, beside: Span, count: int) -> Span:
-    attributes = {key: beside.attributes[key] for key in ID_KEYS if key in beside.attributes} | {
+def _gap(kind: str, lost: Span, count: int) -> Span:
+    attributes = {key: lost.attributes[key] for key in ID_KEYS if key in lost.attributes} | {
         semconv.KIND: semconv.KIND_GAP,
         semconv.EVENT_NAME: kind,
         semconv.EVENT_MESSAGE: _GAPS[kind].format(count),
     }
-    moment = beside.end or time.time_ns()
+    moment = lost.end or time.time_ns()
     return Span(
-        beside.trace_id, fresh_id(), beside.parent_id, "gap", moment, moment, attributes, scope=semconv.SCOPE
+        lost.trace_id, fresh_id(), lost.parent_id, "gap", moment, moment, attributes, scope=semconv.SCOPE
     )

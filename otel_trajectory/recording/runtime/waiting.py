@@ -1,4 +1,4 @@
-"""Bounded waits for our threads. A procedure that yields futures can be run blocking or awaiting."""
+"""Our threads, and bounded waits for them that can either block or await."""
 
 from __future__ import annotations
 
@@ -14,26 +14,27 @@ from otel_trajectory.recording.host.generator_context import running_loop
 
 MAX_WAIT_SECONDS = 1.0
 MAX_AWAIT_SECONDS = 3.0
-"""Seconds for one whole procedure. Awaiting holds up one task, not a thread, so it may take longer."""
+"""For all the steps of one wait. Awaiting holds up one task, not a thread, so it may take longer."""
 
 WaitSteps = Generator[Future[Any], None, None]
+"""A generator that yields each future that it must wait for, so that one code serves both forms."""
 
 _boundary = ErrorBoundary("recording")
 
 
-class Worker(threading.Thread):
-    """One of our threads. It outlives any failure of its `turn`, which returns False to stop it."""
+class LoopThread(threading.Thread):
+    """A daemon thread that calls `step` until it returns False, and outlives any failure of it."""
 
-    def __init__(self, name: str, turn: Callable[[], bool]) -> None:
+    def __init__(self, name: str, step: Callable[[], bool]) -> None:
         super().__init__(name=f"otel-trajectory-{name}", daemon=True)
-        self._turn = turn
+        self._step = step
         self.start()
 
     def run(self) -> None:
         while True:
             try:
                 with _boundary:
-                    if not self._turn():
+                    if not self._step():
                         return
             except Exception as error:  # the boundary is strict
                 threading.excepthook(
@@ -49,27 +50,28 @@ def promise() -> Future[Any]:
 
 
 def in_background(work: Callable[[], object]) -> Future[Any]:
+    """Do `work` on a thread of its own."""
     future = promise()
 
     def once() -> bool:
-        if not future.done():  # a turn that fails is taken again
+        if not future.done():  # a step that fails is taken again
             try:
                 work()
             finally:
                 future.set_result(None)
         return False
 
-    Worker("background", once)
+    LoopThread("background", once)
     return future
 
 
 def complete(steps: WaitSteps) -> None:
-    """Run `procedure` to its end, waiting for each future as long as time is left."""
+    """Run `steps` to their end, waiting for each future as long as time is left."""
     waited = 0.0
     try:
         while future := _next_step(steps):
             # The garbage collector can close a run on one of our own threads, which must not wait for itself.
-            if not isinstance(threading.current_thread(), Worker):
+            if not isinstance(threading.current_thread(), LoopThread):
                 began = time.monotonic()
                 wait([future], max(MAX_WAIT_SECONDS - waited, 0))
                 waited += time.monotonic() - began
@@ -78,6 +80,7 @@ def complete(steps: WaitSteps) -> None:
 
 
 async def complete_async(steps: WaitSteps) -> None:
+    """As `complete`, without blocking the event loop."""
     if running_loop() is None:  # trio, or a coroutine that is being discarded
         complete(steps)
         return

@@ -6,20 +6,21 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opentelemetry import context
-
-from otel_trajectory.errors import ErrorBoundary, FormatError, TrajectoryError
+from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.errors import ErrorBoundary, FormatError, StoreUnavailable, TrajectoryError
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
+from otel_trajectory.recording.host.sdk_patches import suppress_instrumentation
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.buffer import PendingBatch, WriteBuffer
 from otel_trajectory.settings import Settings
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # it loads pydantic, which only exporters need
     from otel_trajectory.ingest.maintenance import Maintenance
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ _boundary = ErrorBoundary("writing to the store")
 
 
 class Destination:
-    """Opened when first needed, so a store that is down at the start is tried again. Not thread-safe."""
+    """The store to write to, opened when first needed and again if that failed. Not thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -44,6 +45,12 @@ class Destination:
     @property
     def is_open(self) -> bool:
         return self._sink is not None
+
+    def verify(self) -> None:
+        """Raise for a dialect, a store or an exporter that cannot be used. The store may be down for now."""
+        Reader(self.settings)
+        with suppress(StoreUnavailable):
+            self.sink()
 
     def write(self, batch: Batch, records: list[Record] | None = None) -> None:
         """Durable on return. `records`, if given, are what the batch reads as, and are used up."""
@@ -75,6 +82,8 @@ class Destination:
 
 
 class Writer:
+    """Buffers batches and writes them on its own thread. `writes` counts the writes that succeeded."""
+
     def __init__(self, destination: Destination, warn_once: Callable[[str], None]) -> None:
         self._destination, self._warn_once = destination, warn_once
         self.writes = 0
@@ -83,16 +92,16 @@ class Writer:
         self._added = 0
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._busy_since: float | None = None
-        self._failed_after: float | None = None
-        self._thread = waiting.Worker("writer", self._turn)
-        self._jobs.put(_suppress_instrumentation)
+        self._failed_write_seconds: float | None = None  # how long the last write took, if it failed
+        self._thread = waiting.LoopThread("writer", self._do_job)
+        self._jobs.put(suppress_instrumentation)
 
     @property
     def is_stalled(self) -> bool:
         """Whether waiting is useless: the store is not answering in time, or did not when last tried."""
         since = self._busy_since
         busy_for = 0.0 if since is None else time.monotonic() - since
-        return max(busy_for, self._failed_after or 0.0) >= waiting.MAX_WAIT_SECONDS
+        return max(busy_for, self._failed_write_seconds or 0.0) >= waiting.MAX_WAIT_SECONDS
 
     def add(self, batch: Batch, records: list[Record]) -> None:
         with self._buffer_lock:
@@ -105,12 +114,12 @@ class Writer:
         """Write what was added so far, and tell `stored` whether that worked."""
         if stored is not None:
             through = self._added
-            self._jobs.put(lambda: self._resolve(stored, lambda: self._write_through(through)))
-        elif self._failed_after is None:
+            self._jobs.put(lambda: _resolve(stored, lambda: self._write_through(through)))
+        elif self._failed_write_seconds is None:
             self._jobs.put(self._write_buffer)
 
     def ask(self, question: Callable[[Destination], T]) -> Future[T | None]:
-        """Read from the store once the backlog is in it. The answer is `None` if that fails."""
+        """Read from the store once the buffer is written. The answer is `None` if that fails."""
         through = self._added
 
         def answer() -> T | None:
@@ -125,16 +134,16 @@ class Writer:
                 self._busy_since = None
 
         future = waiting.promise()
-        self._jobs.put(lambda: self._resolve(future, answer))
+        self._jobs.put(lambda: _resolve(future, answer))
         return future
 
     def stop(self, timeout: float) -> None:
         self._jobs.put(None)
         self._thread.join(timeout)
 
-    def _turn(self) -> bool:
+    def _do_job(self) -> bool:
         try:
-            job = self._jobs.get(timeout=None if self._failed_after is None else RETRY_SECONDS)
+            job = self._jobs.get(timeout=None if self._failed_write_seconds is None else RETRY_SECONDS)
         except Empty:
             job = self._write_buffer
         if job is None:
@@ -142,7 +151,7 @@ class Writer:
                 self._destination.close()
             return False
         job()
-        if self._failed_after is None:
+        if self._failed_write_seconds is None:
             self._write_buffer()
         return True
 
@@ -154,14 +163,6 @@ class Writer:
         with self._buffer_lock:
             return self._buffer.oldest
 
-    @staticmethod
-    def _resolve(future: Future[Any], work: Callable[[], Any]) -> None:
-        result = None
-        try:
-            result = work()
-        finally:
-            future.set_result(result)
-
     def _write_through(self, number: int) -> bool:
         while (oldest := self._oldest()) is not None and oldest <= number:
             if not self._write_some():
@@ -169,11 +170,11 @@ class Writer:
         return True
 
     def _write_some(self) -> bool:
-        """Write the oldest parcels. False if the store cannot take anything now."""
+        """Write the oldest batches. False if the store cannot take anything now."""
         with self._buffer_lock:
             batches = self._buffer.take(SPANS_PER_WRITE)
             # While the store is failing, the counts go on growing, so that each run gets one gap.
-            if (self._failed_after is None or not batches) and (gaps := self._buffer.gaps()):
+            if (self._failed_write_seconds is None or not batches) and (gaps := self._buffer.gaps()):
                 batches.append(PendingBatch(batches[-1].number if batches else 0, Batch(gaps), None))
         self._busy_since = began = time.monotonic()
         try:
@@ -183,7 +184,7 @@ class Writer:
         finally:
             self._busy_since = None
         self.writes += 1
-        self._failed_after = None
+        self._failed_write_seconds = None
         return True
 
     def _write(self, batches: list[PendingBatch]) -> None:
@@ -198,15 +199,15 @@ class Writer:
 
     def _recover(self, batches: list[PendingBatch], error: Exception, seconds: float) -> bool:
         is_expected = isinstance(error, TrajectoryError | OSError)
-        may_pass = (is_expected and not isinstance(error, FormatError)) or not self._destination.is_open
+        is_transient = (is_expected and not isinstance(error, FormatError)) or not self._destination.is_open
         with self._buffer_lock:
             for pending in reversed(batches):
                 pending.records = None
-                if may_pass:
+                if is_transient:
                     self._buffer.add(pending, first=True)
                 else:  # the fault is in the data, so the same again would fail again
                     self._buffer.reduce(pending, first=True)
-        self._failed_after = seconds
+        self._failed_write_seconds = seconds
         if is_expected:
             self._warn_once(f"otel-trajectory cannot write to the store, and will keep trying: {error}")
         else:
@@ -215,6 +216,9 @@ class Writer:
         return False
 
 
-def _suppress_instrumentation() -> None:
-    """An instrumented database driver or HTTP client would make spans of each write, without end."""
-    context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))
+def _resolve(future: Future[Any], work: Callable[[], Any]) -> None:
+    result = None
+    try:
+        result = work()
+    finally:
+        future.set_result(result)
