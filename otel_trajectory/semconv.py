@@ -40,7 +40,7 @@ ATTRIBUTE_PREFIX = "trajectory.attribute."
 REPLAY_OF = "trajectory.replay_of"
 STARTED_BY_RUN = "trajectory.started_by_run"
 
-# The ending, on the run span. Without a reason, the fold infers one from the steps.
+# The termination, on the run span. Without a reason, the fold infers one from the steps.
 TERMINATION_REASON = "trajectory.termination.reason"
 TERMINATION_SOURCE = "trajectory.termination.source"
 TERMINATION_CAUSE = "trajectory.termination.cause"

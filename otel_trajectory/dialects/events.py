@@ -1,4 +1,4 @@
-"""Content and verdicts that come as events, on a span or as log records."""
+"""Reads the messages and evaluations that come as span events or log records."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ _PART_KEYS = frozenset({"type", "text", "toolUse", "toolResult", "reasoningConte
 
 
 def read_span_messages(span: Span, record: Record) -> None:
-    """The older conventions give each message an event of its own."""
+    """Read the messages of the older conventions, which give each an event of its own."""
     _read_events(((event.name, event_body(event.attributes)) for event in span.events), record)
 
 
 def read_listed_messages(listed: Any, record: Record) -> None:
-    """Logfire keeps those events in one attribute, and may give the reply as a last assistant message."""
+    """Read the events that Logfire keeps in one attribute. Its last assistant messages may be the reply."""
     bodies = [mapping(item) for item in numbered(structure(listed, record))]
     names = [str(body.get("event.name")) for body in bodies]
     if CHOICE not in names and record.failure is None:
@@ -59,7 +59,7 @@ def event_body(attributes: Attributes) -> Attributes:
 
 
 def event_messages(name: str, body: Attributes, record: Record) -> tuple[Message, ...]:
-    """The messages in one such event. A choice also gives the record its finish reason."""
+    """The messages in one event. A choice also gives the record its finish reason."""
     if name == CHOICE:
         if body.get("index") not in (None, 0, "0"):
             return ()
@@ -74,7 +74,7 @@ def event_messages(name: str, body: Attributes, record: Record) -> tuple[Message
 
 
 def tool_content(span: Span) -> tuple[Any, Any]:
-    """The arguments and the result, where a tool span has them as the message it took and the one it gave."""
+    """The arguments and the result that a tool span has as events."""
     arguments = result = None
     for event in span.events:
         if event.name == "gen_ai.tool.message":
@@ -108,7 +108,7 @@ def read_evaluation(attributes: Attributes, record: Record) -> bool:
 
 
 def _blocks(value: Any, record: Record) -> Any:
-    """Content is text, or the JSON of a message or its parts. Text that merely is JSON stays text."""
+    """Content decoded if it is the JSON of a message or its parts. Any other JSON stays text."""
     parsed = structure(value, record)
     if isinstance(parsed, list) and all(isinstance(p, dict) and not _PART_KEYS.isdisjoint(p) for p in parsed):
         return parsed

@@ -61,7 +61,7 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
 
 
 def read_content(span: Span, record: Record, conversations: Conversations) -> None:
-    """A call's messages, wherever this version of the conventions put them."""
+    """Read a call's messages, wherever its version of the conventions puts them."""
     read_message_attributes(span.attributes, record, conversations)
     if "events" in span.attributes:
         events.read_listed_messages(span.attributes["events"], record)
@@ -88,7 +88,7 @@ def read_message_attributes(attributes: Attributes, record: Record, conversation
 
 
 def _implied_operation(attributes: Attributes) -> str:
-    """Early emitters name no operation."""
+    """The operation of a span from an early emitter, which names none."""
     if "mcp.method.name" in attributes:
         return "execute_tool" if attributes["mcp.method.name"] == "tools/call" else ""
     if semconv.TOOL_NAME in attributes:
@@ -151,7 +151,7 @@ def _tool_content_elsewhere(span: Span, arguments: Any, result: Any) -> tuple[An
 
 
 def _tool_hints(attributes: Attributes) -> dict[str, Any]:
-    """MCP's hints have no standard attribute: emitters give them as one object, or a key for each."""
+    """MCP's hints, which have no standard attribute: emitters give one object, or a key for each."""
     hints = dict(mapping(first(attributes, "gen_ai.tool.annotations", "mcp.tool.annotations")))
     for key, value in attributes.items():
         if key.endswith(_HINTS):
@@ -181,7 +181,7 @@ def _read_agent(span: Span, record: Record, conversations: Conversations) -> Non
 
 
 def read_log(log: Log, position: int, record: Record, conversations: Conversations) -> bool:
-    """Fill in the record, and say whether the log record had anything for a trajectory."""
+    """Fill in the record from a log record, and return whether that held anything for a trajectory."""
     name = log.event_name or text(log.attributes.get("event.name"))
     if name == semconv.EVALUATION_EVENT:
         return events.read_evaluation(log.attributes, record)

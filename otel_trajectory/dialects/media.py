@@ -1,4 +1,4 @@
-"""Images, audio and files are kept as their type, size and digest: enough to tell two apart."""
+"""Replaces images, audio and files with their type, size and digest, which tell two apart."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def inline_media(holder: Mapping[str, Any]) -> str | None:
 
 
 def describe_part(part: Mapping[str, Any]) -> str:
-    """What stands in a message for a part that is not text: its data described, else its address or type."""
+    """The text for a message part that is not text: its data described, or else its address or type."""
     holders = [part, *(value for value in part.values() if isinstance(value, dict))]
     for holder in holders:
         if described := inline_media(holder):

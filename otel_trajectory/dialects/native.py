@@ -35,7 +35,7 @@ def read(span: Span, record: Record) -> None:
         case semconv.KIND_RUN:
             record.kind = "run"
             _read_goal(attributes, record)
-            _read_ending(attributes, record)
+            _read_stop(attributes, record)
             record.tokens, record.cost_usd = read_tokens(attributes), amount(attributes.get(semconv.COST_USD))
         case semconv.KIND_START:
             record.kind = "start"
@@ -100,7 +100,7 @@ def _read_goal(attributes: Attributes, record: Record) -> None:
         record.called_from = (trace_id.lower().zfill(32), span_id.lower().zfill(16))
 
 
-def _read_ending(attributes: Attributes, record: Record) -> None:
+def _read_stop(attributes: Attributes, record: Record) -> None:
     record.answer = message_text(attributes.get(semconv.ANSWER))
     reason: Any = attributes.get(semconv.TERMINATION_REASON)
     if flag(attributes.get(semconv.TERMINATION_PROVISIONAL)):

@@ -31,12 +31,12 @@ KIND = "openinference.span.kind"
 FIRST_MESSAGE = "llm.input_messages.0.message.role"
 _INPUT = "input.value"
 _OUTPUT = "output.value"
-_HIDDEN = "__REDACTED__"  # stands for what the instrumentation was told not to capture
+_HIDDEN = "__REDACTED__"  # stands for what the instrumentation was logged not to capture
 _RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
 
 
-def speaks(span: Span) -> bool:
-    """A long prompt can fill a span's attributes before its kind, which is set last, finds room."""
+def matches(span: Span) -> bool:
+    """Whether a span is OpenInference's. A long prompt can crowd out its kind, which is set last."""
     return KIND in span.attributes or (span.dropped_attributes > 0 and FIRST_MESSAGE in span.attributes)
 
 
@@ -108,14 +108,14 @@ def _read_model(span: Span, record: Record) -> None:
 
 
 def _tool_schemas(attributes: Attributes) -> str | None:
-    """As one JSON text, which is parsed once however many calls repeat it."""
+    """The tools' schemas as one JSON text, which is parsed once however many calls repeat it."""
     schemas = (message_text(value) for key, value in attributes.items() if key.startswith("llm.tools."))
     whole = [schema for schema in schemas if schema and schema.endswith("}")]
     return f"[{','.join(whole)}]" if whole else None
 
 
 def _read_raw_response(raw: str, record: Record) -> None:
-    """The provider's whole response often has what the attributes leave out."""
+    """Read from the provider's whole response what the attributes leave out."""
     if record.response_id is None and (found := _RESPONSE_ID.search(raw)):
         record.response_id = found[1]
     if (counted := tokens_in_response(raw)) is not None:
@@ -146,7 +146,7 @@ def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
 
 
 def _call(item: Any) -> dict[str, Any]:
-    """Empty arguments are left out, where hidden ones would be marked as such."""
+    """A flattened call. Missing arguments are empty, since hidden ones would be marked as hidden."""
     call = mapping(mapping(item).get("tool_call"))
     return {"arguments": {}, **mapping(call.get("function")), "id": call.get("id")}
 

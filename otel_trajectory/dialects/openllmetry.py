@@ -24,7 +24,7 @@ _PROPERTY = "traceloop.association.properties."
 
 
 def read(span: Span, record: Record) -> None:
-    """A span from before OpenLLMetry named GenAI operations."""
+    """Read a span from before OpenLLMetry named GenAI operations."""
     attributes = span.attributes
     kind, request = attributes.get(KIND), attributes.get(REQUEST_TYPE)
     if request == "embedding":

@@ -204,7 +204,7 @@ class History:
 
 
 def _is_only_results(prompt: Prompt) -> bool:
-    """As from a producer that sends only what is new, which leaves nothing to share."""
+    """Whether a prompt has only results, as from a producer that sends what is new and shares nothing."""
     return not (prompt.system or prompt.tools) and all(message.role == "tool" for message in prompt.messages)
 
 

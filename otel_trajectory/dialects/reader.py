@@ -1,4 +1,4 @@
-"""Spans and log records in, records out."""
+"""Turns spans and log records into records, by choosing each span's dialect."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Dialect = Callable[[Span], Mapping[str, Any] | None]
 _SERVER = 2
 _MAX_NAME_LENGTH = 1000  # a scope or a resource's run id is sent once, and copied into every record
 # A span with none of these is infrastructure.
-_SIGNS = frozenset(
+_AGENT_ATTRIBUTES = frozenset(
     {semconv.KIND, semconv.OPERATION, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.TOOL_NAME}
     | {openinference.KIND, openinference.FIRST_MESSAGE, openllmetry.KIND, openllmetry.REQUEST_TYPE}
     | {vercel.OPERATION, "mcp.method.name"}
@@ -47,10 +47,10 @@ class Reader:
         self._run_id_keys = (semconv.RUN_ID, *filter(None, [settings.run_id_attribute]))
         self._irreversible = settings.irreversible_tools
         self._conversations = Conversations()
-        self._reading = ErrorBoundary("reading a span")
+        self._boundary = ErrorBoundary("reading a span")
 
     def records(self, batch: Batch) -> list[Record]:
-        """A record for every span, and one for each event or log record that tells of a run."""
+        """The batch's own records, one for every span, and one for each relevant event or log record."""
         records = list(batch.records)
         for record in records:
             self._mark_irreversible(record)
@@ -63,21 +63,21 @@ class Reader:
                 if span.events:
                     records += events.records_in(span, record)
         for position, log in enumerate(batch.logs):
-            if log.scope != semconv.EXPORT_SCOPE and (told := self._read_log(log, position)):
-                records.append(told)
+            if log.scope != semconv.EXPORT_SCOPE and (logged := self._read_log(log, position)):
+                records.append(logged)
         return records
 
     def _read_span(self, span: Span) -> Record:
-        with self._reading:
+        with self._boundary:
             if len(span.scope) > _MAX_NAME_LENGTH:
                 span = replace(span, scope=span.scope[:_MAX_NAME_LENGTH])
             if self._dialects:
-                span = self._translated(span)
+                span = self._apply_user_dialects(span)
             record = self._skeleton(span)
             if span.status == "error" or span.events or semconv.ERROR_TYPE in span.attributes:
                 read_failure(span, record)
-            if not _SIGNS.isdisjoint(span.attributes):
-                self._read_meaning(span, record)
+            if not _AGENT_ATTRIBUTES.isdisjoint(span.attributes):
+                self._read_dialect(span, record)
             if quirk := registry.quirk_of(span.scope):
                 quirk(span, record)
             if record.kind != "skeleton":
@@ -90,10 +90,10 @@ class Reader:
         record.served = span.kind == _SERVER
         if span.links:
             record.links = tuple((link.trace_id, link.span_id) for link in span.links)
-        self._identify(span, record)
+        self._read_ids(span, record)
         return record
 
-    def _identify(self, item: Span | Log, record: Record) -> None:
+    def _read_ids(self, item: Span | Log, record: Record) -> None:
         for key in self._run_id_keys:
             if run_id := text(item.attributes[key] if key in item.attributes else item.resource.get(key)):
                 record.run_id = run_id if len(run_id) <= _MAX_NAME_LENGTH else _digest(run_id)
@@ -102,19 +102,19 @@ class Reader:
             record.attempt_id = text(item.attributes.get(semconv.ATTEMPT_ID))
             record.subrun_id = text(item.attributes.get(semconv.SUBRUN_ID))
 
-    def _translated(self, span: Span) -> Span:
+    def _apply_user_dialects(self, span: Span) -> Span:
         for dialect in self._dialects:
             if added := dialect(span):
                 return replace(span, attributes={**span.attributes, **added})
         return span
 
-    def _read_meaning(self, span: Span, record: Record) -> None:
+    def _read_dialect(self, span: Span, record: Record) -> None:
         attributes = span.attributes
         if semconv.KIND in attributes:
             native.read(span, record)
         elif vercel.OPERATION in attributes:
             vercel.read(span, record, self._conversations)
-        elif openinference.speaks(span) and not _has_genai_content(span):
+        elif openinference.matches(span) and not _has_genai_content(span):
             openinference.read(span, record)
         elif semconv.OPERATION not in attributes and (
             openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes
@@ -142,8 +142,8 @@ class Reader:
 
     def _read_log(self, log: Log, position: int) -> Record | None:
         record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, end=log.time)
-        self._identify(log, record)
-        with self._reading:
+        self._read_ids(log, record)
+        with self._boundary:
             if genai.read_log(log, position, record, self._conversations) and (
                 record.trace_id or record.run_id
             ):
@@ -157,7 +157,7 @@ def _digest(run_id: str) -> str:
 
 
 def _has_genai_content(span: Span) -> bool:
-    """A processor may add OpenInference's attributes to a span that says the same, and more, in GenAI's."""
+    """Whether to prefer a span's GenAI attributes to the OpenInference ones that a processor added."""
     attributes = span.attributes
     return semconv.OPERATION in attributes and (
         semconv.OUTPUT_MESSAGES in attributes

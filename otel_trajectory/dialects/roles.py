@@ -1,4 +1,4 @@
-"""What every convention's spans of one role have in common."""
+"""Gives a record its kind, and reads the attributes that all dialects share for that kind."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ALLOWED = ("allow", "allowed", "pass", "passed", "modify", "warn")
 
 
 def as_model(span: Span, record: Record) -> None:
-    """Make this the record of a model call, with all that GenAI attributes say of it apart from content."""
+    """Make the record a model call, and read its GenAI attributes other than content."""
     attributes = span.attributes
     get = attributes.get
     record.kind, record.source = "model", span.scope
@@ -46,7 +46,7 @@ def as_model(span: Span, record: Record) -> None:
 
 
 def as_embedding(span: Span, record: Record) -> None:
-    """An embedding decides nothing, so it is a step only for what it costs."""
+    """Make the record a cost event, since an embedding decides nothing."""
     as_model(span, record)
     record.kind, record.name, record.event = "event", "embeddings", Event("cost")
 
@@ -74,7 +74,7 @@ def as_retrieval(span: Span, record: Record, source: object, query: Any, documen
 
 
 def as_guardrail(span: Span, record: Record, name: object, verdict: object, reason: object = None) -> None:
-    """`verdict` is whether it let the content through, or a word for what it did."""
+    """Make the record a guardrail event. `verdict` is whether it allowed the content, or a word for that."""
     word = verdict.lower() if isinstance(verdict, str) else None
     allowed = verdict if isinstance(verdict, bool) else None
     if word in _ALLOWED or word in _BLOCKED:
@@ -92,16 +92,16 @@ def as_infrastructure(record: Record) -> None:
 
 
 def read_input_and_output(record: Record, given: Any, returned: Any) -> None:
-    """The task and the answer in what an agent or a chain was given and returned, where they are plain."""
-    record.task = record.task or _task_in(_decoded(given))
-    record.answer = record.answer or _answer_in(_decoded(returned))
+    """Read the task and the answer from an agent's or a chain's input and output, if they are text."""
+    record.task = record.task or _find_task(_decoded(given))
+    record.answer = record.answer or _find_answer(_decoded(returned))
 
 
 def _decoded(value: Any) -> Any:
     return parse(value, value) if isinstance(value, str) and value.startswith(("{", "[", '"')) else value
 
 
-def _task_in(value: Any) -> str | None:
+def _find_task(value: Any) -> str | None:
     if isinstance(value, dict):
         value = _decoded(first(value, "inputs", "input_args")) or mapping(value.get("kwargs")) or value
     if isinstance(value, dict):
@@ -112,7 +112,7 @@ def _task_in(value: Any) -> str | None:
     return message_text(value) if isinstance(value, str) else None
 
 
-def _answer_in(value: Any) -> str | None:
+def _find_answer(value: Any) -> str | None:
     if isinstance(value, dict):
         value = value.get("outputs", value)
     if isinstance(value, dict) and isinstance(value.get("messages"), list):

@@ -1,4 +1,4 @@
-"""Token counts, under their many names, put on one footing so that each token is priced once."""
+"""Reads token counts under their many names, and reconciles them so that each token is priced once."""
 
 from __future__ import annotations
 
@@ -73,8 +73,8 @@ _NAMES = {
         "ai.usage.totalTokens",
     ),
 }
-_MEANINGS = {key: (rank, name) for name, keys in _NAMES.items() for rank, key in enumerate(keys)}
-_KEYS = frozenset(_MEANINGS)
+_RANKED_NAMES = {key: (rank, name) for name, keys in _NAMES.items() for rank, key in enumerate(keys)}
+_KEYS = frozenset(_RANKED_NAMES)
 
 # The same counts as providers name them in a raw response, be that JSON or a Python repr.
 _RAW_NAMES = {
@@ -88,27 +88,28 @@ _RAW_NAMES = {
     **dict.fromkeys(("total_tokens", "total_token_count"), "total"),
 }
 _RAW_COUNT = re.compile(r"""\b([a-z_]{9,27})\\?["']?(?:=|: ?)(\d{1,12})\b""")
-_RAW_ENDING = 1500  # usage closes a response, and the text before it is the model's own
+_USAGE_TAIL_LENGTH = 1500  # usage closes a response, and the text before it is the model's own
 
 
 def read_tokens(attributes: Attributes) -> Tokens | None:
     counts: dict[str, int] = {}
-    for key in sorted(_KEYS.intersection(attributes), key=_MEANINGS.__getitem__, reverse=True):
+    for key in sorted(_KEYS.intersection(attributes), key=_RANKED_NAMES.__getitem__, reverse=True):
         if (number := count(attributes[key])) is not None:
-            counts[_MEANINGS[key][1]] = number
+            counts[_RANKED_NAMES[key][1]] = number
     return _reconciled(counts)
 
 
 def tokens_in_response(raw: str) -> Tokens | None:
     """The counts at the end of a serialised response."""
-    found = _RAW_COUNT.findall(raw[-_RAW_ENDING:])
+    found = _RAW_COUNT.findall(raw[-_USAGE_TAIL_LENGTH:])
     return _reconciled({_RAW_NAMES[key]: int(number) for key, number in found if key in _RAW_NAMES})
 
 
 def _reconciled(counts: dict[str, int]) -> Tokens | None:
-    """Anthropic counts cached tokens beside the input and Gemini reasoning beside the output.
+    """The counts, with cached tokens inside the input and reasoning inside the output.
 
-    Emitters may or may not add them in, so only the arithmetic can tell.
+    Anthropic and Gemini count those beside the totals. Emitters may or may not add them in, so only the
+    arithmetic can tell.
     """
     given, produced = counts.get("input"), counts.get("output")
     if given is None and produced is None:

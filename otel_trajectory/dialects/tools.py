@@ -1,4 +1,4 @@
-"""Tool calls, their outcomes and their definitions, out of whatever a framework wrapped them in."""
+"""Reads tool calls, results and definitions out of the envelopes that frameworks put them in."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ def tool_call(name: object, arguments: Any, call_id: object, *, always_json: boo
 
 
 def tool_message(value: Any, call_id: object, name: object = None, *, failed: bool = False) -> Message:
-    """A call's result as a model is given it."""
+    """The message that gives a model a call's result."""
     result, flagged = _unwrap(content(value))
-    report = _report(result)
-    denied = bool(_DENIAL_TEXT.match(report)) if report else _is_marked_denied(result)
+    message = _error_message(result)
+    denied = bool(_DENIAL_TEXT.match(message)) if message else _is_marked_denied(result)
     failed = not denied and (failed or flagged or _reports_failure(result))
     return Message("tool", None, None, (), text(call_id), text(name), result, failed, denied)
 
@@ -59,11 +59,11 @@ def read_result(record: Record, value: Any, *, verbatim: bool = False) -> None:
     result, flagged = _unwrap(decoded)
     record.result = decoded if verbatim else result
     record.returned_null = record.result is None
-    report = _report(result)
-    if report and not verbatim and _DENIAL_TEXT.match(report):
+    message = _error_message(result)
+    if message and not verbatim and _DENIAL_TEXT.match(message):
         record.failure, record.ending = None, DENIED
     elif record.failure is None and (flagged or _reports_failure(result)):
-        record.failure = Failure(None, report)
+        record.failure = Failure(None, message)
 
 
 def reads_as_error(result: Any) -> bool:
@@ -73,7 +73,7 @@ def reads_as_error(result: Any) -> bool:
 
 
 def _unwrap(result: Any) -> tuple[Any, bool]:
-    """What is inside a serialised tool message or an MCP result, and whether that was flagged as an error."""
+    """The result inside a serialised tool message or an MCP result, and whether it is flagged an error."""
     if isinstance(result, list):
         return _from_blocks(result), False
     if not isinstance(result, dict):
@@ -110,8 +110,8 @@ def _from_blocks(blocks: Any) -> Any:
     return content("\n".join(block["text"] for block in blocks))
 
 
-def _report(result: Any) -> str | None:
-    """The sentence in which a result would say that it went wrong."""
+def _error_message(result: Any) -> str | None:
+    """The text in which a result would report an error."""
     if isinstance(result, dict):
         result = first(result, "error", "error_message", "message")
         result = result.get("message") if isinstance(result, dict) else result
@@ -160,7 +160,7 @@ def _definitions(items: Iterable[Any]) -> Iterator[ToolDefinition]:
 
 
 def is_destructive(hints: dict[str, Any]) -> bool:
-    """MCP takes a tool that says it is not read-only to be destructive, unless it says otherwise."""
+    """Whether MCP hints mark a tool destructive. One that is not read-only is so by default."""
     if hints.get("readOnlyHint") is True:
         return False
     destructive = hints.get("destructiveHint")
@@ -168,7 +168,7 @@ def is_destructive(hints: dict[str, Any]) -> bool:
 
 
 def handoff_call(successor: object) -> ToolCall:
-    """For a span that marks a handoff and does not say which call made it."""
+    """The call for a span that marks a handoff and does not name the tool that made it."""
     return ToolCall(f"transfer_to_{text(successor) or UNNAMED}", purpose="handoff")
 
 

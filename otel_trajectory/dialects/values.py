@@ -1,4 +1,4 @@
-"""Attribute values, which may be anything, as the plain values that a record holds."""
+"""Converts attribute values, which may be anything, to the plain values that a record holds."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ TOO_DEEP = f"[cut: nested more than {MAX_DEPTH} deep]"
 CUT_CONTENT = ("cut_content", "Some content was cut short by a length limit. What could be read was kept.")
 
 _decode = msgspec.json.Decoder().decode
-_LONG = 1_000_000
+_MIN_COUNTED_LENGTH = 1_000_000
 _NOT_JSON = object()
 _OPENS_AS_JSON = re.compile(r'\[\s*[{"]|\{\s*"')
 
-_MAX_LENGTH = 500_000
+_MAX_REPR_LENGTH = 500_000
 
 
 class _Branch(dict[str, Any]):
@@ -83,14 +83,15 @@ def flag(value: object) -> bool | None:
 
 
 def mapping(value: object) -> dict[str, Any]:
-    """The object that a value is, or is the JSON of; otherwise an empty one."""
+    """The value as a dict, decoded if it is JSON text; otherwise an empty dict."""
     if isinstance(value, str):
         value = parse(value) if value.startswith("{") else None
     return value if isinstance(value, dict) else {}
 
 
 def parse(source: str, otherwise: Any = None) -> Any:
-    if len(source) > _LONG and _has_too_many_values(source):
+    """The value of a JSON text, or `otherwise` if it is invalid or has too many values."""
+    if len(source) > _MIN_COUNTED_LENGTH and _has_too_many_values(source):
         return otherwise
     try:
         return _decode(source)
@@ -175,7 +176,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def message_text(value: Any) -> str | None:
-    """Text as it is, and anything else as its JSON."""
+    """A string with its media described, or any other value as JSON. An empty string is `None`."""
     if value is None or isinstance(value, str):
         return media.without_media(value) if value else None
     return json.dumps(plain(value), ensure_ascii=False)
@@ -211,7 +212,7 @@ def add_gap(record: Record, gap: tuple[str, str]) -> None:
 
 def from_repr(source: object) -> Any:
     """The plain value of a literal or a constructor call, which becomes its keywords. Otherwise `None`."""
-    if not isinstance(source, str) or len(source) > _MAX_LENGTH:
+    if not isinstance(source, str) or len(source) > _MAX_REPR_LENGTH:
         return None
     try:
         return _value(ast.parse(source, mode="eval").body)

@@ -24,11 +24,11 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
         read_result(record, first(attributes, "ai.toolCall.result", "ai.toolCall.output"))
     elif operation.endswith((".doGenerate", ".doStream")):
         roles.as_model(span, record)
-        _name_the_model(span, record)
+        _read_model_names(span, record)
         _read_content(span, record, conversations)
     elif operation.endswith(".doEmbed"):
         roles.as_embedding(span, record)
-        _name_the_model(span, record)
+        _read_model_names(span, record)
     elif operation.startswith(("ai.generate", "ai.stream")):
         roles.as_agent(span, record, attributes.get("ai.telemetry.functionId"))
         request = mapping(structure(attributes.get("ai.prompt"), record))
@@ -39,7 +39,7 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
         )
 
 
-def _name_the_model(span: Span, record: Record) -> None:
+def _read_model_names(span: Span, record: Record) -> None:
     get = span.attributes.get
     record.requested_model = record.requested_model or text(get("ai.model.id"))
     record.model = record.model or text(get("ai.response.model"))

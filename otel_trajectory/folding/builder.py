@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from otel_trajectory.folding import gaps
-from otel_trajectory.folding.steps.build import CallSteps, ModelSteps, event_step, only_gives_the_answer
+from otel_trajectory.folding.steps.build import CallSteps, ModelSteps, event_step, is_answer_call
 from otel_trajectory.folding.steps.calls import Call
 from otel_trajectory.folding.steps.goal import goal_of
 from otel_trajectory.folding.steps.pairing import PairedNode, Pairing
@@ -22,8 +22,8 @@ from otel_trajectory.model.trajectory import DelegationStep, Goal, Step, Traject
 from otel_trajectory.settings import Settings
 
 
-class _Plan(Struct, eq=False):
-    """One agent's attempts, before the trajectories of its sub-runs are known."""
+class _AgentPlan(Struct, eq=False):
+    """One agent's attempts and paired calls, before the trajectories of its sub-runs are built."""
 
     attempts: list[AgentScope]
     pairing: Pairing
@@ -57,46 +57,46 @@ class RunBuilder:
             self._built[plan.call] = self._trajectory(plan)
         return [self._built[plan.call] for plan in plans]
 
-    def _plan(self, attempts: list[AgentScope], next_start: int | None, call: Call | None) -> _Plan:
+    def _plan(self, attempts: list[AgentScope], next_start: int | None, call: Call | None) -> _AgentPlan:
         for scope in attempts:
             mark_structured_answer(scope)
             find_unmarked_agents(scope)
         goal = goal_of(attempts, self._settings)
-        return _Plan(attempts, Pairing(attempts), goal, next_starts(attempts, next_start), call)
+        return _AgentPlan(attempts, Pairing(attempts), goal, next_starts(attempts, next_start), call)
 
-    def _plan_subrun(self, parent: _Plan, call: Call) -> _Plan:
+    def _plan_subrun(self, parent: _AgentPlan, call: Call) -> _AgentPlan:
         # A sub-run may outlive an attempt that ended, but is presumed to have died with one that was killed.
-        shares_its_fate = parent.call is not None or parent.attempts[call.attempt - 1].is_open
+        dies_with_parent = parent.call is not None or parent.attempts[call.attempt - 1].is_open
         plan = self._plan(
-            call.subruns, parent.next_starts[call.attempt - 1] if shares_its_fate else None, call
+            call.subruns, parent.next_starts[call.attempt - 1] if dies_with_parent else None, call
         )
         if call.subruns[0].handoff and not call.subruns[0].is_declared:
             plan.goal.task, plan.goal.history = parent.goal.task, []
         return plan
 
-    def _trajectory(self, plan: _Plan) -> Trajectory:
+    def _trajectory(self, plan: _AgentPlan) -> Trajectory:
         sees_tools = self._has_tool_spans or _would_see_tools(plan)
         outcomes = list(self._outcomes_of(plan, sees_tools))
-        endings = [outcome.ending for outcome in outcomes]
+        stops = [outcome.ending for outcome in outcomes]
         totals = UsageTotals(self._settings, self._now)
-        steps = list(self._steps(plan, endings, sees_tools, totals))
+        steps = list(self._steps(plan, stops, sees_tools, totals))
         usage = totals.close(plan.attempts)
-        _note_gaps(plan.attempts, endings, totals.gaps)
+        _add_attempt_gaps(plan.attempts, stops, totals.gaps)
         if plan.goal.task is None and steps and isinstance(steps[0], DelegationStep) and not steps[0].action:
             plan.goal.task = steps[0].run.goal.task  # a workflow passes its task to its first agent
-        attempts = timeline(plan.attempts, endings)
-        last_stop = max(filter(None, (attempt.ended_at for attempt in attempts)), default=None)
-        agent_spans = [head.record for scope in plan.attempts for head in scope.agent_spans]
+        attempts = timeline(plan.attempts, stops)
+        last_end = max(filter(None, (attempt.ended_at for attempt in attempts)), default=None)
+        agent_spans = [span.record for scope in plan.attempts for span in scope.agent_spans]
         return Trajectory(
             run_id=self._run_id,
             subrun_id=None if plan.call is None else _subrun_id(plan.call),
             agent=_agent_name(plan),
             started_at=attempts[0].started_at,
-            ended_at=None if endings[-1] is None else last_stop,
+            ended_at=None if stops[-1] is None else last_end,
             working_seconds=working_seconds(attempts),
             goal=plan.goal,
             conversation_id=_conversation_id(plan.attempts),
-            attributes={key: value for head in agent_spans for key, value in (head.attributes or {}).items()},
+            attributes={key: value for span in agent_spans for key, value in (span.attributes or {}).items()},
             attempts=attempts,
             steps=steps,
             answer=outcomes[-1].answer,
@@ -105,34 +105,34 @@ class RunBuilder:
             labels={},
             gaps=totals.gaps.listed(),
             redactions={},
-            replay_of=next((head.replay_of for head in agent_spans if head.replay_of), None),
-            started_by_run=next((head.started_by_run for head in agent_spans if head.started_by_run), None),
+            replay_of=next((span.replay_of for span in agent_spans if span.replay_of), None),
+            started_by_run=next((span.started_by_run for span in agent_spans if span.started_by_run), None),
         )
 
-    def _outcomes_of(self, plan: _Plan, sees_tools: bool) -> Iterator[Outcome]:
+    def _outcomes_of(self, plan: _AgentPlan, sees_tools: bool) -> Iterator[Outcome]:
         steps_left = plan.goal.budget.steps if plan.goal.budget is not None else None
         for scope, next_start, left in zip(plan.attempts, plan.next_starts, plan.pairing.left, strict=True):
             if steps_left is not None:
                 steps_left -= sum(item.kind in ("model", "tool") for item in scope.items)
             timed_out = self._now - scope.end > self._settings.abandoned_after * 1e9
-            known = StopEvidence(
+            evidence = StopEvidence(
                 is_silent=timed_out or (next_start is not None and next_start >= scope.end),
                 is_paused=left == "paused",
                 left_calls_unrun=sees_tools and left == "unrun",
                 is_out_of_steps=steps_left is not None and steps_left <= 0,
                 outcomes=self._outcomes,
             )
-            self._outcomes[scope] = outcome_of(scope, known)
+            self._outcomes[scope] = outcome_of(scope, evidence)
             yield self._outcomes[scope]
 
     def _steps(
-        self, plan: _Plan, endings: list[Stop | None], sees_tools: bool, totals: UsageTotals
+        self, plan: _AgentPlan, stops: list[Stop | None], sees_tools: bool, totals: UsageTotals
     ) -> Iterator[Step]:
         models, calls = ModelSteps(totals), CallSteps(totals, plan.goal)
         for entry in plan.pairing.entries:
             if isinstance(entry, Call):
-                if not only_gives_the_answer(entry):
-                    unseen = _status_if_unseen(entry, endings[entry.attempt - 1], sees_tools)
+                if not is_answer_call(entry):
+                    unseen = _status_if_unseen(entry, stops[entry.attempt - 1], sees_tools)
                     yield calls.step(entry, unseen, self._built.get(entry))
             elif isinstance(entry, PairedNode):
                 for number, said in enumerate(entry.prompted_by, 1):
@@ -145,34 +145,33 @@ class RunBuilder:
                     yield event_step(entry.node, event, entry.attempt, totals)
 
 
-def _would_see_tools(plan: _Plan) -> bool:
-    """In a run with no tool span at all, whether a call that ran would have had one."""
-    has_framework = any(
-        scope.agent_spans or any(n.kind == "group" for n in scope.other_spans) for scope in plan.attempts
-    )
+def _would_see_tools(plan: _AgentPlan) -> bool:
+    """Whether a call that ran would have had a span, in a run that has no tool span at all."""
+    has_framework = any(scope.agent_spans or scope.groups() for scope in plan.attempts)
     return has_framework and not any(call.result is not None and not call.subruns for call in plan.calls())
 
 
-def _status_if_unseen(call: Call, ending: Stop | None, sees_tools: bool) -> Status:
-    if ending is None or ending is ABANDONED or call.was_passed:
+def _status_if_unseen(call: Call, stop: Stop | None, sees_tools: bool) -> Status:
+    """The status of a requested call that has neither a span nor a result."""
+    if stop is None or stop is ABANDONED or call.was_passed:
         return "unfinished"
-    return "not_run" if sees_tools or ending.cause == "awaiting_approval" else "unfinished"
+    return "not_run" if sees_tools or stop.cause == "awaiting_approval" else "unfinished"
 
 
-def _note_gaps(attempts: list[AgentScope], endings: list[Stop | None], missing: gaps.Gaps) -> None:
-    """The gaps that belong to no one step."""
-    agent_spans = [head for scope in attempts for head in scope.agent_spans]
-    for gap in (gap for head in agent_spans for gap in head.record.gaps):
+def _add_attempt_gaps(attempts: list[AgentScope], stops: list[Stop | None], missing: gaps.Gaps) -> None:
+    """Add the gaps that belong to no single step."""
+    agent_spans = [span for scope in attempts for span in scope.agent_spans]
+    for gap in (gap for span in agent_spans for gap in span.record.gaps):
         missing.add(gap)
-    for scope, ending in zip(attempts, endings, strict=True):
+    for scope, stop in zip(attempts, stops, strict=True):
         # An attempt that is running, or was killed, is bound to lack its open spans.
         orphans = (
             item for item in scope.items if type(item) is Node and item.is_orphan and not item.is_outside
         )
-        if ending is not None and ending is not ABANDONED and any(orphans):
+        if stop is not None and stop is not ABANDONED and any(orphans):
             missing.add(gaps.MISSING_PARENT)
-    has_agent = any(head.kind == "agent" for head in agent_spans)
-    if has_agent and not any(item.kind in ("model", "frame") for scope in attempts for item in scope.items):
+    has_agent = any(span.kind == "agent" for span in agent_spans)
+    if has_agent and not any(item.kind in ("model", "scope") for scope in attempts for item in scope.items):
         missing.add(gaps.NO_MODEL_CALLS)
 
 
@@ -181,14 +180,13 @@ def _subrun_id(call: Call) -> str:
     return scope.subrun_id if scope.is_declared and scope.subrun_id else call.id
 
 
-def _agent_name(plan: _Plan) -> str | None:
-    """Where no agent span names it: the tool that called it, or the outermost of a framework's spans."""
+def _agent_name(plan: _AgentPlan) -> str | None:
+    """The agent's own name, or else that of the tool that called it, or of its outermost group."""
     if named := next(filter(None, (scope.name for scope in plan.attempts)), None):
         return named
     if plan.call is not None:
         return plan.call.tool.name if plan.call.tool is not None else None
-    groups = (note for note in plan.attempts[0].other_spans if note.kind == "group" and not note.is_orphan)
-    return next((group.record.name for group in groups), None)
+    return next((group.record.name for group in plan.attempts[0].groups() if not group.is_orphan), None)
 
 
 def _conversation_id(attempts: list[AgentScope]) -> str | None:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.builder import RunBuilder
-from otel_trajectory.folding.gaps import Gaps
 from otel_trajectory.folding.timeline import working_seconds
 from otel_trajectory.folding.tree.attempts import attempts_of
 from otel_trajectory.folding.tree.collect import Collected, apply_labels, collect
@@ -38,7 +37,7 @@ def fold_records(
     collected = collect(records)
     run = _fold_spans(run_id, collected, now, settings)
     if collected.frozen is not None:
-        run = restore_stub(collected.frozen, run)
+        run = _restore_stub(collected.frozen, run)
     if run is not None:
         run.revision += collected.count
         run.labels = apply_labels(run.labels, collected.labels)
@@ -70,7 +69,7 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
                 missing.add(gap)
     if run.goal.task is None:
         missing.add(gaps.NO_GOAL)
-    if lifted := limit_nesting(run):
+    if lifted := _limit_nesting(run):
         missing.add(TOO_DEEP, *lifted)
     run.gaps = missing.listed()
     if not (attempts[0].agent_spans or attempts[0].end):  # only events have arrived, from outside any attempt
@@ -78,8 +77,8 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     return run
 
 
-def limit_nesting(run: Trajectory) -> list[str]:
-    """Lift the sub-runs that lie too deep, and return the ids of their delegations."""
+def _limit_nesting(run: Trajectory) -> list[str]:
+    """Flatten the sub-runs that lie too deep, and return the ids of the delegations that were moved."""
     level = [run]
     for _ in range(MAX_NESTING - 1):
         level = [step.run for outer in level for step in outer.steps if isinstance(step, DelegationStep)]
@@ -87,6 +86,7 @@ def limit_nesting(run: Trajectory) -> list[str]:
 
 
 def _flatten(outer: Trajectory) -> list[str]:
+    """List each nested delegation right after its caller, and return the ids of those that were moved."""
     lifted = []
     steps: list[Step] = []
     pending = outer.steps[::-1]
@@ -104,14 +104,10 @@ def _flatten(outer: Trajectory) -> list[str]:
     return lifted
 
 
-def restore_stub(record: Record, later: Trajectory | None) -> Trajectory:
-    """The frozen trajectory, followed by whatever the run has done since."""
-    stored = record.result
-    run = (
-        Trajectory.model_validate_json(stored)
-        if isinstance(stored, str)
-        else Trajectory.model_validate(stored)
-    )
+def _restore_stub(record: Record, later: Trajectory | None) -> Trajectory:
+    """The stored trajectory of a sampled-out run, followed by whatever the run has done since."""
+    read = Trajectory.model_validate_json if isinstance(record.result, str) else Trajectory.model_validate
+    run = read(record.result)
     if later is None:
         return run
     before = len(run.attempts)
@@ -131,14 +127,10 @@ def _add_attempts(run: Trajectory, later: Trajectory) -> None:
         attempt.number += before
         attempt.overlaps = [number + before for number in attempt.overlaps]
     run.attempts += later.attempts
-    run.goal, run.answer, run.termination, run.ended_at = (
-        later.goal,
-        later.answer,
-        later.termination,
-        later.ended_at,
-    )
+    run.goal, run.answer = later.goal, later.answer
+    run.termination, run.ended_at = later.termination, later.ended_at
     run.working_seconds = working_seconds(run.attempts)
     run.attributes |= later.attributes
-    gaps = Gaps()
-    gaps.include(run.gaps + later.gaps)
-    run.gaps = gaps.listed()
+    missing = gaps.Gaps()
+    missing.include(run.gaps + later.gaps)
+    run.gaps = missing.listed()

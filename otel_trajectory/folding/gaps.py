@@ -1,4 +1,4 @@
-"""What is known to be missing from a run. docs/trajectory.md lists the kinds."""
+"""The gaps that the fold can report in a run. docs/trajectory.md lists the kinds."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def unpriced(model: str | None) -> tuple[str, str]:
 
 
 class Gaps:
-    """Each gap once, with the steps that it affects."""
+    """Collects each gap once, with the ids of the steps that it affects."""
 
     def __init__(self) -> None:
         self._steps: dict[tuple[str, str], dict[str, None]] = {}

@@ -57,7 +57,7 @@ class Ancestry:
 
 
 class Membership:
-    """The runs of some traces. `joins` maps a trace to the one whose pause it was proven to resume."""
+    """Assigns the records of some traces to runs. `joins` maps a trace to the one that it resumes."""
 
     def __init__(self, traces: Mapping[str, Ancestry], joins: Mapping[str, str]) -> None:
         self._traces = traces
@@ -81,27 +81,26 @@ class Membership:
                 stack.pop()
             elif current not in entered:
                 entered.add(current)
-                stack.extend(other for other, run_id in self._leads(current) if not run_id)
+                stack.extend(other for other, run_id in self._continued_traces(current) if not run_id)
             else:
-                runs = {run_id or self._trace_runs.get(other) for other, run_id in self._leads(current)} - {
-                    None
-                }
+                continued = self._continued_traces(current)
+                runs = {run_id or self._trace_runs.get(other) for other, run_id in continued} - {None}
                 # A batch consumer links to many runs and is part of none. A link to mere infrastructure
-                # is no lead either, or every task that one producer queued would merge into one run.
+                # counts for nothing either, or every task that one producer queued would merge into one run.
                 own = current if self._traces[current].has_agent else None
                 self._trace_runs[current] = runs.pop() if len(runs) == 1 else own
         return self._trace_runs[trace_id]
 
-    def _leads(self, trace_id: str) -> list[tuple[str, str | None]]:
+    def _continued_traces(self, trace_id: str) -> list[tuple[str, str | None]]:
         """The other traces that this one continues, each with the run id of the span it links to."""
-        leads = [
+        continued = [
             (other, self._traces[other].climb(span_id)[0])
             for other, span_id in sorted(self._traces[trace_id].root_links)
             if other != trace_id and span_id in self._traces.get(other, ())
         ]
         if (paused := self._joins.get(trace_id)) and paused in self._traces:
-            leads.append((paused, None))
-        return leads
+            continued.append((paused, None))
+        return continued
 
 
 def by_trace(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -112,7 +111,7 @@ def by_trace(records: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def by_run(records: Iterable[Record], joins: Mapping[str, str]) -> dict[str, list[Record]]:
-    """Sort records that are all in memory into their runs."""
+    """Group records that are all in memory by their run."""
     traces = dict(sorted(by_trace(records).items()))
     membership = Membership({trace_id: Ancestry(members) for trace_id, members in traces.items()}, joins)
     runs: dict[str, list[Record]] = {}

@@ -28,7 +28,7 @@ _MAX_CANDIDATES = 1000  # past this many look-alikes, none is tried
 
 
 class ResumeKey(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One side of a join. It holds digests and no content. `None` is what its trace does not tell."""
+    """One side of a join. It holds digests and no content. `None` is unknown."""
 
     key: str
     trace_id: str
@@ -41,7 +41,7 @@ class ResumeKey(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def resume_keys(records: list[Record], trajectory: Trajectory) -> list[ResumeKey]:
-    """For each trace of a run, the calls it paused on and those it settled before any model call."""
+    """The keys of the calls that each trace of a run paused on, or settled before any model call."""
     traces = by_trace(record for record in records if record.trace_id)
     found: list[ResumeKey] = []
     for trace_id, members in traces.items():
@@ -54,7 +54,7 @@ def resume_keys(records: list[Record], trajectory: Trajectory) -> list[ResumeKey
 
 
 def joins(same_key: list[ResumeKey]) -> dict[str, str]:
-    """Each resumed trace's paused trace, where the two fit each other and nothing else."""
+    """Maps each resumed trace to its paused trace, where the two fit each other and nothing else."""
     paused = {side for side in same_key if side.role == "paused"}
     settled = {side for side in same_key if side.role == "settled"}
     if len(paused) * len(settled) > _MAX_CANDIDATES**2:
@@ -81,6 +81,7 @@ def _fits(early: ResumeKey, late: ResumeKey) -> bool:
 
 
 def _pending(run: Trajectory) -> list[Action]:
+    """The calls that a run left pending."""
     if run.termination is None or run.termination.reason not in ("interrupted", "unknown"):
         return []
     calls = [step for step in run.walk() if isinstance(step, ToolStep | DelegationStep)]
@@ -88,11 +89,13 @@ def _pending(run: Trajectory) -> list[Action]:
 
 
 def _executed_first(run: Trajectory) -> list[Action]:
+    """The calls that ran before the first model call."""
     leading = takewhile(lambda step: step.kind != "model", run.walk())
     return [step.action for step in leading if isinstance(step, ToolStep | DelegationStep) and step.action]
 
 
 def _may_settle(run: Trajectory, records: list[Record]) -> bool:
+    """A cheap test of whether a trace begins by running a call, or with a call's result."""
     first = next((step.span_id for step in run.walk() if step.kind == "model"), None)
     # Where two instrumentations saw the call, its prompt may be on the outer span.
     spans = {first, *(record.parent_id for record in records if record.span_id == first)}
@@ -125,12 +128,12 @@ def _of_trace(trace_id: str, records: list[Record], run: Trajectory) -> Iterator
                 action.arguments is not None,
                 action.call_id and _digest(to_json(action.call_id)),
                 run.conversation_id and _digest(to_json(run.conversation_id)),
-                _last_request(transcript),
+                _last_user_message(transcript),
             )
 
 
 def _answered_in(transcript: Transcript | None) -> list[Action]:
-    """The calls whose results a first prompt ends with. A call that was refused has no other trace."""
+    """The calls whose results end a first prompt. A denied call leaves no other sign."""
     own, new_messages = transcript.new_messages() if transcript is not None else (None, [])
     if own is None or not new_messages or any(message.role == "user" for message in new_messages):
         return []
@@ -144,7 +147,7 @@ def _answered_in(transcript: Transcript | None) -> list[Action]:
     ]
 
 
-def _last_request(transcript: Transcript | None) -> str | None:
+def _last_user_message(transcript: Transcript | None) -> str | None:
     messages = transcript.backwards() if transcript is not None else ()
     said = next((message.text for message in messages if message.role == "user"), None)
     return said and _digest(to_json(said))

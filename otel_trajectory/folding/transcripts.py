@@ -1,4 +1,4 @@
-"""Prompts made whole again, without copying the history that they share."""
+"""Rebuilds whole prompts from stored ones, without copying the history that they share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _MAX_NEW_MESSAGES = 4096
 
 
 class Transcript(Struct, eq=False):
-    """What a model was given: the first `kept` messages of `base`, then `added`."""
+    """A whole prompt: the first `kept` messages of `base`, then `added`."""
 
     system: str | None
     tools: tuple[ToolDefinition, ...]
@@ -39,7 +39,7 @@ class Transcript(Struct, eq=False):
         return list(self.backwards())[::-1]
 
     def new_messages(self) -> tuple[Message | None, list[Message]]:
-        """The model's own last message, and those that follow it."""
+        """The model's own last message, and the messages that follow it."""
         following: list[Message] = []
         for message in self.backwards():
             if message.role == "assistant":
@@ -50,7 +50,7 @@ class Transcript(Struct, eq=False):
         return None, following[::-1]
 
     def continues(self, other: Transcript) -> bool:
-        """Whether both are of one conversation."""
+        """Whether both prompts belong to one conversation."""
         return self.system == other.system and self.opening == other.opening
 
 
@@ -91,12 +91,12 @@ class Transcripts:
             prompt.tools or base.tools,
             prompt.messages,
             opening,
-            _holder(base, prompt.kept),
+            _nearest_base(base, prompt.kept),
             prompt.kept,
         )
 
 
-def _holder(base: Transcript | None, kept: int) -> Transcript | None:
+def _nearest_base(base: Transcript | None, kept: int) -> Transcript | None:
     """The nearest transcript that itself adds one of the first `kept` messages."""
     while kept and base is not None and base.kept >= kept:
         base = base.base

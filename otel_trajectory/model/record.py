@@ -1,4 +1,4 @@
-"""What one span or log record meant: the thing that is stored.
+"""The record: what a dialect read from one span or log record, and what the store keeps.
 
 Records are stored as JSON under these field names, with defaults left out. A released field is therefore
 never renamed or given a new meaning; adding one with a default needs no migration. Values typed `Any`
@@ -29,7 +29,7 @@ RecordKind = Literal[
     "content",  # a whole prompt or reply that came as a log record, for the span of the same id
     "gap",
     "label",
-    "frozen",  # what is left of a sampled-out run: its trajectory without content, in `result`
+    "frozen",  # the stub of a sampled-out run: its trajectory without content, in `result`
 ]
 Status = Literal["ok", "failed", "not_run", "unfinished"]
 
@@ -69,7 +69,7 @@ class ToolCall(RecordPart):
     arguments: Any = None
     id: str | None = None
     irreversible: bool = False
-    purpose: Literal["answer", "handoff", "retrieval"] | None = None  # as far as its name or span tells
+    purpose: Literal["answer", "handoff", "retrieval"] | None = None  # from its span, or settled by the fold
 
 
 class Message(RecordPart):
@@ -110,7 +110,7 @@ class Prompt(RecordPart):
     kept: int = 0
 
     def completed_by(self, other: Prompt | None) -> Prompt:
-        """This prompt, with whatever it lacks taken from another account of the same call."""
+        """This prompt, with whatever it lacks taken from another record of the same call."""
         if other is None:
             return self
         return Prompt(self.system or other.system, self.tools or other.tools, self.messages or other.messages)

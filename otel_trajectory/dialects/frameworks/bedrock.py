@@ -17,7 +17,7 @@ from otel_trajectory.model.span import Span
 
 
 def _amend(span: Span, record: Record) -> None:
-    """Bedrock counts cached tokens beside the input, and these emitters pass that on unmarked."""
+    """Add cached tokens to the input, which these emitters leave out, and split off reasoning."""
     tokens, reply = record.tokens, record.reply
     if (
         tokens is not None

@@ -11,7 +11,7 @@ from otel_trajectory.model.span import Span
 
 
 def _amend(span: Span, record: Record) -> None:
-    """Thinking is billed as output, and shows here only in the total."""
+    """Add thinking to the output, as it is billed. It shows here only in the total."""
     tokens, total = record.tokens, count(span.attributes.get("gen_ai.usage.total_tokens"))
     if tokens and total and tokens.input and tokens.output is not None and not tokens.reasoning:
         tokens.reasoning = max(total - tokens.input - tokens.output, 0)

@@ -22,7 +22,7 @@ from otel_trajectory.model.span import Span
 
 
 def _amend_autogen_runtime(span: Span, record: Record) -> None:
-    """AutoGen has no model spans, but a team's runtime passes on each message that a model wrote."""
+    """Read model calls from the messages that a team's runtime passes on. AutoGen has no model spans."""
     envelope = mapping(span.attributes.get("message"))
     message = mapping(envelope.get("message"))
     said, usage = message.get("content"), message.get("models_usage")

@@ -44,7 +44,7 @@ def _amend(span: Span, record: Record) -> None:
 
 
 def _amend_openlit(span: Span, record: Record) -> None:
-    """The workflow, each turn and each handoff are all called agents."""
+    """Tell agents from the workflow, turns and handoffs, which OpenLIT all calls agents."""
     if "gen_ai.agent.source" in span.attributes:
         roles.as_tool(span, record, handoff_call(record.name))
     elif record.kind == "agent" and semconv.AGENT_NAME not in span.attributes:

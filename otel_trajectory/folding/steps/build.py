@@ -33,8 +33,8 @@ from otel_trajectory.model.trajectory import (
 )
 
 
-def common_fields(node: Node, step_id: str, attempt: int, totals: UsageTotals) -> dict[str, Any]:
-    """The fields of `BaseStep` for a span, whose gaps go in the ledger."""
+def _common_fields(node: Node, step_id: str, attempt: int, totals: UsageTotals) -> dict[str, Any]:
+    """The fields of `BaseStep` for a span. The span's gaps are added to `totals`."""
     record = node.record
     for gap in record.gaps:
         totals.gaps.add(gap, step_id)
@@ -49,12 +49,12 @@ def common_fields(node: Node, step_id: str, attempt: int, totals: UsageTotals) -
     if node.within is not None:
         common["within"] = node.within
     if record.failure is not None:
-        common["status"], common["error"] = "failed", error_of(record.failure)
+        common["status"], common["error"] = "failed", _error_of(record.failure)
     return common
 
 
 def event_step(node: Node, event: Event, attempt: int, totals: UsageTotals) -> Step:
-    record, common = node.record, common_fields(node, node.id, attempt, totals)
+    record, common = node.record, _common_fields(node, node.id, attempt, totals)
     name = record.name or event.kind
     match event.kind:
         case "user":
@@ -62,7 +62,7 @@ def event_step(node: Node, event: Event, attempt: int, totals: UsageTotals) -> S
         case "cost":
             return CostStep(**common, name=name, usage=totals.spend(record, node.id))
         case "cache_hit":
-            return CacheHitStep(**common, name=name, observation=observation_of(record))
+            return CacheHitStep(**common, name=name, observation=_observation_of(record))
         case "guardrail" | "policy":
             return DecisionStep(
                 **common, kind=event.kind, name=name, allowed=event.allowed, message=event.message
@@ -85,18 +85,18 @@ def event_step(node: Node, event: Event, attempt: int, totals: UsageTotals) -> S
     )
 
 
-def observation_of(record: Record) -> Observation | None:
+def _observation_of(record: Record) -> Observation | None:
     if record.as_of is not None or record.max_age is not None:
         return Observation(content=record.result, as_of=date_of(record.as_of), max_age_seconds=record.max_age)
     return Observation(content=record.result) if record.result is not None or record.returned_null else None
 
 
-def error_of(failure: Failure) -> Error:
+def _error_of(failure: Failure) -> Error:
     return Error(type=failure.type, message=failure.message)
 
 
 class ModelSteps:
-    """Makes one agent's model steps, which must be asked for in order."""
+    """Builds one agent's model steps. Call `step` in the order of the steps."""
 
     def __init__(self, totals: UsageTotals) -> None:
         self._totals = totals
@@ -105,7 +105,7 @@ class ModelSteps:
 
     def step(self, node: Node, attempt: int) -> ModelStep:
         record, reply = node.record, node.record.reply
-        fields = common_fields(node, node.id, attempt, self._totals)
+        fields = _common_fields(node, node.id, attempt, self._totals)
         if record.failure is None and _lacks_content(node):
             self._totals.gaps.add(gaps.NO_CONTENT, node.id)
         if node.transcript is not None and not node.transcript.is_whole:
@@ -113,7 +113,7 @@ class ModelSteps:
         if record.ending is not None and record.ending.reason == "budget_exhausted" and record.tokens is None:
             fields["status"] = "not_run"  # refused by the framework's own limit
         if self._first is not None and self._last is not None:
-            fields |= _relation(self._first, self._last, node)
+            fields |= _retry_or_fallback(self._first, self._last, node)
         self._first, self._last = self._first or node, node
         # Gemini and OpenAI's Responses API say that they stopped even when they ask for a tool.
         asked = record.finish_reason == "stop" and node.requests
@@ -128,8 +128,8 @@ class ModelSteps:
         )
 
 
-def _relation(first: Node, last: Node, node: Node) -> dict[str, str | None]:
-    """A switch of model is a fallback, unless it is back to the first or comes with other instructions."""
+def _retry_or_fallback(first: Node, last: Node, node: Node) -> dict[str, str | None]:
+    """`retry_of` or `fallback_from`. A return to the first model, or new instructions, is no fallback."""
     failed = last.record.failure is not None
     if _is_same_model(last.record, node.record):
         return {"retry_of": last.id} if failed else {}
@@ -144,12 +144,12 @@ def _is_same_model(one: Record, other: Record) -> bool:
         return False
     if one.model == other.model and one.requested_model == other.requested_model:
         return True
-    names = _known_as(one), _known_as(other)
+    names = _model_name(one), _model_name(other)
     return None in names or names[0] == names[1]
 
 
-def _known_as(record: Record) -> str | None:
-    """The name it was asked for by, which a failed call has too, unless a different model answered."""
+def _model_name(record: Record) -> str | None:
+    """The requested model, which a failed call has too, unless a different model answered."""
     asked, answered = (
         model_family(name) if name else None for name in (record.requested_model, record.model)
     )
@@ -159,7 +159,7 @@ def _known_as(record: Record) -> str | None:
 
 
 def _lacks_content(model: Node) -> bool:
-    """With content capture off, some emitters still give each message its shape."""
+    """Whether a call's content was not captured. Some emitters still give each message its shape."""
     reply, opening = model.record.reply, model.transcript.opening if model.transcript else None
     if reply is None:
         return True
@@ -168,19 +168,19 @@ def _lacks_content(model: Node) -> bool:
 
 
 class CallSteps:
-    """Makes one agent's tool and delegation steps, which must be asked for in order."""
+    """Builds one agent's tool and delegation steps. Call `step` in the order of the steps."""
 
     def __init__(self, totals: UsageTotals, goal: Goal) -> None:
         self._totals = totals
         self._irreversible = {tool.name for tool in goal.tools if tool.irreversible}
-        self._unsettled: dict[str, tuple[CallStep, int]] = {}  # each with the time at which it ended
+        self._retryable: dict[str, tuple[CallStep, int]] = {}  # each with the time at which it ended
 
     def step(self, call: Call, unseen: Status, run: Trajectory | None) -> CallStep:
-        """`unseen` is the status to give the call if nothing shows that it ran, and `run` is its sub-run."""
+        """The step for a call. `unseen` is its status if nothing shows that it ran; `run` is its sub-run."""
         node = call.execution
         fields: dict[str, Any] = {"id": call.id, "attempt": call.attempt}
         if node is not None:
-            fields = common_fields(node, call.id, call.attempt, self._totals)
+            fields = _common_fields(node, call.id, call.attempt, self._totals)
         fields["status"], fields["error"] = _status(call, unseen, run)
         fields["requested_by"] = call.asked_by.id if call.asked_by is not None else None
         fields["action"], fields["observation"] = self._action(call), _observation(call, run)
@@ -188,12 +188,12 @@ class CallSteps:
         if run is None:
             step = ToolStep(**fields)
         else:
-            step = DelegationStep(**_span_of(run) | fields, handoff=call.subruns[0].handoff, run=run)
+            step = DelegationStep(**_span_fields(run) | fields, handoff=call.subruns[0].handoff, run=run)
             self._totals.include(run.usage)
         if step.action is not None:
             if step.action.arguments is None and step.observation is None and step.status == "ok":
                 self._totals.gaps.add(gaps.NO_CONTENT, step.id)
-            if step.status != "ok" or self._unsettled:
+            if step.status != "ok" or self._retryable:
                 self._track_retry(step, step.action, node)
         return step
 
@@ -210,18 +210,18 @@ class CallSteps:
         )
 
     def _track_retry(self, step: CallStep, action: Action, node: Node | None) -> None:
-        """A retry has the name and arguments of a call that had already failed, or was cut off."""
+        """Mark a call that repeats the name and arguments of one that had failed or was cut off."""
         key = call_key(action.name, action.arguments)
-        if key in self._unsettled:
-            earlier, ended = self._unsettled.pop(key)
+        if key in self._retryable:
+            earlier, ended = self._retryable.pop(key)
             at_once = node is not None and node.start < ended and earlier.attempt == step.attempt
             step.retry_of = None if at_once else earlier.id
         if step.status == "failed" or (step.status == "unfinished" and node is not None):
-            self._unsettled[key] = step, node.end if node is not None else 0
+            self._retryable[key] = step, node.end if node is not None else 0
 
 
-def only_gives_the_answer(call: Call) -> bool:
-    """Whether a call is a framework's way to end with an answer, and so no step."""
+def is_answer_call(call: Call) -> bool:
+    """Whether a call is only a framework's way to give the answer, and so is no step."""
     tool, ran = call.tool, call.execution.record if call.execution is not None else None
     if tool is None or tool.purpose != "answer" or call.was_passed or call.subruns:
         return False
@@ -232,14 +232,14 @@ def _status(call: Call, unseen: Status, run: Trajectory | None) -> tuple[Status,
     node, result = call.execution, call.result
     failure = node.record.failure if node is not None else None
     if node is not None and node.record.status is not None:
-        return node.record.status, error_of(failure) if failure and node.record.status != "ok" else None
+        return node.record.status, _error_of(failure) if failure and node.record.status != "ok" else None
     never_ran = node is None or call.is_paused or (node.record.result is None and not node.is_observed)
     if call.is_denied or (never_ran and result is not None and result.denied):
         return "not_run", None
     if call.is_paused and (result is None or call.was_passed):
         return "unfinished" if run is not None else "not_run", None
     if failure is not None:
-        return "failed", error_of(failure)
+        return "failed", _error_of(failure)
     if call.is_cut_off or (node is not None and node.is_open):
         return "unfinished", None
     if result is not None and _fails_the_call(result, node):
@@ -259,25 +259,23 @@ def _fails_the_call(result: Message, execution: Node | None) -> bool:
 
 
 def _status_of_delegation(call: Call, run: Trajectory) -> tuple[Status, Error | None]:
-    """A handoff has done its work once the next agent starts. Any other shares its sub-run's fate."""
-    ending = run.termination
+    """A handoff is ok once the next agent starts. Any other delegation ends as its sub-run does."""
+    stop = run.termination
     if call.subruns[0].handoff:
         return "ok", None
-    if ending is None or ending.cause == "abandoned":
+    if stop is None or stop.cause == "abandoned":
         return "unfinished", None
-    if ending.cause == "awaiting_approval" and call.execution is not None and call.execution.record.silent:
+    if stop.cause == "awaiting_approval" and call.execution is not None and call.execution.record.silent:
         return "unfinished", None
-    if ending.reason == "error":
-        return "failed", Error(type=ending.cause, message=ending.message)
+    if stop.reason == "error":
+        return "failed", Error(type=stop.cause, message=stop.message)
     return "ok", None
 
 
 def _observation(call: Call, run: Trajectory | None) -> Observation | None:
-    seen = None if call.execution is None or call.is_paused else observation_of(call.execution.record)
+    seen = None if call.execution is None or call.is_paused else _observation_of(call.execution.record)
     given = None if call.result is None else call.result.result
-    if given is not None and (
-        seen is None or (not call.is_observed and registry.is_printed_result(seen.content))
-    ):
+    if given is not None and (seen is None or _is_printed(seen, call)):
         return Observation(content=given)
     if seen is not None:
         return seen
@@ -285,7 +283,11 @@ def _observation(call: Call, run: Trajectory | None) -> Observation | None:
     return Observation(content=run.answer) if run is not None and answered else None
 
 
-def _span_of(run: Trajectory) -> dict[str, Any]:
+def _is_printed(seen: Observation, call: Call) -> bool:
+    return not call.is_observed and registry.is_printed_result(seen.content)
+
+
+def _span_fields(run: Trajectory) -> dict[str, Any]:
     first = run.attempts[0]
     trace_id = next(iter(first.trace_ids), None)
     return {

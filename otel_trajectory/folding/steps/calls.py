@@ -18,11 +18,11 @@ CANDIDATES = 64
 """The most calls that are compared with a span or a sub-agent, which keeps the fold linear."""
 
 _identity = attrgetter("id", "name", "arguments")
-_OPEN_TURNS = 8  # parallel branches of a graph ask in several turns before any of their calls runs
+_MAX_OPEN_TURNS = 8  # parallel branches of a graph ask in several turns before any of their calls runs
 
 
 class Call(Struct, eq=False):
-    """Everything known of one tool call or delegation."""
+    """One tool call or delegation: its request, span, result and sub-runs, as far as each was seen."""
 
     id: str
     attempt: int
@@ -48,28 +48,28 @@ class Call(Struct, eq=False):
 
     @property
     def is_unseen(self) -> bool:
-        """Whether nothing shows that it ran."""
+        """Whether no span, result or sub-run shows that the call ran."""
         return self.execution is None and self.result is None and not self.subruns
 
     @property
     def ran(self) -> ToolCall | None:
-        """The call as its span tells it."""
+        """The call as its span records it."""
         return self.execution.record.call if self.execution is not None else None
 
     @property
     def is_blank(self) -> bool:
-        """Whether a framework's span for this request has ended, and tells nothing of what happened."""
+        """Whether a framework's span for this request ended with no arguments, result or failure."""
         node, ran = self.execution, self.ran
         if node is None or ran is None or node.is_open or self.subruns:
             return False
         if self.request is None or node.record.source == semconv.SCOPE:  # our own spans tell of a pause
             return False
         return all(
-            told is None for told in (ran.arguments, node.record.result, node.record.failure, self.result)
+            value is None for value in (ran.arguments, node.record.result, node.record.failure, self.result)
         )
 
     def fits_better(self, other: ToolCall) -> bool:
-        """Whether another span has just what was asked for, where this call's own has other arguments."""
+        """Whether another span has exactly the requested arguments, and this call's own span does not."""
         asked, ran = self.request, self.ran
         if asked is None or ran is None or ran.id is not None or ran.arguments is None:
             return False
@@ -78,7 +78,7 @@ class Call(Struct, eq=False):
 
 
 def match(ran: ToolCall, calls: list[Call], *, loosely: bool) -> Call | None:
-    """The call with this name and these arguments. `loosely`, the name will do, whatever the ids say."""
+    """The call with this name and these arguments. With `loosely`, the name is enough and ids are ignored."""
     tools = [(call, tool) for call in calls if (tool := call.tool) and (loosely or _may_share_id(call, ran))]
     named = [(call, tool) for call, tool in tools if tool.name == ran.name] or [
         (call, tool)
@@ -93,7 +93,7 @@ def match(ran: ToolCall, calls: list[Call], *, loosely: bool) -> Call | None:
 
 
 def _may_share_id(call: Call, other: ToolCall) -> bool:
-    """A framework may give its span an id other than the model's, and either will do."""
+    """Whether the ids allow a match. A framework may give its span an id other than the model's."""
     return (
         other.id is None
         or (call.tool is not None and call.tool.id in (None, other.id))
@@ -116,10 +116,12 @@ def caller_of(agent: AgentScope, calls: list[Call], *, only: bool) -> Call | Non
 
 
 class Requests:
+    """The calls that a model has asked for, indexed for pairing with spans and results."""
+
     def __init__(self) -> None:
         self._by_id: dict[str | None, list[Call]] = {}
         self._by_arguments: dict[str, deque[Call]] = {}  # of the latest turn, if it is too large to search
-        self._unclaimed: deque[dict[Call, None]] = deque(maxlen=_OPEN_TURNS)  # by turn, latest first
+        self._unclaimed: deque[dict[Call, None]] = deque(maxlen=_MAX_OPEN_TURNS)  # by turn, latest first
 
     def open_turn(self, calls: list[Call]) -> None:
         if not self._unclaimed or self._unclaimed[0]:
@@ -151,7 +153,7 @@ class Requests:
         if len(results) == 1 and (found := self._awaiting(results[0])) is not None:
             found.result = results[0]  # by far the commonest turn
             return
-        if not all(map(self._awaiting, results)) and _are_those_of(turn, results, after):
+        if not all(map(self._awaiting, results)) and _match_by_position(turn, results, after):
             for call, result in zip(turn, results, strict=True):
                 call.result = result
             return
@@ -194,8 +196,8 @@ class Requests:
         return match(ran, list(islice(waiting, CANDIDATES)), loosely=True) if sharing else None
 
 
-def _are_those_of(turn: list[Call], results: list[Message], after: Message | None) -> bool:
-    """Some emitters make up one id for a call and another for its result, so only their place tells."""
+def _match_by_position(turn: list[Call], results: list[Message], after: Message | None) -> bool:
+    """Whether the results answer this turn in order. Some emitters invent ids for calls and results."""
     if after is None or len(results) != len(turn):
         return False
     # The fold marks a request's purpose, which its copy in a later prompt lacks.
@@ -203,7 +205,7 @@ def _are_those_of(turn: list[Call], results: list[Message], after: Message | Non
 
 
 def _answer_in_order(results: list[Message], turn: list[Call]) -> None:
-    """Without ids only their order can pair them, so there must be one result for each request."""
+    """Pair results that have no ids by their order, if there is exactly one for each request."""
     waiting = [(call, call.request) for call in turn if call.request is not None and call.result is None]
     if len(waiting) == len(results):
         for (call, request), result in zip(waiting, results, strict=True):

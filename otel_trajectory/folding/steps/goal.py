@@ -1,4 +1,4 @@
-"""What an agent was asked to do: as declared, or else from its first prompt."""
+"""An agent's goal: as declared, or else as read from its first prompt."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from otel_trajectory.settings import Settings, is_irreversible
 
 
 def goal_of(attempts: list[AgentScope], settings: Settings) -> Goal:
-    agent_spans = [head for scope in attempts for head in scope.agent_spans]
-    declared = [head for head in agent_spans if head.kind != "agent"]
-    agents = [head for head in agent_spans if head.kind == "agent"]
+    agent_spans = [span for scope in attempts for span in scope.agent_spans]
+    declared = [span for span in agent_spans if span.kind != "agent"]
+    agents = [span for span in agent_spans if span.kind == "agent"]
     models = [model for scope in attempts for model in scope.nodes("model")]
     # What the model was given is surer than an agent span's account of it, which may be a framework's state.
     transcripts = [node.transcript for node in (*declared, *models, *agents) if node.transcript is not None]
@@ -20,17 +20,17 @@ def goal_of(attempts: list[AgentScope], settings: Settings) -> Goal:
         (model.transcript for model in models if model.record.failure is None or model.transcript), None
     )
     spoken = next((t for t in (first, *(a.transcript for a in agents)) if t and t.opening), None)
-    asked, earlier = _last_request(spoken)
-    groups = [note for scope in attempts[:1] for note in scope.other_spans if note.kind == "group"]
-    stated = _stated_task(agents + groups) or _last_request(agents[0].transcript if agents else None)[0]
-    task = _stated_task(declared) or _task_within(stated, asked)
-    histories = (head.transcript.messages() for head in declared if head.transcript is not None)
+    asked, earlier = _last_user_message(spoken)
+    stated = _stated_task(agents + attempts[0].groups())
+    stated = stated or _last_user_message(agents[0].transcript if agents else None)[0]
+    task = _stated_task(declared) or _unwrapped_task(stated, asked)
+    histories = (span.transcript.messages() for span in declared if span.transcript is not None)
     return Goal(
         task=task,
         system_prompt=next((transcript.system for transcript in transcripts if transcript.system), None),
         history=[_turn(message) for message in next(filter(None, histories), earlier)],
         tools=[_tool(definition, settings) for definition in _definitions(transcripts)],
-        budget=next((head.record.budget for head in reversed(declared) if head.record.budget), None),
+        budget=next((span.record.budget for span in reversed(declared) if span.record.budget), None),
     )
 
 
@@ -38,12 +38,12 @@ def _stated_task(nodes: list[Node]) -> str | None:
     return next((node.record.task for node in nodes if node.record.task), None)
 
 
-def _task_within(stated: str | None, asked: str | None) -> str | None:
-    """A framework may wrap the task in words of its own before the model sees it."""
+def _unwrapped_task(stated: str | None, asked: str | None) -> str | None:
+    """The stated task if the model's prompt holds it, since frameworks wrap it; otherwise the prompt's."""
     return stated if stated and (asked is None or stated in asked) else asked
 
 
-def _last_request(transcript: Transcript | None) -> tuple[str | None, list[Message]]:
+def _last_user_message(transcript: Transcript | None) -> tuple[str | None, list[Message]]:
     """The user's last message, and the conversation before it."""
     messages = transcript.messages() if transcript is not None else []
     for position in reversed(range(len(messages))):

@@ -1,4 +1,4 @@
-"""Pairs what a model asked for with what ran and with the result that it was given."""
+"""Pairs each request of a model with the span that ran it and the result that the model was given."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from otel_trajectory.model.record import Message, ToolCall
 
 
 class PairedNode(Struct):
-    """A model call or an event."""
+    """A model call or an event, with the number of its attempt."""
 
     node: Node
     attempt: int
@@ -21,7 +21,7 @@ class PairedNode(Struct):
 
 
 class Pairing:
-    """One agent's work, over all its attempts, in the order of its steps."""
+    """One agent's model calls, events and paired tool calls over all its attempts, in step order."""
 
     def __init__(self, attempts: list[AgentScope]) -> None:
         self.entries: list[PairedNode | Call | None] = []
@@ -30,46 +30,46 @@ class Pairing:
         self._model: Node | None = None
         self._turn: list[Call] = []
         self._requests = Requests()
-        self._held: list[Call] = []  # since the last model call, those that paused or may have
+        self._maybe_paused: list[Call] = []  # since the last model call, those that paused or may have
         self._agents: list[Call] = []  # since then too, the sub-agents with no tool span above them
-        self._blank: list[Call] = []  # those whose spans tell nothing, if an attempt stopped after them
-        self._silence_is_usual = False  # a span with no outcome has turned out to have run
+        self._blank: list[Call] = []  # those whose spans have no content, if an attempt stopped after them
+        self._silent_spans_run = False  # a span with no outcome has turned out to have run
         self._user_is_recorded = False
         for scope in attempts:
-            self._read(scope)
-        self._place_the_rest()
+            self._add_attempt(scope)
+        self._place_unexecuted()
 
-    def _read(self, scope: AgentScope) -> None:
+    def _add_attempt(self, scope: AgentScope) -> None:
         self._attempt += 1
         for item in scope.items:
             if isinstance(item, AgentScope):
-                self._delegate(item)
+                self._add_subagent(item)
             elif item.kind == "model":
-                self._ask(item)
+                self._add_model_call(item)
             elif item.kind == "tool":
-                self._execute(item)
+                self._add_tool_call(item)
             else:
-                self._note(item)
+                self._add_event(item)
         self._close_attempt(scope)
 
     def _close_attempt(self, scope: AgentScope) -> None:
-        reported = [note.transcript for note in scope.other_spans if note.kind == "group" and note.transcript]
+        reported = [group.transcript for group in scope.groups() if group.transcript]
         self._requests.answer([message for each in reported for message in each.messages()], self._turn)
         self._assign_agents()
-        for call in self._held:
+        for call in self._maybe_paused:
             if _was_cancelled(scope):
                 call.is_cut_off = not call.is_paused
-            elif not (self._silence_is_usual or call.subruns or _ended_otherwise(scope)):
+            elif not (self._silent_spans_run or call.subruns or _ended_otherwise(scope)):
                 call.is_paused = True
         self._order_parallel_calls()
         if not (scope.is_open or _ended_otherwise(scope) or _was_cancelled(scope)):
             self._blank = [call for call in self._turn[:CANDIDATES] if call.is_blank]
-        if any(call.is_paused and not call.is_denied for call in self._held):
+        if any(call.is_paused and not call.is_denied for call in self._maybe_paused):
             self.left.append("paused")
         else:
             self.left.append("unrun" if any(map(_is_undone, self._turn)) else None)
 
-    def _delegate(self, agent: AgentScope) -> None:
+    def _add_subagent(self, agent: AgentScope) -> None:
         earlier = (entry for entry in reversed(self.entries) if isinstance(entry, Call) and entry.subruns)
         if agent.resumes and (handoff := next(earlier, None)) is not None:
             handoff.subruns.append(agent)
@@ -78,7 +78,7 @@ class Pairing:
         else:
             self._agents.append(self._place(Call(_id_of(agent), self._attempt, subruns=[agent])))
 
-    def _ask(self, model: Node) -> None:
+    def _add_model_call(self, model: Node) -> None:
         said: tuple[Message, ...] = ()
         if model.transcript is not None:
             own, new_messages = model.transcript.new_messages()
@@ -102,20 +102,22 @@ class Pairing:
         for call in self._turn:
             call.was_passed = call.attempt == self._attempt
         self._order_parallel_calls()
-        self._place_the_rest()
+        self._place_unexecuted()
         self._blank = []
-        if self._held:
-            self._silence_is_usual |= any(not call.is_paused and not call.subruns for call in self._held)
-            self._held = []
+        if self._maybe_paused:
+            self._silent_spans_run |= any(
+                not call.is_paused and not call.subruns for call in self._maybe_paused
+            )
+            self._maybe_paused = []
 
-    def _execute(self, node: Node) -> None:
+    def _add_tool_call(self, node: Node) -> None:
         record = node.record
         assert record.call is not None
         call = (
             self._requests.claim(record.call)
             or self._resumed(record.call)
             or self._resumed_unannounced(record.call)
-            or self._mistaken(node, record.call)
+            or self._reassigned(node, record.call)
             or self._repeated(node, record.call)
         )
         call.execution, call.attempt, call.is_cut_off = node, self._attempt, False
@@ -124,26 +126,26 @@ class Pairing:
         if node.inside is not None:
             call.subruns.append(node.inside)
         if call.is_paused or (record.silent and call.request is not None and record.status is None):
-            self._held.append(call)
+            self._maybe_paused.append(call)
         self._place(call)
 
     def _resumed(self, ran: ToolCall) -> Call | None:
-        """Frameworks enter a tool once to pause and again to run it."""
-        found = match(ran, self._held[:CANDIDATES], loosely=False)
+        """The paused call that a span resumes. Frameworks enter a tool once to pause and again to run."""
+        found = match(ran, self._maybe_paused[:CANDIDATES], loosely=False)
         if found is not None:
-            self._held.remove(found)
+            self._maybe_paused.remove(found)
         return found
 
     def _resumed_unannounced(self, ran: ToolCall) -> Call | None:
-        """Where tool spans have no content, a pause shows only when the next attempt repeats the call."""
+        """The call that a span repeats from the last attempt: the only sign of a pause without content."""
         found = match(ran, self._blank, loosely=False)
         if found is not None:
             self._blank.remove(found)
             self.left[found.attempt - 1] = "paused"
         return found
 
-    def _mistaken(self, node: Node, ran: ToolCall) -> Call | None:
-        """Take back a request that was given, for its name alone, to a span with other arguments."""
+    def _reassigned(self, node: Node, ran: ToolCall) -> Call | None:
+        """Take back a request that was paired, by name alone, with a span that has other arguments."""
         holder = next((call for call in self._turn[:CANDIDATES] if call.fits_better(ran)), None)
         if holder is None or holder.request is None:
             return None
@@ -154,7 +156,7 @@ class Pairing:
         return call
 
     def _repeated(self, node: Node, ran: ToolCall) -> Call:
-        """A call that no model is seen to ask for, or that is made again for the same request."""
+        """A new call for a span that no model asked for, or that runs the same request again."""
         earlier = match(ran, self._requests.with_id(ran.id)[:CANDIDATES], loosely=True)
         if earlier is not None and earlier.asked_by is self._model:
             call = Call(node.id, self._attempt, earlier.request, earlier.asked_by)
@@ -164,7 +166,7 @@ class Pairing:
         self._turn.append(call)
         return call
 
-    def _note(self, node: Node) -> None:
+    def _add_event(self, node: Node) -> None:
         self.entries.append(PairedNode(node, self._attempt))
         event = node.record.event
         if event is None:
@@ -198,7 +200,7 @@ class Pairing:
                     call.slot, call.attempt, self.entries[agent.slot] = agent.slot, agent.attempt, call
 
     def _order_parallel_calls(self) -> None:
-        """Calls that ran at the same time stand in the order asked for, whichever thread started first."""
+        """Put calls that ran at the same time in the order requested, whichever thread started first."""
         if len(self._turn) < 2:
             return
         ran = [(call, call.execution, call.slot) for call in self._turn if call.execution and call.slot]
@@ -208,7 +210,7 @@ class Pairing:
             for slot, (call, _, _) in zip(slots, ran, strict=True):
                 call.slot, self.entries[slot] = slot, call
 
-    def _place_the_rest(self) -> None:
+    def _place_unexecuted(self) -> None:
         for call in self._turn:
             if call.slot is None:
                 call.attempt = call.attempt if call.result is None and not call.is_denied else self._attempt
@@ -238,9 +240,9 @@ def _is_undone(call: Call) -> bool:
 
 
 def _was_cancelled(scope: AgentScope) -> bool:
-    return any(head.record.ending and head.record.ending.cause == "cancelled" for head in scope.agent_spans)
+    return any(span.record.ending and span.record.ending.cause == "cancelled" for span in scope.agent_spans)
 
 
 def _ended_otherwise(scope: AgentScope) -> bool:
-    endings = (node.record.ending for node in scope.agent_spans)
-    return any(ending is not None and ending.reason != "interrupted" for ending in endings)
+    stops = (node.record.ending for node in scope.agent_spans)
+    return any(stop is not None and stop.reason != "interrupted" for stop in stops)

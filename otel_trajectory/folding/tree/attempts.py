@@ -1,4 +1,4 @@
-"""A run's outermost frames as its attempts, in order of cause."""
+"""Turns a run's outermost scopes into its attempts, in causal order."""
 
 from __future__ import annotations
 
@@ -8,35 +8,35 @@ from operator import attrgetter
 
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.folding.tree.scopes import outermost_first, within
-from otel_trajectory.folding.tree.subagents import simplify
+from otel_trajectory.folding.tree.subagents import resolve_subagents
 
 _start = attrgetter("start")
 
 
 def attempts_of(roots: list[AgentScope]) -> list[AgentScope]:
-    """Empty if there is no agent. If only events have come, one frame with no spans of its own holds them."""
+    """The attempts, or none if there is no agent. Events alone are held in one scope with no spans."""
     for scope in reversed(outermost_first([inner for root in roots for inner in within(root)])):
-        simplify(scope)
+        resolve_subagents(scope)
     for root in roots:
         root.measure()
     roots.sort(key=in_order)
-    attempts, strays = _sort_out(roots)
+    attempts, strays = _split_attempts(roots)
     outside = [stray for stray in strays if not _has_calls(stray)]
     attempts += _attempts_of_strays([stray for stray in strays if _has_calls(stray)], attempts)
     if not attempts and any(_is_declared_event(item) for stray in outside for item in stray.items):
         attempts = [AgentScope()]
     for attempt in attempts:
-        simplify(attempt)
+        resolve_subagents(attempt)
     attempts = _in_order_of_cause(attempts)
     for earlier, later in pairwise(attempts):
-        _carry_on_handoffs(earlier, later)
+        _resume_handoffs(earlier, later)
     if attempts and outside:
         _add_outside_events(outside, attempts)
     return attempts
 
 
-def _sort_out(roots: list[AgentScope]) -> tuple[list[AgentScope], list[AgentScope]]:
-    """The frames that are attempts, and those that hold no more than one call or some events."""
+def _split_attempts(roots: list[AgentScope]) -> tuple[list[AgentScope], list[AgentScope]]:
+    """The scopes that are attempts, and the strays: those that hold only one call or some events."""
     attempts = [root for root in roots if root.is_declared]
     by_trace: dict[str, list[AgentScope]] = {}
     for attempt in attempts:
@@ -48,7 +48,7 @@ def _sort_out(roots: list[AgentScope]) -> tuple[list[AgentScope], list[AgentScop
             continue
         sharing = by_trace.get(next(iter(root.traces), ""))
         if sharing and _has_calls(root):
-            _join(_latest_begun(sharing, root.start), root)
+            _merge_into(_latest_begun(sharing, root.start), root)
         elif _is_structured(root):
             attempts.append(root)
         else:
@@ -65,37 +65,33 @@ def _is_retrieval(item: Node | AgentScope) -> bool:
 
 
 def _is_declared_event(item: Node | AgentScope) -> bool:
-    """Whether the application added it to a run. An instrumentation's event has a source."""
-    return (
-        isinstance(item, Node)
-        and item.kind == "event"
-        and item.record.source is None
-        and bool(item.record.run_id)
-    )
+    """Whether the application added this event to a run. An instrumentation's event has a source."""
+    if not isinstance(item, Node) or item.kind != "event":
+        return False
+    return item.record.source is None and bool(item.record.run_id)
 
 
 def _is_structured(root: AgentScope) -> bool:
     calls = sum(item.kind != "event" for item in root.items)
-    has_groups = any(note.kind == "group" for note in root.other_spans)
-    return _has_calls(root) and (calls > 1 or has_groups or bool(root.scopes()))
+    return _has_calls(root) and (calls > 1 or bool(root.groups() or root.scopes()))
 
 
 def _attempts_of_strays(strays: list[AgentScope], attempts: list[AgentScope]) -> list[AgentScope]:
-    """Where no span encloses the calls each has a trace of its own, and together they are one attempt."""
+    """Merge calls that each have a trace of their own into the attempt around them, or into a new one."""
     made: dict[AgentScope | None, AgentScope] = {}
     for stray in strays:
         before = (
             _latest_begun(attempts, stray.start) if attempts and attempts[0].start <= stray.start else None
         )
         if before is not None and (stray.start <= before.end or before.is_open):
-            _join(before, stray)
+            _merge_into(before, stray)
         else:
-            _join(made.setdefault(before, AgentScope()), stray)
+            _merge_into(made.setdefault(before, AgentScope()), stray)
     return list(made.values())
 
 
-def _join(attempt: AgentScope, other: AgentScope) -> None:
-    attempt.take_in(other)
+def _merge_into(attempt: AgentScope, other: AgentScope) -> None:
+    attempt.absorb(other)
     attempt.items += other.items
 
 
@@ -104,10 +100,12 @@ def _latest_begun(attempts: list[AgentScope], moment: int) -> AgentScope:
 
 
 def _in_order_of_cause(attempts: list[AgentScope]) -> list[AgentScope]:
-    """By their clocks, except that an attempt follows the one that it links to."""
+    """Sort attempts by their clocks, except that each follows the attempt that it links to."""
     attempts.sort(key=in_order)
     owners = {
-        (h.record.trace_id, h.record.span_id): attempt for attempt in attempts for h in attempt.agent_spans
+        (span.record.trace_id, span.record.span_id): attempt
+        for attempt in attempts
+        for span in attempt.agent_spans
     }
     ordered: dict[AgentScope, None] = {}
     for attempt in attempts:
@@ -115,18 +113,18 @@ def _in_order_of_cause(attempts: list[AgentScope]) -> list[AgentScope]:
         cause: AgentScope | None = attempt
         while cause is not None and cause not in ordered and cause not in line:
             line[cause] = None
-            links = (link for head in cause.agent_spans for link in head.record.links if link in owners)
+            links = (link for span in cause.agent_spans for link in span.record.links if link in owners)
             cause = owners.get(next(links, ("", "")))
         ordered |= dict.fromkeys(reversed(line))
     return list(ordered)
 
 
-def _carry_on_handoffs(earlier: AgentScope, later: AgentScope) -> None:
-    """An attempt that begins in the agent that had taken over goes back under the same handoffs."""
+def _resume_handoffs(earlier: AgentScope, later: AgentScope) -> None:
+    """Put an attempt that begins in the agent that had taken over back under the same handoffs."""
     line = [earlier]
     while (successor := line[-1].successor()) is not None:
         line.append(successor)
-    agents = [head for head in later.agent_spans if head.kind == "agent"]
+    agents = [span for span in later.agent_spans if span.kind == "agent"]
     if len(line) == 1 or not agents or agents[-1].record.name != line[-1].name or line[-1].is_declared:
         return
     agent_spans, other_spans = agents, later.other_spans
@@ -144,7 +142,7 @@ def _carry_on_handoffs(earlier: AgentScope, later: AgentScope) -> None:
 
 
 def _add_outside_events(strays: list[AgentScope], attempts: list[AgentScope]) -> None:
-    """Events added from outside go to the attempt before them, and a decision goes after its request."""
+    """Add each event from outside to the attempt before it, and a decision after its request."""
     by_clock = sorted(attempts, key=in_order)
     requests: dict[str | None, list[tuple[Node, AgentScope]]] = {}
     for attempt in attempts:
@@ -154,14 +152,14 @@ def _add_outside_events(strays: list[AgentScope], attempts: list[AgentScope]) ->
                     requests.setdefault(key, []).append((node, attempt))
     changed = set()
     for stray in strays:
-        home = _latest_begun(by_clock, stray.start)
+        scope = _latest_begun(by_clock, stray.start)
         for item in stray.items:
             if isinstance(item, Node):
-                home = _after_its_request(item, requests) or _latest_begun(by_clock, item.start)
+                scope = _after_its_request(item, requests) or _latest_begun(by_clock, item.start)
                 item.is_outside = True
-                home.items.append(item)
-                changed.add(home)
-        home.traces |= stray.traces
+                scope.items.append(item)
+                changed.add(scope)
+        scope.traces |= stray.traces
     for attempt in changed:
         attempt.items.sort(key=in_order)
 

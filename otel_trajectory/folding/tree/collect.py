@@ -1,4 +1,4 @@
-"""A run's records, in any order and with any repeats, as one node for each span."""
+"""Collects a run's records, in any order and with any repeats, into one node for each span."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def collect(records: Iterable[Record]) -> Collected:
         elif record.kind == "frozen":
             frozen.append(record)
         elif (other := spans.setdefault(key, record)) is not record:
-            spans[key] = max(record, other, key=lambda copy: _merit(copy, transcripts))
+            spans[key] = max(record, other, key=lambda copy: _completeness(copy, transcripts))
 
     nodes = _nodes(spans.values(), transcripts)
     count = len(spans) + len(labels) + bool(frozen)
@@ -63,12 +63,12 @@ def apply_labels(labels: dict[str, Any], changes: Iterable[Record]) -> dict[str,
     return {name: value for name, value in changed.items() if value is not None}
 
 
-def _merit(record: Record, transcripts: Transcripts) -> tuple[Any, ...]:
-    """Of two copies of a span the fuller is kept, and which that is does not depend on which came first."""
+def _completeness(record: Record, transcripts: Transcripts) -> tuple[Any, ...]:
+    """Ranks copies of one span, so that the fuller is kept whichever arrived first."""
     transcript = transcripts.of(record.prompt) if record.prompt else None
     length = transcript.length if transcript and transcript.is_whole else -1
-    told = repr(replace(record, prompt=None, pseudonyms=()))
-    return record.kind != "skeleton", length, -len(record.gaps), len(told), told
+    printed = repr(replace(record, prompt=None, pseudonyms=()))
+    return record.kind != "skeleton", length, -len(record.gaps), len(printed), printed
 
 
 def _nodes(records: Iterable[Record], transcripts: Transcripts) -> dict[SpanKey, Node]:
@@ -84,6 +84,7 @@ def _nodes(records: Iterable[Record], transcripts: Transcripts) -> dict[SpanKey,
 
 
 def _distinct(pieces: list[Record], transcripts: Transcripts) -> list[tuple[Record, Transcript | None]]:
+    """A span's log records in order, without repeats."""
     resolved = [(piece, transcripts.of(piece.prompt) if piece.prompt else None) for piece in pieces]
     if len(resolved) == 1:
         return resolved

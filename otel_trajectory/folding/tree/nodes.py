@@ -1,4 +1,4 @@
-"""The fold's working shapes: a node for each span, and a frame for each stretch of one agent's work."""
+"""The fold's working types: a node for each span, and a scope for each stretch of one agent's work."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Node(Struct, eq=False):
     """A span in its tree. `start` and `end` are corrected for clock skew; the record's are as reported."""
 
     record: Record
-    kind: RecordKind  # the record's, unless another span already stands for the same call
+    kind: RecordKind  # the record's, or "skeleton" if it was merged into a duplicate
     id: str
     rank: int  # its place in order of reported time, which settles ties
     start: int
@@ -27,7 +27,7 @@ class Node(Struct, eq=False):
     is_outside: bool = False  # an event added from outside any attempt
     is_observed: bool = False  # our own `@tool` saw the call, on this span or on a duplicate
     duplicate_of: Node | None = None  # the tool node that stands for the same call
-    inside: AgentScope | None = None  # what happened during a tool call; once simplified, only a sub-run
+    inside: AgentScope | None = None  # what happened during a tool call; once resolved, only a sub-run
     within: str | None = None  # the span of the tool call that it was lifted out of
     nested: tuple[Node, ...] = ()  # the calls and events during a tool call that are its caller's steps
 
@@ -37,7 +37,7 @@ class Node(Struct, eq=False):
         return reply.calls if reply is not None and self.kind == "model" else ()
 
     def add_transcript(self, other: Transcript | None) -> None:
-        """Take what this node's transcript lacks from another account of the same call."""
+        """Complete this node's transcript from another record of the same call."""
         mine = self.transcript
         if mine is None or other is None:
             self.transcript = mine or other
@@ -58,9 +58,9 @@ class AgentScope(Struct, eq=False):
     is_tool: bool = False
     agent_spans: list[Node] = []  # the run, start and agent spans that cover it, outermost first
     items: list[Node | AgentScope] = []  # its calls, events and sub-agents
-    other_spans: list[Node] = []  # other spans that tell of its life or its end
+    other_spans: list[Node] = []  # other spans that show it to be alive, or report its stop
     traces: dict[str, None] = {}
-    kind: str = "frame"
+    kind: str = "scope"
     rank: int = 0
     start: int = 0
     end: int = 0  # the last sign of life, its sub-runs' included
@@ -72,29 +72,32 @@ class AgentScope(Struct, eq=False):
 
     @property
     def name(self) -> str | None:
-        """The name that the application gave, or else the innermost: those around it are wrappers."""
-        named = [head for head in self.agent_spans if head.record.name]
-        chosen = next((head for head in named if head.kind != "agent"), named[-1] if named else None)
+        """The name that the application gave, or else the innermost agent span's: the others wrap it."""
+        named = [span for span in self.agent_spans if span.record.name]
+        chosen = next((span for span in named if span.kind != "agent"), named[-1] if named else None)
         return chosen.record.name if chosen else self.label
 
     @property
     def is_open(self) -> bool:
         """Whether it was declared and its run span has not ended."""
-        return self.is_declared and all(head.is_open or head.kind != "run" for head in self.agent_spans)
+        return self.is_declared and all(span.is_open or span.kind != "run" for span in self.agent_spans)
 
     def nodes(self, kind: RecordKind) -> list[Node]:
         return [item for item in self.items if item.kind == kind and isinstance(item, Node)]
+
+    def groups(self) -> list[Node]:
+        return [span for span in self.other_spans if span.kind == "group"]
 
     def scopes(self) -> list[AgentScope]:
         return [item for item in self.items if type(item) is AgentScope]
 
     def successor(self) -> AgentScope | None:
-        """The agent that it ended by handing over to."""
+        """The agent to which this one finally handed off, if any."""
         last = next((item for item in reversed(self.items) if item.kind != "event"), None)
         return last if isinstance(last, AgentScope) and last.handoff else None
 
     def measure(self) -> None:
-        """Put the items in order, and find when the frame began and was last alive."""
+        """Sort the items, and set `start`, `rank` and `end` from the scope's spans."""
         self.items.sort(key=in_order)
         members: list[Node | AgentScope] = [*self.agent_spans, *self.items, *self.other_spans]
         timed = [member for member in members if member.kind != "skeleton"] or members
@@ -102,8 +105,8 @@ class AgentScope(Struct, eq=False):
             self.start, self.rank = min(map(in_order, timed))
             self.end = max(self.end, max(map(_end, timed)))
 
-    def take_in(self, other: AgentScope) -> None:
-        """Become one with another frame, whose items the caller places."""
+    def absorb(self, other: AgentScope) -> None:
+        """Take over another scope's spans and traces. The caller places its items."""
         self.agent_spans += other.agent_spans
         self.other_spans += other.other_spans
         self.traces |= other.traces

@@ -10,18 +10,18 @@ from otel_trajectory.folding.tree.collect import SpanKey
 from otel_trajectory.folding.tree.nodes import Node
 from otel_trajectory.model.record import RecordKind
 
-_ANCHORS = frozenset({"run", "start", "agent"})
+_AGENT_KINDS = frozenset({"run", "start", "agent"})
 
 
 def arrange(nodes: dict[SpanKey, Node]) -> list[Node]:
-    """The nodes, each after its parent. A cycle of parents is broken where it was entered."""
-    _stand_in_for_open_spans(nodes)
+    """Link the nodes and return them, each after its parent. A cycle is broken where it was entered."""
+    _add_open_spans(nodes)
     _find_parents(nodes)
     ordered: dict[Node, None] = {}
     for node in nodes.values():
         if node.parent is None or node.parent in ordered:
             if node not in ordered:
-                _settle(node)
+                _correct_clock(node)
                 ordered[node] = None
             continue
         line = {node: None}
@@ -31,13 +31,13 @@ def arrange(nodes: dict[SpanKey, Node]) -> list[Node]:
             else:
                 node, line[parent] = parent, None
         for member in reversed(line):
-            _settle(member)
+            _correct_clock(member)
             ordered[member] = None
     return list(ordered)
 
 
-def _stand_in_for_open_spans(nodes: dict[SpanKey, Node]) -> None:
-    """A start span speaks for its parent, which is not exported until it ends, or at all if it is killed."""
+def _add_open_spans(nodes: dict[SpanKey, Node]) -> None:
+    """Add a node for each span known only by its start marker. A span is not exported until it ends."""
     markers = [node for node in nodes.values() if node.kind in ("start", "tool_start")]
     traces = {span_id: trace_id for trace_id, span_id in nodes} if markers else {}
     for node in markers:
@@ -79,13 +79,13 @@ def _find_parents(nodes: dict[SpanKey, Node]) -> None:
             parentless.append(node)
     if linking := [node for node in parentless if node.record.links]:
         _follow_links(linking, nodes)
-    _move_under_namesakes(nodes.values())
+    _move_under_named_agents(nodes.values())
     if len(parentless) > 1:
         _adopt_orphans(parentless, nodes)
 
 
-def _move_under_namesakes(in_time: Iterable[Node]) -> None:
-    """Some emitters put an agent's work beside its span, or in a linked trace, under the agent's name."""
+def _move_under_named_agents(in_time: Iterable[Node]) -> None:
+    """Move work under the agent that it names. Some emitters put it beside that span, or link to it."""
     agents: dict[str, Node] = {}
     for node in in_time:
         record = node.record
@@ -102,7 +102,7 @@ def _move_under_namesakes(in_time: Iterable[Node]) -> None:
 
 
 def _adopt_orphans(parentless: list[Node], nodes: dict[SpanKey, Node]) -> None:
-    """Once a trace has ended, work whose parent was lost goes to the first agent, if it ran during it."""
+    """In a trace that has ended, put work whose parent was lost under the first agent, if it ran then."""
     ended = {
         node.record.trace_id for node in parentless if node.record.parent_id is None and not node.is_open
     }
@@ -110,13 +110,13 @@ def _adopt_orphans(parentless: list[Node], nodes: dict[SpanKey, Node]) -> None:
     for node in parentless:
         record = node.record
         agent = agents.get(record.trace_id) if record.trace_id in ended else None
-        is_lost = node.parent is None and record.parent_id is not None and node.kind not in _ANCHORS
+        is_lost = node.parent is None and record.parent_id is not None and node.kind not in _AGENT_KINDS
         if agent is not None and is_lost and agent.start < node.start and node.end <= agent.end:
             node.parent, node.is_orphan = agent, True
 
 
 def _follow_links(roots: list[Node], nodes: dict[SpanKey, Node]) -> None:
-    """A root's link leads to what started it, unless it leads to an earlier attempt of the same agent."""
+    """Put a root under the span that it links to, unless that is an earlier attempt of the same agent."""
     agents: dict[str, set[str | None]] = {}
     for node in nodes.values():
         if node.kind == "agent" or (node.kind == "group" and node.record.parent_id is None):
@@ -132,12 +132,13 @@ def _follow_links(roots: list[Node], nodes: dict[SpanKey, Node]) -> None:
                 break
 
 
-def _settle(node: Node) -> None:
+def _correct_clock(node: Node) -> None:
+    """Shift a node's times to fit its parent's, and note whether its ancestry is broken."""
     parent, record = node.parent, node.record
     if parent is None:
-        node.is_orphan = record.parent_id is not None and not record.served and node.kind not in _ANCHORS
+        node.is_orphan = record.parent_id is not None and not record.served and node.kind not in _AGENT_KINDS
         return
-    node.is_orphan |= parent.is_orphan and node.kind not in _ANCHORS
+    node.is_orphan |= parent.is_orphan and node.kind not in _AGENT_KINDS
     shift = parent.start - parent.record.start
     # Nothing begins before its cause, and no request is served after its caller has had the reply.
     late = record.served and not parent.is_open and record.start + shift > parent.end

@@ -1,4 +1,4 @@
-"""Puts every node in a frame: by the ids that our recorder stamps on it, or else by its ancestors."""
+"""Puts every node in a scope: by the ids that our recorder stamps on it, or else by its ancestors."""
 
 from __future__ import annotations
 
@@ -9,21 +9,17 @@ _MAX_WRAPPERS = 128  # further agent spans, each the first thing in the last, ar
 
 
 def assign_scopes(nodes: list[Node]) -> list[AgentScope]:
-    """The outermost frames: each declared attempt, and each trace that lies outside them."""
-    framing = _ScopeBuilder()
+    """The outermost scopes: each declared attempt, and each trace that lies outside them."""
+    builder = _ScopeBuilder()
     for node in nodes:
-        framing.place(node)
-    return framing.finish(nodes)
+        builder.place(node)
+    return builder.finish(nodes)
 
 
 def within(outer: AgentScope) -> list[AgentScope]:
-    """The frames directly inside one."""
-    found = []
-    for item in outer.items:
-        inner = item if isinstance(item, AgentScope) else item.inside
-        if inner is not None:
-            found.append(inner)
-    return found
+    """The scopes directly inside a scope."""
+    inner = (item if isinstance(item, AgentScope) else item.inside for item in outer.items)
+    return [scope for scope in inner if scope is not None]
 
 
 def outermost_first(roots: list[AgentScope]) -> list[AgentScope]:
@@ -35,43 +31,48 @@ def outermost_first(roots: list[AgentScope]) -> list[AgentScope]:
 
 class _ScopeBuilder:
     def __init__(self) -> None:
-        self._homes: dict[Node, AgentScope] = {}  # the frame that a node's children begin in
+        self._scope_below: dict[Node, AgentScope] = {}  # for each node, the scope of its children
         self._roots: dict[tuple[str, str], AgentScope] = {}
         self._subruns: dict[str, AgentScope] = {}
         self._callers: dict[AgentScope, AgentScope] = {}
-        self._stamps: dict[AgentScope, Record] = {}
+        self._first_records: dict[AgentScope, Record] = {}
 
     def place(self, node: Node) -> None:
         record, kind = node.record, node.kind
         outer = None if node.parent is None else self._below(node.parent)
-        home = self._run_frame(node, outer) if kind == "run" else self._stamped(record, outer)
-        if kind == "agent" and home.wrappers == _MAX_WRAPPERS and not home.items:
+        scope = self._scope_of_run(node, outer) if kind == "run" else self._scope_by_ids(record, outer)
+        if kind == "agent" and scope.wrappers == _MAX_WRAPPERS and not scope.items:
             kind = "group"
         if kind == "agent":
-            agent = self._inner(home)
-            agent.wrappers = 0 if home.items else home.wrappers + 1
-            home.items.append(agent)
-            home = agent
+            agent = self._inner(scope)
+            agent.wrappers = 0 if scope.items else scope.wrappers + 1
+            scope.items.append(agent)
+            scope = agent
         if kind in ("model", "tool", "event"):
-            home.items.append(node)
+            scope.items.append(node)
         elif kind in ("run", "start", "agent"):
-            home.agent_spans.append(node)
-            home.handoff |= record.handoff
+            scope.agent_spans.append(node)
+            scope.handoff |= record.handoff
         elif kind != "skeleton" or record.ending is not None:
-            home.other_spans.append(node)
-        elif home.in_declared:  # a database query is as good a sign of life as a heartbeat
-            home.end = max(home.end, node.end)
-        home.traces[record.trace_id] = None
-        self._homes[node] = home
+            scope.other_spans.append(node)
+        elif scope.in_declared:  # a database query is as good a sign of life as a heartbeat
+            scope.end = max(scope.end, node.end)
+        scope.traces[record.trace_id] = None
+        self._scope_below[node] = scope
 
     def finish(self, nodes: list[Node]) -> list[AgentScope]:
         """Hang each sub-run under its caller, or under its attempt if the callers form a cycle."""
         pending = list(self._subruns.values())
         for subrun in pending:
-            record = self._stamps[subrun]
+            record = self._first_records[subrun]
             if subrun not in self._callers:
                 parent_id = next(
-                    (h.record.parent_subrun_id for h in subrun.agent_spans if h.record.parent_subrun_id), ""
+                    (
+                        span.record.parent_subrun_id
+                        for span in subrun.agent_spans
+                        if span.record.parent_subrun_id
+                    ),
+                    "",
                 )
                 self._callers[subrun] = self._subruns.get(parent_id) or self._root(record)
             self._callers[subrun].items.append(subrun)
@@ -79,16 +80,16 @@ class _ScopeBuilder:
         for subrun in pending:
             if subrun not in reached:
                 self._callers[subrun].items.remove(subrun)
-                self._root(self._stamps[subrun]).items.append(subrun)
+                self._root(self._first_records[subrun]).items.append(subrun)
                 reached.update(outermost_first([subrun]))
         for node in nodes:
-            if node.kind == "tool" and node.inside is not None and self._homes[node] not in reached:
-                self._free(node, reached)
+            if node.kind == "tool" and node.inside is not None and self._scope_below[node] not in reached:
+                self._break_cycle(node, reached)
         return list(self._roots.values())
 
-    def _free(self, tool: Node, reached: set[AgentScope]) -> None:
-        """Move out a tool call that is inside itself, because its twin is among its ancestors."""
-        self._homes[tool].items.remove(tool)
+    def _break_cycle(self, tool: Node, reached: set[AgentScope]) -> None:
+        """Move out a tool call that is inside itself, because its duplicate is among its ancestors."""
+        self._scope_below[tool].items.remove(tool)
         self._root(tool.record).items.append(tool)
         reached.update(outermost_first([tool.inside] if tool.inside else []))
 
@@ -97,23 +98,23 @@ class _ScopeBuilder:
         while tool.duplicate_of is not None:
             tool = tool.duplicate_of
         if tool.kind != "tool":
-            return self._homes[parent]
+            return self._scope_below[parent]
         if tool.inside is None:
-            tool.inside = self._inner(self._homes[parent])
+            tool.inside = self._inner(self._scope_below[parent])
             tool.inside.is_tool = True
         return tool.inside
 
     def _inner(self, outer: AgentScope) -> AgentScope:
         return AgentScope(outer.attempt_id, outer.subrun_id, in_declared=outer.in_declared)
 
-    def _stamped(self, record: Record, outer: AgentScope | None) -> AgentScope:
+    def _scope_by_ids(self, record: Record, outer: AgentScope | None) -> AgentScope:
         if record.subrun_id is not None and (outer is None or outer.subrun_id != record.subrun_id):
             return self._subrun(record.subrun_id, record)
         if outer is None or (record.attempt_id is not None and outer.attempt_id != record.attempt_id):
             return self._root(record)
         return outer
 
-    def _run_frame(self, node: Node, outer: AgentScope | None) -> AgentScope:
+    def _scope_of_run(self, node: Node, outer: AgentScope | None) -> AgentScope:
         record = node.record
         nested = outer is not None and outer.in_declared and record.attempt_id is None
         if record.subrun_id is None and record.called_from is None and not nested:
@@ -128,7 +129,7 @@ class _ScopeBuilder:
     def _subrun(self, subrun_id: str, record: Record) -> AgentScope:
         if subrun_id not in self._subruns:
             subrun = self._subruns[subrun_id] = AgentScope(record.attempt_id, subrun_id, True, True)
-            self._stamps[subrun] = record
+            self._first_records[subrun] = record
         return self._subruns[subrun_id]
 
     def _root(self, record: Record) -> AgentScope:

@@ -1,4 +1,4 @@
-"""Finds the true sub-agents, among agent spans and in conversations that have no span."""
+"""Finds the real sub-agents, among agent spans and in conversations that have no span."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from otel_trajectory.folding.tree.matching import mentions, passes_name, passes_
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.model.record import ToolCall
 
-_MAX_DEPTH = 16  # waiting requests that a model call is checked against
+_MAX_WAITING = 16  # waiting requests that a model call is checked against
 
 
-def simplify(scope: AgentScope) -> None:
-    """Leave only true sub-runs among a frame's items. The frames inside it are already simplified."""
-    _open_tools(scope)
+def resolve_subagents(scope: AgentScope) -> None:
+    """Leave only real sub-runs among a scope's items. The scopes inside it must already be resolved."""
+    _resolve_tools(scope)
     scope.measure()
     if any(not inner.is_declared for inner in scope.scopes()):
-        _dissolve_nodes(scope)
+        _dissolve_graph_nodes(scope)
         _return_to_callers(scope)
         _chain_handoffs(scope)
         _absorb_own_agent(scope)
@@ -26,8 +26,8 @@ def simplify(scope: AgentScope) -> None:
         _lift_nested(scope)
 
 
-def _open_tools(scope: AgentScope) -> None:
-    """A tool with a model or an agent inside is a delegation. What else happens inside is the caller's."""
+def _resolve_tools(scope: AgentScope) -> None:
+    """Keep the inside of a tool only if it is a sub-run. Its other calls and events are the caller's."""
     for tool in scope.nodes("tool"):
         inside = tool.inside
         if inside is None:
@@ -36,7 +36,7 @@ def _open_tools(scope: AgentScope) -> None:
         if not _delegates(inside):
             tool.inside = next(iter(inside.scopes()), None)
             tool.nested = tuple(item for item in inside.items if isinstance(item, Node))
-            scope.other_spans += [note for note in inside.other_spans if note.kind == "heartbeat"]
+            scope.other_spans += [span for span in inside.other_spans if span.kind == "heartbeat"]
         tool.end = max(tool.end, inside.end) if tool.is_open else tool.end
 
 
@@ -46,6 +46,7 @@ def _delegates(inside: AgentScope) -> bool:
 
 
 def _lift_nested(scope: AgentScope) -> None:
+    """Make the calls and events that happened inside tools items of the scope itself."""
     tools = [tool for tool in scope.nodes("tool") if tool.nested]
     for tool in tools:
         for node in tool.nested:
@@ -58,13 +59,13 @@ def _lift_nested(scope: AgentScope) -> None:
 
 
 def _is_lookup(node: Node) -> bool:
-    """A retrieval that a tool makes is how that tool works, and its result is in the tool's."""
+    """Whether a call is a successful retrieval, whose result is part of that of the tool that made it."""
     call = node.record.call
     return call is not None and call.purpose == "retrieval" and node.record.failure is None
 
 
-def _dissolve_nodes(scope: AgentScope) -> None:
-    """Some emitters call every node of a graph an agent, but a node's requests are run by its siblings."""
+def _dissolve_graph_nodes(scope: AgentScope) -> None:
+    """Merge graph nodes that an emitter calls agents. A node's requests are run by its siblings."""
     agents = [inner for inner in scope.scopes() if not inner.is_declared]
     modelless = {agent for agent in agents if not agent.nodes("model")}
     tools = [tool for holder in (scope, *modelless) for tool in holder.nodes("tool")]
@@ -80,9 +81,8 @@ def _dissolve_nodes(scope: AgentScope) -> None:
     if not could_call_them and any(not isinstance(item, AgentScope) or item.items for item in scope.items):
         dissolved |= _idle(agents)
     for agent in dissolved:
-        if (
-            scope.agent_spans or agent.items or len(dissolved) > 1
-        ):  # a lone empty span names the work beside it
+        # A lone empty agent span is kept, since it names the work beside it.
+        if scope.agent_spans or agent.items or len(dissolved) > 1:
             agent.other_spans, agent.agent_spans = agent.other_spans + agent.agent_spans, []
     _merge(scope, dissolved)
 
@@ -100,11 +100,11 @@ def _idle(agents: list[AgentScope]) -> set[AgentScope]:
 
 
 def _has_outcome(agent: AgentScope) -> bool:
-    return any(head.record.answer or head.record.ending for head in agent.agent_spans)
+    return any(span.record.answer or span.record.ending for span in agent.agent_spans)
 
 
 def _return_to_callers(scope: AgentScope) -> None:
-    """An agent that a sibling asked for, and waited for, goes under that sibling."""
+    """Move an agent under the sibling that asked for it and waited for it."""
     items: list[Node | AgentScope] = []
     callers: list[AgentScope] = []
     for item in scope.items:
@@ -131,12 +131,12 @@ def _asked_for(caller: AgentScope, agent: AgentScope) -> bool:
 
 
 def _chain_handoffs(scope: AgentScope) -> None:
-    """An agent that takes over goes under the one that handed over, though their spans are siblings."""
+    """Move an agent that takes over under the one that handed off, though their spans are siblings."""
     items: list[Node | AgentScope] = []
     in_control = items
     for item in scope.items:
         if isinstance(item, AgentScope) and not item.is_declared:
-            item.handoff = _hands_over(in_control, item.name)
+            item.handoff = _hands_off(in_control, item.name)
             (in_control if item.handoff else items).append(item)
             in_control = _last_successor(item).items
         else:
@@ -151,8 +151,8 @@ def _last_successor(agent: AgentScope) -> AgentScope:
     return agent
 
 
-def _hands_over(items: list[Node | AgentScope], successor: str | None) -> bool:
-    """Whether the last turn of these items gives control away, as opposed to calling an agent like a tool."""
+def _hands_off(items: list[Node | AgentScope], successor: str | None) -> bool:
+    """Whether the last turn of these items hands off, as opposed to calling an agent like a tool."""
     ran: list[ToolCall] = []
     for item in reversed(items):
         if isinstance(item, AgentScope):
@@ -161,15 +161,15 @@ def _hands_over(items: list[Node | AgentScope], successor: str | None) -> bool:
             if any(call.purpose == "handoff" for call in item.requests):
                 return True
             if not item.requests and not ran:
-                return _handed_over_before_signing_off(items, successor)
+                return _hands_off_before_last_reply(items, successor)
             break
         if item.record.call is not None and item.record.failure is None and item.inside is None:
             ran.append(item.record.call)
     return any(call.purpose == "handoff" or passes_name(call, successor) for call in ran)
 
 
-def _handed_over_before_signing_off(items: list[Node | AgentScope], successor: str | None) -> bool:
-    """In a swarm an agent names its successor in a call, and then has a last word."""
+def _hands_off_before_last_reply(items: list[Node | AgentScope], successor: str | None) -> bool:
+    """Whether an agent named its successor in a call and then replied once more, as in a swarm."""
     last_calls = (
         item.record.call for item in items[-2:] if isinstance(item, Node) and not item.record.failure
     )
@@ -177,9 +177,9 @@ def _handed_over_before_signing_off(items: list[Node | AgentScope], successor: s
 
 
 def _absorb_own_agent(scope: AgentScope) -> None:
-    """A frame that calls no model itself, and holds one agent, is that agent."""
+    """Merge a scope that calls no model itself with the one agent that it holds."""
     agents = [inner for inner in scope.scopes() if not inner.is_declared and not inner.handoff]
-    name, is_agent = scope.name, any(head.kind == "agent" for head in scope.agent_spans)
+    name, is_agent = scope.name, any(span.kind == "agent" for span in scope.agent_spans)
     if not agents or scope.nodes("model"):
         _merge(scope, {agent for agent in agents if not agent.items and agent.name == name})
         return
@@ -198,7 +198,7 @@ def _merge(scope: AgentScope, agents: set[AgentScope]) -> None:
     items: list[Node | AgentScope] = []
     for item in scope.items:
         if isinstance(item, AgentScope) and item in agents:
-            scope.take_in(item)
+            scope.absorb(item)
             items += item.items
         else:
             items.append(item)
@@ -206,6 +206,7 @@ def _merge(scope: AgentScope, agents: set[AgentScope]) -> None:
 
 
 def find_unmarked_agents(scope: AgentScope) -> None:
+    """Add scopes for the sub-agents and successors that have no span, from their model calls."""
     models = scope.nodes("model")
     if any(_ends_a_conversation(model) for model in models[:-1] if not model.requests):
         _wrap_side_conversations(scope)
@@ -226,12 +227,12 @@ def _ends_a_conversation(model: Node) -> bool:
 
 
 def _wrap_side_conversations(scope: AgentScope) -> None:
-    """Another conversation that runs to its end between a request and its result is a sub-agent's."""
+    """Make a sub-agent of each other conversation that ends between a request and its result."""
     items: list[Node | AgentScope] = []
     waiting: list[tuple[Node, int]] = []
     for item in scope.items:
         if isinstance(item, Node) and item.kind == "model":
-            for depth in range(len(waiting) - 1, max(len(waiting) - _MAX_DEPTH, 0) - 1, -1):
+            for depth in range(len(waiting) - 1, max(len(waiting) - _MAX_WAITING, 0) - 1, -1):
                 asker, after = waiting[depth]
                 if _is_answered_by(asker, item):
                     items[after:] = _wrapped(asker, items[after:])
@@ -256,7 +257,7 @@ def _wrapped(asker: Node, between: list[Node | AgentScope]) -> list[Node | Agent
     agents: dict[tuple[str | None, str | None], AgentScope] = {}
     current = None
     for item in between:
-        if isinstance(item, Node) and item.kind == "model" and not _cuts_short(current, item):
+        if isinstance(item, Node) and item.kind == "model" and not _failed_without_prompt(current, item):
             transcript = item.transcript
             if transcript is None or asker.transcript is None or transcript.continues(asker.transcript):
                 return between
@@ -274,14 +275,14 @@ def _wrapped(asker: Node, between: list[Node | AgentScope]) -> list[Node | Agent
     return items
 
 
-def _cuts_short(agent: AgentScope | None, model: Node) -> bool:
-    """A call that failed may be recorded without its prompt. It is of the conversation that was going on."""
+def _failed_without_prompt(agent: AgentScope | None, model: Node) -> bool:
+    """Whether a failed call that has no prompt belongs to the conversation that was going on."""
     is_blind = model.transcript is None and model.record.failure is not None
     return is_blind and agent is not None and not is_final(agent.nodes("model")[-1])
 
 
 def _wrap_successors(scope: AgentScope) -> None:
-    """After a call that hands over, a model with other instructions is another agent."""
+    """Start a new agent where a model call has other instructions after a handoff call."""
     items, scope.items = scope.items, []
     current, previous = scope, None
     by_instructions: dict[str, AgentScope] = {}
@@ -303,7 +304,7 @@ def _wrap_successors(scope: AgentScope) -> None:
         current.items.append(item)
     for successor in reversed(successors):
         _measure(successor)
-    if current is not scope:  # the spans that tell how the last agent ended enclose its predecessors too
+    if current is not scope:  # the spans that report how the last agent ended enclose its predecessors too
         current.other_spans = scope.other_spans
 
 
