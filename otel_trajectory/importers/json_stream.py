@@ -40,8 +40,9 @@ _LAST_TOKEN = re.compile(r"[\w\\.+-]{0,6}\0?$", re.MULTILINE)
 _SPACE = " \t\n"
 _CLOSINGS = ("}\n", "},\n", "]\n", "],\n")
 _LINE_END = re.compile("\n")
-_ARRAY_END = re.compile(r"\n(?<![,\[:]\n)(?=[{\[])")  # a line that opens with a bracket, and is no item
-_OBJECT_END = re.compile(_ARRAY_END.pattern + r'|\n(?=\{"resource(?:Spans|Logs)")')
+# A line that opens with a bracket opens the next document, unless it may be an item of this one.
+_ARRAY_END = re.compile(r"\n(?=[{\[])(?<![,\[:]\n)")
+_OBJECT_END = re.compile(r'\n(?=[{\[])(?:(?<![,\[:]\n)|(?=\{"resource(?:Spans|Logs)"))')
 _CUT = "cut off"
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -109,13 +110,14 @@ class JsonStream:
         """The value here. `None`, with nothing read, if it is telemetry that must be split."""
         lines, first = self._lines, self._lines.number
         if lines.indent is None:
-            text = lines.read(1)
+            text = lines.read(_CHUNK)
         else:
             text = lines.read_block(SPLIT_ABOVE)
             body = text.rstrip(_SPACE + ",")
             with suppress(ValueError, RecursionError):
                 _validate(data := body.encode())
-                lines.put_back(text[len(body) :])
+                if (rest := text[len(body) :]) != "\n":
+                    lines.put_back(rest)
                 return data
         end = 1  # of a damaged value, enough to be past its start
         try:
@@ -143,7 +145,7 @@ class JsonStream:
         if len(text) >= MAX_DOCUMENT_BYTES:
             raise FormatError(TOO_LARGE)
         limit = SPLIT_ABOVE if len(text) < SPLIT_ABOVE else MAX_DOCUMENT_BYTES
-        return self._lines.read(min(3 * len(text), limit - len(text)))
+        return self._lines.read(min(max(3 * len(text), _CHUNK), limit - len(text)))
 
     def _cause(self, error: json.JSONDecodeError, first_line: int) -> str:
         line = first_line + error.lineno - 1
@@ -218,14 +220,14 @@ class _Lines:
 
     def put_back(self, text: str) -> None:
         """Take back the text that follows a value."""
-        breaks = text.count("\n")
-        is_one_piece = 0 < len(text) <= _CHUNK and breaks == text.endswith("\n")
+        breaks = _line_breaks(text)
+        is_one_piece = 0 < len(text) <= 4 * _CHUNK and breaks == text.endswith("\n")
         self._pending.extendleft([text] if is_one_piece else reversed(_PIECE.findall(text)))
         self.number, self.indent = self.number - breaks, None
 
     def skip_damage(self, first: int) -> int:
         """Move to the next line that opens with a bracket, and give the last line with text before it."""
-        last = max(first, self.number - 1)
+        last = max(first, self.number - 1 if self.indent == 0 else self.number)
         while piece := self._piece(_CHUNK):
             if self.indent == 0 and piece[0] in "{[":
                 self._pending.appendleft(piece)
@@ -238,6 +240,10 @@ class _Lines:
         return self._pending.popleft() if self._pending else self.file.readline(limit)
 
     def _count(self, text: str) -> str:
-        self.number += text.count("\n")
+        self.number += _line_breaks(text)
         self.indent = 0 if text.endswith("\n") else None
         return text
+
+
+def _line_breaks(text: str) -> int:
+    return text.count("\n", text.find("\n"))  # in a long line, searching is far quicker than counting

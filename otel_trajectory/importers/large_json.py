@@ -25,7 +25,7 @@ _LISTS = (
 )
 TELEMETRY_LIST = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*\[')
 _ENVELOPES = ("result", "trace")
-_EVENTS_PER_VALUE = 3
+_EVENTS_PER_VALUE = 2
 _FEED_BYTES = 256 * 1024
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -113,15 +113,16 @@ class _Splitter:
 
 
 def _container(events: Events) -> Any:
-    """The object or array that has just opened. `ijson.ObjectBuilder` takes twice as long."""
+    """The object or array that has just opened. `ijson.ObjectBuilder` is slower, and has no limit."""
     items = []
     for kind, value in events:
-        if kind in ("start_map", "start_array"):
-            items.append(_container(events))
+        if value is not None:
+            items.append(value)
         elif kind == "end_map":
-            return dict(zip(items[::2], items[1::2], strict=True))
+            pairs = iter(items)
+            return dict(zip(pairs, pairs))  # noqa: B905 (keys and values alternate, and `strict` is slow)
         elif kind == "end_array":
             return items
         else:
-            items.append(value)
+            items.append(None if kind == "null" else _container(events))
     raise limits.TooMany(limits.MAX_VALUES, "values")

@@ -315,8 +315,9 @@ def _read_values(record: Record) -> None:
     elif call := record.call:
         record.call = tool_call(call.name, None, call.id)
         record.call.arguments, record.call.irreversible = plain(call.arguments), call.irreversible
-        if record.result is not None:
-            result = record.result
+        if record.status == "ok":  # which its result's text does not overrule
+            record.result = plain(record.result)
+        elif (result := record.result) is not None:
             read_result(record, to_json(result) if isinstance(result, str) else result, verbatim=True)
     elif record.event:
         record.event.message, record.result = message_text(record.event.message), plain(record.result)
@@ -324,6 +325,7 @@ def _read_values(record: Record) -> None:
         history = tuple(map(_read_message, prompt.messages))
         tools = [msgspec.to_builtins(tool) for tool in prompt.tools]
         record.prompt = prompt_of(history, [prompt.system], tools)
+    record.name, record.requested_model = record.name or None, record.requested_model or None
     record.task, record.answer = message_text(record.task), message_text(record.answer)
     record.attributes = {k: plain(v) for k, v in record.attributes.items()} if record.attributes else None
 

@@ -109,8 +109,8 @@ def _span(span: _JaegerSpan, resources: dict[str, dict[str, Any]]) -> Span:
         required_id(span.span_id, SPAN_ID_DIGITS),
         parent_id,
         span.operation_name,
-        checked_time(span.start_time * 1000),
-        checked_time((span.start_time + span.duration) * 1000),
+        _nanoseconds(span.start_time),
+        _nanoseconds(span.start_time + span.duration),
         tags,
         status,
         str(message),
@@ -145,6 +145,11 @@ def _take_status(tags: dict[str, Any]) -> Literal["unset", "ok", "error"]:
     return "error" if code == "ERROR" else "ok" if code == "OK" else "unset"
 
 
+def _nanoseconds(microseconds: float) -> int:
+    # A float holds a date's microseconds exactly, but not its nanoseconds.
+    return checked_time(1000 * (int(microseconds) if microseconds % 1 == 0 else microseconds))
+
+
 def _count(value: Any) -> int:
     if type(value) is not int or not 0 <= value < 2**32:
         raise Unusable("a count of dropped items is not a whole number")
@@ -153,7 +158,7 @@ def _count(value: Any) -> int:
 
 def _event(log: _JaegerLog) -> SpanEvent:
     fields = _attributes(log.fields)
-    return SpanEvent(str(fields.pop("event", "")), checked_time(log.timestamp * 1000), fields)
+    return SpanEvent(str(fields.pop("event", "")), _nanoseconds(log.timestamp), fields)
 
 
 def _resource(process: _Process) -> dict[str, Any]:

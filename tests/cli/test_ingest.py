@@ -7,7 +7,8 @@ import pytest
 
 import otel_trajectory as trajectory
 from support.serving import serving
-from support.span_files import CHAT, json_lines, otlp_request, otlp_span
+from support.span_files import CHAT, asks, json_lines, otlp_request, otlp_span
+from support.span_files import result as answers
 
 LINES = json_lines(*(otlp_request(otlp_span(number, traceId=f"{number:032x}")) for number in (1, 2, 3)))
 
@@ -116,7 +117,8 @@ def test_secrets_in_a_log_are_redacted_before_they_are_stored(cli):
 def test_files_go_to_a_server_too(cli, tmp_path, monkeypatch):
     key = "the key that the fleet shares"
     monkeypatch.setenv("OTEL_TRAJECTORY_KEY", key)
-    log = json.dumps({"id": "a", "messages": CHAT})
+    failing = [asks(("c2", "mail", {"to": "ada@example.com"})), answers("c2", "ValueError: no such user")]
+    log = json.dumps({"id": "a", "messages": CHAT + failing})
     with serving(tmp_path / "served", key=key) as server:
         cli("ingest", "--store", server.url, input=log)
         exported = cli("export", "--store", server.url).stdout_bytes

@@ -18,6 +18,7 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import load_settings
+from support.imported_runs import records_in
 from support.scripted_http import scripted_server
 from support.serving import serving
 from support.wire import TOKENS, bearer, metrics, run_spans
@@ -88,6 +89,15 @@ def test_nothing_leaves_unredacted():
     assert b"marker [email:" in sent
     assert b"ann@example.com" not in sent
     assert KEY.encode() not in sent
+
+
+def test_an_imported_run_leaves_as_redacted_spans():
+    with answering(ACCEPTED) as (sink, requests):
+        sink.ingest(Batch(records=records_in([{"role": "user", "content": "I am ann@example.com"}])))
+
+    start, _ = spans_in(requests[0])
+    assert start.attributes["trajectory.task"].startswith("I am [email:")
+    assert b"ann@example.com" not in gzip.decompress(requests[0].body)
 
 
 def test_another_key_shows_at_both_ends_and_costs_no_run(server, store, caplog):

@@ -84,3 +84,9 @@ def test_jaegers_own_conversion_reads_back_to_the_otlp_that_it_was_made_from(pub
 def test_a_v3_reply_is_read(public_data):
     (span,) = read_all((public_data / "jaeger/GetTrace.json").read_bytes()).spans
     assert (span.name, span.status, span.trace_id) == ("foobar", "error", f"{1:032x}")
+
+
+def test_a_time_written_with_a_decimal_point_keeps_its_microseconds():
+    span = b'{"traceID": "1", "spanID": "2", "startTime": 1800000000000001.0, "duration": 2.0}'
+    (read,) = decode_jaeger(b'{"spans": [%s]}' % span).spans
+    assert (read.start, read.end) == (1_800_000_000_000_001_000, 1_800_000_000_000_003_000)
