@@ -20,6 +20,8 @@ def read_failure(span: Span, record: Record) -> None:
     qualified, message = _exception(span)
     name = qualified and qualified.rpartition(".")[2]
     has_failed = span.status == "error" or semconv.ERROR_TYPE in span.attributes
+    if not (has_failed or qualified):
+        return
     if span.scope != semconv.SCOPE:
         stop = registry.stop_for_error(qualified, message)
     elif span.status != "error" and semconv.ERROR_TYPE in span.attributes:

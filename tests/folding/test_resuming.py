@@ -31,6 +31,12 @@ def test_a_trace_that_settles_the_pending_call_is_its_resume(t):
     assert outlines(t) == ["model refund model"]
 
 
+def test_a_resume_may_spell_the_same_arguments_differently(t):
+    t.model(t.agent(), asks(("c1", "refund", {"usd": 42})), [TASK])
+    t.tool(t.agent(), "refund", {"usd": 42.0, "note": None}, call_id="c1")
+    assert outlines(t) == ["model refund"]
+
+
 def test_a_refusal_settles_the_call_too(t):
     pause(t)
     t.model(

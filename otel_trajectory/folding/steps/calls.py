@@ -62,7 +62,7 @@ class Call(Struct, eq=False):
         node, ran = self.execution, self.ran
         if node is None or ran is None or node.is_open or self.subruns:
             return False
-        if self.request is None or node.record.source == semconv.SCOPE:  # our own spans tell of a pause
+        if self.request is None or node.record.source == semconv.SCOPE:  # our own spans state a pause
             return False
         return all(
             value is None for value in (ran.arguments, node.record.result, node.record.failure, self.result)

@@ -14,7 +14,7 @@ def goal_of(attempts: list[AgentScope], settings: Settings) -> Goal:
     declared = [span for span in agent_spans if span.kind != "agent"]
     agents = [span for span in agent_spans if span.kind == "agent"]
     models = [model for scope in attempts for model in scope.nodes("model")]
-    # What the model was given is surer than an agent span's account of it, which may be a framework's state.
+    # A model's own prompt is preferred to an agent span's input, which may be a framework's state.
     transcripts = [node.transcript for node in (*declared, *models, *agents) if node.transcript is not None]
     first = next(
         (model.transcript for model in models if model.record.failure is None or model.transcript), None

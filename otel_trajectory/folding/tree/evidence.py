@@ -65,7 +65,8 @@ def _spread_pause(tool: Node) -> None:
 
 def settle_purposes(nodes: list[Node]) -> None:
     """Mark the calls of frameworks' handoff and answer tools, and unmark those that only share a name."""
-    doubtful = [(node, call) for node in nodes for call in _calls(node) if _claimed_purpose(node, call)]
+    callers = [node for node in nodes if node.kind in ("model", "tool")]
+    doubtful = [(node, call) for node in callers for call in _calls(node) if _claimed_purpose(node, call)]
     if not doubtful:
         return
     evidence = _ToolEvidence(nodes)
@@ -78,7 +79,7 @@ def settle_purposes(nodes: list[Node]) -> None:
     def settled(call: ToolCall) -> ToolCall:
         return replace(call, purpose=purposes[call.name]) if call.name in purposes else call
 
-    for node in nodes:
+    for node in callers:
         record = node.record
         if not any(call.name in purposes for call in _calls(node)):
             continue
