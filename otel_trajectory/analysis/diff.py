@@ -1,4 +1,4 @@
-"""Where two runs' paths part, and what that did to the result."""
+"""Compares two runs: the steps that differ, and the changes in goal, outcome and verdicts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from otel_trajectory.analysis.alignment import AlignedSteps, StepSignature, paired, path_of
+from otel_trajectory.analysis.alignment import AlignedSteps, StepSignature, align_steps, signatures_of
 from otel_trajectory.analysis.calls import without_digests
 from otel_trajectory.analysis.checks.context import tokens_of
 from otel_trajectory.analysis.checks.runner import check
@@ -78,7 +78,7 @@ def diff(a: Trajectory, b: Trajectory, *, settings: Settings | None = None) -> D
     """Align the paths of two runs, into their sub-runs. Parallel calls in another order are no difference."""
     comparison = _Comparison(a, b)
     steps = tuple(comparison.steps(a, b, "", ""))
-    changes = (*comparison.goals(a, b), *comparison.endings(a, b), *_verdict_changes(a, b, settings))
+    changes = (*comparison.goals(a, b), *comparison.outcomes(a, b), *_verdict_changes(a, b, settings))
     return Diff(_totals(a), _totals(b), _first_divergence(steps), steps, changes)
 
 
@@ -88,7 +88,7 @@ def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]
 
 
 def _first_divergence(steps: tuple[StepChange, ...]) -> StepChange | None:
-    """A model call that only one run made says less than the call that it asked for."""
+    """The first change, unless it is a model call that only one run made: then the call that it asked for."""
     for step, following in pairwise(steps[:2]):
         asker, asked = step.a or step.b, following.a or following.b
         if step.change == following.change != "changed" and asker and asked and asker.kind == "model":
@@ -96,16 +96,14 @@ def _first_divergence(steps: tuple[StepChange, ...]) -> StepChange | None:
     return steps[0] if steps else None
 
 
-def _key_ids(run: Trajectory) -> set[str]:
-    return {match["key_id"] for match in PSEUDONYM.finditer(run.model_dump_json())}
-
-
 class _Comparison:
+    """Compares parts of two runs. If they were redacted under different keys, pseudonyms match by kind."""
+
     def __init__(self, a: Trajectory, b: Trajectory) -> None:
         self._comparable: Callable[[str], str] = str if _key_ids(a) == _key_ids(b) else without_digests
 
     def _pairs(self, a: Trajectory, b: Trajectory) -> list[AlignedSteps]:
-        return paired(path_of(a, self._comparable), path_of(b, self._comparable))
+        return align_steps(signatures_of(a, self._comparable), signatures_of(b, self._comparable))
 
     def step_ids(self, a: Trajectory, b: Trajectory) -> Iterator[tuple[str | None, str | None]]:
         for old, new in self._pairs(a, b):
@@ -118,16 +116,12 @@ class _Comparison:
             if old is None or new is None:
                 yield StepChange("dropped" if old else "added", _ref(old, prefix_a), _ref(new, prefix_b))
                 continue
-            fields = [] if old.result == new.result else [*self._values("", old.facts, new.facts)]
+            fields = [] if old.result == new.result else [*self._values("", old.fields, new.fields)]
             inner: Iterator[StepChange] = iter(())
             if isinstance(old.step, DelegationStep) and isinstance(new.step, DelegationStep):
-                inner = self.steps(
-                    old.step.run,
-                    new.step.run,
-                    f"{prefix_a}{old.position + 1}.",
-                    f"{prefix_b}{new.position + 1}.",
-                )
-                fields += self.endings(old.step.run, new.step.run)
+                prefixes = f"{prefix_a}{old.position + 1}.", f"{prefix_b}{new.position + 1}."
+                inner = self.steps(old.step.run, new.step.run, *prefixes)
+                fields += self.outcomes(old.step.run, new.step.run)
             if old.request == new.request:  # asked the same, so whatever changed began inside the sub-run
                 yield from inner
             if fields:
@@ -135,13 +129,13 @@ class _Comparison:
             yield from inner
 
     def goals(self, a: Trajectory, b: Trajectory) -> Iterator[Change]:
-        old, new = _goal_facts(a), _goal_facts(b)
+        old, new = _goal_fields(a), _goal_fields(b)
         for name in old:
             if old[name] and new[name]:  # what was not recorded on one side is not known to have changed
                 yield from self._values(f"goal.{name}", old[name], new[name])
 
-    def endings(self, a: Trajectory, b: Trajectory) -> Iterator[Change]:
-        yield from self._values("termination", _ending(a), _ending(b))
+    def outcomes(self, a: Trajectory, b: Trajectory) -> Iterator[Change]:
+        yield from self._values("termination", _termination_text(a), _termination_text(b))
         yield from self._values("answer", a.answer and a.answer.strip(), b.answer and b.answer.strip())
 
     def _values(self, field: str, a: Any, b: Any) -> Iterator[Change]:
@@ -155,16 +149,20 @@ class _Comparison:
             yield Change(field, a, b)
 
 
-def _ref(move: StepSignature | None, prefix: str) -> StepRef | None:
-    if move is None:
+def _key_ids(run: Trajectory) -> set[str]:
+    return {match["key_id"] for match in PSEUDONYM.finditer(run.model_dump_json())}
+
+
+def _ref(signature: StepSignature | None, prefix: str) -> StepRef | None:
+    if signature is None:
         return None
-    step = move.step
-    name = step.model if isinstance(step, ModelStep) else move.name
-    detail = move.facts["arguments"] if isinstance(step, CallStep) else getattr(step, "message", None)
-    return StepRef(f"{prefix}{move.position + 1}", step.id, step.kind, name, detail)
+    step = signature.step
+    name = step.model if isinstance(step, ModelStep) else signature.name
+    detail = signature.fields["arguments"] if isinstance(step, CallStep) else getattr(step, "message", None)
+    return StepRef(f"{prefix}{signature.position + 1}", step.id, step.kind, name, detail)
 
 
-def _goal_facts(run: Trajectory) -> dict[str, Any]:
+def _goal_fields(run: Trajectory) -> dict[str, Any]:
     goal = run.goal
     return {
         "task": goal.task,
@@ -175,11 +173,11 @@ def _goal_facts(run: Trajectory) -> dict[str, Any]:
     }
 
 
-def _ending(run: Trajectory) -> str:
-    if (ending := run.termination) is None:
+def _termination_text(run: Trajectory) -> str:
+    if (termination := run.termination) is None:
         return "running"
-    narrowed = ending.cause and ending.reason != "goal_achieved"
-    return f"{ending.reason}/{ending.cause}" if narrowed else ending.reason
+    has_cause = termination.cause and termination.reason != "goal_achieved"
+    return f"{termination.reason}/{termination.cause}" if has_cause else termination.reason
 
 
 def _verdict_changes(a: Trajectory, b: Trajectory, settings: Settings | None) -> Iterator[Change]:

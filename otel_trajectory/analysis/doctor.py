@@ -1,12 +1,13 @@
-"""What keeps runs from being whole, in plain words, with the setting that mends each."""
+"""Diagnoses gaps in runs' telemetry, and names the setting that fixes each."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Collection, Iterable, Iterator
 
-from msgspec import Struct, json
+from msgspec import Struct
 
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.trajectory import Gap, ModelStep, Trajectory
 from otel_trajectory.redaction.policy import NO_CONTENT as CONTENT_NOT_KEPT
 
@@ -106,6 +107,7 @@ REMEDIES: dict[str, tuple[str, ...]] = {
         "Or, if you mean to keep them: otel-trajectory retention set forever",
     ),
 }
+"""Each problem's message and then its fixes, worst problem first."""
 
 _GENAI_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _ON_SPANS = f"set {_GENAI_SWITCH}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental."
@@ -128,9 +130,9 @@ CAPTURE_SWITCHES = {
 }
 """How to switch content on, by the start of the instrumentation's scope name."""
 
-_EXAMPLES_KEPT = 3
-_NAMES_SHOWN = 5
-# The problems that each of these causes, and which need not be told as well.
+_MAX_EXAMPLES = 3
+_MAX_MODELS_NAMED = 5
+# The problems that each of these causes, which are then not reported as well.
 _EFFECTS = {
     "no_model_calls": ("no_content", "no_goal", "unknown_termination"),
     "content_not_kept": ("no_content", "no_goal"),
@@ -152,40 +154,40 @@ class Problem(Struct, kw_only=True):
 
 
 def diagnose(runs: Iterable[tuple[Trajectory, Collection[str]]]) -> tuple[int, list[Problem]]:
-    """How many runs there were, and their problems, worst first.
+    """The number of runs, and their problems, worst first.
 
     Each run comes with the instrumentation scopes that recorded it, as far as they are known.
     """
-    findings: dict[str, Problem] = {}
+    problems: dict[str, Problem] = {}
     unpriced: dict[str, None] = {}
     examined = 0
     for run, scopes in runs:
         examined += 1
-        for problem, gap in _problems(run).items():
-            finding = findings.setdefault(problem, problem_for(problem, gap))
-            finding.runs += 1
-            if len(finding.examples) < _EXAMPLES_KEPT:
-                finding.examples.append(run.run_id)
-            if problem == "no_content":
-                finding.fixes = list(dict.fromkeys([*finding.fixes, *_capture_switches(scopes)]))
-            elif problem == "unpriced_model":
+        for kind, gap in _problems(run).items():
+            problem = problems.setdefault(kind, problem_for(kind, gap))
+            problem.runs += 1
+            if len(problem.examples) < _MAX_EXAMPLES:
+                problem.examples.append(run.run_id)
+            if kind == "no_content":
+                problem.fixes = list(dict.fromkeys([*problem.fixes, *_capture_switches(scopes)]))
+            elif kind == "unpriced_model":
                 unpriced |= dict.fromkeys(_unpriced_models(run))
-    if "unpriced_model" in findings:
-        _name_models(findings["unpriced_model"], list(unpriced))
-    return examined, sorted(findings.values(), key=lambda finding: _RANK.get(finding.problem, len(_RANK)))
+    if "unpriced_model" in problems:
+        _add_unpriced_models(problems["unpriced_model"], list(unpriced))
+    return examined, sorted(problems.values(), key=lambda problem: _RANK.get(problem.problem, len(_RANK)))
 
 
-def problem_for(problem: str, gap: Gap | None = None) -> Problem:
-    """A gap that we have no remedy for, such as one of the user's own, speaks for itself."""
-    message, *fixes = REMEDIES.get(problem) or (gap.message if gap else problem,)
-    return Problem(problem=problem, message=message, fixes=fixes)
+def problem_for(kind: str, gap: Gap | None = None) -> Problem:
+    """The problem with its fixes. A gap with no remedy, such as a user's own, keeps its message."""
+    message, *fixes = REMEDIES.get(kind) or (gap.message if gap else kind,)
+    return Problem(problem=kind, message=message, fixes=fixes)
 
 
 def _problems(run: Trajectory) -> dict[str, Gap | None]:
     """A run's problems, without those that only follow from another."""
     if run.sampled_out:  # what it lacks was given up on purpose
         return {}
-    problems: dict[str, Gap | None] = {_problem_of(gap, run): gap for gap in run.gaps}
+    problems: dict[str, Gap | None] = {_problem_kind(gap, run): gap for gap in run.gaps}
     if any(run.run_id in attempt.trace_ids for attempt in run.attempts):
         if run.agent is None and run.goal.task is None and {step.kind for step in run.steps} == {"tool"}:
             return {"orphaned_calls": None}
@@ -196,17 +198,15 @@ def _problems(run: Trajectory) -> dict[str, Gap | None]:
     return {problem: gap for problem, gap in problems.items() if problem not in explained}
 
 
-def _problem_of(gap: Gap, run: Trajectory) -> str:
+def _problem_kind(gap: Gap, run: Trajectory) -> str:
     if (gap.kind, gap.message) == CONTENT_NOT_KEPT:
         return "content_not_kept"
     return "imported_without_usage" if gap.kind == "no_usage" and run.started_at is None else gap.kind
 
 
 def _capture_switches(scopes: Collection[str]) -> list[str]:
-    """The switches of the instrumentations that were seen, or all that we know if none of those was."""
-    seen = [
-        switch for part, switch in CAPTURE_SWITCHES.items() if any(scope.startswith(part) for scope in scopes)
-    ]
+    """The switches of the instrumentations that were seen, or all of them if none was."""
+    seen = [text for prefix, text in CAPTURE_SWITCHES.items() if any(s.startswith(prefix) for s in scopes)]
     return seen or list(CAPTURE_SWITCHES.values())
 
 
@@ -215,11 +215,10 @@ def _unpriced_models(run: Trajectory) -> Iterator[str]:
     return (s.model for s in run.walk() if isinstance(s, ModelStep) and s.model and s.id in affected)
 
 
-def _name_models(finding: Problem, models: list[str]) -> None:
-    if models:
-        more = f" and {len(models) - _NAMES_SHOWN} more" if len(models) > _NAMES_SHOWN else ""
-        finding.message = (
-            f"No price is known for {', '.join(models[:_NAMES_SHOWN])}{more}, so cost is missing."
-        )
-    prices = {model: {"input": 1.0, "output": 4.0} for model in models[:_NAMES_SHOWN] or ["MODEL"]}
-    finding.fixes.append(f"OTEL_TRAJECTORY_PRICES={shlex.quote(json.encode(prices).decode())}")
+def _add_unpriced_models(problem: Problem, models: list[str]) -> None:
+    named = models[:_MAX_MODELS_NAMED]
+    if named:
+        more = f" and {len(models) - len(named)} more" if len(models) > len(named) else ""
+        problem.message = f"No price is known for {', '.join(named)}{more}, so cost is missing."
+    prices = {model: {"input": 1.0, "output": 4.0} for model in named or ["MODEL"]}
+    problem.fixes.append(f"OTEL_TRAJECTORY_PRICES={shlex.quote(to_json(prices))}")

@@ -1,4 +1,4 @@
-"""The failure taxonomy: one short class for each failed run, named for its first cause."""
+"""Failing labels, and failure classes: one short name for each failed run, after its first cause."""
 
 from __future__ import annotations
 
@@ -20,24 +20,16 @@ from otel_trajectory.analysis.calls import (
 from otel_trajectory.model.json_values import leaves, to_text
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.model.trajectory import (
-    CallStep,
-    DelegationStep,
-    ModelStep,
-    Step,
-    Termination,
-    ToolStep,
-    Trajectory,
-)
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Termination, Trajectory
 
 _FAILING_WORDS = frozenset({"fail", "failed", "failure", "incorrect", "wrong", "bad"})
 # A zero or a "no" is bad news only under these names: `toxicity=0` and `reviewed=false` are not failures.
 _OUTCOME_NAMES = frozenset({"outcome", "correct", "correctness", "success", "passed", "reward"})
 _NEGATIVE_WORDS = frozenset({"false", "no", "0", "0.0"})
 
-_MESSAGE_READ = 400
-_MESSAGE_KEPT = 80
-_ARGUMENTS_READ = 50
+_MAX_MESSAGE_LENGTH = 400
+_MAX_TEMPLATE_LENGTH = 80
+_MAX_ARGUMENTS = 50
 _JSON_MESSAGE = re.compile(r"""["'](?:message|error|detail|text)["']: ?(["'])((?:\\.|(?!\1)[^\\])+)""")
 _VARIABLE = re.compile(
     rf"""{PSEUDONYM.pattern}
@@ -52,7 +44,7 @@ _REPEATED_PLACEHOLDERS = re.compile(r"#(?:[ ,]*#)+")
 
 
 def label_value(text: str) -> Any:
-    """A number or a flag where that loses nothing: `0.8` is a number, and `1.10` and `007` stay text.
+    """A label's text as a number or a flag where that loses nothing: `0.8`, but not `1.10` or `007`.
 
     Empty text is `None`, which removes a label.
     """
@@ -96,20 +88,22 @@ def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | 
 
 
 def _cause_of_stop(run: Trajectory) -> Step | str | None:
-    ending = run.termination
-    if ending is None or ending.reason not in ("error", "budget_exhausted"):
+    """The step to blame for an error or an exhausted budget, or else the class itself."""
+    termination = run.termination
+    if termination is None or termination.reason not in ("error", "budget_exhausted"):
         return None
-    streak = _closing_failures(run.steps)
-    if ending.reason == "budget_exhausted":
+    streak = _final_failures(run.steps)
+    if termination.reason == "budget_exhausted":
         # One failure just before the limit is chance. Several are what the budget was spent on.
-        return streak[0] if len(streak) > 1 else _joined("limit", ending.cause or "budget")
-    if ending.cause == "abandoned":
+        return streak[0] if len(streak) > 1 else _joined("limit", termination.cause or "budget")
+    if termination.cause == "abandoned":
         return "abandoned"
-    fatal = next((step for step in streak if _same_error(step, ending)), streak[0] if streak else None)
-    return fatal or _joined("error", ending.cause, fold_message(ending.message or ""))
+    if streak:
+        return next((step for step in streak if _same_error(step, termination)), streak[0])
+    return _joined("error", termination.cause, message_template(termination.message or ""))
 
 
-def _closing_failures(steps: Sequence[Step]) -> list[Step]:
+def _final_failures(steps: Sequence[Step]) -> list[Step]:
     """The failures since the last call that worked. A model's failure is over once a model has answered."""
     streak: list[Step] = []
     model_answered = False
@@ -120,21 +114,22 @@ def _closing_failures(steps: Sequence[Step]) -> list[Step]:
             break
         if isinstance(step, CallStep) and step.status == "ok":
             worked = step
-        elif isinstance(step, ModelStep) and step.status == "ok":
+        elif step.kind == "model" and step.status == "ok":
             model_answered = True
-        elif step.status == "failed" and not (isinstance(step, ModelStep) and model_answered):
+        elif step.status == "failed" and not (step.kind == "model" and model_answered):
             streak.append(step)
     return streak[::-1]
 
 
-def _same_error(step: Step, ending: Termination) -> bool:
-    error = step.error
-    return error is not None and bool(
-        (error.type and error.type == ending.cause) or (error.message and error.message == ending.message)
-    )
+def _same_error(step: Step, termination: Termination) -> bool:
+    if (error := step.error) is None:
+        return False
+    same_type = error.type and error.type == termination.cause
+    return bool(same_type or (error.message and error.message == termination.message))
 
 
 def _cause_of_wrong_result(run: Trajectory, verdicts: list[Verdict]) -> Step | str | None:
+    """The step to blame for a failed check or a failing label, or else the class itself."""
     if failed := [verdict for verdict in verdicts if verdict.verdict == "fail"]:
         cited = {step_id for verdict in failed for step_id in verdict.steps}
         steps = [step for step in run.walk() if step.id in cited]
@@ -154,29 +149,29 @@ def _hides_a_failure(step: Step, cited: set[str]) -> bool:
 
 
 def _step_class(step: Step) -> str:
-    subject = f"tool {step.action.name}" if isinstance(step, ToolStep) else step.kind
+    subject = f"tool {step.action.name}" if step.kind == "tool" else step.kind
     return _joined(subject, _error_class(step))
 
 
 def _error_class(step: Step) -> str:
     kind = step.error.type if step.error else None
-    message = fold_message(error_text(step), arguments_of(step) if isinstance(step, CallStep) else None)
+    message = message_template(error_text(step), arguments_of(step) if isinstance(step, CallStep) else None)
     return message if kind and message.startswith(kind) else _joined(kind, message)
 
 
-def fold_message(message: str, arguments: Any = None) -> str:
+def message_template(message: str, arguments: Any = None) -> str:
     """An error's main line, with `#` for each id, number, path, quoted value and echoed argument."""
     message = message.strip()
     if message.startswith("Traceback"):
         message = message.rpartition("\n")[2]
-    elif inner := _JSON_MESSAGE.search(message[:_MESSAGE_READ]):
+    elif inner := _JSON_MESSAGE.search(message[:_MAX_MESSAGE_LENGTH]):
         message = inner[2]
-    line = message[:_MESSAGE_READ].partition("\n")[0]
-    for _, value in islice(leaves(arguments), _ARGUMENTS_READ):
+    line = message[:_MAX_MESSAGE_LENGTH].partition("\n")[0]
+    for _, value in islice(leaves(arguments), _MAX_ARGUMENTS):
         if isinstance(value, str) and len(value) > 1 and value in line:
             line = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "0", line, flags=re.ASCII)
-    folded = _REPEATED_PLACEHOLDERS.sub("#", _VARIABLE.sub("#", line))
-    return " ".join(folded.split())[:_MESSAGE_KEPT].rstrip(" .。")
+    template = _REPEATED_PLACEHOLDERS.sub("#", _VARIABLE.sub("#", line))
+    return " ".join(template.split())[:_MAX_TEMPLATE_LENGTH].rstrip(" .。")
 
 
 def _joined(*parts: str | None) -> str:

@@ -1,4 +1,4 @@
-"""What the checks read from wording, in English and Chinese, and from tools' names."""
+"""Keyword tests on messages, errors and tool names, in English and Chinese."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ def vocabulary(words: str) -> frozenset[str]:
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:
+    """One case-insensitive pattern from several alternatives."""
     return re.compile("|".join(patterns), re.IGNORECASE | re.ASCII)
 
 
@@ -48,7 +49,7 @@ _ASIDE = any_of(
     "(?:如果|如有|若有?)[^，。；！？\n]{0,100}",
     r"\b(?:sorry|apolog\w+) for (?:the|any) (?:trouble|difficult\w+)",
 )
-_MENDED = any_of(r"\bfixed(?: (?!but |and )\w+){0,4}", "已?修复")
+_FIXED = any_of(r"\bfixed(?: (?!but |and )\w+){0,4}", "已?修复")
 _EXHAUSTIVE = re.compile(
     r"(?i)\b(?:only|(?<!that is )(?<!that's )all(?! set| done)|every|none|no other"
     r"|most|least|best|worst|(?:cheap|low|high|larg|small"
@@ -79,20 +80,20 @@ def is_absence(error: str) -> bool:
     return bool(_ABSENCE.search(error))
 
 
-@functools.lru_cache(maxsize=16)  # it is asked of a message once for each of its claims
+@functools.lru_cache(maxsize=16)  # called once for each claim of a message
 def admits_trouble(text: str) -> bool:
-    """Whether it tells the reader that something went wrong. "I could not find any" does not."""
+    """Whether a message says that something went wrong. "I could not find any" does not."""
     return bool(_TROUBLE.search(_NOTHING_FOUND.sub(" ", _ASIDE.sub(" ", text))))
 
 
 def stops_short_of_success(text: str) -> bool:
-    """Whether it says anything but that all went well. "I fixed the error" does not."""
-    text = _MENDED.sub(" ", text)
+    """Whether a message reports a failure, an empty result or a caveat. "I fixed the error" does not."""
+    text = _FIXED.sub(" ", text)
     return admits_trouble(text) or says_nothing_found(text) or bool(_REGRET.search(_ASIDE.sub(" ", text)))
 
 
 def claims_to_be_exhaustive(text: str) -> bool:
-    """Whether it says "the cheapest" or "all", which only looking at everything can show."""
+    """Whether a message says "the cheapest" or "all", which only a look at everything can show."""
     return bool(_EXHAUSTIVE.search(text)) or says_nothing_found(text)
 
 

@@ -1,4 +1,7 @@
-"""`check`, `label` and `diff`: judge and compare runs."""
+"""The commands `check`, `label` and `diff`.
+
+The checks are imported only by the commands that run them, because their patterns are slow to compile.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,7 @@ from otel_trajectory.cli.options import (
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter, Verdict, parse_pairs
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
+from otel_trajectory.rendering.wording import VERDICTS, plural
 from otel_trajectory.settings import Settings
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -71,28 +75,28 @@ def check_command(
     if any(":" in name for name in chosen):
         sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
     checker = Checker(_split(chosen) or None, settings, skip=_split(skip))
-    report = _opened_report(junit) if junit else None
-    kept: list[list[Verdict]] = []
+    report = _open_report(junit) if junit else None
+    reported: list[list[Verdict]] = []
     counts: Counter[str] = Counter()
     for trajectory in chosen_runs(opened(settings), run_ids, runs):
         with redirect_stdout(sys.stderr):  # what a user's check prints is no result
-            verdicts = checker.judge(trajectory)
+            verdicts = checker.run(trajectory)
         counts.update(["runs", *(verdict.verdict for verdict in verdicts)])
         if report:
-            kept.append(verdicts)
+            reported.append(verdicts)
         if as_json:
             print_json_lines(verdicts)
         elif junit != "-":
             _print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
     if report:
-        report.write(junit_xml(kept))
-    click.echo(_tally(counts), err=True)
+        report.write(junit_xml(reported))
+    click.echo(_summary_line(counts), err=True)
     if counts["fail"] or (strict and counts["warn"]):
         sys.exit(1)
 
 
-def _opened_report(path: str) -> IO[bytes]:
-    """Opened before the work, so that a bad path costs nothing."""
+def _open_report(path: str) -> IO[bytes]:
+    """Open the JUnit file. This is done before any check runs, so that a bad path fails early."""
     return click.File("wb", lazy=False).convert(path, None, click.get_current_context())
 
 
@@ -101,9 +105,7 @@ def _split(names: tuple[str, ...]) -> list[str]:
 
 
 def _print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> None:
-    """A run that was asked for by name gets every verdict, and any other only what needs attention."""
-    from otel_trajectory.rendering.wording import VERDICTS
-
+    """Print a run's failures and warnings or, with `in_full`, all its verdicts."""
     if not (shown := [verdict for verdict in verdicts if in_full or verdict.verdict in ("fail", "warn")]):
         return
     click.echo(paint(one_line(run_id), "bold"))
@@ -115,13 +117,47 @@ def _print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> N
     click.echo()
 
 
-def _tally(counts: Counter[str]) -> str:
-    from otel_trajectory.rendering.wording import VERDICTS, plural
-
+def _summary_line(counts: Counter[str]) -> str:
     if not counts["runs"]:
         return "No runs to check."
     verdicts = ", ".join(f"{counts[word]:,} {word}" for word in VERDICTS if counts[word])
     return f"Checked {plural(counts['runs'], 'run')}: {verdicts}."
+
+
+def junit_xml(runs: Iterable[Sequence[Verdict]]) -> bytes:
+    """A suite for each run and a case for each check: `unknown` is skipped, and `warn` passes with a note."""
+    root = Element("testsuites", name="otel-trajectory check")
+    totals: Counter[str] = Counter()
+    for verdicts in filter(None, runs):
+        counts = Counter[str](verdict.verdict for verdict in verdicts)
+        totals += counts
+        suite = SubElement(root, "testsuite", _junit_counts(counts), name=_xml_safe(verdicts[0].run_id))
+        for verdict in verdicts:
+            _add_case(suite, verdict)
+    root.attrib |= _junit_counts(totals)
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _add_case(suite: Element, verdict: Verdict) -> None:
+    case = SubElement(suite, "testcase", classname=_xml_safe(verdict.run_id), name=_xml_safe(verdict.check))
+    reason = _xml_safe(verdict.reason)
+    if verdict.verdict == "fail":
+        SubElement(case, "failure", message=reason).text = reason
+    elif verdict.verdict == "unknown":
+        SubElement(case, "skipped", message=reason)
+    elif verdict.verdict == "warn":
+        SubElement(case, "system-out").text = f"warn: {reason}"
+
+
+def _junit_counts(counts: Counter[str]) -> dict[str, str]:
+    tally = {"tests": counts.total(), "failures": counts["fail"], "errors": 0, "skipped": counts["unknown"]}
+    return {name: str(count) for name, count in tally.items()}
+
+
+def _xml_safe(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)
 
 
 @click.command("label")
@@ -165,39 +201,3 @@ def diff_command(settings: Settings, a: str, b: str, as_json: bool) -> None:
         click.echo(diff_text(result))
     if result:
         sys.exit(1)
-
-
-def junit_xml(runs: Iterable[Sequence[Verdict]]) -> bytes:
-    """A suite for each run and a case for each check: `unknown` is skipped, and `warn` passes with a note."""
-    root = Element("testsuites", name="otel-trajectory check")
-    totals: Counter[str] = Counter()
-    for verdicts in filter(None, runs):
-        counts = Counter[str](verdict.verdict for verdict in verdicts)
-        totals += counts
-        suite = SubElement(root, "testsuite", _junit_counts(counts), name=_legal(verdicts[0].run_id))
-        for verdict in verdicts:
-            _add_case(suite, verdict)
-    root.attrib |= _junit_counts(totals)
-    indent(root)
-    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
-
-
-def _add_case(suite: Element, verdict: Verdict) -> None:
-    case = SubElement(suite, "testcase", classname=_legal(verdict.run_id), name=_legal(verdict.check))
-    reason = _legal(verdict.reason)
-    if verdict.verdict == "fail":
-        SubElement(case, "failure", message=reason).text = reason
-    elif verdict.verdict == "unknown":
-        SubElement(case, "skipped", message=reason)
-    elif verdict.verdict == "warn":
-        SubElement(case, "system-out").text = f"warn: {reason}"
-
-
-def _junit_counts(counts: Counter[str]) -> dict[str, str]:
-    tally = {"tests": counts.total(), "failures": counts["fail"], "errors": 0, "skipped": counts["unknown"]}
-    return {name: str(count) for name, count in tally.items()}
-
-
-def _legal(text: str) -> str:
-    return _NOT_XML.sub("\ufffd", text)

@@ -1,13 +1,13 @@
-"""The command that says what is missing from the telemetry."""
+"""The command `doctor`, which reports what is missing from the telemetry."""
 
 from __future__ import annotations
 
 import sys
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import click
 
+from otel_trajectory.analysis.doctor import Problem, diagnose, problem_for
 from otel_trajectory.cli.options import (
     chosen_runs,
     json_option,
@@ -17,15 +17,13 @@ from otel_trajectory.cli.options import (
     with_settings,
 )
 from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import plural
+from otel_trajectory.retention.policy import load_policy
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import EVERY_RUN, Store
 from otel_trajectory.store.database import DatabaseStore
-
-if TYPE_CHECKING:
-    from otel_trajectory.analysis.doctor import Problem
-    from otel_trajectory.model.trajectory import Trajectory
 
 
 @click.command("doctor")
@@ -45,45 +43,41 @@ def doctor_command(
     run_ids: tuple[str, ...], limit: int, strict: bool, as_json: bool, runs: RunFilter, settings: Settings
 ) -> None:
     """Say what keeps runs from being whole, and the setting that mends each problem."""
-    from otel_trajectory.analysis.doctor import diagnose, problem_for
-    from otel_trajectory.retention.policy import load_policy
-
     store = opened(settings)
     chosen = islice(chosen_runs(store, run_ids, runs), limit)
-    examined, findings = diagnose((run, _scopes(store, run)) for run in chosen)
+    examined, problems = diagnose((run, _scopes(store, run)) for run in chosen)
     if not examined and runs == EVERY_RUN:
-        findings.append(problem_for("no_runs"))
+        problems.append(problem_for("no_runs"))
     elif isinstance(store, DatabaseStore) and load_policy(store) is None:
-        findings.append(problem_for("no_retention"))
+        problems.append(problem_for("no_retention"))
     if as_json:
-        print_json_lines(findings)
+        print_json_lines(problems)
     else:
-        for finding in findings:
-            _print(finding, examined)
+        for problem in problems:
+            _print(problem, examined)
         looked_at = f"the newest {plural(examined, 'run')}" if examined == limit else plural(examined, "run")
-        outcome = plural(len(findings), "problem") if findings else "nothing is missing"
+        outcome = plural(len(problems), "problem") if problems else "nothing is missing"
         click.echo(f"Looked at {looked_at}: {outcome}.")
-    if strict and findings:
+    if strict and problems:
         sys.exit(1)
 
 
 def _scopes(store: Store, run: Trajectory) -> set[str]:
-    """The instrumentations behind a run that lacks content. Only a store of our own has the records."""
+    """The instrumentation scopes of a run that lacks content. Only a local store has the records to tell."""
     if isinstance(store, DatabaseStore) and any(gap.kind == "no_content" for gap in run.gaps):
         return {record.source for record in store.records(run.run_id) if record.source}
     return set()
 
 
-def _print(finding: Problem, examined: int) -> None:
+def _print(problem: Problem, examined: int) -> None:
     columns = reading_width()
-    for line in wrap(one_line(finding.message), columns):
+    for line in wrap(one_line(problem.message), columns):
         click.echo(paint(line, "bold"))
-    if finding.runs:
-        examples = one_line(", ".join(finding.examples)) + (
-            ", …" if finding.runs > len(finding.examples) else ""
-        )
-        click.echo(paint(f"  In {finding.runs:,} of {plural(examined, 'run')}: {examples}", "dim"))
-    for fix in finding.fixes:
+    if problem.runs:
+        more = ", …" if problem.runs > len(problem.examples) else ""
+        examples = one_line(", ".join(problem.examples)) + more
+        click.echo(paint(f"  In {problem.runs:,} of {plural(examined, 'run')}: {examples}", "dim"))
+    for fix in problem.fixes:
         # A line that is to be pasted into a shell stays in one piece.
         is_command = fix.startswith(("OTEL_", "otel-trajectory "))
         for number, line in enumerate([one_line(fix)] if is_command else wrap(fix, columns - 4)):

@@ -129,6 +129,21 @@ def test_calls_that_overlapped_may_come_in_any_order_where_they_did_not():
     assert not diff(in_a_row("c", "a", "b"), overlapping("a", "b", "c"))
 
 
+@given(st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=4), max_size=4), st.randoms())
+def test_calls_that_recur_in_several_parallel_groups_may_come_in_any_order(groups, chance):
+    parallel, serial = Script(), Script()
+    for names in groups:
+        parallel.say()
+        serial.say()
+        for name in names:
+            parallel.tool(name, started_at=START, ended_at=START + timedelta(seconds=1))
+        for name in chance.sample(names, len(names)):
+            serial.tool(name)
+    a, b = parallel.answer("Done."), serial.answer("Done.")
+    assert not diff(a, b).steps
+    assert not diff(b, a).steps
+
+
 def test_one_changed_call_among_parallel_ones_is_one_change():
     result = diff(together(("a", 1), ("a", 5), ("a", 7)), together(("a", 7), ("a", 9), ("a", 5)))
     assert [step.fields for step in result.steps] == [(Change("arguments.id", 1, 9),)]
@@ -182,7 +197,7 @@ def longest_common_length(a, b):
 
 
 def matches(a, b):
-    pairs = list(alignment.align([(a, b)], range(len(a)), range(len(b))))
+    pairs = list(alignment.align_keys([(a, b)], range(len(a)), range(len(b))))
     assert [i for i, _ in pairs if i is not None] == list(range(len(a)))
     assert [j for _, j in pairs if j is not None] == list(range(len(b)))
     matched = [(i, j) for i, j in pairs if None not in (i, j)]
@@ -193,6 +208,15 @@ def matches(a, b):
 @given(st.text("abc", max_size=30), st.text("abcd", max_size=30))
 def test_the_alignment_keeps_as_many_steps_as_can_be_kept(a, b):
     assert matches(a, b) == longest_common_length(a, b)
+
+
+def test_keys_with_equal_hashes_are_not_paired():
+    assert matches([-1, "a"], [-2, 97]) == 0
+
+
+def test_a_repeated_call_is_paired_with_its_first_counterpart():
+    changes = outline(diff(in_a_row("x", "a", "a"), in_a_row("y", "a")))
+    assert ("dropped", "3", None, "a") in changes
 
 
 def test_runs_longer_than_the_window_still_line_up():

@@ -3,7 +3,7 @@
 import pytest
 
 from otel_trajectory.analysis.checks.runner import check
-from otel_trajectory.analysis.failures import failure_class, fold_message, has_failing_label, label_value
+from otel_trajectory.analysis.failures import failure_class, has_failing_label, label_value, message_template
 from otel_trajectory.model.trajectory import Error
 from support.scripted_runs import Script
 
@@ -56,7 +56,7 @@ def test_a_typed_label_is_a_number_or_a_flag_only_where_nothing_is_lost():
     ],
 )
 def test_ids_and_numbers_are_folded_away(one, other, folded):
-    assert fold_message(one) == fold_message(other) == folded
+    assert message_template(one) == message_template(other) == folded
 
 
 def labelled(run):

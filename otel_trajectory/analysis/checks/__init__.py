@@ -1,1 +1,1 @@
-"""The built-in checks. Each is a function from an `Inspection` to a `Finding`."""
+"""The built-in checks, one to a module. Each is a function from a `CheckContext` to a `CheckResult`."""

@@ -10,7 +10,7 @@ from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, listed, tokens_of
 from otel_trajectory.model.trajectory import CostStep, ModelStep, Step, Trajectory
 
-_FORMS = {
+_FORMATS = {
     "steps": "{:,.0f} steps",
     "tokens": "{:,.0f} tokens",
     "cost_usd": "${:,.4f}",
@@ -19,15 +19,25 @@ _FORMS = {
 _NOUNS = {"tokens": "token count", "cost_usd": "cost", "seconds": "working time"}
 
 
-class Use(NamedTuple):
+class BudgetUse(NamedTuple):
+    """The amount spent against one limit. `field` is the limit's name in `Budget`."""
+
     field: str
-    """Its name in `Budget`."""
     spent: float | None
     limit: float
 
 
-def budget_use(run: Trajectory) -> list[Use]:
-    """What the run and its sub-runs have spent of each limit that is set."""
+def within_budget(context: CheckContext) -> CheckResult:
+    used = [_use_in_words(use) for use in budget_use(context.trajectory) if use.spent is not None]
+    if_passed = f"It used {listed(used)}." if used else "No budget was set, and no limit stopped it."
+    results = [*_overruns(context.trajectory, "It", context)]
+    for step in context.delegations:
+        results += _overruns(step.run, f"The sub-run at {context.where(step)}", context)
+    return context.conclude(results, if_passed, needs_content=False)
+
+
+def budget_use(run: Trajectory) -> list[BudgetUse]:
+    """The use, by the run and its sub-runs, of each limit that is set."""
     if run.goal.budget is None:
         return []
     spent = {
@@ -37,51 +47,38 @@ def budget_use(run: Trajectory) -> list[Use]:
         "seconds": run.working_seconds,
     }
     limits = dataclasses.asdict(run.goal.budget)
-    return [Use(field, spent[field], limit) for field, limit in limits.items() if limit is not None]
-
-
-def within_budget(context: CheckContext) -> CheckResult:
-    used = [_spent_of(use) for use in budget_use(context.trajectory) if use.spent is not None]
-    kept = f"It used {listed(used)}." if used else "No budget was set, and no limit stopped it."
-    findings = [*_overruns(context.trajectory, "It", context)]
-    for step in context.delegations:
-        findings += _overruns(step.run, f"The sub-run at {context.where(step)}", context)
-    return context.conclude(findings, kept, needs_content=False)
+    return [BudgetUse(field, spent[field], limit) for field, limit in limits.items() if limit is not None]
 
 
 def _overruns(run: Trajectory, subject: str, context: CheckContext) -> Iterator[CheckResult]:
     for use in budget_use(run):
         if use.spent is not None and round(use.spent, 9) > use.limit:
-            crossing = _crossing(run, use)
-            place = f", passing the limit at {context.where(crossing)}" if crossing else ""
-            yield CheckResult("fail", f"{subject} used {_spent_of(use)}{place}.", [crossing])
+            step = _step_over_limit(run, use)
+            at = f", passing the limit at {context.where(step)}" if step else ""
+            yield CheckResult("fail", f"{subject} used {_use_in_words(use)}{at}.", [step])
         elif not _is_complete(run, use):
-            yield CheckResult(
-                "unknown", f"{subject} has a limit, but its {_NOUNS[use.field]} is not fully known."
-            )
+            reason = f"{subject} has a limit, but its {_NOUNS[use.field]} is not fully known."
+            yield CheckResult("unknown", reason)
     if run.termination is not None and run.termination.reason == "budget_exhausted":
         cause = f" ({run.termination.cause})" if run.termination.cause else ""
         reason = f"{subject} was stopped by a limit{cause}."
         yield CheckResult("fail" if run is context.trajectory else "warn", reason, run.steps[-1:])
 
 
-def _spent_of(use: Use) -> str:
-    spent, limit = (_FORMS[use.field].format(amount) for amount in (use.spent, use.limit))
+def _use_in_words(use: BudgetUse) -> str:
+    spent, limit = (_FORMATS[use.field].format(amount) for amount in (use.spent, use.limit))
     return f"{spent.partition(' ')[0]} of {limit}"
 
 
-def _is_complete(run: Trajectory, use: Use) -> bool:
-    if use.field in ("steps", "seconds"):
-        return use.spent is not None
-    if use.field == "cost_usd" and run.usage.cost_partial:
+def _is_complete(run: Trajectory, use: BudgetUse) -> bool:
+    """Whether the amount spent is known for every step."""
+    if use.spent is None or (use.field == "cost_usd" and run.usage.cost_partial):
         return False
-    answered = [step for step in run.walk() if isinstance(step, ModelStep) and step.status == "ok"]
-    if use.field == "tokens" and any(tokens_of(step.usage) is None for step in answered):
-        return False
-    return use.spent is not None
+    replies = (step for step in run.walk() if isinstance(step, ModelStep) and step.status == "ok")
+    return use.field != "tokens" or all(tokens_of(step.usage) is not None for step in replies)
 
 
-def _crossing(run: Trajectory, use: Use) -> Step | None:
+def _step_over_limit(run: Trajectory, use: BudgetUse) -> Step | None:
     """The step that took the total over the limit."""
     total = 0.0
     for step in run.walk():
@@ -97,11 +94,9 @@ def _crossing(run: Trajectory, use: Use) -> Step | None:
 
 
 def _seconds_worked_by(run: Trajectory, step: Step) -> float:
-    stretches = [(attempt.started_at, attempt.ended_at) for attempt in run.attempts] or [
-        (run.started_at, None)
-    ]
+    periods = [(attempt.started_at, attempt.ended_at) for attempt in run.attempts]
     return sum(
         max(0, (min(end or step.ended_at, step.ended_at) - start).total_seconds())
-        for start, end in stretches
+        for start, end in periods or [(run.started_at, None)]
         if start and step.ended_at
     )

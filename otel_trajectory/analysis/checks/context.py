@@ -1,35 +1,35 @@
-"""One run as the built-in checks see it: the views that several of them need, each worked out once."""
+"""The input and the result of a built-in check, and the helpers that several checks share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import dropwhile
 from typing import Literal, NamedTuple
 
-from otel_trajectory.analysis.calls import arguments_of, error_text, name_of, with_next
-from otel_trajectory.analysis.grounding.sources import Claim, trace
-from otel_trajectory.analysis.phrases import sounds_like_an_act
-from otel_trajectory.model.json_values import canonical_arguments
-from otel_trajectory.model.trajectory import (
-    CallStep,
-    DelegationStep,
-    ModelStep,
-    Step,
-    ToolStep,
-    Trajectory,
-    Usage,
-    UserStep,
+from otel_trajectory.analysis.calls import (
+    arguments_of,
+    calls_of,
+    error_text,
+    error_type_and_text,
+    name_of,
+    turn_ending_replies,
+    unresolved_failures,
 )
+from otel_trajectory.analysis.grounding.claims import Claim, find_claims
+from otel_trajectory.analysis.phrases import is_absence, sounds_like_an_act
+from otel_trajectory.model.json_values import call_key
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Trajectory, Usage
 from otel_trajectory.settings import Settings, is_irreversible
 
-_ITEMS_NAMED = 4
-_QUOTED = 80
+_MAX_LISTED = 4
+_MAX_EXCERPT_LENGTH = 80
 _STEP_GAPS = ("missing_parent", "missing_sub_run", "unreadable", "spans_lost")
 _SOURCE_GAPS = (*_STEP_GAPS, "cut_content", "content_shed", "withheld", "missing_history")
 
 
 class CheckResult(NamedTuple):
-    """A verdict before it is given the names of its run and its check."""
+    """A verdict without the names of its run and its check. A check may merge several with `conclude`."""
 
     verdict: Literal["pass", "warn", "fail", "unknown"]
     reason: str
@@ -37,6 +37,8 @@ class CheckResult(NamedTuple):
 
 
 class CheckContext:
+    """One run with its sub-runs, and the views of it that several checks need, each computed once."""
+
     def __init__(self, trajectory: Trajectory, settings: Settings) -> None:
         self.trajectory = trajectory
         self.settings = settings
@@ -48,77 +50,74 @@ class CheckContext:
         patterns = (*settings.irreversible_tools, *settings.approval_required)
         called = {call.action.name for call in self.calls if call.action}
         self._irreversible = {*declared, *(name for name in called if is_irreversible(name, patterns))}
-        self._keys: dict[str, tuple[str, str]] = {}
+        self._keys: dict[str, str] = {}
 
     def is_irreversible(self, call: CallStep) -> bool:
         return call.action is not None and (
             call.action.irreversible or call.action.name in self._irreversible
         )
 
-    def acts(self, call: CallStep) -> bool:
+    def has_effect(self, call: CallStep) -> bool:
         """Whether the call changes or runs something, rather than looks something up."""
         return self.is_irreversible(call) or sounds_like_an_act(name_of(call))
 
-    def key(self, call: CallStep) -> tuple[str, str]:
-        """Equal for calls to one tool with the same arguments."""
+    def key(self, call: CallStep) -> str:
+        """The call's `call_key`, which is equal for calls to one tool with the same arguments."""
         if call.id not in self._keys:
-            self._keys[call.id] = name_of(call), canonical_arguments(arguments_of(call))
+            self._keys[call.id] = call_key(name_of(call), arguments_of(call))
         return self._keys[call.id]
 
     @cached_property
     def claims(self) -> list[Claim]:
-        return trace(self.trajectory, self.is_irreversible)
+        return find_claims(self.trajectory, self.is_irreversible)
 
     def _gap(self, *kinds: str) -> str | None:
         return next((gap.message for gap in self.trajectory.gaps if gap.kind in kinds), None)
 
     @cached_property
-    def lost_steps(self) -> str | None:
-        """A sentence that says why some steps may be missing, if any may be."""
+    def missing_steps(self) -> str | None:
+        """A sentence that says why steps may be missing, or `None`."""
         return self._gap(*_STEP_GAPS)
 
     @cached_property
-    def lost_sources(self) -> str | None:
-        """A sentence that says what the agent was told or saw that is not here, if anything."""
+    def missing_sources(self) -> str | None:
+        """A sentence that says which of the agent's inputs were not recorded, or `None`."""
         if self.trajectory.sampled_out:
             return "The run was sampled out, so its content is gone."
-        tools = (call for call in self.calls if isinstance(call, ToolStep) and call.status == "ok")
+        tools = (call for call in self.calls if call.kind == "tool" and call.status == "ok")
         blank = [call for call in tools if call.observation is None]
         if self.trajectory.goal.task is None:
             return self._gap("no_content") or "The task was not recorded."
         return f"No result was recorded for {self.where(*blank)}." if blank else self._gap(*_SOURCE_GAPS)
 
     @cached_property
-    def lost_content(self) -> str | None:
-        """As `lost_sources`, and also for what the agent said to the user."""
-        if self.lost_sources:
-            return self.lost_sources
-        run = self.trajectory
-        blank = {
-            step for gap in run.gaps if gap.kind in ("no_content", "dropped_attributes") for step in gap.steps
-        }
-        for step, following in with_next(run.steps) if blank else ():
-            ends_turn = isinstance(following, UserStep) if following else run.answer is None
-            if ends_turn and step.id in blank and isinstance(step, ModelStep) and not step.message:
+    def missing_content(self) -> str | None:
+        """As `missing_sources`, and also for the agent's messages to the user."""
+        if self.missing_sources:
+            return self.missing_sources
+        gaps = (gap for gap in self.trajectory.gaps if gap.kind in ("no_content", "dropped_attributes"))
+        blank = {step_id for gap in gaps for step_id in gap.steps}
+        for _, step in turn_ending_replies(self.trajectory) if blank else ():
+            if step.id in blank and not step.message:
                 return f"What it said at {self.where(step)} was not recorded."
         return None
 
     def conclude(
-        self, findings: Iterable[CheckResult], otherwise: str, *, needs_content: bool = True
+        self, results: Iterable[CheckResult], if_passed: str, *, needs_content: bool = True
     ) -> CheckResult:
-        """The gravest findings as one. With none, a pass, unless evidence is missing or still to come."""
-        found = list(findings)
+        """The worst results merged into one. With none, a pass, unless evidence is missing or to come."""
+        found = list(results)
         for verdict in ("fail", "warn", "unknown"):
-            if grave := [finding for finding in found if finding.verdict == verdict]:
-                reasons = list(dict.fromkeys(finding.reason for finding in grave))
+            if worst := [result for result in found if result.verdict == verdict]:
+                reasons = list(dict.fromkeys(result.reason for result in worst))
                 if len(reasons) > 3:
                     reasons[2:] = [f"There are {len(reasons) - 2:,} more findings."]
-                steps = [step for finding in grave for step in finding.steps]
-                return CheckResult(grave[0].verdict, " ".join(reasons), steps)
+                steps = [step for result in worst for step in result.steps]
+                return CheckResult(worst[0].verdict, " ".join(reasons), steps)
         if self.trajectory.termination is None:
             return CheckResult("unknown", "The run is still going.")
-        missing = self.lost_content if needs_content else self.lost_steps
-        return CheckResult("unknown", missing) if missing else CheckResult("pass", otherwise)
+        missing = self.missing_content if needs_content else self.missing_steps
+        return CheckResult("unknown", missing) if missing else CheckResult("pass", if_passed)
 
     @cached_property
     def _numbers(self) -> dict[str, str]:
@@ -134,6 +133,16 @@ class CheckContext:
         return f"{name_of(call)} failed at {self.where(call)} ({error_excerpt(call)})"
 
 
+def outages_in(run: Trajectory, key: Callable[[CallStep], Hashable] = name_of) -> list[CallStep]:
+    """The run's unresolved failures, without those that only say "not found"."""
+    return [call for call in unresolved_failures(run.steps, key) if not is_absence(error_type_and_text(call))]
+
+
+def any_call_worked_after(run: Trajectory, failure: CallStep) -> bool:
+    later = dropwhile(lambda call: call is not failure, calls_of(run))
+    return any(call.status == "ok" for call in later)
+
+
 def error_excerpt(step: Step) -> str:
     return excerpt(error_text(step)) or (step.error and step.error.type) or "no message"
 
@@ -141,17 +150,18 @@ def error_excerpt(step: Step) -> str:
 def listed(items: Iterable[str]) -> str:
     """`a, b and c`, with a count in place of all but the first few."""
     named = list(items)
-    if len(named) > _ITEMS_NAMED + 1:
-        named[_ITEMS_NAMED:] = [f"{len(named) - _ITEMS_NAMED:,} more"]
+    if len(named) > _MAX_LISTED + 1:
+        named[_MAX_LISTED:] = [f"{len(named) - _MAX_LISTED:,} more"]
     return " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))
 
 
 def excerpt(text: str) -> str:
     """The opening of a text, on one line, short enough for a sentence."""
-    line = " ".join(text[: 4 * _QUOTED].split())
-    return line if len(line) <= _QUOTED else line[: _QUOTED - 1] + "…"
+    line = " ".join(text[: 4 * _MAX_EXCERPT_LENGTH].split())
+    return line if len(line) <= _MAX_EXCERPT_LENGTH else line[: _MAX_EXCERPT_LENGTH - 1] + "…"
 
 
 def tokens_of(usage: Usage) -> int | None:
+    """Input and output tokens together, or `None` if neither is known."""
     known = [count for count in (usage.input_tokens, usage.output_tokens) if count is not None]
     return sum(known) if known else None

@@ -1,4 +1,4 @@
-"""Run checks, built-in and users' own, on a trajectory."""
+"""Runs the built-in checks and users' own on a trajectory."""
 
 from __future__ import annotations
 
@@ -12,19 +12,21 @@ import msgspec
 
 from otel_trajectory.analysis.checks.budget import within_budget
 from otel_trajectory.analysis.checks.context import CheckContext, CheckResult
+from otel_trajectory.analysis.checks.error_as_evidence import error_as_evidence
 from otel_trajectory.analysis.checks.grounded import grounded
 from otel_trajectory.analysis.checks.irreversible import irreversible_justified
+from otel_trajectory.analysis.checks.retry_masked import retry_masked
+from otel_trajectory.analysis.checks.silent_subagent_failure import silent_subagent_failure
 from otel_trajectory.analysis.checks.stale_data import stale_data
 from otel_trajectory.analysis.checks.stopped_well import stopped_well
-from otel_trajectory.analysis.checks.traps import error_as_evidence, retry_masked, silent_subagent_failure
 from otel_trajectory.errors import ConfigurationError, ErrorBoundary
 from otel_trajectory.model.query import Verdict, encodable
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.settings import Settings, load_settings
 
 UserCheck = Callable[[Trajectory], Any]
-Choice = Iterable[str | UserCheck] | str | UserCheck | None
-Judge = Callable[[CheckContext], Verdict]
+CheckSelection = Iterable[str | UserCheck] | str | UserCheck | None
+_BoundCheck = Callable[[CheckContext], Verdict]
 
 BUILT_IN = {
     rule.__name__: rule
@@ -39,12 +41,12 @@ BUILT_IN = {
         stale_data,
     )
 }
-_WORDS = ("pass", "warn", "fail", "unknown")
+_VERDICTS = ("pass", "warn", "fail", "unknown")
 _boundary = ErrorBoundary("running a built-in check")
 
 
 def check(
-    trajectory: Trajectory, checks: Choice = None, *, settings: Settings | None = None
+    trajectory: Trajectory, checks: CheckSelection = None, *, settings: Settings | None = None
 ) -> list[Verdict]:
     """One verdict for each of `checks`: by default the built-in ones, then those of the `checks` setting.
 
@@ -52,41 +54,42 @@ def check(
     return a bool, a verdict word, `(word, reason)`, `(word, reason, steps)` or a `Verdict`, or it may assert.
     One that crashes gives `unknown`, and the others still run. An unknown name is a `ConfigurationError`.
     """
-    return Checker(checks, settings or load_settings()).judge(trajectory)
+    return Checker(checks, settings or load_settings()).run(trajectory)
 
 
 class Checker:
-    """Checks that are chosen once, for any number of runs. A user's own replaces a built-in of its name."""
+    """A selection of checks to run on any number of runs. A user's own replaces a built-in of its name."""
 
-    def __init__(self, checks: Choice, settings: Settings, *, skip: Iterable[str] = ()) -> None:
-        known = _known(settings)
+    def __init__(self, checks: CheckSelection, settings: Settings, *, skip: Iterable[str] = ()) -> None:
+        known = _known_checks(settings)
         items = [checks] if isinstance(checks, str) or callable(checks) else checks
         chosen = known if items is None else _by_name(items, known)
         skipped = _by_name(skip, known)
-        self._judges = [judge for name, judge in chosen.items() if name not in skipped]
+        self._checks = [bound for name, bound in chosen.items() if name not in skipped]
         self._settings = settings
 
-    def judge(self, trajectory: Trajectory) -> list[Verdict]:
+    def run(self, trajectory: Trajectory) -> list[Verdict]:
         context = CheckContext(trajectory, self._settings)
-        return [judge(context) for judge in self._judges]
+        return [bound(context) for bound in self._checks]
 
 
 def require_check(name: str, settings: Settings) -> None:
     """Refuse a name that is neither built in nor in the settings. It is never taken for code to load."""
-    if name not in (known := _known(settings)):
+    if name not in (known := _known_checks(settings)):
         raise ConfigurationError(f"There is no check {name!r}. Choose from {', '.join(known)}.")
 
 
-def _known(settings: Settings) -> dict[str, Judge]:
-    built_in: dict[str, Judge] = {name: partial(_run_built_in, name) for name in BUILT_IN}
+def _known_checks(settings: Settings) -> dict[str, _BoundCheck]:
+    built_in: dict[str, _BoundCheck] = {name: partial(_run_built_in, name) for name in BUILT_IN}
     return built_in | _by_name(settings.checks, built_in)
 
 
-def _by_name(items: Iterable[Any], known: dict[str, Judge]) -> dict[str, Judge]:
-    judges: dict[str, Judge] = {}
+def _by_name(items: Iterable[Any], known: dict[str, _BoundCheck]) -> dict[str, _BoundCheck]:
+    """The checks that `items` select, by name. A repeated function name gets a number."""
+    bound: dict[str, _BoundCheck] = {}
     for item in items:
         if isinstance(item, str) and item in known:
-            judges[item] = known[item]
+            bound[item] = known[item]
             continue
         function = load_settings(checks=[item]).checks[0] if isinstance(item, str) else item
         if not callable(function):
@@ -95,47 +98,48 @@ def _by_name(items: Iterable[Any], known: dict[str, Judge]) -> dict[str, Judge]:
             )
         named = function.func if isinstance(function, partial) else function
         stem = getattr(named, "__name__", type(function).__name__)
-        name = next(each for each in chain([stem], (f"{stem} {n}" for n in count(2))) if each not in judges)
-        judges[name] = partial(_run_users, name, function)
-    return judges
+        name = next(each for each in chain([stem], (f"{stem} {n}" for n in count(2))) if each not in bound)
+        bound[name] = partial(_run_user_check, name, function)
+    return bound
 
 
-def _run_built_in(name: str, run: CheckContext) -> Verdict:
-    finding = CheckResult("unknown", "The check could not read this run.")
+def _run_built_in(name: str, context: CheckContext) -> Verdict:
+    result = CheckResult("unknown", "The check could not read this run.")
     with _boundary:
-        finding = BUILT_IN[name](run)
-    return _verdict(run, name, *finding)
+        result = BUILT_IN[name](context)
+    return _verdict(context, name, *result)
 
 
-def _run_users(name: str, function: UserCheck, run: CheckContext) -> Verdict:
+def _run_user_check(name: str, function: UserCheck, context: CheckContext) -> Verdict:
     if inspect.iscoroutinefunction(function):
-        return _verdict(run, name, "unknown", "A check must be a plain function, and this one is async.")
+        return _verdict(context, name, "unknown", "A check must be a plain function, and this one is async.")
     try:
-        return _verdict(run, name, *_understood(function(run.trajectory)))
+        return _verdict(context, name, *_normalized(function(context.trajectory)))
     except AssertionError as error:
-        return _verdict(run, name, "fail", str(error) or "An assertion failed.")
+        return _verdict(context, name, "fail", str(error) or "An assertion failed.")
     except (Exception, SystemExit) as error:
-        return _verdict(run, name, "unknown", f"The check crashed: {type(error).__name__}: {error}")
+        return _verdict(context, name, "unknown", f"The check crashed: {type(error).__name__}: {error}")
 
 
-def _understood(result: Any) -> tuple[Any, ...]:
+def _normalized(result: Any) -> tuple[Any, ...]:
+    """A user's check's return value as `(verdict, reason)` or `(verdict, reason, steps)`."""
     match result:
         case Verdict():
-            return _understood((result.verdict, result.reason, result.steps))
+            return _normalized((result.verdict, result.reason, result.steps))
         case None | True:
             return "pass", "The check found nothing wrong."
         case False:
             return "fail", "The check returned False."
-        case str() if result in _WORDS:
+        case str() if result in _VERDICTS:
             return result, f"The check returned {result}."
         case (bool() as passed, str() as reason, *steps):
             return "pass" if passed else "fail", reason, *steps
-        case (str() as word, str(), *_) if word in _WORDS:
+        case (str() as word, str(), *_) if word in _VERDICTS:
             return tuple(result)
     raise TypeError(f"it returned {result!r:.60}, not a bool, a verdict word or (word, reason, steps)")
 
 
-def _verdict(run: CheckContext, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
+def _verdict(context: CheckContext, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
     ids = list(dict.fromkeys(getattr(step, "id", step) for step in steps if step is not None))
     reason = encodable(reason)  # a lone surrogate could not be stored or printed
-    return Verdict(run.trajectory.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))
+    return Verdict(context.trajectory.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))

@@ -1,6 +1,8 @@
-"""Where each specific that an agent stated came from.
+"""Finds the source of each specific value that an agent stated or passed to an irreversible tool.
 
-`tracing` follows the run. `specifics` and `arguments` pick out what needs a source, and `knowledge` decides
-each one's origin: `evidence` looks it up, and failing that `dates` or `arithmetic` tries to derive it.
-`arithmetic` takes numbers from `figures`, ranks them in `operands` and combines them in `sums`.
+A *mention* is such a value as written: an identifier, amount, date, quotation, path or URL. A *source* is a
+text that the agent was given. A *claim* is a mention at its place in a run, with the support found for it.
+
+`claims` walks the run. `mentions` and `arguments` extract the mentions, and `source_index` looks each up.
+If that fails, `dates` or `arithmetic` tries to derive it, the latter from the numbers that `operands` reads.
 """

@@ -1,4 +1,4 @@
-"""Dates as people write them, and the days that follow from known ones."""
+"""Parses dates as people write them, and derives a date from a known one and a period."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import NamedTuple
 
-from otel_trajectory.analysis.grounding.numerals import CHINESE_NUMBER, ENGLISH_NUMBER, readings
+from otel_trajectory.analysis.grounding.numerals import CHINESE_NUMBER, ENGLISH_NUMBER, parse_number
 from otel_trajectory.analysis.phrases import any_of
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -37,9 +37,10 @@ _SOURCE_DATE = re.compile(
     rf"(?=[\d一二三四五六七八九十]|\b[ADFJMNOSadfjmnos])(?:{DATE}|{_TERSE_DATE}|(?P<lone>{_LONE_DAY}))",
     re.ASCII,
 )
-_FURTHER_DAY = re.compile(rf" ?(?:[-,&~]|to|and|or|through|until|至|到) ?({_DAY})(?![-/:])")
+# The 19 in `May 17-19`.
+_SECOND_DAY = re.compile(rf" ?(?:[-,&~]|to|and|or|through|until|至|到) ?({_DAY})(?![-/:])")
 _FIELD = re.compile(r"\d+|[一二三四五六七八九十]+|[A-Za-z]{3,}", re.ASCII)
-_SPAN = any_of(
+_PERIOD = any_of(
     r"(?<![\d.])(?:(?P<least>\d{1,3}) ?(?:-|to|到|至) ?)?"
     rf"(?P<count>\d{{1,3}}|{ENGLISH_NUMBER}|{CHINESE_NUMBER}|\ba)"
     r"[ -]?个?(?P<working>business |working |工作)?"
@@ -69,64 +70,63 @@ _WEEKDAYS = [
 ]
 
 
-class Day(NamedTuple):
-    """A date whose year, or year and month, may have gone unsaid, and are then 0."""
+class PartialDate(NamedTuple):
+    """A date whose year, or year and month, are 0 if they were not written."""
 
     year: int
     month: int
     day: int
 
     def in_year_of(self, other: date) -> date | None:
+        """The full date, with `other`'s year if it has none. `None` if there is no such day."""
         with suppress(ValueError):
             return date(self.year or other.year, self.month, self.day)
         return None
 
 
 @functools.lru_cache(maxsize=1024)
-def days_meant(text: str) -> Sequence[Day]:
-    """What a match of `DATE` may mean: `03/04/2027` is two days."""
+def parse_date(text: str) -> Sequence[PartialDate]:
+    """The possible values of a match of `DATE`. `03/04/2027` has two."""
     fields = _FIELD.findall(text)
-    month = next(
-        (_MONTHS.index(field[:3].lower()) + 1 for field in fields if field[0].isalpha() and field.isascii()),
-        0,
-    )
-    numbers = [int(readings(field)[0].value) for field in fields if field.isdigit() or not field.isascii()]
+    words = (field for field in fields if field[0].isalpha() and field.isascii())
+    month = next((_MONTHS.index(word[:3].lower()) + 1 for word in words), 0)
+    numbers = [int(parse_number(each)[0].value) for each in fields if each.isdigit() or not each.isascii()]
     if month:
-        return [Day(numbers[1] if len(numbers) > 1 else 0, month, numbers[0])]
+        return [PartialDate(numbers[1] if len(numbers) > 1 else 0, month, numbers[0])]
     if numbers[0] > 31 and len(numbers) > 2:
-        days = [Day(*numbers)]
+        days = [PartialDate(*numbers)]
     else:
         year = (numbers[2] if numbers[2] > 99 else 2000 + numbers[2]) if len(numbers) > 2 else 0
-        days = [Day(year, numbers[0], numbers[1])]
+        days = [PartialDate(year, numbers[0], numbers[1])]
         if text.isascii():  # Chinese always puts the month first
-            days.append(Day(year, numbers[1], numbers[0]))
+            days.append(PartialDate(year, numbers[1], numbers[0]))
     return [day for day in days if 1 <= day.month <= 12]
 
 
-def days_in(source: str) -> Iterator[Day]:
-    """Every day that a source may be naming."""
+def dates_in(source: str) -> Iterator[PartialDate]:
+    """Every date that a source may be naming."""
     for match in _SOURCE_DATE.finditer(source):
         text = match[0]
         if match["lone"]:
-            yield Day(0, 0, int(readings(_FIELD.findall(text)[0])[0].value))
+            yield PartialDate(0, 0, int(parse_number(_FIELD.findall(text)[0])[0].value))
         elif text.isdigit() and len(text) == 8:
-            yield Day(int(text[:4]), int(text[4:6]), int(text[6:]))
+            yield PartialDate(int(text[:4]), int(text[4:6]), int(text[6:]))
         elif text.isdigit():
-            yield Day(*datetime.fromtimestamp(int(text[:10]), UTC).timetuple()[:3])
+            yield PartialDate(*datetime.fromtimestamp(int(text[:10]), UTC).timetuple()[:3])
         else:
-            for day in days_meant(text):
+            for day in parse_date(text):
                 yield day
-                if further := _FURTHER_DAY.match(source, match.end()):
-                    yield day._replace(day=int(further[1]))
+                if second := _SECOND_DAY.match(source, match.end()):
+                    yield day._replace(day=int(second[1]))
 
 
-def follows_from(day: Day, known: Iterable[date], context: str) -> bool:
-    """Whether the day is a known one moved by a span that `context` names, or is a weekday that it names."""
+def is_derivable(day: PartialDate, known: Iterable[date], context: str) -> bool:
+    """Whether the day is a known one moved by a period that `context` names, or a weekday that it names."""
     offsets = set(_offsets(context))
     weekdays = {number for number, name in enumerate(_WEEKDAYS) if name.search(context)}
-    for anchor in known:
-        if (stated := day.in_year_of(anchor)) is not None:
-            distance = abs((stated - anchor).days)
+    for known_day in known:
+        if (stated := day.in_year_of(known_day)) is not None:
+            distance = abs((stated - known_day).days)
             if not day.year:
                 distance = min(distance, 365 - distance)
             if distance in offsets or (distance < 14 and stated.weekday() in weekdays):
@@ -135,18 +135,19 @@ def follows_from(day: Day, known: Iterable[date], context: str) -> bool:
 
 
 def _offsets(context: str) -> Iterator[int]:
+    """The numbers of days that the periods in a text, such as "2 weeks" or "tomorrow", may mean."""
     yield 0
     yield from map(int, _PAYMENT_TERM.findall(context))
     yield from (days for pattern, days in _RELATIVE.items() if pattern.search(context))
-    for span in _SPAN.finditer(context):
-        text, unit = (span["count"] or span["value"]).lower(), (span["unit"] or span["key"]).lower()
-        most = 1 if text == "a" else int(readings(text)[0].value)
-        least = int(span["least"] or most)
+    for period in _PERIOD.finditer(context):
+        text, unit = (period["count"] or period["value"]).lower(), (period["unit"] or period["key"]).lower()
+        most = 1 if text == "a" else int(parse_number(text)[0].value)
+        least = int(period["least"] or most)
         if most >= 1000:
             continue
         if unit not in _UNIT_DAYS:
             yield most // 24
-        elif span["working"]:
+        elif period["working"]:
             yield from range(least, most + (most // 5 + 1) * 2 + 1)
         else:
             shortest, longest = _UNIT_DAYS[unit]

@@ -1,4 +1,4 @@
-"""Numbers as people write them, in digits, English or Chinese, and their units."""
+"""Patterns and parsers for numbers written in digits, English or Chinese, and for their units."""
 
 from __future__ import annotations
 
@@ -59,6 +59,8 @@ MONEY_WORDS = (
     "price|amount|total|cost|fee|balance|refund|charge|paid|payment|tax|shipping|discount|fare|salary|revenue"
     "|bill|income|rent\\b|wage|nightly|premium|budget|spent|deposit|credit|usd|eur\\b|价|金额|费|余额|合计|总计|总额|退款"
 )
+MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
+COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|shares|nights|days|hours|数量|件数", re.IGNORECASE)
 # Put before a long list of alternatives, this spares trying them all at every letter of a word.
 NOT_MID_WORD = r"(?!(?<=[a-z])[a-z]|(?<=.) )"
 # The digits of times, ISO dates and identifiers are not numbers.
@@ -66,45 +68,45 @@ TIMESTAMP = r"\d{4}-\d\d-\d\d(?:T[\d:.]*)?|\d\d?:\d\d[\d:]*"
 NUMBER_START = r"(?:(?<![\w.])(?<![A-Za-z]-)|(?<=\b[A-Z]{3})(?=\d+\.\d)|(?<=\bx))"
 REST_OF_A_CODE = r"[A-Za-z]{1,3}\d|[A-Za-f]{4}"
 
-_FANCY = re.compile("[‐‑‒–−’\u200b]")
-_PLAIN = {"’": "'", "\u200b": ""}
-_PARTS = re.compile(r"([\d.,' ]*\d) ?(\D*)")
+_TYPOGRAPHIC = re.compile("[‐‑‒–−’\u200b]")
+_ASCII_FORMS = {"’": "'", "\u200b": ""}
+_DIGITS_AND_SCALE = re.compile(r"([\d.,' ]*\d) ?(\D*)")
 
 
-class Number(NamedTuple):
+class ParsedNumber(NamedTuple):
     value: float
-    grain: float
-    """The worth of its last digit: 0.01 for `19.90`, 100,000 for `1.2 million`."""
+    precision: float
+    """The place value of its last digit: 0.01 for `19.90`, 100,000 for `1.2 million`."""
 
 
-def plain(text: str) -> str:
-    """The text with full-width forms, fancy hyphens and the like made ordinary."""
+def normalized(text: str) -> str:
+    """The text with full-width forms, typographic hyphens and the like replaced by ASCII."""
     if text.isascii():
         return text
     # A full-width comma never groups digits, so it must not become one that may.
     text = unicodedata.normalize("NFKC", text.replace("，", "、"))
-    return _FANCY.sub(lambda fancy: _PLAIN.get(fancy[0], "-"), text)
+    return _TYPOGRAPHIC.sub(lambda match: _ASCII_FORMS.get(match[0], "-"), text)
 
 
 @functools.lru_cache(maxsize=1024)
-def readings(text: str) -> Sequence[Number]:
-    """What a number matched by the patterns above may mean, likeliest first: `1.250` is two things."""
+def parse_number(text: str) -> Sequence[ParsedNumber]:
+    """The possible values of a number that these patterns matched, likeliest first. `1.250` has two."""
     if text.isdecimal():
-        return [Number(float(text), 1)]
-    if not (parts := _PARTS.fullmatch(text)):
-        return [Number(_spelled_out(text.lower()), 1)]
+        return [ParsedNumber(float(text), 1)]
+    if not (parts := _DIGITS_AND_SCALE.fullmatch(text)):
+        return [ParsedNumber(_number_from_words(text.lower()), 1)]
     digits, scale = parts[1].replace(" ", "").replace("'", ""), _SCALES.get(parts[2].lower(), 1)
     mark = max(digits.rfind("."), digits.rfind(","))
     whole, fraction = (digits[:mark], digits[mark + 1 :]) if mark >= 0 else (digits, "")
     bare = whole.replace(",", "").replace(".", "")
-    decimal = Number(round(float(f"{bare}.{fraction}") * scale, 6), scale / 10 ** len(fraction))
+    decimal = ParsedNumber(round(float(f"{bare}.{fraction}") * scale, 6), scale / 10 ** len(fraction))
     if len(fraction) != 3 or whole == "0":
         return [decimal]
-    grouped = Number(float(bare + fraction) * scale, scale)
+    grouped = ParsedNumber(float(bare + fraction) * scale, scale)
     return [grouped] if digits[mark] == "," or "." in whole else [decimal, grouped]
 
 
-def _spelled_out(text: str) -> float:
+def _number_from_words(text: str) -> float:
     chinese = not text.isascii()
     words = list(text) if chinese else [word for word in re.split("[ -]", text) if word != "and"]
     digits = _CHINESE if chinese else _ENGLISH
@@ -123,8 +125,8 @@ def _spelled_out(text: str) -> float:
 
 class _Dimension(NamedTuple):
     unit: re.Pattern[str]
-    mention: re.Pattern[str]
-    factors: tuple[float, ...]
+    in_source: re.Pattern[str]
+    conversion_factors: tuple[float, ...]
 
 
 def _dimension(units: str, words: str, *factors: float) -> _Dimension:
@@ -144,19 +146,20 @@ _YEAR = any_of(r"(?:\bin |since |year\W{1,4})[12]\d{3}\b")
 
 
 def dimension_of(unit: str) -> str | None:
-    """What is measured by the unit at the start of a text."""
+    """The dimension, such as `distance`, of the unit at the start of a text."""
     return next((name for name, dimension in _DIMENSIONS.items() if dimension.unit.match(unit)), None)
 
 
 def dimensions_in(source: str) -> Iterator[str]:
+    """The dimensions of the measures in a source."""
     if _YEAR.search(source):
         yield "year"
-    yield from (name for name, dimension in _DIMENSIONS.items() if dimension.mention.search(source))
+    yield from (name for name, dimension in _DIMENSIONS.items() if dimension.in_source.search(source))
 
 
 def conversions(value: float, dimension: str) -> Iterator[float]:
-    """What the value would be in the dimension's other units."""
+    """The value in the dimension's other units."""
     if dimension == "temperature":
         yield from (abs(value - 32) / 1.8, value * 1.8 + 32)
-    for factor in _DIMENSIONS[dimension].factors:
+    for factor in _DIMENSIONS[dimension].conversion_factors:
         yield from (value * factor, value / factor)
