@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
@@ -9,13 +11,17 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_trajectory.model.record import Tokens
+from otel_trajectory.model.record import Record, Tokens
 from otel_trajectory.model.span import UNTIMED_BEFORE
 from otel_trajectory.settings import Price
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
+COST_PLACES = 12
+"""Costs are rounded to this many decimals, which keeps their sums free of binary noise."""
+
+_PRICE_LIST = "genai_prices.data"
 # Some list prices change with the time of day, but none more finely than this.
 _PERIOD_SECONDS = 900
 # A model that is served from one's own machine does not cost what a cloud asks for it.
@@ -30,10 +36,35 @@ class _Tariff(NamedTuple):
     per_request: float
 
 
+def load_prices() -> None:
+    """Import the price list, which is slow and brings in pydantic."""
+    importlib.import_module(_PRICE_LIST)
+
+
+def are_prices_loaded() -> bool:
+    return _PRICE_LIST in sys.modules
+
+
+def cost_of_call(call: Record, overrides: Mapping[str, Price], now: int) -> float | None:
+    """US dollars for a call, or `None` if that cannot be known. A call with no date is priced as of `now`.
+
+    The first of these that is known: the cost that its span states, the price of the model that answered,
+    the price of the model that was requested, and another library's estimate.
+    """
+    if call.cost_usd is not None:
+        return call.cost_usd
+    if call.tokens is not None:
+        at = call.start if call.start >= UNTIMED_BEFORE else now
+        for model in (call.model, call.requested_model):
+            if (cost := cost_of(call.tokens, model, call.provider, at, overrides)) is not None:
+                return round(cost, COST_PLACES)
+    return call.estimated_cost_usd
+
+
 def cost_of(
     tokens: Tokens, model: str | None, provider: str | None, at: int, overrides: Mapping[str, Price]
 ) -> float | None:
-    """US dollars for a call made `at` nanoseconds since the epoch, or `None` if that cannot be known.
+    """US dollars for tokens used `at` nanoseconds since the epoch, or `None` if that cannot be known.
 
     An override is named `model` or `provider/model`, and also covers that model's dated versions.
     """

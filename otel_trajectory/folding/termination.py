@@ -1,4 +1,7 @@
-"""Why an attempt stopped and what it answered: as declared, or else as far as its spans tell."""
+"""Why an attempt stopped and what it answered: as declared, or else as inferred from its spans.
+
+The fold calls `outcome_of` with all of an attempt's spans, and the recorder with those of its last turns.
+"""
 
 from __future__ import annotations
 
@@ -8,39 +11,55 @@ from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
 from otel_trajectory.folding.tree.subagents import is_final
 from otel_trajectory.model.json_values import to_text
-from otel_trajectory.model.record import Stop, ToolCall
+from otel_trajectory.model.record import Record, Stop, ToolCall
 
 ABANDONED = Stop("error", "abandoned")
 _ACHIEVED = Stop("goal_achieved")
+_AWAITING_APPROVAL = Stop("interrupted", "awaiting_approval")
 _OUT_OF_STEPS = Stop("budget_exhausted", "max_steps")
 _UNKNOWN = Stop("unknown")
 
 
 class Outcome(Struct):
+    """How an attempt or a sub-run ended."""
+
     ending: Stop | None  # `None` while it is running
     answer: str | None = None
 
 
 class StopEvidence(Struct):
-    """What bears on an attempt's ending from outside its own frame."""
+    """What bears on an attempt's ending and cannot be read from its scope."""
 
-    is_silent: bool  # for too long, or since before a later attempt began
+    is_silent: bool  # it has given no sign of life for too long, or since before a later attempt began
     is_paused: bool
     left_calls_unrun: bool
     is_out_of_steps: bool
     outcomes: dict[AgentScope, Outcome]  # of its sub-runs
+    model_calls: dict[str, int] = {}  # by agent span, where the scope holds only the last of them
 
 
-def outcome_of(scope: AgentScope, known: StopEvidence) -> Outcome:
+def track_approval(pending: dict[str | None, Record], record: Record) -> None:
+    """Add a request for approval under its tool's name, or remove one that a decision or a call settles."""
+    decision = record.event.decision if record.event is not None else None
+    if decision == "requested":
+        pending[record.name] = record
+    elif decision is not None:
+        pending.pop(record.name, None)
+    elif record.call is not None and record.ending is None and not record.silent:
+        pending.pop(record.call.name, None)
+
+
+def outcome_of(scope: AgentScope, evidence: StopEvidence) -> Outcome:
+    """What the run's span declares, or else the first sign of a stop, from the surest to the weakest."""
     if scope.is_open:
-        return Outcome(ABANDONED if known.is_silent else None)
-    run = next((head.record for head in scope.agent_spans if head.kind == "run" and not head.is_open), None)
+        return Outcome(ABANDONED if evidence.is_silent else None)
+    run = next((span.record for span in scope.agent_spans if span.kind == "run" and not span.is_open), None)
     turn = _LastTurn(scope)
     stated = run.answer if run is not None else None
     if run is not None and run.ending is not None:
         answered = run.ending.reason in ("goal_achieved", "budget_exhausted")
-        return Outcome(run.ending, stated or (_inferred(scope, turn, known).answer if answered else None))
-    outcome = _inferred(scope, turn, known)
+        return Outcome(run.ending, stated or (_inferred(scope, turn, evidence).answer if answered else None))
+    outcome = _inferred(scope, turn, evidence)
     if outcome.ending in (_UNKNOWN, None) and stated is not None:
         outcome.ending = _ACHIEVED
     outcome.answer = stated or outcome.answer
@@ -50,7 +69,7 @@ def outcome_of(scope: AgentScope, known: StopEvidence) -> Outcome:
 
 
 class _LastTurn:
-    """The last model call of a frame, and what followed it."""
+    """The last model call of a scope, and what followed it."""
 
     def __init__(self, scope: AgentScope) -> None:
         self.model: Node | None = None
@@ -77,35 +96,37 @@ class _LastTurn:
         return asked[-1] if asked else ran[-1].record.call if ran else None
 
 
-def _inferred(scope: AgentScope, turn: _LastTurn, known: StopEvidence) -> Outcome:
+def _inferred(scope: AgentScope, turn: _LastTurn, evidence: StopEvidence) -> Outcome:
     answer = _answer(scope, turn)
-    stop = _reported_stop(scope, turn) or _stop_in_events(scope, turn) or _limit_of_turns(scope, turn)
+    stop = (
+        _reported_stop(scope, turn) or _stop_in_events(scope, turn) or _limit_of_turns(scope, turn, evidence)
+    )
     if stop is not None:
         return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
-    if known.is_paused:
-        return Outcome(Stop("interrupted", "awaiting_approval"))
-    if (successor := _successor(scope, turn)) is not None and successor in known.outcomes:
-        return Outcome(known.outcomes[successor].ending, known.outcomes[successor].answer)
+    if evidence.is_paused:
+        return Outcome(_AWAITING_APPROVAL)
+    if (successor := _successor(scope, turn)) is not None and (its := evidence.outcomes.get(successor)):
+        return Outcome(its.ending, its.answer)
     model = turn.model.record if turn.model is not None else None
     if model is not None and not turn.tools and (stop := registry.stop_for_reply(model)) is not None:
         return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
     if turn.is_final or turn.answer_call is not None or answer is not None:
         return Outcome(_ACHIEVED, answer)
     if _is_unbounded(scope):
-        return Outcome((model and model.ending) or ABANDONED if known.is_silent else None)
+        return Outcome((model and model.ending) or ABANDONED if evidence.is_silent else None)
     if model is not None and model.ending is not None and not turn.tools:
         return Outcome(model.ending)
-    if (interruption := _interruption_in_tools(turn, known)) is not None:
+    if (interruption := _interruption_in_tools(turn, evidence)) is not None:
         return Outcome(interruption)
-    if known.is_out_of_steps:
+    if evidence.is_out_of_steps:
         return Outcome(_OUT_OF_STEPS)
-    return Outcome(Stop("interrupted", "call_not_run") if known.left_calls_unrun else _UNKNOWN)
+    return Outcome(Stop("interrupted", "call_not_run") if evidence.left_calls_unrun else _UNKNOWN)
 
 
-def _interruption_in_tools(turn: _LastTurn, known: StopEvidence) -> Stop | None:
+def _interruption_in_tools(turn: _LastTurn, evidence: StopEvidence) -> Stop | None:
     """A last call that was cancelled, or whose sub-agent paused, stopped its caller too."""
     for tool in turn.tools:
-        inner = known.outcomes.get(tool.inside) if tool.inside is not None else None
+        inner = evidence.outcomes.get(tool.inside) if tool.inside is not None else None
         ending = tool.record.ending or (inner.ending if inner is not None else None)
         if ending is not None and ending.cause in ("cancelled", "awaiting_approval"):
             return Stop("interrupted", ending.cause)
@@ -113,7 +134,7 @@ def _interruption_in_tools(turn: _LastTurn, known: StopEvidence) -> Stop | None:
 
 
 def _is_unbounded(scope: AgentScope) -> bool:
-    """Whether the span that would mark the frame's end has yet to arrive."""
+    """Whether the span that would mark the scope's end has yet to arrive."""
     last = next(
         (item for item in reversed(scope.items) if isinstance(item, Node) and item.kind != "event"), None
     )
@@ -127,12 +148,12 @@ def _is_unbounded(scope: AgentScope) -> bool:
 def _reported_stop(scope: AgentScope, turn: _LastTurn) -> Stop | None:
     """The failure, pause or limit on a span that no model call came after."""
     since = turn.model.start if turn.model is not None else scope.start
-    has_agent = any(head.kind == "agent" for head in scope.agent_spans)
+    has_agent = any(span.kind == "agent" for span in scope.agent_spans)
     reports = []
     for node in (*scope.agent_spans, *scope.other_spans):
         if node.record.ending is None or node.end <= since or node.kind == "run":
             continue
-        if node.kind == "skeleton":  # infrastructure speaks only for work inside it that has no other voice
+        if node.kind == "skeleton":  # its failure counts only where no agent span or final reply tells more
             counts = node.start <= since and not has_agent and not turn.is_final and not scope.is_declared
         else:  # a node's failure may have been handled by the graph around it
             counts = node.kind == "agent" or node.start <= scope.start or _is_unhandled(node, turn)
@@ -155,26 +176,9 @@ def _is_unhandled(group: Node, turn: _LastTurn) -> bool:
 
 
 def _stop_in_events(scope: AgentScope, turn: _LastTurn) -> Stop | None:
-    undecided: dict[str | None, Node] = {}
-    # A decision from outside ends the wait only for an attempt that went on working.
-    last_call = next((item.start for item in reversed(scope.items) if item.kind != "event"), 0)
-    for item in scope.items:
-        if not isinstance(item, Node) or item.kind == "model":
-            continue
-        event, call = item.record.event, item.record.call
-        if event is not None and event.decision == "requested":
-            undecided[item.record.name] = item
-        elif (
-            undecided
-            and event is not None
-            and event.decision is not None
-            and (not item.is_outside or item.start < last_call)
-        ):
-            undecided.pop(item.record.name, None)
-        elif undecided and call is not None and item.record.ending is None and not item.record.silent:
-            undecided.pop(call.name, None)
-    if any(not node.is_outside for node in undecided.values()):
-        return Stop("interrupted", "awaiting_approval")
+    """An undecided approval, an escalation, or a guardrail or policy whose refusal was the last step."""
+    if _awaits_approval(scope):
+        return _AWAITING_APPROVAL
     for node in reversed(turn.events):
         event = node.record.event
         if event is not None and event.kind == "escalation":
@@ -184,7 +188,20 @@ def _stop_in_events(scope: AgentScope, turn: _LastTurn) -> Stop | None:
     return None
 
 
-def _limit_of_turns(scope: AgentScope, turn: _LastTurn) -> Stop | None:
+def _awaits_approval(scope: AgentScope) -> bool:
+    pending: dict[str | None, Record] = {}
+    # A decision from outside ends the wait only for an attempt that went on working.
+    last_call = next((item.start for item in reversed(scope.items) if item.kind != "event"), 0)
+    for item in scope.items:
+        if isinstance(item, Node) and (pending or item.kind == "event"):
+            event = item.record.event
+            is_request = event is not None and event.decision == "requested"
+            if not item.is_outside or (item.start < last_call and not is_request):
+                track_approval(pending, item.record)
+    return bool(pending)
+
+
+def _limit_of_turns(scope: AgentScope, turn: _LastTurn, evidence: StopEvidence) -> Stop | None:
     """At its limit a framework may have the model sum up, and report success."""
     if turn.is_final and turn.model is not None and turn.model.transcript is not None:
         own, new_messages = turn.model.transcript.new_messages()
@@ -196,15 +213,15 @@ def _limit_of_turns(scope: AgentScope, turn: _LastTurn) -> Stop | None:
             and registry.announces_step_limit(new_messages[-1].text)
         ):
             return _OUT_OF_STEPS
-    limit = next((head.record.max_turns for head in scope.agent_spans if head.record.max_turns), None)
-    if limit is None or turn.answer_call is not None:
+    agent = next((span.record for span in scope.agent_spans if span.record.max_turns), None)
+    if agent is None or agent.max_turns is None or turn.answer_call is not None:
         return None
-    spare = limit - len(scope.nodes("model"))
+    spare = agent.max_turns - max(len(scope.nodes("model")), evidence.model_calls.get(agent.span_id, 0))
     return _OUT_OF_STEPS if spare < 0 or (spare == 0 and not turn.is_final) else None
 
 
 def _successor(scope: AgentScope, turn: _LastTurn) -> AgentScope | None:
-    """The agent whose ending is this frame's: one it handed over to, or the last that a workflow ran."""
+    """The agent whose ending is this scope's: one it handed over to, or the last that a workflow ran."""
     if not turn.agents:
         return None
     last = max(turn.agents, key=lambda agent: (agent.handoff, agent.end))
@@ -217,6 +234,7 @@ def _successor(scope: AgentScope, turn: _LastTurn) -> AgentScope | None:
 
 
 def _answer(scope: AgentScope, turn: _LastTurn) -> str | None:
+    """The answer in the last turn, or the output that a span around that turn states."""
     spans = sorted((*scope.other_spans, *scope.agent_spans), key=lambda node: node.end)
     since = turn.model.end if turn.model is not None else 0
     stated = next((s.record.answer for s in reversed(spans) if s.record.answer and s.end >= since), None)

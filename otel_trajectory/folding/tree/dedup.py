@@ -1,68 +1,115 @@
-"""One call seen twice, by two instrumentations or at two depths of one, is one step and one charge."""
+"""Merges the spans that report one call, from two instrumentations or from two depths of one.
+
+The span that stands for the call takes what the other knows, and the other's node becomes a skeleton. The
+fold merges a whole tree with `merge_duplicates`; the meter applies the same rules to each span as it ends.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.folding.tree.matching import arguments_agree, names_agree
 from otel_trajectory.folding.tree.nodes import Node, in_order
-from otel_trajectory.model.record import Record, ToolCall
+from otel_trajectory.model.record import Record, RecordKind, ToolCall
+
+MAX_OVERLAPPING = 64
+"""The most calls that are compared with each new one."""
+
+Reported = tuple[Node, set[str | None]]
+"""A call, and the instrumentations that have reported it."""
 
 _WORK = frozenset({"model", "tool", "agent", "run"})
-_MAX_OVERLAPPING = 64  # overlapping calls that are compared with each new one
 _DESCRIPTION = ("model", "requested_model", "provider", "response_id", "conversation_id", "finish_reason")
 _COSTS = ("cost_usd", "estimated_cost_usd")
 
 
 def merge_duplicates(nodes: list[Node]) -> None:
-    """Leave one node of its kind for each call. `nodes` has parents first."""
-    wrapped: dict[Node, list[Node]] = {}  # a call's span, and those inside it for the same call
-    echoed: dict[Node, list[Node]] = {}  # a group that repeats a reply, and the calls inside it
-    above: dict[Node | None, Node | None] = {None: None}  # the nearest span, itself included, that means work
+    """Leave one model or tool node for each call. `nodes` has parents first."""
+    nested: dict[Node, list[Node]] = {}
+    owners: dict[Node | None, Node | None] = {None: None}  # the nearest span that owns calls, itself included
     for node in nodes:
-        outer = above[node.parent]
-        if outer is not None and node.kind in ("model", "tool"):
-            if outer.kind == "group":
-                echoed.setdefault(outer, []).append(node)
-            elif outer.kind == node.kind and (node.kind == "model" or _is_same_tool(outer, node)):
-                wrapped.setdefault(outer, []).append(node)
-        counts = node.kind in _WORK or (node.kind == "group" and node.record.reply is not None)
-        above[node] = node if counts else outer
-    for node in reversed(nodes if wrapped else []):
-        if node in wrapped:
-            _unwrap(node, wrapped)
-    for group, below in echoed.items():
-        models = [node for node in below if node.record.kind == "model" and node.record.failure is None]
-        if len(models) == 1:
-            _take_echo(wrapped.get(models[0], models)[-1], group.record)
-    _merge_overlapping([node for node in nodes if node.kind == "model"], _is_same_reply)
-    _merge_overlapping([node for node in nodes if node.kind == "tool"], _is_same_execution)
+        outer = owners[node.parent]
+        if outer is not None and node.kind in ("model", "tool") and outer.kind in (node.kind, "group"):
+            nested.setdefault(outer, []).append(node)
+        owners[node] = node if owns_calls(node.kind, node.record) else outer
+    standing: dict[Node, list[Node]] = {}
+    for node in reversed(nodes if nested else []):
+        if node in nested:
+            calls = [call for inner in nested[node] for call in standing.get(inner, [inner])]
+            standing[node] = merge_nested(node, calls)
+    for kind in ("model", "tool"):
+        _merge_all_overlapping([node for node in nodes if node.kind == kind])
 
 
-def _unwrap(outer: Node, wrapped: dict[Node, list[Node]]) -> None:
-    """The inner spans are the real calls: there are several where the outer one hides retries."""
-    inners = [kept for inner in wrapped[outer] for kept in _survivors(inner, wrapped)]
-    inners.sort(key=in_order)
-    wrapped[outer] = inners
-    last = inners[-1]
+def owns_calls(kind: RecordKind, record: Record) -> bool:
+    """Whether a span hides the calls below it from the spans above it, which then cannot repeat them."""
+    return kind in _WORK or (kind == "group" and record.reply is not None)
+
+
+def merge_nested(outer: Node, calls: list[Node]) -> list[Node]:
+    """Merge a span with the calls that it owns and repeats. Returns the calls that stand in its place."""
+    if not calls:
+        return [outer] if outer.kind in ("model", "tool") else []
+    if outer.kind == "model":
+        return _unwrap_model(outer, sorted((call for call in calls if call.kind == "model"), key=in_order))
     if outer.kind == "tool":
-        if len(inners) == 1:
-            _merge_tools(outer, last)
-        else:
-            outer.kind = "skeleton"
-    elif last.record.failure is not None and outer.record.failure is None and outer.record.reply is not None:
+        return _unwrap_tool(outer, [call for call in calls if _is_same_tool(outer.record, call.record)])
+    if outer.kind == "group":
+        models = [call for call in calls if call.kind == "model" and call.record.failure is None]
+        if len(models) == 1:
+            _take_echo(models[0], outer.record)
+    return []
+
+
+def merge_overlapping(node: Node, overlapping: Iterable[Reported]) -> Node | None:
+    """Merge a call into the first of these that it repeats, and return that one.
+
+    Instrumentations that do not share a context record one call side by side, or in different traces.
+    """
+    is_model, source = node.kind == "model", node.record.source
+    is_same, merge = (_is_same_reply, _merge_models) if is_model else (_is_same_execution, _merge_tools)
+    for other, sources in overlapping:
+        if source not in sources and other.kind == node.kind and is_same(other.record, node.record):
+            sources.add(source)
+            merge(other, node)
+            return other
+    return None
+
+
+def _merge_all_overlapping(calls: list[Node]) -> None:
+    if len({node.record.source for node in calls}) < 2:
+        return
+    running: list[Reported] = []
+    for node in sorted(calls, key=in_order):
+        running = [other for other in running[-MAX_OVERLAPPING:] if other[0].end > node.start]
+        if merge_overlapping(node, running) is None:
+            running.append((node, {node.record.source}))
+
+
+def _unwrap_model(outer: Node, inners: list[Node]) -> list[Node]:
+    """The inner spans are the real calls: there are several where the outer one hides retries."""
+    if not inners:
+        return [outer]
+    last = inners[-1]
+    if last.record.failure is not None and outer.record.failure is None and outer.record.reply is not None:
         outer.start = last.end  # something that was not instrumented went on to answer
-        inners.append(outer)
-    else:
-        # The outer figure is the sum of the inner ones, so it is the last call's only if no other has one.
-        _merge_models(last, outer, with_usage=all(inner.record.tokens is None for inner in inners[:-1]))
+        return [*inners, outer]
+    # The outer figure is the sum of the inner ones, so it is the last call's only if no other has one.
+    _merge_models(last, outer, with_usage=all(inner.record.tokens is None for inner in inners[:-1]))
+    return inners
 
 
-def _survivors(node: Node, wrapped: dict[Node, list[Node]]) -> list[Node]:
-    return wrapped[node] if node in wrapped and node.kind != "tool" else [node]
+def _unwrap_tool(outer: Node, inners: list[Node]) -> list[Node]:
+    """Several inner spans are the tries that the outer one hides, and each is a call."""
+    if len(inners) > 1:
+        outer.kind = "skeleton"
+        return inners
+    if inners:
+        _merge_tools(outer, inners[0])
+    return [outer]
 
 
 def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
@@ -82,20 +129,20 @@ def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
 
 
 def _take_echo(model: Node, echo: Record) -> None:
+    """Complete a model call from a group around it that repeats its reply."""
     record = model.record
     tokens = echo.tokens or record.tokens
     if record.tokens is not None and tokens is not None:
         if record.tokens.input not in (None, tokens.input):
             return  # it repeats some other call
         tokens = tokens.detailed_by(record.tokens)
-    if record.failure is None:
-        model.record = replace(
-            record,
-            tokens=tokens,
-            reply=echo.reply if record.reply is None or record.gaps else record.reply,
-            model=record.model or echo.model,
-            finish_reason=record.finish_reason or echo.finish_reason,
-        )
+    model.record = replace(
+        record,
+        tokens=tokens,
+        reply=echo.reply if record.reply is None or record.gaps else record.reply,
+        model=record.model or echo.model,
+        finish_reason=record.finish_reason or echo.finish_reason,
+    )
 
 
 def _merge_tools(kept: Node, other: Node) -> None:
@@ -119,16 +166,14 @@ def _merge_tools(kept: Node, other: Node) -> None:
     other.kind, other.duplicate_of = "skeleton", kept
 
 
-def _is_same_tool(outer: Node, inner: Node) -> bool:
+def _is_same_tool(outer: Record, inner: Record) -> bool:
     """Whether a tool span directly inside another is the same call, and not one that the tool makes."""
-    first, second = outer.record.call, inner.record.call
+    first, second = outer.call, inner.call
     if first is None or second is None or "retrieval" in (first.purpose, second.purpose):
         return False
     if first.id and second.id:
-        return first.id == second.id or (
-            outer.record.source != inner.record.source and first.name == second.name
-        )
-    if outer.record.source == inner.record.source:
+        return first.id == second.id or (outer.source != inner.source and first.name == second.name)
+    if outer.source == inner.source:
         return first.name == second.name and first.arguments == second.arguments
     if first.name == second.name or (first.arguments and first.arguments == second.arguments):
         return True
@@ -157,26 +202,3 @@ def _is_same_reply(first: Record, second: Record) -> bool:
     if first.failure is not None or second.failure is not None:
         return first.failure is not None and second.failure is not None
     return first.reply is not None and first.reply == second.reply
-
-
-def _merge_overlapping(calls: list[Node], is_same: Callable[[Record, Record], bool]) -> None:
-    """Instrumentations that do not share a context record one call side by side, or in different traces."""
-    if len({node.record.source for node in calls}) < 2:
-        return
-    running: list[Node] = []
-    seen_by: dict[Node, set[str | None]] = {}
-    for node in sorted(calls, key=in_order):
-        running = [other for other in running[-_MAX_OVERLAPPING:] if other.end > node.start]
-        source = node.record.source
-        outer = next(
-            (o for o in running if source not in seen_by[o] and is_same(o.record, node.record)), None
-        )
-        if outer is None:
-            running.append(node)
-            seen_by[node] = {source}
-            continue
-        seen_by[outer].add(source)
-        if node.kind == "model":
-            _merge_models(outer, node)
-        else:
-            _merge_tools(outer, node)

@@ -1,4 +1,4 @@
-"""What the store knows of a run's earlier attempts."""
+"""Reads a resumed run's earlier attempts from the store, for their spending, budget and last span."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class PriorAttempts:
 
     @classmethod
     def look_up(cls, run_id: str, destination: Destination) -> PriorAttempts | None:
-        """`None` if this store cannot be read from here."""
+        """Read the run, on the writer's thread. `None` if this process cannot read the store."""
         if isinstance(sink := destination.sink(), Pipeline):
             return cls(run_id, sink.store.records(run_id))
         if not destination.may_be_readable:
@@ -47,10 +47,10 @@ class PriorAttempts:
             return None
 
     def fold(self, settings: Settings, own_attempt_id: str) -> None:
-        """Apart from `look_up`, because the first fold in a process is slow and the writer must not be."""
+        """Fold the records. The first fold in a process is slow, so it is kept off the writer's thread."""
         # A store that answered late may already hold some of the attempt that asked.
         if records := [record for record in self.records if record.attempt_id != own_attempt_id]:
-            from otel_trajectory.folding.fold import fold_records
+            from otel_trajectory.folding.fold import fold_records  # imports pydantic
 
             self.trajectory = fold_records(self.run_id, records, now=time.time_ns(), settings=settings)
             self.records = []
@@ -63,16 +63,12 @@ class PriorAttempts:
         return SpanContext(int(last.trace_ids[0], 16), int(last.span_id, 16), is_remote=True)
 
     def account(self) -> Account:
+        """What the earlier attempts spent, and the budget that they last declared."""
         run = self.trajectory
         if run is None:
             return Account(Spent())
-        calls = [step for step in run.walk() if step.kind == "model" or getattr(step, "action", None)]
-        usage = run.usage
-        spent = Spent(
-            sum(step.status != "not_run" for step in calls),
-            usage.input_tokens or 0,
-            usage.output_tokens or 0,
-            usage.cost_usd,
-            run.working_seconds or 0.0,
-        )
-        return Account(spent, run.goal.budget)
+        from otel_trajectory.analysis.calls import counts_as_step  # imports pydantic
+
+        steps, usage = sum(map(counts_as_step, run.walk())), run.usage
+        tokens = usage.input_tokens or 0, usage.output_tokens or 0
+        return Account(Spent(steps, *tokens, usage.cost_usd, run.working_seconds or 0.0), run.goal.budget)
