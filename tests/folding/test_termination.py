@@ -13,7 +13,8 @@ LOOK = asks(("c1", "look", {}))
         (("KeyboardInterrupt", ""), ("interrupted", "cancelled")),
         (("InputGuardrailTripwireTriggered", ""), ("interrupted", "guardrail")),
         (("UsageLimitExceeded", "Exceeded the total_tokens_limit"), ("budget_exhausted", "max_tokens")),
-        (("RuntimeError", "Maximum number of steps reached"), ("budget_exhausted", "max_steps")),
+        (("MaxTurnsExceeded", "Max turns (3) exceeded"), ("budget_exhausted", "max_steps")),
+        (("RuntimeError", "Maximum number of steps reached"), ("error", "RuntimeError")),
         (("RateLimitError", "Rate limit reached"), ("error", "RateLimitError")),
         (("RecursionError", "maximum recursion depth exceeded"), ("error", "RecursionError")),
         (("ConnectionError", "Max retries exceeded"), ("error", "ConnectionError")),
@@ -40,16 +41,20 @@ def test_a_clean_end_at_the_step_budget_is_exhaustion(t):
     assert ending(t.fold()) == ("budget_exhausted", "max_steps")
 
 
-def test_a_summary_that_the_framework_asked_for_at_its_limit_is_an_answer_but_no_success(t):
-    prompt = [
-        says("user", "Find it"),
-        LOOK,
-        result("c1", "no"),
-        says("user", "Max iterations reached. Sum up."),
-    ]
-    t.model(t.agent(), "Not found.", prompt)
+@pytest.mark.parametrize(
+    ("request_", "wanted"),
+    [
+        ("You have reached the maximum number of iterations (3). Sum up.", ("budget_exhausted", "max_steps")),
+        ("Max iterations reached, says my solver. Why?", ("goal_achieved", None)),
+    ],
+    ids=["framework", "user"],
+)
+def test_a_summary_that_the_framework_asked_for_at_its_limit_is_an_answer_but_no_success(t, request_, wanted):
+    t.model(
+        t.agent(), "Not found.", [says("user", "Find it"), LOOK, result("c1", "no"), says("user", request_)]
+    )
     run = t.fold()
-    assert (ending(run), run.answer) == (("budget_exhausted", "max_steps"), "Not found.")
+    assert (ending(run), run.answer) == (wanted, "Not found.")
 
 
 def test_a_reply_cut_off_at_its_length_is_no_success(t):
