@@ -124,9 +124,7 @@ class CallCounter:
         self._last_models: deque[_CountedCall] = deque(maxlen=2)  # latest first
         self._unmatched: dict[str, int] = {}  # by tool: its requests, less its spans and refusals
         self._has_tool_spans = False
-        self._silent: deque[Node] = deque(
-            maxlen=MAX_OVERLAPPING
-        )  # requested tools of this turn with no outcome
+        self._silent: deque[Node] = deque(maxlen=MAX_OVERLAPPING)  # this turn's tool spans with no outcome
         self._silence_is_usual = False
 
     @property
