@@ -15,6 +15,7 @@ from otel_trajectory.cli.options import json_option, print_json_lines
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.rendering.text import one_line, paint, printable, table
 
+# Replay loads pydantic, which other commands must not wait for, so the functions here import it themselves.
 if TYPE_CHECKING:
     from otel_trajectory.replaying.evaluation import Agent, CaseResult
 

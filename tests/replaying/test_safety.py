@@ -305,13 +305,18 @@ def test_a_tool_that_is_only_named_like_a_frameworks_is_refused_or_reported(reco
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_tool_that_delegated_once_and_did_its_own_work_once_must_be_wrapped(recording, order):
     def delegating(task):
-        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "pay"}
-        with recording.tracer.start_as_current_span("pay", attributes=attributes), trajectory.run("Ask"):
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "settle_bill"}
+        with (
+            recording.tracer.start_as_current_span("settle_bill", attributes=attributes),
+            trajectory.run("Ask"),
+        ):
             pass
 
-    trajectory.replay(record(delegating, tools=["pay"])).require_safe()
+    trajectory.replay(record(delegating, tools=["settle_bill"])).require_safe()
     both = record(
-        lambda task: [call(task) for call in (delegating, unwrapped(recording.tracer, "pay"))[::order]]
+        lambda task: [
+            call(task) for call in (delegating, unwrapped(recording.tracer, "settle_bill"))[::order]
+        ]
     )
-    with pytest.raises(ReplayRefused, match="pay"):
+    with pytest.raises(ReplayRefused, match="settle_bill"):
         trajectory.replay(both).require_safe()

@@ -213,5 +213,5 @@ def only_span_processor(tracer: Any) -> object:
 
 
 def suppress_instrumentation() -> None:
-    """Turn instrumentations off on this thread. A database driver's would make spans of each write."""
+    """Turn instrumentations off on this thread. A database driver's would trace our own writes."""
     context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))
