@@ -55,7 +55,7 @@ class InputFile(NamedTuple):
 
 
 def input_files(paths: Iterable[Path], leaving_out: Path) -> list[InputFile]:
-    """Each file once, in order. Hidden files, and ATIF files that another one brings along, are left out."""
+    """Each file once, in order. Hidden files, and ATIF files that another one refers to, are left out."""
     found: dict[Path, InputFile] = {}
     for path in paths:
         if path.is_dir():
@@ -109,9 +109,8 @@ def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[Par
 
 def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument | ParseError]:
     decompressed = Decompressed(read)
-    for document in binary_documents(decompressed.stream) or _joining_messages(
-        JsonStream(decompressed.stream)
-    ):
+    stream = decompressed.stream
+    for document in binary_documents(stream) or _joining_messages(JsonStream(stream)):
         if isinstance(document, Document):
             yield from _read_document(document, path)
         else:

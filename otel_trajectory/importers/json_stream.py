@@ -78,7 +78,7 @@ class JsonStream:
     def _array(self) -> Iterator[Document]:
         place, messages = f"line {self._lines.number}", bytearray()
         for number, (line, item) in enumerate(self._items(), 1):
-            if messages or (number == 1 and b'"role"' in item and is_message(DECODER.decode(item.decode()))):
+            if messages or (number == 1 and _is_message(item)):
                 messages += item + b","
                 if len(messages) > MAX_DOCUMENT_BYTES:
                     raise FormatError(TOO_LARGE)
@@ -89,7 +89,7 @@ class JsonStream:
 
     def _items(self) -> Iterator[tuple[int, bytes]]:
         """Each item of the array here, with its line."""
-        lines, previous = self._lines, ""
+        lines, previous = self._lines, b""
         lines.skip_character()
         while (found := lines.peek(_SPACE)) != "]":
             if previous and found != ",":
@@ -97,13 +97,14 @@ class JsonStream:
             if previous:
                 lines.skip_character()
                 found = lines.peek(_SPACE)
-            if not found or (previous, found, lines.indent) == ("{", "[", 0):  # the next line's own array
+            if not found or (found == "[" and lines.indent == 0 and _is_message(previous)):  # the next log
                 raise FormatError(_CUT)
-            line, previous = lines.number, found
+            line = lines.number
             if (item := self._value()) is None:
                 yield from ((line, part) for part in self._split("["))
                 return
             yield line, item
+            previous = item
         lines.skip_character()
 
     def _value(self) -> bytes | None:
@@ -243,6 +244,10 @@ class _Lines:
         self.number += _line_breaks(text)
         self.indent = 0 if text.endswith("\n") else None
         return text
+
+
+def _is_message(data: bytes) -> bool:
+    return b'"role"' in data and is_message(DECODER.decode(data.decode()))
 
 
 def _line_breaks(text: str) -> int:

@@ -27,6 +27,9 @@ TELEMETRY_LIST = re.compile(rf'"(?:{"|".join(_LISTS)})"\s*:\s*\[')
 _ENVELOPES = ("result", "trace")
 _EVENTS_PER_VALUE = 2
 _FEED_BYTES = 256 * 1024
+# An escaped backslash or a surrogate pair, either of which is kept, or else half of a pair.
+_SURROGATE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_BAD_JSON = (ijson.JSONError, ValueError, ArithmeticError)
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -43,7 +46,7 @@ def split_telemetry(chunks: Iterable[bytes], split_above: int) -> Iterator[bytes
         for event in splitter.events:
             if event[0] not in ("start_array", "end_array"):
                 yield from splitter.parts(*event)
-    except (ijson.JSONError, ValueError, ArithmeticError):
+    except _BAD_JSON:
         raise FormatError("cut off or not valid JSON") from None  # ijson's message quotes the input
     except RecursionError:
         raise FormatError("nested too deeply") from None
@@ -53,15 +56,16 @@ class _Splitter:
     """Turns ijson's events back into JSON, a part at a time."""
 
     def __init__(self, chunks: Iterable[bytes], split_above: int) -> None:
-        self._chunks = (c[at : at + _FEED_BYTES] for c in chunks for at in range(0, len(c), _FEED_BYTES))
+        self._chunks = (
+            c[at : at + _FEED_BYTES] for c in _mended(chunks) for at in range(0, len(c), _FEED_BYTES)
+        )
         self._split_above = split_above
         self._value_bytes = 0
         self.events: Events = ijson.basic_parse(self, multiple_values=True)
 
     def read(self, size: int) -> bytes:
         """The input, for ijson. That scans a token again at each read, so reads grow with the value."""
-        if self._value_bytes > MAX_DOCUMENT_BYTES:
-            raise FormatError(TOO_LARGE)
+        _require_at_most(MAX_DOCUMENT_BYTES, self._value_bytes)
         data = b"".join(islice(self._chunks, size and 1 + min(self._value_bytes // _FEED_BYTES // 4, 16)))
         self._value_bytes += len(data)
         return data
@@ -73,31 +77,40 @@ class _Splitter:
             return
         members: dict[str, msgspec.Raw] = {}
         lists: dict[str, list[msgspec.Raw]] = {}
+        try:
+            yield from self._read_object(members, lists)
+        except (FormatError, *_BAD_JSON):
+            if any(lists.values()) or members.keys() & _ENVELOPES:
+                yield _encode(members | lists)
+            raise
+        yield _encode(members | lists)
+
+    def _read_object(self, members: dict[str, Any], lists: dict[str, list[Any]]) -> Iterator[bytes]:
+        """Fill `members` and `lists`. When the lists grow too long, give them as a part and empty them."""
         member_bytes, list_bytes, limit = 0, 0, self._split_above
         for kind, key in self.events:
             if kind == "end_map":
-                break
+                return
             kind, value = next(self.events)
             if key in _ENVELOPES and kind == "start_map" and not members:
-                yield from (_encode({key: msgspec.Raw(part)}) for part in self.parts(kind, value))
-                members = {key: msgspec.Raw(b"{}")}
+                for part in self.parts(kind, value):
+                    if members:
+                        yield _encode(members)
+                    members[key] = msgspec.Raw(part)
             elif key in _LISTS and kind == "start_array":
-                if member_bytes > MAX_REPEATED_BYTES:
-                    raise FormatError(TOO_LARGE)
+                _require_at_most(MAX_REPEATED_BYTES, member_bytes)
                 lists[key] = []
                 for item in self._items(key):
                     if list_bytes and list_bytes + len(item) > limit:
                         yield _encode(members | lists)
-                        lists, list_bytes, limit = {key: []}, 0, self._split_above // 16
-                    lists[key].append(msgspec.Raw(item))
+                        lists.clear()
+                        list_bytes, limit = 0, self._split_above // 16
+                    lists.setdefault(key, []).append(msgspec.Raw(item))
                     list_bytes += len(item)
             else:
                 members[key] = msgspec.Raw(self._encoded(kind, value))
                 member_bytes += len(key) + len(members[key])
-                if member_bytes > MAX_DOCUMENT_BYTES:
-                    raise FormatError(TOO_LARGE)
-        if lists or not any(key in members for key in _ENVELOPES):
-            yield _encode(members | lists)
+                _require_at_most(MAX_DOCUMENT_BYTES, member_bytes)
 
     def _items(self, key: str) -> Iterator[bytes]:
         for kind, value in self.events:
@@ -110,6 +123,26 @@ class _Splitter:
             value = _container(islice(self.events, _EVENTS_PER_VALUE * limits.MAX_VALUES))
         self._value_bytes = 0
         return _encode(value)
+
+
+def _mended(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The JSON with U+FFFD for each lone surrogate, which ijson refuses or joins to the next character."""
+    rest = bytearray()
+    for chunk in chunks:
+        head, quote, tail = chunk.rpartition(b'"')  # no escape goes on past a quotation mark
+        if not quote:
+            rest += tail
+            _require_at_most(MAX_DOCUMENT_BYTES, len(rest))
+            continue
+        data, rest = b"".join((rest, head, quote)), bytearray(tail)
+        has_surrogates = b"\\ud" in data or b"\\uD" in data
+        yield _SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data) if has_surrogates else data
+    yield bytes(rest)
+
+
+def _require_at_most(limit: int, size: int) -> None:
+    if size > limit:
+        raise FormatError(TOO_LARGE)
 
 
 def _container(events: Events) -> Any:

@@ -178,6 +178,32 @@ def test_a_huge_document_does_not_cost_its_neighbours(indent, in_array, small_wi
     assert (numbers(batch), batch.rejected) == ([1, 4, 5, 6, 7, 8, 2, 3], [])
 
 
+@pytest.mark.parametrize("wrap", [lambda request: request, lambda request: {"result": request}])
+def test_a_huge_document_that_is_cut_keeps_its_whole_spans(wrap, small_windows):
+    batch = read_all(json.dumps(wrap(otlp_request(*map(otlp_span, range(1, 9)))))[:-40])
+    assert (numbers(batch), len(batch.rejected)) == ([1, 2, 3, 4, 5, 6, 7], 1)
+
+
+def test_a_huge_log_is_not_taken_for_telemetry_by_the_names_of_its_members(request):
+    log = {"result": "passed", "info": {"data": [1]}, "messages": CHAT * 3}
+    whole = read_all(log)
+    request.getfixturevalue("small_windows")
+    assert read_all(log) == whole
+
+
+@pytest.mark.parametrize("name", ["a\ud83d", "\udc00", "\ud83d\u2026", "\\ud83d \U0001f642"], ids=ascii)
+def test_half_a_character_in_a_huge_document_reads_as_in_a_small_one(name, request):
+    document = otlp_request(otlp_span(1, name=name), otlp_span(2), otlp_span(3))
+    whole = read_all(document)
+    request.getfixturevalue("small_windows")
+    assert read_all(document) == whole
+
+
+def test_an_array_may_mix_telemetry_and_conversations_one_a_line():
+    batch = read_all(f"[{json.dumps(REQUESTS[0])},\n{json.dumps(CHAT)}]")
+    assert batch == read_all(json_lines(REQUESTS[0], CHAT))
+
+
 def test_a_huge_line_cut_anywhere_costs_only_itself(small_windows):
     huge = json.dumps(otlp_request(*map(otlp_span, range(4, 8))))
     for length in range(1, len(huge)):
