@@ -8,12 +8,9 @@ from collections.abc import Iterable
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.builder import RunBuilder
 from otel_trajectory.folding.timeline import working_seconds
-from otel_trajectory.folding.tree.attempts import attempts_of
 from otel_trajectory.folding.tree.collect import Collected, apply_labels, collect
-from otel_trajectory.folding.tree.dedup import merge_duplicates
-from otel_trajectory.folding.tree.evidence import settle_outcomes, settle_purposes
 from otel_trajectory.folding.tree.parents import arrange
-from otel_trajectory.folding.tree.scopes import assign_scopes
+from otel_trajectory.folding.tree.passes import attempts_in
 from otel_trajectory.folding.usage import total
 from otel_trajectory.model.record import PSEUDONYM, Record
 from otel_trajectory.model.trajectory import DelegationStep, Step, Trajectory
@@ -50,11 +47,7 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     if all(node.kind == "skeleton" for node in collected.nodes.values()):
         return None
     nodes = arrange(collected.nodes)
-    tools = {node: node.record for node in nodes if node.kind == "tool"}
-    merge_duplicates(nodes)
-    settle_outcomes(tools)
-    settle_purposes(nodes)
-    attempts = attempts_of(assign_scopes(nodes))
+    attempts = attempts_in(nodes)
     if not attempts:
         return None
     run, *subruns = RunBuilder(run_id, settings, now).build(attempts)
