@@ -87,6 +87,13 @@ def data_age(as_of: datetime | float | None = None, *, max_age: timedelta | floa
             span.set_data_age(as_of, max_age)
 
 
+def mark_call_failed(message: str | None) -> None:
+    """From inside a tool or its interceptor: record the call as failed, although it returns."""
+    if isinstance(span := get_value(_CALL_KEY), RecordedSpan):
+        with _boundary:
+            span.fail(message)
+
+
 class _WrappedToolCall(WrappedCall):
     def __init__(self, spec: ToolSpec, /, *args: Any, **kwargs: Any) -> None:
         self._spec, self._args, self._kwargs = spec, args, kwargs

@@ -22,7 +22,7 @@ from otel_trajectory.model.trajectory import (
     ToolStep,
     Trajectory,
 )
-from otel_trajectory.recording.tool import data_age
+from otel_trajectory.recording.tool import data_age, mark_call_failed
 from otel_trajectory.replaying.matching import PseudonymBindings
 from otel_trajectory.replaying.safety import ReplayRefused, runs_in
 from otel_trajectory.replaying.signatures import ToolSignature, exception_of
@@ -47,6 +47,8 @@ def recorded_answer(step: CallStep, signature: ToolSignature, bindings: Pseudony
         )
         if recorded_error.type == "CancelledError" and signature.form == "async":
             return _awaiting_cancellation(step, error)
+    elif step.status == "failed":
+        mark_call_failed(step.error.message if step.error else None)
     if signature.yields:
         items = content if isinstance(content, list) else [] if content is None else [content]
         return _then_raising(map(signature.result, items), error)

@@ -366,3 +366,17 @@ def test_a_call_made_inside_another_tool_does_not_answer_the_agents_own():
     assert replay_unchanged(recorded, agent) == ([[0, 1], 2], 3, [4, 5])
     assert replay_unchanged(recorded, agent, enter="hand") == ([[0, 1], 2], 3, [4, 5])
     assert next(numbers) == 6
+
+
+def test_a_call_that_failed_by_its_result_returns_that_and_is_failed_again(recording):
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "book_seat",
+        "gen_ai.tool.call.arguments": "{}",
+        "gen_ai.tool.call.result": "Error: the flight is full",
+    }
+    recorded = record(lambda task: recording.tracer.start_span("execute_tool", attributes=attributes).end())
+    book_seat = trajectory.tool(lambda: ran.append("book_seat"), name="book_seat")
+
+    assert recorded.steps[0].status == "failed"
+    assert replay_unchanged(recorded, lambda task: book_seat()) == "Error: the flight is full"
