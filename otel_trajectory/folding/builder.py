@@ -15,6 +15,7 @@ from otel_trajectory.folding.termination import ABANDONED, Outcome, StopEvidence
 from otel_trajectory.folding.timeline import next_starts, timeline, working_seconds
 from otel_trajectory.folding.tree.evidence import mark_structured_answer
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
+from otel_trajectory.folding.tree.scopes import outermost_first
 from otel_trajectory.folding.tree.subagents import find_unmarked_agents
 from otel_trajectory.folding.usage import UsageTotals
 from otel_trajectory.model.record import Status, Stop
@@ -113,7 +114,8 @@ class RunBuilder:
         steps_left = plan.goal.budget.steps if plan.goal.budget is not None else None
         for scope, next_start, left in zip(plan.attempts, plan.next_starts, plan.pairing.left, strict=True):
             if steps_left is not None:
-                steps_left -= sum(item.kind in ("model", "tool") for item in scope.items)
+                items = (item for inner in outermost_first([scope]) for item in inner.items)
+                steps_left -= sum(item.kind in ("model", "tool") for item in items)
             timed_out = self._now - scope.end > self._settings.abandoned_after * 1e9
             evidence = StopEvidence(
                 is_silent=timed_out or (next_start is not None and next_start >= scope.end),

@@ -13,12 +13,9 @@ from msgspec import Struct
 
 from otel_trajectory.errors import BudgetExhausted
 from otel_trajectory.folding.last_turns import LastTurns, shortened
-from otel_trajectory.folding.prices import are_prices_loaded, load_prices
 from otel_trajectory.folding.running_totals import CallCounter, RunningTotals, Subtree
 from otel_trajectory.model.record import Budget, Record, Stop
 from otel_trajectory.settings import Price
-
-__all__ = ["Spent", "UsageMeter", "are_prices_loaded", "load_prices"]
 
 
 class Spent(Struct, omit_defaults=True):
@@ -116,11 +113,6 @@ class UsageMeter:
             if limit is not None and used >= limit:
                 return BudgetExhausted(f"Used {used} of a budget of {limit} {unit}.", cause)
         return None
-
-    @property
-    def ending(self) -> Stop:
-        """The termination of a run that returns no answer."""
-        return self.termination()
 
     def termination(self, answer: str | None = None) -> Stop:
         """Why the run stopped, if it ends now with this answer and declares no reason."""

@@ -16,6 +16,7 @@ from msgspec import Struct
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.prices import COST_PLACES, are_prices_loaded, cost_of_call
+from otel_trajectory.folding.termination import was_refused
 from otel_trajectory.folding.tree.dedup import (
     MAX_OVERLAPPING,
     Reported,
@@ -26,6 +27,7 @@ from otel_trajectory.folding.tree.dedup import (
 from otel_trajectory.folding.tree.evidence import settle_outcomes
 from otel_trajectory.folding.tree.matching import names_agree
 from otel_trajectory.folding.tree.nodes import Node
+from otel_trajectory.folding.tree.subagents import is_lookup
 from otel_trajectory.model.record import Message, Prompt, Record, ToolCall
 from otel_trajectory.settings import Price
 
@@ -208,7 +210,7 @@ class CallCounter:
             if any(self._name_of(request) == name for request in self._last_requests()):
                 self._silent.append(node)
         for call in inner:
-            if _is_lookup(call.record):
+            if is_lookup(call):
                 call.kind = "skeleton"
 
     def _add_agent(self, record: Record, inner: list[Node], below: Subtree) -> None:
@@ -310,7 +312,7 @@ def _is_step(record: Record) -> bool:
     """Whether a model or tool span is of a call that ran, and not of a refusal or a pause."""
     ending, call = record.ending, record.call
     if call is None:
-        return ending is None or ending.reason != "budget_exhausted" or record.tokens is not None
+        return not was_refused(record)
     if record.status is not None:
         return record.status != "not_run"
     return ending is None or ending.cause not in ("awaiting_approval", "denied")
@@ -328,11 +330,6 @@ def _only_answers(node: Node) -> bool:
 
 def _purpose(call: ToolCall) -> str | None:
     return call.purpose or registry.purpose_by_name(call.name)
-
-
-def _is_lookup(record: Record) -> bool:
-    """A retrieval that a tool makes is how that tool works, and no step."""
-    return record.call is not None and record.call.purpose == "retrieval" and record.failure is None
 
 
 def _put(entries: dict[K, V], key: K, value: V, limit: int) -> None:

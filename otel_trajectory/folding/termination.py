@@ -38,6 +38,11 @@ class StopEvidence(Struct):
     model_calls: dict[str, int] = {}  # by agent span, where the scope holds only the last of them
 
 
+def was_refused(model: Record) -> bool:
+    """Whether a framework's own limit kept a model call from being made."""
+    return model.ending is not None and model.ending.reason == "budget_exhausted" and model.tokens is None
+
+
 def track_approval(pending: dict[str | None, Record], record: Record) -> None:
     """Add a request for approval under its tool's name, or remove one that a decision or a call settles."""
     decision = record.event.decision if record.event is not None else None

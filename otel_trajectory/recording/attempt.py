@@ -17,7 +17,8 @@ from opentelemetry.context import get_current
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks.registry import stop_for_exception
 from otel_trajectory.errors import BudgetExhausted
-from otel_trajectory.folding.meter import UsageMeter, are_prices_loaded, load_prices
+from otel_trajectory.folding.meter import UsageMeter
+from otel_trajectory.folding.prices import are_prices_loaded, load_prices
 from otel_trajectory.model.record import Stop
 from otel_trajectory.recording.host.generator_context import ContextBlock, running_loop
 from otel_trajectory.recording.propagation import Account, RunPlacement, carrier_for
@@ -259,7 +260,7 @@ class ActiveAttempt:
     def _write_termination(self, span: RecordedSpan, error: BaseException | None) -> None:
         stop = _final_stop(self.declared_stop, error)
         if stop is None:
-            stop = self.meter.ending
+            stop = self.meter.termination(self.answer or self.returned)
             span.set(semconv.TERMINATION_PROVISIONAL, True)
             if stop.reason in ("goal_achieved", "unknown"):
                 self.answer = self.answer or self.returned

@@ -172,7 +172,8 @@ class ReplayInterceptor(Interceptor):
             return False
         attempt.recorder.read_pending()
         recorded = self._recorded.termination
-        return attempt.meter.ending.reason == "unknown" and (recorded is None or recorded.reason != "unknown")
+        is_unknown = attempt.meter.termination().reason == "unknown"
+        return is_unknown and (recorded is None or recorded.reason != "unknown")
 
     def _signature_of(self, call: ToolInvocation) -> ToolSignature:
         key = call.name, id(getattr(call.function, "__code__", call.function))

@@ -118,6 +118,29 @@ def test_a_call_that_was_asked_for_and_not_run(recording):
     assert stop(agreed(recording, run)) == ("interrupted", "call_not_run")
 
 
+def test_text_that_a_decorated_function_returns_is_a_goal_achieved(recording):
+    @trajectory.run(run_id="4471")
+    def support(task):
+        lookup_order("A-17")
+        return "It was sent."
+
+    support("Task")
+
+    assert stop(agreed(recording, "4471")) == ("goal_achieved", None)
+
+
+def test_a_sub_runs_steps_can_use_up_a_budget_that_is_never_checked(recording):
+    @trajectory.tool
+    def research(order_id):
+        with trajectory.run("Look into it"):
+            ask("lookup_order"), lookup_order("A-17"), ask()
+
+    with trajectory.run("Task", budget=trajectory.Budget(steps=5)) as run:
+        ask("research"), research("A-17")
+
+    assert stop(agreed(recording, run)) == ("budget_exhausted", "max_steps")
+
+
 def test_a_sub_runs_termination_is_its_own(recording):
     @trajectory.tool
     def research(order_id):

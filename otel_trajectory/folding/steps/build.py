@@ -8,6 +8,7 @@ from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.prices import is_listed, model_family
 from otel_trajectory.folding.steps.calls import Call
+from otel_trajectory.folding.termination import was_refused
 from otel_trajectory.folding.timeline import date_of
 from otel_trajectory.folding.tree.nodes import Node
 from otel_trajectory.folding.usage import UsageTotals
@@ -110,8 +111,8 @@ class ModelSteps:
             self._totals.gaps.add(gaps.NO_CONTENT, node.id)
         if node.transcript is not None and not node.transcript.is_whole:
             self._totals.gaps.add(gaps.MISSING_HISTORY, node.id)
-        if record.ending is not None and record.ending.reason == "budget_exhausted" and record.tokens is None:
-            fields["status"] = "not_run"  # refused by the framework's own limit
+        if was_refused(record):
+            fields["status"] = "not_run"
         if self._first is not None and self._last is not None:
             fields |= _retry_or_fallback(self._first, self._last, node)
         self._first, self._last = self._first or node, node

@@ -51,14 +51,14 @@ def _lift_nested(scope: AgentScope) -> None:
     for tool in tools:
         for node in tool.nested:
             node.within = tool.record.span_id
-        scope.items += [node for node in tool.nested if node.inside is not None or not _is_lookup(node)]
+        scope.items += [node for node in tool.nested if node.inside is not None or not is_lookup(node)]
         tools += [node for node in tool.nested if node.nested]
         tool.nested = ()
     if tools:
         scope.measure()
 
 
-def _is_lookup(node: Node) -> bool:
+def is_lookup(node: Node) -> bool:
     """Whether a call is a successful retrieval, whose result is part of that of the tool that made it."""
     call = node.record.call
     return call is not None and call.purpose == "retrieval" and node.record.failure is None
