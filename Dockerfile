@@ -9,9 +9,6 @@ USER 10001
 WORKDIR /data
 VOLUME /data
 
-# By default glibc gives each thread a heap of its own, and each keeps the memory that it has freed.
-ENV MALLOC_ARENA_MAX=1
-
 EXPOSE 4317 4318
 HEALTHCHECK --interval=5s --timeout=3s --start-period=20s \
   CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:4318/healthz')"]

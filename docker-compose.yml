@@ -54,7 +54,7 @@ services:
   demo-agent:
     build: .
     # The runs of `otel-trajectory demo`, which would also read them back, as a Collector cannot.
-    command: [python, -c, "import os; from otel_trajectory.demo.staging import stage; stage(os.environ)"]
+    command: [python, -c, "import os; from otel_trajectory.demo.processes import record_demo; record_demo(os.environ)"]
     environment:
       OTEL_SERVICE_NAME: demo-agent
       OTEL_TRAJECTORY_STORE: http://collector:4318

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.report import median_seconds, print_table
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
-from otel_trajectory.otlp.protobuf import decode_json
+from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.settings import Settings
 
 CORPUS = Path(__file__).parents[1] / "tests" / "corpus" / "cases.tar.xz"

@@ -16,8 +16,8 @@ from .model.record import Budget as Budget
 from .model.trajectory import Trajectory as Trajectory
 from .recording.install import flush as flush
 from .recording.install import install as install
-from .recording.logs import TrajectoryLogProcessor as TrajectoryLogProcessor
 from .recording.model_call import model_call as model_call
+from .recording.processors import TrajectoryLogProcessor as TrajectoryLogProcessor
 from .recording.processors import TrajectorySpanExporter as TrajectorySpanExporter
 from .recording.processors import TrajectorySpanProcessor as TrajectorySpanProcessor
 from .recording.propagation import carry as carry
@@ -33,4 +33,4 @@ from .replaying.safety import ReplayStopped as ReplayStopped
 from .replaying.session import Replay as Replay
 from .replaying.session import replay as replay
 from .store.base import Store as Store
-from .store.base import open_store as open_store
+from .store.database import open_store as open_store

@@ -130,4 +130,4 @@ def _plugin(item: Any) -> Any:
 @lru_cache(maxsize=4096)
 def is_irreversible(name: str, patterns: tuple[str, ...]) -> bool:
     """Whether a tool's name matches one of these shell-style patterns."""
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return bool(patterns) and any(fnmatchcase(name, pattern) for pattern in patterns)

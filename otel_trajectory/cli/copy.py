@@ -12,8 +12,7 @@ from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.rendering.text import printable
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.folder import KEY_FILE, is_folder, pseudonym_key
-from otel_trajectory.store.base import is_remote
+from otel_trajectory.storage.folder import KEY_FILE, is_folder, is_remote, pseudonym_key
 from otel_trajectory.store.copy import copy_store
 from otel_trajectory.store.database import DatabaseStore
 

@@ -11,13 +11,12 @@ from shutil import which
 import click
 
 from otel_trajectory.cli.options import DEMO_STORE, json_option, opened, print_json_lines
-from otel_trajectory.demo.staging import stage
+from otel_trajectory.demo.processes import record_demo
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.listing import runs_table
 from otel_trajectory.rendering.text import paint, printable
 from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings, load_settings
-from otel_trajectory.storage.folder import is_folder, pseudonym_key
-from otel_trajectory.store.base import is_remote
+from otel_trajectory.storage.folder import is_folder, is_remote, pseudonym_key
 
 PROGRAM = "otel-trajectory"
 _STORE_VARIABLE = f"{ENVIRONMENT_PREFIX}STORE"
@@ -45,7 +44,7 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
         environment.pop(f"{ENVIRONMENT_PREFIX}EXPORTERS", None)
 
     click.echo("Running a support agent on a scripted model. One of its processes will be killed.", err=True)
-    ids = stage(environment)
+    ids = record_demo(environment)
     recorded = opened(settings)
     recorded.page(RunFilter(where={"source": "demo"}, failed_check="any"), limit=1)  # has the checks run
     runs = [recorded.summary(run_id) for run_id in reversed(ids.values())]

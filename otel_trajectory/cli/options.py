@@ -14,7 +14,8 @@ from otel_trajectory.model.query import STATES, RunFilter
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import is_folder
-from otel_trajectory.store.base import EVERY_RUN, Store, connect
+from otel_trajectory.store.base import EVERY_RUN, Store
+from otel_trajectory.store.database import connect
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory

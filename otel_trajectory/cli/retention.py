@@ -29,7 +29,7 @@ from otel_trajectory.retention.erase import (
 from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.prune import preview, prune
 from otel_trajectory.settings import Settings
-from otel_trajectory.store.base import is_remote
+from otel_trajectory.storage.folder import is_remote
 from otel_trajectory.store.database import DatabaseStore
 
 FOREVER = "forever"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -11,12 +12,12 @@ from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, genai, native, openinference, openllmetry, vercel
-from otel_trajectory.dialects.failures import read_failure
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.prompts import Conversations
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL
 from otel_trajectory.dialects.values import add_gap, text
 from otel_trajectory.errors import ConfigurationError, ErrorBoundary
-from otel_trajectory.model.record import Record
+from otel_trajectory.model.record import Failure, Record, Stop
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.settings import Settings, is_irreversible
 
@@ -33,6 +34,9 @@ _AGENT_ATTRIBUTES = frozenset(
 )
 _UNREADABLE = ("unreadable", "A span could not be read, so only its place in the trace was kept.")
 _DROPPED = ("dropped_attributes", "A span passed the SDK's limit on attributes or events, and lost some.")
+
+_LEADING_TYPE = re.compile(r"([A-Za-z_][\w.]*(?:Error|Exception|Exceeded|Interrupt))(?:: |\(|$)")
+_END_OF_STREAM = ("StopIteration", "StopAsyncIteration")
 
 
 class Reader:
@@ -164,3 +168,42 @@ def _has_genai_content(span: Span) -> bool:
         or semconv.TOOL_ARGUMENTS in attributes
         or "input.value" not in attributes
     )
+
+
+def read_failure(span: Span, record: Record) -> None:
+    """Read the span's failure and its stop. An exception under an OK status counts only as a pause."""
+    qualified, message = _exception(span)
+    name = qualified and qualified.rpartition(".")[2]
+    has_failed = span.status == "error" or semconv.ERROR_TYPE in span.attributes
+    if not (has_failed or qualified):
+        return
+    if span.scope != semconv.SCOPE:
+        stop = registry.stop_for_error(qualified, message)
+    elif span.status != "error" and semconv.ERROR_TYPE in span.attributes:
+        # Our recorder saw the live class, and leaves the status unset for a pause alone.
+        stop = Stop("interrupted", "awaiting_approval", message)
+    else:
+        stop = registry.stop_for_runtime_error(qualified, message)
+    if stop.cause == AWAITING_APPROVAL.cause:
+        record.ending = stop
+    elif has_failed and not (registry.is_control_flow(qualified) or _ends_a_stream(span, name)):
+        record.failure, record.ending = Failure(name, message), stop
+
+
+def _exception(span: Span) -> tuple[str | None, str | None]:
+    """The exception's type, with its module if the span gives one, and its message."""
+    raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
+    status = span.status_message.partition("Traceback (most recent call last)")[0].strip()
+    kind = text(raised.get("exception.type")) or text(span.attributes.get(semconv.ERROR_TYPE))
+    message = text(raised.get("exception.message")) or status or text(span.attributes.get("error.message"))
+    # Some emitters know an exception only as its printed form, and raise a plain one with that text.
+    is_vague = kind in (None, "Exception") and span.scope != semconv.SCOPE
+    if is_vague and (leading := _LEADING_TYPE.match(message or "", 0, 200)):
+        kind = leading[1]
+    return kind, message
+
+
+def _ends_a_stream(span: Span, name: str | None) -> bool:
+    """An instrumentation may record the end of a stream as an exception. From a tool it is a failure."""
+    is_tool = semconv.TOOL_NAME in span.attributes or "tool.name" in span.attributes
+    return name in _END_OF_STREAM and not is_tool and span.scope != semconv.SCOPE

@@ -9,15 +9,7 @@ from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.native import user_attributes
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import read_tokens
-from otel_trajectory.dialects.values import (
-    amount,
-    content,
-    first,
-    mapping,
-    message_text,
-    parse,
-    text,
-)
+from otel_trajectory.dialects.values import amount, content, first, mapping, message_text, parse, text
 from otel_trajectory.model.record import Event, Record, ToolCall
 from otel_trajectory.model.span import Span
 

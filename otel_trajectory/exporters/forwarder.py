@@ -16,7 +16,7 @@ from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader, MaxRetryError
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.span_writer import without_records
+from otel_trajectory.dialects.writer import without_records
 from otel_trajectory.errors import FormatError, StoreUnavailable, TrajectoryError, WarnOnce
 from otel_trajectory.model.span import Attributes, Batch, Log, Span
 from otel_trajectory.otlp.http_client import store_client

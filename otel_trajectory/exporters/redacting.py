@@ -82,13 +82,17 @@ class RedactingSpanExporter(SpanExporter):
 
     def _scope(self, scope: InstrumentationScope) -> InstrumentationScope:
         fields = [scope.name, scope.version, scope.schema_url, dict(scope.attributes or {})]
-        return InstrumentationScope(*self._redactor.quick.value(fields))
+        return InstrumentationScope(*self._redactor.without_slow_detectors.value(fields))
 
     def _context(self, context: SpanContext) -> SpanContext:
         if not context.trace_state:
             return context
         entries = dict(context.trace_state)
-        kept = [entry for entry in self._redactor.quick.value(entries).items() if entry in entries.items()]
+        kept = [
+            entry
+            for entry in self._redactor.without_slow_detectors.value(entries).items()
+            if entry in entries.items()
+        ]
         return SpanContext(
             context.trace_id, context.span_id, context.is_remote, context.trace_flags, TraceState(kept)
         )

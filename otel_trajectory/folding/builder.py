@@ -130,7 +130,7 @@ class RunBuilder:
     def _steps(
         self, plan: _AgentPlan, stops: list[Stop | None], sees_tools: bool, totals: UsageTotals
     ) -> Iterator[Step]:
-        models, calls = ModelSteps(totals), CallSteps(totals, plan.goal)
+        models, calls = ModelSteps(totals), CallSteps(totals, plan.goal, self._settings.irreversible_tools)
         for entry in plan.pairing.entries:
             if isinstance(entry, Call):
                 if not is_answer_call(entry):

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.builder import RunBuilder
 from otel_trajectory.folding.timeline import working_seconds
+from otel_trajectory.folding.tree.attempts import attempts_in
 from otel_trajectory.folding.tree.collect import Collected, apply_labels, collect
 from otel_trajectory.folding.tree.parents import arrange
-from otel_trajectory.folding.tree.passes import attempts_in
 from otel_trajectory.folding.usage import total
 from otel_trajectory.model.record import PSEUDONYM, Record
 from otel_trajectory.model.trajectory import DelegationStep, Step, Trajectory

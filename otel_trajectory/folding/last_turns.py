@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.steps.pairing import Pairing
 from otel_trajectory.folding.termination import Outcome, StopEvidence, outcome_of, track_approval
+from otel_trajectory.folding.tree.attempts import attempts_in
 from otel_trajectory.folding.tree.collect import collect
 from otel_trajectory.folding.tree.evidence import mark_structured_answer
 from otel_trajectory.folding.tree.nodes import AgentScope
 from otel_trajectory.folding.tree.parents import arrange
-from otel_trajectory.folding.tree.passes import attempts_in
 from otel_trajectory.folding.tree.scopes import within
 from otel_trajectory.folding.tree.subagents import find_unmarked_agents
 from otel_trajectory.model.json_values import to_text

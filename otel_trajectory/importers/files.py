@@ -12,7 +12,6 @@ from typing import BinaryIO, NamedTuple, cast
 
 import msgspec
 
-from otel_trajectory.dialects.span_writer import without_records
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.atif_document import files_referred_to
 from otel_trajectory.importers.documents import (
@@ -81,10 +80,10 @@ def _files_under(folder: Path, leaving_out: Path) -> Iterator[Path]:
 
 
 def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
-    """The contents of a file or a binary stream as spans and log records. Otherwise as `read_stream`."""
+    """The contents of a file or a binary stream, as batches. Otherwise as `read_stream`."""
     path = Path(source) if isinstance(source, str | Path) else None
     with path.open("rb") if path else nullcontext(cast(BinaryIO, source)) as stream:
-        yield from (without_records(document.batch) for document in read_stream(stream.read, path))
+        yield from (document.batch for document in read_stream(stream.read, path))
 
 
 def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument]:

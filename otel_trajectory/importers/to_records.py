@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.span_writer import content_attributes
 from otel_trajectory.dialects.tokens import read_tokens
 from otel_trajectory.dialects.tools import read_result, tool_call, tool_message
 from otel_trajectory.dialects.values import amount, message_text, plain
+from otel_trajectory.dialects.writer import content_attributes
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.query import epoch_microseconds
 from otel_trajectory.model.record import (

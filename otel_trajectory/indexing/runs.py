@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from functools import cached_property
 
-from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.failures import failure_class
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
@@ -47,6 +46,8 @@ class IndexedRun:
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
+        from otel_trajectory.analysis.checks.runner import check  # it compiles many patterns
+
         return check(self.trajectory, settings=self._settings)
 
     def summarise(self, settings: SummarySettings, check_set: str | None) -> None:

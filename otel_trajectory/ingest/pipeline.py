@@ -14,8 +14,7 @@ from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.membership import by_run
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.settings import Settings, load_settings
-from otel_trajectory.storage.folder import pseudonym_key
-from otel_trajectory.store.base import is_remote
+from otel_trajectory.storage.folder import is_remote, pseudonym_key
 from otel_trajectory.store.database import DatabaseStore
 
 if TYPE_CHECKING:

@@ -82,7 +82,7 @@ def text_or_empty(value: Any) -> str:
 def parsed(value: Any) -> Any:
     """The value, decoded if it is the text of a JSON object or array."""
     if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(msgspec.DecodeError, RecursionError):
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeEncodeError):
             return msgspec.json.decode(value)
     return value
 

@@ -14,7 +14,6 @@ from otel_trajectory.errors import FormatError
 from otel_trajectory.model.json_values import whole_characters
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
 from otel_trajectory.otlp.ids import LATEST_TIME, Unusable, checked_time
-from otel_trajectory.otlp.json import decode_json as decode_json  # the server takes both from here
 from otel_trajectory.otlp.limits import require_few
 from otel_trajectory.otlp.wire import require_few_protobuf_values
 

@@ -17,11 +17,17 @@ from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.recording.host import process, sdk_patches
 from otel_trajectory.recording.interception import Observer
-from otel_trajectory.recording.logs import TrajectoryLogProcessor, logging_fields, logs_api, logs_sdk
-from otel_trajectory.recording.processors import TrajectorySpanProcessor
-from otel_trajectory.recording.runtime.recorder import Recorder, recorders, with_absolute_store
+from otel_trajectory.recording.processors import (
+    TrajectoryLogProcessor,
+    TrajectorySpanProcessor,
+    logging_fields,
+    logs_api,
+    logs_sdk,
+)
+from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.scope import current_scope
 from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.storage.folder import with_absolute_store
 
 # Some instrumentations spend several attributes, or an event, on each message of the history.
 SPAN_LIMIT = 10_000

@@ -12,9 +12,9 @@ from opentelemetry.context import get_current
 from opentelemetry.trace import SpanKind
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.message_writer import genai_message
 from otel_trajectory.dialects.messages import read_reply
 from otel_trajectory.dialects.values import amount, count
+from otel_trajectory.dialects.writer import genai_message
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Message

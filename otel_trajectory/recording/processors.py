@@ -1,11 +1,13 @@
-"""The SDK's extension points for spans, for `install` and for those who wire OpenTelemetry by hand."""
+"""The SDK's extension points for spans and logs, for `install` and for those who wire the SDK by hand."""
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
@@ -16,7 +18,7 @@ from opentelemetry.trace import TracerProvider
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.model.span import Batch
-from otel_trajectory.otlp.sdk import span_from_sdk
+from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
 from otel_trajectory.recording.host.generator_context import generator_blocks, running_loop
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete
@@ -30,6 +32,18 @@ _DISTRUSTED = SpanExtras(dict.fromkeys(ID_KEYS), None)
 (_BAGGAGE_KEY,) = baggage.clear(Context())
 
 _boundary = ErrorBoundary("recording a span")
+
+# Logs became public in SDK 1.46, which warns of the older names.
+_NAME = "logs" if find_spec("opentelemetry.sdk.logs") else "_logs"
+logs_api = importlib.import_module(f"opentelemetry.{_NAME}")
+logs_sdk = importlib.import_module(f"opentelemetry.sdk.{_NAME}")
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.logs import LogRecordProcessor
+else:
+    LogRecordProcessor = logs_sdk.LogRecordProcessor
+
+_log_boundary = ErrorBoundary("recording a log record")
 
 
 class TrajectorySpanProcessor(SpanProcessor):
@@ -140,3 +154,32 @@ class TrajectorySpanExporter(SpanExporter):
     def shutdown(self) -> None:
         self._recorder.retire()
         self._destination.close()
+
+
+class TrajectoryLogProcessor(LogRecordProcessor):
+    """Adds `run.id` to log records, and gives GenAI events to the store that the span processor writes to.
+
+    Add it before any exporting processor, or that one's records will lack the id.
+    """
+
+    def on_emit(self, log_record: Any) -> None:
+        recorder, log = recorders.active, log_record.log_record
+        with _log_boundary:
+            scope = current_scope(log.context, trust_baggage=recorders.trust_baggage)
+            if scope is not None:
+                log.attributes[semconv.RUN_ID] = scope.run_id
+            name = log.event_name or log.attributes.get("event.name")
+            if recorder is not None and recorder.collects and str(name).startswith("gen_ai."):
+                recorder.queue.put(log_from_sdk(log_record), scope.extras if scope else None)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return recorders.active is None or recorders.active.flush(timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000, **ignored: Any) -> None:
+        """The span processor's shutdown, or the process's exit, stores what is left."""
+
+
+def logging_fields() -> dict[str, str]:
+    """The fields that a `logging` record gets inside a run."""
+    scope = current_scope(trust_baggage=recorders.trust_baggage)
+    return {} if scope is None else dict.fromkeys((semconv.RUN_ID, "run_id"), scope.run_id)

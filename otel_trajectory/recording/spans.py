@@ -19,10 +19,10 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, S
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks.registry import stop_for_exception
-from otel_trajectory.dialects.message_writer import genai_message
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
 from otel_trajectory.dialects.values import amount
+from otel_trajectory.dialects.writer import genai_message
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Budget, Message, ToolCall
 from otel_trajectory.model.span import fresh_id
@@ -170,6 +170,9 @@ class RecordedSpan:
         """As the SDK records an exception, but redacted, and with no error status for a planned pause."""
         kind, message = type(error).__name__, error_message(error)
         self.set(semconv.ERROR_TYPE, kind)
+        # With its module, so that the store can tell a user's class from a framework's of the same name.
+        if (module := type(error).__module__) != "builtins":
+            kind = self._extras.attributes[semconv.ERROR_TYPE] = f"{module}.{kind}"
         if self.shows_content:
             redact = self.recorder.redactor.text
             lines = traceback.format_exception(error, limit=-MAX_STACK_FRAMES)

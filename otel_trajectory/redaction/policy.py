@@ -47,7 +47,7 @@ class ToolFieldFilter:
         if depth > MAX_DEPTH:
             return DROPPED
         if isinstance(value, str):
-            decoded = _parsed(value)
+            decoded = parsed(value)
             is_json = decoded and decoded is not value
             return _reencoded(value, decoded, self.drop_within(decoded, depth + 1)) if is_json else value
         if isinstance(value, list | tuple):
@@ -69,7 +69,7 @@ class ToolFieldFilter:
         if isinstance(value, list | tuple):
             return [self._drop(rules, path, item, depth + 1) for item in value]
         if isinstance(value, str) and value.startswith(("{", "[")):
-            if (decoded := _parsed(value)) is not value:
+            if (decoded := parsed(value)) is not value:
                 return _reencoded(value, decoded, self._drop(rules, path, decoded, depth + 1))
             # JSON that was cut short, or a Python repr, cannot be taken apart, so it is dropped whole.
             if any(rules.match(f"{path}.{key}") for key in re.findall(r"""["'](\w+)["']: ?""", value)):
@@ -86,13 +86,6 @@ def _tool_name(fields: Mapping[str, Any], prefix: str) -> str | None:
     # A bare `name` may be an agent's or a wrapper's, so it is trusted only beside arguments.
     keys = [prefix + key for key in _NAME_KEYS if key != "name" or prefix + "arguments" in fields]
     return next((fields[key] for key in keys if isinstance(fields.get(key), str)), None)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return parsed(text)
-    except UnicodeEncodeError:  # text that is not yet redacted may hold a lone surrogate
-        return text
 
 
 def _reencoded(text: str, decoded: Any, changed: Any) -> str:

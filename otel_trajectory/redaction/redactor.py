@@ -51,7 +51,7 @@ class Redactor:
         """If false, content must go to the writer alone, and not be redacted on the agent's thread."""
 
     @functools.cached_property
-    def quick(self) -> Redactor:
+    def without_slow_detectors(self) -> Redactor:
         """This redactor without its slow detectors, for names that are needed on the agent's thread."""
         if not self._settings.slow_detectors:
             return self
@@ -102,7 +102,7 @@ class Redactor:
     def _run_id_or_digest(self, run_id: str) -> str:
         if _RUN_DIGEST.fullmatch(run_id):
             return run_id
-        redacted = self.quick.text(run_id)
+        redacted = self.without_slow_detectors.text(run_id)
         if PSEUDONYM.search(redacted):
             run_id = redacted  # so that it agrees with the same id redacted on its way here
         elif redacted == run_id and len(run_id) <= MAX_RUN_ID_LENGTH and run_id.isprintable():

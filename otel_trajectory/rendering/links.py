@@ -15,7 +15,7 @@ from otel_trajectory.settings import Settings
 _TIME_MARGIN = timedelta(hours=1)
 
 
-class TraceLink(NamedTuple):
+class ExternalLink(NamedTuple):
     backend: str
     url: str
 
@@ -28,22 +28,22 @@ def run_url(run_id: str, **fields: str) -> str:
 
 def trace_links(
     settings: Settings, trace_id: str | None, span_id: str | None = None, when: datetime | None = None
-) -> list[TraceLink]:
+) -> list[ExternalLink]:
     """A link for each backend whose URL is set, to the span if one is given."""
     links = []
     if trace_id and settings.jaeger_url:
         found = f"?{urlencode({'uiFind': span_id})}" if span_id else ""
         links.append(
-            TraceLink("Jaeger", f"{settings.jaeger_url.rstrip('/')}/trace/{quote(trace_id, '')}{found}")
+            ExternalLink("Jaeger", f"{settings.jaeger_url.rstrip('/')}/trace/{quote(trace_id, '')}{found}")
         )
     if trace_id and settings.grafana_url:
         pane = _explore_pane(settings.grafana_datasource, trace_id, span_id, when)
         query = urlencode({"schemaVersion": 1, "panes": to_json({"run": pane})}, quote_via=quote)
-        links.append(TraceLink("Tempo", f"{settings.grafana_url.rstrip('/')}/explore?{query}"))
+        links.append(ExternalLink("Tempo", f"{settings.grafana_url.rstrip('/')}/explore?{query}"))
     return links
 
 
-def run_traces(settings: Settings, trajectory: Trajectory) -> list[tuple[int, str, list[TraceLink]]]:
+def run_traces(settings: Settings, trajectory: Trajectory) -> list[tuple[int, str, list[ExternalLink]]]:
     """The attempt number, id and links of each of a run's traces."""
     return [
         (attempt.number, trace_id, trace_links(settings, trace_id, when=attempt.started_at))

@@ -77,7 +77,7 @@ class FailurePoint(NamedTuple):
     reason: str
 
 
-class BudgetUse(NamedTuple):
+class BudgetBar(NamedTuple):
     """The spend and the limit in words. `used` is 1 at the limit, and `None` if the spend is unknown."""
 
     spent: str
@@ -104,13 +104,13 @@ class Outline:
             if isinstance(step, CallStep) and step.requested_by and step.action:
                 self._requests[step.requested_by][step.action.name] += 1
 
-    def budgets(self) -> dict[str, BudgetUse]:
+    def budgets(self) -> dict[str, BudgetBar]:
         """Each limit that the run was given, under `steps`, `tokens`, `cost` or `time`."""
         budgets = {}
         for field, spent, limit in budget_use(self.trajectory):
             name, in_words = _BUDGET_UNITS[field]
             used = None if spent is None else spent / limit if limit else float(spent > 0)
-            budgets[name] = BudgetUse(in_words(spent), in_words(limit), used)
+            budgets[name] = BudgetBar(in_words(spent), in_words(limit), used)
         return budgets
 
     def elapsed_seconds(self) -> float | None:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.diff import Diff, diff
 from otel_trajectory.analysis.failures import failing_labels
-from otel_trajectory.dialects.message_writer import openai_messages
+from otel_trajectory.dialects.writer import openai_messages
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.recording.host.generator_context import running_loop

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 
-from otel_trajectory.dialects.frameworks.registry import is_builtin_tool
+from otel_trajectory.dialects.frameworks.registry import is_builtin_tool, is_reserved_for_answers
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.recording.tool_spec import is_wrapped
@@ -105,5 +105,6 @@ def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: Tru
         elif step.status != "not_run" and not is_hidden:
             (failed if step.status == "failed" else ran).add(step.action.name)
     builtin = {t.name for t in run.goal.tools if is_builtin_tool(t.name, t.description, t.parameters)}
+    builtin |= set(filter(is_reserved_for_answers, offered - ran))
     # Where the offered tools are known, a failed call of any other is a name that the model made up.
     yield from (ran | ((offered or failed) - delegating)) - builtin

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.message_writer import openai_messages
+from otel_trajectory.dialects.writer import openai_messages
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.trajectory import ToolStep, Trajectory
 from otel_trajectory.recording.attempt import ActiveAttempt

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
+import platform
 import signal
 import socket
 from collections.abc import Callable
@@ -32,7 +34,7 @@ from otel_trajectory.server.monitoring import ServerMetrics, log_event
 from otel_trajectory.server.receiver import Receiver
 from otel_trajectory.server.routes import build_app
 from otel_trajectory.settings import Settings
-from otel_trajectory.store.base import is_remote
+from otel_trajectory.storage.folder import is_remote
 from otel_trajectory.store.database import DatabaseStore
 
 SHUTDOWN_SECONDS = 5
@@ -40,6 +42,7 @@ SHUTDOWN_SECONDS = 5
 KEEP_ALIVE_SECONDS = 120
 # Each may hold a whole trajectory, and more of them would only take turns at the interpreter.
 READING_THREADS = 8
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 OnReady = Callable[[str, str | None], None]
 """Called once the server listens, with its URL and, unless gRPC is off, gRPC's `host:port`."""
@@ -52,11 +55,18 @@ def serve(settings: Settings, options: ListenOptions, on_ready: OnReady) -> None
     access, address = Access(settings), address_of(options.host)
     _require_tokens(address, access)
     require_usable_certificate(options)
+    _share_one_heap()
     with closing(Pipeline(DatabaseStore(settings))) as pipeline:
         _require_policy(address, pipeline.store)
         with listen(address, options.port, "--port") as listener:
             asyncio.run(_run(pipeline, access, listener, options, on_ready))
     log_event("stopped")
+
+
+def _share_one_heap() -> None:
+    """By default glibc lets each thread keep the memory that it has freed, which adds a quarter to ours."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _require_tokens(address: str, access: Access) -> None:

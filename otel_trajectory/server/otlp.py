@@ -14,7 +14,8 @@ from starlette.exceptions import HTTPException
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.model.span import Batch
-from otel_trajectory.otlp.protobuf import Signal, decode_json, decode_protobuf
+from otel_trajectory.otlp.json import decode_json
+from otel_trajectory.otlp.protobuf import Signal, decode_protobuf
 from otel_trajectory.server.monitoring import ServerMetrics
 
 MAX_REQUEST_BYTES = 64 * 1024 * 1024

@@ -16,6 +16,10 @@ KEY_FILE = "pseudonym.key"
 _OUR_FILES = b"\n/trajectories.*\n/pseudonym.*\n"
 
 
+def is_remote(settings: Settings) -> bool:
+    return settings.store.startswith(("http://", "https://"))
+
+
 def is_folder(settings: Settings) -> bool:
     return "://" not in settings.store
 

@@ -1,8 +1,7 @@
-"""What every store can do, and how to open one."""
+"""The `Store` interface: what every store can do."""
 
 from __future__ import annotations
 
-import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from otel_trajectory.errors import RunNotFound, TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
-from otel_trajectory.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from otel_trajectory.model.query import Verdict
@@ -91,22 +89,3 @@ class Store(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def is_remote(settings: Settings) -> bool:
-    return settings.store.startswith(("http://", "https://"))
-
-
-def open_store(store: str | os.PathLike[str] | None = None, **settings: Any) -> Store:
-    """Open a folder, a `clickhouse://` URL or a server's URL; by default, `OTEL_TRAJECTORY_STORE`."""
-    return connect(load_settings(store=store, **settings))
-
-
-def connect(settings: Settings) -> Store:
-    if is_remote(settings):
-        from otel_trajectory.store.remote import RemoteStore
-
-        return RemoteStore(settings)
-    from otel_trajectory.store.database import DatabaseStore
-
-    return DatabaseStore(settings, may_be_read_only=True)

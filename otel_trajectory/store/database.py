@@ -1,4 +1,4 @@
-"""The store over a database of its own, in a folder or in ClickHouse."""
+"""`open_store`, and the store over a database of its own, in a folder or in ClickHouse."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from otel_trajectory.indexing.indexer import Indexer
 from otel_trajectory.indexing.membership import assign_chunks, expire_skeletons, group_by_home
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, encodable
 from otel_trajectory.model.record import Record
-from otel_trajectory.settings import Settings
+from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.chunks import TextSearch, unpack
 from otel_trajectory.storage.database import Database
-from otel_trajectory.storage.folder import is_folder, pseudonym_key, with_absolute_store
+from otel_trajectory.storage.folder import is_folder, is_remote, pseudonym_key, with_absolute_store
 from otel_trajectory.storage.outbox import Outbox, drop_lapsed_subscribers
 from otel_trajectory.storage.summaries import ANY, Selection, select
 from otel_trajectory.storage.tables import (
@@ -44,6 +44,19 @@ if TYPE_CHECKING:
 _RUNS_PER_READ = 100
 _RUNS_PER_REMOVAL = 64
 _AMBIGUOUS_IDS_SHOWN = 5
+
+
+def open_store(store: str | os.PathLike[str] | None = None, **settings: Any) -> Store:
+    """Open a folder, a `clickhouse://` URL or a server's URL; by default, `OTEL_TRAJECTORY_STORE`."""
+    return connect(load_settings(store=store, **settings))
+
+
+def connect(settings: Settings) -> Store:
+    if is_remote(settings):
+        from otel_trajectory.store.remote import RemoteStore  # it imports urllib3
+
+        return RemoteStore(settings)
+    return DatabaseStore(settings, may_be_read_only=True)
 
 
 class DatabaseStore(Store):

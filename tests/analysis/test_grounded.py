@@ -412,3 +412,9 @@ def test_any_text_and_any_observation_can_be_judged(answer, observation, argumen
 @given(st.lists(st.sampled_from(PIECES[:10] + WORDS), max_size=12).map("".join))
 def test_repeating_an_observation_word_for_word_never_fails(text):
     assert after_seeing(text, text).verdict != "fail"
+
+
+def test_a_cart_whose_prices_were_never_looked_up_gives_no_total():
+    cart = {"items": [{"sku": "mug", "qty": 2}, {"sku": "lamp", "qty": 3}]}
+    script = Script().call("cart", {}, cart).call("stock", {}, "4 left").call("stock", {}, "9 left")
+    assert grounded(script.answer("It comes to $77.10.")).verdict == "fail"

@@ -4,7 +4,7 @@ import pytest
 
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
-from otel_trajectory.otlp.protobuf import decode_json
+from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.settings import Settings
 from support.corpus import cases_in, corpus
 from support.corpus_facts import judge

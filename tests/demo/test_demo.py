@@ -81,5 +81,5 @@ def test_the_command_does_not_import_the_demos_tools():
     program = "import sys, otel_trajectory.cli.demo; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert [name for name in modules if name.startswith("otel_trajectory.demo.")] == [
-        "otel_trajectory.demo.staging"
+        "otel_trajectory.demo.processes"
     ]

@@ -31,6 +31,8 @@ SHOP_ERRORS = [
     # The user's own classes, which have the very names of a framework's.
     ("ApprovalRequired", "A manager must sign"),
     ("GraphInterrupt", "no"),
+    ("CancelledError", "The order was cancelled"),
+    ("ParentCommand", "no"),
     ("UsageLimitExceeded", "The plan allows 5 seats"),
 ]
 ERROR_LOOKING = [

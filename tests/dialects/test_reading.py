@@ -11,7 +11,8 @@ from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.model.record import Record, Tokens
 from otel_trajectory.model.span import Batch, Log, SpanEvent
-from otel_trajectory.otlp.protobuf import decode_json, decode_protobuf
+from otel_trajectory.otlp.json import decode_json
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import Settings
 from support.corpus import archived, corpus
 from support.folding import Telemetry, asks, ending, gap_kinds, nanoseconds, outline, says

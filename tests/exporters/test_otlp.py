@@ -3,7 +3,7 @@ import time
 import pytest
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.exporters import metrics
+from otel_trajectory.exporters import otlp
 from otel_trajectory.exporters import worker as worker_module
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.trajectory import Trajectory
@@ -108,7 +108,7 @@ def test_an_abandoned_attempt_that_ends_after_all_is_not_counted_again(endpoint)
 
 
 def test_agents_named_after_their_runs_make_only_so_many_series(endpoint, monkeypatch):
-    monkeypatch.setattr(metrics, "MAX_AGENTS", 2)
+    monkeypatch.setattr(otlp, "MAX_AGENTS", 2)
     with exporting("otlp") as worker:
         worker.deliver(*(attempt_spans(str(n), agent=f"agent-{n}") for n in range(5)))
     totals = endpoint.totals("trajectory.attempts")

@@ -17,7 +17,7 @@ from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.resume import resume_keys
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.otlp.protobuf import decode_json
+from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.settings import Settings
 from support.corpus import corpus
 from support.folding import Telemetry, asks, gap_kinds, result, says

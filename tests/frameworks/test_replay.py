@@ -132,7 +132,10 @@ agent = Agent("openai:gpt-4o-mini", name="support", tools=[lookup_order], output
 async def support(task):
     return (await agent.run(task)).output
 """
+# The type's docstring becomes the answer tool's description.
+DESCRIBED = 'class Order(Order):\n    """The order that was asked about."""\n' + STRUCTURED
 HAND_OFF, FIND = calls(("transfer_to_billing", {})), calls(("lookup_order", {"order_id": "A-17"}))
+ANSWER = calls(("final_result", {"order_id": "A-17", "total_usd": 42}))
 
 
 def record_then_replay(folder, cli, agent, script, **variables):
@@ -150,9 +153,10 @@ def record_then_replay(folder, cli, agent, script, **variables):
     ("agent", "script"),
     [
         (HANDING_OFF, [HAND_OFF, FIND, says("It is paid.")]),
-        (STRUCTURED, [FIND, calls(("final_result", {"order_id": "A-17", "total_usd": 42}))]),
+        (STRUCTURED, [FIND, ANSWER]),
+        (DESCRIBED, [FIND, ANSWER]),
     ],
-    ids=["handoffs", "answer tool"],
+    ids=["handoffs", "answer tool", "described answer tool"],
 )
 def test_a_frameworks_own_tools_need_no_wrapping(agent, script, tmp_path, cli):
     replaying = record_then_replay(tmp_path, cli, agent, script)

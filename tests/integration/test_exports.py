@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_trajectory import Trajectory, open_store
-from otel_trajectory.otlp.protobuf import decode_json
+from otel_trajectory.otlp.json import decode_json
 from support.run_spans import attempt_spans
 from support.serving import serving
 from support.stack import collector, eventually, free_addresses, send

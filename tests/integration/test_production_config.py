@@ -6,7 +6,8 @@ import pytest
 
 from otel_trajectory import open_store
 from otel_trajectory.model.span import Span
-from otel_trajectory.otlp.protobuf import decode_json, decode_protobuf
+from otel_trajectory.otlp.json import decode_json
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from support.corpus import archived, corpus
 from support.run_spans import attempt_spans, hex_id
 from support.serving import serving

@@ -11,8 +11,9 @@ from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.files import read_file
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp import limits, wire
+from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.limits import TooMany, require_few_json_values
-from otel_trajectory.otlp.protobuf import decode_json, decode_protobuf, encode_protobuf
+from otel_trajectory.otlp.protobuf import decode_protobuf, encode_protobuf
 from support.span_files import (
     START,
     TRACE,

@@ -114,7 +114,7 @@ def test_a_detector_sees_decoded_text_and_gives_offsets_in_characters(redactor_w
 def test_a_slow_detector_keeps_content_off_spans_and_off_the_agents_thread(redactor_with):
     redactor = redactor_with(slow_detectors=[names])
     assert not redactor.content_on_spans
-    assert redactor.quick.text("Ana Souza") == redactor.run_id("Ana Souza") == "Ana Souza"
+    assert redactor.without_slow_detectors.text("Ana Souza") == redactor.run_id("Ana Souza") == "Ana Souza"
     assert redactor.records([Record("start", "", "", task="Ana Souza")])[0].task.startswith("[person:")
 
 

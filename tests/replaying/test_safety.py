@@ -244,7 +244,7 @@ def test_the_tools_of_a_sub_agent_behind_a_wrapped_tool_need_wrapping_only_if_it
 def test_with_nothing_installed_the_global_providers_are_left_for_the_application():
     program = """
         from opentelemetry import trace
-        from otel_trajectory.recording.logs import logs_api
+        from otel_trajectory.recording.processors import logs_api
         from opentelemetry.sdk.trace import TracerProvider
         from support.replaying import record, replay_unchanged, support
         def providers():

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from otel_trajectory.analysis.checks import runner
 from otel_trajectory.indexing import runs as indexed_runs
 from otel_trajectory.ingest.maintenance import Maintenance
 from otel_trajectory.ingest.pipeline import Pipeline
@@ -24,7 +25,7 @@ from support.telemetry import recorded_run
 def calls(monkeypatch):
     """Counts the folds and the checks of each run."""
     counts = Counter()
-    fold, check = indexed_runs.fold_records, indexed_runs.check
+    fold, check = indexed_runs.fold_records, runner.check
 
     def counting_fold(run_id, *args, **kwargs):
         counts[f"fold {run_id}"] += 1
@@ -34,10 +35,9 @@ def calls(monkeypatch):
         counts[f"check {run.run_id}"] += 1
         return check(run, **kwargs)
 
-    for module in (indexed_runs, "otel_trajectory.folding.fold", "otel_trajectory.analysis.checks.runner"):
-        for name, counting in (("fold_records", counting_fold), ("check", counting_check)):
-            target = f"{getattr(module, '__name__', module)}.{name}"
-            monkeypatch.setattr(target, counting, raising=False)
+    monkeypatch.setattr(indexed_runs, "fold_records", counting_fold)
+    monkeypatch.setattr("otel_trajectory.folding.fold.fold_records", counting_fold)
+    monkeypatch.setattr(runner, "check", counting_check)
     return counts
 
 
@@ -130,9 +130,7 @@ def test_a_fold_in_progress_does_not_bring_back_a_forgotten_run(
 
 
 def test_list_and_show_agree_whenever_irreversible_tools_is_set(open_database, store, send):
-    spans = recorded_run("4471")
-    spans[0].attributes["gen_ai.tool.definitions"] = '[{"name": "lookup"}]'
-    send(spans, recorded_run("no tools", results=[]))
+    send(recorded_run("4471"), recorded_run("no tools", results=[]))
     store.refresh()
     for patterns, marked in ((["look*"], ["4471"]), ([], []), (["other"], []), (["lookup"], ["4471"])):
         reader = open_database(irreversible_tools=patterns)

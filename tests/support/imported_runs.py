@@ -3,7 +3,7 @@
 import io
 import json
 
-from otel_trajectory.dialects.span_writer import without_records
+from otel_trajectory.dialects.writer import without_records
 from otel_trajectory.importers.files import read_stream
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch

@@ -4,7 +4,8 @@ import json
 from functools import cache
 
 from otel_trajectory.model.span import Batch
-from otel_trajectory.otlp.protobuf import decode_json, decode_protobuf
+from otel_trajectory.otlp.json import decode_json
+from otel_trajectory.otlp.protobuf import decode_protobuf
 from support.corpus import archived, corpus
 
 

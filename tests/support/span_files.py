@@ -3,6 +3,7 @@
 import io
 import json
 
+from otel_trajectory.dialects.writer import without_records
 from otel_trajectory.importers.files import read_file
 from otel_trajectory.model.span import Batch
 
@@ -39,7 +40,7 @@ def read_all(data):
     if not isinstance(data, bytes):
         data = (data if isinstance(data, str) else json.dumps(data)).encode()
     whole = Batch()
-    for batch in read_file(io.BytesIO(data)):
+    for batch in map(without_records, read_file(io.BytesIO(data))):
         whole.spans += batch.spans
         whole.logs += batch.logs
         whole.rejected += batch.rejected

@@ -3,7 +3,8 @@
 import functools
 
 from otel_trajectory.importers.files import read_file
-from otel_trajectory.ingest.pipeline import fold
+from otel_trajectory.ingest.pipeline import fold_batch
+from otel_trajectory.settings import load_settings
 
 KEY = "the key of the tau-bench tests"
 
@@ -14,7 +15,7 @@ def tau_bench_file(public_data):
 
 @functools.cache
 def _folded(path, settings):
-    return [run for batch in read_file(path) for run in fold(batch.spans, **dict(settings))]
+    return [run for batch in read_file(path) for run in fold_batch(batch, load_settings(**dict(settings)))]
 
 
 def tau_bench_runs(public_data, **settings):

@@ -219,7 +219,7 @@ def _source_totals(sources: list[SourceNumbers], is_money: bool) -> Iterator[flo
         yield from source.totals[:30]
         if 1 < len(source.quantities) <= index:  # a cart, and then a look-up of each price
             prices = (later.amounts[0] for later in reversed(sources[:index]) if later.amounts)
-            yield sum(map(mul, source.quantities, prices))
+            yield sum(map(mul, source.quantities, prices), 0.0)
         for key, total in islice(source.totals_by_key.items(), 20):
             if key in running and (total in source.amounts or total in source.totals or not is_money):
                 yield running[key] + total

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import ErrorRule, Framework
-from otel_trajectory.dialects.stops import (
-    CANCELLED,
-)
+from otel_trajectory.dialects.stops import CANCELLED
 from otel_trajectory.model.record import Failure, Record
 from otel_trajectory.model.span import Span
 

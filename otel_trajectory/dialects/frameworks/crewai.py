@@ -3,17 +3,8 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import ErrorRule, Framework
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-    MAX_STEPS,
-)
-from otel_trajectory.dialects.values import (
-    count,
-    mapping,
-    numbered,
-    structure,
-    text,
-)
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, MAX_STEPS
+from otel_trajectory.dialects.values import count, mapping, numbered, structure, text
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

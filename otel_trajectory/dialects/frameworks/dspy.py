@@ -5,11 +5,7 @@ from __future__ import annotations
 from otel_trajectory.dialects.frameworks.framework import Framework
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.values import (
-    content,
-    from_repr,
-    mapping,
-)
+from otel_trajectory.dialects.values import content, from_repr, mapping
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

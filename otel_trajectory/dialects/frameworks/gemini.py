@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import Framework
-from otel_trajectory.dialects.values import (
-    count,
-)
+from otel_trajectory.dialects.values import count
 from otel_trajectory.model.record import Record, Stop
 from otel_trajectory.model.span import Span
 

@@ -6,18 +6,10 @@ from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import Framework
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.stops import (
-    finish_reason,
-)
+from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call
-from otel_trajectory.dialects.values import (
-    count,
-    mapping,
-    numbered,
-    structure,
-    text,
-)
+from otel_trajectory.dialects.values import count, mapping, numbered, structure, text
 from otel_trajectory.model.record import Failure, Record
 from otel_trajectory.model.span import Span
 

@@ -6,21 +6,9 @@ from typing import Any
 
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
 from otel_trajectory.dialects.messages import read_reply, serialised_body
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-    CANCELLED,
-    MAX_STEPS,
-    finish_reason,
-)
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, CANCELLED, MAX_STEPS, finish_reason
 from otel_trajectory.dialects.tokens import tokens_in_response
-from otel_trajectory.dialects.values import (
-    first,
-    mapping,
-    message_text,
-    numbered,
-    parse,
-    text,
-)
+from otel_trajectory.dialects.values import first, mapping, message_text, numbered, parse, text
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

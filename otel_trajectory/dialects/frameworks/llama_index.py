@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-    CANCELLED,
-    MAX_STEPS,
-)
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, CANCELLED, MAX_STEPS
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

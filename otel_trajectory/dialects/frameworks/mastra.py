@@ -5,12 +5,8 @@ from __future__ import annotations
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import Framework
 from otel_trajectory.dialects.messages import read_reply
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-)
-from otel_trajectory.dialects.values import (
-    mapping,
-)
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL
+from otel_trajectory.dialects.values import mapping
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

@@ -6,17 +6,9 @@ from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.stops import (
-    CANCELLED,
-)
+from otel_trajectory.dialects.stops import CANCELLED
 from otel_trajectory.dialects.tokens import tokens_in_response
-from otel_trajectory.dialects.values import (
-    mapping,
-    message_text,
-    numbered,
-    text,
-    time_of,
-)
+from otel_trajectory.dialects.values import mapping, message_text, numbered, text, time_of
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

@@ -9,17 +9,9 @@ from otel_trajectory import semconv
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
 from otel_trajectory.dialects.messages import read_reply
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-    GUARDRAIL,
-    MAX_STEPS,
-)
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, GUARDRAIL, MAX_STEPS
 from otel_trajectory.dialects.tools import handoff_call, read_result, tool_call
-from otel_trajectory.dialects.values import (
-    from_repr,
-    mapping,
-    text,
-)
+from otel_trajectory.dialects.values import from_repr, mapping, text
 from otel_trajectory.model.record import Record, Stop
 from otel_trajectory.model.span import Span
 

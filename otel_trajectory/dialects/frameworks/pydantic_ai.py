@@ -15,12 +15,7 @@ from otel_trajectory.dialects.stops import (
     MAX_STEPS,
     MAX_TOKENS,
 )
-from otel_trajectory.dialects.values import (
-    flag,
-    mapping,
-    message_text,
-    text,
-)
+from otel_trajectory.dialects.values import flag, mapping, message_text, text
 from otel_trajectory.model.record import Event, Record
 from otel_trajectory.model.span import Span, SpanEvent
 

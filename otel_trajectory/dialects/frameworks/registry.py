@@ -157,6 +157,12 @@ def is_builtin_tool(name: str, description: str | None, parameters: Any) -> bool
     return any(tool.is_defined_by(description, parameters) for _, tool in _tools_named(name))
 
 
+def is_reserved_for_answers(name: str) -> bool:
+    """Whether a framework gives exactly this name to an answer tool that the user's output type defines."""
+    named = (tool for _, tool in _tools_named(name) if tool.fixed_name == name)
+    return any(tool.purpose == "answer" and tool.parameters is None for tool in named)
+
+
 def purpose_by_name(name: str) -> Literal["answer", "handoff"] | None:
     """What a framework's tool with this name would be for. A user's tool may have the same name."""
     named = _tools_named(name)

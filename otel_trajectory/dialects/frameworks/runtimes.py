@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import ErrorRule, Framework
-from otel_trajectory.dialects.stops import (
-    CANCELLED,
-    MAX_COST,
-    MAX_SECONDS,
-    MAX_STEPS,
-    MAX_TOKENS,
-)
+from otel_trajectory.dialects.stops import CANCELLED, MAX_COST, MAX_SECONDS, MAX_STEPS, MAX_TOKENS
 
 FRAMEWORK = Framework(
     packages=("builtins", "asyncio", "concurrent", "trio", "starlette", "java", "otel_trajectory"),

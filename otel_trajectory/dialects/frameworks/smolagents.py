@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
-from otel_trajectory.dialects.stops import (
-    MAX_STEPS,
-)
-from otel_trajectory.dialects.values import (
-    count,
-    mapping,
-)
+from otel_trajectory.dialects.stops import MAX_STEPS
+from otel_trajectory.dialects.values import count, mapping
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
-from otel_trajectory.dialects.stops import (
-    AWAITING_APPROVAL,
-    CANCELLED,
-    MAX_STEPS,
-    MAX_TOKENS,
-)
+from otel_trajectory.dialects.stops import AWAITING_APPROVAL, CANCELLED, MAX_STEPS, MAX_TOKENS
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 

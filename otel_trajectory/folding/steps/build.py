@@ -32,6 +32,7 @@ from otel_trajectory.model.trajectory import (
     Trajectory,
     UserStep,
 )
+from otel_trajectory.settings import is_irreversible
 
 
 def _common_fields(node: Node, step_id: str, attempt: int, totals: UsageTotals) -> dict[str, Any]:
@@ -171,8 +172,8 @@ def _lacks_content(model: Node) -> bool:
 class CallSteps:
     """Builds one agent's tool and delegation steps. Call `step` in the order of the steps."""
 
-    def __init__(self, totals: UsageTotals, goal: Goal) -> None:
-        self._totals = totals
+    def __init__(self, totals: UsageTotals, goal: Goal, irreversible_tools: tuple[str, ...]) -> None:
+        self._totals, self._patterns = totals, irreversible_tools
         self._irreversible = {tool.name for tool in goal.tools if tool.irreversible}
         self._retryable: dict[str, tuple[CallStep, int]] = {}  # each with the time at which it ended
 
@@ -203,11 +204,12 @@ class CallSteps:
         if asked is None:
             return None
         ran = call.ran or asked
+        is_marked = asked.name in self._irreversible or is_irreversible(asked.name, self._patterns)
         return Action(
             name=asked.name,
             arguments=ran.arguments if asked.arguments is None else asked.arguments,
             call_id=asked.id or ran.id,
-            irreversible=asked.irreversible or ran.irreversible or asked.name in self._irreversible,
+            irreversible=asked.irreversible or ran.irreversible or is_marked,
         )
 
     def _track_retry(self, step: CallStep, action: Action, node: Node | None) -> None:

@@ -6,11 +6,22 @@ from bisect import bisect_right
 from itertools import pairwise
 from operator import attrgetter
 
+from otel_trajectory.folding.tree.dedup import merge_duplicates
+from otel_trajectory.folding.tree.evidence import settle_outcomes, settle_purposes
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
-from otel_trajectory.folding.tree.scopes import outermost_first, within
+from otel_trajectory.folding.tree.scopes import assign_scopes, outermost_first, within
 from otel_trajectory.folding.tree.subagents import resolve_subagents
 
 _start = attrgetter("start")
+
+
+def attempts_in(nodes: list[Node]) -> list[AgentScope]:
+    """The attempts among arranged nodes, with each call once. The nodes are changed."""
+    tools = {node: node.record for node in nodes if node.kind == "tool"}
+    merge_duplicates(nodes)
+    settle_outcomes(tools)
+    settle_purposes(nodes)
+    return attempts_of(assign_scopes(nodes))
 
 
 def attempts_of(roots: list[AgentScope]) -> list[AgentScope]:

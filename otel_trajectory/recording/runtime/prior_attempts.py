@@ -15,7 +15,7 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.recording.propagation import Account
 from otel_trajectory.recording.runtime.writer import Destination
 from otel_trajectory.settings import Settings
-from otel_trajectory.store.base import connect
+from otel_trajectory.store.database import connect
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory

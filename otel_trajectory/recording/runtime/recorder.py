@@ -13,7 +13,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from msgspec.structs import replace
 from opentelemetry import trace
 
 from otel_trajectory import semconv
@@ -26,8 +25,7 @@ from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.scope import SpanExtras
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings, load_settings
-from otel_trajectory.storage.folder import KEY_FILE, is_folder, pseudonym_key
-from otel_trajectory.store.base import is_remote
+from otel_trajectory.storage.folder import KEY_FILE, is_folder, is_remote, pseudonym_key, with_absolute_store
 
 # These two load the dialects and the store, so they are imported with the first span and not by `install`.
 if TYPE_CHECKING:
@@ -74,7 +72,7 @@ class Recorder:
         self.is_remote = is_remote(settings)
         self.key = _key(settings, may_create=self.has_store)
         self.redactor = Redactor(self.key or os.urandom(32), settings)
-        self.redact_name = lru_cache(maxsize=1024)(self.redactor.quick.text)
+        self.redact_name = lru_cache(maxsize=1024)(self.redactor.without_slow_detectors.text)
         self.tracer = trace.get_tracer(semconv.SCOPE)
         self.extras = SpanExtrasTable()
         self.warn_once = WarnOnce()
@@ -280,13 +278,6 @@ class RecorderRegistry:
 
 recorders = RecorderRegistry()
 process.on_fork(recorders.after_fork)
-
-
-def with_absolute_store(settings: Settings) -> Settings:
-    """The store is opened later, by when the process may be in another directory."""
-    if not is_folder(settings):
-        return settings
-    return replace(settings, store=str(Path(settings.store).expanduser().absolute()))
 
 
 def _key(settings: Settings, may_create: bool) -> bytes | None:

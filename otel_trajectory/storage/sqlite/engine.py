@@ -17,13 +17,7 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.storage.engine import (
-    Engine,
-    SqlDifferences,
-    columns_of,
-    refuse_newer_format,
-    to_values,
-)
+from otel_trajectory.storage.engine import Engine, SqlDifferences, columns_of, refuse_newer_format, to_values
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
 from otel_trajectory.storage.migrations import from_format_1
 from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock

@@ -16,10 +16,10 @@ _HANG = "--hang"
 _PAID = "paid"
 
 _BEFORE_CRASH = ("refund", "guessed", "delegated", "fallback", "approval", "looping", "failed", "cancelled")
-_WORKER = (sys.executable, "-P", "-m", "otel_trajectory.demo.staging")
+_WORKER = (sys.executable, "-P", "-m", "otel_trajectory.demo.processes")
 
 
-def stage(environment: Mapping[str, str]) -> dict[str, str]:
+def record_demo(environment: Mapping[str, str]) -> dict[str, str]:
     """Record every run to the store that `environment` names, and return their ids by scenario."""
     suffix = os.urandom(3).hex()
     ids = {name: f"{name}-{suffix}" for name in (*_BEFORE_CRASH, "crashed")}

@@ -1,20 +1,58 @@
-"""Writes an importer's records as spans in our conventions, for a store that takes only OTLP."""
+"""Writes messages in the shapes that others read, and an importer's records as spans in our conventions."""
 
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.message_writer import genai_message
-from otel_trajectory.model.json_values import to_json
+from otel_trajectory.model.json_values import text_or_empty, to_json
 from otel_trajectory.model.query import EPOCH
 from otel_trajectory.model.record import Budget, Message, Prompt, Record
 from otel_trajectory.model.span import Batch, Log, Span
 
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Turn
+
 Values = dict[str, Any]
+
+
+def openai_messages(history: list[Turn]) -> list[dict[str, Any]]:
+    """As the messages of OpenAI's Chat Completions, which most frameworks take."""
+    messages = []
+    for turn in history:
+        calls = [
+            {
+                "id": call.call_id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": text_or_empty(call.arguments or {})},
+            }
+            for call in turn.tool_calls
+        ]
+        extra = {"tool_calls": calls, "tool_call_id": turn.call_id}
+        message = {"role": turn.role, "content": text_or_empty(turn.content)}
+        messages.append(message | {key: value for key, value in extra.items() if value})
+    return messages
+
+
+def genai_message(message: Message) -> dict[str, Any]:
+    """One message as the role and parts of the GenAI conventions."""
+    parts: list[dict[str, Any]] = []
+    if message.reasoning:
+        parts.append({"type": "reasoning", "content": message.reasoning})
+    if message.text:
+        parts.append({"type": "text", "content": message.text})
+    parts += (
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.calls
+    )
+    if message.role == "tool":
+        parts.append({"type": "tool_call_response", "id": message.call_id, "response": message.result})
+        if message.failed:
+            parts[-1]["is_error"] = True
+    return {"role": message.role, "parts": parts}
 
 
 def without_records(batch: Batch) -> Batch:
