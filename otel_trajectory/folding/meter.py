@@ -28,6 +28,13 @@ class Spent(Struct, omit_defaults=True):
     seconds: float = 0.0
 
 
+class Account(Struct, omit_defaults=True):
+    """The spend and the budget that an attempt takes over from the earlier ones."""
+
+    spent: Spent
+    budget: Budget | None = None
+
+
 class UsageMeter:
     """The totals of one attempt or sub-run. Not thread-safe: `SpanQueue.accounting` guards it."""
 

@@ -17,8 +17,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from otel_trajectory import semconv
-from otel_trajectory.folding.meter import Spent
-from otel_trajectory.model.record import Budget
+from otel_trajectory.folding.meter import Account
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.host.generator_context import await_in, variables_with
 from otel_trajectory.recording.interception import Interceptor
@@ -39,13 +38,6 @@ Carrier = Mapping[Any, Any]
 
 ACCOUNT_HEADER = "trajectory-account"
 _HEADERS = ("traceparent", "tracestate", "baggage", ACCOUNT_HEADER)
-
-
-class Account(msgspec.Struct, omit_defaults=True):
-    """The spend and the budget that an attempt takes over from the earlier ones."""
-
-    spent: Spent
-    budget: Budget | None = None
 
 
 @dataclass(frozen=True, slots=True)

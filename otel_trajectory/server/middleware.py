@@ -8,15 +8,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from google.rpc.status_pb2 import Status
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from otel_trajectory.server.access import CHANGERS, EVERY_ROLE, READERS, WRITERS, Access, Role
 from otel_trajectory.server.listening import is_loopback
 from otel_trajectory.server.monitoring import ServerMetrics, log_event
-from otel_trajectory.server.responses import READING_METHODS, RETRY_SECONDS, error_response
+from otel_trajectory.server.responses import (
+    READING_METHODS,
+    RETRY_SECONDS,
+    http_error,
+    json_response,
+    otlp_response,
+)
+from otel_trajectory.server.viewer.pages import error_page, sign_in_page
 from otel_trajectory.server.viewer.sign_in import SIGN_IN, SIGN_OUT, cookie_name
 
 RESPONSE_HEADERS = {
@@ -112,6 +121,27 @@ class AccessMiddleware:
 
     def _loggable(self, text: str) -> str:
         return self.redact(self.access.without_tokens(text))
+
+
+async def error_response(request: Request, cause: BaseException) -> Response:
+    """An error in the form that the caller reads: an OTLP status, JSON or a page."""
+    error, path = http_error(cause), request.scope["path"]
+    if path.startswith("/v1/"):
+        message = "This server takes /v1/traces and /v1/logs." if error.status_code == 404 else error.detail
+        response = otlp_response(request, Status(message=message), error.status_code)
+    elif path.startswith("/api/") or path in ("/healthz", "/metrics"):
+        response = json_response({"error": error.detail}, error.status_code)
+    elif error.status_code == 401:
+        response = sign_in_page(_path_and_query(request) if request.method in READING_METHODS else "/")
+    else:
+        response = error_page(error.status_code, error.detail)
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _path_and_query(request: Request) -> str:
+    path, query = request.scope["raw_path"], request.scope["query_string"]
+    return str(path + b"?" + query if query else path, "ascii", "ignore")
 
 
 def _action_of(method: str, path: str) -> RequestAction:

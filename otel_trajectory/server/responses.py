@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
-from google.rpc.status_pb2 import Status
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,7 +15,6 @@ from starlette.responses import Response
 from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.otlp.limits import TooMany
 from otel_trajectory.server.monitoring import log_fault
-from otel_trajectory.server.viewer.pages import error_page, sign_in_page
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 READING_METHODS = ("GET", "HEAD")
@@ -55,24 +53,3 @@ def http_error(error: BaseException) -> HTTPException:
             return HTTPException(400, str(error))
     log_fault(error)
     return HTTPException(500, f"The server failed with {type(error).__name__}. Its log says where.")
-
-
-async def error_response(request: Request, cause: BaseException) -> Response:
-    """An error in the form that the caller reads: an OTLP status, JSON or a page."""
-    error, path = http_error(cause), request.scope["path"]
-    if path.startswith("/v1/"):
-        message = "This server takes /v1/traces and /v1/logs." if error.status_code == 404 else error.detail
-        response = otlp_response(request, Status(message=message), error.status_code)
-    elif path.startswith("/api/") or path in ("/healthz", "/metrics"):
-        response = json_response({"error": error.detail}, error.status_code)
-    elif error.status_code == 401:
-        response = sign_in_page(_path_and_query(request) if request.method in READING_METHODS else "/")
-    else:
-        response = error_page(error.status_code, error.detail)
-    response.headers.update(error.headers or {})
-    return response
-
-
-def _path_and_query(request: Request) -> str:
-    path, query = request.scope["raw_path"], request.scope["query_string"]
-    return str(path + b"?" + query if query else path, "ascii", "ignore")

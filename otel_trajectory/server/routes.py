@@ -24,14 +24,13 @@ from otel_trajectory.otlp.protobuf import Signal
 from otel_trajectory.rendering.templating import STATIC
 from otel_trajectory.server.access import Access
 from otel_trajectory.server.api import Api
-from otel_trajectory.server.middleware import AccessMiddleware
+from otel_trajectory.server.middleware import AccessMiddleware, error_response
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import DECOMPRESSORS, OtlpRequest, RequestLimiter, check_size
 from otel_trajectory.server.receiver import Receiver
 from otel_trajectory.server.responses import (
     JSON,
     PROTOBUF,
-    error_response,
     json_response,
     media_type,
     otlp_response,

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from opentelemetry.trace import SpanContext
 
 from otel_trajectory.errors import ConfigurationError, RunNotFound
-from otel_trajectory.folding.meter import Spent
+from otel_trajectory.folding.meter import Account, Spent
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.record import Record
-from otel_trajectory.recording.propagation import Account
 from otel_trajectory.recording.runtime.writer import Destination
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.database import connect
