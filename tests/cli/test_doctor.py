@@ -8,16 +8,13 @@ import pytest
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 import otel_trajectory as trajectory
+from support.messages import says
 from support.recording import recording_to
 from support.span_files import CHAT, otlp_request, otlp_span
 
 MESSAGES = {
-    "gen_ai.input.messages": json.dumps(
-        [{"role": "user", "parts": [{"type": "text", "content": "Hi " * 100}]}]
-    ),
-    "gen_ai.output.messages": json.dumps(
-        [{"role": "assistant", "parts": [{"type": "text", "content": "Hello."}]}]
-    ),
+    "gen_ai.input.messages": json.dumps([says("user", "Hi " * 100)]),
+    "gen_ai.output.messages": json.dumps([says("assistant", "Hello.")]),
 }
 USAGE = {"gen_ai.usage.input_tokens": 9, "gen_ai.usage.output_tokens": 2}
 

@@ -5,7 +5,7 @@ import pytest
 from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.settings import Settings
-from support.folding import ending, gap_kinds, outline
+from support.outlines import ending, gap_kinds, outline
 from support.recordings import recording
 
 

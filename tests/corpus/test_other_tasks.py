@@ -13,7 +13,7 @@ from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import Settings
 from support.corpus import archived
-from support.folding import ending, outline
+from support.outlines import ending, outline
 
 DONE = "All set: flight CA981."
 VISA, HOTEL = "[model weather model]", "[model count_seats model]"

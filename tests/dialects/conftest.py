@@ -1,6 +1,6 @@
 import pytest
 
-from support.folding import Telemetry
+from support.spans import Telemetry
 
 
 @pytest.fixture

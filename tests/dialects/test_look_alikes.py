@@ -11,8 +11,10 @@ from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.settings import Settings
-from support.folding import asks, ending, nanoseconds, outline, result, says
+from support.messages import asks, result, says
+from support.outlines import ending, outline
 from support.recording import recording  # noqa: F401
+from support.spans import nanoseconds
 
 # ruff: noqa: F811
 

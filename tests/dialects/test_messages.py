@@ -7,7 +7,7 @@ import pytest
 from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import Conversations
 from otel_trajectory.model.record import Message, Record, ToolCall
-from support.folding import asks, result, says
+from support.messages import asks, result, says
 
 ARGUMENTS = {"sku": "A"}
 CALL = {"id": "c1", "function": {"name": "look", "arguments": '{"sku": "A"}'}}

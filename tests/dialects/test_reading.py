@@ -15,7 +15,9 @@ from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import Settings
 from support.corpus import archived, corpus
-from support.folding import Telemetry, asks, ending, gap_kinds, nanoseconds, outline, says
+from support.messages import asks, says
+from support.outlines import ending, gap_kinds, outline
+from support.spans import Telemetry, nanoseconds
 
 
 @pytest.mark.parametrize(

@@ -19,14 +19,15 @@ from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import load_settings
 from support.imported_runs import records_in
+from support.sample_spans import tool_run
 from support.scripted_http import scripted_server
+from support.server_calls import TOKENS, bearer, metrics
 from support.serving import serving
-from support.wire import TOKENS, bearer, metrics, run_spans
 
 KEY = "the key that the fleet shares"
 MIB = 1024 * 1024
 ACCEPTED = (200, {}, b"")
-ONE_RUN = Batch(run_spans("one"))
+ONE_RUN = Batch(tool_run("one"))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +70,9 @@ def test_it_says_at_once_that_it_needs_the_shared_key(server):
 
 
 def test_a_run_and_its_logs_arrive_and_are_found_by_a_redacted_value(server, store, caplog):
-    spans = run_spans("forwarded", steps=2, result="Write to ann@example.com", user="bo@example.com")
+    spans = tool_run(
+        "forwarded", calls=2, returned="Write to ann@example.com", attributes={"user": "bo@example.com"}
+    )
     evaluation = {"gen_ai.evaluation.name": "tone", "gen_ai.evaluation.score.label": "pass"}
     log = Log(spans[1].trace_id, spans[1].span_id, spans[1].end, "gen_ai.evaluation.result", None, evaluation)
     with forwarder(server.url + "/v1/traces") as sink:
@@ -83,7 +86,7 @@ def test_a_run_and_its_logs_arrive_and_are_found_by_a_redacted_value(server, sto
 
 def test_nothing_leaves_unredacted():
     with answering(ACCEPTED) as (sink, requests):
-        sink.ingest(Batch(run_spans("secret", result="marker ann@example.com")))
+        sink.ingest(Batch(tool_run("secret", returned="marker ann@example.com")))
 
     sent = gzip.decompress(requests[0].body)
     assert b"marker [email:" in sent
@@ -102,8 +105,8 @@ def test_an_imported_run_leaves_as_redacted_spans():
 
 def test_another_key_shows_at_both_ends_and_costs_no_run(server, store, caplog):
     with forwarder(server.url, key="the key of some other fleet") as sink:
-        sink.ingest(Batch(run_spans("strange-1")))
-        sink.ingest(Batch(run_spans("strange-2")))
+        sink.ingest(Batch(tool_run("strange-1")))
+        sink.ingest(Batch(tool_run("strange-2")))
 
     assert caplog.text.count("OTEL_TRAJECTORY_KEY differs") == len(server.events("key_mismatch")) == 1
     assert metrics(server, bearer(TOKENS["write_token"]))["key_mismatches_total"] == 2
@@ -142,9 +145,9 @@ def test_two_unsampled_processes_with_no_disk_give_one_resumed_run(server, store
 def test_a_server_that_restarts_in_between_gets_the_batch(store_folder, monkeypatch):
     monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 60)
     with serving(store_folder, key=KEY) as first, forwarder(first.url) as sink, ThreadPoolExecutor(1) as pool:
-        sink.ingest(Batch(run_spans("before")))
+        sink.ingest(Batch(tool_run("before")))
         first.kill()
-        sending = pool.submit(sink.ingest, Batch(run_spans("after")))
+        sending = pool.submit(sink.ingest, Batch(tool_run("after")))
         with serving(store_folder, key=KEY, port=first.port) as second, open_store(second.url) as store:
             sending.result()
 
@@ -229,7 +232,7 @@ def test_a_collector_with_no_logs_pipeline_does_not_hold_up_the_spans(caplog):
 
 
 def test_a_large_batch_goes_in_order_in_requests_that_fit_a_collectors_grpc_hop():
-    spans = run_spans("large", steps=40, result="word " * 40_000)
+    spans = tool_run("large", calls=40, returned="word " * 40_000)
     with answering(ACCEPTED) as (sink, requests):
         sink.ingest(Batch(spans))
 
@@ -242,7 +245,7 @@ def test_a_lower_limit_splits_the_batch_and_only_a_span_that_is_over_it_loses_co
     def fits(request):
         return len(gzip.decompress(request.body)) <= 100_000
 
-    spans = run_spans("many", steps=8, result="word " * 6000) + run_spans("huge", result="word " * 30_000)
+    spans = tool_run("many", calls=8, returned="word " * 6000) + tool_run("huge", returned="word " * 30_000)
     with scripted_server(lambda r: ACCEPTED if fits(r) else refusal) as proxy, forwarder(proxy.url) as sink:
         sink.ingest(Batch(spans))
 

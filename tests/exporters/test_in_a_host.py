@@ -74,13 +74,13 @@ def test_a_forked_child_does_not_report_its_parents_totals_again():
     program = """
         import gc, warnings
         from support.exporting import exporting
-        from support.run_spans import attempt_spans
+        from support.sample_spans import recorded_run
         from otel_trajectory.exporters import otlp, worker
 
         worker.TIMEOUT_SECONDS = 60
         warnings.simplefilter("ignore", DeprecationWarning)  # forking with threads is what hosts do
         with exporting("otlp") as host:
-            host.deliver(attempt_spans("a"))
+            host.deliver(recorded_run("a"))
             if not os.fork():
                 [reader] = [one for one in gc.get_objects() if type(one) is otlp._ReaderOfOneProcess]
                 reader.collect()  # as its timer would

@@ -3,7 +3,7 @@ import pytest
 from otel_trajectory.exporters.jsonl import JsonLinesExporter
 from otel_trajectory.model.trajectory import Goal, Trajectory
 from support.exporting import exporting
-from support.run_spans import attempt_spans
+from support.sample_spans import recorded_run
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def run_ids(path):
 
 def test_a_line_is_what_export_prints_redacted_and_private(path, cli):
     with exporting(f"jsonl:{path}") as worker:
-        worker.deliver(attempt_spans("a", result="水壶 for ada@example.com\u2028\n"))
+        worker.deliver(recorded_run("a", results=["水壶 for ada@example.com\u2028\n"]))
     assert path.read_bytes() == cli("export", "--format", "jsonl").stdout_bytes
     assert "水壶" in path.read_text("utf-8")
     assert b"ada@example.com" not in path.read_bytes()

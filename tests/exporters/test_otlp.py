@@ -12,7 +12,7 @@ from otel_trajectory.storage.tables import MetricCounts
 from otel_trajectory.store.removal import Removal
 from support.exporting import exporting
 from support.otlp_endpoint import grpc_endpoint, http_endpoint
-from support.run_spans import SECOND, attempt_spans
+from support.sample_spans import recorded_run
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,7 @@ def endpoint(monkeypatch):
 
 
 def test_the_trajectory_is_a_log_event_on_its_span(endpoint):
-    spans = attempt_spans("a", calls=2)
+    spans = recorded_run("a", results=["one", "two"])
     with exporting("otlp") as worker:
         worker.deliver(spans)
         stored = worker.store.get("a")
@@ -36,18 +36,18 @@ def test_the_trajectory_is_a_log_event_on_its_span(endpoint):
     assert event.attributes == {
         "run.id": "a",
         "trajectory.revision": stored.revision,
-        "gen_ai.agent.name": "support",
+        "gen_ai.agent.name": "clerk",
         "trajectory.termination.reason": "goal_achieved",
         "trajectory.termination.source": "declared",
-        "trajectory.total.steps": 4,
-        "trajectory.total.input_tokens": 200,
-        "trajectory.total.output_tokens": 20,
-        "trajectory.total.cost_usd": pytest.approx(0.0007),
+        "trajectory.total.steps": 5,
+        "trajectory.total.input_tokens": 3000,
+        "trajectory.total.output_tokens": 300,
+        "trajectory.total.cost_usd": pytest.approx(0.0105),
     }
 
 
 def test_each_verdict_is_an_evaluation_event(endpoint):
-    spans = attempt_spans("a", calls=2, **{"trajectory.budget.steps": 1})
+    spans = recorded_run("a", goal={"trajectory.budget.steps": 1})
     with exporting("otlp") as worker:
         worker.deliver(spans)
         verdicts = worker.store.verdicts("a")
@@ -61,7 +61,7 @@ def test_each_verdict_is_an_evaluation_event(endpoint):
 
 def test_what_comes_back_changes_nothing(endpoint):
     with exporting("otlp") as worker:
-        worker.deliver(attempt_spans("a"))
+        worker.deliver(recorded_run("a"))
         before, [sent] = worker.store.get("a"), endpoint.bodies["logs"]
         Pipeline(worker.store).ingest(decode_protobuf(sent, "logs"))
         worker.deliver()
@@ -70,47 +70,47 @@ def test_what_comes_back_changes_nothing(endpoint):
 
 
 def test_metrics_count_each_attempt_and_token_once_through_resumes_late_spans_and_restarts(endpoint):
-    second = attempt_spans("a", 2, calls=2)
-    late_model_call = second.pop(2)
+    second = recorded_run("a", attempt=2, results=["one", "two"], start=time.time() - 60)
+    late_model_call = second.pop(3)
     with exporting("otlp") as worker:
-        worker.deliver(attempt_spans("a", reason="interrupted"))
+        worker.deliver(recorded_run("a", attempt=1, reason="interrupted"))
         worker.deliver(second)
     with exporting("otlp") as worker:
         worker.deliver([late_model_call])
         worker.store.label("a", {"outcome": "pass"})
         worker.deliver()
-    paused, finished = ("support", "interrupted"), ("support", "goal_achieved")
+    paused, finished = ("clerk", "interrupted"), ("clerk", "goal_achieved")
     assert len(endpoint.events("trajectory.ended")) == 4
     assert endpoint.totals("trajectory.attempts") == {paused: 1, finished: 1}
-    assert endpoint.totals("trajectory.attempt.duration") == {paused: 2, finished: 2}
-    assert endpoint.totals("trajectory.attempt.steps") == {paused: 2, finished: 3}
-    assert endpoint.totals("trajectory.tokens") == {("support", "input"): 300, ("support", "output"): 30}
-    assert endpoint.totals("trajectory.cost") == {("support",): pytest.approx(0.00105)}
+    assert endpoint.totals("trajectory.attempt.duration") == {paused: 6, finished: 12}
+    assert endpoint.totals("trajectory.attempt.steps") == {paused: 2, finished: 4}
+    assert endpoint.totals("trajectory.tokens") == {("clerk", "input"): 4000, ("clerk", "output"): 400}
+    assert endpoint.totals("trajectory.cost") == {("clerk",): pytest.approx(0.014)}
 
 
 def test_an_earlier_attempt_that_arrives_last_is_the_one_counted(endpoint):
     with exporting("otlp") as worker:
-        worker.deliver(attempt_spans("a", 2))
-        worker.deliver(attempt_spans("a", 1, reason="error"))
+        worker.deliver(recorded_run("a", attempt=2, start=time.time() - 60))
+        worker.deliver(recorded_run("a", attempt=1, reason="error"))
     assert endpoint.totals("trajectory.attempts") == {
-        ("support", "goal_achieved"): 1,
-        ("support", "error"): 1,
+        ("clerk", "goal_achieved"): 1,
+        ("clerk", "error"): 1,
     }
 
 
 def test_an_abandoned_attempt_that_ends_after_all_is_not_counted_again(endpoint):
-    spans = attempt_spans("a", start=time.time_ns() - 3600 * SECOND)
+    spans = recorded_run("a", start=time.time() - 3600)
     with exporting("otlp") as worker:
         worker.deliver(spans[:-1])
         worker.deliver(spans[-1:])
     assert len(endpoint.events("trajectory.ended")) == 2
-    assert endpoint.totals("trajectory.attempts") == {("support", "error"): 1}
+    assert endpoint.totals("trajectory.attempts") == {("clerk", "error"): 1}
 
 
 def test_agents_named_after_their_runs_make_only_so_many_series(endpoint, monkeypatch):
     monkeypatch.setattr(otlp, "MAX_AGENTS", 2)
     with exporting("otlp") as worker:
-        worker.deliver(*(attempt_spans(str(n), agent=f"agent-{n}") for n in range(5)))
+        worker.deliver(*(recorded_run(str(n), agent=f"agent-{n}") for n in range(5)))
     totals = endpoint.totals("trajectory.attempts")
     assert (len(totals), totals["_OTHER", "goal_achieved"]) == (3, 3)
 
@@ -118,18 +118,18 @@ def test_agents_named_after_their_runs_make_only_so_many_series(endpoint, monkey
 def test_nothing_is_lost_or_counted_while_the_collector_refuses(endpoint, caplog):
     endpoint.status = 404
     with exporting("otlp") as worker:
-        worker.deliver(attempt_spans("a"))
+        worker.deliver(recorded_run("a"))
     assert "It needs a logs pipeline" in caplog.text
     endpoint.status = 200
     with exporting("otlp") as worker:
         worker.deliver()
     assert len(endpoint.events("trajectory.ended")) == 1
-    assert endpoint.totals("trajectory.attempts") == {("support", "goal_achieved"): 1}
+    assert endpoint.totals("trajectory.attempts") == {("clerk", "goal_achieved"): 1}
 
 
 def test_an_erasure_is_an_event_and_leaves_no_count_behind(endpoint):
     with exporting("otlp") as worker:
-        worker.deliver(attempt_spans("a"))
+        worker.deliver(recorded_run("a"))
         worker.store.remove(Removal("a", forget=True))
         worker.deliver()
         assert worker.store.database.find(MetricCounts) == []
@@ -139,9 +139,9 @@ def test_an_erasure_is_an_event_and_leaves_no_count_behind(endpoint):
 def test_a_run_that_is_deleted_while_it_is_being_sent_leaves_no_count_behind(endpoint):
     with exporting("otlp") as worker:
         endpoint.before_answering = lambda: worker.store.remove(Removal("a"))
-        worker.deliver(attempt_spans("a"))
+        worker.deliver(recorded_run("a"))
         assert worker.store.database.find(MetricCounts) == []
-    assert endpoint.totals("trajectory.attempts") == {("support", "goal_achieved"): 1}
+    assert endpoint.totals("trajectory.attempts") == {("clerk", "goal_achieved"): 1}
 
 
 def test_large_runs_fit_through_grpc(monkeypatch):
@@ -149,14 +149,16 @@ def test_large_runs_fit_through_grpc(monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint.url)
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
         with exporting("otlp") as worker:
-            fitting = [attempt_spans(f"fits-{n}", calls=8, result="水" * 30_000) for n in range(7)]
-            worker.deliver(attempt_spans("huge", calls=50, result="水" * 30_000), *fitting)
+            fitting = [
+                recorded_run(f"fits-{n}", results=["水" * 30_000] * 8, prompts=False) for n in range(7)
+            ]
+            worker.deliver(recorded_run("huge", results=["水" * 30_000] * 50, prompts=False), *fitting)
     runs = [Trajectory.model_validate_json(event.body) for event in endpoint.events("trajectory.ended")]
     assert len(runs) == 8
     assert [
         (run.run_id, len(run.steps)) for run in runs if "shortened" in [gap.kind for gap in run.gaps]
-    ] == [("huge", 100)]
-    assert endpoint.totals("trajectory.attempts") == {("support", "goal_achieved"): 8}
+    ] == [("huge", 101)]
+    assert endpoint.totals("trajectory.attempts") == {("clerk", "goal_achieved"): 8}
 
 
 def test_the_standard_variables_are_followed_and_the_resource_is_redacted(endpoint, monkeypatch):
@@ -167,7 +169,7 @@ def test_the_standard_variables_are_followed_and_the_resource_is_redacted(endpoi
     with http_endpoint() as for_metrics:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", f"{for_metrics.url}/v1/metrics")
         with exporting("otlp") as worker:
-            worker.deliver(attempt_spans("a"))
+            worker.deliver(recorded_run("a"))
     [event], [headers] = endpoint.events("trajectory.ended"), endpoint.headers
     assert (headers["x-team"], headers["Content-Encoding"]) == ("agents", "gzip")
     assert event.resource["service.name"] == "shop"
@@ -179,7 +181,7 @@ def test_the_standard_variables_are_followed_and_the_resource_is_redacted(endpoi
 def test_either_signal_can_be_switched_off(endpoint, monkeypatch, off, on):
     monkeypatch.setenv(f"OTEL_{off.upper()}_EXPORTER", "none")
     with exporting("otlp") as worker:
-        worker.deliver(attempt_spans("a"))
+        worker.deliver(recorded_run("a"))
     assert endpoint.bodies[on]
     assert not endpoint.bodies[off]
 
@@ -192,5 +194,5 @@ def test_an_unknown_protocol_is_refused_at_the_start(monkeypatch):
 
 def test_an_endpoint_alone_switches_nothing_on(endpoint):
     with exporting() as worker:
-        worker.deliver(attempt_spans("a"))
+        worker.deliver(recorded_run("a"))
     assert endpoint.bodies == {"logs": [], "metrics": []}

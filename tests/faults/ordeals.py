@@ -25,7 +25,7 @@ from otel_trajectory.otlp.protobuf import encode_protobuf
 from otel_trajectory.retention.prune import prune
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.sqlite import engine as sqlite
-from support.telemetry import recorded_run
+from support.sample_spans import recorded_run
 
 KILLS = 41  # for each of five ordeals
 STEPS = 3  # of a `recorded_run`

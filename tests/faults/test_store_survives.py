@@ -14,7 +14,7 @@ import pytest
 from otel_trajectory import open_store
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
-from support.telemetry import recorded_run
+from support.sample_spans import recorded_run
 
 ORDEALS = Path(__file__).with_name("ordeals.py")
 

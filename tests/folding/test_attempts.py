@@ -5,7 +5,9 @@ from msgspec.structs import replace
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.model.record import Budget, Record
 from otel_trajectory.settings import Settings
-from support.folding import asks, ending, gap_kinds, nanoseconds, outline, says
+from support.messages import asks, says
+from support.outlines import ending, gap_kinds, outline
+from support.spans import nanoseconds
 
 PAUSED = {"reason": "interrupted", "cause": "awaiting_approval"}
 REFUND = ("c1", "refund", {"order_id": "A-17"})
@@ -102,7 +104,7 @@ def test_attempts_and_decisions_follow_their_causes_when_clocks_disagree(t):
     t.model(first, asks(REFUND), at=601)
     t.event(first, "approval", "refund", decision="requested", at=605)
     t.event(None, "approval", "refund", decision="granted", at=100)
-    second = t.run(attempt="b", link=first, at=300, lasts=5)
+    second = t.run(attempt="b", links=[first], at=300, lasts=5)
     t.tool(second, "refund", {"order_id": "A-17"}, call_id="c1", at=301)
     t.model(second, "Refunded.", at=303)
     run = t.fold()
@@ -114,7 +116,7 @@ def test_attempts_and_decisions_follow_their_causes_when_clocks_disagree(t):
 def test_a_resume_that_links_to_its_pause_is_an_attempt_and_not_a_sub_run(t):
     paused = t.agent()
     t.model(paused, asks(REFUND))
-    resumed = t.agent(link=paused)
+    resumed = t.agent(links=[paused])
     t.tool(resumed, "refund", call_id="c1")
     t.model(resumed, "Refunded.")
     run = t.fold()

@@ -20,7 +20,9 @@ from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.settings import Settings
 from support.corpus import corpus
-from support.folding import Telemetry, asks, gap_kinds, result, says
+from support.messages import asks, result, says
+from support.outlines import gap_kinds
+from support.spans import Telemetry
 
 SCHEMA = Path(__file__).parents[2] / "docs" / "trajectory.schema.json"
 CASES = st.sampled_from(sorted(corpus()))

@@ -17,7 +17,7 @@ from otel_trajectory.folding.prices import load_prices
 from otel_trajectory.model.record import Budget, Message, Prompt, Record, Stop, Tokens, ToolCall
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.settings import Settings
-from support.folding import asks, result, says
+from support.messages import asks, result, says
 from support.recordings import recording, recording_names
 
 # What the meter has over the fold, where only later spans show that an earlier one was not what it seemed.

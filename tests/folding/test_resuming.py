@@ -3,7 +3,8 @@ import pytest
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import Settings
-from support.folding import asks, outline, result, says
+from support.messages import asks, result, says
+from support.outlines import outline
 
 TASK = says("user", "Refund A-17")
 REQUEST = asks(("c1", "refund", {"order_id": "A-17"}))
@@ -21,7 +22,6 @@ def resume(t, order="A-17", call_id="c1", thread=THREAD, task=TASK):
 
 
 def outlines(t):
-    t.records()
     return [outline(run) for run in fold_batch(Batch(t.spans), Settings())]
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from support.folding import asks, ending, gap_kinds, outline, result, says
+from support.messages import asks, result, says
+from support.outlines import ending, gap_kinds, outline
 
 TASK = says("user", "Refund A-17")
 

@@ -4,7 +4,8 @@ import pytest
 
 from otel_trajectory.folding.fold import MAX_NESTING
 from otel_trajectory.model.trajectory import Trajectory
-from support.folding import asks, ending, gap_kinds, outline, result, says
+from support.messages import asks, result, says
+from support.outlines import ending, gap_kinds, outline
 
 ASK = asks(("c1", "ask_shipping", {"request": "Where is parcel 7?"}))
 
@@ -52,7 +53,7 @@ def test_a_root_that_links_to_a_call_is_its_sub_run(t):
     agent = t.agent()
     enqueue = t.tool(agent, "enqueue")
     t.model(agent, "Queued.")
-    t.model(t.agent(t.span(link=enqueue), "worker"), "Shipped.")
+    t.model(t.agent(t.span(links=[enqueue]), "worker"), "Shipped.")
     run = t.fold()
     assert (outline(run), run.steps[0].run.agent, len(run.attempts)) == ("enqueue[model] model", "worker", 1)
 

@@ -1,6 +1,7 @@
 import pytest
 
-from support.folding import asks, ending, outline, result, says
+from support.messages import asks, result, says
+from support.outlines import ending, outline
 
 LOOK = asks(("c1", "look", {}))
 

@@ -11,8 +11,8 @@ from otel_trajectory.ingest.maintenance import Maintenance
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import load_settings
-from support.telemetry import recorded_run
-from support.wire import wait_until
+from support.sample_spans import recorded_run
+from support.server_calls import wait_until
 
 
 class Exported(list):

@@ -4,7 +4,7 @@ import pytest
 
 from otel_trajectory import Trajectory, open_store
 from otel_trajectory.otlp.json import decode_json
-from support.run_spans import attempt_spans
+from support.sample_spans import recorded_run
 from support.serving import serving
 from support.stack import collector, eventually, free_addresses, send
 
@@ -40,7 +40,8 @@ def test_the_event_the_verdicts_and_the_metrics_arrive_and_do_not_come_back(tmp_
             serving(tmp_path / "served", port=port, exporters="otlp", environment=variables) as server,
             open_store(server.url) as store,
         ):
-            small, large = attempt_spans("small"), attempt_spans("large", calls=100, result="stock " * 10_000)
+            small = recorded_run("small")
+            large = recorded_run("large", results=["stock " * 10_000] * 100, prompts=False)
             send(running.url, small).raise_for_status()
             eventually(lambda: latest_metrics(tapped))
             send(running.url, large).raise_for_status()

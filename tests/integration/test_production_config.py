@@ -5,12 +5,12 @@ from contextlib import contextmanager
 import pytest
 
 from otel_trajectory import open_store
-from otel_trajectory.model.span import Span
 from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.protobuf import decode_protobuf
 from support.corpus import archived, corpus
-from support.run_spans import attempt_spans, hex_id
+from support.sample_spans import TASK, recorded_run
 from support.serving import serving
+from support.spans import new_trace
 from support.stack import collector, eventually, free_addresses, send
 
 SENDER, WRITER, READER = "token-of-the-senders", "token-that-may-write", "token-that-may-read"
@@ -56,13 +56,13 @@ def production(tmp_path, jaeger):
 
 @contextmanager
 def load(url, sent):
-    """Keep sending runs of ten steps, each in two requests, and note those that were acknowledged."""
+    """Keep sending runs of eleven steps, each in two requests, and note those that were acknowledged."""
     stopping = threading.Event()
 
     def work():
         while not stopping.wait(0.01):
             run_ids = [f"run-{len(sent) + n}" for n in range(5)]
-            spans = [span for run_id in run_ids for span in attempt_spans(run_id, calls=5)]
+            spans = [span for run_id in run_ids for span in recorded_run(run_id, results=["in stock"] * 5)]
             for half in (spans[::2], spans[1::2]):
                 send(url, half, SENDER).raise_for_status()
             sent.extend(run_ids)
@@ -88,32 +88,32 @@ def test_a_server_killed_under_load_loses_no_span_and_counts_none_twice(producti
                 at_the_kill = len(sent)
                 eventually(lambda at_the_kill=at_the_kill: len(sent) > at_the_kill + 10)
         with production.server():
-            whole = dict.fromkeys(sent, (10, 500, "goal_achieved"))
+            whole = dict.fromkeys(sent, (11, 6000, "goal_achieved"))
             eventually(lambda: production.runs() == whole)
 
 
 def test_the_queue_outlives_a_killed_collector(production):
     with production.collector() as running:
-        send(running.url, attempt_spans("queued"), SENDER).raise_for_status()
+        send(running.url, recorded_run("queued"), SENDER).raise_for_status()
         running.process.kill()
     with production.server(), production.collector():
-        assert eventually(production.runs) == {"queued": (2, 100, "goal_achieved")}
+        assert eventually(production.runs) == {"queued": (3, 2000, "goal_achieved")}
 
 
 def test_a_sender_needs_the_token(production):
     with production.collector() as running:
-        replies = [send(running.url, attempt_spans("a"), token) for token in (None, WRITER, SENDER)]
+        replies = [send(running.url, recorded_run("a"), token) for token in (None, WRITER, SENDER)]
     assert [reply.status_code for reply in replies] == [401, 401, 200]
 
 
 def test_we_get_every_run_whole_and_jaeger_gets_the_failures_and_a_sample(production):
-    fine = [attempt_spans(f"fine-{n}") for n in range(100)]
-    spans = [span for some in (*fine, attempt_spans("short", reason="budget_exhausted")) for span in some]
+    fine = [recorded_run(f"fine-{n}") for n in range(100)]
+    spans = [span for some in (*fine, recorded_run("short", reason="budget_exhausted")) for span in some]
     with production.server(), production.collector(QUICK_DECISIONS) as running:
         send(running.url, spans, SENDER).raise_for_status()
         eventually(lambda: len(production.runs()) == 101)
         with open_store(production.server_url, token=READER) as store:
-            assert store.get("fine-0").goal.task == "Is the blue kettle there?"
+            assert store.get("fine-0").goal.task == TASK
         search = production.jaeger.search
         found = eventually(lambda: search("shop", {"trajectory.termination.reason": "budget_exhausted"}))
         assert {span.attributes["run.id"] for span in found} == {"short"}
@@ -136,11 +136,9 @@ def things_said():
 
 
 def test_nothing_that_was_said_in_any_frameworks_run_reaches_jaeger(production):
-    said = things_said() | {"blue kettle", "a tool said this"}
-    spans = attempt_spans("ours", result="a tool said this") + recorded_spans()
-    query = Span(
-        hex_id(32), hex_id(16), None, "SELECT", spans[0].start, spans[0].end, {"db.system": "sqlite"}
-    )
+    said = things_said() | {TASK, "a tool said this"}
+    spans = recorded_run("ours", results=["a tool said this"]) + recorded_spans()
+    query = new_trace().span(None, {"db.system": "sqlite"}, name="SELECT")
     spans.append(query)
     for span in spans:
         span.resource = {"service.name": "all"}
@@ -164,4 +162,4 @@ def test_nothing_that_was_said_in_any_frameworks_run_reaches_jaeger(production):
     }
     assert leaks == set()
     assert [span.attributes["db.system"] for span in kept if span.span_id == query.span_id] == ["sqlite"]
-    assert 100 in [span.attributes.get("gen_ai.usage.input_tokens") for span in kept]
+    assert 1000 in [span.attributes.get("gen_ai.usage.input_tokens") for span in kept]

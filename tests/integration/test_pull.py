@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 
 from otel_trajectory import open_store
 from otel_trajectory.importers.jaeger_query import PAGE_TRACES
-from support.run_spans import SECOND, attempt_spans
+from support.sample_spans import recorded_run
 from support.stack import eventually, send
 
-HOUR = 3600 * SECOND
-BEGINNING = (time.time_ns() - 100 * HOUR) // SECOND * SECOND
+HOUR = 3600
+BEGINNING = int(time.time()) - 100 * HOUR
 
 
 def fill(jaeger, *attempts):
@@ -22,16 +22,16 @@ def pulled():
 
 
 def moment(hours):
-    return datetime.fromtimestamp((BEGINNING + hours * HOUR) / SECOND, UTC).isoformat()
+    return datetime.fromtimestamp(BEGINNING + hours * HOUR, UTC).isoformat()
 
 
 def test_no_trace_past_the_first_page_is_missed_even_if_many_start_at_once(jaeger, cli):
-    spread = [attempt_spans(f"spread-{n}", start=BEGINNING + n * 37 % 450 * SECOND) for n in range(450)]
-    burst = [attempt_spans(f"burst-{n}", start=BEGINNING + 200 * SECOND) for n in range(PAGE_TRACES * 2 + 5)]
-    elsewhere = attempt_spans("elsewhere", service="billing")
+    spread = [recorded_run(f"spread-{n}", start=BEGINNING + n * 37 % 450) for n in range(450)]
+    burst = [recorded_run(f"burst-{n}", start=BEGINNING + 200) for n in range(PAGE_TRACES * 2 + 5)]
+    elsewhere = recorded_run("elsewhere", service="billing")
     fill(jaeger, *spread, *burst, elsewhere)
     cli("pull", jaeger.url)
-    expected = {spans[0].attributes["run.id"]: (1, 2) for spans in (*spread, *burst, elsewhere)}
+    expected = {spans[0].attributes["run.id"]: (1, 3) for spans in (*spread, *burst, elsewhere)}
     assert pulled() == expected
     cli("pull", jaeger.url)
     assert pulled() == expected
@@ -40,38 +40,38 @@ def test_no_trace_past_the_first_page_is_missed_even_if_many_start_at_once(jaege
 def test_a_time_range_takes_its_runs_with_their_earlier_attempts(jaeger, cli):
     fill(
         jaeger,
-        attempt_spans("before", start=BEGINNING),
-        attempt_spans("resumed", 1, reason="interrupted", start=BEGINNING),
-        attempt_spans("resumed", 2, reason="interrupted", start=BEGINNING + HOUR),
-        attempt_spans("resumed", 3, start=BEGINNING + 5 * HOUR),
-        attempt_spans("after", start=BEGINNING + 9 * HOUR),
+        recorded_run("before", start=BEGINNING),
+        recorded_run("resumed", attempt=1, reason="interrupted", start=BEGINNING),
+        recorded_run("resumed", attempt=2, reason="interrupted", start=BEGINNING + HOUR),
+        recorded_run("resumed", attempt=3, start=BEGINNING + 5 * HOUR),
+        recorded_run("after", start=BEGINNING + 9 * HOUR),
     )
     cli("pull", jaeger.url, "--since", moment(4), "--until", moment(6))
-    assert pulled() == {"resumed": (3, 6)}
+    assert pulled() == {"resumed": (3, 7)}
 
 
 def test_a_run_id_takes_every_trace_of_that_run_and_no_other(jaeger, cli):
     run_id, count = 'order "7" & 水', PAGE_TRACES + 20
-    attempts = [attempt_spans(run_id, n + 1, start=BEGINNING + n * 3 * SECOND) for n in range(count)]
-    fill(jaeger, *attempts, attempt_spans(run_id, count + 1, service="billing"), attempt_spans("other"))
+    attempts = [recorded_run(run_id, attempt=n + 1, start=BEGINNING + n * 10) for n in range(count)]
+    fill(jaeger, *attempts, recorded_run(run_id, attempt=count + 1, service="billing"), recorded_run("other"))
     cli("pull", jaeger.url, "--run", run_id)
-    assert pulled() == {run_id: (count + 1, 2 * count + 2)}
+    assert pulled() == {run_id: (count + 1, 3 * count + 3)}
     assert "no trace of the run 'absent'" in cli("pull", jaeger.url, "--run", "absent", exit_code=2).stderr
 
 
 def test_a_run_without_a_run_id_is_found_by_its_trace_id(jaeger, cli):
-    spans = attempt_spans("unnamed")
+    spans = recorded_run("unnamed")
     for span in spans:
         del span.attributes["run.id"]
-    fill(jaeger, spans, attempt_spans("other"))
+    fill(jaeger, spans, recorded_run("other"))
     cli("pull", jaeger.url, "--run", spans[0].trace_id)
-    assert pulled() == {spans[0].trace_id: (1, 2)}
+    assert pulled() == {spans[0].trace_id: (1, 3)}
 
 
 def test_a_service_narrows_it_and_a_wrong_one_is_named(jaeger, cli):
-    fill(jaeger, attempt_spans("a"), attempt_spans("b", service="billing"))
+    fill(jaeger, recorded_run("a"), recorded_run("b", service="billing"))
     cli("pull", jaeger.url, "--service", "billing")
-    assert pulled() == {"b": (1, 2)}
+    assert pulled() == {"b": (1, 3)}
     assert "billing" in cli("pull", jaeger.url, "--service", "biling", exit_code=2).stderr
 
 
@@ -82,9 +82,9 @@ def test_an_empty_jaeger_is_no_mistake_but_its_otlp_port_is(jaeger, cli):
 
 
 def test_a_run_pulled_by_its_id_still_says_what_the_sdk_dropped(jaeger, cli):
-    spans = attempt_spans("cut")
+    spans = recorded_run("cut")
     spans[2].dropped_attributes = 3
-    fill(jaeger, spans, attempt_spans("other"))
+    fill(jaeger, spans, recorded_run("other"))
     cli("pull", jaeger.url, "--run", "cut")
     with open_store() as store:
         assert "dropped_attributes" in [gap.kind for gap in store.get("cut").gaps]
@@ -96,9 +96,9 @@ def test_a_sensitive_run_id_is_found_as_its_digest_and_a_named_attribute_is_sear
     monkeypatch.setenv("OTEL_TRAJECTORY_RUN_ID_ATTRIBUTE", "job")
     with open_store() as store:
         digest = store.redactor.run_id("ada@example.com")
-    job = attempt_spans("job-7")
+    job = recorded_run("job-7")
     for span in job:
         span.attributes["job"] = span.attributes.pop("run.id")
-    fill(jaeger, attempt_spans(digest), job, attempt_spans("other"))
+    fill(jaeger, recorded_run(digest), job, recorded_run("other"))
     cli("pull", jaeger.url, "--run", "ada@example.com", "--run", "job-7")
-    assert pulled() == {digest: (1, 2), "job-7": (1, 2)}
+    assert pulled() == {digest: (1, 3), "job-7": (1, 3)}

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from otel_trajectory import open_store
-from support.run_spans import attempt_spans
+from support.sample_spans import recorded_run
 from support.serving import serving
 from support.stack import CONFIGS, ROOT, collector, eventually, free_addresses, program, send
 
@@ -63,9 +63,9 @@ def test_the_tempo_config_fans_out_too_with_jaeger_standing_in_for_tempo(tmp_pat
     with serving(tmp_path / "served") as server, open_store(server.url) as store:
         addresses = {"TRAJECTORY_URL": server.url, "TRACE_BACKEND_URL": jaeger.otlp_url}
         with collector("tempo.yaml", tmp_path, **addresses) as running:
-            send(running.url, attempt_spans("a")).raise_for_status()
+            send(running.url, recorded_run("a")).raise_for_status()
             assert [run.run_id for run in eventually(store.page)] == ["a"]
-            assert len(eventually(lambda: jaeger.search("shop", {"run.id": "a"}))) == 4
+            assert len(eventually(lambda: jaeger.search("shop", {"run.id": "a"}))) == 5
 
 
 def test_compose_pins_versions_and_keeps_ports_on_loopback(secrets):

@@ -23,10 +23,10 @@ from otel_trajectory.otlp.protobuf import encode_protobuf
 from support.otlp_endpoint import http_endpoint
 from support.recording import recording_to
 from support.secrets import one_of_each
+from support.server_calls import grpc_call
 from support.serving import serving
+from support.spans import new_id, new_trace
 from support.store_files import everything_in
-from support.telemetry import Trace, new_id
-from support.wire import grpc_call
 
 SECRETS, TELLTALES = one_of_each()
 TEXT = f"marker {SECRETS}"
@@ -93,20 +93,18 @@ LOGS = (
 
 
 def batch():
-    trace, root = Trace({"run.id": TEXT}), new_id()
-    for position, attributes in enumerate(attributes_of_each_role()):
-        where = {"parent": root} if position else {"span_id": root}
-        span = trace.span(TEXT, attributes, **where, status="error", status_message=TEXT, scope=TEXT)
+    trace, agent = new_trace(run_id=TEXT, service=TEXT), None
+    for attributes in attributes_of_each_role():
+        span = trace.span(agent, attributes, name=TEXT, status="error", status_message=TEXT, scope=TEXT)
+        agent = agent or span
         span.events = (
             SpanEvent("exception", span.start, EXCEPTION),
             SpanEvent(TEXT, span.start, {TEXT: TEXT}),
         )
         span.links = (Link(new_id(32), new_id(), {TEXT: TEXT}),)
-        span.resource = {"service.name": TEXT}
-    agent, chat = trace.spans[:2]
-    agent.end = trace.spans[-1].end
+    chat = trace.spans[1]
     return Batch(
-        trace.spans, [Log(trace.id, chat.span_id, chat.end, *log, chat.resource, TEXT) for log in LOGS]
+        trace.spans, [Log(trace.trace_id, chat.span_id, chat.end, *log, chat.resource, TEXT) for log in LOGS]
     )
 
 

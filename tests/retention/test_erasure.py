@@ -12,8 +12,8 @@ from otel_trajectory.retention.erase import every_run
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
 from support.outcomes import attempt
+from support.spans import new_id
 from support.store_files import everything_in
-from support.telemetry import new_id
 
 OTHER_KEY = "the key of another fleet"
 

@@ -1,7 +1,8 @@
 import pytest
 
+from support.sample_spans import tool_run
+from support.server_calls import TOKENS, bearer, send
 from support.serving import serving
-from support.wire import TOKENS, bearer, run_spans, send
 
 
 @pytest.fixture(scope="session")
@@ -15,5 +16,5 @@ def server(tmp_path_factory):
 def guarded(tmp_path_factory):
     """Has all three tokens, and the run `kept`."""
     with serving(tmp_path_factory.mktemp("guarded") / "store", **TOKENS) as running:
-        send(running, run_spans("kept", result="a private result"), bearer(TOKENS["write_token"]))
+        send(running, tool_run("kept", returned="a private result"), bearer(TOKENS["write_token"]))
         yield running

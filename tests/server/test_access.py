@@ -8,13 +8,14 @@ from google.rpc.status_pb2 import Status
 
 from otel_trajectory.server.access import SESSION_SECONDS, Access
 from otel_trajectory.settings import Settings
+from support.sample_spans import tool_run
+from support.server_calls import JSON, PROTOBUF, TOKENS, bearer, call, encoded, grpc_call, read, send
 from support.serving import serving
-from support.wire import JSON, PROTOBUF, TOKENS, bearer, call, encoded, grpc_call, read, run_spans, send
 
 WRITE, READ, CHANGE = TOKENS.values()
 FORM = {"content-type": "application/x-www-form-urlencoded"}
 
-WRITING = ("POST", "/v1/traces", encoded(run_spans("written")), PROTOBUF)
+WRITING = ("POST", "/v1/traces", encoded(tool_run("written")), PROTOBUF)
 READING = ("GET", "/api/runs/kept", None, {})
 PAGE = ("GET", "/runs/kept", None, {})
 CHANGING = ("PATCH", "/api/labels/kept", b'{"seen": true}', JSON)
@@ -56,7 +57,7 @@ def test_each_token_allows_only_its_own(guarded, headers, statuses):
 def test_grpc_needs_the_write_token_too(guarded):
     def code(*metadata):
         try:
-            grpc_call(guarded, encoded(run_spans("by grpc")), metadata=metadata)
+            grpc_call(guarded, encoded(tool_run("by grpc")), metadata=metadata)
         except grpc.RpcError as error:
             return error.code().name
         return "OK"
@@ -95,7 +96,7 @@ def test_health_and_the_style_sheet_need_no_token(guarded):
 
 def test_once_one_token_is_set_the_roles_without_one_are_closed(store_folder):
     with serving(store_folder, write_token=WRITE) as server:
-        send(server, run_spans("kept"), bearer(WRITE))
+        send(server, tool_run("kept"), bearer(WRITE))
 
         assert [status(server, READING, headers) for headers in ({}, bearer(WRITE))] == [401, 403]
         assert "OTEL_TRAJECTORY_READ_TOKEN" in call(server, *READING).json()["error"]

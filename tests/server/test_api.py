@@ -6,7 +6,8 @@ import pytest
 
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 from otel_trajectory.server.api import Api
-from support.wire import JSON, call, read, run_spans, send
+from support.sample_spans import HOUR_AGO, tool_run
+from support.server_calls import JSON, call, read, send
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -15,7 +16,14 @@ DOCS = Path(__file__).parents[2] / "docs"
 def runs(server):
     for number in range(5):
         reason = "error" if number % 2 else "goal_achieved"
-        send(server, run_spans(f"api-{number}", steps=number + 1, reason=reason, at=number, suite="api"))
+        spans = tool_run(
+            f"api-{number}",
+            calls=number + 1,
+            reason=reason,
+            start=HOUR_AGO + number,
+            attributes={"suite": "api"},
+        )
+        send(server, spans)
 
 
 def ids(server, query):

@@ -20,8 +20,9 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import MAX_WAITING_BYTES, MAX_WAITING_REQUESTS, OtlpRequest
 from otel_trajectory.server.receiver import Receiver
+from support.sample_spans import HOUR_AGO, tool_run
+from support.server_calls import PROTOBUF, call, encoded, grpc_call, metrics, read, send, wait_until
 from support.serving import serving
-from support.wire import PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send, wait_until
 
 MIB = 1024 * 1024
 PADDING = b"\x7a\x80\x80\x80\x02" + bytes(4 * MIB)  # a field that OTLP does not know
@@ -47,7 +48,7 @@ def test_sigkill_under_load_loses_nothing_acknowledged_and_resending_doubles_not
         with suppress(HTTPError, grpc.RpcError):
             while True:
                 tried.add(run_id := f"run-{next(numbers)}")
-                deliver(server, run_spans(run_id, steps=20))
+                deliver(server, tool_run(run_id, calls=20))
                 acknowledged.add(run_id)
 
     for enough in (30, 60):
@@ -62,14 +63,14 @@ def test_sigkill_under_load_loses_nothing_acknowledged_and_resending_doubles_not
         assert set(stored.values()) == {20}
 
     with serving(store_folder) as server:
-        send(server, [span for run_id in tried for span in run_spans(run_id, steps=20)])
+        send(server, [span for run_id in tried for span in tool_run(run_id, calls=20)])
     assert steps_by_run(store_folder) == dict.fromkeys(tried, 20)
 
 
 def test_a_failing_store_asks_for_a_retry_by_both_transports_and_recovers(store_folder, tmp_path):
-    body = encoded(run_spans("retried"))
+    body = encoded(tool_run("retried"))
     with serving(store_folder, environment={"OTEL_TRAJECTORY_STRICT": "0"}) as server:
-        send(server, run_spans("before"))
+        send(server, tool_run("before"))
         store_folder.rename(tmp_path / "away")
         store_folder.write_text("a file where the folder was")
 
@@ -97,8 +98,8 @@ def test_a_failing_store_asks_for_a_retry_by_both_transports_and_recovers(store_
 
 def test_a_store_that_stays_busy_turns_the_whole_line_away_at_once(store_folder):
     with serving(store_folder, environment={"OTEL_TRAJECTORY_STRICT": "0"}) as server:
-        send(server, run_spans("before"))
-        bodies = [encoded(run_spans(f"waited-{number}", result="x " * MIB)) for number in range(3)]
+        send(server, tool_run("before"))
+        bodies = [encoded(tool_run(f"waited-{number}", returned="x " * MIB)) for number in range(3)]
         with ThreadPoolExecutor(3) as pool, busy(store_folder):
             replies = [pool.submit(post, server, body) for body in bodies]
             wait_until(lambda: any(reply.done() for reply in replies))
@@ -110,17 +111,17 @@ def test_a_store_that_stays_busy_turns_the_whole_line_away_at_once(store_folder)
 
 def test_requests_that_wait_for_the_store_share_a_commit_and_survive_sigterm(store_folder):
     with serving(store_folder) as server, ThreadPoolExecutor(9) as pool:
-        send(server, run_spans("before"))
+        send(server, tool_run("before"))
         with busy(store_folder):
-            replies = [pool.submit(send, server, run_spans(f"run-{number}")) for number in range(8)]
+            replies = [pool.submit(send, server, tool_run(f"run-{number}")) for number in range(8)]
             wait_until(lambda: metrics(server)["waiting_requests"] == 8)
             assert not any(reply.done() for reply in replies)
         assert {reply.result().status for reply in replies} == {200}
         assert metrics(server)["commits_total"] <= 3
 
         with busy(store_folder):
-            by_http = pool.submit(send, server, run_spans("last by http"))
-            by_grpc = pool.submit(grpc_call, server, encoded(run_spans("last by grpc")))
+            by_http = pool.submit(send, server, tool_run("last by http"))
+            by_grpc = pool.submit(grpc_call, server, encoded(tool_run("last by grpc")))
             wait_until(lambda: metrics(server)["waiting_requests"] == 2)
             server.process.terminate()
             wait_until(lambda: not is_listening(server))
@@ -136,11 +137,11 @@ def is_listening(server):
 
 def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_turn(store_folder):
     with serving(store_folder) as server, ThreadPoolExecutor(24) as pool:
-        send(server, run_spans("before"))
+        send(server, tool_run("before"))
         with busy(store_folder):
             replies = [
                 pool.submit(
-                    post if number % 2 else grpc_call, server, encoded(run_spans(f"{number}")) + PADDING
+                    post if number % 2 else grpc_call, server, encoded(tool_run(f"{number}")) + PADDING
                 )
                 for number in range(24)
             ]
@@ -185,7 +186,7 @@ def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
         for _ in range(MAX_WAITING_REQUESTS - 1):
             senders.enter_context(stalled_sender(server))
         wait_until(lambda: metrics(server)["waiting_requests"] == MAX_WAITING_REQUESTS - 1)
-        assert post(server, encoded(run_spans("past the stalled")) + PADDING * 3).status == 200
+        assert post(server, encoded(tool_run("past the stalled")) + PADDING * 3).status == 200
         senders.enter_context(stalled_sender(server))
         wait_until(lambda: metrics(server)["waiting_requests"] == MAX_WAITING_REQUESTS)
         assert post(server, b"").status == 503
@@ -207,7 +208,7 @@ def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(
 
     async def store_together(receiver, run_ids):
         tasks = [
-            asyncio.create_task(receiver.store(OtlpRequest("traces", encoded(run_spans(r))))) for r in run_ids
+            asyncio.create_task(receiver.store(OtlpRequest("traces", encoded(tool_run(r))))) for r in run_ids
         ]
         await asyncio.sleep(0)
         queued.set()
@@ -225,12 +226,12 @@ def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(
 
 def test_the_running_server_checks_exports_and_prunes(store_folder, tmp_path, cli):
     with open_store() as store:
-        Pipeline(store).ingest(Batch(run_spans("expired", at=-90 * 86_400)))
+        Pipeline(store).ingest(Batch(tool_run("expired", start=HOUR_AGO - 90 * 86_400)))
     cli("retention", "set", "--keep-failures", "30d", "--keep-successes", "30d", "--yes")
     exported = tmp_path / "runs.jsonl"
 
     with serving(store_folder, exporters=f"jsonl:{exported}") as server:
-        send(server, run_spans("fresh"))
+        send(server, tool_run("fresh"))
 
         wait_until(lambda: exported.exists() and '"fresh"' in exported.read_text())
         wait_until(lambda: read(server, "/api/summaries/fresh")["failed_checks"] is not None)

@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from support.chromium import launch, path_of_chromium
+from support.sample_spans import tool_run
 from support.scripted_http import scripted_server
-from support.wire import TOKENS, bearer, call, read, run_spans, send
+from support.server_calls import TOKENS, bearer, call, read, send
 
 TRIES = """async ([url, telemetry]) => {
     const loads = (tag, src) => new Promise(done => document.body.append(Object.assign(
@@ -32,7 +33,7 @@ TELEMETRY = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [SPAN]}]}]})
 
 @pytest.mark.skipif(not path_of_chromium(), reason="drives a real browser: put chromium on PATH")
 def test_a_page_can_link_to_the_viewer_and_do_nothing_else(server, guarded):
-    send(server, run_spans("kept", result="a private result"))
+    send(server, tool_run("kept", returned="a private result"))
     with (
         scripted_server(lambda _: (200, {"content-type": "text/html"}, b"<body></body>")) as other,
         sync_playwright() as playwright,

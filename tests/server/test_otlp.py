@@ -22,7 +22,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.otlp.protobuf import encode_protobuf
-from support.wire import JSON, PROTOBUF, call, encoded, grpc_call, metrics, read, run_spans, send
+from support.sample_spans import tool_run
+from support.server_calls import JSON, PROTOBUF, call, encoded, grpc_call, metrics, read, send
 
 LOGS_EXPORT = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
 LIMIT = 64 * 1024 * 1024
@@ -90,7 +91,7 @@ def test_the_sdks_own_exporters_deliver_a_run(server, transport, compression, mo
 
 
 def test_success_is_an_empty_response_in_the_requests_type(server):
-    binary = post(server, encoded(run_spans("binary")))
+    binary = post(server, encoded(tool_run("binary")))
     text = post(server, json_request(json_span("text")), {"content-type": "Application/JSON; charset=utf-8"})
 
     assert (binary.status, binary.headers["content-type"], binary.data) == (200, *PROTOBUF.values(), b"")
@@ -115,7 +116,7 @@ def test_an_empty_request_succeeds(server, path, body, headers):
 
 
 def test_a_body_may_come_in_chunks_and_in_several_gzip_members(server):
-    body = encoded(run_spans("members", steps=2))
+    body = encoded(tool_run("members", calls=2))
     members = iter([gzip.compress(body[:100]), gzip.compress(body[100:])])
 
     assert post(server, members, PROTOBUF | {"content-encoding": "gzip"}).status == 200
@@ -124,13 +125,13 @@ def test_a_body_may_come_in_chunks_and_in_several_gzip_members(server):
 
 def test_a_client_that_offers_http_2_is_served_over_http_1(server):
     offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAEAAEAA"}
-    send(server, run_spans("from java"), offer)
+    send(server, tool_run("from java"), offer)
 
     assert tools_of(server, "from%20java") == ["look"]
 
 
 def test_a_repeated_batch_changes_nothing(server):
-    spans = run_spans("repeated", steps=3)
+    spans = tool_run("repeated", calls=3)
     send(server, spans)
     first = read(server, "/api/runs/repeated")
 
@@ -142,7 +143,7 @@ def test_a_repeated_batch_changes_nothing(server):
 
 
 def test_log_records_reach_their_span_by_both_transports(server):
-    spans = run_spans("logged")
+    spans = tool_run("logged")
     send(server, spans)
 
     def evaluation(name):
@@ -159,7 +160,7 @@ def test_log_records_reach_their_span_by_both_transports(server):
 
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_unusable_spans_are_a_partial_success_and_the_rest_is_stored(server, transport):
-    request = ExportTraceServiceRequest.FromString(encoded(run_spans(f"partial-{transport}")))
+    request = ExportTraceServiceRequest.FromString(encoded(tool_run(f"partial-{transport}")))
     for _ in range(2):
         request.resource_spans[0].scope_spans[0].spans.add(name="no ids")
     body = request.SerializeToString()
@@ -187,7 +188,7 @@ def test_a_partial_success_of_logs_counts_log_records(server):
     assert ExportLogsServiceResponse.FromString(reply.data).partial_success.rejected_log_records == 1
 
 
-WHOLE = encoded(run_spans("never stored"))
+WHOLE = encoded(tool_run("never stored"))
 
 
 @pytest.mark.parametrize(
@@ -275,7 +276,7 @@ def test_grpc_takes_an_empty_request_and_refuses_a_broken_one_for_good(server):
 
 
 def test_a_broken_request_costs_those_beside_it_nothing(server):
-    bodies = [encoded(run_spans(f"beside-{n}"))[: -3 if n % 4 == 0 else None] for n in range(48)]
+    bodies = [encoded(tool_run(f"beside-{n}"))[: -3 if n % 4 == 0 else None] for n in range(48)]
     with ThreadPoolExecutor(16) as pool:
         statuses = list(pool.map(lambda body: post(server, body).status, bodies))
 
@@ -291,8 +292,8 @@ def test_infrastructure_is_acknowledged_and_makes_no_run(server):
 
 def test_the_metrics_count_what_was_taken_and_refused(server):
     before = metrics(server)
-    send(server, run_spans("counted", steps=3))
-    grpc_call(server, encoded(run_spans("counted too")))
+    send(server, tool_run("counted", calls=3))
+    grpc_call(server, encoded(tool_run("counted too")))
     post(server, b"\xff")
     post(server, json_request(json_span("x", spanId="")), JSON)
 

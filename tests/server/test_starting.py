@@ -10,8 +10,9 @@ import pytest
 from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.server import listening
+from support.sample_spans import tool_run
+from support.server_calls import NO_PROXY, TOKENS, TRACE_EXPORT, encoded, grpc_call, read
 from support.serving import serving
-from support.wire import NO_PROXY, TOKENS, TRACE_EXPORT, encoded, grpc_call, read, run_spans
 
 
 @pytest.fixture
@@ -117,7 +118,7 @@ def test_without_the_extra_help_works_and_serve_says_what_to_install(missing):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_it_cleanly(store_folder, stop):
     with serving(store_folder) as server:
-        grpc_call(server, encoded(run_spans("last")))
+        grpc_call(server, encoded(tool_run("last")))
         server.process.send_signal(stop)
 
         assert server.process.wait(timeout=60) == 0
@@ -138,7 +139,7 @@ def test_with_a_certificate_both_ports_speak_tls_and_clients_verify_it(
     with serving(store_folder, "--tls-cert", cert, "--tls-key", key) as server:
         trust = grpc.ssl_channel_credentials(cert.read_bytes())
         with grpc.secure_channel(server.grpc_address, trust, NO_PROXY) as channel:
-            channel.unary_unary(TRACE_EXPORT)(encoded(run_spans("private")), timeout=60)
+            channel.unary_unary(TRACE_EXPORT)(encoded(tool_run("private")), timeout=60)
         with (
             open_store(server.url) as store,
             pytest.raises(StoreUnavailable, match="certificate verify failed"),

@@ -12,7 +12,8 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.storage.tables import Tombstone
 from otel_trajectory.store.removal import Removal
-from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
+from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
+from support.spans import new_trace
 
 SEEDS = range(2)
 
@@ -22,25 +23,25 @@ def traffic(random):
     starts = iter(range(1_700_000_000, 1_800_000_000, 100))
     spans = []
     for number in range(6):
-        trace = Trace(start=next(starts))
+        trace = new_trace(start=next(starts))
         match random.choice(["recorded", "shared", "linked", "paused"]):
             case "recorded":
                 for reason in random.choice([[None, "goal_achieved"], ["error"]]):
                     spans += recorded_run(f"run-{number}", reason=reason, start=next(starts))
             case "shared":
-                request = new_id()
+                request = trace.span(name="GET /")
                 for name in random.sample([f"a-{number}", f"b-{number}", None], 2):
                     system = {
                         semconv.SYSTEM_INSTRUCTIONS: json.dumps([{"type": "text", "content": str(name)}])
                     }
-                    framework_run(trace, parent=request, run_id=name, results=["1", "2"], extra=system)
-                trace.span("GET /", span_id=request, encloses=True)
+                    framework_run(trace, parent=request, run_id=name, results=["1", "2"], more=system)
+                trace.end(request)
             case "linked":
                 framework_run(trace, "Ship it", links=random.sample(spans, min(len(spans), 1)))
             case "paused":
                 order = random.choice("AB")
                 paused_run(trace, order, run_id=random.choice([None, None, f"paused-{number}"]))
-                spans += resumed_run(Trace(start=next(starts)), order)
+                spans += resumed_run(new_trace(start=next(starts)), order)
         spans += trace.spans
     return spans
 
@@ -91,10 +92,10 @@ def test_runs_are_neither_lost_nor_doubled_nor_brought_back(store, seed):
 
 
 def test_a_label_and_a_hold_follow_a_run_that_learns_its_id(store, send):
-    *children, agent = framework_run(trace := Trace(), run_id="4471")
+    *children, agent = framework_run(trace := new_trace(), run_id="4471")
     send(children)
-    store.label(trace.id, {"outcome": "fail"})
-    store.hold(trace.id)
+    store.label(trace.trace_id, {"outcome": "fail"})
+    store.hold(trace.trace_id)
     send([agent])
     assert [(row.run_id, row.labels, row.held) for row in store.page()] == [
         ("4471", {"outcome": "fail"}, True)
@@ -105,29 +106,29 @@ def test_a_label_and_a_hold_follow_a_run_that_learns_its_id(store, send):
 
 
 def test_a_label_and_a_hold_follow_a_resume_into_its_run_and_out_again(store, send):
-    paused, stranger, resumed = (Trace(start=1.7e9 + offset) for offset in (0, 100, 200))
+    paused, stranger, resumed = (new_trace(start=1.7e9 + offset) for offset in (0, 100, 200))
     send(resumed_run(resumed))
-    store.label(resumed.id, {"outcome": "fail"})
-    store.hold(resumed.id)
+    store.label(resumed.trace_id, {"outcome": "fail"})
+    store.hold(resumed.trace_id)
     labelled_and_held = RunFilter(label={"outcome": "fail"}, held=True)
     send(paused_run(paused))
-    assert [row.run_id for row in store.page(labelled_and_held)] == [paused.id]
+    assert [row.run_id for row in store.page(labelled_and_held)] == [paused.trace_id]
     send(paused_run(stranger))
-    assert [row.run_id for row in store.page(labelled_and_held)] == [resumed.id]
+    assert [row.run_id for row in store.page(labelled_and_held)] == [resumed.trace_id]
 
 
 def test_a_forgotten_run_is_not_brought_back_by_the_span_that_would_have_named_it(store, send):
-    *children, agent = framework_run(trace := Trace(), run_id="4471")
+    *children, agent = framework_run(trace := new_trace(), run_id="4471")
     send(children)
-    assert store.remove(Removal(trace.id, forget=True))
+    assert store.remove(Removal(trace.trace_id, forget=True))
     send([agent])
     assert store.chunk_count() == 0
 
 
 def test_later_work_in_the_trace_of_a_sampled_out_run_is_kept_and_its_bars_expire_with_it(store, send):
-    send(first := framework_run(trace := Trace(), run_id="first"))
+    send(first := framework_run(trace := new_trace(), run_id="first"))
     assert store.remove(Removal("first", stub=stub_of(store.get("first"))))
-    trace.span("a pause")
+    trace.span(name="a pause")
     *children, agent = second = framework_run(trace, "Another task", run_id="second")
     send(first + children, [agent])
     assert [store.get("second")] == fold(second)

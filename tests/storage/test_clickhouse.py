@@ -25,8 +25,9 @@ from otel_trajectory.store import copy
 from otel_trajectory.store.removal import Removal
 from support.clickhouse_front import PASSWORD, ClickHouseFront
 from support.corpus import corpus
+from support.sample_spans import framework_run, recorded_run
 from support.serving import serving
-from support.telemetry import Trace, framework_run, recorded_run
+from support.spans import new_trace
 
 KEY = "the key that a fleet shares"
 
@@ -117,8 +118,8 @@ def test_two_receivers_given_shuffled_spans_give_what_one_would(front):
     spans = [
         span for n in range(4) for span in recorded_run(f"run-{n}", f"Mail pat{n}@example.com", results="abc")
     ]
-    spans += framework_run(Trace(), run_id="only-on-the-root", results="abc") + framework_run(
-        Trace(), results="ab"
+    spans += framework_run(new_trace(), run_id="only-on-the-root", results="abc") + framework_run(
+        new_trace(), results="ab"
     )
     expected = {run.run_id: run for run in fold(spans, key=KEY)}
     Random(1).shuffle(spans)
@@ -182,7 +183,7 @@ def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures
     cli, tmp_path, store_folder, monkeypatch
 ):
     forgotten, target = recorded_run("forgotten"), f"clickhouse+chdb://{tmp_path}/clickhouse"
-    *children, root = framework_run(Trace(), "Mail pat@example.com", run_id="claimed")
+    *children, root = framework_run(new_trace(), "Mail pat@example.com", run_id="claimed")
     with closing(open_sink(load_settings())) as sink:
         for spans in (children, [root], forgotten, *(recorded_run(f"run-{n}") for n in range(4))):
             sink.ingest(Batch(spans))

@@ -21,7 +21,7 @@ from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import pseudonym_key
 from otel_trajectory.storage.sqlite import engine as sqlite
 from otel_trajectory.store.removal import Removal
-from support.telemetry import recorded_run
+from support.sample_spans import recorded_run
 
 
 @pytest.fixture

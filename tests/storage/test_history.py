@@ -8,12 +8,14 @@ from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.ingest.pipeline import Pipeline, fold
 from otel_trajectory.model.span import Batch
 from otel_trajectory.store.removal import Removal
-from support.telemetry import Trace, framework_run, new_id, recorded_run, text_message
+from support.messages import says
+from support.sample_spans import framework_run, recorded_run
+from support.spans import new_trace
 
 
 def without_tool_spans(spans):
     """Then the results are only in the prompts, and a lost piece of history shows."""
-    return [span for span in spans if not span.name.startswith("execute_tool")]
+    return [span for span in spans if span.attributes.get("gen_ai.operation.name") != "execute_tool"]
 
 
 def long_run(rounds, run_id="4471"):
@@ -67,11 +69,11 @@ def test_a_new_run_does_not_build_on_a_deleted_one_of_the_same_id(open_database,
 
 
 def test_the_next_turn_in_the_same_trace_keeps_its_own_copy(store, send):
-    trace = Trace()
+    trace = new_trace()
     first = framework_run(trace, "Hello", run_id="first", results=[], answer="Hi.")
-    history = [text_message("user", "Hello"), text_message("assistant", "Hi."), text_message("user", "Bye")]
-    chat = trace.chat(root := new_id(), history, text_message("assistant", "Bye."))
-    agent = trace.span("agent", first[-1].attributes | {"run.id": "second"}, span_id=root)
+    history = [says("user", "Hello"), says("assistant", "Hi."), says("user", "Bye")]
+    agent = trace.span(None, first[-1].attributes | {"run.id": "second"})
+    chat = trace.model(agent, "Bye.", history)
     send(first[:-1], [chat], [first[-1], agent])
     assert store.remove(Removal("first"))
     assert [turn.content for turn in store.get("second").goal.history] == ["Hello", "Hi."]

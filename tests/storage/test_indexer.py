@@ -18,7 +18,7 @@ from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
 from otel_trajectory.store.removal import Removal
 from support.otlp_endpoint import http_endpoint
-from support.telemetry import recorded_run
+from support.sample_spans import recorded_run
 
 
 @pytest.fixture

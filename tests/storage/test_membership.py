@@ -4,7 +4,8 @@ import time
 
 from otel_trajectory import semconv
 from otel_trajectory.indexing.membership import SKELETON_SECONDS, expire_skeletons
-from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
+from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
+from support.spans import new_trace
 
 
 def steps_by_run(store):
@@ -12,70 +13,74 @@ def steps_by_run(store):
 
 
 def test_children_move_to_their_ancestors_run_when_it_arrives(store, send):
-    trace = Trace()
+    trace = new_trace()
     *children, agent = framework_run(trace, run_id="4471")
     send(children)
-    assert steps_by_run(store) == {trace.id: 3}
+    assert steps_by_run(store) == {trace.trace_id: 3}
     send([agent])
     assert steps_by_run(store) == {"4471": 3}
 
 
 def test_a_start_span_stands_in_for_a_parent_that_was_killed(store, send):
-    trace, root = Trace(), new_id()
-    trace.loop(root, "Check the stock")
+    trace = new_trace()
+    *children, killed = framework_run(trace)
     start = {semconv.KIND: semconv.KIND_START, semconv.RUN_ID: "4471", semconv.TASK: "Check the stock"}
-    send(trace.spans[:], [trace.span("start", start, parent=root)])
+    send(children, [trace.span(killed, start)])
     assert steps_by_run(store) == {"4471": 3}
 
 
 def test_infrastructure_between_a_run_and_its_steps_keeps_them_together(store, send):
     parent = recorded_run("4471", results=[])
-    trace = Trace(trace_id=parent[0].trace_id)
-    server = trace.span("POST /ask", parent=parent[-1].span_id)
-    tool = trace.tool(server.span_id, "search", {}, "nothing")
+    trace = new_trace()
+    server = trace.span(parent[-1], name="POST /ask")
+    tool = trace.tool(server, "search", {}, "nothing")
     send([tool], parent, [server])
     assert steps_by_run(store) == {"4471": 2}
 
 
 def test_a_trace_follows_its_roots_link_to_a_run_that_arrives_later(store, send):
     parent = recorded_run("4471")
-    worker = Trace()
+    worker = new_trace()
     send(framework_run(worker, "Ship it", links=[parent[2]]))
-    assert steps_by_run(store) == {worker.id: 3}
+    assert steps_by_run(store) == {worker.trace_id: 3}
     send(parent)
     assert list(steps_by_run(store)) == ["4471"]
-    assert worker.id in {step.trace_id for step in store.get("4471").walk()}
+    assert worker.trace_id in {step.trace_id for step in store.get("4471").walk()}
 
 
 def test_links_to_infrastructure_or_to_several_runs_join_nothing(store, send):
-    queued = Trace().span("send to queue")
+    queued = new_trace().span(name="send to queue")
     first, second = recorded_run("first"), recorded_run("second")
-    traces = [Trace() for _ in range(3)]
+    traces = [new_trace() for _ in range(3)]
     links = [[queued], [queued], [first[-1], second[-1]]]
     send(
         [queued, *first, *second],
         *(framework_run(t, links=some) for t, some in zip(traces, links, strict=True)),
     )
-    assert set(steps_by_run(store)) == {"first", "second", *(trace.id for trace in traces)}
+    assert set(steps_by_run(store)) == {"first", "second", *(trace.trace_id for trace in traces)}
 
 
 def test_a_resume_joins_its_pause_only_while_the_match_is_unique(store, send):
-    paused, stranger, resumed = Trace(start=1.7e9), Trace(start=1.7e9 + 100), Trace(start=1.7e9 + 200)
+    paused, stranger, resumed = (
+        new_trace(start=1.7e9),
+        new_trace(start=1.7e9 + 100),
+        new_trace(start=1.7e9 + 200),
+    )
     send(resumed_run(resumed), paused_run(paused))
-    assert len(store.get(paused.id).attempts) == 2
-    assert list(steps_by_run(store)) == [paused.id]
+    assert len(store.get(paused.trace_id).attempts) == 2
+    assert list(steps_by_run(store)) == [paused.trace_id]
     send(paused_run(stranger))
-    assert set(steps_by_run(store)) == {paused.id, stranger.id, resumed.id}
+    assert set(steps_by_run(store)) == {paused.trace_id, stranger.trace_id, resumed.trace_id}
 
 
 def test_infrastructure_is_no_run_and_expires_unless_a_run_is_in_its_trace(store, send):
-    alone, around = Trace(), Trace()
-    alone.span("SELECT", parent=alone.span("GET /health").span_id)
-    framework_run(around, parent=(request := new_id()))
-    send(alone.spans, around.spans[:], [around.span("POST /ask", span_id=request, encloses=True)])
-    assert list(steps_by_run(store)) == [around.id]
+    alone, around = new_trace(), new_trace()
+    alone.span(alone.span(name="GET /health"), name="SELECT")
+    request = around.span(name="POST /ask")
+    send(alone.spans, framework_run(around, parent=request), [request])
+    assert list(steps_by_run(store)) == [around.trace_id]
 
     expire_skeletons(store.database, time.time() + SKELETON_SECONDS - 10)
     assert store.chunk_count() == 3
     expire_skeletons(store.database, time.time() + SKELETON_SECONDS + 10)
-    assert (store.chunk_count(), store.records(alone.id)) == (2, [])
+    assert (store.chunk_count(), store.records(alone.trace_id)) == (2, [])

@@ -6,7 +6,7 @@ import pytest
 
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunFilter
-from support.telemetry import recorded_run
+from support.sample_spans import recorded_run
 
 DAY = 86_400
 JANUARY_1 = 1_767_225_600

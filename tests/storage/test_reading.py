@@ -10,7 +10,7 @@ from otel_trajectory.ingest.pipeline import fold
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.storage.tables import Transaction
 from otel_trajectory.store import base as store_module
-from support.telemetry import recorded_run
+from support.sample_spans import recorded_run
 
 
 def test_an_empty_store_has_no_runs(store):

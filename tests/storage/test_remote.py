@@ -11,9 +11,10 @@ from otel_trajectory import open_store
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.store import remote as remote_module
+from support.sample_spans import HOUR_AGO, tool_run
 from support.scripted_http import scripted_server
+from support.server_calls import TOKENS, bearer, send
 from support.serving import serving
-from support.wire import HOUR_AGO, TOKENS, bearer, run_spans, send
 
 ODD_IDS = ["a/b/", "/lead", "a//b", ".", "..", "../x", "50%", "%2F", "q?x=1#y", "a b+c", "line\n", "运行🙂"]
 SECRET_ID = "ann@example.com"
@@ -25,8 +26,9 @@ def served(tmp_path_factory):
     with serving(folder, **TOKENS) as server:
         for at, run_id in enumerate([*ODD_IDS, SECRET_ID]):
             reason = "error" if at % 3 else "goal_achieved"
-            spans = run_spans(
-                run_id, steps=at, reason=reason, at=at, result=f"第{at}号", team=f"a=b&{at % 2}"
+            team = {"team": f"a=b&{at % 2}"}
+            spans = tool_run(
+                run_id, calls=at, reason=reason, start=HOUR_AGO + at, returned=f"第{at}号", attributes=team
             )
             send(server, spans, bearer(TOKENS["write_token"]))
         yield server, folder
@@ -60,7 +62,7 @@ def test_any_id_reads_and_changes_as_it_does_locally(remote, local, run_id):
         assert getattr(remote, reading)(run_id) == getattr(local, reading)(run_id)
 
 
-FIFTH_START = datetime.fromtimestamp(HOUR_AGO / 10**9 + 4.5, UTC)
+FIFTH_START = datetime.fromtimestamp(HOUR_AGO + 4.5, UTC)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from otel_trajectory.storage.outbox import SUBSCRIPTION_SECONDS, drop_lapsed_sub
 from otel_trajectory.storage.tables import TABLES
 from otel_trajectory.store.removal import Removal
 from support.outcomes import DAY, attempt
+from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
+from support.spans import new_id, new_trace
 from support.store_files import contents_of
-from support.telemetry import Trace, framework_run, new_id, paused_run, recorded_run, resumed_run
 
 
 def run_ids(store):
@@ -21,9 +22,9 @@ def run_ids(store):
 
 
 def test_a_deleted_run_leaves_nothing_derived_behind(store, send):
-    trace = Trace()
-    *children, agent = framework_run(trace, run_id="4471", parent=(request := new_id()))
-    send(children, [agent], [trace.span("GET /", span_id=request)])
+    trace = new_trace()
+    *children, agent = framework_run(trace, run_id="4471", parent=(request := trace.span(name="GET /")))
+    send(children, [agent], [request])
     store.run_checks()
     assert store.remove(Removal("4471"))
     assert (run_ids(store), store.stats("tool"), store.chunk_count()) == ([], [], 0)
@@ -44,10 +45,10 @@ def test_a_run_that_is_held_or_has_changed_is_not_removed(store, send):
 
 
 def test_a_forgotten_run_stays_forgotten_but_its_id_can_be_used_again(store, send):
-    spans, bare = recorded_run("4471"), framework_run(trace := Trace())
+    spans, bare = recorded_run("4471"), framework_run(trace := new_trace())
     send(spans[:-2], bare[:-2])
     assert store.remove(Removal("4471", forget=True))
-    assert store.remove(Removal(trace.id, forget=True))
+    assert store.remove(Removal(trace.trace_id, forget=True))
     send(spans, bare)
     assert store.chunk_count() == 0
     send(recorded_run("4471", "A new task"))
@@ -55,7 +56,7 @@ def test_a_forgotten_run_stays_forgotten_but_its_id_can_be_used_again(store, sen
 
 
 def test_forgetting_a_run_spares_another_in_its_trace(store, send):
-    trace = Trace()
+    trace = new_trace()
     gone, kept = framework_run(trace, "Secret", run_id="gone"), framework_run(trace, "Public", run_id="kept")
     send(gone, kept[-1:])
     assert store.remove(Removal("gone", forget=True))
@@ -64,19 +65,19 @@ def test_forgetting_a_run_spares_another_in_its_trace(store, send):
 
 
 def test_forgetting_a_run_spares_one_without_an_id_in_its_trace(store, send):
-    trace = Trace()
+    trace = new_trace()
     gone, kept = framework_run(trace, "Secret", run_id="gone"), framework_run(trace, "Public")
     send(gone, kept[:1])
     assert store.remove(Removal("gone", forget=True))
     send(kept[1:])
-    assert [(row.run_id, row.steps) for row in store.page()] == [(trace.id, 3)]
+    assert [(row.run_id, row.steps) for row in store.page()] == [(trace.trace_id, 3)]
 
 
 def test_a_resume_that_fitted_two_pauses_joins_neither_when_one_is_removed(store, send):
-    paused, stranger, resumed = (Trace(start=1.7e9 + offset) for offset in (0, 100, 200))
+    paused, stranger, resumed = (new_trace(start=1.7e9 + offset) for offset in (0, 100, 200))
     send(paused_run(paused), paused_run(stranger), resumed_run(resumed))
-    assert store.remove(Removal(paused.id))
-    assert run_ids(store) == [resumed.id, stranger.id]
+    assert store.remove(Removal(paused.trace_id))
+    assert run_ids(store) == [resumed.trace_id, stranger.trace_id]
 
 
 def test_a_frozen_run_keeps_its_numbers_takes_labels_and_no_content(store, send):

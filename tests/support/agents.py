@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
+from support.messages import says
 
 CHAT = {
     semconv.OPERATION: "chat",
@@ -35,7 +36,7 @@ def ask(*tools, model="gpt-4o", provider="openai"):
 
 
 def foreign_call(tracer, reply="Done"):
-    messages = [{"role": "assistant", "parts": [{"type": "text", "content": reply}]}]
+    messages = [says("assistant", reply)]
     tracer.start_span("chat gpt-4o", attributes=CHAT | {semconv.OUTPUT_MESSAGES: json.dumps(messages)}).end()
 
 

@@ -3,60 +3,57 @@
 import time
 
 from otel_trajectory import semconv
-from support.telemetry import Trace, new_id, text_message
+from support import messages
+from support.sample_spans import recorded_run
+from support.spans import new_id
 
 DAY = 86_400
+_TASK = "How many kettles are there?"
 
 
 def attempt(
     run_id, reason="goal_achieved", *, age=DAY, cause=None, says="17 in stock", doing=None, **attributes
 ):
-    """One attempt that began `age` seconds ago. `doing(trace, root)` adds steps; no `reason`, no end."""
-    trace = Trace({semconv.RUN_ID: run_id, semconv.ATTEMPT_ID: new_id()}, start=time.time() - age)
-    root, task = new_id(), "How many kettles are there?"
-    own = {semconv.ATTRIBUTE_PREFIX + name: value for name, value in attributes.items()}
-    trace.span("start", own | {semconv.KIND: semconv.KIND_START, semconv.TASK: task}, parent=root)
-    trace.tool(root, "stock", {"item": "kettles"}, says)
-    trace.chat(root, [text_message("user", task)], text_message("assistant", "There are 17."))
-    if doing:
-        doing(trace, root)
-    if reason:
-        trace.span("run", _ending(reason, cause), span_id=root, encloses=True)
-    return trace.spans
+    """A `recorded_run` that began `age` seconds ago, in which a tool `says` something and a model answers.
 
+    `doing(t, run)` adds more steps.
+    """
 
-def _ending(reason, cause=None):
-    ending = {semconv.KIND: semconv.KIND_RUN, semconv.TERMINATION_REASON: reason}
-    return ending | ({semconv.TERMINATION_CAUSE: cause} if cause else {})
+    def steps(t, run):
+        t.tool(run, "stock", {"item": "kettles"}, more={semconv.TOOL_RESULT: says})
+        t.model(run, "There are 17.", [messages.says("user", _TASK)], tokens=(1000, 100))
+        if doing:
+            doing(t, run)
+
+    start = time.time() - age
+    return recorded_run(
+        run_id, _TASK, reason=reason, cause=cause, attributes=attributes, start=start, steps=steps
+    )
 
 
 def sub_run(reason, doing=None):
-    def delegate(trace, root):
-        outer, sub_root = trace.stamp, new_id()
-        trace.stamp = outer | {semconv.SUBRUN_ID: new_id()}
-        start = trace.span(
-            "start", {semconv.KIND: semconv.KIND_START, semconv.TASK: "Ask the depot"}, parent=sub_root
-        )
+    def delegate(t, run):
+        inner = t.run("Ask the depot", attempt=None, parent=run, subrun=new_id(), end={"reason": reason})
         if doing:
-            doing(trace, sub_root)
-        if reason:
-            trace.span("run", _ending(reason), parent=root, span_id=sub_root).start = start.start
-        trace.stamp = outer
+            doing(t, inner)
+        t.end(inner)
+        if not reason:
+            t.spans.remove(inner)
 
     return delegate
 
 
-def irreversible(trace, root):
-    trace.tool(root, "reserve", {"item": "kettles"}, "reserved").attributes[semconv.IRREVERSIBLE] = True
+def irreversible(t, run):
+    t.tool(run, "reserve", {"item": "kettles"}, "reserved", more={semconv.IRREVERSIBLE: True})
 
 
-def escalation(trace, root):
-    trace.span("escalation", {semconv.KIND: semconv.KIND_ESCALATION}, parent=root)
+def escalation(t, run):
+    t.event(run, semconv.KIND_ESCALATION)
 
 
-def loop(trace, root):
+def loop(t, run):
     for _ in range(6):
-        trace.tool(root, "stock", {"item": "pans"}, "Error: no such item", failed=True)
+        t.tool(run, "stock", {"item": "pans"}, "Error: no such item", status="error")
 
 
 MUST_KEEP = {

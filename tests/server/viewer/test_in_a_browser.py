@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import Settings
+from support.sample_spans import recorded_run
 from support.serving import serving
-from support.telemetry import recorded_run
 
 MARKUP = "</dd></div><script>alert(1)</script><img src=x onerror=alert(2)><a href=javascript:alert(3)>go</a>"
 AGENT_FED_BY_STDIN = """

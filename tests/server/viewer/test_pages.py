@@ -11,8 +11,8 @@ from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.settings import Settings
+from support.sample_spans import recorded_run
 from support.serving import serving
-from support.telemetry import recorded_run
 
 DAY = 86_400
 NOON = (time.time() // DAY - 100) * DAY + DAY / 2

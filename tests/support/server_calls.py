@@ -1,13 +1,12 @@
-"""Small runs as plain spans, and the calls that carry them to a server."""
+"""Calls to a running server, by HTTP and gRPC."""
 
-import hashlib
 import json
 import time
 
 import grpc
 import urllib3
 
-from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -15,36 +14,6 @@ JSON = {"content-type": "application/json"}
 TRACE_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
 TOKENS = {"write_token": "w" * 20, "read_token": "r" * 20, "change_token": "c" * 20}
-HOUR_AGO = time.time_ns() - 3600 * 10**9
-
-
-def run_spans(run_id, *, steps=1, result="found", reason="goal_achieved", at=0, **attributes):
-    """A finished run of `steps` tool calls. The same id always gives the same spans."""
-    trace_id, start = hashlib.sha256(run_id.encode()).hexdigest()[:32], HOUR_AGO + at * 10**9
-    root = f"{1:016x}"
-
-    def span(number, parent, end, own):
-        return Span(
-            trace_id, f"{number:016x}", parent, "work", start + number, end, {"run.id": run_id, **own}
-        )
-
-    goal = {"trajectory.kind": "start", "trajectory.task": "Find it", "gen_ai.agent.name": "finder"}
-    goal |= {f"trajectory.attribute.{name}": value for name, value in attributes.items()}
-    tool = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": "look",
-        "gen_ai.tool.call.result": result,
-    }
-    ending = {
-        "trajectory.kind": "run",
-        "trajectory.termination.reason": reason,
-        "trajectory.termination.source": "declared",
-    }
-    return [
-        span(2, root, start + 2, goal),
-        *[span(number, root, start + number + 1, tool) for number in range(3, 3 + steps)],
-        span(1, None, start + 10**9, ending),
-    ]
 
 
 def encoded(spans):
