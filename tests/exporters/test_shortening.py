@@ -2,13 +2,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_trajectory.exporters.events import json_within
-from otel_trajectory.model.trajectory import Action, Observation, ToolStep, Trajectory, Usage
+from otel_trajectory.model.trajectory import Trajectory, Usage
+from support.scripted_runs import Script
 
 
 def run_of(steps, content):
-    action, observation = Action(name="read"), Observation(content=content)
-    calls = [ToolStep(id=str(n), action=action, observation=observation) for n in range(steps)]
-    return Trajectory(run_id="r" * 100, steps=calls, answer="Done.", usage=Usage(cost_usd=1.5))
+    script = Script(run_id="r" * 100)
+    for n in range(steps):
+        script.tool("read", result=content, id=str(n))
+    return script.stop("goal_achieved", answer="Done.", usage=Usage(cost_usd=1.5))
 
 
 def test_a_run_that_fits_is_untouched():

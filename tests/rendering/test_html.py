@@ -6,14 +6,15 @@ import pytest
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import ModelStep
+from otel_trajectory.model.trajectory import Action, ModelStep, ToolStep, Trajectory
 from otel_trajectory.rendering import html
 from otel_trajectory.rendering.links import trace_links
 from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.templating import value_html
 from otel_trajectory.rendering.timeline import Timeline
 from otel_trajectory.settings import Settings
-from support.stories import at, during, resumed_run, run_of, run_saying, tool
+from support.sample_trajectories import resumed_trajectory, trajectory_saying
+from support.scripted_runs import Script, at
 
 LINKED = Settings(jaeger_url="http://localhost:16686", grafana_url="http://localhost:3000/")
 MARKUP = "\"'><script>alert(1)</script></style></title><img src=x onerror=alert(1)>{{ 7 * 7 }}"
@@ -39,10 +40,10 @@ class Page(HTMLParser):
 
 
 def report_saying(text):
-    return html.report_html(run_saying(text), [Verdict(text, text, "fail", text, (text,))], LINKED)
+    return html.report_html(trajectory_saying(text), [Verdict(text, text, "fail", text, (text,))], LINKED)
 
 
-@pytest.mark.parametrize("render", [report_saying, lambda text: html.notebook_html(run_saying(text))])
+@pytest.mark.parametrize("render", [report_saying, lambda text: html.notebook_html(trajectory_saying(text))])
 def test_stored_markup_adds_no_element_or_attribute(render):
     page = Page(render(MARKUP))
     assert page.shape() == Page(render("x" * len(MARKUP))).shape()
@@ -50,14 +51,19 @@ def test_stored_markup_adds_no_element_or_attribute(render):
 
 
 def test_a_report_loads_nothing_and_its_inner_links_all_land():
-    page = Page(html.report_html(resumed_run(), [Verdict("4471", "x", "fail", "", ("t3", "t4"))], Settings()))
+    page = Page(
+        html.report_html(resumed_trajectory(), [Verdict("4471", "x", "fail", "", ("t3", "t4"))], Settings())
+    )
     assert not page.values("src") and not {"script", "link"} & {tag for tag, _ in page.elements}
     assert {unquote(href) for href in page.values("href")} <= {f"#{id}" for id in page.values("id")}
     assert "#step-t4" in page.values("href")
 
 
 def test_a_report_cuts_nothing_and_a_notebook_says_what_it_cut():
-    run = run_of(*(tool(str(n), result="x" * 30_000 + "END" if n == 0 else n) for n in range(203)))
+    script = Script()
+    for n in range(203):
+        script.tool("lookup", result="x" * 30_000 + "END" if n == 0 else n, id=str(n))
+    run = script.stop("goal_achieved")
     report, notebook = Page(html.report_html(run, [], Settings())), Page(run._repr_html_())
     assert "END" in report.text and "step-202" in report.values("id")
     assert "26,003 more characters not shown" in notebook.text and "3 more steps" in notebook.text
@@ -65,10 +71,10 @@ def test_a_report_cuts_nothing_and_a_notebook_says_what_it_cut():
 
 def test_without_jinja_a_notebook_gets_the_text_and_a_report_a_clear_error(monkeypatch):
     monkeypatch.setattr(html, "find_spec", lambda name: None)
-    page = Page(html.notebook_html(run_of(task=MARKUP)))
+    page = Page(html.notebook_html(Script(MARKUP).stop("goal_achieved")))
     assert page.shape() == [("pre", [])] and f"Goal      {MARKUP}" in page.text
     with pytest.raises(ConfigurationError, match="Jinja2"):
-        html.report_html(run_of(), [], Settings())
+        html.report_html(Script().stop("goal_achieved"), [], Settings())
 
 
 def test_pseudonyms_are_marked():
@@ -93,7 +99,7 @@ def test_a_span_link_names_the_span_in_each_backend():
 
 
 def test_an_hours_wait_takes_a_sliver_of_the_timeline():
-    timeline = Timeline(Outline(resumed_run()))
+    timeline = Timeline(Outline(resumed_trajectory()))
     (wait,) = timeline.waits
     assert (wait.words, round(wait.width)) == ("1h 00m", 4)
     assert [round(mark.width) for mark in timeline.marks() if mark.lane == "model"] == [12, 24]
@@ -101,14 +107,17 @@ def test_an_hours_wait_takes_a_sliver_of_the_timeline():
 
 
 def test_a_crowded_timeline_stays_small_and_keeps_the_one_failure():
-    steps = [tool(str(n), status="failed" if n == 2501 else "ok", **during(n, n + 1)) for n in range(5000)]
-    marks = Timeline(Outline(run_of(*steps))).marks()
+    script = Script()
+    for n in range(5000):
+        script.tool("lookup", status="failed" if n == 2501 else "ok")
+    marks = Timeline(Outline(script.stop("goal_achieved"))).marks()
     assert len(marks) <= 200
     assert [mark.position for mark in marks if mark.style == "bad"] == [2501]
 
 
 def test_steps_without_times_are_spaced_evenly():
-    timeline = Timeline(Outline(run_of(ModelStep(id="m"), tool("t"))))
+    steps = [ModelStep(id="m"), ToolStep(id="t", action=Action(name="lookup"))]
+    timeline = Timeline(Outline(Trajectory(run_id="4471", steps=steps)))
     assert (timeline.timed, [mark.x for mark in timeline.marks()], timeline.cost_path()) == (
         False,
         [0, 50],

@@ -2,16 +2,18 @@ import click
 
 from otel_trajectory.analysis.diff import diff
 from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.rendering.terminal import diff_text, run_text
 from otel_trajectory.rendering.text import width
 from otel_trajectory.settings import Settings
-from support.stories import resumed_run, run_of, run_saying, tool
+from support.sample_trajectories import resumed_trajectory, trajectory_saying
+from support.scripted_runs import Script
 
 RUN_TEXT = """\
 Run       4471
 Goal      Refund order A-17
 Agent     support
-Started   2027-01-31 09:00:00 UTC
+Started   2027-03-01 09:00:00 UTC
 
  1  model gpt-4o  1.0s · $0.01
     thought Find it first.
@@ -57,15 +59,18 @@ def test_the_text_runs_from_the_goal_to_what_is_missing():
         Verdict("4471", "polite", "pass", "It was."),
         Verdict("4471", "paid_once", "fail", "It may have paid.", ("t3",)),
     ]
-    told = run_text(resumed_run(), verdicts, settings=Settings(jaeger_url="http://localhost:16686/"))
+    told = run_text(resumed_trajectory(), verdicts, settings=Settings(jaeger_url="http://localhost:16686/"))
     assert click.unstyle(told) == RUN_TEXT
 
 
 def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_text():
     text = "\x1b]0;title\x07\x9b2J\r\nStopped   ✓ goal_achieved"
-    run, verdicts = run_saying(text), [Verdict(text, text, "fail", text, (text,))]
+    run, verdicts = trajectory_saying(text), [Verdict(text, text, "fail", text, (text,))]
     settings = Settings(jaeger_url="http://localhost:16686")
-    for told in (run_text(run, verdicts, settings=settings, full=True), diff_text(diff(resumed_run(), run))):
+    for told in (
+        run_text(run, verdicts, settings=settings, full=True),
+        diff_text(diff(resumed_trajectory(), run)),
+    ):
         lines = click.unstyle(told).split("\n")
         assert all(line.isprintable() for line in lines)
         assert not any(line.startswith("Stopped   ✓") for line in lines)
@@ -73,7 +78,7 @@ def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_t
 
 
 def test_long_values_are_cut_with_a_notice_unless_asked_for_in_full():
-    run = run_of(tool("t", result="退款" * 5000 + "END"))
+    run = Script().tool("lookup", result="退款" * 5000 + "END").stop("goal_achieved")
     short, full = click.unstyle(run_text(run)), click.unstyle(run_text(run, full=True))
     assert "10,003 characters in all" in short and "END" not in short
     assert full.count("退") == 5000 and "END" in full.replace("\n", "").replace(" ", "")
@@ -81,7 +86,7 @@ def test_long_values_are_cut_with_a_notice_unless_asked_for_in_full():
 
 
 def test_what_is_not_known_is_said_and_not_shown_as_zero():
-    told = click.unstyle(run_text(run_of(task=None, termination=None)))
+    told = click.unstyle(run_text(Trajectory(run_id="4471")))
     assert told.splitlines()[1:] == [
         "Goal      (not recorded)",
         "",
@@ -92,13 +97,13 @@ def test_what_is_not_known_is_said_and_not_shown_as_zero():
 
 
 def test_a_sampled_out_run_says_so_beside_its_other_gaps():
-    told = click.unstyle(run_text(resumed_run().model_copy(update={"sampled_out": True})))
+    told = click.unstyle(run_text(resumed_trajectory().model_copy(update={"sampled_out": True})))
     assert "Missing   This run was sampled out." in told and "A call has no end." in told
 
 
 def test_a_diff_names_where_the_paths_part_and_each_changed_argument():
-    a = run_of(tool("1", "lookup", {"id": 1}), tool("2", "refund", {"usd": 5}), run_id="old")
-    b = run_of(tool("1", "refund", {"usd": "5"}), tool("2", "notify", {"to": "ops"}), run_id="new")
+    a = Script(run_id="old").tool("lookup", {"id": 1}).tool("refund", {"usd": 5}).stop("goal_achieved")
+    b = Script(run_id="new").tool("refund", {"usd": "5"}).tool("notify", {"to": "ops"}).stop("goal_achieved")
     lines = click.unstyle(diff_text(diff(a, b))).splitlines()
     assert lines[:9] == [
         "A  old",
@@ -114,7 +119,9 @@ def test_a_diff_names_where_the_paths_part_and_each_changed_argument():
 
 
 def test_long_values_are_shown_from_where_they_differ():
-    a, b = (run_of(answer="word " * 200 + ending) for ending in ("is paid", "is owed"))
+    a, b = (
+        Script().stop("goal_achieved", answer="word " * 200 + ending) for ending in ("is paid", "is owed")
+    )
     told = click.unstyle(diff_text(diff(a, b)))
     assert "The paths are the same." in told
     assert [line[-7:] for line in told.splitlines() if "…" in line] == ["is paid", "is owed"]
