@@ -150,9 +150,9 @@ def test_large_runs_fit_through_grpc(monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
         with exporting("otlp") as worker:
             fitting = [
-                recorded_run(f"fits-{n}", results=["水" * 30_000] * 8, prompts=False) for n in range(7)
+                recorded_run(f"fits-{n}", results=["水" * 30_000] * 8, messages=False) for n in range(7)
             ]
-            worker.deliver(recorded_run("huge", results=["水" * 30_000] * 50, prompts=False), *fitting)
+            worker.deliver(recorded_run("huge", results=["水" * 30_000] * 50, messages=False), *fitting)
     runs = [Trajectory.model_validate_json(event.body) for event in endpoint.events("trajectory.ended")]
     assert len(runs) == 8
     assert [

@@ -41,7 +41,7 @@ def test_the_event_the_verdicts_and_the_metrics_arrive_and_do_not_come_back(tmp_
             open_store(server.url) as store,
         ):
             small = recorded_run("small")
-            large = recorded_run("large", results=["stock " * 10_000] * 100, prompts=False)
+            large = recorded_run("large", results=["stock " * 10_000] * 100, messages=False)
             send(running.url, small).raise_for_status()
             eventually(lambda: latest_metrics(tapped))
             send(running.url, large).raise_for_status()

@@ -62,7 +62,11 @@ def load(url, sent):
     def work():
         while not stopping.wait(0.01):
             run_ids = [f"run-{len(sent) + n}" for n in range(5)]
-            spans = [span for run_id in run_ids for span in recorded_run(run_id, results=["in stock"] * 5)]
+            spans = [
+                span
+                for run_id in run_ids
+                for span in recorded_run(run_id, results=["in stock"] * 5, messages=False)
+            ]
             for half in (spans[::2], spans[1::2]):
                 send(url, half, SENDER).raise_for_status()
             sent.extend(run_ids)
@@ -94,7 +98,7 @@ def test_a_server_killed_under_load_loses_no_span_and_counts_none_twice(producti
 
 def test_the_queue_outlives_a_killed_collector(production):
     with production.collector() as running:
-        send(running.url, recorded_run("queued"), SENDER).raise_for_status()
+        send(running.url, recorded_run("queued", messages=False), SENDER).raise_for_status()
         running.process.kill()
     with production.server(), production.collector():
         assert eventually(production.runs) == {"queued": (3, 2000, "goal_achieved")}

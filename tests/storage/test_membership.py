@@ -61,11 +61,7 @@ def test_links_to_infrastructure_or_to_several_runs_join_nothing(store, send):
 
 
 def test_a_resume_joins_its_pause_only_while_the_match_is_unique(store, send):
-    paused, stranger, resumed = (
-        new_trace(start=1.7e9),
-        new_trace(start=1.7e9 + 100),
-        new_trace(start=1.7e9 + 200),
-    )
+    paused, stranger, resumed = (new_trace(start=1.7e9 + offset) for offset in (0, 100, 200))
     send(resumed_run(resumed), paused_run(paused))
     assert len(store.get(paused.trace_id).attempts) == 2
     assert list(steps_by_run(store)) == [paused.trace_id]

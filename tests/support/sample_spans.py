@@ -11,23 +11,35 @@ HOUR_AGO = int(time.time()) - 3600
 
 
 def tool_loop(
-    t, parent, task, results=("17 in stock",), *, answer="Done.", tool="lookup", prompts=True, more=(), **call
+    t,
+    parent,
+    task,
+    results=("17 in stock",),
+    *,
+    answer="Done.",
+    tool="lookup",
+    messages=True,
+    more=(),
+    **call,
 ):
     """Add a model that calls `tool` once for each result and then answers.
 
     Each model call takes 1,000 tokens in and 100 out, has the options in `call`, and records the whole
-    history so far. Switch `prompts` off where that would make a long run of large results too big.
+    history so far. Without `messages` a long run stays small, and a lost span is always a lost step.
     """
-    messages = [says("user", task)]
+    history = [says("user", task)]
     call |= {"tokens": (1000, 100), "more": {semconv.PROVIDER: "openai", **dict(more)}}
+
+    def model(reply):
+        t.model(parent, *((reply, history) if messages else ()), **call)
+
     for number, returned in enumerate(results):
         call_id, arguments = f"call-{number}", {"page": number}
-        request = asks((call_id, tool, arguments))
-        t.model(parent, request, messages if prompts else None, **call)
+        model(request := asks((call_id, tool, arguments)))
         t.tool(parent, tool, arguments, returned, call_id=call_id)
-        messages += [request, result(call_id, returned)]
+        history += [request, result(call_id, returned)]
     if answer:
-        t.model(parent, answer, messages if prompts else None, **call)
+        model(answer)
 
 
 def recorded_run(

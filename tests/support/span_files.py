@@ -1,4 +1,7 @@
-"""Small telemetry files in each form, and what reading them gives."""
+"""Small telemetry files in each form, and what reading them gives.
+
+The messages here have the shape of OpenAI's chat logs. Those of the GenAI conventions are in `messages`.
+"""
 
 import io
 import json

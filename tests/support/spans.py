@@ -31,11 +31,11 @@ def new_id(digits=16, random=_ids):
     return f"{random.getrandbits(digits * 4):0{digits}x}"
 
 
-def new_trace(*, start=None, seed=None, trace_id=None, **options):
+def new_trace(*, start=None, seed=None, **options):
     """A builder of one trace, an hour old unless told, whose ids no other builder has unless seeded alike."""
     random = Random(seed) if seed else _ids
     start = int(start or time.time() - 3600)
-    return Telemetry(start=start, trace_id=trace_id or new_id(32, random), random=random, **options)
+    return Telemetry(start=start, trace_id=new_id(32, random), random=random, **options)
 
 
 class Telemetry:
