@@ -31,7 +31,7 @@ KIND = "openinference.span.kind"
 FIRST_MESSAGE = "llm.input_messages.0.message.role"
 _INPUT = "input.value"
 _OUTPUT = "output.value"
-_HIDDEN = "__REDACTED__"  # stands for what the instrumentation was logged not to capture
+_HIDDEN = "__REDACTED__"  # stands for what the instrumentation was told not to capture
 _RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
 
 

@@ -22,6 +22,7 @@ from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.errors import ConfigurationError, TrajectoryError
 from otel_trajectory.exporters.events import forgotten_event, trajectory_event, verdict_event
 from otel_trajectory.exporters.protocol import TrajectoryExporter
+from otel_trajectory.host.sdk_patches import logs_api, logs_sdk, suppress_instrumentation
 from otel_trajectory.model.span import Log
 from otel_trajectory.model.trajectory import Attempt, DelegationStep, Trajectory
 from otel_trajectory.storage.tables import MetricCounts
@@ -35,14 +36,6 @@ MAX_AGENTS = 200
 OTHER_AGENT = "_OTHER"
 _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 14_400)
 _STEPS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
-
-
-try:
-    from opentelemetry.logs import LogRecord, SeverityNumber
-    from opentelemetry.sdk.logs import ReadableLogRecord
-except ImportError:  # before SDK 1.46
-    from opentelemetry._logs import LogRecord, SeverityNumber
-    from opentelemetry.sdk._logs import ReadableLogRecord
 
 
 class OtlpExporter(TrajectoryExporter):
@@ -88,8 +81,7 @@ class OtlpExporter(TrajectoryExporter):
     def _send(self, events: Iterable[Log]) -> None:
         if not self._logs:
             return
-        # Or else an instrumented HTTP client would trace our own requests.
-        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        token = suppress_instrumentation()
         try:
             for request in _requests(events):
                 if self._logs.export([self._sdk_record(event) for event in request]).name != "SUCCESS":
@@ -100,17 +92,17 @@ class OtlpExporter(TrajectoryExporter):
         finally:
             context.detach(token)
 
-    def _sdk_record(self, event: Log) -> ReadableLogRecord:
-        record = LogRecord(
+    def _sdk_record(self, event: Log) -> Any:
+        record = logs_api.LogRecord(
             timestamp=event.time,
             observed_timestamp=time.time_ns(),
-            severity_number=SeverityNumber.INFO,
+            severity_number=logs_api.SeverityNumber.INFO,
             body=event.body,
             attributes=event.attributes,
             event_name=event.event_name,
         )
         record.trace_id, record.span_id = int(event.trace_id or "0", 16), int(event.span_id or "0", 16)
-        return ReadableLogRecord(record, self._resource, _SCOPE)
+        return logs_sdk.ReadableLogRecord(record, self._resource, _SCOPE)
 
 
 class _ReaderOfOneProcess(PeriodicExportingMetricReader):

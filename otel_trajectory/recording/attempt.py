@@ -19,8 +19,8 @@ from otel_trajectory.dialects.frameworks.registry import stop_for_exception
 from otel_trajectory.errors import BudgetExhausted
 from otel_trajectory.folding.meter import Account, UsageMeter
 from otel_trajectory.folding.prices import are_prices_loaded, load_prices
+from otel_trajectory.host.generator_context import ContextBlock, running_loop
 from otel_trajectory.model.record import Stop
-from otel_trajectory.recording.host.generator_context import ContextBlock, running_loop
 from otel_trajectory.recording.propagation import RunPlacement, carrier_for
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, in_background

@@ -15,14 +15,13 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary
-from otel_trajectory.recording.host import process, sdk_patches
+from otel_trajectory.host import process, sdk_patches
+from otel_trajectory.host.sdk_patches import logs_api, logs_sdk
 from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.processors import (
     TrajectoryLogProcessor,
     TrajectorySpanProcessor,
     logging_fields,
-    logs_api,
-    logs_sdk,
 )
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.scope import current_scope

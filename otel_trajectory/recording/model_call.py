@@ -16,10 +16,10 @@ from otel_trajectory.dialects.messages import read_reply
 from otel_trajectory.dialects.values import amount, count
 from otel_trajectory.dialects.writer import genai_message
 from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.host.generator_context import ContextBlock, enter_block
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Message
 from otel_trajectory.recording.attempt import attempt_of, recorder_of
-from otel_trajectory.recording.host.generator_context import ContextBlock, enter_block
 from otel_trajectory.recording.runtime.recorder import recorders
 from otel_trajectory.recording.scope import Scope, current_interceptor, current_scope
 from otel_trajectory.recording.spans import MessageEncoder, RecordedSpan

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
@@ -17,9 +15,10 @@ from opentelemetry.trace import TracerProvider
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
+from otel_trajectory.host.generator_context import generator_blocks, running_loop
+from otel_trajectory.host.sdk_patches import logs_sdk
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
-from otel_trajectory.recording.host.generator_context import generator_blocks, running_loop
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete
 from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, SpanExtras, current_scope
@@ -32,11 +31,6 @@ _DISTRUSTED = SpanExtras(dict.fromkeys(ID_KEYS), None)
 (_BAGGAGE_KEY,) = baggage.clear(Context())
 
 _boundary = ErrorBoundary("recording a span")
-
-# Logs became public in SDK 1.46, which warns of the older names.
-_NAME = "logs" if find_spec("opentelemetry.sdk.logs") else "_logs"
-logs_api = importlib.import_module(f"opentelemetry.{_NAME}")
-logs_sdk = importlib.import_module(f"opentelemetry.sdk.{_NAME}")
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.logs import LogRecordProcessor

@@ -18,8 +18,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from otel_trajectory import semconv
 from otel_trajectory.folding.meter import Account
+from otel_trajectory.host.generator_context import await_in, variables_with
 from otel_trajectory.model.span import fresh_id
-from otel_trajectory.recording.host.generator_context import await_in, variables_with
 from otel_trajectory.recording.interception import Interceptor
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete

@@ -19,9 +19,9 @@ from opentelemetry.trace import INVALID_SPAN
 from otel_trajectory import semconv
 from otel_trajectory.dialects.values import amount
 from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.host.generator_context import enter_block
 from otel_trajectory.model.record import Budget, Stop
 from otel_trajectory.recording.attempt import ActiveAttempt, Attachment, AttemptHolder, attempt_of
-from otel_trajectory.recording.host.generator_context import enter_block
 from otel_trajectory.recording.propagation import Carrier, RunPlacement, carrier_for, place, place_attachment
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, complete, complete_async

@@ -10,7 +10,7 @@ from opentelemetry import baggage
 from opentelemetry.context import Context, create_key, get_current, set_value
 
 from otel_trajectory import semconv
-from otel_trajectory.recording.host.generator_context import generator_blocks, rejoin_generator
+from otel_trajectory.host.generator_context import generator_blocks, rejoin_generator
 from otel_trajectory.recording.interception import Interceptor, active_interceptor
 
 if TYPE_CHECKING:  # `install` does not load the fold's package

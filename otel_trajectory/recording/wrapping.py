@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from opentelemetry.context import Context
 
-from otel_trajectory.recording.host.generator_context import (
+from otel_trajectory.host.generator_context import (
     ContextBlock,
     await_in,
     first_step,

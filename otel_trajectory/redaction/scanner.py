@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ import re2
 from cachetools import FIFOCache
 
 from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.host.process import on_fork
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.redaction.rules import assignments, credentials, personal
 from otel_trajectory.redaction.rules.base import Rule, SensitiveValue
@@ -191,5 +191,4 @@ def _reset_after_fork() -> None:
     re2.purge()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
+on_fork(after_in_child=_reset_after_fork)

@@ -13,8 +13,8 @@ from otel_trajectory.analysis.diff import Diff, diff
 from otel_trajectory.analysis.failures import failing_labels
 from otel_trajectory.dialects.writer import openai_messages
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.host.generator_context import running_loop
 from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.recording.host.generator_context import running_loop
 from otel_trajectory.recording.values import error_message
 from otel_trajectory.replaying.evalset import Case
 from otel_trajectory.replaying.safety import ReplayRefused, ReplayStopped

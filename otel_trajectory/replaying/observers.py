@@ -15,12 +15,12 @@ from typing import Any
 from msgspec.structs import replace
 from opentelemetry.context import Context, get_current
 
+from otel_trajectory.host.generator_context import ContextBlock
+from otel_trajectory.host.threads import Job, binding_jobs
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.recording.attempt import attempt_of
-from otel_trajectory.recording.host.generator_context import ContextBlock
-from otel_trajectory.recording.host.threads import Job, binding_jobs
 from otel_trajectory.recording.install import observing
 from otel_trajectory.recording.interception import Interceptor, Observer, ToolInvocation, active_interceptor
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders

@@ -16,11 +16,11 @@ from opentelemetry.trace import Link as SdkLink
 from opentelemetry.trace import SpanKind, StatusCode
 
 from otel_trajectory.errors import FormatError
+from otel_trajectory.host.sdk_patches import logs_sdk
 from otel_trajectory.model.span import Batch, Link, Log, Span, SpanEvent
 from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.protobuf import MAX_VALUE_DEPTH, decode_protobuf, encode_protobuf
 from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
-from otel_trajectory.recording.processors import logs_sdk
 from support.span_files import START, TRACE, numbers, otlp_request, otlp_span
 
 SPAN = "00f067aa0ba902b7"

@@ -303,7 +303,7 @@ def test_log_content_is_recorded_before_and_after_the_application_sets_its_logge
     run_python(
         IMPORTS
         + """
-    from otel_trajectory.recording.processors import logs_api, logs_sdk
+    from otel_trajectory.host.sdk_patches import logs_api, logs_sdk
     trajectory.install()
     logger = logs_api.get_logger("instrumentation")
     with trajectory.run("Task", run_id="4471"):

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.sampling import Decision, ParentBased, StaticSample
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
-from otel_trajectory.recording.processors import logs_sdk
+from otel_trajectory.host.sdk_patches import logs_sdk
 from support.agents import CHAT, ask, foreign_call, kinds, lookup_order, run_span
 from support.recording import recording_to
 

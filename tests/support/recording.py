@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otel_trajectory as trajectory
-from otel_trajectory.recording.processors import logs_sdk
+from otel_trajectory.host.sdk_patches import logs_sdk
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.recorder import recorders
 

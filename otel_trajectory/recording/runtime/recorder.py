@@ -17,9 +17,9 @@ from opentelemetry import trace
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import StoreUnavailable, WarnOnce, logger
+from otel_trajectory.host import process
+from otel_trajectory.host.sdk_patches import only_span_processor
 from otel_trajectory.model.record import Stop
-from otel_trajectory.recording.host import process
-from otel_trajectory.recording.host.sdk_patches import only_span_processor
 from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.scope import SpanExtras
@@ -277,7 +277,7 @@ class RecorderRegistry:
 
 
 recorders = RecorderRegistry()
-process.on_fork(recorders.after_fork)
+process.on_fork(after_in_child=recorders.after_fork)
 
 
 def _key(settings: Settings, may_create: bool) -> bytes | None:

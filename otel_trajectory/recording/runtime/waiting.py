@@ -10,7 +10,7 @@ from contextlib import closing
 from typing import Any
 
 from otel_trajectory.errors import ErrorBoundary
-from otel_trajectory.recording.host.generator_context import running_loop
+from otel_trajectory.host.generator_context import running_loop
 
 MAX_WAIT_SECONDS = 1.0
 MAX_AWAIT_SECONDS = 3.0

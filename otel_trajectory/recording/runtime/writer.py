@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.errors import ErrorBoundary, FormatError, StoreUnavailable, TrajectoryError
+from otel_trajectory.host.sdk_patches import suppress_instrumentation
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
-from otel_trajectory.recording.host.sdk_patches import suppress_instrumentation
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.buffer import PendingBatch, WriteBuffer
 from otel_trajectory.settings import Settings

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import threading
 import weakref
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otel_trajectory.errors import StoreUnavailable
+from otel_trajectory.host.process import on_fork
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -161,7 +161,4 @@ def _after_fork_in_child() -> None:
         lock.reset()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_pools_changed.release, after_in_child=_after_fork_in_child
-    )
+on_fork(before=_before_fork, after_in_parent=_pools_changed.release, after_in_child=_after_fork_in_child)

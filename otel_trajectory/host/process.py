@@ -15,22 +15,11 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-_fork_callbacks: list[Callable[[], object]] = []
 
-
-def on_fork(callback: Callable[[], object]) -> None:
-    """Call `callback` in each forked child, which inherits the parent's state but none of its threads."""
-    _fork_callbacks.append(callback)
-
-
-def _after_fork() -> None:
-    release_sigterm()
-    for callback in _fork_callbacks:
-        callback()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+def on_fork(**callbacks: Callable[[], object]) -> None:
+    """As `os.register_at_fork`, on any platform. A child inherits state but no threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**callbacks)
 
 
 def on_exit(callback: Callable[[], object]) -> None:
@@ -59,6 +48,9 @@ def release_sigterm() -> None:
     """Undo `catch_sigterm`, unless the application has set a handler since."""
     if _is_main_thread() and isinstance(signal.getsignal(signal.SIGTERM), _SigtermHandler):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+on_fork(after_in_child=release_sigterm)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,10 @@ import gc
 import random
 import weakref
 from collections.abc import Callable, Iterable
+from contextvars import Token
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry import context
@@ -16,7 +19,7 @@ from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from opentelemetry.util._once import Once
 
 from otel_trajectory.errors import ErrorBoundary
-from otel_trajectory.recording.host.process import on_fork
+from otel_trajectory.host.process import on_fork
 
 MustRecord = Callable[[context.Context | None, str, Any], bool]
 """Whether to record a span with this parent context, name and attributes, although its sampler drops it."""
@@ -25,7 +28,12 @@ _DROP = Decision.DROP
 
 _boundary = ErrorBoundary("joining the application's provider")
 _random = random.Random()
-on_fork(_random.seed)
+on_fork(after_in_child=_random.seed)
+
+# Logs became public in SDK 1.46, which warns of the older names.
+_LOGS = "logs" if find_spec("opentelemetry.sdk.logs") else "_logs"
+logs_api = import_module(f"opentelemetry.{_LOGS}")
+logs_sdk = import_module(f"opentelemetry.sdk.{_LOGS}")
 
 
 @dataclass(frozen=True)
@@ -212,6 +220,6 @@ def only_span_processor(tracer: Any) -> object:
     return processors[0] if len(processors) == 1 else None
 
 
-def suppress_instrumentation() -> None:
-    """Turn instrumentations off on this thread. A database driver's would trace our own writes."""
-    context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))
+def suppress_instrumentation() -> Token[context.Context]:
+    """Turn instrumentations off until the token is detached, or they would trace our own requests."""
+    return context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))
