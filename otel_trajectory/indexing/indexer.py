@@ -101,14 +101,17 @@ class Indexer:
                 self._replace_settings(theirs, Selection([Facet("cause", "abandoned")]))
 
     def refresh_irreversible(self, among: Selection) -> None:
-        """Index the selected runs that were summarised under another `irreversible_tools`.
+        """Index the selected runs that another `irreversible_tools` may have marked differently.
 
         Only a filter on that needs them all, so processes that differ in it do not undo each other's work.
         """
-        ours = _summary_settings(self.fold_settings())
+        ours, patterns = _summary_settings(self.fold_settings()), self._settings.irreversible_tools
         for theirs in self._database.find(SummarySettings):
             if theirs.irreversible_tools != ours.irreversible_tools:
-                self._replace_settings(theirs, among)
+                self._replace_settings(theirs, among.where("irreversible = ?", True))
+                for tool in self._database.summaries.stats("tool", among.having(settings_facet(theirs))):
+                    if tool.group and is_irreversible(tool.group, patterns):
+                        self._replace_settings(theirs, among.having(Facet("tool", tool.group)))
 
     def refresh_checks(self, among: Selection) -> None:
         """Check the selected runs, unless they were last checked by the same checks as ours."""
@@ -186,7 +189,7 @@ class Indexer:
         theirs, patterns = row.settings, self._settings.irreversible_tools
         if theirs.fold_edition < ours.fold_edition or theirs.prices != ours.prices:
             return True
-        if theirs.abandoned_after < ours.abandoned_after and row.summary.cause == "abandoned":
+        if row.has_abandoned and theirs.abandoned_after < ours.abandoned_after:
             return True
         tools = (facet.value for facet in row.facets if facet.facet == "tool")
         return theirs.irreversible_tools != ours.irreversible_tools and (

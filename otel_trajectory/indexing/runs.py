@@ -58,6 +58,16 @@ class IndexedRun:
             checked = CheckSummary(check_set, failed, failure_class(self.trajectory, self.verdicts))
         self.row = summarise(self.trajectory, self._first_stored, settings, checked)
 
+    def carry_over(self, before: SummaryRow) -> None:
+        """Keep what the run's last row knew and a process with other settings cannot find out."""
+        row = self.row
+        ran = {verdict.check for verdict in self.verdicts} if row.summary.failed_checks is not None else set()
+        row.earlier_failures = tuple(
+            sorted({*before.earlier_failures, *(before.summary.failed_checks or ())} - ran)
+        )
+        if row.summary.revision == before.summary.revision:  # or an abandoned attempt would be exported again
+            row.ended_attempts = max(row.ended_attempts, before.ended_attempts)
+
 
 def fold_run(run_id: str, chunks: list[Chunk], settings: Settings) -> IndexedRun | None:
     """The run in these chunks, or `None` if there is no agent in them."""
@@ -110,11 +120,14 @@ def _write_runs(
     database: Database, transaction: Transaction, runs: list[IndexedRun], before: dict[str, SummaryRow]
 ) -> None:
     for run in runs:
-        summary = run.row.summary
+        summary, earlier = run.row.summary, before.get(run.run_id)
+        if earlier is not None:
+            run.carry_over(earlier)
         transaction.summaries[run.run_id] = run.row
         if run.row.is_open:
             transaction.put(WaitingRun("open", run.run_id, _last_sign_of_life(run)))
-        if summary.termination != "running" and summary.failed_checks is None:
+        is_unchecked = summary.termination != "running" and summary.failed_checks is None
+        if is_unchecked and not _is_only_reread(run.row, earlier):
             transaction.put(WaitingRun("unchecked", run.run_id))
     transaction.put(*{run.row.settings for run in runs}.difference(database.find(SummarySettings)))
     traces = [trace_id for run in runs for trace_id in run.joinable_traces]
@@ -146,6 +159,21 @@ def _last_sign_of_life(run: IndexedRun) -> float:
     subruns = (step.run for step in run.trajectory.walk() if step.kind == "delegation")
     ends = (attempt.ended_at for subrun in subruns for attempt in subrun.attempts if attempt.ended_at)
     return max([run.row.summary.last_seen_at, *ends]).timestamp()
+
+
+def _is_only_reread(row: SummaryRow, before: SummaryRow | None) -> bool:
+    """Whether a checked run was folded again only for a reader's own settings.
+
+    A server that checked it again would put its own settings back while that reader is still reading.
+    """
+    return (
+        before is not None
+        and before.summary.failed_checks is not None
+        and before.summary.revision == row.summary.revision
+        and before.settings != row.settings
+        and (before.settings.fold_edition, before.settings.prices)
+        == (row.settings.fold_edition, row.settings.prices)
+    )
 
 
 def _needs_export(row: SummaryRow, before: SummaryRow | None) -> bool:

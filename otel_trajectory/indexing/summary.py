@@ -89,6 +89,7 @@ def summarise(
         settings,
         any(stop is None for stop in stops),
         is_plain_success,
+        any(stop is not None and stop.cause == "abandoned" for stop in stops),
     )
 
 

@@ -87,6 +87,7 @@ def as_sampled(store: DatabaseStore, run: IndexedRun) -> Trajectory:
         or summary.sampled_out
         or policy.in_sample(run.run_id)
         or not run.row.is_plain_success
+        or run.row.earlier_failures
         or summary.failed_checks
         or store.is_held(run.run_id)
         or any(verdict.verdict == "fail" for verdict in run.verdicts)

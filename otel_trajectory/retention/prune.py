@@ -97,7 +97,8 @@ def _removals(store: DatabaseStore, policy: Policy, now: datetime | None) -> Ite
             run_id, row = summary.run_id, rows.get(summary.run_id)
             if row is None or row.is_open or row.summary.revision != summary.revision:
                 continue
-            action = as_success if row.is_plain_success and not row.summary.failed_checks else as_failure
+            has_failed = row.summary.failed_checks or row.earlier_failures
+            action = as_success if row.is_plain_success and not has_failed else as_failure
             if action == "expired":
                 yield Removal(run_id, summary.revision)
             elif action and (run := folded.get(run_id)):

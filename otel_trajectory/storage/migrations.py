@@ -63,6 +63,8 @@ def _rows(kind: str, key: str, item: str, value: Any, contested: set[tuple[str, 
             yield DirtyMark("resume_key", key, f"format 1 {item}", source=item)
         case "handshakes":
             yield from (tables.StoredResumeKey(**side, contested=(item, key) in contested) for side in value)
+            # Keys are spelled differently now. Matching them before all are made again could join strangers.
+            yield DirtyMark("unnamed_run", item, "format 1")
         case "stray":
             yield tables.WaitingRun("stray", key, value)
         case "unjoined":

@@ -249,6 +249,8 @@ class SummaryRow(Struct):
     settings: SummarySettings = SummarySettings(0, "", "", 0.0)
     is_open: bool = False  # the run, an attempt or a sub-run has not ended
     is_plain_success: bool = False  # nothing in it went wrong or mattered, leaving the checks aside
+    has_abandoned: bool = False  # the run, an attempt or a sub-run was taken for abandoned
+    earlier_failures: tuple[str, ...] = ()  # checks that failed it once, and have not been run on it since
 
 
 class Transaction:

@@ -159,3 +159,58 @@ def test_a_run_is_abandoned_only_for_readers_whose_wait_it_has_passed(open_datab
     send(recorded_run("4471", reason=None, start=time.time() - 100))
     for seconds, state in ((30, "error"), (900, "running"), (30, "error")):
         assert open_database(abandoned_after=seconds).stats()[0].terminations == {state: 1}
+
+
+def house_rule(run):
+    return False
+
+
+def test_a_check_that_failed_in_another_process_keeps_the_run_until_it_passes(open_database, store, send):
+    send(recorded_run("4471"))
+    open_database(checks=[house_rule]).run_checks()
+    store.set_retention_policy(Policy(keep_successes=0))
+    store.label("4471", {"seen": True})
+    open_database(prices={"other": {"input": 1, "output": 1}}).run_checks()
+    assert prune(store) == {}
+
+    def mended(run):
+        return True
+
+    mended.__name__ = house_rule.__name__
+    assert prune(open_database(checks=[mended])) == {"4471": "expired"}
+
+
+def test_a_sub_run_that_only_another_reader_gave_up_on_is_not_pruned(open_database, store, send):
+    def start_sub_run(t, run):
+        t.spans.remove(
+            t.run("Ship it", attempt=run.attributes["trajectory.attempt.id"], parent=run, subrun="s")
+        )
+
+    send(recorded_run("4471", start=time.time() - 100, steps=start_sub_run))
+    store.set_retention_policy(Policy(keep_failures=0, keep_successes=0))
+    impatient = open_database(abandoned_after=30)
+    impatient.refresh()
+    assert prune(store) == {}
+    assert prune(impatient) == {"4471": "expired"}
+
+
+def test_an_abandoned_run_is_exported_once_whoever_reads_it(open_database, store, send):
+    server = open_database(abandoned_after=30, exporters=[exported := Spoiler()])
+    maintenance = Maintenance(server, retention=False)
+    maintenance.once()
+    send(recorded_run("4471", reason=None, start=time.time() - 100))
+    for _ in range(3):
+        server.refresh()
+        maintenance.once()
+        assert [row.termination for row in store.page()] == ["running"]
+    maintenance.stop()
+    assert [run_id for run_id, _ in exported] == ["4471"]
+
+
+def test_an_idle_server_does_not_undo_a_readers_irreversible_tools(open_database, store, send, calls):
+    send(recorded_run("4471"), recorded_run("no tools", results=[]))
+    store.run_checks()
+    reader = open_database(irreversible_tools=["lookup"])
+    assert [row.run_id for row in reader.page(RunFilter(irreversible=True))] == ["4471"]
+    store.indexer.refresh_ready(lambda: True)
+    assert (calls["fold 4471"], calls["fold no tools"]) == (2, 1)

@@ -24,7 +24,7 @@ from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.prune import prune
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.sqlite import engine as sqlite
-from otel_trajectory.storage.tables import MetricCounts
+from otel_trajectory.storage.tables import MetricCounts, StoredResumeKey
 from support.store_files import contents_of
 
 RELEASED = Path(__file__).with_name("released")
@@ -133,6 +133,16 @@ def test_counted_metrics_strays_and_contested_joins_are_migrated(format_1):
         assert store.metric_counts("held") == MetricCounts("held", ("a1",), 7, 2, 0.5)
         assert store.strays() == {"lost": 5}
         assert store.summary(resumed).attempts == 1
+
+
+def test_reading_one_run_makes_the_resume_keys_of_all_again(format_1):
+    """Or a look-alike whose key was made again first would no longer put a join in doubt."""
+    respelled = "json_set(CAST(value AS TEXT), '$[0].key', 'old')"
+    format_1.execute(f"UPDATE state SET key = 'old', value = {respelled} WHERE kind = 'handshakes'")
+    with open_store() as store:
+        assert {row.key for row in store.database.find(StoredResumeKey)} == {"old"}
+        store.summary("held")
+        assert {row.key == "old" for row in store.database.find(StoredResumeKey)} == {False}
 
 
 def test_a_migration_is_applied_whole_or_not_at_all(format_1):
