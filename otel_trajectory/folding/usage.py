@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.prices import COST_PLACES, cost_of_call
@@ -49,7 +49,7 @@ class UsageTotals:
     def close(self, attempts: list[AgentScope]) -> Usage:
         """The total. An agent's own figure sums its calls, so it counts only if none of them has tokens."""
         if all(usage.input_tokens is None and usage.output_tokens is None for usage in self._spent):
-            figures = [figure for scope in attempts if (figure := _own_figure(scope))]
+            figures = [figure for scope in attempts for figure in _own_figures(scope)]
             if figures:
                 self._spent = [usage for usage in self._spent if usage.cost_usd is not None]
                 self.gaps.discard(gaps.NO_USAGE)
@@ -76,6 +76,11 @@ def _usage_of(record: Record, cost: float | None) -> Usage:
     )
 
 
-def _own_figure(scope: AgentScope) -> Record | None:
-    records = (span.record for span in scope.agent_spans)
-    return next((record for record in records if record.tokens or record.cost_usd), None)
+def _own_figures(scope: AgentScope) -> Iterator[Record]:
+    """The agent spans that state usage, one for each stretch of time: those inside another only repeat it."""
+    stating = [span for span in scope.agent_spans if span.record.tokens or span.record.cost_usd]
+    counted_until = -1
+    for span in sorted(stating, key=lambda span: (span.start, -span.end)):
+        if span.start >= counted_until and span.end > counted_until:
+            counted_until = span.end
+            yield span.record

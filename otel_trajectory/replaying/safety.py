@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
 
-from otel_trajectory.dialects.frameworks.registry import is_builtin_tool, is_reserved_for_answers
+from otel_trajectory.dialects.frameworks.registry import described_answer_tools, is_builtin_tool
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.json_values import parsed
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ToolStep, Trajectory
 from otel_trajectory.recording.tool_spec import is_wrapped
 
@@ -66,8 +67,8 @@ def require_wrapped(
     if unwrapped:
         raise ReplayRefused(
             f"Run {recorded.run_id} has tools that a replay cannot intercept, so they would run for real: "
-            f"{', '.join(unwrapped)}. {HOW_TO_WRAP} Name them in `ignore` if the agent no longer has them, "
-            "or in `live` to let them run."
+            f"{', '.join(unwrapped)}. {HOW_TO_WRAP} Name them in `ignore` if they are the framework's own "
+            "or the agent no longer has them, or in `live` to let them run."
         )
 
 
@@ -105,6 +106,13 @@ def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: Tru
         elif step.status != "not_run" and not is_hidden:
             (failed if step.status == "failed" else ran).add(step.action.name)
     builtin = {t.name for t in run.goal.tools if is_builtin_tool(t.name, t.description, t.parameters)}
-    builtin |= set(filter(is_reserved_for_answers, offered - ran))
+    builtin |= described_answer_tools(offered) - _run_as_functions(run)
     # Where the offered tools are known, a failed call of any other is a name that the model made up.
     yield from (ran | ((offered or failed) - delegating)) - builtin
+
+
+def _run_as_functions(run: Trajectory) -> set[str]:
+    """The tools that were surely functions. A rejected structured answer is a call too, but has no span."""
+    answered_in_text = run.answer is not None and parsed(run.answer) is run.answer
+    calls = (step for step in run.steps if isinstance(step, ToolStep) and step.status != "not_run")
+    return {call.action.name for call in calls if call.span_id or answered_in_text}

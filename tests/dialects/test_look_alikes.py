@@ -311,6 +311,21 @@ def test_a_real_handoff_is_known_without_an_agent_span(t, name, arguments, evide
     assert (outline(run), run.steps[1].run.agent) == (f"model {name}[model]", "billing")
 
 
+@pytest.mark.parametrize("scope", [None, "desk", semconv.SCOPE])
+def test_a_tool_that_returns_an_assistant_is_no_handoff(t, scope):
+    transfer(t, "assign_ticket", {"ticket": 1}, returned={"assistant": "Bob"}, scope=scope)
+    assert outline(t.fold()) == "model assign_ticket model"
+
+
+def test_a_banks_transfer_is_no_handoff_though_an_agent_of_that_name_comes_next(t):
+    team = t.agent(None, "team")
+    teller = t.agent(team, "teller")
+    t.model(teller, asks(("c1", "transfer_to_savings", {"amount": 5})))
+    t.tool(teller, "transfer_to_savings", {"amount": 5}, "Moved.", call_id="c1")
+    t.model(t.agent(team, "savings"), "Done.")
+    assert outline(t.fold()) == "delegation[model transfer_to_savings] delegation[model]"
+
+
 def test_a_tool_whose_name_holds_the_next_agents_is_no_handoff(t):
     team = t.agent(None, "team")
     teller = t.agent(team, "teller")

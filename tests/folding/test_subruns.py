@@ -190,3 +190,10 @@ def test_thousands_of_wrappers_around_one_agent_are_that_agent(t):
         parent = t.agent(parent)
     t.model(parent, "Done.")
     assert outline(t.fold()) == "model"
+
+
+def test_the_usage_of_a_hosted_agent_counts_for_each_call_and_once_for_each_wrapper(t):
+    run, usage = t.run(), {"gen_ai.usage.input_tokens": 1000, "gen_ai.request.model": "gpt-4o"}
+    for _ in range(4):
+        t.agent(t.agent(run, "hosted", usage), "hosted", usage)
+    assert t.fold().usage.input_tokens == 4000

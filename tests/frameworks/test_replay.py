@@ -134,6 +134,9 @@ async def support(task):
 """
 # The type's docstring becomes the answer tool's description.
 DESCRIBED = 'class Order(Order):\n    """The order that was asked about."""\n' + STRUCTURED
+SEVERAL = 'class Refusal(BaseModel):\n    """No such order."""\n' + DESCRIBED.replace(
+    "=Order", "=[Order, Refusal]"
+)
 HAND_OFF, FIND = calls(("transfer_to_billing", {})), calls(("lookup_order", {"order_id": "A-17"}))
 ANSWER = calls(("final_result", {"order_id": "A-17", "total_usd": 42}))
 
@@ -154,9 +157,10 @@ def record_then_replay(folder, cli, agent, script, **variables):
     [
         (HANDING_OFF, [HAND_OFF, FIND, says("It is paid.")]),
         (STRUCTURED, [FIND, ANSWER]),
-        (DESCRIBED, [FIND, ANSWER]),
+        (DESCRIBED, [FIND, calls(("final_result", {"order_id": "A-17"})), ANSWER]),
+        (SEVERAL, [FIND, calls(("final_result_Refusal", {}))]),
     ],
-    ids=["handoffs", "answer tool", "described answer tool"],
+    ids=["handoffs", "answer tool", "described, and invalid at first", "several answer tools"],
 )
 def test_a_frameworks_own_tools_need_no_wrapping(agent, script, tmp_path, cli):
     replaying = record_then_replay(tmp_path, cli, agent, script)
@@ -168,3 +172,24 @@ def test_a_banks_transfer_beside_a_real_handoff_is_refused(tmp_path, cli):
     script = [HAND_OFF, calls(("transfer_to_savings", {"amount_usd": 5})), says("Moved.")]
     replaying = record_then_replay(tmp_path, cli, HANDING_OFF, script, BANK="1")
     assert "would run for real: transfer_to_savings. " in " ".join(replaying.stderr.split())
+
+
+SCHOOL = '''
+from pydantic_ai import Agent, ModelRetry
+Agent.instrument_all()
+
+def final_result(student: str) -> str:
+    """Publish a student's final result."""
+    ran("final_result")
+    raise ModelRetry("The registry is busy.")
+
+agent = Agent("openai:gpt-4o-mini", name="registrar", tools=[final_result])
+async def support(task):
+    return (await agent.run(task)).output
+'''
+
+
+def test_a_schools_final_result_is_refused_though_it_failed_in_the_recording(tmp_path, cli):
+    script = [calls(("final_result", {"student": "Al"})), says("It could not be published.")]
+    replaying = record_then_replay(tmp_path, cli, SCHOOL, script)
+    assert "would run for real: final_result. " in " ".join(replaying.stderr.split())

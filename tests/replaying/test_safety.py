@@ -22,6 +22,7 @@ from support.replaying import (
     support,
     support_in_a_run,
 )
+from support.scripted_runs import Script
 
 
 @pytest.fixture
@@ -88,6 +89,12 @@ def test_a_tool_that_cannot_be_intercepted_is_refused_even_if_it_was_only_offere
     ):
         ran.append("the agent")
     replay_unchanged(recorded, support, live=["close_account"])
+
+
+def test_a_tool_named_like_an_answer_tool_is_refused_if_the_answer_came_in_text():
+    script = Script(tools=["final_result"]).call("final_result", {"student": "Al"}, "A")
+    with pytest.raises(trajectory.ReplayRefused, match="would run for real: final_result"):
+        trajectory.replay(script.answer("Al has an A.")).require_safe()
 
 
 def test_a_new_tool_that_is_not_wrapped_is_reported(recorded, recording):
@@ -244,7 +251,7 @@ def test_the_tools_of_a_sub_agent_behind_a_wrapped_tool_need_wrapping_only_if_it
 def test_with_nothing_installed_the_global_providers_are_left_for_the_application():
     program = """
         from opentelemetry import trace
-        from otel_trajectory.recording.processors import logs_api
+        from otel_trajectory.host.sdk_patches import logs_api
         from opentelemetry.sdk.trace import TracerProvider
         from support.replaying import record, replay_unchanged, support
         def providers():

@@ -37,6 +37,7 @@ class BuiltinTool(Struct, frozen=True):
     description: str | None  # a pattern for the start of the stock description, if it has one
     parameters: tuple[str, ...] | None = None  # all that it may have; `None` if the user chooses them
     fixed_name: str | None = None  # its name, if that does not depend on the user's agents or types
+    may_be_described: bool = False  # the user's own text may replace the stock description
     agent_parameter: str | None = None  # the parameter that names the agent that takes over
 
     def accepts(self, parameters: Iterable[str]) -> bool:
@@ -66,7 +67,7 @@ class Framework(Struct, frozen=True, kw_only=True):
     limit_prompt: str | None = None  # a pattern for its request that the model sum up at that limit
 
     tools: tuple[BuiltinTool, ...] = ()
-    is_handoff_result: Callable[[dict[str, Any]], bool] | None = None
+    is_handoff_result: Callable[[str, dict[str, Any]], bool] | None = None  # given the tool's name too
     answer_result: str | None = None  # a pattern for the result of an answer tool that the user names
     answer_keys: tuple[str, ...] = ()  # the lone arguments in which its answer tool wraps a plain answer
     answer_scaffolding: str | None = None  # a pattern for what its prompt has a model write before an answer

@@ -40,7 +40,7 @@ def read_echoed_reply(record: Record, output: Any) -> None:
         record.finish_reason = finish_reason(first(details, "finish_reason", "stop_reason"))
 
 
-def _is_command_to_parent(result: dict[str, Any]) -> bool:
+def _is_command_to_parent(tool: str, result: dict[str, Any]) -> bool:
     """A handoff tool is the user's own function, which returns a `Command` for the graph above."""
     return result.get("graph") == "__parent__" and bool(result.get("goto"))
 

@@ -63,8 +63,9 @@ def _amend_logfire(span: Span, record: Record) -> None:
         roles.as_guardrail(span, record, get("name"), get("triggered") is not True)
 
 
-def _is_handoff_result(result: dict[str, Any]) -> bool:
-    return result.keys() == {"assistant"}
+def _is_handoff_result(tool: str, result: dict[str, Any]) -> bool:
+    """Any tool might return this, so it counts only under the name that the SDK gives a handoff."""
+    return tool.startswith("transfer_to_") and result.keys() == {"assistant"}
 
 
 FRAMEWORK = Framework(

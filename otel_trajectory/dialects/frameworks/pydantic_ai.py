@@ -72,6 +72,7 @@ FRAMEWORK = Framework(
             r"final_result(_.+)?",
             r"(.+: )?The final response which ends this conversation$",
             fixed_name="final_result",
+            may_be_described=True,
         ),
     ),
     answer_keys=("response", "result"),

@@ -157,10 +157,14 @@ def is_builtin_tool(name: str, description: str | None, parameters: Any) -> bool
     return any(tool.is_defined_by(description, parameters) for _, tool in _tools_named(name))
 
 
-def is_reserved_for_answers(name: str) -> bool:
-    """Whether a framework gives exactly this name to an answer tool that the user's output type defines."""
-    named = (tool for _, tool in _tools_named(name) if tool.fixed_name == name)
-    return any(tool.purpose == "answer" and tool.parameters is None for tool in named)
+def described_answer_tools(offered: Collection[str]) -> set[str]:
+    """Those of an agent's tools that have the names of answer tools whose definitions are all the user's.
+
+    One such tool has the fixed name, and several each have a suffix.
+    """
+    named = {name: tool for name in offered for _, tool in _tools_named(name) if tool.may_be_described}
+    suffixed = {name for name, tool in named.items() if name != tool.fixed_name}
+    return suffixed if len(suffixed) > 1 else named.keys() - suffixed
 
 
 def purpose_by_name(name: str) -> Literal["answer", "handoff"] | None:
@@ -191,9 +195,9 @@ def is_builtin_call(call: ToolCall, definition: ToolDefinition | None, sources: 
     return False
 
 
-def is_handoff_result(result: Any) -> bool:
+def is_handoff_result(tool: str, result: Any) -> bool:
     """Whether a tool's result is what a framework takes, or gives, as the sign of a handoff."""
-    return isinstance(result, dict) and any(is_handoff(result) for is_handoff in _HANDOFF_RESULTS)
+    return isinstance(result, dict) and any(is_handoff(tool, result) for is_handoff in _HANDOFF_RESULTS)
 
 
 def is_answer_result(result: Any) -> bool:

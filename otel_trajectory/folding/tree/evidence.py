@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import registry
-from otel_trajectory.folding.tree.matching import mentions
+from otel_trajectory.folding.tree.matching import mentions, passes_name
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.model.json_values import parsed
 from otel_trajectory.model.record import Record, ToolCall, ToolDefinition
@@ -98,9 +98,13 @@ def _calls(node: Node) -> tuple[ToolCall, ...]:
 
 def _claimed_purpose(node: Node, call: ToolCall) -> Literal["answer", "handoff"] | None:
     """The purpose that a call's name, its stored mark or its result suggests."""
-    if call.purpose == "handoff" or (node.kind == "tool" and registry.is_handoff_result(node.record.result)):
+    if call.purpose == "handoff" or _returned_a_handoff(node, call):
         return "handoff"
     return registry.purpose_by_name(call.name)
+
+
+def _returned_a_handoff(node: Node, call: ToolCall) -> bool:
+    return node.kind == "tool" and registry.is_handoff_result(call.name, node.record.result)
 
 
 class _ToolEvidence:
@@ -110,6 +114,7 @@ class _ToolEvidence:
         self._nodes = nodes
         self._definitions: dict[str, ToolDefinition] = {}
         self._sources: dict[str, set[str]] = {}
+        self._returning: set[str] = set()  # the tools that a span shows to have returned a value
         offered = None
         for node in nodes:
             if node.transcript is not None and node.transcript.tools is not offered:
@@ -118,6 +123,8 @@ class _ToolEvidence:
             if node.kind == "tool" and node.record.call is not None:
                 source = semconv.SCOPE if node.is_observed else node.record.source or ""
                 self._sources.setdefault(node.record.call.name, set()).add(source)
+                if node.record.result is not None:
+                    self._returning.add(node.record.call.name)
 
     def confirms(self, node: Node, call: ToolCall, is_handoff: bool) -> bool:
         sources = self._sources.get(call.name, ())
@@ -125,23 +132,23 @@ class _ToolEvidence:
             return True
         if not is_handoff:
             return False
-        if node.kind == "tool" and registry.is_handoff_result(node.record.result):
+        if _returned_a_handoff(node, call):
             return True
         if semconv.SCOPE in sources:
             return False
         # A span that marks a handoff is read as a call with this purpose and nothing but a name.
         is_marker = node.kind == "tool" and call == ToolCall(call.name, purpose="handoff")
-        return (
-            is_marker
-            or call.id in self._answered_as_handoffs
-            or any(mentions(call, agent.record.name) for agent in self._agents_after(node))
-        )
+        if is_marker or registry.is_handoff_result(call.name, self._results_in_prompts.get(call.id)):
+            return True
+        # A function that takes input and returns a value did work of its own, whichever agent comes next.
+        names = passes_name if call.arguments and call.name in self._returning else mentions
+        return any(names(call, agent.record.name) for agent in self._agents_after(node))
 
     @cached_property
-    def _answered_as_handoffs(self) -> set[str]:
-        """The ids of the calls whose result in a later prompt is the sign of a handoff."""
+    def _results_in_prompts(self) -> dict[str | None, Any]:
+        """What later prompts give as the result of each call, by its id."""
         messages = (message for node in self._nodes if node.transcript for message in node.transcript.added)
-        return {each.call_id for each in messages if each.call_id and registry.is_handoff_result(each.result)}
+        return {each.call_id: each.result for each in messages if each.call_id}
 
     @cached_property
     def _timeline(self) -> list[Node]:
