@@ -252,7 +252,8 @@ class CallCounter:
     def _recount(self, node: Node) -> None:
         """Bring the totals in line with a call that is new, or that a merge may have changed."""
         assert isinstance(node, _CountedCall)
-        record = None if node.kind == "skeleton" or _only_answers(node) else node.record
+        is_call = node.kind != "skeleton" and (node.record is node.counted or not _only_answers(node))
+        record = node.record if is_call else None
         if record is not node.counted:
             if node.counted is not None:
                 self._count(node.counted, -1)

@@ -208,13 +208,14 @@ def add_first_log_processor(provider: Any, processor: Any) -> None:
         chain._log_record_processors = (processor, *(other for other in others if other is not processor))
 
 
-def only_span_processor(tracer: Any) -> object:
-    """The one processor that sees a tracer's spans, or `None` if there may be others.
+def only_span_processor(source: Any) -> object:
+    """The one processor that sees a tracer's spans, or a span, or `None` if there may be others.
 
-    The SDK has no public list. With no other processor, nothing has to be redacted on the calling thread.
+    The SDK has no public list. With no other processor, nothing has to be redacted or stamped for one.
     """
     try:
-        processors = tracer.span_processor._span_processors
+        chain = source.span_processor if isinstance(source, Tracer) else source._span_processor
+        processors = chain._span_processors
     except AttributeError:
         return None
     return processors[0] if len(processors) == 1 else None

@@ -16,7 +16,7 @@ from opentelemetry.trace import TracerProvider
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.host.generator_context import generator_blocks, running_loop
-from otel_trajectory.host.sdk_patches import logs_sdk
+from otel_trajectory.host.sdk_patches import logs_sdk, only_span_processor
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
@@ -72,7 +72,9 @@ class TrajectorySpanProcessor(SpanProcessor):
                 scope = current_scope(context, trust_baggage=recorder.settings.trust_baggage)
             if scope is not None:
                 recorder.extras.put(span.context.span_id, scope.extras)
-                if getattr(span.instrumentation_scope, "name", None) != semconv.SCOPE:  # ours start with them
+                # The store has the ids from the extras, and our own spans start with them.
+                is_shared = only_span_processor(span) is not self
+                if is_shared and getattr(span.instrumentation_scope, "name", None) != semconv.SCOPE:
                     span.set_attributes(scope.ids)
             elif has_baggage and baggage.get_baggage(semconv.RUN_ID, context) is not None:
                 recorder.extras.put(span.context.span_id, _DISTRUSTED)

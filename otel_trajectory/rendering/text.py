@@ -1,8 +1,8 @@
 """Terminal text: escaped, measured in columns, coloured, wrapped and laid out in tables.
 
-rich measures and colours, and is imported on first use so that `--json` output does not pay for it. Its
-`Table` and `Text.wrap` are not used, because they take about twenty times as long as the loops here. Stored
-text therefore never meets rich's markup, emoji codes or highlighting.
+rich measures text that is not ASCII, and is imported only then, to keep start-up short. Its `Table` and
+`Text.wrap` are not used, because they take about twenty times as long as the loops here. Stored text
+therefore never meets rich's markup, emoji codes or highlighting.
 """
 
 from __future__ import annotations
@@ -10,9 +10,10 @@ from __future__ import annotations
 import re
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import click
 
 # Controls but for tab and newline, line separators, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,7 +24,7 @@ _MAX_PROSE_WIDTH = 110
 
 
 class Styled(NamedTuple):
-    """A table cell with a rich style, such as `red` or `dim`."""
+    """A table cell with a style, such as `red` or `dim`."""
 
     text: str
     style: str | None = None
@@ -42,15 +43,12 @@ def one_line(text: str) -> str:
 
 
 def paint(text: str, style: str | None) -> str:
-    """The text in a rich style, which `click.echo` removes where there is no terminal."""
-    return text if style is None else _renderer(style)(text)
-
-
-@cache
-def _renderer(style: str) -> Callable[[str], str]:
-    from rich.style import Style
-
-    return Style.parse(style).render
+    """The text in a colour, `dim` or `bold`, which `click.echo` removes where there is no terminal."""
+    if style is None or not text:
+        return text
+    if style in ("dim", "bold"):
+        return click.style(text, dim=style == "dim" or None, bold=style == "bold" or None)
+    return click.style(text, fg=style)
 
 
 def width(text: str) -> int:

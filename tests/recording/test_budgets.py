@@ -174,10 +174,11 @@ def test_a_sub_run_that_pauses_stops_its_caller(recording, is_declared):
 
 
 def test_after_a_handoff_the_termination_is_the_last_agents(recording):
+    handed_over = '{"assistant": "billing"}'
     with trajectory.run("Task") as run:
         with agent(recording, "triage"):
             ask("transfer_to_billing")
-            with foreign_tool(recording.tracer, "transfer_to_billing", {"order_id": "A-17"}):
+            with foreign_tool(recording.tracer, "transfer_to_billing", {"order_id": "A-17"}, handed_over):
                 pass
         with agent(recording, "billing"):
             reply("length")

@@ -4,7 +4,6 @@ import random
 import re
 from pathlib import Path
 
-import pytest
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
@@ -117,13 +116,8 @@ def test_instrumentations_are_turned_off_on_the_thread_that_writes():
     assert suppressed == {True}
 
 
-@pytest.mark.parametrize("folder", ["recording", "replaying"])
-def test_no_module_outside_host_patches_the_sdk_or_the_process(folder):
-    outside = [path for path in (PACKAGE / folder).rglob("*.py") if path.parent.name != "host"]
+def test_no_module_outside_host_patches_the_sdk_or_the_process():
+    """The server is left out, as its process is its own."""
+    outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name not in ("host", "server")]
     assert outside
     assert [(p.name, hit) for p in outside for hit in re.findall(PATCHES, p.read_text("utf-8"))] == []
-
-
-def test_host_imports_nothing_else_from_recording():
-    sources = "".join(path.read_text("utf-8") for path in (PACKAGE / "recording" / "host").glob("*.py"))
-    assert set(re.findall(r"otel_trajectory\.recording\.(\w+)", sources)) == {"host"}

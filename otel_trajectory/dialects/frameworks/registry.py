@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from otel_trajectory import semconv
@@ -134,12 +134,12 @@ def stop_for_answer(answer: str) -> Stop | None:
 
 def announces_step_limit(message: str | None) -> bool:
     """Whether a prompt's last message is a framework's request to sum up at its step limit."""
-    return message is not None and re.match(_LIMIT_PROMPT, message) is not None
+    return message is not None and _compiled(_LIMIT_PROMPT).match(message) is not None
 
 
 def answer_in_reply(reply: str) -> str:
     """A final reply without the scaffolding that a framework's prompt made the model write."""
-    scaffolding = re.match(_ANSWER_SCAFFOLDING, reply, re.S)
+    scaffolding = _compiled(_ANSWER_SCAFFOLDING).match(reply)
     return reply[scaffolding.end() :] if scaffolding else reply
 
 
@@ -202,7 +202,7 @@ def is_handoff_result(tool: str, result: Any) -> bool:
 
 def is_answer_result(result: Any) -> bool:
     """Whether a tool's result is a framework's acknowledgement of a structured answer."""
-    return type(result) is str and re.match(_ANSWER_RESULT, result[:200]) is not None
+    return type(result) is str and _compiled(_ANSWER_RESULT).match(result, 0, 200) is not None
 
 
 def handoff_target(call: ToolCall) -> str | None:
@@ -218,12 +218,18 @@ def handoff_target(call: ToolCall) -> str | None:
 
 def is_printed_result(result: Any) -> bool:
     """Whether a span has a framework's result object in its printed form, in place of the result itself."""
-    return type(result) is str and re.match(_PRINTED_RESULT, result, re.S) is not None
+    return type(result) is str and _compiled(_PRINTED_RESULT).match(result) is not None
 
 
 def is_item_id(call_id: str) -> bool:
     """Whether a call is repeated under the id of the response item that held it, and not under its own."""
     return call_id.startswith(_ITEM_ID_PREFIXES)
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """On first use, which keeps it out of start-up. `re.match` would look the pattern up for every step."""
+    return re.compile(pattern, re.S)
 
 
 @lru_cache(maxsize=4096)
