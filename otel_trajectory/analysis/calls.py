@@ -43,6 +43,11 @@ def calls_of(run: Trajectory) -> list[CallStep]:
     return [step for step in run.steps if step.kind in ("tool", "delegation")]
 
 
+def runs_in(run: Trajectory) -> list[Trajectory]:
+    """The run and all its sub-runs."""
+    return [run, *(step.run for step in run.walk() if isinstance(step, DelegationStep))]
+
+
 def stop_reason(run: Trajectory) -> str | None:
     """The reason of the run's termination, or `None` while it is running."""
     return run.termination.reason if run.termination else None

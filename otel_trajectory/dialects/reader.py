@@ -100,7 +100,7 @@ class Reader:
     def _read_ids(self, item: Span | Log, record: Record) -> None:
         for key in self._run_id_keys:
             if run_id := text(item.attributes[key] if key in item.attributes else item.resource.get(key)):
-                record.run_id = run_id if len(run_id) <= _MAX_NAME_LENGTH else _digest(run_id)
+                record.run_id = bounded_run_id(run_id)
                 break
         if semconv.ATTEMPT_ID in item.attributes or semconv.SUBRUN_ID in item.attributes:
             record.attempt_id = text(item.attributes.get(semconv.ATTEMPT_ID))
@@ -153,6 +153,11 @@ class Reader:
             ):
                 return record
         return None
+
+
+def bounded_run_id(run_id: str) -> str:
+    """The id or, if it is too long to copy into every record, its digest."""
+    return run_id if len(run_id) <= _MAX_NAME_LENGTH else _digest(run_id)
 
 
 @lru_cache(maxsize=1)

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.reader import bounded_run_id
 from otel_trajectory.dialects.tokens import read_tokens
 from otel_trajectory.dialects.tools import read_result, tool_call, tool_message
 from otel_trajectory.dialects.values import amount, message_text, plain
@@ -52,7 +53,6 @@ from otel_trajectory.model.trajectory import (
 from otel_trajectory.otlp.ids import SPAN_ID_DIGITS, TRACE_ID_DIGITS, checked_time, optional_id
 
 _TICKS_PER_PART = 10**9
-_MAX_RUN_ID_LENGTH = 1000  # it is copied into every record
 _TIMES = {"started_at", "ended_at"}
 
 
@@ -99,9 +99,7 @@ class _AttemptWriter:
     def __init__(self, run: Trajectory, attempt: Attempt, seed: str) -> None:
         self._run, self._attempt, self._seed = run, attempt, seed
         self._trace_id = optional_id(next(iter(attempt.trace_ids), None), TRACE_ID_DIGITS) or seed
-        self._run_id = run.run_id or None
-        if len(run.run_id) > _MAX_RUN_ID_LENGTH:
-            self._run_id = hashlib.sha256(run.run_id.encode()).hexdigest()[:TRACE_ID_DIGITS]
+        self._run_id = bounded_run_id(run.run_id) or None
         self._subrun_id: str | None = None
         self._records: list[Record] = []
         self._used_ids: set[str] = set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from functools import cached_property
 
+from otel_trajectory.analysis.calls import runs_in
 from otel_trajectory.analysis.failures import failure_class
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
@@ -156,8 +157,7 @@ def _write_absent(
 
 def _last_sign_of_life(run: IndexedRun) -> float:
     """A sub-run can outlive the attempt that started it."""
-    subruns = (step.run for step in run.trajectory.walk() if step.kind == "delegation")
-    ends = (attempt.ended_at for subrun in subruns for attempt in subrun.attempts if attempt.ended_at)
+    ends = (each.ended_at for part in runs_in(run.trajectory) for each in part.attempts if each.ended_at)
     return max([run.row.summary.last_seen_at, *ends]).timestamp()
 
 

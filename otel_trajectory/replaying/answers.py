@@ -11,7 +11,7 @@ from typing import Any
 
 from opentelemetry import trace
 
-from otel_trajectory.analysis.calls import name_of, result_of, without_digests
+from otel_trajectory.analysis.calls import name_of, result_of, runs_in, without_digests
 from otel_trajectory.model.trajectory import (
     CallStep,
     DelegationStep,
@@ -24,7 +24,7 @@ from otel_trajectory.model.trajectory import (
 )
 from otel_trajectory.recording.tool import data_age, mark_call_failed
 from otel_trajectory.replaying.matching import PseudonymBindings
-from otel_trajectory.replaying.safety import ReplayRefused, runs_in
+from otel_trajectory.replaying.safety import ReplayRefused
 from otel_trajectory.replaying.signatures import ToolSignature, exception_of
 
 _SECONDS_TO_CANCEL = 1.0

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from otel_trajectory.analysis.calls import name_of, without_digests
+from otel_trajectory.analysis.calls import name_of, runs_in, without_digests
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Trajectory
 from otel_trajectory.recording.attempt import ActiveAttempt, attempt_of
 from otel_trajectory.recording.interception import LIVE, Interceptor, ToolInvocation
@@ -19,7 +19,7 @@ from otel_trajectory.recording.values import plain_text
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.replaying.answers import NestedSteps, RecordedReplies, override_answer, recorded_answer
 from otel_trajectory.replaying.matching import RecordedCalls
-from otel_trajectory.replaying.safety import AgentHalt, NotRecorded, ReplayStopped, is_among, runs_in
+from otel_trajectory.replaying.safety import AgentHalt, NotRecorded, ReplayStopped, is_among
 from otel_trajectory.replaying.signatures import ToolSignature
 
 OnMiss = Literal["stop", "error"] | Callable[[str, dict[str, Any]], Any]

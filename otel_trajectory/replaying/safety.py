@@ -76,11 +76,6 @@ def is_among(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def runs_in(recorded: Trajectory) -> list[Trajectory]:
-    """The run and all its sub-runs."""
-    return [recorded, *(step.run for step in recorded.walk() if isinstance(step, DelegationStep))]
-
-
 def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: True) -> Iterator[str]:
     """The user's tools that ran, and those that were only offered, since a changed agent may call them.
 
