@@ -1,12 +1,24 @@
-"""Pseudonyms: keyed digests that stand in for sensitive values."""
+"""Pseudonyms: keyed digests that stand in for sensitive values.
+
+The digest says which value it was, and the kind says its type and shape. Stored data holds digests, so the
+canonical spelling of a kind never changes.
+"""
 
 from __future__ import annotations
 
 import re
+import unicodedata
 from hashlib import blake2b
 
+from otel_trajectory.redaction import dates
+
+INTEGER_SUFFIX = "_int"
+"""Ends the kind of a value that was a JSON number."""
+
 _DIGEST_BYTES = 6
-_NUMBER_KINDS = frozenset({"phone", "card", "iban", "ssn", "cn_id"})
+_NUMBER_KINDS = frozenset({"phone", "card", "iban", "ssn", "cn_id", "id_number", "bank_account", "postcode"})
+_WORD_KINDS = frozenset({"person_name", "street_address"})
+_KINDS = ("secret", "email", "private_key", "birth_date", *_NUMBER_KINDS, *_WORD_KINDS)
 
 
 class Pseudonyms:
@@ -17,11 +29,12 @@ class Pseudonyms:
         self.key_id = blake2b(key=self._key, person=b"key id", digest_size=2).hexdigest()
 
     def pseudonym(self, kind: str, value: str) -> str:
-        return f"[{kind}:{self.key_id}:{self.digest(_canonical(kind, value), _DIGEST_BYTES)}]"
+        shape = dates.shape_of(value) if kind == "birth_date" else ""
+        return f"[{kind}{shape}:{self.key_id}:{self.digest(_canonical(kind, value), _DIGEST_BYTES)}]"
 
     def digests(self, value: str) -> set[str]:
         """The digest that the value would have as each kind."""
-        spellings = {_canonical(kind, value) for kind in ("secret", "email", "private_key", *_NUMBER_KINDS)}
+        spellings = {_canonical(kind, value) for kind in _KINDS}
         return {self.digest(spelling, _DIGEST_BYTES) for spelling in spellings}
 
     def digest(self, value: str, size: int) -> str:
@@ -34,6 +47,10 @@ def _canonical(kind: str, value: str) -> str:
         return value.lower()
     if kind == "private_key":
         return "".join(value.split())
+    if kind == "birth_date":
+        return days.pop().isoformat() if len(days := dates.readings(value)) == 1 else value
+    if kind in _WORD_KINDS:
+        return " ".join(unicodedata.normalize("NFKC", value).casefold().replace("’", "'").split()).rstrip(".")
     if kind not in _NUMBER_KINDS:
         return value
     compact = "".join(filter(str.isalnum, value)).upper()

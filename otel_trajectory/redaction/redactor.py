@@ -16,6 +16,7 @@ from otel_trajectory.model.record import PSEUDONYM, Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.redaction.policy import ToolFieldFilter
 from otel_trajectory.redaction.pseudonyms import Pseudonyms
+from otel_trajectory.redaction.stored_forms import StoredForm, stored_forms
 from otel_trajectory.settings import Settings
 
 if TYPE_CHECKING:
@@ -57,6 +58,10 @@ class Redactor:
             return self
         return Redactor(self._key, replace(self._settings, slow_detectors=()))
 
+    def in_run(self, run_id: str | None, trace_id: str | None = None) -> Redactor:
+        """This redactor for the content of one run."""
+        return self
+
     def text(self, text: str) -> str:
         return self._policy.content.text(text)
 
@@ -83,6 +88,14 @@ class Redactor:
         from otel_trajectory.redaction.spans import redact_batch
 
         return redact_batch(batch, self._policy)
+
+    def stored_forms(self, value: str) -> list[StoredForm]:
+        """The forms in which a store may hold the value. A run holds it if it has every part of any one form.
+
+        The first form has one part, the whole value: as each kind of pseudonym, a phone number with and
+        without its country code, and a date in other layouts. The others are a name or an address in parts.
+        """
+        return stored_forms(value, self._pseudonyms, self.text)
 
     def digests(self, value: str) -> set[str]:
         """The digests of every pseudonym that the value may have been given, as any kind."""
