@@ -1,14 +1,11 @@
-"""Failing labels, and failure classes: one short name for each failed run, after its first cause."""
+"""Failure classes: one short name for each failed run, after its first cause."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any
-
-import msgspec
 
 from otel_trajectory.analysis.calls import (
     arguments_of,
@@ -17,15 +14,12 @@ from otel_trajectory.analysis.calls import (
     name_of,
     unresolved_failures,
 )
-from otel_trajectory.model.json_values import leaves, to_text
+from otel_trajectory.analysis.outcome import bad_labels, failed_tasks, failed_verdicts, has_failed
+from otel_trajectory.model.json_values import leaves
+from otel_trajectory.model.labels import is_good
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Termination, Trajectory
-
-_FAILING_WORDS = frozenset({"fail", "failed", "failure", "incorrect", "wrong", "bad"})
-# A zero or a "no" is bad news only under these names: `toxicity=0` and `reviewed=false` are not failures.
-_OUTCOME_NAMES = frozenset({"outcome", "correct", "correctness", "success", "passed", "reward"})
-_NEGATIVE_WORDS = frozenset({"false", "no", "0", "0.0"})
 
 _MAX_MESSAGE_LENGTH = 400
 _MAX_TEMPLATE_LENGTH = 80
@@ -43,41 +37,23 @@ _VARIABLE = re.compile(
 _REPEATED_PLACEHOLDERS = re.compile(r"#(?:[ ,]*#)+")
 
 
-def label_value(text: str) -> Any:
-    """A label's text as a number or a flag where that loses nothing: `0.8`, but not `1.10` or `007`.
-
-    Empty text is `None`, which removes a label.
-    """
-    with suppress(msgspec.DecodeError):
-        value = msgspec.json.decode(text, type=bool | int | float)
-        if to_text(value) == text:
-            return value
-    return text or None
-
-
 def failing_labels(labels: Mapping[str, Any]) -> list[str]:
-    """The names, sorted, of the labels that say the result was wrong."""
-    return sorted(name for name, value in labels.items() if _is_failing(name, value))
+    return sorted(name for name, value in labels.items() if is_good(name, value) is False)
 
 
 def has_failing_label(labels: Mapping[str, Any]) -> bool:
     return bool(failing_labels(labels))
 
 
-def _is_failing(name: str, value: Any) -> bool:
-    word = str(value).strip().lower()
-    return word in _FAILING_WORDS or (word in _NEGATIVE_WORDS and name.lower() in _OUTCOME_NAMES)
-
-
 def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | None:
-    """The class of a run that ended in an error, ran out of budget, failed a check or has a failing label.
+    """The class of a run that has failed, and `None` for any other.
 
-    `None` for any other run, and for one that is still going. Runs that failed in the same way get the same
-    class, whatever ids and numbers their errors quote.
+    Runs that failed in the same way get the same class, whatever ids and numbers their errors quote.
     """
-    if trajectory.termination is None:
+    verdicts = list(verdicts)
+    if not has_failed(trajectory, verdicts):
         return None
-    cause = _cause_of_stop(trajectory) or _cause_of_wrong_result(trajectory, list(verdicts))
+    cause: Step | str | None = _cause_of_stop(trajectory) or _cause_of_wrong_result(trajectory, verdicts)
     if not isinstance(cause, DelegationStep):
         return cause if cause is None or isinstance(cause, str) else _step_class(cause)
     while isinstance(cause, DelegationStep):  # the innermost sub-run is the one to blame
@@ -128,18 +104,18 @@ def _same_error(step: Step, termination: Termination) -> bool:
     return bool(same_type or (error.message and error.message == termination.message))
 
 
-def _cause_of_wrong_result(run: Trajectory, verdicts: list[Verdict]) -> Step | str | None:
-    """The step to blame for a failed check or a failing label, or else the class itself."""
-    if failed := [verdict for verdict in verdicts if verdict.verdict == "fail"]:
+def _cause_of_wrong_result(run: Trajectory, verdicts: list[Verdict]) -> Step | str:
+    """The step to blame for a failed check or a bad label, or else the class itself."""
+    if failed := failed_verdicts(run, verdicts):
         cited = {step_id for verdict in failed for step_id in verdict.steps}
         steps = [step for step in run.walk() if step.id in cited]
         if steps and (steps[0].status == "failed" or _hides_a_failure(steps[0], cited)):
             return steps[0]
         first = next((verdict for verdict in failed if steps and steps[0].id in verdict.steps), failed[0])
         return f"check {first.check}"
-    if labels := failing_labels(run.labels):
-        return next(iter(unresolved_failures(run.steps)), None) or f"label {labels[0]}"
-    return None
+    if names := sorted(label.name for label in bad_labels(run)):
+        return next(iter(unresolved_failures(run.steps)), None) or f"label {names[0]}"
+    return _joined("earlier task", failed_tasks(run)[0].cause)
 
 
 def _hides_a_failure(step: Step, cited: set[str]) -> bool:

@@ -16,7 +16,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import click
 
-from otel_trajectory.analysis.failures import label_value
 from otel_trajectory.cli.options import (
     chosen_runs,
     json_option,
@@ -26,6 +25,7 @@ from otel_trajectory.cli.options import (
     with_settings,
 )
 from otel_trajectory.model.json_values import to_text
+from otel_trajectory.model.labels import label_value
 from otel_trajectory.model.query import RunFilter, Verdict, parse_pairs
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import VERDICTS, plural

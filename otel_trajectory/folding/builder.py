@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from otel_trajectory.folding import gaps
 from otel_trajectory.folding.steps.build import CallSteps, ModelSteps, event_step, is_answer_call
 from otel_trajectory.folding.steps.calls import Call
 from otel_trajectory.folding.steps.goal import goal_of
+from otel_trajectory.folding.steps.inputs import Inputs
 from otel_trajectory.folding.steps.pairing import PairedNode, Pairing
 from otel_trajectory.folding.termination import ABANDONED, Outcome, StopEvidence, outcome_of
 from otel_trajectory.folding.timeline import next_starts, timeline, working_seconds
@@ -18,8 +20,9 @@ from otel_trajectory.folding.tree.nodes import AgentScope, Node
 from otel_trajectory.folding.tree.scopes import outermost_first
 from otel_trajectory.folding.tree.subagents import find_unmarked_agents
 from otel_trajectory.folding.usage import UsageTotals
+from otel_trajectory.model.json_values import text_or_empty
 from otel_trajectory.model.record import Status, Stop
-from otel_trajectory.model.trajectory import DelegationStep, Goal, Step, Trajectory, UserStep
+from otel_trajectory.model.trajectory import Attempt, DelegationStep, Goal, Step, Trajectory, UserStep
 from otel_trajectory.settings import Settings
 
 
@@ -80,35 +83,55 @@ class RunBuilder:
         outcomes = list(self._outcomes_of(plan, sees_tools))
         stops = [outcome.ending for outcome in outcomes]
         totals = UsageTotals(self._settings, self._now)
-        steps = list(self._steps(plan, stops, sees_tools, totals))
+        agent_spans = [span.record for scope in plan.attempts for span in scope.agent_spans]
+        is_imported = bool(agent_spans) and all(span.is_imported for span in agent_spans)
+        inputs = Inputs(self._settings, plan.goal if is_imported else None)
+        steps = []
+        for step in self._steps(plan, stops, sees_tools, totals, inputs):
+            steps.append(step)
+            inputs.follow(step)
         usage = totals.close(plan.attempts)
         _add_attempt_gaps(plan.attempts, stops, totals.gaps)
         if plan.goal.task is None and steps and isinstance(steps[0], DelegationStep) and not steps[0].action:
             plan.goal.task = steps[0].run.goal.task  # a workflow passes its task to its first agent
         attempts = timeline(plan.attempts, stops)
+        if len(attempts) > 1:
+            self._note_new_tasks(plan, attempts, totals.gaps)
         last_end = max(filter(None, (attempt.ended_at for attempt in attempts)), default=None)
-        agent_spans = [span.record for scope in plan.attempts for span in scope.agent_spans]
+        attributes = {key: value for span in agent_spans for key, value in (span.attributes or {}).items()}
         return Trajectory(
             run_id=self._run_id,
             subrun_id=None if plan.call is None else _subrun_id(plan.call),
             agent=_agent_name(plan),
+            release=text_or_empty(attributes.get("release")) or _first_stated("release", plan.attempts[::-1]),
             started_at=attempts[0].started_at,
             ended_at=None if stops[-1] is None else last_end,
             working_seconds=working_seconds(attempts),
             goal=plan.goal,
-            conversation_id=_conversation_id(plan.attempts),
-            attributes={key: value for span in agent_spans for key, value in (span.attributes or {}).items()},
+            conversation_id=_first_stated("conversation_id", plan.attempts),
+            attributes=attributes,
             attempts=attempts,
             steps=steps,
             answer=outcomes[-1].answer,
             termination=attempts[-1].termination,
             usage=usage,
             labels={},
+            feedback=[],
             gaps=totals.gaps.listed(),
             redactions={},
             replay_of=next((span.replay_of for span in agent_spans if span.replay_of), None),
             started_by_run=next((span.started_by_run for span in agent_spans if span.started_by_run), None),
+            imported=is_imported,
         )
+
+    def _note_new_tasks(self, plan: _AgentPlan, attempts: list[Attempt], missing: gaps.Gaps) -> None:
+        """Give an attempt its task if that is new. After a success, a new task is no resumption."""
+        task = plan.goal.task
+        for scope, (earlier, attempt) in zip(plan.attempts[1:], pairwise(attempts), strict=True):
+            if (given := goal_of([scope], self._settings).task) not in (None, task):
+                task = attempt.task = given
+                if earlier.termination and earlier.termination.reason == "goal_achieved":
+                    missing.add(gaps.SEVERAL_TASKS)
 
     def _outcomes_of(self, plan: _AgentPlan, sees_tools: bool) -> Iterator[Outcome]:
         steps_left = plan.goal.budget.steps if plan.goal.budget is not None else None
@@ -128,7 +151,12 @@ class RunBuilder:
             yield self._outcomes[scope]
 
     def _steps(
-        self, plan: _AgentPlan, stops: list[Stop | None], sees_tools: bool, totals: UsageTotals
+        self,
+        plan: _AgentPlan,
+        stops: list[Stop | None],
+        sees_tools: bool,
+        totals: UsageTotals,
+        inputs: Inputs,
     ) -> Iterator[Step]:
         models, calls = ModelSteps(totals), CallSteps(totals, plan.goal, self._settings.irreversible_tools)
         for entry in plan.pairing.entries:
@@ -142,7 +170,7 @@ class RunBuilder:
                         id=f"{entry.node.id}.user{number}", attempt=entry.attempt, message=said.text
                     )
                 if (event := entry.node.record.event) is None:
-                    yield models.step(entry.node, entry.attempt)
+                    yield models.step(entry.node, entry.attempt, inputs.sent_to(entry.node))
                 else:
                     yield event_step(entry.node, event, entry.attempt, totals)
 
@@ -191,8 +219,8 @@ def _agent_name(plan: _AgentPlan) -> str | None:
     return next((group.record.name for group in plan.attempts[0].groups() if not group.is_orphan), None)
 
 
-def _conversation_id(attempts: list[AgentScope]) -> str | None:
+def _first_stated(field: str, attempts: list[AgentScope]) -> str | None:
     nodes = (
         node for scope in attempts for node in (*scope.agent_spans, *scope.other_spans, *scope.items[:8])
     )
-    return next(filter(None, (node.record.conversation_id for node in nodes if isinstance(node, Node))), None)
+    return next(filter(None, (getattr(node.record, field) for node in nodes if isinstance(node, Node))), None)

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.builder import RunBuilder
-from otel_trajectory.folding.timeline import working_seconds
+from otel_trajectory.folding.timeline import date_of, working_seconds
 from otel_trajectory.folding.tree.attempts import attempts_in
-from otel_trajectory.folding.tree.collect import Collected, apply_labels, collect
+from otel_trajectory.folding.tree.collect import Collected, collect
 from otel_trajectory.folding.tree.parents import arrange
 from otel_trajectory.folding.usage import total
-from otel_trajectory.model.record import PSEUDONYM, Record
-from otel_trajectory.model.trajectory import DelegationStep, Step, Trajectory
+from otel_trajectory.model.labels import is_good
+from otel_trajectory.model.record import PSEUDONYM, Feedback, Record
+from otel_trajectory.model.trajectory import DelegationStep, Label, Step, Trajectory
 from otel_trajectory.settings import Settings
 
 MAX_NESTING = 32
@@ -37,7 +38,8 @@ def fold_records(
         run = _restore_stub(collected.frozen, run)
     if run is not None:
         run.revision += collected.count
-        run.labels = apply_labels(run.labels, collected.labels)
+        if collected.labels:
+            _add_labels(run, collected.labels)
         kinds = Counter(found["kind"] for token in collected.pseudonyms if (found := PSEUDONYM.match(token)))
         run.redactions = dict(sorted((kinds | Counter(run.redactions)).items()))
     return run
@@ -68,6 +70,26 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     if not (attempts[0].agent_spans or attempts[0].end):  # only events have arrived, from outside any attempt
         run.attempts, run.termination = [], None
     return run
+
+
+def _add_labels(run: Trajectory, records: list[Record]) -> None:
+    has_steps = any(record.feedback and record.feedback.step for record in records)
+    step_ids = {number: step.id for number, step in run.numbered()} if has_steps else {}
+    run.feedback = run.feedback or run.current_labels()  # a stub may have only their values
+    for record in records:
+        if record.name:
+            said = record.feedback or Feedback()
+            label = Label(
+                name=record.name,
+                value=record.result,
+                good=is_good(record.name, record.result) if said.good is None else said.good,
+                by=said.by,
+                comment=said.comment,
+                step=step_ids.get(said.step or "", said.step),
+                at=date_of(record.start),
+            )
+            run.feedback.append(label)
+    run.labels = {label.name: label.value for label in run.current_labels()}
 
 
 def _limit_nesting(run: Trajectory) -> list[str]:

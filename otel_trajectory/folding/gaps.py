@@ -10,6 +10,10 @@ NO_MODEL_CALLS = ("no_model_calls", "No model call was recorded, so usage and co
 NO_USAGE = ("no_usage", "Some model calls have no token counts, so usage and cost are incomplete.")
 MISSING_PARENT = ("missing_parent", "Some spans' parents never arrived, so steps may be absent or misplaced.")
 MISSING_HISTORY = ("missing_history", "A prompt builds on an earlier one that is not in the store.")
+SEVERAL_TASKS = (
+    "several_tasks",
+    "The run holds several tasks. Its goal is the first one's, and its answer the last one's.",
+)
 
 
 def unpriced(model: str | None) -> tuple[str, str]:

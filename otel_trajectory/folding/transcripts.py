@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from msgspec import Struct
 
@@ -35,8 +36,20 @@ class Transcript(Struct, eq=False):
             length = part.kept
             part = part.base
 
-    def messages(self) -> list[Message]:
-        return list(self.backwards())[::-1]
+    def messages(self, start: int = 0) -> list[Message]:
+        return list(islice(self.backwards(), self.length - start))[::-1]
+
+    def shared_with(self, other: Transcript) -> int:
+        """How many leading messages both are known to have, from the way they are stored alone."""
+        one, two, shared = self, other, min(self.length, other.length)
+        # Merging two spans of one call copies a transcript, but not its parts.
+        while not (one.added is two.added and one.base is two.base and one.kept == two.kept):
+            if one.kept < two.kept:
+                one, two = two, one
+            if one.base is None:
+                return 0
+            one, shared = one.base, min(shared, one.kept)
+        return shared
 
     def new_messages(self) -> tuple[Message | None, list[Message]]:
         """The model's own last message, and the messages that follow it."""

@@ -182,3 +182,7 @@ class Verdict(Struct, frozen=True):
     verdict: Literal["pass", "warn", "fail", "unknown"]
     reason: str
     steps: tuple[str, ...] = ()
+    examined: bool = True
+    """False on a `pass` for which the run held nothing to examine, such as a budget check with no budget."""
+    same_as: str | None = None
+    """The check whose verdict already reports this fault, so that it is shown once."""

@@ -161,6 +161,15 @@ class Event(RecordPart):
     call_id: str | None = None
 
 
+class Feedback(RecordPart):
+    """What a label says besides its name and value. `good` is set only if its author stated it."""
+
+    good: bool | None = None
+    by: str | None = None
+    comment: str | None = None
+    step: str | None = None  # the id, or the number, of the step that it is about
+
+
 class Record(RecordPart):
     kind: RecordKind
     trace_id: str
@@ -184,6 +193,7 @@ class Record(RecordPart):
 
     name: str | None = None  # of the agent, tool, event or label
     conversation_id: str | None = None
+    release: str | None = None  # of the application: as given, or else its `service.version`
     attributes: dict[str, Any] | None = None
     failure: Failure | None = None
     gaps: tuple[tuple[str, str], ...] = ()  # (kind, sentence)
@@ -200,6 +210,7 @@ class Record(RecordPart):
     provider: str | None = None
     response_id: str | None = None
     prompt: Prompt | None = None
+    parameters: dict[str, Any] | None = None  # of a model call, such as its temperature
     reply: Message | None = None
     finish_reason: str | None = None
     tokens: Tokens | None = None
@@ -211,6 +222,16 @@ class Record(RecordPart):
     returned_null: bool = False  # the result was captured, and is null
     status: Status | None = None  # a tool call's, where its source states it outright
     silent: bool = False  # a tool span with arguments but no outcome, which is how some frameworks pause
+    exit_code: int | None = None  # of a command, which alone does not make the call a failure
     as_of: int | None = None
     max_age: float | None = None
     event: Event | None = None
+    feedback: Feedback | None = None
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it came from a transcript, such as a chat log, which had no trace.
+
+        An importer takes the ids of such a trace and of its attempt from one digest.
+        """
+        return bool(self.attempt_id) and self.trace_id.startswith(self.attempt_id or "")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.labels import is_good
 from otel_trajectory.model.record import Budget
 from otel_trajectory.model.record import Status as Status
 
@@ -68,12 +71,13 @@ class Observation(Model):
 
 
 class Turn(Model):
-    """A message of the conversation before the run's task."""
+    """A message that a model was sent, or one of the conversation before the run's task."""
 
     role: Literal["system", "user", "assistant", "tool"]
     content: Any = None
-    tool_calls: list[Action] = []
+    tool_calls: list[Action] = Field(default_factory=list)
     call_id: str | None = None
+    reasoning: str | None = None
 
 
 class Tool(Model):
@@ -91,8 +95,66 @@ class Goal(Model):
     budget: Budget | None = None
 
 
+class ModelInput(Model):
+    """All that one model call was sent."""
+
+    system_prompt: str | None = None
+    messages: list[Turn] = []
+    tools: list[Tool] = []
+    parameters: dict[str, Any] = {}
+
+
+class Kept(Model):
+    """The messages of an earlier input from position `start`, counted from 0, up to but not `stop`."""
+
+    start: int
+    stop: int
+
+
+class InputChange(Model):
+    """What a model call was sent, as its difference from an earlier call of the same agent.
+
+    A field that is `None` is unchanged, and an empty one was removed.
+    """
+
+    base: str | None = None
+    """The id of the earlier model step. With none, this is the whole input."""
+    system_prompt: str | None = None
+    messages: list[Annotated[Turn | Kept, Field(union_mode="left_to_right")]] = Field(default_factory=list)
+    tools: list[Tool] | None = None
+    parameters: dict[str, Any] | None = None
+
+    def applied_to(self, base: ModelInput) -> ModelInput:
+        """The whole input, given that of the step `base`."""
+        messages: list[Turn] = []
+        for part in self.messages:
+            messages += base.messages[part.start : part.stop] if isinstance(part, Kept) else [part]
+        return ModelInput.model_construct(
+            system_prompt=base.system_prompt if self.system_prompt is None else self.system_prompt or None,
+            messages=messages,
+            tools=base.tools if self.tools is None else self.tools,
+            parameters=base.parameters if self.parameters is None else self.parameters,
+        )
+
+
+class Label(Model):
+    """What someone said of a run. A `value` of `None` takes back that author's label of this name."""
+
+    name: str
+    value: Any = None
+    good: bool | None = None
+    """As its author stated, or as its name and value plainly say. `None` is neither good nor bad."""
+    by: str | None = None
+    comment: str | None = None
+    step: str | None = None
+    """The id of the step that it is about."""
+    at: datetime | None = None
+
+
 class Attempt(Model):
     number: int
+    task: str | None = None
+    """Set only if it was given another task than the attempt before."""
     started_at: datetime | None = None
     ended_at: datetime | None = None
     """For an attempt that is open or was abandoned, the last sign of life."""
@@ -122,6 +184,8 @@ class ModelStep(BaseStep):
     kind: Literal["model"] = "model"
     model: str | None = None
     provider: str | None = None
+    input: InputChange | None = None
+    """`None` if it was not captured. `Trajectory.input_of` gives it whole."""
     reasoning: str | None = None
     message: str | None = None
     finish_reason: str | None = None
@@ -136,6 +200,8 @@ class ToolStep(BaseStep):
     kind: Literal["tool"] = "tool"
     action: Action
     observation: Observation | None = None
+    exit_code: int | None = None
+    """Of a command. Alone it does not make the call a failure."""
     requested_by: str | None = None
     """The id of the model step that asked for it. Calls that share one are parallel."""
     retry_of: str | None = None
@@ -207,6 +273,7 @@ class Trajectory(Model):
     revision: int = 0
     """Grows with every record of the run. Of two copies, keep the higher."""
     agent: str | None = None
+    release: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     working_seconds: float | None = None
@@ -220,11 +287,16 @@ class Trajectory(Model):
     termination: Termination | None = None
     usage: Usage = Field(default_factory=Usage)
     labels: dict[str, Any] = {}
+    """The latest value of each label."""
+    feedback: list[Label] = []
+    """Every label that was given or taken back, oldest first."""
     gaps: list[Gap] = []
     redactions: dict[str, int] = {}
     """How many different values of each kind were replaced by pseudonyms."""
     replay_of: str | None = None
     started_by_run: str | None = None
+    imported: bool = False
+    """It was read from a transcript, such as a chat log, so no tracing backend has its trace."""
     sampled_out: bool = False
 
     def walk(self) -> Iterator[Step]:
@@ -241,6 +313,56 @@ class Trajectory(Model):
             yield number, step
             if step.kind == "delegation":
                 yield from step.run.numbered(f"{number}.")
+
+    def step(self, which: Step | str | int) -> Step:
+        """The step with this number, such as `4.2`, or this id. Raises `TrajectoryError` if there is none."""
+        wanted = which.id if isinstance(which, BaseStep) else str(which)
+        for number, step in self.numbered():
+            if wanted == step.id or (wanted == number and not isinstance(which, BaseStep)):
+                return step
+        raise TrajectoryError(f"The run {self.run_id!r} has no step {wanted!r}")
+
+    def input_of(self, step: Step | str | int) -> ModelInput | None:
+        """What a model step, given as itself, its number or its id, was sent. `None` if that is not known."""
+        changes = {each.id: each.input for each in self.walk() if each.kind == "model"}
+        chain: list[InputChange] = []
+        wanted: str | None = self.step(step).id
+        while change := changes.pop(wanted or "", None):
+            chain.append(change)
+            wanted = change.base
+        whole = ModelInput()
+        for change in reversed(chain):
+            whole = change.applied_to(whole)
+        return whole if chain else None
+
+    def inputs(self) -> Iterator[tuple[ModelStep, ModelInput]]:
+        """Each model step whose input is known, sub-runs' too, with that input. Inputs share parts."""
+        changes = [(step, step.input) for step in self.walk() if step.kind == "model" and step.input]
+        uses = Counter(change.base for _, change in changes)
+        needed: dict[str | None, ModelInput] = {}
+        for step, change in changes:
+            whole = change.applied_to(needed.get(change.base) or ModelInput())
+            uses[change.base] -= 1
+            if not uses[change.base]:
+                needed.pop(change.base, None)
+            if uses[step.id]:
+                needed[step.id] = whole
+            yield step, whole
+
+    def current_labels(self) -> list[Label]:
+        """Each author's latest label of each name, oldest first."""
+        current: dict[tuple[str, str | None], Label] = {}
+        for label in [*self._labels_without_history(), *self.feedback]:
+            current.pop((label.name, label.by), None)
+            if label.value is not None:
+                current[label.name, label.by] = label
+        return list(current.values())
+
+    def _labels_without_history(self) -> list[Label]:
+        """Those of a file, or of a trajectory built in code, that gives only their values."""
+        known = {label.name for label in self.feedback}
+        values = ((name, value) for name, value in self.labels.items() if name not in known)
+        return [Label(name=name, value=value, good=is_good(name, value)) for name, value in values]
 
     def _repr_html_(self) -> str:
         from otel_trajectory.rendering.html import notebook_html

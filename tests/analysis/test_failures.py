@@ -1,41 +1,11 @@
-"""Failing labels and failure classes."""
+"""Failure classes."""
 
 import pytest
 
 from otel_trajectory.analysis.checks.runner import check
-from otel_trajectory.analysis.failures import failure_class, has_failing_label, label_value, message_template
+from otel_trajectory.analysis.failures import failure_class, message_template
 from otel_trajectory.model.trajectory import Error
 from support.scripted_runs import Script
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [{"outcome": "fail"}, {"outcome": False}, {"reward": 0.0}, {"Correctness": "No"}, {"tone": "FAILED"}],
-)
-def test_labels_that_say_the_result_was_wrong(labels):
-    assert has_failing_label({"team": "a"} | labels)
-
-
-@pytest.mark.parametrize(
-    "labels", [{}, {"outcome": "pass"}, {"reward": 1}, {"toxicity": 0}, {"reviewed": False}]
-)
-def test_labels_that_do_not(labels):
-    assert not has_failing_label(labels)
-
-
-def test_a_typed_label_is_a_number_or_a_flag_only_where_nothing_is_lost():
-    typed = ["0.8", "3", "true", "1.10", "007", "fail", "null", "1e999", ""]
-    assert [label_value(text) for text in typed] == [
-        0.8,
-        3,
-        True,
-        "1.10",
-        "007",
-        "fail",
-        "null",
-        "1e999",
-        None,
-    ]
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ def test_check_exits_one_on_a_failure_and_prints_a_verdict_a_line(cli):
         "reason": "A guess: it used none of its tools, "
         "and nothing that it was told gives $12.50 (in the answer).",
         "steps": [],
+        "examined": True,
+        "same_as": None,
     }
 
 

@@ -25,6 +25,7 @@ from otel_trajectory.model.trajectory import (
     Error,
     EventStep,
     Goal,
+    InputChange,
     ModelStep,
     Observation,
     Step,
@@ -105,7 +106,7 @@ class ModelSteps:
         self._first: Node | None = None
         self._last: Node | None = None
 
-    def step(self, node: Node, attempt: int) -> ModelStep:
+    def step(self, node: Node, attempt: int, sent: InputChange | None) -> ModelStep:
         record, reply = node.record, node.record.reply
         fields = _common_fields(node, node.id, attempt, self._totals)
         if record.failure is None and _lacks_content(node):
@@ -123,6 +124,7 @@ class ModelSteps:
             **fields,
             model=record.model or record.requested_model,
             provider=record.provider,
+            input=sent,
             reasoning=reply.reasoning if reply else None,
             message=reply.text if reply else None,
             finish_reason="tool_call" if asked else record.finish_reason,
@@ -188,7 +190,7 @@ class CallSteps:
         fields["action"], fields["observation"] = self._action(call), _observation(call, run)
         step: CallStep
         if run is None:
-            step = ToolStep(**fields)
+            step = ToolStep(**fields, exit_code=node.record.exit_code if node is not None else None)
         else:
             step = DelegationStep(**_span_fields(run) | fields, handoff=call.subruns[0].handoff, run=run)
             self._totals.include(run.usage)

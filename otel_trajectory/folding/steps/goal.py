@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from otel_trajectory.folding.steps.inputs import tool_of, turn_of
 from otel_trajectory.folding.transcripts import Transcript
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
 from otel_trajectory.model.record import Message, ToolDefinition
-from otel_trajectory.model.trajectory import Action, Goal, Tool, Turn
-from otel_trajectory.settings import Settings, is_irreversible
+from otel_trajectory.model.trajectory import Goal
+from otel_trajectory.settings import Settings
 
 
 def goal_of(attempts: list[AgentScope], settings: Settings) -> Goal:
@@ -28,8 +29,8 @@ def goal_of(attempts: list[AgentScope], settings: Settings) -> Goal:
     return Goal(
         task=task,
         system_prompt=next((transcript.system for transcript in transcripts if transcript.system), None),
-        history=[_turn(message) for message in next(filter(None, histories), earlier)],
-        tools=[_tool(definition, settings) for definition in _definitions(transcripts)],
+        history=[turn_of(message) for message in next(filter(None, histories), earlier)],
+        tools=[tool_of(definition, settings) for definition in _definitions(transcripts)],
         budget=next((span.record.budget for span in reversed(declared) if span.record.budget), None),
     )
 
@@ -64,23 +65,3 @@ def _definitions(transcripts: list[Transcript]) -> list[ToolDefinition]:
                 if known == ToolDefinition(known.name):
                     by_name[known.name] = definition
     return list(by_name.values())
-
-
-def _tool(definition: ToolDefinition, settings: Settings) -> Tool:
-    return Tool(
-        name=definition.name,
-        description=definition.description,
-        parameters=definition.parameters,
-        irreversible=definition.irreversible or is_irreversible(definition.name, settings.irreversible_tools),
-    )
-
-
-def _turn(message: Message) -> Turn:
-    return Turn(
-        role=message.role,
-        content=message.result if message.role == "tool" else message.text,
-        tool_calls=[
-            Action(name=call.name, arguments=call.arguments, call_id=call.id) for call in message.calls
-        ],
-        call_id=message.call_id,
-    )

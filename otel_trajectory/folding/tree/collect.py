@@ -41,7 +41,7 @@ def collect(records: Iterable[Record]) -> Collected:
         if record.kind == "content":
             contents.setdefault(key, []).append(record)
         elif record.kind == "label":
-            labels[record.start, *key, record.name or "", repr(record.result)] = record
+            labels[record.start, *key, record.name or "", repr((record.result, record.feedback))] = record
         elif record.kind == "frozen":
             frozen.append(record)
         elif (other := spans.setdefault(key, record)) is not record:
@@ -56,11 +56,6 @@ def collect(records: Iterable[Record]) -> Collected:
             _add_content(nodes[key], distinct)
     newest = max(frozen, key=lambda record: (record.start, repr(record.result))) if frozen else None
     return Collected(nodes, [labels[key] for key in sorted(labels)], newest, pseudonyms, count)
-
-
-def apply_labels(labels: dict[str, Any], changes: Iterable[Record]) -> dict[str, Any]:
-    changed = labels | {record.name: record.result for record in changes if record.name}
-    return {name: value for name, value in changed.items() if value is not None}
 
 
 def _completeness(record: Record, transcripts: Transcripts) -> tuple[Any, ...]:
@@ -103,6 +98,7 @@ def _add_content(node: Node, pieces: list[tuple[Record, Transcript | None]]) -> 
     for piece, transcript in pieces:
         record.reply = record.reply or piece.reply
         record.finish_reason = record.finish_reason or piece.finish_reason
+        record.parameters = record.parameters or piece.parameters
         record.gaps += piece.gaps
         if transcript is not None and piece.position is not None:
             singles.append(transcript)

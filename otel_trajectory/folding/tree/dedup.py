@@ -123,6 +123,8 @@ def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
         mine.reply = theirs.reply
     elif mine.reply is not None and theirs.reply is not None and not mine.reply.reasoning:
         mine.reply = replace(mine.reply, reasoning=theirs.reply.reasoning)
+    if theirs.parameters:
+        mine.parameters = theirs.parameters | (mine.parameters or {})
     kept.record = mine
     kept.add_transcript(other.transcript)
     other.kind = "skeleton"
@@ -160,6 +162,7 @@ def _merge_tools(kept: Node, other: Node) -> None:
     if inner.failure is not None or inner.ending is not None:
         record.failure, record.ending = inner.failure, inner.ending
     record.silent = outer.silent and inner.silent
+    record.exit_code = inner.exit_code if outer.exit_code is None else outer.exit_code
     record.as_of = outer.as_of or inner.as_of
     record.max_age = inner.max_age if outer.max_age is None else outer.max_age
     kept.record = record

@@ -7,8 +7,8 @@ import shlex
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from otel_trajectory.analysis.failures import label_value
 from otel_trajectory.errors import RunNotFound, TrajectoryError
+from otel_trajectory.model.labels import label_value
 from otel_trajectory.model.query import RunSummary
 from otel_trajectory.rendering.html import RunPage, report_html
 from otel_trajectory.rendering.links import run_url
