@@ -85,7 +85,8 @@ class RunBuilder:
         totals = UsageTotals(self._settings, self._now)
         agent_spans = [span.record for scope in plan.attempts for span in scope.agent_spans]
         is_imported = bool(agent_spans) and all(span.is_imported for span in agent_spans)
-        inputs = Inputs(self._settings, plan.goal if is_imported else None)
+        transcribed = [goal_of([scope], self._settings) for scope in plan.attempts] if is_imported else []
+        inputs = Inputs(self._settings, transcribed)
         steps = []
         for step in self._steps(plan, stops, sees_tools, totals, inputs):
             steps.append(step)
@@ -126,12 +127,17 @@ class RunBuilder:
 
     def _note_new_tasks(self, plan: _AgentPlan, attempts: list[Attempt], missing: gaps.Gaps) -> None:
         """Give an attempt its task if that is new. After a success, a new task is no resumption."""
-        task = plan.goal.task
+        first = task = plan.goal.task
         for scope, (earlier, attempt) in zip(plan.attempts[1:], pairwise(attempts), strict=True):
-            if (given := goal_of([scope], self._settings).task) not in (None, task):
-                task = attempt.task = given
-                if earlier.termination and earlier.termination.reason == "goal_achieved":
-                    missing.add(gaps.SEVERAL_TASKS)
+            given = goal_of([scope], self._settings)
+            if given.task in (None, task):
+                continue
+            task = attempt.task = given.task
+            attempts[0].task = first
+            has_succeeded = earlier.termination and earlier.termination.reason == "goal_achieved"
+            if has_succeeded or scope.is_another_task or gaps.SEVERAL_TASKS in missing:
+                plan.goal.task, plan.goal.history = given.task, given.history
+                missing.add(gaps.SEVERAL_TASKS)
 
     def _outcomes_of(self, plan: _AgentPlan, sees_tools: bool) -> Iterator[Outcome]:
         steps_left = plan.goal.budget.steps if plan.goal.budget is not None else None
@@ -170,7 +176,7 @@ class RunBuilder:
                         id=f"{entry.node.id}.user{number}", attempt=entry.attempt, message=said.text
                     )
                 if (event := entry.node.record.event) is None:
-                    yield models.step(entry.node, entry.attempt, inputs.sent_to(entry.node))
+                    yield models.step(entry.node, entry.attempt, inputs.sent_to(entry.node, entry.attempt))
                 else:
                     yield event_step(entry.node, event, entry.attempt, totals)
 

@@ -10,10 +10,7 @@ NO_MODEL_CALLS = ("no_model_calls", "No model call was recorded, so usage and co
 NO_USAGE = ("no_usage", "Some model calls have no token counts, so usage and cost are incomplete.")
 MISSING_PARENT = ("missing_parent", "Some spans' parents never arrived, so steps may be absent or misplaced.")
 MISSING_HISTORY = ("missing_history", "A prompt builds on an earlier one that is not in the store.")
-SEVERAL_TASKS = (
-    "several_tasks",
-    "The run holds several tasks. Its goal is the first one's, and its answer the last one's.",
-)
+SEVERAL_TASKS = ("several_tasks", "The run holds several tasks. Its goal and answer are the last one's.")
 
 
 def unpriced(model: str | None) -> tuple[str, str]:
@@ -25,6 +22,9 @@ class Gaps:
 
     def __init__(self) -> None:
         self._steps: dict[tuple[str, str], dict[str, None]] = {}
+
+    def __contains__(self, gap: tuple[str, str]) -> bool:
+        return gap in self._steps
 
     def add(self, gap: tuple[str, str], *steps: str) -> None:
         self._steps.setdefault(gap, {}).update(dict.fromkeys(steps))

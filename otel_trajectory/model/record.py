@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 PSEUDONYM = re.compile(r"\[(?P<kind>[a-z][a-z0-9_]{0,31}):(?P<key_id>[0-9a-f]{4}):(?P<digest>[0-9a-f]{12})\]")
 
@@ -84,6 +85,7 @@ class Message(RecordPart):
     result: Any = None
     failed: bool = False
     denied: bool = False
+    hosted: tuple[Message, ...] = ()  # results of tools that the provider ran for a reply, each with its call
 
 
 class ToolDefinition(RecordPart):
@@ -124,18 +126,23 @@ class Tokens(RecordPart):
     cached_input: int = 0
     cache_write: int = 0
     reasoning: int = 0
+    # These parts of the totals, and these searches, have prices of their own.
+    audio_input: int = 0
+    audio_output: int = 0
+    cached_audio: int = 0
+    image_output: int = 0
+    cache_write_1h: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    tier: str | None = None  # flex, priority, batch or fast, unless it is the standard one
 
     def detailed_by(self, other: Tokens) -> Tokens:
         """These totals, with the breakdown that another count of the same call has and this one lacks."""
         if other.input != self.input:
             return self
-        return Tokens(
-            self.input,
-            other.output if self.output is None else self.output,
-            self.cached_input or other.cached_input,
-            self.cache_write or other.cache_write,
-            self.reasoning or other.reasoning,
-        )
+        details = zip(astuple(self)[2:], astuple(other)[2:], strict=True)
+        output = other.output if self.output is None else self.output
+        return Tokens(self.input, output, *(mine or theirs for mine, theirs in details))
 
 
 class Failure(RecordPart):
@@ -180,6 +187,7 @@ class Record(RecordPart):
     links: tuple[tuple[str, str], ...] = ()  # (trace id, span id)
     served: bool = False  # answers a remote request, so it ran inside its parent whatever the clocks say
     source: str | None = None  # the instrumentation that saw a call, for when two of them did
+    partial: bool = False  # it tells part of a call or an agent, which the fold joins to the rest
     position: int | None = None  # set on content that is one message of a prompt; orders those of one time
 
     run_id: str | None = None
@@ -215,7 +223,7 @@ class Record(RecordPart):
     finish_reason: str | None = None
     tokens: Tokens | None = None
     cost_usd: float | None = None
-    estimated_cost_usd: float | None = None  # another library's figure, for a model that we cannot price
+    estimated_cost_usd: float | None = None  # the producer's own figure, which the user's prices outrank
 
     call: ToolCall | None = None
     result: Any = None  # a tool's observation, or a label's value

@@ -154,7 +154,7 @@ class Label(Model):
 class Attempt(Model):
     number: int
     task: str | None = None
-    """Set only if it was given another task than the attempt before."""
+    """In a run whose attempts were given different tasks, set on the first attempt at each."""
     started_at: datetime | None = None
     ended_at: datetime | None = None
     """For an attempt that is open or was abandoned, the last sign of life."""
@@ -176,6 +176,8 @@ class BaseStep(Model):
     span_id: str | None = None
     within: str | None = None
     """The span id of the tool call inside which it happened."""
+    sources: tuple[str, ...] = ()
+    """The instrumentations that reported it."""
     status: Status = "ok"
     error: Error | None = None
 
@@ -183,6 +185,8 @@ class BaseStep(Model):
 class ModelStep(BaseStep):
     kind: Literal["model"] = "model"
     model: str | None = None
+    requested_model: str | None = None
+    """The name that was asked for, where another answered, such as a dated version."""
     provider: str | None = None
     input: InputChange | None = None
     """`None` if it was not captured. `Trajectory.input_of` gives it whole."""

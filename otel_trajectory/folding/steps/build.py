@@ -48,6 +48,7 @@ def _common_fields(node: Node, step_id: str, attempt: int, totals: UsageTotals) 
         "ended_at": None if node.is_open else date_of(record.end),
         "trace_id": record.trace_id,
         "span_id": record.span_id,
+        "sources": node.sources,
     }
     if node.within is not None:
         common["within"] = node.within
@@ -123,6 +124,9 @@ class ModelSteps:
         return ModelStep(
             **fields,
             model=record.model or record.requested_model,
+            requested_model=record.requested_model
+            if record.model not in (None, record.requested_model)
+            else None,
             provider=record.provider,
             input=sent,
             reasoning=reply.reasoning if reply else None,

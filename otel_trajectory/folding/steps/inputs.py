@@ -28,19 +28,19 @@ class Inputs:
     """Works out the inputs of one agent's model calls. Use it in the order of the steps.
 
     A transcript, such as a chat log, records no prompts: there each call was sent the conversation so far,
-    unless it has a prompt of its own. Give the `transcribed` goal for such an agent.
+    unless it has a prompt of its own. For such an agent, `transcribed` has the goal of each attempt.
     """
 
-    def __init__(self, settings: Settings, transcribed: Goal | None) -> None:
+    def __init__(self, settings: Settings, transcribed: list[Goal]) -> None:
         self._settings = settings
         self._latest: deque[_Sent] = deque(maxlen=_MAX_CONVERSATIONS)  # of each conversation, newest first
-        self._so_far = None if transcribed is None else _ConversationSoFar(transcribed)
+        self._so_far = [_ConversationSoFar(goal) for goal in transcribed]
 
-    def sent_to(self, model: Node) -> InputChange | None:
+    def sent_to(self, model: Node, attempt: int) -> InputChange | None:
         transcript, parameters = model.transcript, model.record.parameters or {}
-        if transcript is None and self._so_far is not None:
+        if transcript is None and self._so_far:
             self._latest.clear()  # what follows cannot be compared with a prompt from before it
-            return self._so_far.sent_to(model)
+            return self._so_far[attempt - 1].sent_to(model)
         if transcript is None and not parameters:
             return None
         sent = _Sent(model.id, transcript or _NOTHING, parameters)
@@ -57,8 +57,8 @@ class Inputs:
 
     def follow(self, step: Step) -> None:
         """Take note of a finished step."""
-        if self._so_far is not None:
-            self._so_far.add(step)
+        if self._so_far:
+            self._so_far[step.attempt - 1].add(step)
 
     def _base_of(self, transcript: Transcript) -> _Sent:
         """The last call of the same conversation, which the new call replaces, or else the last call."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections import deque
 from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_trajectory.folding.steps.calls import CANDIDATES, Call, Requests, caller_of, match
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
-from otel_trajectory.model.record import Message, ToolCall
+from otel_trajectory.model.record import Event, Message, Record, ToolCall
+
+_APPROVAL_DETAILS = ("by", "message", "call_id")
 
 
 class PairedNode(Struct):
@@ -33,6 +37,7 @@ class Pairing:
         self._maybe_paused: list[Call] = []  # since the last model call, those that paused or may have
         self._agents: list[Call] = []  # since then too, the sub-agents with no tool span above them
         self._blank: list[Call] = []  # those whose spans have no content, if an attempt stopped after them
+        self._approvals: deque[Node] = deque(maxlen=CANDIDATES)  # since then too, those recorded only once
         self._silent_spans_run = False  # a span with no outcome has turned out to have run
         self._user_is_recorded = False
         for scope in attempts:
@@ -104,6 +109,7 @@ class Pairing:
         self._order_parallel_calls()
         self._place_unexecuted()
         self._blank = []
+        self._approvals.clear()
         if self._maybe_paused:
             self._silent_spans_run |= any(
                 not call.is_paused and not call.subruns for call in self._maybe_paused
@@ -167,8 +173,9 @@ class Pairing:
         return call
 
     def _add_event(self, node: Node) -> None:
-        self.entries.append(PairedNode(node, self._attempt))
         event = node.record.event
+        if event is None or event.decision is None or not self._merge_approval(node, event):
+            self.entries.append(PairedNode(node, self._attempt))
         if event is None:
             return
         self._user_is_recorded |= event.kind == "user"
@@ -179,6 +186,18 @@ class Pairing:
                     call.is_denied |= (
                         tool.id == event.call_id if event.call_id else tool.name == node.record.name
                     )
+
+    def _merge_approval(self, node: Node, event: Event) -> bool:
+        """Merge an approval that both the framework and the application recorded, if this is the second."""
+        for earlier in self._approvals:
+            if (other := earlier.record.event) and _is_same_approval(earlier.record, node.record):
+                self._approvals.remove(earlier)
+                ours, theirs = (other, event) if node.record.source else (event, other)
+                stated = {name: getattr(ours, name) or getattr(theirs, name) for name in _APPROVAL_DETAILS}
+                earlier.record = replace(earlier.record, event=replace(other, **stated))
+                return True
+        self._approvals.append(node)
+        return False
 
     def _awaited_the_user(self, own: Message) -> bool:
         """Whether a prompt carries on from the last reply, with nothing recorded in between."""
@@ -222,6 +241,17 @@ class Pairing:
         call.slot = len(self.entries)
         self.entries.append(call)
         return call
+
+
+def _is_same_approval(one: Record, other: Record) -> bool:
+    """Whether these tell of one decision. Only a framework's record has a source."""
+    first, second = one.event, other.event
+    if first is None or second is None or (one.source is None) == (other.source is None):
+        return False
+    is_same_call = (
+        first.call_id == second.call_id if first.call_id and second.call_id else one.name == other.name
+    )
+    return is_same_call and first.decision == second.decision
 
 
 def _id_of(agent: AgentScope) -> str:

@@ -11,6 +11,7 @@ from otel_trajectory.folding.tree.evidence import settle_outcomes, settle_purpos
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.folding.tree.scopes import assign_scopes, outermost_first, within
 from otel_trajectory.folding.tree.subagents import resolve_subagents
+from otel_trajectory.folding.tree.tasks import split_by_task
 
 _start = attrgetter("start")
 
@@ -30,7 +31,7 @@ def attempts_of(roots: list[AgentScope]) -> list[AgentScope]:
         resolve_subagents(scope)
     for root in roots:
         root.measure()
-    roots.sort(key=in_order)
+    roots = sorted((part for root in roots for part in split_by_task(root)), key=in_order)
     attempts, strays = _split_attempts(roots)
     outside = [stray for stray in strays if not _has_calls(stray)]
     attempts += _attempts_of_strays([stray for stray in strays if _has_calls(stray)], attempts)

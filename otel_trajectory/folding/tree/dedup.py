@@ -106,6 +106,8 @@ def _unwrap_tool(outer: Node, inners: list[Node]) -> list[Node]:
     """Several inner spans are the tries that the outer one hides, and each is a call."""
     if len(inners) > 1:
         outer.kind = "skeleton"
+        for inner in inners:
+            inner.add_sources(outer)
         return inners
     if inners:
         _merge_tools(outer, inners[0])
@@ -127,6 +129,7 @@ def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
         mine.parameters = theirs.parameters | (mine.parameters or {})
     kept.record = mine
     kept.add_transcript(other.transcript)
+    kept.add_sources(other)
     other.kind = "skeleton"
 
 
@@ -166,6 +169,7 @@ def _merge_tools(kept: Node, other: Node) -> None:
     record.as_of = outer.as_of or inner.as_of
     record.max_age = inner.max_age if outer.max_age is None else outer.max_age
     kept.record = record
+    kept.add_sources(other)
     other.kind, other.duplicate_of = "skeleton", kept
 
 

@@ -26,6 +26,7 @@ class Node(Struct, eq=False):
     is_orphan: bool = False  # its line of ancestors breaks off before it reaches an agent or a root
     is_outside: bool = False  # an event added from outside any attempt
     is_observed: bool = False  # our own `@tool` saw the call, on this span or on a duplicate
+    merged_sources: tuple[str, ...] = ()  # the instrumentations of the duplicates that it stands for
     duplicate_of: Node | None = None  # the tool node that stands for the same call
     inside: AgentScope | None = None  # what happened during a tool call; once resolved, only a sub-run
     within: str | None = None  # the span of the tool call that it was lifted out of
@@ -35,6 +36,16 @@ class Node(Struct, eq=False):
     def requests(self) -> tuple[ToolCall, ...]:
         reply = self.record.reply
         return reply.calls if reply is not None and self.kind == "model" else ()
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        own = self.record.source
+        return (
+            self.merged_sources if own is None or own in self.merged_sources else (own, *self.merged_sources)
+        )
+
+    def add_sources(self, duplicate: Node) -> None:
+        self.merged_sources = tuple(dict.fromkeys(self.sources + duplicate.sources))
 
     def add_transcript(self, other: Transcript | None) -> None:
         """Complete this node's transcript from another record of the same call."""
@@ -66,6 +77,7 @@ class AgentScope(Struct, eq=False):
     end: int = 0  # the last sign of life, its sub-runs' included
     handoff: bool = False
     resumes: bool = False  # it carries on a handoff that an earlier attempt made
+    is_another_task: bool = False  # an attempt that has nothing to do with the one before it
     has_returned: bool = False  # it has no span to end it, but its caller was given its result
     wrappers: int = 0  # how many agent spans around it did nothing before it began
     label: str | None = None  # its name, where no span gives one
