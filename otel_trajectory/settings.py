@@ -16,7 +16,7 @@ from otel_trajectory.model.query import parse_duration
 
 ENVIRONMENT_PREFIX = "OTEL_TRAJECTORY_"
 _PLUGIN_FIELDS = ("detectors", "slow_detectors", "dialects", "checks", "exporters")
-_DURATION_FIELDS = ("abandoned_after", "max_data_age")
+_DURATION_FIELDS = ("abandoned_after", "spool_age", "max_data_age")
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]  # which also refuses NaN and infinity
@@ -42,6 +42,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     trust_baggage: bool = False
     abandoned_after: Amount = 900.0
     buffer_bytes: Annotated[int, msgspec.Meta(gt=0)] = 256 * 1024 * 1024
+    spool: str | None = None
+    spool_bytes: Annotated[int, msgspec.Meta(ge=0)] = 1024 * 1024 * 1024
+    spool_age: Amount = 7 * 86_400.0
 
     run_id_attribute: str | None = None
     irreversible_tools: tuple[str, ...] = ()
@@ -49,6 +52,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     dialects: tuple[Any, ...] = ()
 
     keep_content: bool = True
+    redact_other_exporters: bool = True
     redact_patterns: dict[str, str] = {}
     redact_allow: tuple[str, ...] = ()
     drop_tool_fields: tuple[str, ...] = ()

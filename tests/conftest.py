@@ -25,6 +25,7 @@ def store_folder(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     folder = tmp_path / "store"
     monkeypatch.setenv("OTEL_TRAJECTORY_STORE", str(folder))
+    monkeypatch.setenv("OTEL_TRAJECTORY_SPOOL", str(tmp_path / "spool"))
     monkeypatch.setenv("OTEL_TRAJECTORY_STRICT", "1")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     return folder

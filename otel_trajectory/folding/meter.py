@@ -19,13 +19,14 @@ from otel_trajectory.settings import Price
 
 
 class Spent(Struct, omit_defaults=True):
-    """A run's use so far. A call with no known price adds nothing to `cost_usd`."""
+    """A run's use so far. A call with no known price adds to `assumed_usd`, and not to `cost_usd`."""
 
     steps: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
     seconds: float = 0.0
+    assumed_usd: float = 0.0
 
 
 class Account(Struct, omit_defaults=True):
@@ -33,6 +34,8 @@ class Account(Struct, omit_defaults=True):
 
     spent: Spent
     budget: Budget | None = None
+    last_span: tuple[str, str] | None = None
+    """The trace and span ids of the latest attempt, to which the next one links."""
 
 
 class UsageMeter:
@@ -62,6 +65,7 @@ class UsageMeter:
         self._totals.steps += earlier.steps
         self._totals.input_tokens += earlier.input_tokens
         self._totals.output_tokens += earlier.output_tokens
+        self._totals.assumed_usd += earlier.assumed_usd
         self._earlier_seconds += earlier.seconds
         if earlier.cost_usd is not None:
             self._totals.add_cost(earlier.cost_usd)
@@ -96,7 +100,7 @@ class UsageMeter:
         steps = totals.steps + (0 if self._calls.sees_tools else self._calls.outstanding_requests())
         cost = None if totals.unpriced else totals.cost_usd
         seconds = self._earlier_seconds + time.monotonic() - self._opened
-        return Spent(steps, totals.input_tokens, totals.output_tokens, cost, seconds)
+        return Spent(steps, totals.input_tokens, totals.output_tokens, cost, seconds, totals.assumed_usd)
 
     @property
     def limits_cost(self) -> bool:
@@ -114,7 +118,12 @@ class UsageMeter:
         for cause, unit, used, limit in (
             ("max_steps", "steps", spent.steps, self.budget.steps),
             ("max_tokens", "tokens", spent.input_tokens + spent.output_tokens, self.budget.tokens),
-            ("max_cost", "US dollars", round(spent.cost_usd or 0, 9), self.budget.cost_usd),
+            (
+                "max_cost",
+                "US dollars",
+                round((spent.cost_usd or 0) + spent.assumed_usd, 9),
+                self.budget.cost_usd,
+            ),
             ("max_seconds", "seconds", round(spent.seconds, 3), self.budget.seconds),
         ):
             if limit is not None and used >= limit:

@@ -34,6 +34,9 @@ from otel_trajectory.settings import Price
 MAX_UNPRICED = 10_000
 """The most calls that wait for the price list. A run that makes more loads it."""
 
+CAUTIOUS_PRICE = Price(input=15.0, output=75.0)
+"""What a budget of cost, and nothing else, assumes of a model with no known price."""
+
 _PRICED_TOGETHER = 32
 _MAX_OPEN_SPANS = 1024
 _MAX_TOOL_NAMES = 128
@@ -43,12 +46,18 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
+def assumed_cost(input_tokens: int | None, output_tokens: int | None) -> float:
+    """US dollars for these tokens at `CAUTIOUS_PRICE`."""
+    return ((input_tokens or 0) * CAUTIOUS_PRICE.input + (output_tokens or 0) * CAUTIOUS_PRICE.output) / 1e6
+
+
 class RunningTotals:
     """The sums of one attempt or sub-run. Steps and usage also go to the runs that enclose it."""
 
     def __init__(self, prices: Mapping[str, Price], parent: RunningTotals | None) -> None:
         self.steps = self.input_tokens = self.output_tokens = 0
         self.cost_usd: float | None = None
+        self.assumed_usd = 0.0
         self.unknown_prices = 0
         self.unpriced: list[tuple[Record, int]] = []
         self._prices, self._parent = prices, parent
@@ -81,7 +90,9 @@ class RunningTotals:
         while self.unpriced:
             call, sign = self.unpriced.pop()
             if (cost := cost_of_call(call, self._prices, time.time_ns())) is None:
+                assert call.tokens is not None
                 self.unknown_prices += sign
+                self.assumed_usd += sign * assumed_cost(call.tokens.input, call.tokens.output)
             else:
                 self.add_cost(sign * cost)
 

@@ -18,6 +18,7 @@ _ACHIEVED = Stop("goal_achieved")
 _AWAITING_APPROVAL = Stop("interrupted", "awaiting_approval")
 _OUT_OF_STEPS = Stop("budget_exhausted", "max_steps")
 _UNKNOWN = Stop("unknown")
+_MAX_SHUTDOWN = 300 * 10**9
 
 
 class Outcome(Struct):
@@ -57,7 +58,7 @@ def track_approval(pending: dict[str | None, Record], record: Record) -> None:
 def outcome_of(scope: AgentScope, evidence: StopEvidence) -> Outcome:
     """What the run's span declares, or else the first sign of a stop, from the surest to the weakest."""
     if scope.is_open:
-        return Outcome(ABANDONED if evidence.is_silent else None)
+        return Outcome(_announced_stop(scope) or (ABANDONED if evidence.is_silent else None))
     run = next((span.record for span in scope.agent_spans if span.kind == "run" and not span.is_open), None)
     turn = _LastTurn(scope)
     stated = run.answer if run is not None else None
@@ -71,6 +72,12 @@ def outcome_of(scope: AgentScope, evidence: StopEvidence) -> Outcome:
     if run is not None:
         outcome.ending = outcome.ending or _UNKNOWN
     return outcome
+
+
+def _announced_stop(scope: AgentScope) -> Stop | None:
+    """A heartbeat may say that its process was told to stop. That stands unless it went on for minutes."""
+    notices = (span for span in scope.other_spans if span.kind == "heartbeat" and span.record.ending)
+    return next((span.record.ending for span in notices if scope.end - span.end < _MAX_SHUTDOWN), None)
 
 
 class _LastTurn:
