@@ -7,11 +7,12 @@ whole process.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
+from otel_trajectory.model.record import Message
 from otel_trajectory.model.span import Batch, fresh_id
 
 FunctionForm = Literal["sync", "async", "generator", "async_generator"]
@@ -30,6 +31,17 @@ class ToolInvocation:
     function: Callable[..., Any]
     form: FunctionForm
     irreversible: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelInvocation:
+    """A `model_call` that is about to begin, with its arguments as they were given."""
+
+    model: str
+    system_prompt: str | None
+    messages: object
+    tools: Iterable[Any]
+    parameters: Mapping[str, Any] | None = None
 
 
 class Interceptor(ABC):
@@ -51,6 +63,14 @@ class Interceptor(ABC):
     @abstractmethod
     def model(self, model: str, messages: Any) -> Mapping[str, Any] | None:
         """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
+
+    def begin_model_call(self, call: ModelInvocation) -> Mapping[str, Any] | None:
+        """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
+        return self.model(call.model, call.messages)
+
+    def end_model_call(self, reply: Message | None, error: BaseException | None) -> None:
+        """Called when the block of a call that began has been left. What it raises reaches the caller."""
+        return
 
     def before_run(self, task: object, agent: str | None) -> None:
         """Called before a run is given its ids."""
