@@ -81,7 +81,7 @@ services:
 
   grafana:
     profiles: [tempo]
-    image: grafana/grafana:13.2.0
+    image: grafana/grafana:13.2.3
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see docs/stack.md to make .env}
       GF_ANALYTICS_REPORTING_ENABLED: "false"

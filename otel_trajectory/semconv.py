@@ -22,6 +22,7 @@ KIND_ESCALATION = "escalation"
 KIND_COST = "cost"
 KIND_EVENT = "event"
 KIND_GAP = "gap"  # something that the recorder knows it lost or could not find out
+KIND_LABEL = "label"
 
 # On a sub-run's run and start spans.
 PARENT_SUBRUN_ID = "trajectory.parent.subrun.id"
@@ -37,6 +38,7 @@ BUDGET_TOKENS = "trajectory.budget.tokens"
 BUDGET_COST_USD = "trajectory.budget.cost_usd"
 BUDGET_SECONDS = "trajectory.budget.seconds"
 ATTRIBUTE_PREFIX = "trajectory.attribute."
+RELEASE = "trajectory.release"
 REPLAY_OF = "trajectory.replay_of"
 STARTED_BY_RUN = "trajectory.started_by_run"
 
@@ -59,12 +61,18 @@ IRREVERSIBLE = "trajectory.irreversible"
 DATA_AS_OF = "trajectory.data.as_of"  # RFC 3339: when an observation or cache entry was last true
 DATA_MAX_AGE = "trajectory.data.max_age"  # seconds
 COST_USD = "trajectory.cost_usd"
+REQUEST_PARAMETERS = "trajectory.request.parameters"  # of a model call, as one JSON object
 STEP_STATUS = "trajectory.step.status"  # of a tool call in an imported run, where its file says
 EVENT_NAME = "trajectory.event.name"
 EVENT_MESSAGE = "trajectory.event.message"
 EVENT_ALLOWED = "trajectory.event.allowed"
 EVENT_DECISION = "trajectory.event.decision"
 EVENT_BY = "trajectory.event.by"
+
+# On a label, beside the attributes of a GenAI evaluation.
+LABEL_GOOD = "trajectory.label.good"
+LABEL_BY = "trajectory.label.by"
+LABEL_STEP = "trajectory.label.step"
 
 # On the resource of what a fleet sends, so that a server can tell when keys differ.
 KEY_ID = "trajectory.pseudonym.key_id"
@@ -86,6 +94,7 @@ AGENT_NAME = "gen_ai.agent.name"
 CONVERSATION_ID = "gen_ai.conversation.id"
 PROVIDER = "gen_ai.provider.name"
 REQUEST_MODEL = "gen_ai.request.model"
+REQUEST_PREFIX = "gen_ai.request."  # and the name of a parameter
 RESPONSE_MODEL = "gen_ai.response.model"
 RESPONSE_ID = "gen_ai.response.id"
 FINISH_REASONS = "gen_ai.response.finish_reasons"
@@ -109,3 +118,5 @@ EVALUATION_LABEL = "gen_ai.evaluation.score.label"
 EVALUATION_SCORE = "gen_ai.evaluation.score.value"
 EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"
 ERROR_TYPE = "error.type"
+EXIT_CODE = "process.exit.code"
+SERVICE_VERSION = "service.version"

@@ -77,6 +77,10 @@ groups:
               value: gap
               stability: development
               brief: Something known to be missing.
+            - id: label
+              value: label
+              stability: development
+              brief: A judgement of the run.
         brief: Which of our spans this is. Model and tool calls have none. Not in baggage.
 
   - id: registry.trajectory.goal
@@ -115,6 +119,11 @@ groups:
         brief: >-
           The application's own attributes, such as `trajectory.attribute.tenant`. Also on an `event` span.
         examples: ["acme"]
+      - id: trajectory.release
+        stability: development
+        type: string
+        brief: The version of the application. Without it, the resource's `service.version` is taken.
+        examples: ["v2"]
       - id: trajectory.replay_of
         stability: development
         type: string
@@ -264,6 +273,11 @@ groups:
         type: double
         brief: "What a `cost` step spent, or a model call's known cost, which replaces the list price."
         examples: [0.005]
+      - id: trajectory.request.parameters
+        stability: development
+        type: string
+        brief: All of a model call's parameters, as one JSON object. It replaces those that GenAI names.
+        examples: ['{"temperature": 0}']
       - id: trajectory.step.status
         stability: development
         type:
@@ -321,6 +335,26 @@ groups:
         type: string
         brief: Who decided.
         examples: ["ops"]
+
+  - id: registry.trajectory.label
+    type: attribute_group
+    display_name: Labels
+    brief: On an evaluation event or a label span.
+    attributes:
+      - id: trajectory.label.good
+        stability: development
+        type: boolean
+        brief: Whether the label speaks well of the run.
+      - id: trajectory.label.by
+        stability: development
+        type: string
+        brief: Who gave it.
+        examples: ["user-81"]
+      - id: trajectory.label.step
+        stability: development
+        type: string
+        brief: The id or the number of the step that it is about.
+        examples: ["4.2"]
 
   - id: registry.trajectory.export
     type: attribute_group

@@ -35,6 +35,8 @@ groups:
         requirement_level: recommended
       - ref: trajectory.termination.provisional
         requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
       - ref: trajectory.answer
         requirement_level: recommended
       - ref: error.type
@@ -46,6 +48,8 @@ groups:
       - ref: trajectory.parent.span_id
         requirement_level: recommended
       - ref: trajectory.handoff
+        requirement_level: recommended
+      - ref: trajectory.release
         requirement_level: recommended
       - ref: trajectory.replay_of
         requirement_level: recommended
@@ -113,6 +117,14 @@ groups:
     attributes:
       - ref: trajectory.kind
         requirement_level: required
+      - ref: trajectory.termination.reason
+        requirement_level: opt_in
+      - ref: trajectory.termination.source
+        requirement_level: opt_in
+      - ref: trajectory.termination.cause
+        requirement_level: opt_in
+      - ref: trajectory.termination.message
+        requirement_level: opt_in
 
   - id: span.trajectory.model
     type: span
@@ -126,6 +138,28 @@ groups:
       - ref: gen_ai.request.model
         requirement_level: required
       - ref: gen_ai.provider.name
+        requirement_level: recommended
+      - ref: trajectory.request.parameters
+        requirement_level: recommended
+      - ref: gen_ai.request.temperature
+        requirement_level: recommended
+      - ref: gen_ai.request.top_p
+        requirement_level: recommended
+      - ref: gen_ai.request.top_k
+        requirement_level: recommended
+      - ref: gen_ai.request.max_tokens
+        requirement_level: recommended
+      - ref: gen_ai.request.frequency_penalty
+        requirement_level: recommended
+      - ref: gen_ai.request.presence_penalty
+        requirement_level: recommended
+      - ref: gen_ai.request.seed
+        requirement_level: recommended
+      - ref: gen_ai.request.stop_sequences
+        requirement_level: recommended
+      - ref: gen_ai.request.choice.count
+        requirement_level: recommended
+      - ref: gen_ai.request.reasoning.level
         requirement_level: recommended
       - ref: gen_ai.response.model
         requirement_level: recommended
@@ -181,6 +215,8 @@ groups:
         requirement_level: opt_in
       - ref: trajectory.data.max_age
         requirement_level: opt_in
+      - ref: process.exit.code
+        requirement_level: recommended
       - ref: trajectory.step.status
         requirement_level: opt_in
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.dialects.labels import read_label
 from otel_trajectory.dialects.messages import merge_reply, read_messages
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
-from otel_trajectory.dialects.values import first, mapping, numbered, parse, plain, structure, text
+from otel_trajectory.dialects.values import first, mapping, numbered, parse, structure
 from otel_trajectory.model.record import Message, Record, Role
 from otel_trajectory.model.span import Attributes, Span
 
@@ -94,17 +95,10 @@ def records_in(span: Span, holder: Record) -> Iterator[Record]:
     for event in span.events:
         if event.name == semconv.EVALUATION_EVENT:
             label = Record("label", span.trace_id, span.span_id, start=event.time, run_id=holder.run_id)
-            if read_evaluation(event.attributes, label):
+            if read_label(event.attributes, label):
                 yield label
         elif read := registry.SPAN_EVENT_READERS.get(event.name):
             yield read(event, span, holder)
-
-
-def read_evaluation(attributes: Attributes, record: Record) -> bool:
-    """Make this the record of the label that an evaluation event gives, if it gives one."""
-    record.kind, record.name = "label", text(attributes.get(semconv.EVALUATION_NAME))
-    record.result = plain(first(attributes, semconv.EVALUATION_LABEL, semconv.EVALUATION_SCORE))
-    return record.name is not None and record.result is not None
 
 
 def _blocks(value: Any, record: Record) -> Any:

@@ -7,8 +7,11 @@ from typing import Any, get_args
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import events, native, openllmetry, roles
+from otel_trajectory.dialects.exit_codes import exit_code
 from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.dialects.labels import read_label
 from otel_trajectory.dialects.messages import merge_reply, out_of_envelope, read_reply
+from otel_trajectory.dialects.parameters import parameters_in
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL, finish_reason
 from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result, reads_as_error
@@ -118,6 +121,8 @@ def _read_tool(span: Span, record: Record) -> None:
             record.failure, record.status = None, "ok"
     if (status := attributes.get(semconv.STEP_STATUS)) is not None and status in get_args(Status):
         record.status = status
+    if semconv.EXIT_CODE in attributes:
+        record.exit_code = exit_code(attributes[semconv.EXIT_CODE])
     if attributes.get("gen_ai.tool.status") == "error":
         record.failure = record.failure or Failure()
     if semconv.DATA_AS_OF in attributes or semconv.DATA_MAX_AGE in attributes:
@@ -184,11 +189,12 @@ def read_log(log: Log, position: int, record: Record, conversations: Conversatio
     """Fill in the record from a log record, and return whether that held anything for a trajectory."""
     name = log.event_name or text(log.attributes.get("event.name"))
     if name == semconv.EVALUATION_EVENT:
-        return events.read_evaluation(log.attributes, record)
+        return read_label(log.attributes, record)
     if not log.span_id:
         return False
     if name == events.DETAILS:
         read_message_attributes({**mapping(log.body), **log.attributes}, record, conversations)
+        record.parameters = parameters_in(log.attributes)
     elif name in events.ROLES:
         body = mapping(log.body) or events.event_body({"content": log.body, **log.attributes})
         messages = events.event_messages(name, body, record)

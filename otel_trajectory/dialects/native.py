@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, get_args, get_type_hints
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects.labels import read_label
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.tokens import read_tokens
@@ -42,6 +43,7 @@ def read(span: Span, record: Record) -> None:
             _read_goal(attributes, record)
         case semconv.KIND_HEARTBEAT:
             record.kind = "heartbeat"
+            _read_stop(attributes, record)
         case semconv.KIND_TOOL_START:
             record.kind, record.source = "tool_start", span.scope
             read_call(span, record, attributes.get(semconv.TOOL_ARGUMENTS))
@@ -49,6 +51,9 @@ def read(span: Span, record: Record) -> None:
             record.kind = "gap"
             kind = text(attributes.get(semconv.EVENT_NAME)) or "lost"
             add_gap(record, (kind, text(attributes.get(semconv.EVENT_MESSAGE)) or "Some records were lost."))
+        case semconv.KIND_LABEL:
+            if not read_label(attributes, record):
+                record.kind = "skeleton"
         case kind:
             _read_event(span, record, kind if kind in _EVENT_KINDS else "event")
 

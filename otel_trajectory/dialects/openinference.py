@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks import langchain
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_reply
+from otel_trajectory.dialects.parameters import read_parameters
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import tokens_in_response
@@ -94,6 +95,7 @@ def _read_model(span: Span, record: Record) -> None:
     attributes = span.attributes
     roles.as_model(span, record)
     request = mapping(attributes.get("llm.invocation_parameters"))
+    record.parameters = read_parameters(request) or record.parameters
     record.model = text(attributes.get("llm.model_name")) or record.model
     record.requested_model = record.requested_model or text(first(request, "model", "model_name"))
     record.provider = text(first(attributes, "llm.provider", "llm.system")) or record.provider

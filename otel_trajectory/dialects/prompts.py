@@ -35,13 +35,15 @@ _UNENCODABLE = suppress(UnicodeEncodeError, RecursionError, TypeError)
 
 
 def prompt_of(messages: tuple[Message, ...], system: Any = None, tools: Any = None) -> Prompt | None:
-    """A prompt whose leading system messages have become its `system`, unless that is given apart."""
+    """A prompt whose leading system messages have become its `system`, after any that is given apart."""
     leading = 0
     while leading < len(messages) and messages[leading].role == "system":
         leading += 1
     instructions = _instructions_in(system) if type(system) is str else system and read_text(system)
-    if leading and not instructions:
-        instructions = "\n".join(message.text for message in messages[:leading] if message.text)
+    if leading:
+        said = [m.text for m in messages[:leading] if m.text and m.text.strip() not in (instructions or "")]
+        is_whole = not instructions or any(instructions.strip() in each for each in said)
+        instructions = "\n".join(said if is_whole else [instructions, *said])
     definitions = _definitions_in(tools) if type(tools) is str else tool_definitions(tools)
     if not (messages or instructions or definitions):
         return None

@@ -128,6 +128,11 @@ class Reader:
             genai.read(span, record, self._conversations)
 
     def _finish(self, span: Span, record: Record) -> None:
+        release = span.attributes.get(semconv.RELEASE)
+        if release is None and record.kind != "run":  # whose start span may state another
+            release = span.resource.get(semconv.RELEASE) or span.resource.get(semconv.SERVICE_VERSION)
+        if release is not None and record.release is None:
+            record.release = str(release)[:_MAX_NAME_LENGTH] or None
         if span.dropped_attributes or span.dropped_events:
             add_gap(record, _DROPPED)
         if (
@@ -149,7 +154,7 @@ class Reader:
         self._read_ids(log, record)
         with self._boundary:
             if genai.read_log(log, position, record, self._conversations) and (
-                record.trace_id or record.run_id
+                record.trace_id or record.run_id or record.response_id
             ):
                 return record
         return None

@@ -7,6 +7,7 @@ from typing import Any
 from otel_trajectory import semconv
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.native import user_attributes
+from otel_trajectory.dialects.parameters import parameters_in
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import read_tokens
 from otel_trajectory.dialects.values import amount, content, first, mapping, message_text, parse, text
@@ -30,7 +31,7 @@ def as_model(span: Span, record: Record) -> None:
     record.response_id = text(get(semconv.RESPONSE_ID))
     record.conversation_id = text(get(semconv.CONVERSATION_ID))
     record.finish_reason = finish_reason(get(semconv.FINISH_REASONS) or get("gen_ai.response.finish_reason"))
-    record.tokens = read_tokens(attributes)
+    record.tokens, record.parameters = read_tokens(attributes), parameters_in(attributes)
     if semconv.COST_USD in attributes:
         record.cost_usd = amount(attributes[semconv.COST_USD])
     if estimate := get("gen_ai.usage.cost") or get("llm.cost.total"):

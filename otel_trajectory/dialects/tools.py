@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from otel_trajectory.dialects.exit_codes import exit_code_in
 from otel_trajectory.dialects.stops import DENIED
 from otel_trajectory.dialects.values import content, first, mapping, plain, text
 from otel_trajectory.model.record import Failure, Message, Record, ToolCall, ToolDefinition
@@ -26,6 +27,8 @@ _DENIAL_TEXT = re.compile(
     r"|user (rejected|denied|declined) (permission\W*$|(the|this) tool call))",
     re.I,
 )
+_PRINTED_MCP_RESULT = ("meta=", "content=[", "CallToolResult(", "{'meta': ", "{'_meta': ", "{'content': [")
+_ERROR_FLAG = re.compile(r"\bis(?:E|_e)rror(?:=|': )(True|False)\b")
 _RESULT_ENVELOPES = frozenset({"content", "blocks", "kwargs", "data", "output", "response"})
 _PYTHON_CALL_KEYS = frozenset({"args", "kwargs", "sanitize_inputs_outputs"})
 _MCP_RESULT_KEYS = frozenset({"content", "isError", "is_error", "structuredContent", "_meta", "meta"})
@@ -58,7 +61,7 @@ def read_result(record: Record, value: Any, *, verbatim: bool = False) -> None:
     decoded = content(value, always_json=verbatim)
     result, flagged = _unwrap(decoded)
     record.result = decoded if verbatim else result
-    record.returned_null = record.result is None
+    record.returned_null, record.exit_code = record.result is None, exit_code_in(result)
     message = _error_message(result)
     if message and not verbatim and _DENIAL_TEXT.match(message):
         record.failure, record.ending = None, DENIED
@@ -77,7 +80,7 @@ def _unwrap(result: Any) -> tuple[Any, bool]:
     if isinstance(result, list):
         return _from_blocks(result), False
     if not isinstance(result, dict):
-        return result, False
+        return result, isinstance(result, str) and _is_printed_mcp_error(result)
     if _RESULT_ENVELOPES.isdisjoint(result):
         return result, result.get("isError") is True
     if result.keys() >= {"id", "name", "response"} and len(result) <= 6:  # Gemini's function response
@@ -94,6 +97,11 @@ def _unwrap(result: Any) -> tuple[Any, bool]:
         blocks = _from_blocks(result["content"])
         return (result if blocks is result["content"] else blocks), flagged
     return result, flagged
+
+
+def _is_printed_mcp_error(result: str) -> bool:
+    """Whether a text is an MCP result as Python prints it, with its error flag set. The flag comes last."""
+    return result.startswith(_PRINTED_MCP_RESULT) and _ERROR_FLAG.findall(result[-200:])[-1:] == ["True"]
 
 
 def _from_blocks(blocks: Any) -> Any:

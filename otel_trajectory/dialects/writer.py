@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects.labels import label_attributes
+from otel_trajectory.dialects.parameters import parameter_attributes
 from otel_trajectory.model.json_values import text_or_empty, to_json
 from otel_trajectory.model.query import EPOCH
 from otel_trajectory.model.record import Budget, Message, Prompt, Record
@@ -108,6 +110,11 @@ def content_attributes(record: Record) -> Values:
 
 def _span(record: Record) -> Span:
     values: Values = content_attributes(record) | _place(record) | {semconv.COST_USD: record.cost_usd}
+    values |= parameter_attributes(record.parameters)
+    values[semconv.RELEASE], values[semconv.EXIT_CODE] = record.release, record.exit_code
+    if record.kind == "model":
+        values |= _prompt(record.prompt or Prompt())
+        values[semconv.RESPONSE_MODEL], values[semconv.RESPONSE_ID] = record.model, record.response_id
     if tokens := record.tokens:
         values[semconv.INPUT_TOKENS] = tokens.input
         values[semconv.OUTPUT_TOKENS] = tokens.output
@@ -130,8 +137,7 @@ def _span(record: Record) -> Span:
 
 
 def _label_event(record: Record) -> Log:
-    holder = semconv.EVALUATION_SCORE if type(record.result) in (int, float) else semconv.EVALUATION_LABEL
-    values = {semconv.EVALUATION_NAME: record.name, holder: record.result, semconv.RUN_ID: record.run_id}
+    values = label_attributes(record)
     return Log(record.trace_id, record.span_id, record.start, semconv.EVALUATION_EVENT, None, values)
 
 
@@ -149,16 +155,13 @@ def _place(record: Record) -> Values:
 
 
 def _goal(record: Record) -> Values:
-    prompt, budget = record.prompt or Prompt(), record.budget or Budget()
-    tools = [{"type": "function", **msgspec.to_builtins(tool)} for tool in prompt.tools]
+    budget = record.budget or Budget()
     return {
         semconv.KIND: semconv.KIND_START,
         semconv.TASK: record.task,
         semconv.AGENT_NAME: record.name,
         semconv.CONVERSATION_ID: record.conversation_id,
-        semconv.SYSTEM_INSTRUCTIONS: _json(genai_message(Message("system", prompt.system))["parts"]),
-        semconv.INPUT_MESSAGES: _json([genai_message(message) for message in prompt.messages]),
-        semconv.TOOL_DEFINITIONS: _json(tools),
+        **_prompt(record.prompt or Prompt()),
         semconv.BUDGET_STEPS: budget.steps,
         semconv.BUDGET_TOKENS: budget.tokens,
         semconv.BUDGET_COST_USD: budget.cost_usd,
@@ -166,6 +169,15 @@ def _goal(record: Record) -> Values:
         semconv.REPLAY_OF: record.replay_of,
         semconv.STARTED_BY_RUN: record.started_by_run,
         **_user_attributes(record),
+    }
+
+
+def _prompt(prompt: Prompt) -> Values:
+    tools = [{"type": "function", **msgspec.to_builtins(tool)} for tool in prompt.tools]
+    return {
+        semconv.SYSTEM_INSTRUCTIONS: _json(genai_message(Message("system", prompt.system))["parts"]),
+        semconv.INPUT_MESSAGES: _json([genai_message(message) for message in prompt.messages]),
+        semconv.TOOL_DEFINITIONS: _json(tools),
     }
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from otel_trajectory.ingest.pipeline import fold_batch
+from otel_trajectory.model.trajectory import Kept
 from otel_trajectory.settings import Settings
 from support.recordings import recording, recording_names
 
@@ -46,11 +47,23 @@ def stop_text(termination):
     return "running" if termination is None else fields(termination.model_dump())
 
 
+def input_text(change, numbers):
+    """The shape of what changed, such as `1[0:3] assistant tool`. Another test compares the content."""
+    setup = [name for name in ("system_prompt", "tools", "parameters") if getattr(change, name) is not None]
+    messages = [
+        f"{numbers[change.base]}[{part.start}:{part.stop}]" if isinstance(part, Kept) else part.role
+        for part in change.messages
+    ]
+    return " ".join(setup + messages)
+
+
 def step_text(step, numbers):
     shown = step.model_dump(mode="json", exclude=NOT_SHOWN, exclude_defaults=True)
     shown |= {name: numbers.get(shown[name], "?") for name in STEP_REFERENCES if name in shown}
     if "within" in shown:
         shown["within"] = numbers.get(shown["within"], "?")
+    if "input" in shown:
+        shown["input"] = input_text(step.input, numbers)
     if hasattr(step, "usage"):
         shown["usage"] = usage_text(step.usage)
     if action := getattr(step, "action", None):

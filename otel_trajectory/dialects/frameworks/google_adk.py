@@ -5,6 +5,7 @@ from __future__ import annotations
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import BuiltinTool, ErrorRule, Framework
 from otel_trajectory.dialects.messages import read_messages, read_reply
+from otel_trajectory.dialects.parameters import read_parameters
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL, MAX_STEPS, finish_reason
 from otel_trajectory.dialects.tokens import tokens_in_response
@@ -45,6 +46,7 @@ def _read_exchange(span: Span, record: Record) -> None:
     record.prompt = (
         prompt_of(messages, config.get("system_instruction"), config.get("tools")) or record.prompt
     )
+    record.parameters = read_parameters(config) or record.parameters
     record.reply = read_reply(response.get("content")) or record.reply
     record.finish_reason = record.finish_reason or finish_reason(response.get("finish_reason"))
     record.model = record.model or text(response.get("model_version"))
