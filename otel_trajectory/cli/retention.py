@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 import click
@@ -30,6 +31,7 @@ from otel_trajectory.retention.policy import Policy, load_policy
 from otel_trajectory.retention.prune import preview, prune
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import is_remote
+from otel_trajectory.storage.tables import Deletion, Hold
 from otel_trajectory.store.database import DatabaseStore
 
 FOREVER = "forever"
@@ -84,25 +86,30 @@ def show_policy_command(settings: Settings, as_json: bool) -> None:
     """Show the policy, the holds and the log of deletions."""
     store = opened_database(settings)
     policy = load_policy(store)
-    holds = [_dated(hold._asdict()) for hold in store.holds()]
-    logged = [
-        _dated({name: value for name, value in entry._asdict().items() if value and name != "id"})
-        for entry in store.deletions()
+    holds = [
+        _dated(first) | ({"later": [_dated(hold) for hold in later]} if later else {})
+        for first, *later in (some for _, some in groupby(store.holds(), lambda hold: hold.run_id))
     ]
+    logged = [{name: value for name, value in _dated(entry).items() if value} for entry in store.deletions()]
     if as_json:
         print_json_lines([{"policy": policy, "holds": holds, "deletions": logged}])
         return
     click.echo(_described(policy) if policy else NO_POLICY)
     if holds:
-        rows = [[hold["run_id"], moment(hold["at"]), hold["reason"]] for hold in holds]
+        rows = [
+            [h["run_id"], moment(h["at"]), h["reason"]]
+            for first in holds
+            for h in (first, *first.get("later", ()))
+        ]
         click.echo("\n" + table(["HELD RUN", "SINCE", "REASON"], rows, flexible="REASON"))
     if logged:
         rows = [[moment(e["at"]), e["action"], f"{e['runs']:,}", e["chosen_by"]] for e in logged]
         click.echo("\n" + table(["DELETED", "HOW", "RUNS", "CHOSEN BY"], rows, right=["RUNS"]))
 
 
-def _dated(row: dict[str, Any]) -> dict[str, Any]:
-    return row | {"at": datetime.fromtimestamp(row["at"], UTC)}
+def _dated(row: Hold | Deletion) -> dict[str, Any]:
+    fields = {name: value for name, value in row._asdict().items() if name != "id"}
+    return fields | {"at": datetime.fromtimestamp(row.at, UTC)}
 
 
 @click.command("prune")
@@ -130,7 +137,7 @@ def prune_command(settings: Settings, dry_run: bool, as_json: bool) -> None:
 @click.command("hold")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--reason", default="", help="Why, for `retention show`.")
-@click.option("--release", is_flag=True, help="End the hold.")
+@click.option("--release", is_flag=True, help="End all of their holds.")
 @ignored_yes_option
 @with_settings
 def hold_command(settings: Settings, runs: tuple[str, ...], reason: str, release: bool) -> None:
@@ -143,6 +150,10 @@ def hold_command(settings: Settings, runs: tuple[str, ...], reason: str, release
         else:
             store.hold(summary.run_id, reason)
             outcome = "is held, but was already sampled out" if summary.sampled_out else "is held"
+            if summary.held:
+                first = store.holds_on(summary.run_id)[0]
+                since = moment(datetime.fromtimestamp(first.at, UTC))
+                outcome = f"has been held since {since}" + f": {printable(first.reason)}" * bool(first.reason)
         click.echo(f"{printable(summary.run_id)} {outcome}.")
 
 

@@ -93,15 +93,15 @@ def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]
         for source in owners.get(chunk[:2], [chunk.home])
         if source != target
     ]
-    holds = {hold.run_id: hold for hold in database.find(Hold, run_id={r for m in moves for r in m[1:]})}
+    holds = grouped(database.find(Hold, run_id={run_id for move in moves for run_id in move[1:]}), "run_id")
     for chunk, source, target in moves:
         transaction.delete(ChunkOwner(chunk.home, chunk.key, source))
         if target != chunk.home:
             transaction.put(ChunkOwner(chunk.home, chunk.key, target))
         # What was put on hold stays on hold, whichever run it proves to be part of.
-        was_held = source in holds and not chunk.skeletal and chunk.received_at <= holds[source].at
-        if was_held and target not in holds:
-            transaction.put(holds[source]._replace(run_id=target))
+        for hold in () if chunk.skeletal else holds[source]:
+            if chunk.received_at <= hold.at and all(own.id != hold.id for own in holds[target]):
+                transaction.put(hold._replace(run_id=target))
     for run_id in {run_id for move in moves for run_id in move[1:]}:
         transaction.mark_dirty("run", run_id)
 

@@ -147,7 +147,7 @@ def _write_absent(
         if not all(chunk.skeletal for chunk in chunks):
             transaction.put(WaitingRun("stray", run_id, max(chunk.received_at for chunk in chunks)))
     gone = [run_id for run_id in run_ids if run_id in before]
-    transaction.delete(*map(Hold, gone))  # it went with the chunks
+    transaction.delete(*database.find(Hold, run_id=gone))  # they went with the chunks
     # A trace that now belongs only to runs with a `run.id` takes no part in joins.
     owners = database.find(ChunkOwner, home=gone)
     unnamed = database.homes_of_traces({owner.run_id for owner in owners})

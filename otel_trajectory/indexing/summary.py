@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from otel_trajectory.analysis.failures import has_failing_label
+from otel_trajectory.analysis.outcome import bad_labels
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds
 from otel_trajectory.model.trajectory import BaseStep, Trajectory
@@ -79,11 +79,11 @@ def summarise(
     is_plain_success = (
         all(stop is not None and stop.reason == "goal_achieved" for stop in stops)
         and not any(step.kind == "escalation" for step in steps)
-        and not (summary.irreversible or has_failing_label(summary.labels))
+        and not (summary.irreversible or summary.labels)
     )
     return SummaryRow(
         summary,
-        _measures(summary),
+        _measures(summary, has_bad_label=bool(bad_labels(trajectory))),
         distinct,
         ended_attempts,
         settings,
@@ -99,12 +99,12 @@ def _seconds(trajectory: Trajectory) -> float | None:
     return None
 
 
-def _measures(summary: RunSummary) -> Measures:
+def _measures(summary: RunSummary, *, has_bad_label: bool) -> Measures:
     return Measures(
         started_at=epoch_microseconds(summary.started_at),
         replay=int(summary.replay_of is not None),
         termination=STATES.index(summary.termination),
-        success=int(summary.termination == "goal_achieved" and not has_failing_label(summary.labels)),
+        success=int(summary.termination == "goal_achieved" and not has_bad_label),
         duration=None if summary.seconds is None else round(summary.seconds * 1e6),
         attempts=summary.attempts,
         steps=summary.steps,

@@ -19,6 +19,7 @@ from otel_trajectory.model.trajectory import (
     Error,
     Gap,
     Goal,
+    Label,
     Model,
     Termination,
     Tool,
@@ -31,7 +32,8 @@ from otel_trajectory.store.database import DatabaseStore
 _STUB_FIELDS: dict[type[Model], str] = {
     Trajectory: (
         "run_id subrun_id revision agent started_at ended_at working_seconds goal conversation_id attributes "
-        "attempts steps termination usage labels gaps redactions replay_of started_by_run"
+        "attempts steps termination usage labels gaps redactions replay_of started_by_run "
+        "release feedback imported"
     ),
     Goal: "tools budget",
     Tool: "name irreversible",
@@ -41,10 +43,11 @@ _STUB_FIELDS: dict[type[Model], str] = {
     Gap: "kind message steps",
     BaseStep: (
         "id kind attempt started_at ended_at trace_id span_id status error name model provider finish_reason "
-        "usage retry_of fallback_from action requested_by handoff run allowed decision call_id"
+        "usage retry_of fallback_from action requested_by handoff run allowed decision call_id exit_code"
     ),
     Action: "name call_id irreversible",
     Error: "type",
+    Label: " ".join(Label.model_fields),
 }
 _KEPT = {part: frozenset(names.split()) for part, names in _STUB_FIELDS.items()}
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hmac
 import re
+import secrets
 import time
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from starlette.exceptions import HTTPException
 
@@ -22,7 +23,15 @@ EVERY_ROLE = WRITERS + READERS
 
 MIN_TOKEN_LENGTH = 16
 SESSION_SECONDS = 12 * 3600
-_SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<signature>[0-9a-f]{64})")
+_SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<id>[0-9a-f]{32})\.(?P<signature>[0-9a-f]{64})")
+
+
+class Session(NamedTuple):
+    """A cookie that is rightly signed and has not expired. The store knows whether it was signed out."""
+
+    id: str
+    role: Role
+    expires_at: int
 
 
 def token_variable(role: Role) -> str:
@@ -87,17 +96,19 @@ class Access:
 
         It is signed with the token, so it outlives a restart, and changing the token ends it.
         """
-        expiry = str(int(time.time()) + SESSION_SECONDS)
-        return f"{expiry}.{self._signature(role, expiry)}"
+        session = Session(secrets.token_hex(16), role, int(time.time()) + SESSION_SECONDS)
+        return f"{session.expires_at}.{session.id}.{self._signature(session)}"
 
-    def role_of_session(self, session: str) -> Role | None:
-        match = _SESSION.fullmatch(session)
+    def session_of(self, cookie: str) -> Session | None:
+        match = _SESSION.fullmatch(cookie)
         if match is None or int(match["expiry"]) < time.time():
             return None
         for role in self._tokens.keys() & READERS:
-            if hmac.compare_digest(match["signature"], self._signature(role, match["expiry"])):
-                return role
+            session = Session(match["id"], role, int(match["expiry"]))
+            if hmac.compare_digest(match["signature"], self._signature(session)):
+                return session
         return None
 
-    def _signature(self, role: Role, expiry: str) -> str:
-        return hmac.new(self._tokens[role].encode(), f"session {expiry}".encode(), "sha256").hexdigest()
+    def _signature(self, session: Session) -> str:
+        signed = f"session {session.id} {session.expires_at}"
+        return hmac.new(self._tokens[session.role].encode(), signed.encode(), "sha256").hexdigest()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
@@ -91,6 +92,7 @@ class Api:
             Route("/api/stats", self.stats),
             Route("/api/diff", self.diff),
             Route("/api/labels/{run_id:text}", self.label, methods=["PATCH"]),
+            Route("/api/holds/{run_id:text}", self.holds),
             Route("/api/holds/{run_id:text}", self.hold, methods=["PUT"]),
             Route("/api/holds/{run_id:text}", self.release, methods=["DELETE"]),
         ]
@@ -123,6 +125,12 @@ class Api:
 
     async def label(self, request: Request) -> Response:
         return await _change(request, self._store.label, await _body(request, dict[str, Any]))
+
+    def holds(self, request: Request) -> Response:
+        holds = self._store.holds_on(request.path_params["run_id"])
+        return json_response(
+            [{"id": h.id, "reason": h.reason, "at": datetime.fromtimestamp(h.at, UTC)} for h in holds]
+        )
 
     async def hold(self, request: Request) -> Response:
         return await _change(request, self._store.hold, (await _body(request, HoldBody)).reason)

@@ -66,11 +66,12 @@ class AccessMiddleware:
     own_host: str
     metrics: ServerMetrics
     redact: Callable[[str], str]
+    has_session_ended: Callable[[str], bool]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         action = _action_of(scope["method"], scope["path"])
-        started = False
+        started, request.state.role = False, None
 
         async def send_with_headers(message: Message) -> None:
             nonlocal started
@@ -81,7 +82,7 @@ class AccessMiddleware:
             await send(message)
 
         try:
-            self._authorize(request, action)
+            await self._authorize(request, action)
             with suppress(ClientDisconnect):
                 await self.app(scope, receive, send_with_headers)
         except (Exception, asyncio.CancelledError) as error:
@@ -89,8 +90,8 @@ class AccessMiddleware:
             if not started:
                 await response(scope, receive, send_with_headers)
 
-    def _authorize(self, request: Request, action: RequestAction) -> None:
-        role = request.state.role = self._role_of(request)
+    async def _authorize(self, request: Request, action: RequestAction) -> None:
+        role = request.state.role = await self._role_of(request, action)
         request.state.can_change = self.access.is_open or role in CHANGERS
         if self.access.is_open:
             _refuse_rebinding(request.headers, self.own_host)
@@ -100,11 +101,15 @@ class AccessMiddleware:
         if action != "write":
             _refuse_large_body(request)
 
-    def _role_of(self, request: Request) -> Role | None:
-        if self.access.is_open:
+    async def _role_of(self, request: Request, action: RequestAction) -> Role | None:
+        if self.access.is_open or action == "public":
             return None
-        role = self.access.role_of_header(request.headers.get("authorization", ""))
-        return role or self.access.role_of_session(request.cookies.get(cookie_name(request), ""))
+        if role := self.access.role_of_header(request.headers.get("authorization", "")):
+            return role
+        session = self.access.session_of(request.cookies.get(cookie_name(request), ""))
+        if session is None or await asyncio.to_thread(self.has_session_ended, session.id):
+            return None
+        return session.role
 
     def _record(self, request: Request, action: RequestAction, status: int) -> None:
         self.metrics.requests.labels("http", action, status).inc()

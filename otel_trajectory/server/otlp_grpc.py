@@ -1,16 +1,19 @@
-"""OTLP/gRPC: the trace and logs services."""
+"""OTLP/gRPC: the trace and logs services, and one for metrics that drops them."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import grpc
+from google.protobuf.message import Message
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from starlette.exceptions import HTTPException
 
 from otel_trajectory.otlp.protobuf import Signal
@@ -18,14 +21,15 @@ from otel_trajectory.server.access import WRITERS, Access
 from otel_trajectory.server.listening import authority
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import MAX_REQUEST_BYTES, OtlpRequest, RequestLimiter
-from otel_trajectory.server.receiver import Receiver
+from otel_trajectory.server.receiver import READ_TIMEOUT_SECONDS, Receiver
 from otel_trajectory.server.responses import RETRY_SECONDS, http_error
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
-SERVICES: dict[Signal, str] = {
+SERVICES: dict[Signal | Literal["metrics"], str] = {
     "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
     "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+    "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
 }
 CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -76,15 +80,26 @@ class GrpcServer:
     async def stop(self, grace_seconds: float) -> None:
         await self._server.stop(grace_seconds)
 
-    async def _export(self, signal: Signal, _: AsyncIterator[bytes], context: Context) -> bytes:
+    async def _export(
+        self, signal: Signal | Literal["metrics"], _: AsyncIterator[bytes], context: Context
+    ) -> bytes:
         try:
             metadata = dict(context.invocation_metadata() or ())
             self._access.require(self._access.role_of_header(str(metadata.get("authorization"))), WRITERS)
-            reply = await self._receiver.receive(OtlpRequest(signal), partial(self._read_body, context))
+            if signal == "metrics":
+                reply = await self._drop_body(context)
+            else:
+                reply = await self._receiver.receive(OtlpRequest(signal), partial(self._read_body, context))
         except Exception as error:
             await self._abort(context, http_error(error))
         self._metrics.requests.labels("grpc", "write", 200).inc()
         return reply.SerializeToString()
+
+    async def _drop_body(self, context: Context) -> Message:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(READ_TIMEOUT_SECONDS), self._reading:
+                await context.read()
+        return ExportMetricsServiceResponse()
 
     async def _read_body(self, context: Context, request: OtlpRequest, limiter: RequestLimiter) -> bytes:
         async with self._reading:

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import get_args
 
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -54,11 +55,18 @@ def build_app(
             *otlp_routes(receiver),
             *Api(store, store.settings).routes(),
             *_monitoring_routes(store, metrics),
-            *sign_in_routes(access),
+            *sign_in_routes(access, store),
             *_viewer_routes(store),
         ],
         middleware=[
-            Middleware(AccessMiddleware, access, host, metrics, store.redactor.without_slow_detectors.text)
+            Middleware(
+                AccessMiddleware,
+                access,
+                host,
+                metrics,
+                store.redactor.without_slow_detectors.text,
+                store.has_session_ended,
+            )
         ],
         exception_handlers={HTTPException: error_response},
     )
@@ -107,10 +115,19 @@ def _viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
 
 
 def otlp_routes(receiver: Receiver) -> list[BaseRoute]:
-    return [
+    stored = [
         Route(f"/v1/{signal}", partial(_export, receiver, signal), methods=["POST"])
         for signal in get_args(Signal)
     ]
+    return [*stored, Route("/v1/metrics", _drop_metrics, methods=["POST"])]
+
+
+async def _drop_metrics(http: Request) -> Response:
+    """Agents send their metrics to the same address as their spans, and would log each refusal."""
+    size = 0
+    async for chunk in http.stream():
+        check_size(size := size + len(chunk))
+    return otlp_response(http, ExportMetricsServiceResponse())
 
 
 async def _export(receiver: Receiver, signal: Signal, http: Request) -> Response:

@@ -105,17 +105,17 @@ class Database:
     def run_marks(self, run_ids: Iterable[str]) -> dict[str, list[DirtyMark]]:
         return grouped(self.find(DirtyMark, scope=RUN_SCOPES, key=run_ids), "key")
 
-    def append(self, groups: list[tuple[str, list[Record], int]]) -> None:
-        """Store each home's redacted records, with their time of arrival, unless a tombstone blocks them."""
+    def append(self, groups: list[tuple[str, list[Record], int, bool]]) -> None:
+        """Store each home's redacted records, with `received_at` and `live`, unless they were removed."""
         transaction = Transaction()
         with self.write_lock():
-            found = self.find(Tombstone, trace_id={records[0].trace_id for _, records, _ in groups})
+            found = self.find(Tombstone, trace_id={records[0].trace_id for _, records, *_ in groups})
             tombstones = grouped(found, "trace_id")
-            for home, records, received_at in groups:
+            for home, records, received_at, live in groups:
                 if records[0].trace_id in tombstones:
                     records = admitted(home, records, tombstones[records[0].trace_id])
                 if records:
-                    add_chunk(transaction, home, records, received_at)
+                    add_chunk(transaction, home, records, received_at, live)
             self.commit(transaction)
 
     def chunks_of_runs(self, run_ids: list[str]) -> dict[str, list[Chunk]]:
@@ -181,9 +181,11 @@ def new_generation() -> Meta:
     return Meta("generation", to_json(os.urandom(8).hex()))
 
 
-def add_chunk(transaction: Transaction, home: str, records: list[Record], received_at: int) -> None:
+def add_chunk(
+    transaction: Transaction, home: str, records: list[Record], received_at: int, live: bool
+) -> None:
     """Add a chunk, its trace's links, and the mark that tells the indexer of it."""
-    chunk = pack(home, records, received_at)
+    chunk = pack(home, records, received_at, live)
     stated = "" if home == chunk.trace_id else home
     # The mark's id comes from the chunk, so that a repeated batch does not add to the indexer's work.
     mark = DirtyMark(

@@ -33,7 +33,7 @@ def _rows(kind: str, key: str, item: str, value: Any, contested: set[tuple[str, 
     """Kinds that are not listed were reverse indexes, leases, or work that folding every run finds again."""
     match kind:
         case "hold":
-            yield tables.Hold(key, **value)
+            yield tables.Hold(key, "format 1", **value)
         case "price":
             yield tables.StoredPrice(key, **value)
         case "barred":

@@ -31,12 +31,14 @@ class Chunk(NamedTuple):
     skeletal: bool = False  # infrastructure with no run id, which expires unless a run claims it
     received_at: int = 0
     body: bytes = b""
+    live: bool = False  # it came from a running program and not a file, so it is aged by `received_at`
 
 
 class Hold(NamedTuple):
-    """A run that may not be sampled out, expired or erased."""
+    """A reason why a run may not be sampled out, expired or erased, and when it was given."""
 
     run_id: str
+    id: str
     reason: str = ""
     at: float = 0.0
 
@@ -79,6 +81,13 @@ class PseudonymKeyUse(NamedTuple):
 
     key_id: str
     first_used_at: float = 0.0
+
+
+class EndedSession(NamedTuple):
+    """A browser's session that was signed out. It is kept until the session would have expired."""
+
+    id: str
+    expires_at: int = 0
 
 
 class Meta(NamedTuple):
@@ -194,6 +203,7 @@ TABLES: dict[Any, Table] = {
     Deletion: Table("deletions"),
     StoredPrice: Table("prices"),
     PseudonymKeyUse: Table("pseudonym_keys"),
+    EndedSession: Table("ended_sessions"),
     Meta: Table("meta"),
     Subscriber: Table("subscribers"),
     OutboxEntry: Table("outbox"),

@@ -14,6 +14,7 @@ from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 if TYPE_CHECKING:
     from otel_trajectory.model.query import Verdict
     from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.storage.tables import Hold
 
 EVERY_RUN = RunFilter()
 PAGE_SIZE = 500
@@ -55,11 +56,18 @@ class Store(ABC):
 
     @abstractmethod
     def hold(self, run_id: str, reason: str = "") -> None:
-        """Exempt the run from sampling, expiry and erasure until it is released."""
+        """Exempt the run from sampling, expiry and erasure until it is released.
+
+        An earlier hold keeps its reason and date. Another reason is added beside it.
+        """
+
+    @abstractmethod
+    def holds_on(self, run_id: str) -> list[Hold]:
+        """The run's holds, oldest first, each with its `reason` and its time `at`. Raises `RunNotFound`."""
 
     @abstractmethod
     def release(self, run_id: str) -> None:
-        """End a hold."""
+        """End all of the run's holds."""
 
     @abstractmethod
     def close(self) -> None: ...

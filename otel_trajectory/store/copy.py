@@ -26,7 +26,7 @@ def copy_store(source: DatabaseStore, target: DatabaseStore) -> Iterator[int]:
     home, key = target.database.meta(progress) or ("", "")
     while chunks := source.database.chunks_after(home, key, CHUNKS_PER_TRANSACTION):
         wanted = (chunk for chunk in chunks if not _is_stub_of_copied_run(chunk, target))
-        target.database.append([(chunk.home, unpack([chunk]), chunk.received_at) for chunk in wanted])
+        target.database.append([(c.home, unpack([c]), c.received_at, bool(c.live)) for c in wanted])
         home, key = chunks[-1][:2]
         target.database.set_meta(progress, (home, key))
         yield len(chunks)

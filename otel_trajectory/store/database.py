@@ -26,6 +26,7 @@ from otel_trajectory.storage.summaries import ANY, Selection, select
 from otel_trajectory.storage.tables import (
     Chunk,
     Deletion,
+    EndedSession,
     Hold,
     MetricCounts,
     PseudonymKeyUse,
@@ -143,12 +144,17 @@ class DatabaseStore(Store):
         self.append(self.redactor.records(records))
 
     def hold(self, run_id: str, reason: str = "") -> None:
-        run_id = self.summary(run_id).run_id
+        run_id, reason = self.summary(run_id).run_id, self.redactor.text(reason.strip())
         with self.database.membership_lock():
-            self.database.put(Hold(run_id, self.redactor.text(reason), time.time()))
+            earlier = self.database.find(Hold, run_id=run_id)
+            if not earlier or (reason and all(hold.reason != reason for hold in earlier)):
+                self.database.put(Hold(run_id, os.urandom(8).hex(), reason, time.time()))
+
+    def holds_on(self, run_id: str) -> list[Hold]:
+        return sorted(self.database.find(Hold, run_id=self.summary(run_id).run_id), key=lambda hold: hold.at)
 
     def release(self, run_id: str) -> None:
-        self.database.delete(Hold(self.summary(run_id).run_id))
+        self.database.delete(*self.holds_on(run_id))
 
     def close(self) -> None:
         self.database.close()
@@ -161,10 +167,13 @@ class DatabaseStore(Store):
         """Raise `StoreUnavailable` unless the database answers."""
         self.database.meta("generation")
 
-    def append(self, redacted: list[Record]) -> None:
-        """Store records durably, except those of runs that were removed. Repeating it is harmless."""
+    def append(self, redacted: list[Record], *, live: bool = False) -> None:
+        """Store records durably, except those of runs that were removed. Repeating it is harmless.
+
+        `live` ones are from a running program, and are aged from now. A file's keep their own times.
+        """
         now = int(time.time())
-        self.database.append([(home, group, now) for home, group in group_by_home(redacted)])
+        self.database.append([(home, group, now, live) for home, group in group_by_home(redacted)])
 
     def generation(self) -> str:
         """A value that changes whenever stored records may have been removed."""
@@ -224,7 +233,7 @@ class DatabaseStore(Store):
         return self.database.lease(name)
 
     def holds(self) -> list[Hold]:
-        return sorted(self.database.find(Hold))
+        return sorted(self.database.find(Hold), key=lambda hold: (hold.run_id, hold.at))
 
     def is_held(self, run_id: str) -> bool:
         return bool(self.database.find(Hold, run_id=run_id))
@@ -243,6 +252,16 @@ class DatabaseStore(Store):
     def log_deletion(self, entry: Deletion) -> None:
         """Add or replace an entry. One that counts no runs is taken out of the log."""
         (self.database.put if entry.runs else self.database.delete)(entry)
+
+    def end_session(self, session: EndedSession) -> None:
+        """Note that a browser signed out, for every server of this store."""
+        self.database.put(session)
+        self.database.delete(
+            *(old for old in self.database.find(EndedSession) if old.expires_at < time.time())
+        )
+
+    def has_session_ended(self, session_id: str) -> bool:
+        return bool(self.database.find(EndedSession, id=session_id))
 
     def outbox(self, exporter: str) -> Outbox:
         return Outbox(self.database, exporter)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -13,6 +14,7 @@ from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict
 from otel_trajectory.otlp.http_client import store_client
 from otel_trajectory.settings import Settings
+from otel_trajectory.storage.tables import Hold
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 
 if TYPE_CHECKING:
@@ -31,6 +33,12 @@ class _PageReply(msgspec.Struct):
 
 class _IdReply(msgspec.Struct):
     run_id: str
+
+
+class _HoldReply(msgspec.Struct):
+    id: str
+    reason: str
+    at: datetime
 
 
 class _ErrorReply(msgspec.Struct):
@@ -84,6 +92,12 @@ class RemoteStore(Store):
 
     def hold(self, run_id: str, reason: str = "") -> None:
         self._change("PUT", _path("holds", run_id), {"reason": reason})
+
+    def holds_on(self, run_id: str) -> list[Hold]:
+        return [
+            Hold(run_id, hold.id, hold.reason, hold.at.timestamp())
+            for hold in self._read(_path("holds", run_id), list[_HoldReply])
+        ]
 
     def release(self, run_id: str) -> None:
         self._change("DELETE", _path("holds", run_id), {})

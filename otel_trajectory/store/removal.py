@@ -110,4 +110,4 @@ def _leave_stub(
         run_id=stub.run_id,
         result=stub.model_dump(mode="json"),
     )
-    add_chunk(removing, stub.run_id, [record], min(chunk.received_at for chunk in chunks))
+    add_chunk(removing, stub.run_id, [record], min(chunk.received_at for chunk in chunks), live=False)

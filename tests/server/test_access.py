@@ -135,17 +135,34 @@ def test_signing_out_clears_the_cookie(guarded):
     assert "Max-Age=0" in cleared
 
 
+def test_a_copied_cookie_is_of_no_use_on_any_server_once_its_session_is_signed_out(store_folder):
+    with serving(store_folder, **TOKENS) as one, serving(store_folder, **TOKENS) as other:
+        balancer = {"host": "runs.example"}
+        copied, colleague = (
+            balancer
+            | {"cookie": sign_in(one, CHANGE, headers=balancer).headers["set-cookie"].partition(";")[0]}
+            for _ in range(2)
+        )
+        assert call(other, "GET", "/api/runs", headers=copied).status == 200
+        call(one, "POST", "/sign-out", headers=copied)
+        for server in (one, other):
+            assert call(server, "GET", "/api/runs", headers=copied).status == 401
+            assert call(server, "PUT", "/api/holds/any", b"", copied).status == 401
+            assert call(server, "GET", "/api/runs", headers=colleague).status == 200
+
+
 def test_a_session_outlives_a_restart_but_not_its_time_or_its_token(monkeypatch):
     cookie = Access(Settings(**TOKENS)).new_session("read")
-    expiry, _, signature = cookie.partition(".")
+    expiry, session_id, signature = cookie.split(".")
     restarted = Access(Settings(**TOKENS))
 
-    assert restarted.role_of_session(cookie) == "read"
-    assert restarted.role_of_session(f"{int(expiry) + 1}.{signature}") is None
-    assert Access(Settings(**TOKENS | {"read_token": "another"})).role_of_session(cookie) is None
+    assert restarted.session_of(cookie).role == "read"
+    assert restarted.session_of(f"{int(expiry) + 1}.{session_id}.{signature}") is None
+    assert restarted.session_of(f"{expiry}.{'0' * 32}.{signature}") is None
+    assert Access(Settings(**TOKENS | {"read_token": "another"})).session_of(cookie) is None
     later = time.time() + SESSION_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert restarted.role_of_session(cookie) is None
+    assert restarted.session_of(cookie) is None
 
 
 @pytest.mark.parametrize(

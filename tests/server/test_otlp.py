@@ -12,6 +12,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
     ExportLogsServiceRequest,
     ExportLogsServiceResponse,
 )
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
@@ -23,7 +24,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.otlp.protobuf import encode_protobuf
 from support.sample_spans import tool_run
-from support.server_calls import JSON, PROTOBUF, call, encoded, grpc_call, metrics, read, send
+from support.server_calls import JSON, PROTOBUF, TOKENS, bearer, call, encoded, grpc_call, metrics, read, send
 
 LOGS_EXPORT = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
 LIMIT = 64 * 1024 * 1024
@@ -225,10 +226,10 @@ def test_bad_json_gets_400_and_a_status_in_json(server, body):
 
 
 def test_other_signals_and_methods_are_refused_with_a_status(server):
-    metrics_reply, get_reply = post(server, b"", path="/v1/metrics"), call(server, "GET", "/v1/traces")
+    profiles_reply, get_reply = post(server, b"", path="/v1/profiles"), call(server, "GET", "/v1/traces")
 
-    assert metrics_reply.status == 404
-    assert "/v1/traces" in Status.FromString(metrics_reply.data).message
+    assert profiles_reply.status == 404
+    assert "/v1/traces" in Status.FromString(profiles_reply.data).message
     assert (get_reply.status, get_reply.headers["allow"]) == (405, "POST")
     assert Status.FromString(get_reply.data).message
 
@@ -305,3 +306,22 @@ def test_the_metrics_count_what_was_taken_and_refused(server):
     assert grown['requests_total{action="write",protocol="http",status="400"}'] == 1
     assert grown['requests_total{action="write",protocol="grpc",status="200"}'] == 1
     assert grown["waiting_requests"] == grown["waiting_bytes"] == 0
+
+
+def test_metrics_are_accepted_and_dropped_by_either_transport_but_only_from_a_writer(guarded):
+    body = ExportMetricsServiceRequest(resource_metrics=[{"scope_metrics": [{"metrics": [{"name": "m"}]}]}])
+    body, writer = body.SerializeToString(), bearer(TOKENS["write_token"])
+    method = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export"
+    commits = metrics(guarded, writer)["commits_total"]
+
+    replies = [
+        call(guarded, "POST", "/v1/metrics", body, PROTOBUF | writer),
+        call(guarded, "POST", "/v1/metrics", b'{"resourceMetrics": []}', JSON | writer),
+    ]
+
+    assert [(reply.status, reply.data) for reply in replies] == [(200, b""), (200, b"{}")]
+    assert grpc_call(guarded, body, method, metadata=list(writer.items())) == b""
+    assert metrics(guarded, writer)["commits_total"] == commits
+    assert call(guarded, "POST", "/v1/metrics", body, PROTOBUF).status == 401
+    with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+        grpc_call(guarded, body, method)

@@ -102,7 +102,7 @@ def test_migrating_exports_nothing_again_and_leaves_no_copy_to_outlive_an_erasur
     outbox.acknowledge(*outbox.due(1000))
     store.refresh()
     assert [due.run_id for due in outbox.due(1000)] == ["not folded yet"]
-    assert [hold[:2] for hold in store.holds()] == [("held", "Chargeback")]
+    assert [(hold.run_id, hold.reason) for hold in store.holds()] == [("held", "Chargeback")]
     store.release("held")
     store.scrub()
     for path in store_folder.glob("*.native"):

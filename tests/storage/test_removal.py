@@ -1,5 +1,6 @@
 """Deleting, forgetting and sampling out a run, and what exporters and workers see of a store."""
 
+import json
 import time
 
 import pytest
@@ -42,6 +43,21 @@ def test_a_run_that_is_held_or_has_changed_is_not_removed(store, send):
     store.label("4471", {"outcome": "fail"})
     assert not store.remove(Removal("4471", revision))
     assert store.remove(Removal("4471", store.summary("4471").revision))
+
+
+def test_holding_a_run_again_keeps_the_first_reason_and_date(store, send, cli):
+    send(recorded_run("4471"))
+    store.hold("4471", "Legal case 77")
+    [first] = store.holds_on("4471")
+    store.hold("4471")
+    store.hold("4471", "Legal case 77")
+    assert store.holds_on("4471") == [first]
+    assert "Legal case 77" in cli("hold", "4471", "--reason", "Audit").stdout
+    assert store.holds_on("4471")[0] == first
+    [shown] = json.loads(cli("retention", "show", "--json").stdout)["holds"]
+    assert [hold["reason"] for hold in (shown, *shown["later"])] == ["Legal case 77", "Audit"]
+    store.release("4471")
+    assert store.holds_on("4471") == []
 
 
 def test_a_forgotten_run_stays_forgotten_but_its_id_can_be_used_again(store, send):

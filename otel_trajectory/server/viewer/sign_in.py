@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from urllib.parse import parse_qsl
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from otel_trajectory.server.access import READERS, SESSION_SECONDS, Access
 from otel_trajectory.server.viewer.pages import sign_in_page
+from otel_trajectory.storage.tables import EndedSession
+from otel_trajectory.store.database import DatabaseStore
 
 SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
 
@@ -24,7 +27,11 @@ def cookie_name(request: Request) -> str:
     return f"trajectory_session_{port[1]}" if port else "trajectory_session"
 
 
-def sign_in_routes(access: Access) -> list[BaseRoute]:
+def sign_in_routes(access: Access, store: DatabaseStore) -> list[BaseRoute]:
+    async def end_session(request: Request) -> None:
+        if session := access.session_of(request.cookies.get(cookie_name(request), "")):
+            await run_in_threadpool(store.end_session, EndedSession(session.id, session.expires_at))
+
     async def form(request: Request) -> Response:
         destination = _own_path(request.query_params.get("next", "/"))
         return RedirectResponse(destination, 303) if access.is_open else sign_in_page(destination, status=200)
@@ -36,6 +43,7 @@ def sign_in_routes(access: Access) -> list[BaseRoute]:
         if role is None or role not in READERS:
             return sign_in_page(destination, "That is neither the read token nor the change token.")
         request.state.role = role
+        await end_session(request)  # once its cookie is replaced, nobody could sign it out
         response = RedirectResponse(destination, 303)
         response.set_cookie(
             cookie_name(request),
@@ -49,6 +57,7 @@ def sign_in_routes(access: Access) -> list[BaseRoute]:
         return response
 
     async def sign_out(request: Request) -> Response:
+        await end_session(request)
         response = RedirectResponse("/", 303)
         response.delete_cookie(cookie_name(request), httponly=True)
         return response

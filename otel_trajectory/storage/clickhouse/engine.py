@@ -207,6 +207,8 @@ class ClickHouseEngine(Engine):
         for statement in schema.create_tables(database, cluster):
             self._client.command(statement)
         if version:
+            for statement in schema.add_format_2_columns(cluster):
+                self._client.command(statement)
             run_ids = (run_id for (run_id,) in self.query("SELECT run_id FROM summaries"))
             self.write(from_format_1(state, run_ids))
         self._insert(schema.STATE, [("meta", "format", "", str(FORMAT), 0)])

@@ -32,7 +32,11 @@ _CHUNK_HEAD = {
 }
 
 CHUNKS = MergeTree(
-    "chunks", _CHUNK_HEAD | {"body": "String"}, ("home", "trace_id", "key"), "home", granularity=32
+    "chunks",
+    _CHUNK_HEAD | {"body": "String", "live": "UInt8"},
+    ("home", "trace_id", "key"),
+    "home",
+    granularity=32,
 )
 CHUNKS_BY_TRACE = MergeTree(
     "chunks_by_trace",
@@ -162,6 +166,11 @@ def purge_rows(table: MergeTree, cluster: str | None, deleted: list[tuple[int, i
         f"version <= transform({_key_digest(table)}, {digests}::Array(UInt64), {versions}::Array(Int64), 0)"
     )
     return f"ALTER TABLE {_on_disk(table, cluster)} DELETE WHERE NOT deleted AND {hidden}"
+
+
+def add_format_2_columns(cluster: str | None) -> list[str]:
+    names = dict.fromkeys((physical_name(CHUNKS, cluster), CHUNKS.name))
+    return [f"ALTER TABLE {name}{on_cluster(cluster)} ADD COLUMN IF NOT EXISTS live UInt8" for name in names]
 
 
 def clear_format_1_state(cluster: str | None) -> str:

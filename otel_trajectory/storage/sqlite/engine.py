@@ -252,6 +252,7 @@ def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
         if also_by:
             connection.execute(f"CREATE INDEX {name}_{also_by} ON {name} ({also_by})")
             connection.execute(f"CREATE VIEW {name}_by_{also_by} AS SELECT * FROM {name}")
+    connection.execute("ALTER TABLE chunks ADD COLUMN live INTEGER NOT NULL DEFAULT 0")
     state = connection.execute("SELECT kind, key, item, value FROM state").fetchall()
     run_ids = (run_id for (run_id,) in connection.execute("SELECT run_id FROM summaries"))
     _apply(connection, from_format_1(state, run_ids))
