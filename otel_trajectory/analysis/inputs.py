@@ -72,7 +72,7 @@ class _Story:
         self._texts: set[str] = predecessor._texts if predecessor else set()
         self._texts.update(attempt.task or "" for attempt in run.attempts)
         self._texts.update([self._task, *(text_or_empty(turn.content) for turn in goal.history)])
-        self._results: dict[str | None, Any] = predecessor._results if predecessor else {}
+        self._results: dict[str | None, deque[Any]] = predecessor._results if predecessor else {}
         self._sent_results: set[str | None] = set()
         self._recent: deque[Any] = deque(maxlen=_RECENT)
         self._letters = lru_cache(2 * _RECENT)(_letters)
@@ -81,7 +81,10 @@ class _Story:
         contents = [getattr(step, "message", None), getattr(step, "reasoning", None)]
         seen = observation.content if (observation := getattr(step, "observation", None)) else None
         if isinstance(step, CallStep) and step.action and step.action.call_id:
-            self._results[step.action.call_id] = seen if step.status == "ok" else None
+            # What a failed call or a handoff returns is for its framework to put into words.
+            is_plain = step.status == "ok" and not (step.kind == "delegation" and step.handoff)
+            sharing_id = self._results.setdefault(step.action.call_id, deque(maxlen=_RECENT))
+            sharing_id.append(seen if is_plain else None)
         for content in (*contents, seen, step.error and step.error.message):
             if content is not None:
                 self._recent.append(content)
@@ -107,8 +110,9 @@ class _Story:
 
     def _message_notes(self, turn: Turn) -> Iterator[InputNote]:
         if turn.role == "tool" and turn.call_id in self._results:
-            if (returned := self._results[turn.call_id]) not in (None, turn.content):
-                yield from _result_note(turn.content, returned)
+            returned = self._results[turn.call_id]
+            if returned[-1] is not None and turn.content not in returned:
+                yield from _result_note(turn.content, returned[-1])
         elif (text := text_or_empty(turn.content)) not in self._texts:
             self._texts.add(text)
             if len(self._unexplained(text)) >= _MIN_ADDED:

@@ -192,6 +192,8 @@ class ModelStep(BaseStep):
     """`None` if it was not captured. `Trajectory.input_of` gives it whole."""
     reasoning: str | None = None
     message: str | None = None
+    answer_call: Action | None = None
+    """Its call of a framework's answer tool, such as `final_result`, which is not a step."""
     finish_reason: str | None = None
     usage: Usage = Field(default_factory=Usage)
     retry_of: str | None = None
