@@ -20,6 +20,7 @@ from otel_trajectory.host.generator_context import ContextBlock, enter_block
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Message
 from otel_trajectory.recording.attempt import attempt_of, recorder_of
+from otel_trajectory.recording.interception import Interceptor, ModelInvocation
 from otel_trajectory.recording.runtime.recorder import recorders
 from otel_trajectory.recording.scope import Scope, current_interceptor, current_scope
 from otel_trajectory.recording.spans import MessageEncoder, RecordedSpan
@@ -54,9 +55,10 @@ class ModelCall:
         self.replayed: Mapping[str, Any] | None = None
         """In a replay, the recorded reply as keywords of `record`: use it and skip the call."""
         self._model, self._provider = model, provider
-        self._prompt = system_prompt, messages, tools
+        self._prompt = system_prompt, messages, tuple(tools)
         self._span: RecordedSpan | None = None
         self._has_ended = False
+        self._interceptor: Interceptor | None = None
         self._block: ContextBlock | None = None
         self._reply: Message | None = None
         self._finish_reason: str | None = None
@@ -121,6 +123,9 @@ class ModelCall:
                         span.record_exception(error)
                 finally:
                     span.end()
+        interceptor, self._interceptor = self._interceptor, None
+        if interceptor is not None:
+            interceptor.end_model_call(self._reply, error)
 
     async def __aenter__(self) -> Self:
         return self._enter(sys._getframe(1))
@@ -136,10 +141,11 @@ class ModelCall:
             self._open(scope, frame)
         if (interceptor := current_interceptor(scope)) is not None:
             try:
-                self.replayed = interceptor.model(self._model, self._prompt[1])
+                self.replayed = interceptor.begin_model_call(ModelInvocation(self._model, *self._prompt))
             except BaseException as error:
                 self.__exit__(None, error, None)
                 raise
+            self._interceptor = interceptor
             self.record(**self.replayed or {})
         return self
 

@@ -140,7 +140,7 @@ class _WrappedToolCall(WrappedCall):
         self._scope = current_scope(trust_baggage=recorder.settings.trust_baggage)
         if trace.get_current_span().get_span_context().is_valid:
             return
-        if (parent := _span_of_langchain()) is not None:
+        if (parent := span_of_langchain()) is not None:
             self._context = trace.set_span_in_context(parent, self._context)
         elif recorder.has_open_attempts:
             recorder.warn_once(OUTSIDE_ANY_RUN)
@@ -181,7 +181,7 @@ class _WrappedToolCall(WrappedCall):
             yield from span.recorder.until_stored()
 
 
-def _span_of_langchain() -> trace.Span | None:
+def span_of_langchain() -> trace.Span | None:
     """OpenInference never makes LangChain's spans current, so each tool call would be a trace of its own."""
     module = sys.modules.get("openinference.instrumentation.langchain")
     if module is None or not module.LangChainInstrumentor().is_instrumented_by_opentelemetry:

@@ -138,12 +138,17 @@ def resolve_annotation(annotation: Any, function: Callable[..., Any]) -> Any:
     return annotation
 
 
-def _spec_of(tool: object) -> ToolSpec | None:
+def spec_of(tool: object) -> ToolSpec | None:
     """The spec of a function that `tool` wrapped, also from inside a framework's tool object."""
     for candidate in (tool, *(getattr(tool, field, None) for field in _FUNCTION_FIELDS)):
         if isinstance(spec := getattr(candidate, _SPEC_ATTRIBUTE, None), ToolSpec):
             return spec
     return None
+
+
+def spec_named(name: str) -> ToolSpec | None:
+    """The spec of the function that `tool` last wrapped under this name."""
+    return _by_name.get(name)
 
 
 def is_wrapped(name: str) -> bool:
@@ -157,7 +162,7 @@ def definition_of(tool: Any) -> dict[str, Any]:
         known = next(iter(tool_definitions([plain(tool)])), None)
         if known is not None:
             return _definition(known.name, known.description, known.parameters, known.irreversible)
-    spec, name = _spec_of(tool), getattr(tool, "name", None)
+    spec, name = spec_of(tool), getattr(tool, "name", None)
     if not isinstance(name, str):
         return (spec or ToolSpec(tool)).definition
     functions = (getattr(tool, field, None) for field in _FUNCTION_FIELDS)

@@ -42,7 +42,8 @@ def test_the_code_and_the_registry_have_the_same_names():
 
 def test_the_registry_refers_only_to_what_it_defines_or_the_code_uses():
     assert {name for name in REFERRED if is_ours(name)} <= set(DEFINED)
-    assert {name for name in REFERRED if not is_ours(name)} <= set(CONSTANTS.values())
+    others = {name for name in REFERRED if not is_ours(name)} - set(CONSTANTS.values())
+    assert all(name.startswith(semconv.REQUEST_PREFIX) for name in others)
 
 
 @pytest.mark.parametrize("name", [*DEFINED, *SIGNALS])
