@@ -35,11 +35,13 @@ KEPT_VALUE_BYTES = 4096
 
 READ_TIMEOUT = 30
 RETRYING_SECONDS = 5.0
+LIVE_RETRYING_SECONDS = 0.1  # enough to replace a stale connection; a recorder has its spool for the rest
 FIRST_PAUSE_SECONDS = 0.1
 MAX_PAUSE_SECONDS = 300
 
 RETRYABLE = (429, 502, 503, 504)
 HEADERS = {"content-type": "application/x-protobuf", "content-encoding": "gzip"}
+FILE_HEADERS = HEADERS | {"otel-trajectory-source": "file"}
 
 
 class _RequestTooLarge(FormatError):
@@ -67,11 +69,12 @@ class _RetryUntil(Retry):
 
 
 class Forwarder:
-    """Redacts batches and sends them on, keeping nothing on the local disk."""
+    """Redacts batches and sends them on. What is not `live` is from a file, and keeps its own times."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, live: bool = False) -> None:
         self.redactor = Redactor(pseudonym_key(settings), settings)
-        self._client = store_client(settings, HEADERS, read_timeout=READ_TIMEOUT)
+        self._client = store_client(settings, HEADERS if live else FILE_HEADERS, read_timeout=READ_TIMEOUT)
+        self._is_live = live
         self._request_bytes = REQUEST_BYTES
         self._quiet_until = 0.0
         self._warn_once = WarnOnce()
@@ -82,18 +85,15 @@ class Forwarder:
         Raises `StoreUnavailable` if the batch is worth keeping: the receiver stayed busy or out of reach, or
         the token or the URL is wrong. Raises `FormatError` if the receiver refused the data itself.
         """
-        batch = self.redactor.batch(without_records(batch))
-        self._send("traces", self._with_key_id(batch.spans))
-        self._send("logs", self._with_key_id(batch.logs))
+        self.send(for_forwarding(batch, self.redactor))
+
+    def send(self, redacted: Batch) -> None:
+        """As `ingest`, for what `for_forwarding` gave."""
+        self._send("traces", redacted.spans)
+        self._send("logs", redacted.logs)
 
     def close(self) -> None:
         self._client.close()
-
-    def _with_key_id(self, items: list[Any]) -> list[Any]:
-        """The items with our key's id on their resources. A header would not get past a Collector."""
-        resources = {id(item.resource): item.resource for item in items}
-        named = {at: {**resource, semconv.KEY_ID: self.redactor.key_id} for at, resource in resources.items()}
-        return [replace(item, resource=named[id(item.resource)]) for item in items]
 
     def _send(self, signal: Signal, items: list[Any]) -> None:
         if not items:
@@ -147,7 +147,7 @@ class Forwarder:
             backoff_factor=FIRST_PAUSE_SECONDS,
             backoff_jitter=FIRST_PAUSE_SECONDS,
         )
-        retry.deadline = time.monotonic() + RETRYING_SECONDS
+        retry.deadline = time.monotonic() + (LIVE_RETRYING_SECONDS if self._is_live else RETRYING_SECONDS)
         reply = self._client.request("POST", f"/v1/{signal}", body, retry)
         if reply.status in RETRYABLE:
             self._quiet_until = time.monotonic() + retry.get_retry_after(reply)
@@ -156,6 +156,17 @@ class Forwarder:
 
     def _warn(self, message: str) -> None:
         self._warn_once(f"otel-trajectory: {self._client.name} {message}", topic=message)
+
+
+def for_forwarding(batch: Batch, redactor: Redactor) -> Batch:
+    """Redacted spans and logs, with the key's id on their resources: a header would not pass a Collector."""
+    batch = redactor.batch(without_records(batch))
+    resources = {id(item.resource): item.resource for items in (batch.spans, batch.logs) for item in items}
+    named = {at: {**resource, semconv.KEY_ID: redactor.key_id} for at, resource in resources.items()}
+    return Batch(
+        [replace(span, resource=named[id(span.resource)]) for span in batch.spans],
+        [replace(log, resource=named[id(log.resource)]) for log in batch.logs],
+    )
 
 
 def _encoded(signal: Signal, items: list[Any]) -> bytes:

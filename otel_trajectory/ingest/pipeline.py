@@ -6,13 +6,15 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from otel_trajectory.dialects.prompts import History
 from otel_trajectory.dialects.reader import Reader
-from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.folding.membership import by_run
 from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import is_remote, pseudonym_key
 from otel_trajectory.store.database import DatabaseStore
@@ -34,64 +36,93 @@ class Sink(Protocol):
     def ingest(self, batch: Batch) -> None:
         """Durable on return, and harmless to repeat. Raises `StoreUnavailable` if a retry may work."""
 
+    def send(self, redacted: Batch) -> None:
+        """As `ingest`, for a batch that has been redacted for this kind of sink."""
+
     def close(self) -> None: ...
 
 
-class Pipeline:
-    """The sink for a store of our own. Safe to share between threads."""
+class Removals(NamedTuple):
+    """What a store says of runs that were taken out of it, on whose prompts no new one may build."""
 
-    def __init__(self, store: DatabaseStore) -> None:
-        self.store = store
-        self._redactor = store.redactor
+    generation: str
+    trace_ids: set[str]
+
+
+class RecordPreparer:
+    """Shortens records' prompts to what each adds, and redacts them. Not safe to share between threads."""
+
+    def __init__(self, key: bytes, redactor: Redactor) -> None:
+        self._redactor, self._history = redactor, History(key)
+        self._generation: str | None = None
+
+    def prepare(self, records: list[Record], removals: Removals | None) -> list[Record]:
+        """The records as they may be stored. Those given are used up."""
+        kept = records
+        if removals is not None:
+            if removals.generation != self._generation:
+                self._generation = removals.generation
+                self.forget()
+            if removals.trace_ids:
+                kept = [record for record in records if record.trace_id not in removals.trace_ids]
+        self._history.shorten(kept)
+        return self._redactor.records(records)
+
+    def forget(self) -> None:
+        """A prompt may only build on one that is really stored, so call this on any doubt of that."""
+        self._history.clear()
+
+
+class Pipeline:
+    """The sink for a store of our own. Safe to share between threads.
+
+    What is `live` is aged by its arrival, while a file keeps its own times.
+    """
+
+    def __init__(self, store: DatabaseStore, live: bool = False) -> None:
+        self.store, self._is_live = store, live
         self._reader = Reader(store.settings)
         self._key = pseudonym_key(store.settings)
-        self._history = History(self._key)
-        self._generation: str | None = None
+        self._preparer = RecordPreparer(self._key, store.redactor)
         self._lock = threading.RLock()
         self._next_tidy = time.monotonic() + TIDY_EVERY_SECONDS
 
     def ingest(self, batch: Batch) -> None:
         with self._lock:
-            self.commit(self._reader.records(batch))
+            if records := self._reader.records(batch):
+                try:
+                    self.send(Batch(records=self._preparer.prepare(records, self.removals(records))))
+                except BaseException:
+                    self._preparer.forget()
+                    raise
+            self.tidy_if_due()
 
-    def commit(self, records: list[Record]) -> None:
-        """As `ingest`, for a caller that has read the batch itself. The records are used up."""
-        with self._lock:
-            if records:
-                self._store(records)
-            if time.monotonic() > self._next_tidy:
-                self._tidy()
+    def removals(self, records: list[Record]) -> Removals:
+        trace_ids = {record.trace_id for record in records}
+        return Removals(self.store.generation(), self.store.removed_traces(trace_ids))
+
+    def send(self, redacted: Batch) -> None:
+        pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
+        self.store.append(redacted.records, live=self._is_live)
+
+    def tidy_if_due(self) -> None:
+        """A store that no reader or server looks after is tidied by its writers."""
+        if (started := time.monotonic()) > self._next_tidy:
+            with _tidying, suppress(StoreUnavailable):
+                self.store.tidy()
+            finished = time.monotonic()
+            self._next_tidy = finished + max(TIDY_EVERY_SECONDS, (finished - started) / TIDY_SHARE)
 
     def close(self) -> None:
         self.store.close()
 
-    def _store(self, records: list[Record]) -> None:
-        # A prompt may only build on one that is really stored, so any doubt of that empties the history.
-        generation, trusted = self.store.generation(), self._generation
-        self._generation = None
-        if generation != trusted:
-            self._history.clear()
-            pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
-        removed = self.store.removed_traces({record.trace_id for record in records})
-        self._history.shorten([r for r in records if r.trace_id not in removed] if removed else records)
-        self.store.append(self._redactor.records(records))
-        self._generation = generation
 
-    def _tidy(self) -> None:
-        """A store that no reader or server looks after is tidied by its writers."""
-        started = time.monotonic()
-        with _tidying:
-            self.store.tidy()
-        finished = time.monotonic()
-        self._next_tidy = finished + max(TIDY_EVERY_SECONDS, (finished - started) / TIDY_SHARE)
-
-
-def open_sink(settings: Settings) -> Sink:
+def open_sink(settings: Settings, *, live: bool = False) -> Sink:
     if is_remote(settings):
         from otel_trajectory.exporters.forwarder import Forwarder
 
-        return Forwarder(settings)
-    return Pipeline(DatabaseStore(settings))
+        return Forwarder(settings, live)
+    return Pipeline(DatabaseStore(settings), live)
 
 
 def fold(spans: Iterable[ReadableSpan | Span], **settings: Any) -> list[Trajectory]:
@@ -108,7 +139,6 @@ def fold(spans: Iterable[ReadableSpan | Span], **settings: Any) -> list[Trajecto
 def fold_batch(batch: Batch, settings: Settings) -> list[Trajectory]:
     from otel_trajectory.folding.fold import fold_records
     from otel_trajectory.folding.resume import ResumeKey, joins, resume_keys
-    from otel_trajectory.redaction.redactor import Redactor
 
     redactor = Redactor(pseudonym_key(settings) if settings.key else os.urandom(32), settings)
     records = redactor.records(Reader(settings).records(batch))

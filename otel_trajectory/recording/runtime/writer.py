@@ -56,16 +56,13 @@ class Destination:
         """Durable on return. `records`, if given, are what the batch reads as, and are used up."""
         sink = self.sink()
         may_end_a_run = records is None or any(record.kind in ("run", "agent") for record in records)
-        if records is not None and isinstance(sink, Pipeline):
-            sink.commit(records)
-        else:
-            sink.ingest(batch)
+        sink.ingest(batch)
         if self._maintenance is not None and may_end_a_run:
             self._maintenance.wake()
 
     def sink(self) -> Sink:
         if self._sink is None:
-            self._sink = open_sink(self.settings)
+            self._sink = open_sink(self.settings, live=True)
         if self._maintenance is None and self.settings.exporters and isinstance(self._sink, Pipeline):
             from otel_trajectory.ingest.maintenance import Maintenance
 
