@@ -1,0 +1,43 @@
+"""The viewer's addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from otel_trajectory.rendering.templating import STATIC
+from otel_trajectory.server.viewer import comparison, overview, run, runs
+from otel_trajectory.server.viewer.pages import PageRequest, VerdictCache
+from otel_trajectory.store.database import DatabaseStore
+
+
+def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
+    verdicts = VerdictCache(store)
+
+    def route(method: str, path: str, view: Callable[[PageRequest], Response]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            fields = QueryParams(await request.body()) if method == "POST" else request.query_params
+            return await run_in_threadpool(
+                view, PageRequest(request, fields, store, store.settings, verdicts)
+            )
+
+        return Route(path, endpoint, methods=[method])
+
+    return [
+        route("GET", "/", runs.runs_page),
+        route("GET", "/runs", runs.runs_page),
+        route("GET", "/runs/{run_id:text}", run.run_page),
+        route("GET", "/step", run.step_json),
+        route("GET", "/download", run.download),
+        route("GET", "/compare", comparison.compare_page),
+        route("GET", "/overview", overview.overview_page),
+        route("POST", "/label", run.label),
+        route("POST", "/hold", run.hold),
+        Mount("/static", StaticFiles(directory=STATIC)),
+    ]
