@@ -63,6 +63,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_data_age: Amount | None = None
     approval_required: tuple[str, ...] = ()
 
+    judge_model: str | None = None
+    judge_base_url: str | None = None
+    judge_key: str | None = None
+    judge_window: Annotated[int, msgspec.Meta(ge=4000)] = 120_000
+    judges: tuple[str, ...] = ("task_done",)
+    judge_sample: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+    judge_daily_cost: Amount = 1.0
+
     exporters: tuple[Any, ...] = ()
     export_sampled: bool = False
     jaeger_url: str | None = None

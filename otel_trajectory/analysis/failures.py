@@ -21,6 +21,9 @@ from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Termination, Trajectory
 
+UNCLASSIFIED = "other causes"
+"""The class of runs whose stated cause is like no other, or has not been classed yet."""
+
 _MAX_MESSAGE_LENGTH = 400
 _MAX_TEMPLATE_LENGTH = 80
 _MAX_ARGUMENTS = 50
@@ -53,7 +56,11 @@ def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | 
     verdicts = list(verdicts)
     if not has_failed(trajectory, verdicts):
         return None
-    cause: Step | str | None = _cause_of_stop(trajectory) or _cause_of_wrong_result(trajectory, verdicts)
+    cause = _cause_of_stop(trajectory)
+    if cause is None and (stated := stated_cause(trajectory, verdicts)):
+        assigned = trajectory.failure_class
+        return assigned.name if assigned and assigned.cause == stated else UNCLASSIFIED
+    cause = cause or _cause_of_wrong_result(trajectory, verdicts)
     if not isinstance(cause, DelegationStep):
         return cause if cause is None or isinstance(cause, str) else _step_class(cause)
     while isinstance(cause, DelegationStep):  # the innermost sub-run is the one to blame
@@ -61,6 +68,15 @@ def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | 
         cause = _cause_of_stop(blamed.run) or next(iter(unresolved_failures(blamed.run.steps)), None)
     detail = cause if isinstance(cause, str) else _step_class(cause) if cause else _error_class(blamed)
     return _joined(f"sub-run {blamed.run.agent or name_of(blamed)}", detail)
+
+
+def stated_cause(run: Trajectory, verdicts: Iterable[Verdict]) -> str | None:
+    """Why a run's result was wrong, in a reviewer's words or else a judge's. A failed stop needs none."""
+    if _cause_of_stop(run):
+        return None
+    notes = [label.comment for label in reversed(bad_labels(run))]
+    causes = [verdict.cause for verdict in failed_verdicts(run, verdicts)]
+    return next((text[:_MAX_MESSAGE_LENGTH] for text in (*notes, *causes) if text), None)
 
 
 def _cause_of_stop(run: Trajectory) -> Step | str | None:
@@ -112,7 +128,7 @@ def _cause_of_wrong_result(run: Trajectory, verdicts: list[Verdict]) -> Step | s
         if steps and (steps[0].status == "failed" or _hides_a_failure(steps[0], cited)):
             return steps[0]
         first = next((verdict for verdict in failed if steps and steps[0].id in verdict.steps), failed[0])
-        return f"check {first.check}"
+        return f"{'judge' if first.model else 'check'} {first.check}"
     if names := sorted(label.name for label in bad_labels(run)):
         return next(iter(unresolved_failures(run.steps)), None) or f"label {names[0]}"
     return _joined("earlier task", failed_tasks(run)[0].cause)

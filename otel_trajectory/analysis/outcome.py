@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from otel_trajectory.model.labels import OUTCOME
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import Label, Termination, Trajectory
+from otel_trajectory.model.trajectory import Judgement, Label, Termination, Trajectory
 
 _FAILING_REASONS = ("error", "budget_exhausted")
 
@@ -32,6 +32,25 @@ def reviewed_outcome(run: Trajectory) -> bool | None:
     """Whether reviewers found the result right. If they disagree, it is wrong; if none has said, `None`."""
     said = {label.good for label in run.current_labels() if label.name.lower() == OUTCOME} - {None}
     return all(said) if said else None
+
+
+def judges_verdicts(run: Trajectory) -> list[Verdict]:
+    """The verdict that stands for each judge that has read the run."""
+    return [verdict_of(run, each) for each in {each.judge: each for each in run.judgements}.values()]
+
+
+def verdict_of(run: Trajectory, judgement: Judgement) -> Verdict:
+    evidence = sorted(judgement.evidence, key=lambda each: each.step is None)
+    return Verdict(
+        run.run_id,
+        judgement.judge,
+        judgement.verdict,
+        judgement.reason,
+        steps=tuple(each.step for each in evidence if each.step),
+        model=judgement.model,
+        quotes=tuple(each.quote for each in evidence),
+        cause=judgement.cause,
+    )
 
 
 def failed_verdicts(run: Trajectory, verdicts: Iterable[Verdict]) -> list[Verdict]:

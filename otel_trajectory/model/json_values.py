@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ DECODER = json.JSONDecoder(parse_constant=str)
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+_DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 def whole_characters(text: str) -> str:
@@ -61,6 +63,12 @@ def _with_integers(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_with_integers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def digest(value: Any) -> str:
+    """A short digest of a JSON value, all in letters so that no detector takes it for a number."""
+    hashed = hashlib.blake2b(canonical_json(value).encode(), digest_size=7).hexdigest()
+    return hashed.translate(_DIGITS_AS_LETTERS)
 
 
 def to_json(value: Any, *, indent: int | None = None) -> str:

@@ -16,6 +16,9 @@ from otel_trajectory.model.json_values import to_text
 State = Literal["goal_achieved", "budget_exhausted", "error", "interrupted", "unknown", "running"]
 STATES: tuple[State, ...] = get_args(State)  # stored by position, so only ever append
 
+JUDGES = ("task_done", "claims_supported", "stopped_rightly", "actions_needed")
+"""The built-in judges, whose questions are in `judging/questions`."""
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdwy])")
 
@@ -91,6 +94,7 @@ class RunSummary(Struct, kw_only=True, gc=False):
     gaps: tuple[str, ...] = ()  # their kinds
     failed_checks: tuple[str, ...] | None = None  # None until the checks have been run
     failure: str | None = None
+    failure_cause: str | None = None  # in a reviewer's or a judge's words
     replay_of: str | None = None
     sampled_out: bool = False
     held: bool = False
@@ -186,3 +190,7 @@ class Verdict(Struct, frozen=True):
     """False on a `pass` for which the run held nothing to examine, such as a budget check with no budget."""
     same_as: str | None = None
     """The check whose verdict already reports this fault, so that it is shown once."""
+    model: str | None = None
+    """The model that gave it, if it is a judge's. Then `quotes` are from `steps`, in the same order."""
+    quotes: tuple[str, ...] = ()
+    cause: str | None = None

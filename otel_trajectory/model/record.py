@@ -32,6 +32,8 @@ RecordKind = Literal[
     "label",
     "frozen",  # the stub of a sampled-out run: its trajectory without content, in `result`
 ]
+# A label record with no name and one of these sources holds a judgement or a failure class in `result`.
+JUDGEMENT, FAILURE_CLASS = "judgement", "failure_class"
 Status = Literal["ok", "failed", "not_run", "unfinished"]
 
 Role = Literal["system", "user", "assistant", "tool"]

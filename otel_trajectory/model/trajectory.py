@@ -151,6 +151,41 @@ class Label(Model):
     at: datetime | None = None
 
 
+class Evidence(Model):
+    """A quotation that was found in the step with this id or, with none, in the run's goal or ending."""
+
+    step: str | None = None
+    quote: str = ""
+
+
+class Judgement(Model):
+    """What a model, asked a judge's question, said of a run. The first evidence is the step to blame."""
+
+    judge: str
+    model: str
+    verdict: Literal["pass", "fail", "unknown"]
+    reason: str = ""
+    evidence: list[Evidence] = []
+    cause: str | None = None
+    at: datetime | None = None
+    cost_usd: float | None = None
+    content: str = ""
+    """A digest of the run's content. A judgement of other content is left out of the run."""
+    question: str = ""
+    """A digest of the judge's question and examples."""
+    examples: list[str] = []
+    """Digests of the ids of the reviewed runs that the judge was shown."""
+    unproved: bool = False
+    """Its quotation was not found, and the model is still to be asked once more."""
+
+
+class FailureClass(Model):
+    """The class of failures that a run was put in, for the cause that a judge or a reviewer gave."""
+
+    name: str
+    cause: str
+
+
 class Attempt(Model):
     number: int
     task: str | None = None
@@ -296,6 +331,9 @@ class Trajectory(Model):
     """The latest value of each label."""
     feedback: list[Label] = []
     """Every label that was given or taken back, oldest first."""
+    judgements: list[Judgement] = []
+    """Oldest first. The last of each judge stands."""
+    failure_class: FailureClass | None = None
     gaps: list[Gap] = []
     redactions: dict[str, int] = {}
     """How many different values of each kind were replaced by pseudonyms."""
