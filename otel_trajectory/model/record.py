@@ -191,6 +191,7 @@ class Record(RecordPart):
     source: str | None = None  # the instrumentation that saw a call, for when two of them did
     partial: bool = False  # it tells part of a call or an agent, which the fold joins to the rest
     position: int | None = None  # set on content that is one message of a prompt; orders those of one time
+    step_ids: tuple[str, ...] = ()  # on an imported run: the spans that this copy of its log had
 
     run_id: str | None = None
     attempt_id: str | None = None

@@ -219,6 +219,8 @@ class BaseStep(Model):
 
 class ModelStep(BaseStep):
     kind: Literal["model"] = "model"
+    agent: str | None = None
+    """Who spoke, in an imported log in which several agents take turns."""
     model: str | None = None
     requested_model: str | None = None
     """The name that was asked for, where another answered, such as a dated version."""

@@ -128,6 +128,8 @@ class _ConversationSoFar:
                 self._new.append(self._reply)
         elif step.kind == "user":
             self._new.append(Turn(role="user", content=step.message))
+        elif step.kind == "event" and step.name in ("system", "observation"):  # messages, to an importer
+            self._new.append(Turn(role="system" if step.name == "system" else "user", content=step.message))
         elif isinstance(step, CallStep) and (action := step.action):
             if self._reply is not None and step.requested_by == self._base:
                 asked = Action(name=action.name, arguments=action.arguments, call_id=action.call_id)
