@@ -21,7 +21,9 @@ from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary
 from otel_trajectory.server.responses import JSON, json_response, media_type
 from otel_trajectory.settings import Settings
+from otel_trajectory.store.accounts import Accounts
 from otel_trajectory.store.base import Store
+from otel_trajectory.store.database import DatabaseStore
 
 Shape = TypeVar("Shape")
 
@@ -78,8 +80,9 @@ class HoldBody(msgspec.Struct, forbid_unknown_fields=True):
 class Api:
     """The endpoints. Starlette runs those that are not `async` in its thread pool."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: DatabaseStore, settings: Settings) -> None:
         self._store = store
+        self._accounts = Accounts(store)
         self._settings = settings
 
     def routes(self) -> list[BaseRoute]:
@@ -88,6 +91,7 @@ class Api:
             Route("/api/runs/{run_id:text}", self.run),
             Route("/api/summaries/{run_id:text}", self.summary),
             Route("/api/verdicts/{run_id:text}", self.verdicts),
+            Route("/api/spent/{run_id:text}", self.spent),
             Route("/api/ids/{prefix:text}", self.resolve),
             Route("/api/stats", self.stats),
             Route("/api/diff", self.diff),
@@ -111,6 +115,10 @@ class Api:
 
     def verdicts(self, request: Request) -> Response:
         return json_response(self._store.verdicts(request.path_params["run_id"]))
+
+    def spent(self, request: Request) -> Response:
+        """Only numbers and ids, so that the write token may ask, for the budget of a run that it resumes."""
+        return json_response(self._accounts.of(request.path_params["run_id"]))
 
     def resolve(self, request: Request) -> Response:
         return json_response({"run_id": self._store.resolve(request.path_params["prefix"])})

@@ -159,7 +159,7 @@ def _action_of(method: str, path: str) -> RequestAction:
         return "change"
     if path == "/healthz" or path.startswith("/static/"):
         return "public"
-    return "monitor" if path == "/metrics" else "read"
+    return "monitor" if path == "/metrics" or path.startswith("/api/spent/") else "read"
 
 
 def _refuse_rebinding(headers: Headers, own_host: str) -> None:

@@ -163,6 +163,9 @@ class Database:
         sql = f"SELECT {', '.join(Chunk._fields)} FROM chunks WHERE {later} ORDER BY home, key LIMIT ?"
         return to_rows(Chunk, self._engine.query(sql, home, home, key, limit))
 
+    def chunk_keys(self, home: str) -> set[str]:
+        return {key for (key,) in self._engine.query("SELECT key FROM chunks WHERE home = ?", home)}
+
     def chunk_count(self) -> int:
         return sum(count for (count,) in self._engine.query("SELECT count(*) FROM chunks_by_trace"))
 

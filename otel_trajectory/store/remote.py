@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
+from otel_trajectory.folding.meter import Account
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict
 from otel_trajectory.otlp.http_client import store_client
@@ -66,6 +67,10 @@ class RemoteStore(Store):
 
     def summary(self, run_id: str) -> RunSummary:
         return self._read(_path("summaries", run_id), RunSummary)
+
+    def account(self, run_id: str) -> Account:
+        """What a run has spent, by its stored id. The write token will do for this."""
+        return self._read(_path("spent", run_id), Account)
 
     def page(
         self, runs: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
