@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import io
-from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 from typing import get_args
@@ -12,17 +11,13 @@ from typing import get_args
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import BaseRoute, Route
 
 from otel_trajectory.otlp.protobuf import Signal
-from otel_trajectory.rendering.templating import STATIC
 from otel_trajectory.server.access import Access
 from otel_trajectory.server.api import Api
 from otel_trajectory.server.middleware import AccessMiddleware, error_response
@@ -36,8 +31,7 @@ from otel_trajectory.server.responses import (
     media_type,
     otlp_response,
 )
-from otel_trajectory.server.viewer import comparison, overview, runs
-from otel_trajectory.server.viewer.pages import PageRequest, VerdictCache
+from otel_trajectory.server.viewer.routes import viewer_routes
 from otel_trajectory.server.viewer.sign_in import sign_in_routes
 from otel_trajectory.store.database import DatabaseStore
 
@@ -56,7 +50,7 @@ def build_app(
             *Api(store, store.settings).routes(),
             *_monitoring_routes(store, metrics),
             *sign_in_routes(access, store),
-            *_viewer_routes(store),
+            *viewer_routes(store),
         ],
         middleware=[
             Middleware(
@@ -86,32 +80,6 @@ def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics) -> list[Bas
         return Response(encode(metrics.registry), media_type=content_type)
 
     return [Route("/healthz", health), Route("/metrics", scrape)]
-
-
-def _viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
-    verdicts = VerdictCache(store)
-
-    def route(method: str, path: str, view: Callable[[PageRequest], Response]) -> Route:
-        async def endpoint(request: Request) -> Response:
-            fields = QueryParams(await request.body()) if method == "POST" else request.query_params
-            return await run_in_threadpool(
-                view, PageRequest(request, fields, store, store.settings, verdicts)
-            )
-
-        return Route(path, endpoint, methods=[method])
-
-    return [
-        route("GET", "/", runs.runs_page),
-        route("GET", "/runs", runs.runs_page),
-        route("GET", "/runs/{run_id:text}", runs.run_page),
-        route("GET", "/step", runs.step_json),
-        route("GET", "/download", runs.download),
-        route("GET", "/compare", comparison.compare_page),
-        route("GET", "/overview", overview.overview_page),
-        route("POST", "/label", runs.label),
-        route("POST", "/hold", runs.hold),
-        Mount("/static", StaticFiles(directory=STATIC)),
-    ]
 
 
 def otlp_routes(receiver: Receiver) -> list[BaseRoute]:
