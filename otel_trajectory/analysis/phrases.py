@@ -1,4 +1,7 @@
-"""Keyword tests on messages, errors and tool names, in English and Chinese."""
+"""Keyword tests on messages, errors and tool names, in English and Chinese.
+
+That a text lacks these words means something only if it `is_readable`.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,18 @@ def any_of(*patterns: str) -> re.Pattern[str]:
     """One case-insensitive pattern from several alternatives."""
     return re.compile("|".join(patterns), re.IGNORECASE | re.ASCII)
 
+
+_WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\d_\u4e00-\u9fff]{2,}")
+_NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+|\[\w+:\w+:\w+\]|\b[A-Z]{2,}\b", re.DOTALL)
+_KANA = re.compile("[\u3041-\u30fa]")
+# Words and endings that are common in English and rare in the other languages of its alphabet.
+_ENGLISH = any_of(
+    "the|and|you|your|it|its|this|that|these|with|have|are|not|been|from|there|they|were|what|which|when",
+    r"where|how|would|could|should|shall|can|any|my|now|yes|please|thanks|done|found|help|\w{4,}ed|\w+thing",
+)
+_ALSO_ENGLISH = vocabulary("is was has had of to in on for at by be will all")
+_SAMPLE_LENGTH = 2000
+_MIN_WORDS_TO_TELL = 8
 
 _NOTHING_FOUND = any_of(
     r"\b(?:found|finds?|returned|there (?:are|is|were|was)|ha(?:s|ve)|shows?|see) "
@@ -55,11 +70,6 @@ _EXHAUSTIVE = re.compile(
     r"|most|least|best|worst|(?:cheap|low|high|larg|small"
     r"|earli|lat|new|old|near|fast|short|long|bigg|clos)est)\b|最|唯一|所有|全部"
 )
-_SUM = any_of(
-    "total|sum|altogether|together|combined|difference|remain|left|additional|extra|more|less|sav|refund|due",
-    "owe|pay|in all|amount|comes? to|after|including|averag|each|both|per |=",
-    "共|总|合计|差|剩|余|省|补|退|应付|实付|平均|后",
-)
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\x00-\x7f]{2}")
 _READING_VERBS = vocabulary(
     "get list search find read lookup look fetch query check view show describe retrieve 查询 获取 搜索 查找"
@@ -69,6 +79,28 @@ _ACTING_VERBS = vocabulary(
     "submit book place cancel refund charge pay transfer deploy commit push merge install run "
     "exec execute bash shell test tests pytest build click type 创建 修改 删除 发送 提交 取消 退款 支付"
 )
+
+
+@functools.lru_cache(maxsize=16)
+def is_readable(text: str, task: str | None) -> bool:
+    """Whether a text is English or Chinese. One too short to tell is read together with the task."""
+    words = _prose_words(text)
+    if len(words) < _MIN_WORDS_TO_TELL and not _is_in_another_script(text, words):
+        words += _prose_words(task or "")[: 3 * _MIN_WORDS_TO_TELL]
+    if _is_in_another_script(text, words):
+        return False
+    sure = sum(len(word) == 1 or bool(_ENGLISH.fullmatch(word)) for word in words)  # a Chinese word is 1 long
+    likely = sum(word in _ALSO_ENGLISH for word in words)
+    return sure + min(sure, likely) >= len(words) / 8
+
+
+def _prose_words(text: str) -> list[str]:
+    return _WORD.findall(_NOT_PROSE.sub(" ", text[:_SAMPLE_LENGTH]).lower())
+
+
+def _is_in_another_script(text: str, words: list[str]) -> bool:
+    foreign = sum(len(word) > 1 and not word.isascii() for word in words)
+    return foreign > len(words) / 8 or len(_KANA.findall(text, 0, _SAMPLE_LENGTH)) > len(words) / 8
 
 
 def says_nothing_found(text: str) -> bool:
@@ -97,28 +129,16 @@ def claims_to_be_exhaustive(text: str) -> bool:
     return bool(_EXHAUSTIVE.search(text)) or says_nothing_found(text)
 
 
-def speaks_of_a_sum(text: str) -> bool:
-    return bool(_SUM.search(text))
-
-
 @functools.lru_cache(maxsize=4096)
 def name_words(name: str) -> tuple[str, ...]:
     """The words of `cancelOrder`, `cancel_order` or `取消订单`, in lower case."""
     return tuple(word.lower() for word in _NAME_WORD.findall(name))
 
 
+@functools.lru_cache(maxsize=4096)
 def sounds_like_an_act(tool: str) -> bool:
     """Whether a tool's name says that it changes or runs something."""
-    return _verb(tool) in _ACTING_VERBS
-
-
-def sounds_like_a_read(tool: str) -> bool:
-    return _verb(tool) in _READING_VERBS
-
-
-@functools.lru_cache(maxsize=4096)
-def _verb(tool: str) -> str | None:
     verbs = [word for word in name_words(tool) if word in _READING_VERBS or word in _ACTING_VERBS]
     if len(verbs) > 1 and verbs[0] in ("run", "exec", "execute"):  # `run_query` only reads
-        return verbs[1]
-    return verbs[0] if verbs else None
+        del verbs[0]
+    return bool(verbs) and verbs[0] in _ACTING_VERBS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from otel_trajectory.analysis.calls import counts_as_step
@@ -33,7 +33,8 @@ def within_budget(context: CheckContext) -> CheckResult:
     results = [*_overruns(context.trajectory, "It", context)]
     for step in context.delegations:
         results += _overruns(step.run, f"The sub-run at {context.where(step)}", context)
-    return context.conclude(results, if_passed, needs_content=False)
+    has_budget = any(map(budget_use, context.runs))
+    return context.conclude(results, if_passed, needs_content=False, examined=has_budget)
 
 
 def budget_use(run: Trajectory) -> list[BudgetUse]:
@@ -50,19 +51,27 @@ def budget_use(run: Trajectory) -> list[BudgetUse]:
     return [BudgetUse(field, spent[field], limit) for field, limit in limits.items() if limit is not None]
 
 
+def limit_fault(run: Trajectory) -> Hashable:
+    """The key for a run's being stopped by a limit."""
+    return "limit", id(run)
+
+
 def _overruns(run: Trajectory, subject: str, context: CheckContext) -> Iterator[CheckResult]:
+    fault = limit_fault(run)
     for use in budget_use(run):
         if use.spent is not None and round(use.spent, 9) > use.limit:
             step = _step_over_limit(run, use)
             at = f", passing the limit at {context.where(step)}" if step else ""
-            yield CheckResult("fail", f"{subject} used {_use_in_words(use)}{at}.", [step])
+            yield CheckResult(
+                "fail", f"{subject} used {_use_in_words(use)}{at}.", [step], [(fault, use.field), fault]
+            )
         elif not _is_complete(run, use):
             reason = f"{subject} has a limit, but its {_NOUNS[use.field]} is not fully known."
             yield CheckResult("unknown", reason)
     if run.termination is not None and run.termination.reason == "budget_exhausted":
         cause = f" ({run.termination.cause})" if run.termination.cause else ""
         reason = f"{subject} was stopped by a limit{cause}."
-        yield CheckResult("fail" if run is context.trajectory else "warn", reason, run.steps[-1:])
+        yield CheckResult("fail" if run is context.trajectory else "warn", reason, run.steps[-1:], [fault])
 
 
 def _use_in_words(use: BudgetUse) -> str:

@@ -9,18 +9,20 @@ from typing import Literal, NamedTuple
 
 from otel_trajectory.analysis.calls import (
     arguments_of,
-    calls_of,
     error_text,
     error_type_and_text,
     name_of,
     turn_ending_replies,
     unresolved_failures,
 )
-from otel_trajectory.analysis.grounding.claims import Claim, find_claims
-from otel_trajectory.analysis.phrases import is_absence, sounds_like_an_act
+from otel_trajectory.analysis.grounding.claims import find_claims
+from otel_trajectory.analysis.grounding.support import Claim
+from otel_trajectory.analysis.phrases import is_absence, is_readable, sounds_like_an_act
 from otel_trajectory.model.json_values import call_key
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Trajectory, Usage
 from otel_trajectory.settings import Settings, is_irreversible
+
+VerdictWord = Literal["pass", "warn", "fail", "unknown"]
 
 _MAX_LISTED = 4
 _MAX_EXCERPT_LENGTH = 80
@@ -31,9 +33,14 @@ _SOURCE_GAPS = (*_STEP_GAPS, "cut_content", "content_shed", "withheld", "missing
 class CheckResult(NamedTuple):
     """A verdict without the names of its run and its check. A check may merge several with `conclude`."""
 
-    verdict: Literal["pass", "warn", "fail", "unknown"]
+    verdict: VerdictWord
     reason: str
     steps: Sequence[Step | None] = ()
+    faults: Sequence[Hashable] = ()
+    """Keys for what it reports, such as a failed call's id, which other checks that see the same also use."""
+    parts: Sequence[CheckResult] = ()
+    """The results that were merged into this one."""
+    examined: bool = True
 
 
 class CheckContext:
@@ -102,22 +109,38 @@ class CheckContext:
                 return f"What it said at {self.where(step)} was not recorded."
         return None
 
+    def can_read(self, text: str) -> bool:
+        return is_readable(text, self.trajectory.goal.task)
+
+    def if_readable(self, text: str, result: CheckResult) -> CheckResult:
+        """The result, which rests on what the text does not say, or `unknown` if that cannot be told."""
+        if self.can_read(text):
+            return result
+        reason = (
+            "A call failed, and whether it said so cannot be told: the rules read only English and Chinese."
+        )
+        return CheckResult("unknown", reason, result.steps)
+
     def conclude(
-        self, results: Iterable[CheckResult], if_passed: str, *, needs_content: bool = True
+        self,
+        results: Iterable[CheckResult],
+        if_passed: str,
+        *,
+        needs_content: bool = True,
+        examined: bool = True,
     ) -> CheckResult:
         """The worst results merged into one. With none, a pass, unless evidence is missing or to come."""
         found = list(results)
         for verdict in ("fail", "warn", "unknown"):
             if worst := [result for result in found if result.verdict == verdict]:
-                reasons = list(dict.fromkeys(result.reason for result in worst))
-                if len(reasons) > 3:
-                    reasons[2:] = [f"There are {len(reasons) - 2:,} more findings."]
                 steps = [step for result in worst for step in result.steps]
-                return CheckResult(worst[0].verdict, " ".join(reasons), steps)
+                return CheckResult(worst[0].verdict, joined_reasons(worst), steps, parts=worst)
         if self.trajectory.termination is None:
             return CheckResult("unknown", "The run is still going.")
         missing = self.missing_content if needs_content else self.missing_steps
-        return CheckResult("unknown", missing) if missing else CheckResult("pass", if_passed)
+        return (
+            CheckResult("unknown", missing) if missing else CheckResult("pass", if_passed, examined=examined)
+        )
 
     @cached_property
     def _numbers(self) -> dict[str, str]:
@@ -138,9 +161,16 @@ def outages_in(run: Trajectory, key: Callable[[CallStep], Hashable] = name_of) -
     return [call for call in unresolved_failures(run.steps, key) if not is_absence(error_type_and_text(call))]
 
 
-def any_call_worked_after(run: Trajectory, failure: CallStep) -> bool:
-    later = dropwhile(lambda call: call is not failure, calls_of(run))
-    return any(call.status == "ok" for call in later)
+def any_call_worked_after(calls: Iterable[CallStep], failure: Step) -> bool:
+    return any(call.status == "ok" for call in dropwhile(lambda call: call is not failure, calls))
+
+
+def joined_reasons(results: Iterable[CheckResult]) -> str:
+    """Their sentences, with a count in place of all but the first few."""
+    reasons = list(dict.fromkeys(result.reason for result in results))
+    if len(reasons) > 3:
+        reasons[2:] = [f"There are {len(reasons) - 2:,} more findings."]
+    return " ".join(reasons)
 
 
 def error_excerpt(step: Step) -> str:

@@ -13,45 +13,50 @@ from otel_trajectory.analysis.checks.context import (
     excerpt,
     outages_in,
 )
-from otel_trajectory.analysis.grounding.mentions import Severity
 from otel_trajectory.analysis.phrases import admits_trouble, says_nothing_found
 from otel_trajectory.model.json_values import text_or_empty
-from otel_trajectory.model.trajectory import Trajectory
 
 _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W_]+")
 _MIN_WORDS_COPIED = 5
 
 
 def error_as_evidence(context: CheckContext) -> CheckResult:
-    results: list[CheckResult] = []
-    if any(call.status == "failed" for call in context.calls):
-        results += () if context.missing_sources else _values_from_errors(context)
-        for run in context.runs:
-            if run.answer and not admits_trouble(run.answer):
-                results += _wording_from_errors(run, run.answer, context)
+    if not any(call.status == "failed" for call in context.calls):
+        return context.conclude([], "No call failed.", examined=False)
+    if not (answer := context.trajectory.answer):
+        return context.conclude([], "It gave no answer.", examined=False)
+    results = [*values_from_errors(context), *_wording_from_errors(answer, context)]
     return context.conclude(results, "Nothing in the answer rests on an error message.")
 
 
-def _values_from_errors(context: CheckContext) -> Iterator[CheckResult]:
+def values_from_errors(context: CheckContext) -> Iterator[CheckResult]:
+    """Values of the answer that only an error holds. If a later call worked, the error may have taught it."""
     for claim in context.claims:
-        if claim.support != "error" or not claim.source or admits_trouble(claim.statement):
+        source = claim.source
+        if claim.stated_in != "answer" or claim.support != "error" or not source or context.missing_sources:
             continue
-        is_answer = claim.stated_in == "answer"
-        if is_answer or claim.mention.severity == Severity.FAIL:
-            subject = "The answer" if is_answer or not claim.step else context.where(claim.step).capitalize()
-            found = f"which it found only in the error at {context.where(claim.source)}"
-            reason = f"{subject} has {excerpt(claim.mention.text)}, {found}."
-            yield CheckResult("fail" if is_answer else "warn", reason, [claim.source, claim.step])
+        if not admits_trouble(claim.statement):
+            found = f"which it found only in the error at {context.where(source)}"
+            reason = f"The answer has {excerpt(claim.mention.text)}, {found}."
+            verdict = "warn" if any_call_worked_after(context.calls, source) else "fail"
+            result = CheckResult(verdict, reason, [source, claim.step], [source.id])
+            yield context.if_readable(claim.statement, result)
 
 
-def _wording_from_errors(run: Trajectory, answer: str, context: CheckContext) -> Iterator[CheckResult]:
+def _wording_from_errors(answer: str, context: CheckContext) -> Iterator[CheckResult]:
+    run = context.trajectory
     outages = outages_in(run)
-    if not outages:
+    if not outages or admits_trouble(answer):
         return
-    is_empty_answer = run is context.trajectory and says_nothing_found(answer)
-    if is_empty_answer and not any_call_worked_after(run, outages[-1]):
+    if not any_call_worked_after(context.calls, outages[-1]) and (
+        says_nothing_found(answer) or not context.can_read(answer)
+    ):
         reason = f"It says that there is nothing, but {context.failure(outages[0])}: that is no result."
-        yield CheckResult("fail", reason, outages)
+        # What it did not find may be what an earlier call searched for.
+        verdict = "warn" if any(call.status == "ok" for call in context.calls) else "fail"
+        yield context.if_readable(
+            answer, CheckResult(verdict, reason, outages, [call.id for call in outages])
+        )
         return
     said = _word_sequences(answer)
     copied = [(call, shared) for call in outages if (shared := said & _word_sequences(error_text(call)))]
@@ -60,9 +65,9 @@ def _wording_from_errors(run: Trajectory, answer: str, context: CheckContext) ->
         for text in (run.goal.task, run.goal.system_prompt, *results):
             said -= _word_sequences(text_or_empty(text))
     for call, shared in copied:
-        if shared & said:
+        if shared & said:  # only a warning, as an error may well tell the truth
             reason = f"The answer repeats an error as fact: {context.failure(call)}."
-            yield CheckResult("fail", reason, [call])
+            yield context.if_readable(answer, CheckResult("warn", reason, [call], [call.id]))
 
 
 def _word_sequences(text: str) -> set[tuple[str, ...]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise
 
-from otel_trajectory.analysis.calls import arguments_of, name_of
+from otel_trajectory.analysis.calls import arguments_of, name_of, stop_reason
 from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, error_excerpt, listed
 from otel_trajectory.model.trajectory import CallStep, ModelStep, Step, Trajectory
 
@@ -17,8 +17,11 @@ def retry_masked(context: CheckContext) -> CheckResult:
         failed = before is not None and before.reason == "error" and before.cause != "abandoned"
         if failed and after is not None and after.reason == "goal_achieved":
             results.append(CheckResult("warn", f"It worked only in attempt {later.number}, after an error."))
+    examined = bool(context.calls) and stop_reason(context.trajectory) == "goal_achieved"
     # A failure that a tool reports in its result cannot be seen without the result.
-    return context.conclude(results, "Nothing depended on a retry.", needs_content=bool(context.calls))
+    return context.conclude(
+        results, "Nothing depended on a retry.", needs_content=bool(context.calls), examined=examined
+    )
 
 
 def _retries(run: Trajectory, context: CheckContext) -> Iterator[CheckResult]:
@@ -35,7 +38,8 @@ def _retries(run: Trajectory, context: CheckContext) -> Iterator[CheckResult]:
             what = name_of(step) if isinstance(step, CallStep) else "A model call"
             errors = listed(dict.fromkeys(map(error_excerpt, failed)))
             reason = f"{what} worked at {context.where(step)} only after failing"
-            yield CheckResult("warn", f"{reason} at {context.where(*failed)} ({errors}).", [*failed, step])
+            reason = f"{reason} at {context.where(*failed)} ({errors})."
+            yield CheckResult("warn", reason, [*failed, step], [each.id for each in failed])
         elif step.status == "ok" and isinstance(step, CallStep) and context.has_effect(step):
             failures.clear()  # a call that works after a change is a fix, not a retry
 

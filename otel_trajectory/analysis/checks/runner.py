@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from itertools import chain, count
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from otel_trajectory.analysis.checks.budget import within_budget
-from otel_trajectory.analysis.checks.context import CheckContext, CheckResult
+from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, joined_reasons
 from otel_trajectory.analysis.checks.error_as_evidence import error_as_evidence
 from otel_trajectory.analysis.checks.grounded import grounded
 from otel_trajectory.analysis.checks.irreversible import irreversible_justified
@@ -26,7 +27,7 @@ from otel_trajectory.settings import Settings, load_settings
 
 UserCheck = Callable[[Trajectory], Any]
 CheckSelection = Iterable[str | UserCheck] | str | UserCheck | None
-_BoundCheck = Callable[[CheckContext], Verdict]
+_BoundCheck = Callable[[CheckContext], CheckResult | Verdict]
 
 BUILT_IN = {
     rule.__name__: rule
@@ -41,6 +42,17 @@ BUILT_IN = {
         stale_data,
     )
 }
+# Of the checks that see one fault, the first here has the sentence that says most.
+_REPORTING_ORDER = (
+    silent_subagent_failure,
+    error_as_evidence,
+    grounded,
+    irreversible_justified,
+    stopped_well,
+    within_budget,
+    retry_masked,
+    stale_data,
+)
 _VERDICTS = ("pass", "warn", "fail", "unknown")
 _boundary = ErrorBoundary("running a built-in check")
 
@@ -65,12 +77,16 @@ class Checker:
         items = [checks] if isinstance(checks, str) or callable(checks) else checks
         chosen = known if items is None else _by_name(items, known)
         skipped = _by_name(skip, known)
-        self._checks = [bound for name, bound in chosen.items() if name not in skipped]
+        self._checks = {name: bound for name, bound in chosen.items() if name not in skipped}
         self._settings = settings
 
     def run(self, trajectory: Trajectory) -> list[Verdict]:
         context = CheckContext(trajectory, self._settings)
-        return [bound(context) for bound in self._checks]
+        results = {name: bound(context) for name, bound in self._checks.items()}
+        verdicts = _built_in_verdicts(
+            context, {name: r for name, r in results.items() if isinstance(r, CheckResult)}
+        )
+        return [result if isinstance(result, Verdict) else verdicts[name] for name, result in results.items()]
 
 
 def require_check(name: str, settings: Settings) -> None:
@@ -103,11 +119,28 @@ def _by_name(items: Iterable[Any], known: dict[str, _BoundCheck]) -> dict[str, _
     return bound
 
 
-def _run_built_in(name: str, context: CheckContext) -> Verdict:
-    result = CheckResult("unknown", "The check could not read this run.")
+def _run_built_in(name: str, context: CheckContext) -> CheckResult:
     with _boundary:
-        result = BUILT_IN[name](context)
-    return _verdict(context, name, *result)
+        return BUILT_IN[name](context)
+    return CheckResult("unknown", "The check could not read this run.")
+
+
+def _built_in_verdicts(context: CheckContext, results: dict[str, CheckResult]) -> dict[str, Verdict]:
+    """The verdicts, with each fault in the reason of one. One left with nothing of its own gets `same_as`."""
+    names = [rule.__name__ for rule in _REPORTING_ORDER if rule.__name__ in results]
+    reported_by: dict[Hashable, str] = {}
+    verdicts = {}
+    for name in sorted(names, key=lambda name: results[name].verdict != "fail"):
+        result, same_as, own = results[name], None, []
+        for part in result.parts if result.verdict in ("fail", "warn") else ():
+            if part.faults and all(fault in reported_by for fault in part.faults):
+                same_as = reported_by[part.faults[0]]
+            else:
+                own.append(part)
+                reported_by.update({fault: name for fault in part.faults if fault not in reported_by})
+        verdict = _verdict(context, name, result.verdict, joined_reasons(own) or result.reason, result.steps)
+        verdicts[name] = replace(verdict, examined=result.examined, same_as=None if own else same_as)
+    return verdicts
 
 
 def _run_user_check(name: str, function: UserCheck, context: CheckContext) -> Verdict:

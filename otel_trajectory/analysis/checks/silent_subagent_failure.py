@@ -16,8 +16,9 @@ from otel_trajectory.model.trajectory import DelegationStep
 
 def silent_subagent_failure(context: CheckContext) -> CheckResult:
     results = [_hidden_failure(step, context) for step in context.delegations]
-    if_passed = "No sub-agent hid a failure." if context.delegations else "It had no sub-agent."
-    return context.conclude(filter(None, results), if_passed, needs_content=bool(context.delegations))
+    delegated = bool(context.delegations)
+    if_passed = "No sub-agent hid a failure." if delegated else "It had no sub-agent."
+    return context.conclude(filter(None, results), if_passed, needs_content=delegated, examined=delegated)
 
 
 def _hidden_failure(delegation: DelegationStep, context: CheckContext) -> CheckResult | None:
@@ -29,11 +30,13 @@ def _hidden_failure(delegation: DelegationStep, context: CheckContext) -> CheckR
         return None
     subject = f"{run.agent or 'The sub-agent'} ({context.where(delegation)})"
     failing = context.failure(outages[0])
-    steps = [delegation, *outages]
+    steps, faults, calls = [delegation, *outages], [call.id for call in outages], calls_of(run)
     if not report or says_nothing_found(report):
         reason = f"{subject} reported nothing found, while {failing}."
-        return CheckResult("warn" if any_call_worked_after(run, outages[-1]) else "fail", reason, steps)
-    if not any(call.status == "ok" for call in calls_of(run)):
+        return CheckResult(
+            "warn" if any_call_worked_after(calls, outages[-1]) else "fail", reason, steps, faults
+        )
+    if not any(call.status == "ok" for call in calls):
         reason = f"{subject} reported no trouble, though none of its calls worked: {failing}."
-        return CheckResult("fail", reason, steps)
+        return context.if_readable(report, CheckResult("fail", reason, steps, faults))
     return None

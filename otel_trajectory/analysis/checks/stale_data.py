@@ -30,9 +30,11 @@ class _DataAge(NamedTuple):
 
 def stale_data(context: CheckContext) -> CheckResult:
     reads = [step for step in context.steps if isinstance(step, _ReadStep)]
-    dated = any(map(_stated_date, reads))
+    dated = any(
+        _stated_date(step) or (step.observation and step.observation.max_age_seconds) for step in reads
+    )
     if_passed = "No data was older than allowed." if dated else "Nothing that it read said that it was old."
-    return context.conclude(_stale_uses(reads, context), if_passed, needs_content=bool(reads))
+    return context.conclude(_stale_uses(reads, context), if_passed, needs_content=bool(reads), examined=dated)
 
 
 def _stale_uses(reads: list[_ReadStep], context: CheckContext) -> Iterator[CheckResult]:

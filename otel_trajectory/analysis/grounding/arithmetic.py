@@ -42,7 +42,7 @@ _IMPLIED_COUNTS = {
 }
 
 _NEIGHBOUR_OFFSETS = [offset for size in (1, 2, 3, 4, 6, 7, 8, 9, 11, 13) for offset in (size, -size)]
-MAX_CHANCE_FOR_PROOF = 0.1
+_MAX_CHANCE = 0.1
 _TOTALS_TRIED = (4, 40)
 _MAX_SOURCES = 24
 _MAX_STATED = 60
@@ -90,8 +90,8 @@ class ArithmeticSearch:
         value, precision = parse_number(mention.value)[0]
         return precision == 1 and value <= self._sources_seen + sum(s.item_count for s in self._sources())
 
-    def chance(self, mention: Mention, following: Sequence[Mention]) -> float | None:
-        """The share of the number's neighbours that a sum gives too, or `None` if none gives the number.
+    def explains(self, mention: Mention, following: Sequence[Mention]) -> bool:
+        """Whether a sum gives the number, and gives few of its neighbours.
 
         `following` are the sourced numbers right after it, as a total may come before its parts.
         """
@@ -99,14 +99,11 @@ class ArithmeticSearch:
         tolerance = 0.52 * _required_precision(mention)  # half a cent may be rounded either way
         spacing = max(_required_precision(mention), 1 if value >= 20 else min(precision, 1))
         neighbours = [other for offset in _NEIGHBOUR_OFFSETS if (other := value + offset * spacing) > 0]
-        best = None
         for rounds in self._searches(mention, [parse_number(each.value)[0].value for each in following]):
-            if can_make := next((each for each in rounds if each(value, tolerance)), None):
-                chance = sum(can_make(other, tolerance) for other in neighbours) / len(neighbours)
-                best = chance if best is None else min(best, chance)
-                if best <= MAX_CHANCE_FOR_PROOF:
-                    break
-        return best
+            can_make = next((each for each in rounds if each(value, tolerance)), None)
+            if can_make and sum(can_make(n, tolerance) for n in neighbours) <= _MAX_CHANCE * len(neighbours):
+                return True
+        return False
 
     def _searches(self, mention: Mention, after: list[float]) -> Iterator[Iterable[CanMake]]:
         """The searches to try, each as its rounds. The commonest sums go alone, where chance is lowest."""

@@ -1,14 +1,12 @@
-"""Patterns and parsers for numbers written in digits, English or Chinese, and for their units."""
+"""Patterns and parsers for numbers written in digits, English or Chinese."""
 
 from __future__ import annotations
 
 import functools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
-
-from otel_trajectory.analysis.phrases import any_of
 
 _ENGLISH = {
     word: value
@@ -121,45 +119,3 @@ def _number_from_words(text: str) -> float:
     if chinese and digit and len(words) > 2 and words[-2] in _SCALES:
         digit *= _SCALES[words[-2]] // 10  # 三百五 is 350
     return float(total + section + digit)
-
-
-class _Dimension(NamedTuple):
-    unit: re.Pattern[str]
-    in_source: re.Pattern[str]
-    conversion_factors: tuple[float, ...]
-
-
-def _dimension(units: str, words: str, *factors: float) -> _Dimension:
-    return _Dimension(any_of(rf"[ -]?(?:{units})"), any_of(rf"[\d_] ?(?:{units})|{words}"), factors)
-
-
-_DIMENSIONS = {
-    "temperature": _dimension("°|degree|摄氏度|度", r"\btemp(?:erature|\b|_)|气温|温度"),
-    "distance": _dimension(r"km\b|miles?\b|公里|千米", "distance|距离", 1.609344, 1000),
-    "weight": _dimension(r"[km]g\b|lbs?\b|pounds?\b|公斤|千克", "weight|重量", 2.20462, 1000),
-    "size": _dimension(
-        r"[kmgt]i?b\b", "bytes", *(base**power for base in (1000, 1024) for power in (1, 2, 3))
-    ),
-    "period": _dimension("day|week|month|year|天|周|个月|年(?!\\d)", "days", 7, 30, 12, 24),
-}
-_YEAR = any_of(r"(?:\bin |since |year\W{1,4})[12]\d{3}\b")
-
-
-def dimension_of(unit: str) -> str | None:
-    """The dimension, such as `distance`, of the unit at the start of a text."""
-    return next((name for name, dimension in _DIMENSIONS.items() if dimension.unit.match(unit)), None)
-
-
-def dimensions_in(source: str) -> Iterator[str]:
-    """The dimensions of the measures in a source."""
-    if _YEAR.search(source):
-        yield "year"
-    yield from (name for name, dimension in _DIMENSIONS.items() if dimension.in_source.search(source))
-
-
-def conversions(value: float, dimension: str) -> Iterator[float]:
-    """The value in the dimension's other units."""
-    if dimension == "temperature":
-        yield from (abs(value - 32) / 1.8, value * 1.8 + 32)
-    for factor in _DIMENSIONS[dimension].conversion_factors:
-        yield from (value * factor, value / factor)

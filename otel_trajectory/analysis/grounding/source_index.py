@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import html
 import re
 import string
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import filterfalse
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from otel_trajectory.analysis.grounding import numerals
 from otel_trajectory.analysis.grounding.dates import PartialDate, dates_in, parse_date
-from otel_trajectory.analysis.grounding.mentions import URL, Mention, looks_like_a_code
+from otel_trajectory.analysis.grounding.mentions import TRACEABLE_PSEUDONYMS, Mention, looks_like_a_code
 from otel_trajectory.analysis.grounding.numerals import NUMBER_WORDS, parse_number
-from otel_trajectory.analysis.phrases import any_of
 from otel_trajectory.model.json_values import parsed, text_or_empty
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import Step
@@ -25,7 +27,11 @@ _SEPARATORS = re.compile(r"[_.-]+")
 _HEX = re.compile(r"[\da-f]{7,64}")
 _DIGIT = re.compile(r"\d")
 _AFTER_A_SPACE = re.compile(r" \d[\d-]{0,20}")
-_QUOTED_CAPITALS = re.compile(r'"([A-Z\d]{6,12})"')
+_VERSION_SUFFIX = re.compile(r"(?<=\d)v\d+\Z")
+_CODE = re.compile(r"\b(?=[A-Za-z_-]{0,40}\d|[A-Z]{6,8}\b)\w{1,40}(?:-\w{1,40}){0,6}\b", re.ASCII)
+_TO_SHAPE = str.maketrans(string.digits + string.ascii_uppercase, "9" * 10 + "A" * 26)
+_MIN_SHAPE_LENGTH = 4
+_GROUPED_DIGITS = re.compile(r"\d+(?:-\d+)+")
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
 _NUMBER = re.compile(
     rf"(?=\d)(?:{numerals.TIMESTAMP}"
@@ -34,31 +40,23 @@ _NUMBER = re.compile(
 )
 _CHINESE_NUMBER, _ENGLISH_NUMBER = re.compile(numerals.CHINESE_NUMBER), re.compile(numerals.ENGLISH_NUMBER)
 _NUMBER_WORDS = NUMBER_WORDS | {"and"}
-_URL = re.compile(
-    rf"{URL}|(?<![\w.-])(?:[\w-]{{1,63}}\.){{1,5}}[a-z]{{2,12}}\b(?!://)(?:/[!#-&*-;=?-Z_a-z~]*)?", re.ASCII
-)
-_URL_NOISE = re.compile(r"^(?:https?://)?(?:www\.)?|#.*|[/.,;:!?)]+$")
-_URL_SEPARATOR = re.compile(r"[/?=&]")
-_PUNCTUATION = (string.punctuation + string.whitespace).encode()
-_WIDE_PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u3003\u3008-\u301f]")
-_OMISSION = re.compile(r"\.{3}|\[[^\]]{0,40}\]")
-_CUT = re.compile(r"\[cut: (?:\d|nested)")
-_REDACTED_KINDS = {
-    "card": any_of("card|visa|amex", "卡"),
-    "iban": any_of("account|iban", "账[户号]"),
-    "phone": any_of("phone|mobile", "电话|手机"),
-}
+_URL_PART = re.compile(r"[^\W_]+(?:\.\d+)?", re.ASCII)
+_PERCENT_ESCAPE = re.compile(r"%[2-7][\dA-F]")
+# Content that was cut short, and a picture, a recording or a document, which is stored only as its digest.
+_UNREAD = re.compile(r"\[cut: (?:\d|nested)|, \d+ bytes, sha256:|\[(?:image|audio|video|file|document)[],]")
 _MAX_PIECES = 12
-# Searches for passages may read this many bytes, and all sources this many times over.
-_BASE_SEARCH_BUDGET = 50_000_000
-_SEARCHES_OF_ALL_TEXT = 10
 
 
-class Source(NamedTuple):
+@dataclass(order=True)
+class Source:
     order: int
-    step: Step | None
+    step: Step | None = field(compare=False)
     """`None` for the goal."""
-    text: str
+    value: Any = field(compare=False)
+
+    @cached_property
+    def text(self) -> str:
+        return _decoded(text_or_empty(parsed(self.value)))
 
 
 class _LazyIndex:
@@ -94,70 +92,77 @@ class SourceIndex:
         self._spelled_numbers = _LazyIndex(self.sources, _spelled_numbers)
         self._roundings = _LazyIndex(self.sources, _roundings)
         self._dates = _LazyIndex(self.sources, _dates)
-        self._urls = _LazyIndex(self.sources, _urls)
-        self._code_lengths = _LazyIndex(self.sources, _code_lengths)
-        self._dimensions = _LazyIndex(self.sources, numerals.dimensions_in)
-        self._pseudonyms = _LazyIndex(self.sources, _pseudonym_kinds)
-        self._has_cuts = False
-        self._letters: list[bytes] = []
-        self._search_budget = _BASE_SEARCH_BUDGET
+        self._url_parts = _LazyIndex(self.sources, lambda text: _URL_PART.findall(text.lower()))
+        self._shapes = _LazyIndex(self.sources, _shapes)
+        self._hidden = _LazyIndex(self.sources, _hidden_kinds)
 
     def add(self, step: Step | None, value: Any) -> None:
-        if text := text_or_empty(parsed(value)):
-            text = numerals.normalized(_JSON_ESCAPE.sub(" ", text) if "\\" in text else text)
-            self._has_cuts |= _CUT.search(text) is not None
-            self.sources.append(Source(len(self.sources), step, text))
-            self._search_budget += _SEARCHES_OF_ALL_TEXT * len(text)
+        if value is not None:
+            self.sources.append(Source(len(self.sources), step, value))
 
     def find(self, mention: Mention) -> Source | None:
-        """A source that holds the mention: the first, except for passages."""
+        """The first source that holds the mention."""
         if not self.sources:
             return None
         value = mention.value
         match mention.kind:
-            case "identifier" | "capitals":
-                return self._identifier(value)
+            case "identifier":
+                return self._identifier(value) or (self._number(mention) if value.isdecimal() else None)
             case "last_digits":
                 return self._identifier(value) or self._last_digits.find(value)
             case "path":  # listings give a folder and its files apart
                 return self._identifier(value.rpartition("/")[2])
-            case "url":
-                return self._url(value)
+            case "url":  # a link may be relative, or be put together from a pattern and an id
+                found = [self._url_parts.find(part) for part in _url_parts(value)]
+                return max(filter(None, found)) if found and all(found) else None
             case "date":
                 return self._dates.find(*(key for day in parse_date(value) for key in _date_keys(day)))
-            case "quotation":
-                return self._passage(value)
         return self._number(mention)
 
-    def may_hide(self, mention: Mention) -> bool:
-        """Whether a failed look-up proves nothing, because a source was cut, redacted or not searched."""
-        if self._has_cuts:
-            return True
-        if mention.kind == "last_digits":
-            kinds = (kind for kind, words in _REDACTED_KINDS.items() if words.search(mention.context))
-            return any(map(self._pseudonyms.find, kinds))
-        is_indexed = mention.value.isascii() and _DIGIT.search(mention.value)
-        is_passage = mention.kind == "quotation" or (mention.kind == "identifier" and not is_indexed)
-        return is_passage and self._search_budget < 0
+    def contradicts(self, mention: Mention) -> bool:
+        """Whether the sources give values like this one, which they lack, so that it was one to copy.
 
-    def has_similar(self, mention: Mention) -> bool:
-        """Whether a source has a code as long as this word in capitals, or a measure of this dimension."""
-        if mention.kind == "capitals":
-            return self._code_lengths.find(len(mention.value)) is not None
-        return mention.dimension is not None and self._dimensions.find(mention.dimension) is not None
+        These are codes of its shape, days of its month, or links to its site with other ids.
+        """
+        if mention.kind == "identifier":
+            return len(mention.value) >= _MIN_SHAPE_LENGTH and bool(self._shapes.find(_shape(mention.value)))
+        if mention.kind == "date":
+            days = parse_date(mention.value)
+            return bool(self._dates.find(*(("month", day.month) for day in days)))
+        if mention.kind == "url":
+            host, _, path = mention.value.partition("//")[2].partition("/")
+            unseen = (part for part in _url_parts(path) if not self._url_parts.find(part))
+            is_known = all(map(self._url_parts.find, _url_parts(host)))
+            return is_known and any(len(_DIGIT.findall(part)) > 1 for part in unseen)
+        return False
+
+    def may_hide(self, mention: Mention) -> bool:
+        """Whether a failed look-up proves nothing, because a source was cut, redacted or is not text."""
+        if self._hidden.find("unread"):
+            return True
+        value = mention.value
+        if mention.kind == "last_digits" or (
+            mention.kind == "identifier" and _GROUPED_DIGITS.fullmatch(value)
+        ):
+            return self._hidden.find("number") is not None
+        if mention.kind == "date":  # a date of birth is in a year of its own
+            may_be_personal = all(
+                day.year and not self._dates.find(("year", day.year)) for day in parse_date(value)
+            )
+        else:  # a postcode, a house number or a passport's number
+            may_be_personal = mention.kind in ("identifier", "number") and not self.contradicts(mention)
+        return (
+            may_be_personal and not PSEUDONYM.fullmatch(value) and self._hidden.find("personal") is not None
+        )
 
     def _identifier(self, value: str) -> Source | None:
-        if not (parts := tokens_in(value)) or not value.isascii():
-            return self._passage(value)
-        found = [self._token(part) for part in parts]  # an address or a pseudonym has several
-        return max(filter(None, found)) if all(found) else None
+        if pseudonym := PSEUDONYM.fullmatch(value):
+            return self._tokens.find(pseudonym["digest"])
+        found = [self._token(part) for part in tokens_in(value)]  # an address has several
+        return max(filter(None, found)) if found and all(found) else None
 
     def _token(self, token: str) -> Source | None:
-        if found := self._tokens.find(token):
-            return found
-        if _DIGIT.search(token):
-            return self._id_variants.find(_without_separators(token))
-        return None if token.isalpha() else self._passage(token)
+        return self._tokens.find(token) or self._id_variants.find(_without_separators(token))
 
     def _number(self, mention: Mention) -> Source | None:
         value, precision = parse_number(mention.value)[0]
@@ -167,41 +172,17 @@ class SourceIndex:
         may_be_in_cents = mention.kind == "amount" and (precision < 1 or value >= 10)
         in_cents = [round(value * 100, 6)] if may_be_in_cents else []
         found = self._numbers.find(*values, *in_cents) or self._spelled_numbers.find(*values)
-        may_be_a_name = mention.kind == "number" and len(mention.value) > 2 and mention.value.isdecimal()
-        if found is None and may_be_a_name:
+        if found is None and mention.kind == "number" and len(mention.value) > 2:
             found = self._identifier(mention.value)
         if found is None and (precision != 1 or mention.approximate):
-            converted = numerals.conversions(value, mention.dimension) if mention.dimension else ()
-            found = self._roundings.find(*values, *(float(f"{other:.2g}") for other in converted))
+            found = self._roundings.find(*values)
         return found
 
-    def _url(self, url: str) -> Source | None:
-        """The source of the URL itself, or of a known URL completed by a known id or path."""
-        bare = _bare_url(url)
-        if found := self._urls.find(bare):
-            return found
-        breaks = [match.start() for match in _URL_SEPARATOR.finditer(bare)]
-        if breaks and (base := self._urls.find(bare[: breaks[-1]])):
-            last = bare[breaks[-1] + 1 :]
-            if not last.isalpha() and (value := self._identifier(last)):
-                return max(base, value)
-        if breaks and self._urls.find(bare[: breaks[0]]):
-            quoted_path = f'"{bare[breaks[0] :]}"'
-            return next((source for source in self.sources[-20:] if quoted_path in source.text.lower()), None)
-        return None
 
-    def _passage(self, passage: str) -> Source | None:
-        """The newest source with these words in this order, whatever the case and the punctuation."""
-        if self._search_budget < 0:  # thousands of searches of megabytes would take quadratic time
-            return None
-        self._letters += (_letters(source.text) for source in self.sources[len(self._letters) :])
-        first, *others = (_letters(part) for part in _OMISSION.split(passage))
-        for order in range(len(self._letters) - 1, -1, -1):
-            letters = self._letters[order]
-            self._search_budget -= len(letters) + 100
-            if first in letters and all(part in letters for part in others):
-                return self.sources[order]
-        return None
+def _decoded(text: str) -> str:
+    """The text without the escapes of JSON, HTML and URLs, and with full-width forms as ASCII."""
+    text = html.unescape(_JSON_ESCAPE.sub(" ", text).replace("\\/", "/") if "\\" in text else text)
+    return numerals.normalized(f"{text}\n{unquote(text)}" if _PERCENT_ESCAPE.search(text) else text)
 
 
 def tokens_in(text: str) -> list[str]:
@@ -215,11 +196,11 @@ def _without_separators(token: str) -> str:
 
 
 def _id_variants(text: str) -> Iterator[str]:
-    """Codes without their separators, their parts, short forms of hashes, and codes written with a space."""
+    """Codes without separators or a version, their parts, short hashes, and codes written with a space."""
     tokens = tokens_in(text)
-    for token in filter(_DIGIT.search, filterfalse(str.isalpha, set(tokens))):
+    for token in filterfalse(str.isalpha, set(tokens)):
         pieces = _SEPARATORS.split(token, _MAX_PIECES)
-        yield _without_separators(token.removeprefix("v"))
+        yield _without_separators(_VERSION_SUFFIX.sub("", token.removeprefix("v")))
         for start, piece in enumerate(pieces):
             yield from ("".join(pieces[start:stop]) for stop in range(start + 1, len(pieces) + 1))
             if _HEX.fullmatch(piece) and not piece.isdecimal():
@@ -233,12 +214,31 @@ def _id_variants(text: str) -> Iterator[str]:
         yield head + tail[0][1:].replace("-", "")
 
 
-def _pseudonym_kinds(text: str) -> Iterator[str]:
-    return (match["kind"] for match in PSEUDONYM.finditer(text))
+def _shape(code: str) -> str:
+    """What the codes of one series share: `AAA-9999` for `ORD-7731`."""
+    if code.isalnum() and code.isupper() and len(code) > 5:  # a booking code mixes letters and digits freely
+        return "A" * len(code)
+    return "hash" if _HEX.fullmatch(code) and not code.isdecimal() else code.translate(_TO_SHAPE)
 
 
-def _code_lengths(text: str) -> Iterator[int]:
-    return (len(code) for code in _QUOTED_CAPITALS.findall(text) if looks_like_a_code(code))
+def _shapes(text: str) -> Iterator[str]:
+    return (_shape(code) for code in set(_CODE.findall(text)) if looks_like_a_code(code))
+
+
+def _hidden_kinds(text: str) -> Iterator[str]:
+    """What a source holds that cannot be read: anything at all, a personal value, or a long number."""
+    if _UNREAD.search(text):
+        yield "unread"
+    for kind, _, _ in PSEUDONYM.findall(text):
+        if not kind.startswith((*TRACEABLE_PSEUDONYMS, "person_name")):
+            yield "personal"
+        if kind.startswith(("card", "iban", "phone", "bank_account", "id_number", "ssn", "cn_id")):
+            yield "number"
+
+
+def _url_parts(url: str) -> list[str]:
+    parts = _URL_PART.findall(unquote(html.unescape(url)).lower())
+    return [part for part in parts if part not in ("http", "https", "www")]
 
 
 def _last_digits(text: str) -> Iterator[str]:
@@ -274,29 +274,9 @@ def _roundings(text: str) -> Iterator[float]:
 def _dates(text: str) -> Iterator[Hashable]:
     for day in dates_in(text):
         yield day
-        yield day.month, day.day
+        yield from ((day.month, day.day), ("month", day.month), ("year", day.year))
 
 
 def _date_keys(day: PartialDate) -> list[Hashable]:
     """The keys that match a date: in full, without its year, and as a lone day of the month."""
     return [day if day.year else (day.month, day.day), day._replace(year=0), PartialDate(0, 0, day.day)]
-
-
-def _bare_url(url: str) -> str:
-    """The URL decoded and in lower case, without its scheme, fragment or closing punctuation."""
-    return _URL_NOISE.sub("", unquote(url).lower())
-
-
-def _urls(text: str) -> Iterator[str]:
-    """Each URL in a text, and each of its prefixes."""
-    dotted = " ".join(word for word in text.split() if "." in word[:-1] or "//" in word)
-    for url in set(_URL.findall(dotted)):
-        bare = _bare_url(url)
-        yield bare
-        yield from (bare[: match.start()] for match in _URL_SEPARATOR.finditer(bare, 0, 300))
-
-
-def _letters(text: str) -> bytes:
-    """The text's letters and digits, case-folded."""
-    letters = text.casefold() if text.isascii() else _WIDE_PUNCTUATION.sub("", text.casefold())
-    return letters.encode(errors="replace").translate(None, _PUNCTUATION)
