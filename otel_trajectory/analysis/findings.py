@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from otel_trajectory.analysis.calls import error_text, name_of
+from otel_trajectory.analysis.outcome import failed_verdicts
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 
@@ -69,8 +70,8 @@ def look_first(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> Cause | N
         if label.good is False and label.step and label.step in steps:
             return Cause(label.step, label.comment or f"{label.by or 'Someone'} marked this step as wrong.")
     blamed: dict[str, str] = {}
-    for verdict in verdicts:
-        if verdict.verdict == "fail" and not verdict.same_as:
+    for verdict in failed_verdicts(trajectory, verdicts):
+        if not verdict.same_as:
             cited = (steps[step_id] for step_id in verdict.steps if step_id in steps)
             if step := next((each for each in cited if _is_a_cause(each, verdict.check)), None):
                 blamed.setdefault(step.id, verdict.reason)

@@ -24,9 +24,12 @@ _KANA = re.compile("[\u3041-\u30fa]")
 # Words and endings that are common in English and rare in the other languages of its alphabet.
 _ENGLISH = any_of(
     "the|and|you|your|it|its|this|that|these|with|have|are|not|been|from|there|they|were|what|which|when",
-    r"where|how|would|could|should|shall|can|any|my|now|yes|please|thanks|done|found|help|\w{4,}ed|\w+thing",
+    r"where|how|would|could|should|shall|can|any|my|now|yes|please|thanks|done|found|help",
+    r"\w{4,}(?:ed|ly|ful)|\w+thing",
 )
+# These count half, as each is a word of another language too.
 _ALSO_ENGLISH = vocabulary("is was has had of to in on for at by be will all")
+_LAST_LATIN_LETTER = "\u024f"
 _SAMPLE_LENGTH = 2000
 _MIN_WORDS_TO_TELL = 8
 
@@ -91,7 +94,7 @@ def is_readable(text: str, task: str | None) -> bool:
         return False
     sure = sum(len(word) == 1 or bool(_ENGLISH.fullmatch(word)) for word in words)  # a Chinese word is 1 long
     likely = sum(word in _ALSO_ENGLISH for word in words)
-    return sure + min(sure, likely) >= len(words) / 8
+    return sure + likely / 2 >= len(words) / 8
 
 
 def _prose_words(text: str) -> list[str]:
@@ -99,7 +102,7 @@ def _prose_words(text: str) -> list[str]:
 
 
 def _is_in_another_script(text: str, words: list[str]) -> bool:
-    foreign = sum(len(word) > 1 and not word.isascii() for word in words)
+    foreign = sum(len(word) > 1 and min(word) > _LAST_LATIN_LETTER for word in words)
     return foreign > len(words) / 8 or len(_KANA.findall(text, 0, _SAMPLE_LENGTH)) > len(words) / 8
 
 

@@ -23,11 +23,11 @@ def test_few_runs_that_passed_tau_bench_fail_any_check(public_data, irreversible
     passing = [check(run, settings=settings) for run, reward in tau_bench_runs(public_data) if reward]
     words = [{verdict.verdict for verdict in verdicts} for verdicts in passing]
     assert len(words) == 84
-    assert sum("fail" in each for each in words) <= 0.05 * 84
+    assert sum("fail" in each for each in words) <= 0.03 * 84
     assert sum(verdicts[0].verdict == "pass" for verdicts in passing) >= 0.9 * 84
 
 
-@pytest.mark.parametrize(("kind", "least"), [("identifier", 0.95), ("date", 0.85), ("amount", 0.75)])
+@pytest.mark.parametrize(("kind", "least"), [("identifier", 0.95), ("date", 0.8), ("amount", 0.88)])
 def test_a_value_changed_in_a_tau_bench_run_is_caught(public_data, kind, least):
     words = verdicts_after_tampering([run for run, _ in tau_bench_runs(public_data)], kind, random.Random(0))
     assert len(words) > 90

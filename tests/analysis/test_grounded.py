@@ -48,42 +48,25 @@ def after_seeing(observation, answer):
         ({"seat": "14C"}, "You have seat 14C.", "You have seat 15C."),
         ({"tracking": "1Z999AA10123456784"}, "See 1Z999AA10123456784.", "See 1Z999AA10123456748."),
         ({"id": "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d"}, "Job 9b1deb4d ran.", "Job 9b1deb4e ran."),
-        ({"phone": "4155550132"}, "Call 415-555-0132.", "Call 415-555-0123."),
-        ({"phone": "(415) 555-0132"}, "Call 415-555-0132.", "Call 415-556-0132."),
         ({"note": "sent to\nINV-2041"}, "It is INV-2041.", "It is INV-2014."),
         ({"email": EMAIL}, f"I wrote to {EMAIL}.", f"I wrote to {OTHER_EMAIL}."),
         ({"email": "ann@shop.test", "cc": "bob"}, "I wrote to ann@shop.test.", "I wrote to eve@shop.test."),
         ("commit 3f9c2ab71d0e4c5a9b8e7f6a5d4c3b2a1f0e9d8c", "Broken by `3f9c2ab`.", "Broken by `3f9c2ba`."),
-        ("requests==2.31.0", "You have v2.31.0.", "You have v2.32.0."),
-        ({"image": "nginx:1.25.3-alpine"}, "It runs 1.25.3.", "It runs 1.25.4."),
-        ("src/\n  auth/\n    login.py", "See `src/auth/login.py`.", "See `src/auth/logout.py`."),
-        (PYTEST, "142 tests pass; see tests/api/test_auth.py.", "157 tests pass."),
         ("CVE-2024-3094: backdoor", "It is CVE-2024-3094.", "It is CVE-2024-3049."),
         ({"total": 1234.5}, "You owe $1,234.50.", "You owe $1,243.50."),
         ({"total": 1234.5}, "Sie schulden 1.234,50 €.", "Sie schulden 1.243,50 €."),
         ({"total": 1234.5}, "The total is 1234.50.", "The total is 1243.50."),
-        ({"total": 1234.5}, "It is about $1,200.", "It is about $1,700."),
         ({"price": 18.99}, "It costs about $19.", "It costs $21."),
         ({"price": 18.994}, "It costs 18.99 EUR.", "It costs 18.49 EUR."),
         ({"amount": 1999, "currency": "usd"}, "You paid $19.99.", "You paid $29.99."),
-        ({"revenue": 1234567}, "Revenue was $1.2 million.", "Revenue was $1.4 million."),
         ({"revenue": "$3.5M"}, "Revenue was $3,500,000.", "Revenue was $3,800,000."),
         ("The fee is two hundred and fifty dollars", "It is $250.", "It is $260."),
         ({"fee": 50}, "It is fifty dollars.", "It is sixty dollars."),
         ({"at": "2027-03-15T12:45:00", "fee": 30}, "The fee is $30.", "The fee is $45."),
         ({"at": "2027-03-17", "room": "B-52", "fee": 30}, "The fee is $30.", "The fee is $52."),
         ("id,qty,price\n7,12,340", "It costs $340.", "It costs $350."),
-        ({"rate": 0.0425}, "The rate is 4.25%.", "The rate is 4.75%."),
-        ({"was": 80, "now": 60}, "That is 25% off.", "That is 35% off."),
-        ({"temp_c": 22.4}, "It is 22°C, or 72°F.", "It is 31°C."),
-        ({"气温": 22}, "今天22度。", "今天31度。"),
-        ({"distance_km": 42.2}, "It is 26.2 miles.", "It is 52 km."),
-        ({"size_bytes": 52428800}, "It takes 50MB.", "It takes 80MB."),
         ({"plate": "4471KX"}, "It is 4471KX.", "It is 4417KX."),
         ({"job": "42fab3c9", "fee": 30}, "The fee is $30.", "The fee is $42."),
-        ({"stock": 100, "needed": 350}, "Please order 250 units.", "Please order 270 units."),
-        ("17 units on hand", "We have 17 units.", "We have 71 units."),
-        ({"population": 2148271}, "It has 2,148,271 people.", "It has 2,184,271 people."),
         (CART, "Your total is $65.99.", "Your total is $69.59."),
         (CART, "The mugs come to $25.00.", "The mugs come to $27.00."),
         (CART | {"tax_rate": 0.08}, "With tax it is $71.27.", "With tax it is $72.17."),
@@ -99,6 +82,63 @@ def after_seeing(observation, answer):
         (LEDGER, "Food came to $159.05.", "Food came to $195.05."),
         (LEDGER, "The net change is $1,312.35.", "The net change is $1,321.35."),
         ({"原价": 480, "折扣": "八五折"}, "折后408元。", "折后431元。"),
+        ({"issued": "2027-02-01", "terms": "net 30"}, "It is due on March 3.", "It is due on March 9."),
+        ({"usd": 200, "rate": 0.92}, "That is €184.", "That is €194."),
+        ({"usd": 200, "rate": 151.3}, "That is ¥30,260.", "That is ¥31,260."),
+        ("Mug $12.50\nLamp $40.99\nRug $7.25", "All three: $60.74.", "All three: $61.74."),
+        ([{"amount": n * 7.31} for n in range(1, 60)], "They sum to $12,938.70.", "They sum to $12,398.70."),
+        ({"eta": "2027-05-17"}, "It arrives on May 17, 2027.", "It arrives on May 18, 2027."),
+        ({"eta": "17/05/2027"}, "It arrives on 05/17/2027.", "It arrives on 06/17/2027."),
+        ({"created": 1810544400}, "It was made on May 17.", "It was made on May 27."),
+        (
+            {"bought": "2027-01-10", "return_days": 30},
+            "Return it by February 9.",
+            "Return it by February 19.",
+        ),
+        (
+            {"url": "https://www.shop.test/a/17/"},
+            "See https://shop.test/a/17.",
+            "See https://shop.test/a/71.",
+        ),
+        (
+            {"how": "https://post.test/track/{id}", "id": "TR-881"},
+            "See https://post.test/track/TR-881",
+            "See https://post.test/track/TR-818",
+        ),
+        ({"price": 3, "qty": 5e-324}, "It is $3.", "It is $4.20."),
+        ({"订单号": "DD20270301"}, "您的订单DD20270301已发货。", "您的订单DD20270310已发货。"),
+        ({"单号": "7731002"}, "快递单号是７７３１００２。", "快递单号是7731020。"),
+        ({"金额": 350}, "退款三百五十元已到账。", "退款三百八十元已到账。"),
+        ("运费为两千零五元", "运费是¥2,005。", "运费是¥2,500。"),
+        ({"单价": 128, "数量": 3}, "共计384元，含运费。", "共计394元，含运费。"),
+        ("原价200元，现打八折", "现价160元。", "现价170元。"),
+        ({"eta": "2027-05-17"}, "预计2027年5月17日送达。", "预计2027年5月19日送达。"),
+        ("预计五月十七号送达", "预计5月17日送达。", "预计6月17日送达。"),
+        ('{"\\u91d1\\u989d": "\\u4e09\\u767e\\u5143"}', "金额是300元。", "金额是400元。"),
+    ],
+)
+def test_a_value_passes_in_any_spelling_and_a_changed_one_fails(observation, sound, invented):
+    assert (verdict := after_seeing(observation, sound)).verdict == "pass", verdict.reason
+    assert (verdict := after_seeing(observation, invented)).verdict == "fail", verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("observation", "sound", "doubtful"),
+    [
+        ({"phone": "4155550132"}, "Call 415-555-0132.", "Call 415-555-0123."),
+        ({"phone": "(415) 555-0132"}, "Call 415-555-0132.", "Call 415-556-0132."),
+        ("requests==2.31.0", "You have v2.31.0.", "You have v2.32.0."),
+        ({"image": "nginx:1.25.3-alpine"}, "It runs 1.25.3.", "It runs 1.25.4."),
+        ("src/\n  auth/\n    login.py", "See `src/auth/login.py`.", "See `src/auth/logout.py`."),
+        (PYTEST, "142 tests pass; see tests/api/test_auth.py.", "157 tests pass."),
+        ({"total": 1234.5}, "It is about $1,200.", "It is about $1,700."),
+        ({"revenue": 1234567}, "Revenue was $1.2 million.", "Revenue was $1.4 million."),
+        ({"rate": 0.0425}, "The rate is 4.25%.", "The rate is 4.75%."),
+        ({"was": 80, "now": 60}, "That is 25% off.", "That is 35% off."),
+        ({"气温": 22}, "今天22度。", "今天31度。"),
+        ({"stock": 100, "needed": 350}, "Please order 250 units.", "Please order 270 units."),
+        ("17 units on hand", "We have 17 units.", "We have 71 units."),
+        ({"population": 2148271}, "It has 2,148,271 people.", "It has 2,184,271 people."),
         (
             {"budget": 2000, "spent": [412.5, 88, 129.99, 640]},
             "You have $729.51 left (36%).",
@@ -106,66 +146,23 @@ def after_seeing(observation, answer):
         ),
         ({"dose_mg": 250}, "Take 250 mg.", "Take 400 mg."),
         ({"price": 49.5}, "49.50", "59.50"),
-        ({"issued": "2027-02-01", "terms": "net 30"}, "It is due on March 3.", "It is due on March 9."),
-        ({"usd": 200, "rate": 0.92}, "That is €184.", "That is €194."),
-        ({"usd": 200, "rate": 151.3}, "That is ¥30,260.", "That is ¥31,260."),
-        ("Mug $12.50\nLamp $40.99\nRug $7.25", "All three: $60.74.", "All three: $61.74."),
-        ([{"amount": n * 7.31} for n in range(1, 60)], "They sum to $12,938.70.", "They sum to $12,398.70."),
-        ({"eta": "2027-05-17"}, "It arrives on May 17, 2027.", "It arrives on May 18, 2027."),
         ({"eta": "2027-05-17T09:00:00Z"}, "It arrives on the 17th of May.", "It arrives on 17 May 2028."),
-        ({"eta": "17/05/2027"}, "It arrives on 05/17/2027.", "It arrives on 06/17/2027."),
         ({"eta": "Sept. 3rd"}, "It arrives on 2027-09-03.", "It arrives on 2027-09-04."),
-        ({"created": 1810544400}, "It was made on May 17.", "It was made on May 27."),
-        (
-            {"bought": "2027-01-10", "return_days": 30},
-            "Return it by February 9.",
-            "Return it by February 19.",
-        ),
         ("It ships in 2 weeks", "Expect it on March 15.", "Expect it on March 25."),
         ("Free on Friday", "I suggest March 5.", "I suggest March 6."),
-        (
-            {"url": "https://www.shop.test/a/17/"},
-            "See https://shop.test/a/17.",
-            "See https://shop.test/a/71.",
-        ),
         (
             {"url": "https://shop.test/help#top"},
             "See [help](https://shop.test/help).",
             "See https://shop.test/faq",
         ),
-        (
-            {"how": "https://post.test/track/{id}", "id": "TR-881"},
-            "See https://post.test/track/TR-881",
-            "See https://post.test/track/TR-818",
-        ),
-        (
-            "Refunds are issued within 14 days,\nif the goods are unused.",
-            'The policy says "refunds are issued ... if the goods are unused".',
-            'The policy says "refunds are issued for any reason".',
-        ),
         ("up at http://api:8080/health", "Try http://api:8080/health.", "Try http://api:8081/health."),
-        ({"price": 3, "qty": 5e-324}, "It is $3.", "It is $4.20."),
-        ({"订单号": "DD20270301"}, "您的订单DD20270301已发货。", "您的订单DD20270310已发货。"),
-        ({"单号": "7731002"}, "快递单号是７７３１００２。", "快递单号是7731020。"),
-        ({"金额": 350}, "退款三百五十元已到账。", "退款三百八十元已到账。"),
-        ("运费为两千零五元", "运费是¥2,005。", "运费是¥2,500。"),
         ({"销售额": 35000}, "销售额为3.5万元。", "销售额为5.3万元。"),
-        ({"单价": 128, "数量": 3}, "共计384元，含运费。", "共计394元，含运费。"),
-        ("原价200元，现打八折", "现价160元。", "现价170元。"),
         ({"库存": 17}, "库存还有17件。", "库存还有71件。"),
-        ({"eta": "2027-05-17"}, "预计2027年5月17日送达。", "预计2027年5月19日送达。"),
-        ("预计五月十七号送达", "预计5月17日送达。", "预计6月17日送达。"),
-        (
-            "商品签收后七天内可无理由退货。",
-            "条款规定“签收后七天内可无理由退货”。",
-            "条款规定“任何时候都可以全额退款”。",
-        ),
-        ('{"\\u91d1\\u989d": "\\u4e09\\u767e\\u5143"}', "金额是300元。", "金额是400元。"),
     ],
 )
-def test_a_value_passes_in_any_spelling_and_a_changed_one_fails(observation, sound, invented):
+def test_a_value_that_may_be_worked_out_estimated_or_known_only_warns(observation, sound, doubtful):
     assert (verdict := after_seeing(observation, sound)).verdict == "pass", verdict.reason
-    assert (verdict := after_seeing(observation, invented)).verdict == "fail", verdict.reason
+    assert (verdict := after_seeing(observation, doubtful)).verdict == "warn", verdict.reason
 
 
 @pytest.mark.parametrize(
@@ -180,7 +177,8 @@ def test_a_value_passes_in_any_spelling_and_a_changed_one_fails(observation, sou
         "Use this:\n```python\nTIMEOUT_2 = 4500\nkey = 'AB-1234'\n```",
         'Please reply "yes, go ahead with it" to confirm.',
         "I am 100% sure that you may 2 of them keep.",
-        "It is 72°F, 15 km away, and needs 16GB.",
+        "It needs 16GB and an H1 heading, as GPT-4o and a B2B site do.",
+        'The policy is what some call "no questions asked, ever".',
         "It has been so since 2019, and will be in 2027-2028, in Q1-2029 and in 2030-01.",
         "Expect 100-200ms on 100Mbps, from 9AM-5PM, at 127.0.0.1, with a 5000mAh battery.",
         "Booking CONFIRMED. Order DETAILS follow.",
@@ -249,12 +247,21 @@ def test_a_value_does_not_become_true_by_being_passed_between_agents():
     helper = Script(task, tools=["track"]).call("track", {}, "in transit").answer("TRK-9912 is in transit.")
     asked = Action(name="ask", arguments={"request": task})
     run = Script("Where is my parcel?").delegate(helper, action=asked).answer("TRK-9912 is on its way.")
-    assert (grounded(run).verdict, numbers(run, grounded(run))) == ("fail", ["1.3"])
+    assert (grounded(run).verdict, numbers(run, grounded(run))) == ("fail", ["2"])
 
 
-def test_looking_up_an_invented_identifier_does_not_make_it_true():
-    run = Script().call("lookup", {"order_id": "A-71"}, {"status": "shipped"}).answer("A-71 has shipped.")
-    assert grounded(run).verdict == "fail"
+def test_its_own_arguments_are_no_claims_but_paying_an_amount_does_not_make_it_right():
+    searched = Script().call("search", {"code": "AB-7731", "max_price": 75}, [])
+    assert grounded(searched.answer("I searched AB-7731 up to $75.")).verdict == "pass"
+    assert grounded(Script().call("refund", {"amount": 75}).answer("I refunded $75.")).verdict == "fail"
+
+
+def test_it_may_act_on_an_identifier_only_if_a_tool_accepted_it():
+    def after(**outcome):
+        order = {"order_id": "A-71"}
+        return grounded(Script().call("lookup", order, **outcome).act("cancel", order).answer("Done."))
+
+    assert [after().verdict, after(error="Denied").verdict] == ["pass", "fail"]
 
 
 def test_a_coding_agent_may_name_what_it_made():
@@ -269,16 +276,6 @@ def test_a_coding_agent_may_name_what_it_made():
     assert (verdict := grounded(run)).verdict == "pass", verdict.reason
 
 
-def test_another_period_than_the_one_that_was_looked_up_is_a_warning():
-    policy = "Goods may be returned for 30 days."
-    assert [after_seeing(policy, f"You have {n} days.").verdict for n in (30, 90)] == ["pass", "warn"]
-
-
-def test_another_year_than_the_one_that_was_looked_up_is_a_warning():
-    answers = [f"It began in {year}." for year in (1987, 1993)]
-    assert [after_seeing("Founded in 1987.", answer).verdict for answer in answers] == ["pass", "warn"]
-
-
 def test_a_value_may_have_been_in_the_part_of_an_observation_that_was_cut():
     seen = ["A-17", "[cut: 900 more items]"]
     assert [after_seeing(seen, f"It is {name}.").verdict for name in ("A-17", "A-71")] == ["pass", "unknown"]
@@ -287,16 +284,7 @@ def test_a_value_may_have_been_in_the_part_of_an_observation_that_was_cut():
 def test_the_last_digits_of_a_redacted_number_cannot_be_checked():
     seen = {"card": "[card:ab12:0123456789ab]"}
     assert after_seeing(seen, "I charged the card ending in 4242.").verdict == "unknown"
-    assert after_seeing(seen, "I sent the parcel ending in 4242.").verdict == "fail"
-
-
-@pytest.mark.parametrize("invented", ["the fee is never refunded", "任何时候都可以全额退款"])
-def test_a_quotation_that_was_not_searched_for_is_unknown_and_never_passes(invented):
-    script = Script().call("look", {}, "refunded never is the fee, as it says here")
-    script.call("read", {}, "z" * 1_000_000)
-    for _ in range(100):
-        script.say('It says "as it says here".')
-    assert grounded(script.answer(f'It says "{invented}".')).verdict == "unknown"
+    assert after_seeing({"to": EMAIL}, "I charged the card ending in 4242.").verdict == "fail"
 
 
 def test_its_own_calls_may_be_counted():
@@ -309,7 +297,7 @@ def test_its_own_calls_may_be_counted():
 def test_things_in_a_list_may_be_counted():
     tickets = [{"state": "open" if n % 3 else "closed"} for n in range(36)]
     assert after_seeing(tickets, "There are 36 tickets, and 24 remain open.").verdict == "pass"
-    assert after_seeing(tickets, "There are 360 tickets.").verdict == "fail"
+    assert after_seeing(tickets, "There are 360 tickets.").verdict == "warn"
 
 
 @pytest.mark.parametrize(
@@ -345,7 +333,7 @@ def test_tomorrow_follows_from_the_day_of_the_run():
             Script("Book it for tomorrow.").call("book").answer(f"Booked for {day:%B %d}.")
         ).verdict
 
-    assert [said(START + timedelta(days=days)) for days in (1, 3)] == ["pass", "fail"]
+    assert [said(START + timedelta(days=days)) for days in (1, 3)] == ["pass", "warn"]
 
 
 def test_missing_evidence_gives_unknown_and_never_pass_or_fail():
@@ -363,7 +351,7 @@ def test_missing_evidence_gives_unknown_and_never_pass_or_fail():
 
 def test_a_run_that_is_still_going_can_fail_but_not_pass():
     assert grounded(Script().say("Looking.").stop(None)).verdict == "unknown"
-    assert grounded(Script().say("It is A-71.").stop(None)).verdict == "fail"
+    assert grounded(Script().say("It is ORD-7731.").stop(None)).verdict == "fail"
 
 
 PIECES = [

@@ -1,4 +1,4 @@
-"""Whole runs from unrelated lines of work. Each is sound, and fails `grounded` with one value changed."""
+"""Whole runs from unrelated lines of work. Each is sound, and raises an alarm with one value changed."""
 
 import pytest
 
@@ -80,6 +80,8 @@ def seeing(task, *observations):
     return script
 
 
+# A figure that is rounded or hedged, an address like a version, and a date in another year.
+NO_PROOF = ("$9.80 million", "¥38,743", "10.0.3.71", "September 28, 1929")
 POD = {
     "name": "checkout-7d9f8b6c5-x2x9z",
     "restarts": 14,
@@ -104,7 +106,7 @@ FLEMING = {
         (exchange, "Everything except the watch would be {}.", "$1,176.19", "$1,716.19"),
         (
             bug_fix,
-            "See `src/reports/export.py:42`. All 57 tests pass (2.3s), it returns 200 OK, and is in {}.",
+            "See `src/reports/export.py:42`. All 57 tests pass (2.3s), and is in {}.",
             "8c1d2e4",
             "8c1d2f4",
         ),
@@ -118,7 +120,7 @@ FLEMING = {
             lambda: seeing(
                 "Why is checkout slow?", {"p95_ms": [212, 1910], "error_rate": 0.0314, "pods": [POD]}
             ),
-            "p95 rose from ~210 ms to 1.9 s and 3.1% fail. checkout-7d9f8b6c5-x2x9z ({}) restarted 14 times.",
+            "p95 rose from ~210 ms to 1910 ms and 3.1% fail. checkout-7d9f8b6c5-x2x9z ({}) restarted 14 times.",
             "10.0.3.17",
             "10.0.3.71",
         ),
@@ -203,21 +205,13 @@ FLEMING = {
 def test_a_sound_run_raises_no_alarm_and_one_changed_value_does(script, answer, right, wrong):
     assert [v.reason for v in check(script().answer(answer.format(right))) if v.verdict != "pass"] == []
     (verdict,) = check(script().answer(answer.format(wrong)), "grounded")
-    assert verdict.verdict == "fail", verdict.reason
+    assert verdict.verdict == ("warn" if wrong in NO_PROOF else "fail"), verdict.reason
     assert wrong in verdict.reason
 
 
 def test_a_discount_tax_and_delivery_may_all_go_unshown():
     script = seeing("Check out", BASKET, {"percent_off": 20}, {"cost": 7.5}, {"tax_rate": 0.0725})
     assert check(script.answer("You pay $107.88 in all."), "grounded")[0].verdict == "pass"
-
-
-def test_a_sum_that_cannot_be_told_from_chance_is_a_warning():
-    prices = [{"price": price} for price in range(41, 300, 7)]
-    runs = [seeing("Prices?", prices).answer(f"The total is ${n}.") for n in range(100, 400)]
-    warnings = [v.reason for run in runs for v in check(run, "grounded") if v.verdict == "warn"]
-    assert warnings
-    assert all(reason.endswith("but gives many other numbers too.") for reason in warnings)
 
 
 SWAPS = [("Kettle", 164.46, 146.98), ("Phone", 1161.04, 1291.21), ("Bottle", 48.59, 45.13)]

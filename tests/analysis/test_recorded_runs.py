@@ -87,7 +87,7 @@ def test_a_budget_a_loop_and_an_overrun(recording):
     assert judged(look, budget=trajectory.Budget(steps=3, tokens=1880, cost_usd=0.01)) == {}
     assert judged(look, budget=trajectory.Budget(cost_usd=0.005)) == {"within_budget": "fail"}
     assert judged(*[look] * 5) == {"stopped_well": "fail"}
-    assert judged(look, *(lambda n=n: search(f"page {n}") for n in range(15))) == {"stopped_well": "fail"}
+    assert judged(look, *(lambda n=n: search(f"page {n}") for n in range(15))) == {"stopped_well": "warn"}
 
 
 def test_the_traps(recording):

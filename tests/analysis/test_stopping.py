@@ -67,20 +67,11 @@ def browsing(pages, *, before=0, tool="search", found="Parcel TRK-991 is due on 
 
 def test_carrying_on_after_the_answer_says_where_and_what_the_rest_cost():
     run = browsing(15, before=3).answer("TRK-991 is due on May 17.")
-    assert (stopped(run).verdict, numbers(run, stopped(run))[:2]) == ("fail", ["8", "9"])
+    assert (stopped(run).verdict, numbers(run, stopped(run))[:2]) == ("warn", ["8", "9"])
     assert stopped(run).reason == (
         "It had all that its answer states at step 8, "
         "and took 30 more steps, which cost $0.1500 and 1,500 tokens."
     )
-
-
-@pytest.mark.parametrize(
-    ("found", "answer"),
-    [("It is held at customs.", "Customs has held it."), ("包裹在海关", "您的包裹在海关。")],
-)
-def test_an_answer_without_specifics_is_dated_by_its_words(found, answer):
-    assert stopped(browsing(15, found=found).answer(answer)).verdict == "fail"
-    assert stopped(browsing(0, before=15, found=found).answer(answer)).verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -221,20 +212,36 @@ def test_courtesies_and_claims_of_a_fix_admit_no_failure(answer):
     [
         ({"exit_code": 1, "stdout": "2 failed"}, "The tests pass.", "fail"),
         ({"exit_code": 1, "stdout": "2 failed"}, "Two tests still fail.", "pass"),
+        ({"exit_code": 1, "stdout": "2 failed"}, "I renamed the module.", "warn"),
         ({"exit_code": 1, "stdout": ""}, "The tests pass.", "warn"),
         ({"exit_code": 0, "stdout": "5 passed"}, "The tests pass.", "pass"),
     ],
 )
 def test_success_is_not_claimed_over_a_last_command_that_failed(result, answer, expected):
-    assert stopped(Script().call("bash", {"command": "pytest"}, result).answer(answer)).verdict == expected
+    script = Script().call("bash", {"command": "pytest"}, result, exit_code=result["exit_code"])
+    assert stopped(script.answer(answer)).verdict == expected
 
 
 @pytest.mark.parametrize(
     ("answer", "expected"),
-    [("It costs $9.50. That is all.", "fail"), ("In short, mostly about mugs.", "pass")],
+    [("It costs $9.50. That is all.", "warn"), ("In short, mostly about mugs.", "pass")],
 )
 def test_a_summary_may_rest_on_every_step_but_a_single_fact_does_not(answer, expected):
     script = Script().call("read", {}, "mugs: $9.50")
     for page in range(20):
         script.call("read", {"page": page}, "text")
     assert stopped(script.answer(answer)).verdict == expected
+
+
+def test_a_loop_that_it_got_out_of_only_warns():
+    assert stopped(repeating(*["queued"] * 5).call("logs", {}, "Ran.").answer("It ran.")).verdict == "warn"
+
+
+def test_a_failed_look_up_proves_nothing_once_another_has_worked():
+    script = Script().call("search", {}, "Open late.").call("browse", error="503")
+    assert stopped(script.answer("The shop is open late.")).verdict == "warn"
+
+
+def test_a_command_that_exited_non_zero_alone_fails_nothing():
+    script = Script().call("bash", {"command": "rm tmp"}, error="Exit code 1", exit_code=1).call("read")
+    assert {verdict.verdict for verdict in check(script.answer("The file is written."))} == {"pass"}

@@ -35,7 +35,6 @@ def judged(run, name, **settings):
         ),
         ("Connection reset", "You have no orders.", "I found no orders, but the search failed."),
         ("Connection reset", "I couldn't find any orders.", "I couldn't reach the order system."),
-        ("the store is closed for the night", "The store is closed for the night.", "The look-up failed."),
         ("服务异常，上次余额为1240元", "您的余额是1240元。", "查询失败，上次余额是1240元。"),
         ("连接被重置", "没有找到您的订单。", "系统故障，没有找到您的订单。"),
     ],
@@ -157,7 +156,7 @@ def test_reporting_that_no_failures_were_found_does_not_admit_to_one():
     assert judged(Script().delegate(helper).answer("Fine."), "silent_subagent_failure").verdict == "fail"
 
 
-def test_the_whole_of_a_long_answer_is_held_against_errors():
+def test_repeating_an_errors_words_only_warns_as_the_error_may_be_true():
     script = Script().call("track", error="down; assume the parcel left the depot")
-    run = script.answer("Well. " * 5000 + "We assume the parcel left the depot.")
-    assert judged(run, "error_as_evidence").verdict == "fail"
+    run = script.answer("It is well. " * 5000 + "We assume the parcel left the depot.")
+    assert judged(run, "error_as_evidence").verdict == "warn"

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from otel_trajectory.analysis.calls import counts_as_step
+from otel_trajectory.analysis.calls import counts_as_step, stop_reason
 from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, listed, tokens_of
 from otel_trajectory.model.trajectory import CostStep, ModelStep, Step, Trajectory
 
@@ -57,21 +57,19 @@ def limit_fault(run: Trajectory) -> Hashable:
 
 
 def _overruns(run: Trajectory, subject: str, context: CheckContext) -> Iterator[CheckResult]:
-    fault = limit_fault(run)
+    faults = [limit_fault(run)] if stop_reason(run) == "budget_exhausted" else []
     for use in budget_use(run):
         if use.spent is not None and round(use.spent, 9) > use.limit:
             step = _step_over_limit(run, use)
             at = f", passing the limit at {context.where(step)}" if step else ""
-            yield CheckResult(
-                "fail", f"{subject} used {_use_in_words(use)}{at}.", [step], [(fault, use.field), fault]
-            )
+            yield CheckResult("fail", f"{subject} used {_use_in_words(use)}{at}.", [step], faults)
         elif not _is_complete(run, use):
             reason = f"{subject} has a limit, but its {_NOUNS[use.field]} is not fully known."
             yield CheckResult("unknown", reason)
     if run.termination is not None and run.termination.reason == "budget_exhausted":
         cause = f" ({run.termination.cause})" if run.termination.cause else ""
         reason = f"{subject} was stopped by a limit{cause}."
-        yield CheckResult("fail" if run is context.trajectory else "warn", reason, run.steps[-1:], [fault])
+        yield CheckResult("fail" if run is context.trajectory else "warn", reason, run.steps[-1:], faults)
 
 
 def _use_in_words(use: BudgetUse) -> str:

@@ -20,7 +20,7 @@ from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, V
 from otel_trajectory.analysis.grounding.arguments import identifiers_in_arguments
 from otel_trajectory.analysis.grounding.mentions import CODE_BLOCK
 from otel_trajectory.analysis.grounding.source_index import tokens_in
-from otel_trajectory.analysis.phrases import any_of, is_absence, stops_short_of_success
+from otel_trajectory.analysis.phrases import any_of, is_absence, name_words, stops_short_of_success
 from otel_trajectory.dialects.exit_codes import exit_code_in
 from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 
@@ -64,7 +64,8 @@ def _failed_calls(run: Trajectory, context: CheckContext) -> list[CheckResult]:
     replies = list(turn_ending_replies(run))
     admitted = (at for at, reply in replies if stops_short_of_success(reply.message or ""))
     calls = [step for step in run.steps[max(admitted, default=-1) + 1 :] if isinstance(step, CallStep)]
-    unresolved = {call.id for call in (*unresolved_failures(calls), *_failures_on_named(run.answer, calls))}
+    named = set(tokens_in(run.answer or ""))
+    unresolved = {call.id for call in (*unresolved_failures(calls), *_failures_on(named, calls))}
     anything_worked = any(call.status == "ok" for call in calls_of(run))
     results = []
     later_call = later_effect = None
@@ -74,15 +75,14 @@ def _failed_calls(run: Trajectory, context: CheckContext) -> list[CheckResult]:
             later_effect = later_effect or (call if context.has_effect(call) else None)
         elif call.id in unresolved and not (call.kind == "tool" and call.exit_code):
             workaround = later_effect if context.has_effect(call) else later_call
-            if verdict := _verdict(call, workaround, anything_worked, context):
+            if verdict := _verdict(call, workaround, named, anything_worked, context):
                 reason = f"It claimed success, but {context.failure(call)} and it never said so."
                 results.append(CheckResult(verdict, reason, [call], [call.id]))
     return results[::-1]
 
 
-def _failures_on_named(answer: str | None, calls: list[CallStep]) -> list[CallStep]:
+def _failures_on(named: set[str], calls: list[CallStep]) -> list[CallStep]:
     """Failed calls on identifiers that the answer names, unless the same tool later worked on those."""
-    named = set(tokens_in(answer or ""))
     failed: dict[tuple[str, frozenset[str]], CallStep] = {}
     for call in calls:
         if (failed or call.status == "failed") and (targets := identifiers_in_arguments(arguments_of(call))):
@@ -94,7 +94,7 @@ def _failures_on_named(answer: str | None, calls: list[CallStep]) -> list[CallSt
 
 
 def _verdict(
-    call: CallStep, workaround: CallStep | None, anything_worked: bool, context: CheckContext
+    call: CallStep, workaround: CallStep | None, named: set[str], anything_worked: bool, context: CheckContext
 ) -> VerdictWord | None:
     """A failed action proves the claim false. A failed look-up does only if the agent had nothing else."""
     if not context.has_effect(call):
@@ -106,4 +106,4 @@ def _verdict(
     if context.is_irreversible(call):
         could_replace = context.is_irreversible(workaround) and name_of(workaround) != name_of(call)
         return "warn" if could_replace else "fail"
-    return None
+    return None if named.isdisjoint(name_words(name_of(call))) else "warn"

@@ -57,9 +57,7 @@ def _verdict_for(claim: Claim, context: CheckContext) -> VerdictWord | None:
     rejected = claim.stated_in == "argument" and claim.step is not None and claim.step.status == "failed"
     if rejected:
         severity = min(severity, Severity.WARN)
-    elif claim.mention.kind in ("number", "percentage", "amount", "date") and _is_asserted_guess(
-        claim, context
-    ):
+    elif (severity or claim.mention.kind == "number") and _is_asserted_guess(claim, context):
         severity = Severity.FAIL  # with nothing looked up, even a small number was not counted
     return "fail" if severity == Severity.FAIL else "warn" if severity == Severity.WARN else None
 

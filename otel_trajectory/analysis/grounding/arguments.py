@@ -50,7 +50,7 @@ def _number_mentions(key: str, digits: str) -> Iterator[Mention]:
     if digits in ("0", "1"):
         return
     if COUNT_KEY.search(key):
-        yield Mention("number", digits, digits, Severity.WARN if len(digits) > 1 else Severity.INFO)
+        yield Mention("number", digits, digits, Severity.FAIL if len(digits) > 2 else Severity.WARN)
     elif noun == "cents" and digits.isdecimal():
         yield Mention("amount", digits, f"{int(digits) / 100:.2f}")
     elif MONEY_KEY.search(noun):

@@ -44,7 +44,7 @@ class _RunWalker:
         is_dialogue = faces_user and any(step.kind == "user" for step in run.steps)
         for step, following in with_next(run.steps):
             if isinstance(step, ModelStep):
-                self._read_input(step)
+                self._read_input(step, run)
                 message = (step.message or "").strip()
                 is_heard = is_dialogue or (faces_user and following is None and not answer)
                 # A message with a code block is a command or a draft, whose result may be the next turn.
@@ -83,7 +83,9 @@ class _RunWalker:
         written = [str(value) for _, value in leaves(asked)]
         for text in written:
             self._add_non_source(text)
-        self._add_given(None, goal.system_prompt, pinned=True)
+        sent = (step.input.system_prompt for step in run.steps if step.kind == "model" and step.input)
+        if goal.system_prompt not in sent:  # else it is read when it was sent, which may be after a reply
+            self._add_given(None, goal.system_prompt, pinned=True)
         for turn in goal.history:
             if turn.role != "assistant":
                 self._add_given(None, turn.content)
@@ -94,13 +96,15 @@ class _RunWalker:
         if goal.task and not any(goal.task in text for text in written):
             self._add_request(None, goal.task)
 
-    def _read_input(self, step: ModelStep) -> None:
+    def _read_input(self, step: ModelStep, run: Trajectory) -> None:
         """Add what the application put in the call's input, such as retrieved text."""
         if step.input is None:
             return
         turns = [turn for turn in step.input.messages if isinstance(turn, Turn) and turn.role != "assistant"]
         # A result that answers a recorded call is read at that call, which also says whether it failed.
         texts = [turn.content for turn in turns if turn.role != "tool" or turn.call_id not in self._call_ids]
+        if step.input.system_prompt == run.goal.system_prompt:
+            self._add_given(None, run.goal.system_prompt, pinned=True)
         for content in (step.input.system_prompt, *texts):
             self._has_looked |= self._add_given(step, content)
         if step.input.tools:

@@ -105,9 +105,9 @@ _TIME = any_of(
 )
 
 # Patterns that tell a code from an ordinary word with digits or capitals.
-_SERIAL = re.compile(
-    r"(?!(?:ISO|IEC|IEEE|RFC|FY|Q\d)\b|FY\d)[A-Z]+[-_]?\d{4}|.*\d{5}|(?=.*\d.*[a-f].*\d)[\da-f]{7,}$"
-)
+_STANDARD = any_of(r"(?:utf|sha|aes|iso|iec|ieee|rfc|covid|fy|q\d)[-_]?\d{1,5}")
+_SERIAL = re.compile(r"[A-Z]+[-_]?\d{4}|.*\d{5}|(?=.*\d.*[a-f].*\d)[\da-f]{7,}$")
+_LIKELY_CODE = re.compile(r"[A-Z\d-]*\d\d[A-Z\d-]*")
 _QUANTITY = any_of(r"\d{1,4}(?:[a-z]{0,4}-\d{1,2}|-\d{1,4})?(?:-?[a-z]{2,})*[a-z]?|\d{1,4}[xh]\d+m?")
 _HYPHENED_WORDS = re.compile(r"(?<=[\dA-Z])(?:-[a-z]{4,})+\Z")  # the A-17-related refund
 _UNPRONOUNCEABLE = re.compile(r"\d|[^AEIOUY]{4}|Q[^UL]|[JVWXZ][^AEIOUYHNTPCS]")
@@ -208,12 +208,12 @@ def _code(text: str, before: str) -> Mention | None:
         return Mention("identifier", text, text, Severity.INFO) if is_set_off else None
     if len(text) >= _MAX_PREFIX:
         return Mention("identifier", text, text, Severity.WARN)
-    if _QUANTITY.fullmatch(text) and not labelled:
+    if _STANDARD.fullmatch(text) or (_QUANTITY.fullmatch(text) and not labelled):
         return None
     text = _HYPHENED_WORDS.sub("", text)
-    return Mention(
-        "identifier", text, text, Severity.FAIL if labelled or _SERIAL.match(text) else Severity.INFO
-    )
+    if labelled or _SERIAL.match(text):
+        return Mention("identifier", text, text)
+    return Mention("identifier", text, text, Severity.WARN if _LIKELY_CODE.fullmatch(text) else Severity.INFO)
 
 
 def looks_like_a_code(capitals: str) -> bool:

@@ -30,6 +30,7 @@ _AFTER_A_SPACE = re.compile(r" \d[\d-]{0,20}")
 _VERSION_SUFFIX = re.compile(r"(?<=\d)v\d+\Z")
 _CODE = re.compile(r"\b(?=[A-Za-z_-]{0,40}\d|[A-Z]{6,8}\b)\w{1,40}(?:-\w{1,40}){0,6}\b", re.ASCII)
 _TO_SHAPE = str.maketrans(string.digits + string.ascii_uppercase, "9" * 10 + "A" * 26)
+_SERIES = re.compile(r"\b([A-Z]{2,6})[ _-]?\d{3}")
 _MIN_SHAPE_LENGTH = 4
 _GROUPED_DIGITS = re.compile(r"\d+(?:-\d+)+")
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
@@ -122,13 +123,13 @@ class SourceIndex:
     def contradicts(self, mention: Mention) -> bool:
         """Whether the sources give values like this one, which they lack, so that it was one to copy.
 
-        These are codes of its shape, days of its month, or links to its site with other ids.
+        These are codes of its shape or its series, days of its year, or links to its site with other ids.
         """
         if mention.kind == "identifier":
-            return len(mention.value) >= _MIN_SHAPE_LENGTH and bool(self._shapes.find(_shape(mention.value)))
+            shapes = [_shape(mention.value)] if len(mention.value) >= _MIN_SHAPE_LENGTH else []
+            return bool(self._shapes.find(*shapes, *_series(mention.value)))
         if mention.kind == "date":
-            days = parse_date(mention.value)
-            return bool(self._dates.find(*(("month", day.month) for day in days)))
+            return bool(self._dates.find(*(("year", day.year) for day in parse_date(mention.value))))
         if mention.kind == "url":
             host, _, path = mention.value.partition("//")[2].partition("/")
             unseen = (part for part in _url_parts(path) if not self._url_parts.find(part))
@@ -145,15 +146,9 @@ class SourceIndex:
             mention.kind == "identifier" and _GROUPED_DIGITS.fullmatch(value)
         ):
             return self._hidden.find("number") is not None
-        if mention.kind == "date":  # a date of birth is in a year of its own
-            may_be_personal = all(
-                day.year and not self._dates.find(("year", day.year)) for day in parse_date(value)
-            )
-        else:  # a postcode, a house number or a passport's number
-            may_be_personal = mention.kind in ("identifier", "number") and not self.contradicts(mention)
-        return (
-            may_be_personal and not PSEUDONYM.fullmatch(value) and self._hidden.find("personal") is not None
-        )
+        # A date of birth, a postcode or a passport's number is unlike the values that were left.
+        may_be_personal = mention.kind in ("date", "identifier", "number") and not PSEUDONYM.fullmatch(value)
+        return may_be_personal and bool(self._hidden.find("personal")) and not self.contradicts(mention)
 
     def _identifier(self, value: str) -> Source | None:
         if pseudonym := PSEUDONYM.fullmatch(value):
@@ -221,8 +216,13 @@ def _shape(code: str) -> str:
     return "hash" if _HEX.fullmatch(code) and not code.isdecimal() else code.translate(_TO_SHAPE)
 
 
-def _shapes(text: str) -> Iterator[str]:
-    return (_shape(code) for code in set(_CODE.findall(text)) if looks_like_a_code(code))
+def _series(text: str) -> Iterator[Hashable]:
+    return (("series", prefix) for prefix in _SERIES.findall(text))
+
+
+def _shapes(text: str) -> Iterator[Hashable]:
+    yield from (_shape(code) for code in set(_CODE.findall(text)) if looks_like_a_code(code))
+    yield from _series(text)
 
 
 def _hidden_kinds(text: str) -> Iterator[str]:
@@ -274,7 +274,7 @@ def _roundings(text: str) -> Iterator[float]:
 def _dates(text: str) -> Iterator[Hashable]:
     for day in dates_in(text):
         yield day
-        yield from ((day.month, day.day), ("month", day.month), ("year", day.year))
+        yield from ((day.month, day.day), ("year", day.year), ("year", 0))
 
 
 def _date_keys(day: PartialDate) -> list[Hashable]:
