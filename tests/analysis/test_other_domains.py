@@ -120,7 +120,7 @@ FLEMING = {
             lambda: seeing(
                 "Why is checkout slow?", {"p95_ms": [212, 1910], "error_rate": 0.0314, "pods": [POD]}
             ),
-            "p95 rose from ~210 ms to 1910 ms and 3.1% fail. checkout-7d9f8b6c5-x2x9z ({}) restarted 14 times.",
+            "p95 rose from ~210 ms and 3.1% fail. checkout-7d9f8b6c5-x2x9z ({}) restarted 14 times.",
             "10.0.3.17",
             "10.0.3.71",
         ),

@@ -9,6 +9,7 @@ from otel_trajectory.analysis.calls import error_text, result_of
 from otel_trajectory.analysis.checks.context import (
     CheckContext,
     CheckResult,
+    VerdictWord,
     any_call_worked_after,
     excerpt,
     outages_in,
@@ -38,7 +39,7 @@ def values_from_errors(context: CheckContext) -> Iterator[CheckResult]:
         if not admits_trouble(claim.statement):
             found = f"which it found only in the error at {context.where(source)}"
             reason = f"The answer has {excerpt(claim.mention.text)}, {found}."
-            verdict = "warn" if any_call_worked_after(context.calls, source) else "fail"
+            verdict: VerdictWord = "warn" if any_call_worked_after(context.calls, source) else "fail"
             result = CheckResult(verdict, reason, [source, claim.step], [source.id])
             yield context.if_readable(claim.statement, result)
 
@@ -53,7 +54,7 @@ def _wording_from_errors(answer: str, context: CheckContext) -> Iterator[CheckRe
     ):
         reason = f"It says that there is nothing, but {context.failure(outages[0])}: that is no result."
         # What it did not find may be what an earlier call searched for.
-        verdict = "warn" if any(call.status == "ok" for call in context.calls) else "fail"
+        verdict: VerdictWord = "warn" if any(call.status == "ok" for call in context.calls) else "fail"
         yield context.if_readable(
             answer, CheckResult(verdict, reason, outages, [call.id for call in outages])
         )

@@ -147,7 +147,7 @@ class _RunWalker:
         if is_irreversible and call.status != "not_run":
             mentions = mentions_in_arguments(name_of(call), arguments)
             self.claims += self._resolved(mentions, "argument", call, text_or_empty(arguments))
-        self._call_ids |= {None, call.action and call.action.call_id}
+        self._call_ids |= {None, call.action.call_id if call.action else None}
         if isinstance(call, DelegationStep):
             self.walk(call.run, call, faces_user=faces_user and call.handoff)
         else:
