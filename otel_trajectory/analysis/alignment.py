@@ -45,9 +45,11 @@ AlignedSteps = tuple[StepSignature | None, StepSignature | None]
 
 def signatures_of(run: Trajectory, comparable: Callable[[str], str]) -> list[StepSignature]:
     """The run's own steps, with parallel ones in an order that does not depend on which was quicker."""
-    signatures = []
+    signatures, requests = [], _requests(run.steps)
     for position, (step, following) in enumerate(with_next(run.steps)):
         name, fields = _name(step), _compared_fields(step, following)
+        if isinstance(step, ModelStep):
+            fields["asked_for"] = ", ".join(sorted(requests[step.id])) or None
         request = comparable(call_key(name or "", fields.get("arguments", fields.get("message"))))
         result = comparable(canonical_json(fields))
         signatures.append(StepSignature(step, position, name, request, result, fields))
@@ -57,6 +59,18 @@ def signatures_of(run: Trajectory, comparable: Callable[[str], str]) -> list[Ste
         for signature in together:
             signature.group = start
     return signatures
+
+
+def _requests(steps: Sequence[Step]) -> dict[str | None, set[str]]:
+    """The names that each model step asked for. A call that names no asker belongs to the step before it."""
+    requests: dict[str | None, set[str]] = defaultdict(set)
+    latest = None
+    for step in steps:
+        if isinstance(step, ModelStep):
+            latest = step.id
+        elif isinstance(step, CallStep):
+            requests[step.requested_by or latest].add(name_of(step))
+    return requests
 
 
 def _sort_key(signature: StepSignature) -> tuple[str, str, str]:
@@ -115,20 +129,40 @@ def _is_parallel_to(step: Step, call: CallStep) -> bool:
 
 
 def align_steps(a: list[StepSignature], b: list[StepSignature]) -> list[AlignedSteps]:
-    """Pair identical calls first, then calls to the same tool, and last the model calls between them."""
+    """Pair calls and decisions first, then the user's messages, and last the model calls between them.
+
+    Identical steps go before those of the same name. Model calls are paired by what they asked for.
+    """
     a, b = _sorted_like(a, b), _sorted_like(b, a)
-    keys: list[Callable[[StepSignature], Any]] = [
-        lambda each: None if each.step.kind == "model" else (each.step.kind, each.name, each.request),
-        lambda each: None if each.step.kind == "model" else (each.step.kind, each.name),
-        lambda each: each.step.status if each.step.kind == "model" else None,
-        lambda each: True if each.step.kind == "model" else None,
+    shared = {each.name for each in a} & {each.name for each in b}
+
+    def shared_requests(each: StepSignature) -> Hashable | None:
+        return frozenset(shared.intersection((each.fields["asked_for"] or "").split(", "))) or None
+
+    keys: list[tuple[str, Callable[[StepSignature], Hashable | None]]] = [
+        ("action", lambda each: (each.step.kind, each.name, each.request)),
+        ("action", lambda each: (each.step.kind, each.name)),
+        ("user", lambda each: each.request),
+        ("user", lambda each: True),
+        ("model", lambda each: (each.fields["asked_for"], each.step.status)),
+        ("model", lambda each: (each.fields["asked_for"],)),
+        ("model", shared_requests),
     ]
-    levels = [(list(map(key, a)), list(map(key, b))) for key in keys]
+    levels = [(_keys(a, role, key), _keys(b, role, key)) for role, key in keys]
     positions = align_keys(levels, range(len(a)), range(len(b)))
     pairs = [(None if i is None else a[i], None if j is None else b[j]) for i, j in positions]
     for _ in range(2):  # once for each run's parallel steps
         pairs = [(right, left) for left, right in _rematch_parallel(pairs)]
     return pairs
+
+
+def role_of(kind: str) -> str:
+    """`model`, `user`, or `action` for every other kind of step."""
+    return kind if kind in ("model", "user") else "action"
+
+
+def _keys(steps: list[StepSignature], role: str, key: Callable[[StepSignature], Hashable | None]) -> Keys:
+    return [key(each) if role_of(each.step.kind) == role else None for each in steps]
 
 
 def _sorted_like(steps: list[StepSignature], other: list[StepSignature]) -> list[StepSignature]:

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from itertools import pairwise
-from typing import Any, Literal
+from functools import cached_property
+from itertools import chain, product
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from otel_trajectory.analysis.alignment import AlignedSteps, StepSignature, align_steps, signatures_of
+from otel_trajectory.analysis.alignment import (
+    AlignedSteps,
+    StepSignature,
+    align_steps,
+    role_of,
+    signatures_of,
+)
 from otel_trajectory.analysis.calls import without_digests
 from otel_trajectory.analysis.checks.context import tokens_of
 from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.analysis.inputs import input_notes
+from otel_trajectory.analysis.rewording import is_rewording
 from otel_trajectory.model.json_values import canonical_json
 from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Trajectory
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Tool, Trajectory
 from otel_trajectory.settings import Settings, load_settings
 
 
@@ -38,12 +47,17 @@ class StepRef(Struct, frozen=True):
 
 
 class StepChange(Struct, frozen=True):
-    """A step that only `b` has (added), that only `a` has (dropped), or that differs in `fields`."""
+    """A step that only `b` has (added), that only `a` has (dropped), or that differs in `fields`.
+
+    It is `wording_only` if it is a message to or from the user, or a call whose free text was reworded.
+    The `fields` of a sub-run that one side lacks hold its answer.
+    """
 
     change: Literal["added", "dropped", "changed"]
     a: StepRef | None
     b: StepRef | None
     fields: tuple[Change, ...] = ()
+    wording_only: bool = False
 
 
 class Totals(Struct, frozen=True):
@@ -60,6 +74,7 @@ class Totals(Struct, frozen=True):
 class Diff(Struct, frozen=True):
     """How run `b` differs from run `a`. True when `steps` or `changes` has anything in it.
 
+    `first_divergence` is the first call or decision that differs or, if none does, the first other step.
     `changes` are in the goal (`goal.task`...), `termination`, `answer` and verdicts (`check.grounded`...).
     Another model or another cost shows in the totals, and is by itself no difference.
     """
@@ -79,7 +94,7 @@ def diff(a: Trajectory, b: Trajectory, *, settings: Settings | None = None) -> D
     comparison = _Comparison(a, b)
     steps = tuple(comparison.steps(a, b, "", ""))
     changes = (*comparison.goals(a, b), *comparison.outcomes(a, b), *_verdict_changes(a, b, settings))
-    return Diff(_totals(a), _totals(b), _first_divergence(steps), steps, changes)
+    return Diff(_totals(a), _totals(b), min(steps, key=_remoteness, default=None), steps, changes)
 
 
 def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]:
@@ -87,20 +102,47 @@ def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]
     return list(_Comparison(a, b).step_ids(a, b))
 
 
-def _first_divergence(steps: tuple[StepChange, ...]) -> StepChange | None:
-    """The first change, unless it is a model call that only one run made: then the call that it asked for."""
-    for step, following in pairwise(steps[:2]):
-        asker, asked = step.a or step.b, following.a or following.b
-        if step.change == following.change != "changed" and asker and asked and asker.kind == "model":
-            return following if asked.kind in ("tool", "delegation") else step
-    return steps[0] if steps else None
+def _remoteness(step: StepChange) -> int:
+    """0 for a difference in what was done, 1 for one in what a model or a call was given, 2 for messages."""
+    ref = step.a or step.b
+    if ref is None or role_of(ref.kind) != "action":
+        return 2 if step.wording_only else 1
+    # A request in other words may well get another result, which is then no news.
+    requests = [change for change in step.fields if not change.field.startswith(("observation", "answer"))]
+    return 1 if step.wording_only or (requests and all(map(_is_reworded, requests))) else 0
+
+
+def _is_reworded(change: Change) -> bool:
+    is_written = change.field.startswith(("arguments", "answer", "message"))
+    return is_written and is_rewording(change.field, change.a, change.b)
+
+
+def _is_wording_only(signature: StepSignature, fields: list[Change]) -> bool:
+    """Of a step that differs in `fields` or, with none, that only one run has."""
+    if role_of(signature.step.kind) == "action":
+        return bool(fields) and all(map(_is_reworded, fields))
+    if fields:
+        return all(change.field == "message" for change in fields)
+    return signature.step.status == "ok" and not signature.fields.get("asked_for")
+
+
+class _Sent(NamedTuple):
+    """What a model step was sent, apart from the messages that the steps before it explain."""
+
+    system_prompt: str | None
+    tools: list[Tool]
+    parameters: dict[str, Any]
+    texts: list[str]
 
 
 class _Comparison:
     """Compares parts of two runs. If they were redacted under different keys, pseudonyms match by kind."""
 
     def __init__(self, a: Trajectory, b: Trajectory) -> None:
+        self._runs = a, b
         self._comparable: Callable[[str], str] = str if _key_ids(a) == _key_ids(b) else without_digests
+        self._last_setups: object = None
+        self._told = {canonical_json(["input.system_prompt", a.goal.system_prompt, b.goal.system_prompt])}
 
     def _pairs(self, a: Trajectory, b: Trajectory) -> list[AlignedSteps]:
         return align_steps(signatures_of(a, self._comparable), signatures_of(b, self._comparable))
@@ -108,25 +150,70 @@ class _Comparison:
     def step_ids(self, a: Trajectory, b: Trajectory) -> Iterator[tuple[str | None, str | None]]:
         for old, new in self._pairs(a, b):
             yield old.step.id if old else None, new.step.id if new else None
-            if old and new and isinstance(old.step, DelegationStep) and isinstance(new.step, DelegationStep):
-                yield from self.step_ids(old.step.run, new.step.run)
+            if subruns := _subruns(old, new):
+                yield from self.step_ids(*subruns)
 
     def steps(self, a: Trajectory, b: Trajectory, prefix_a: str, prefix_b: str) -> Iterator[StepChange]:
         for old, new in self._pairs(a, b):
-            if old is None or new is None:
-                yield StepChange("dropped" if old else "added", _ref(old, prefix_a), _ref(new, prefix_b))
-                continue
-            fields = [] if old.result == new.result else [*self._values("", old.fields, new.fields)]
+            refs, subruns = (_ref(old, prefix_a), _ref(new, prefix_b)), _subruns(old, new)
             inner: Iterator[StepChange] = iter(())
-            if isinstance(old.step, DelegationStep) and isinstance(new.step, DelegationStep):
-                prefixes = f"{prefix_a}{old.position + 1}.", f"{prefix_b}{new.position + 1}."
-                inner = self.steps(old.step.run, new.step.run, *prefixes)
-                fields += self.outcomes(old.step.run, new.step.run)
-            if old.request == new.request:  # asked the same, so whatever changed began inside the sub-run
-                yield from inner
-            if fields:
-                yield StepChange("changed", _ref(old, prefix_a), _ref(new, prefix_b), tuple(fields))
+            if subruns:
+                inner = self.steps(*subruns, *(f"{ref.number}." if ref else "" for ref in refs))
+            if old and new:
+                fields = [] if old.result == new.result else [*self._values("", old.fields, new.fields)]
+                fields += self.outcomes(*subruns) if subruns else self._inputs(old.step.id, new.step.id)
+                if old.request == new.request:  # asked the same, so whatever changed began inside the sub-run
+                    yield from inner
+                if fields:
+                    yield StepChange("changed", *refs, tuple(fields), _is_wording_only(old, fields))
+            elif only := old or new:
+                answer = self._values("answer", *(run.answer for run in subruns)) if subruns else ()
+                change: Literal["added", "dropped"] = "dropped" if old else "added"
+                yield StepChange(change, *refs, tuple(answer), _is_wording_only(only, []))
             yield from inner
+
+    def _inputs(self, id_a: str, id_b: str) -> Iterator[Change]:
+        """How two model steps' inputs differ. What stays different from call to call is given once."""
+        old, new = self._sent[0].get(id_a), self._sent[1].get(id_b)
+        if old is None or new is None:
+            return
+        if (setups := (old[:3], new[:3])) != self._last_setups:
+            self._last_setups = setups
+            for change in self._setup_changes(old, new):
+                if (key := canonical_json([change.field, change.a, change.b])) not in self._told:
+                    self._told.add(key)
+                    yield change
+        if old.texts or new.texts:
+            yield from self._values("input.text", *("\n\n".join(sent.texts) or None for sent in (old, new)))
+
+    def _setup_changes(self, old: _Sent, new: _Sent) -> Iterator[Change]:
+        """What was not recorded on one side is not known to have changed."""
+        if old.system_prompt and new.system_prompt:
+            yield from self._values("input.system_prompt", old.system_prompt, new.system_prompt)
+        if old.parameters and new.parameters:
+            yield from self._values("input.parameters", old.parameters, new.parameters)
+        tools = {tool.name: tool for tool in new.tools}
+        for tool, part in product(old.tools, ("description", "parameters")):
+            if all(sides := (getattr(tool, part), getattr(tools.get(tool.name), part, None))):
+                yield from self._values(f"input.tools.{tool.name}.{part}", *sides)
+
+    @cached_property
+    def _sent(self) -> list[dict[str, _Sent]]:
+        """For each run, by step. A text that both were sent is left out, wherever each got it."""
+        texts = [_unexplained_texts(run) for run in self._runs]
+        shared = set.intersection(*({*chain.from_iterable(each.values())} for each in texts))
+        return [
+            {
+                step.id: _Sent(
+                    whole.system_prompt,
+                    whole.tools,
+                    whole.parameters,
+                    [text for text in own.get(step.id, ()) if text not in shared],
+                )
+                for step, whole in run.inputs()
+            }
+            for run, own in zip(self._runs, texts, strict=True)
+        ]
 
     def goals(self, a: Trajectory, b: Trajectory) -> Iterator[Change]:
         old, new = _goal_fields(a), _goal_fields(b)
@@ -147,6 +234,19 @@ class _Comparison:
                 yield from self._values(f"{field}[{index}]", old, new)
         elif self._comparable(canonical_json(a)) != self._comparable(canonical_json(b)):
             yield Change(field, a, b)
+
+
+def _subruns(old: StepSignature | None, new: StepSignature | None) -> tuple[Trajectory, Trajectory] | None:
+    """The sub-runs of aligned delegations, with an empty one for a side that has none."""
+    a, b = (each.step.run if each and isinstance(each.step, DelegationStep) else None for each in (old, new))
+    return (a or Trajectory(run_id=""), b or Trajectory(run_id="")) if a or b else None
+
+
+def _unexplained_texts(run: Trajectory) -> dict[str, list[str]]:
+    return {
+        step_id: [note.text for note in notes if note.text and note.kind in ("added", "result")]
+        for step_id, notes in input_notes(run).items()
+    }
 
 
 def _key_ids(run: Trajectory) -> set[str]:

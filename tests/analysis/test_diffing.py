@@ -1,5 +1,6 @@
 import random
 from datetime import timedelta
+from itertools import product
 
 import msgspec
 import pytest
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from otel_trajectory.analysis import alignment
 from otel_trajectory.analysis.diff import Change, aligned, diff
 from otel_trajectory.model.json_values import canonical_arguments
-from otel_trajectory.model.trajectory import Usage
+from otel_trajectory.model.trajectory import InputChange, Kept, Turn, Usage
 from support.scripted_runs import START, Script
+from support.tau_bench import tau_bench_runs
 
 
 def path(*names, answer="Done."):
@@ -234,3 +236,85 @@ def test_two_paths_differ_exactly_when_their_calls_do(a, b):
 def test_a_result_is_the_same_as_its_json_text():
     a, b = (Script().call("look", {}, result).answer("Done.") for result in ({"n": 1}, '{"n": 1}'))
     assert not diff(a, b)
+
+
+def booking(greeting, summary, flight):
+    script = Script().say(greeting).user(f"{greeting} to you too.").call("note", {"text": summary})
+    return script.call("book", {"flight": flight}).answer("Done.")
+
+
+def test_the_first_divergence_is_the_action_then_a_reworded_call_and_only_then_a_message():
+    a = booking("Hello", "The customer wants to fly on May 20.", "HAT1")
+    summary = "They would like a flight on May 20."
+    result = diff(a, booking("Hi", summary, "HAT2"))
+    assert result.first_divergence.fields == (Change("arguments.flight", "HAT1", "HAT2"),)
+    assert [step.wording_only for step in result.steps] == [True, True, True, False]
+    assert diff(a, booking("Hi", summary, "HAT1")).first_divergence.a.name == "note"
+    assert (
+        diff(a, booking("Hi", a.steps[3].action.arguments["text"], "HAT1")).first_divergence.a.number == "1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "a", "b", "reworded"),
+    [
+        ("query", "cheap flights to Paris", "Find inexpensive flights for Paris", True),
+        ("reason", "I'm refunding order A-17.", "Order A-17 gets its money back", True),
+        ("reason", "客户要求退款，订单A-17已损坏", "订单A-17损坏了，所以客户想要退款", True),
+        ("reason", "客户要求退款，订单A-17已损坏", "客户要求退款，订单A-18已损坏", False),
+        ("query", "cheap flights to Paris", "cheap flights to Rome", False),
+        ("body", "We will refund you $50 today.", "We will refund you $500 today.", False),
+        ("body", "We will refund the order.", "We won't refund the order.", False),
+        ("cabin", "basic economy", "business", False),
+        ("query", "SELECT name FROM users", "SELECT email FROM users", False),
+        ("command", "git push origin main", "git push origin release", False),
+        ("input", "remove the files in /tmp/a", "remove the files in /srv/a", False),
+    ],
+)
+def test_only_prose_that_keeps_its_facts_is_a_rewording(name, a, b, reworded):
+    (step,) = diff(*(Script().call("do", {name: text}).answer("Done.") for text in (a, b))).steps
+    assert step.wording_only == reworded
+
+
+def test_model_steps_are_paired_by_what_they_asked_for():
+    a, b = path("lookup", "refund"), path("refund")
+    assert outline(diff(a, b)) == [("dropped", "1", None, "large"), ("dropped", "2", None, "lookup")]
+    assert [step.change for step in diff(path("a"), path("b")).steps] == ["dropped"] * 2 + ["added"] * 2
+    asker, call = diff(together(("a", 1), ("b", 1)), together(("b", 1))).steps
+    assert (asker.fields, call.change) == ((Change("asked_for", "a, b", "b"),), "dropped")
+
+
+def test_a_subrun_that_one_side_lacks_keeps_its_steps_and_answer():
+    helper = Script("Track it", agent="shipping").tool("track").answer("At Leeds.")
+    a, b = Script().say().delegate(helper).answer("Done."), Script().answer("Done.")
+    result = diff(b, a)
+    assert [step.b.number for step in result.steps] == ["1", "2", "2.1", "2.2"]
+    assert result.first_divergence.fields == (Change("answer", None, "At Leeds."),)
+    assert [step_id for step_id, _ in aligned(a, b)] == [step.id for step in a.walk()]
+
+
+def test_what_the_models_were_sent_is_compared_and_a_lasting_change_is_given_once():
+    def run(passage, temperature):
+        messages = [Turn(role="user", content="Help me."), Turn(role="system", content=passage)]
+        first = InputChange(messages=messages, parameters={"temperature": temperature})
+        script = Script().say(id="m1", input=first).tool("lookup")
+        return script.say(input=InputChange(base="m1", messages=[Kept(start=0, stop=2)])).stop(
+            "goal_achieved"
+        )
+
+    old, new = (f"Returns are accepted for {days} days after delivery." for days in (30, 14))
+    (step,) = diff(run(old, 0), run(new, 1)).steps
+    assert step.fields == (Change("input.parameters.temperature", 0, 1), Change("input.text", old, new))
+    assert not diff(run(old, 0), run(old, 0))
+
+
+def test_good_and_bad_runs_of_one_tau_bench_task_part_at_a_call(public_data):
+    runs = tau_bench_runs(public_data)
+    pairs = [
+        (good, bad)
+        for (good, won), (bad, lost) in product(runs, runs)
+        if won > lost and good.attributes["task_id"] == bad.attributes["task_id"]
+    ]
+    kinds = [(step.a or step.b).kind for step in (diff(*pair).first_divergence for pair in pairs)]
+    print(f"{kinds.count('tool')} of {len(pairs)} pairs part at a call")
+    assert len(pairs) == 88 and kinds.count("tool") >= 80
