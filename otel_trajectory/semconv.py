@@ -63,6 +63,7 @@ DATA_MAX_AGE = "trajectory.data.max_age"  # seconds
 COST_USD = "trajectory.cost_usd"
 REQUEST_PARAMETERS = "trajectory.request.parameters"  # of a model call, as one JSON object
 STEP_STATUS = "trajectory.step.status"  # of a tool call in an imported run, where its file says
+IMPORTED_FIELDS = "trajectory.imported.fields"
 EVENT_NAME = "trajectory.event.name"
 EVENT_MESSAGE = "trajectory.event.message"
 EVENT_ALLOWED = "trajectory.event.allowed"

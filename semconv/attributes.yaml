@@ -278,6 +278,11 @@ groups:
         type: string
         brief: All of a model call's parameters, as one JSON object. It replaces those that GenAI names.
         examples: ['{"temperature": 0}']
+      - id: trajectory.imported.fields
+        stability: development
+        type: string
+        brief: Written only by `ingest`, for a server. As JSON, the ids and figures that have no attribute of their own.
+        examples: ['{"estimated_cost_usd":0.02}']
       - id: trajectory.step.status
         stability: development
         type:

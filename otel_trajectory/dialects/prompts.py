@@ -152,7 +152,8 @@ class History:
     def shorten(self, records: Iterable[Record]) -> None:
         """Replace each record's prompt with what it adds."""
         for record in records:
-            if record.prompt is not None and not _is_only_results(record.prompt):
+            # A prompt that has an id came from an importer, and is short already.
+            if record.prompt is not None and not record.prompt.id and not _is_only_results(record.prompt):
                 with _UNENCODABLE:
                     record.prompt = self._shortened(record, record.prompt)
             if record.kind in ("run", "agent") and (record.parent_id is None or _ends_attempt(record)):

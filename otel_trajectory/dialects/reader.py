@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects import events, genai, native, openinference, openllmetry, vercel
+from otel_trajectory.dialects import events, genai, imported, native, openinference, openllmetry, vercel
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.prompts import Conversations
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
@@ -86,6 +86,8 @@ class Reader:
                 quirk(span, record)
             if record.kind != "skeleton":
                 self._finish(span, record)
+            if semconv.IMPORTED_FIELDS in span.attributes:
+                imported.read(span.attributes, record)
             return record
         return replace(self._skeleton(span), gaps=(_UNREADABLE,))
 

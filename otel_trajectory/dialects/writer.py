@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects import imported
 from otel_trajectory.dialects.labels import label_attributes
 from otel_trajectory.dialects.parameters import parameter_attributes
 from otel_trajectory.model.json_values import text_or_empty, to_json
@@ -112,6 +113,7 @@ def _span(record: Record) -> Span:
     values: Values = content_attributes(record) | _place(record) | {semconv.COST_USD: record.cost_usd}
     values |= parameter_attributes(record.parameters)
     values[semconv.RELEASE], values[semconv.EXIT_CODE] = record.release, record.exit_code
+    values[semconv.IMPORTED_FIELDS] = imported.fields_of(record)
     if record.kind == "model":
         values |= _prompt(record.prompt or Prompt())
         values[semconv.RESPONSE_MODEL], values[semconv.RESPONSE_ID] = record.model, record.response_id

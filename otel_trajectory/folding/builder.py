@@ -22,7 +22,15 @@ from otel_trajectory.folding.tree.subagents import find_unmarked_agents
 from otel_trajectory.folding.usage import UsageTotals
 from otel_trajectory.model.json_values import text_or_empty
 from otel_trajectory.model.record import Status, Stop
-from otel_trajectory.model.trajectory import Attempt, DelegationStep, Goal, Step, Trajectory, UserStep
+from otel_trajectory.model.trajectory import (
+    Attempt,
+    DelegationStep,
+    Goal,
+    ModelStep,
+    Step,
+    Trajectory,
+    UserStep,
+)
 from otel_trajectory.settings import Settings
 
 
@@ -74,7 +82,10 @@ class RunBuilder:
         plan = self._plan(
             call.subruns, parent.next_starts[call.attempt - 1] if dies_with_parent else None, call
         )
-        if call.subruns[0].handoff and not call.subruns[0].is_declared:
+        first = call.subruns[0]
+        states_history = any(span.transcript and span.transcript.opening for span in first.agent_spans)
+        has_own_goal = first.is_declared and (states_history or plan.goal.task != parent.goal.task)
+        if first.handoff and not has_own_goal:
             plan.goal.task, plan.goal.history = parent.goal.task, []
         return plan
 
@@ -165,18 +176,22 @@ class RunBuilder:
         inputs: Inputs,
     ) -> Iterator[Step]:
         models, calls = ModelSteps(totals), CallSteps(totals, plan.goal, self._settings.irreversible_tools)
+        asked: dict[Node | None, ModelStep] = {}
         for entry in plan.pairing.entries:
             if isinstance(entry, Call):
                 if not is_answer_call(entry):
                     unseen = _status_if_unseen(entry, stops[entry.attempt - 1], sees_tools)
                     yield calls.step(entry, unseen, self._built.get(entry))
+                elif entry.asked_by in asked:
+                    asked[entry.asked_by].answer_call = calls.action(entry)
             elif isinstance(entry, PairedNode):
                 for number, said in enumerate(entry.prompted_by, 1):
                     yield UserStep(
                         id=f"{entry.node.id}.user{number}", attempt=entry.attempt, message=said.text
                     )
                 if (event := entry.node.record.event) is None:
-                    yield models.step(entry.node, entry.attempt, inputs.sent_to(entry.node, entry.attempt))
+                    sent = inputs.sent_to(entry.node, entry.attempt)
+                    yield asked.setdefault(entry.node, models.step(entry.node, entry.attempt, sent))
                 else:
                     yield event_step(entry.node, event, entry.attempt, totals)
 

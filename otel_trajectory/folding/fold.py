@@ -10,6 +10,7 @@ from otel_trajectory.folding.builder import RunBuilder
 from otel_trajectory.folding.timeline import date_of, working_seconds
 from otel_trajectory.folding.tree.attempts import attempts_in
 from otel_trajectory.folding.tree.collect import Collected, collect
+from otel_trajectory.folding.tree.copies import separate_copies
 from otel_trajectory.folding.tree.parents import arrange
 from otel_trajectory.folding.usage import total
 from otel_trajectory.model.labels import is_good
@@ -32,7 +33,7 @@ def fold_records(
     The records may come in any order, with repeats and with some missing, and are not changed. `now`, in
     nanoseconds since the epoch, tells a run that is going on from one that was abandoned.
     """
-    collected = collect(records)
+    collected = collect(separate_copies(records))
     run = _fold_spans(run_id, collected, now, settings)
     if collected.frozen is not None:
         run = _restore_stub(collected.frozen, run)
@@ -67,6 +68,7 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     if lifted := _limit_nesting(run):
         missing.add(TOO_DEEP, *lifted)
     run.gaps = missing.listed()
+    run.usage.cost_partial |= any(gap.kind in gaps.LOST_STEPS for gap in run.gaps)
     if not (attempts[0].agent_spans or attempts[0].end):  # only events have arrived, from outside any attempt
         run.attempts, run.termination = [], None
     return run

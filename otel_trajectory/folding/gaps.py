@@ -12,6 +12,9 @@ MISSING_PARENT = ("missing_parent", "Some spans' parents never arrived, so steps
 MISSING_HISTORY = ("missing_history", "A prompt builds on an earlier one that is not in the store.")
 SEVERAL_TASKS = ("several_tasks", "The run holds several tasks. Its goal and answer are the last one's.")
 
+LOST_STEPS = ("missing_sub_run", "spans_lost", "unreadable")
+"""The kinds of gap that may hide a model call, so that the cost is only a lower bound."""
+
 
 def unpriced(model: str | None) -> tuple[str, str]:
     return "unpriced_model", f"No price is known for {model or 'a model without a name'}."

@@ -64,11 +64,11 @@ def timeline(scopes: list[AgentScope], stops: list[Stop | None]) -> list[Attempt
                 trace_ids=list(traces),
                 span_id=span.record.span_id if span is not None else None,
                 termination=_termination(stop),
-                overlaps=[earlier for earlier, _ in working],
+                overlaps=[earlier for earlier, _ in working if date_of(scope.start)],
             )
         )
         # An attempt that paused was over before its resumption began, whatever the two clocks say.
-        if stop is None or stop.cause != "awaiting_approval":
+        if attempts[-1].started_at and (stop is None or stop.cause != "awaiting_approval"):
             working.append((number, end))
     return attempts
 

@@ -22,6 +22,7 @@ SETTINGS = Settings(key="the key of the snapshots")
 MAX_TEXT_LENGTH = 90
 STEP_REFERENCES = ("requested_by", "retry_of")
 NOT_SHOWN = {"id", "kind", "started_at", "ended_at", "trace_id", "span_id", "run", "action", "observation"}
+NOT_SHOWN |= {"sources", "requested_model"}
 
 
 def short(value):

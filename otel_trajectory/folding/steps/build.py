@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_trajectory.dialects.exit_codes import exit_code_in
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.prices import is_listed, model_family
@@ -123,6 +124,7 @@ class ModelSteps:
         asked = record.finish_reason == "stop" and node.requests
         return ModelStep(
             **fields,
+            agent=record.name if record.is_imported else None,
             model=record.model or record.requested_model,
             requested_model=record.requested_model
             if record.model not in (None, record.requested_model)
@@ -191,10 +193,10 @@ class CallSteps:
             fields = _common_fields(node, call.id, call.attempt, self._totals)
         fields["status"], fields["error"] = _status(call, unseen, run)
         fields["requested_by"] = call.asked_by.id if call.asked_by is not None else None
-        fields["action"], fields["observation"] = self._action(call), _observation(call, run)
+        fields["action"], fields["observation"] = self.action(call), _observation(call, run)
         step: CallStep
         if run is None:
-            step = ToolStep(**fields, exit_code=node.record.exit_code if node is not None else None)
+            step = ToolStep(**fields, exit_code=_exit_code(node, fields["observation"], fields["error"]))
         else:
             step = DelegationStep(**_span_fields(run) | fields, handoff=call.subruns[0].handoff, run=run)
             self._totals.include(run.usage)
@@ -205,7 +207,7 @@ class CallSteps:
                 self._track_retry(step, step.action, node)
         return step
 
-    def _action(self, call: Call) -> Action | None:
+    def action(self, call: Call) -> Action | None:
         asked = call.tool
         if asked is None:
             return None
@@ -290,6 +292,13 @@ def _observation(call: Call, run: Trajectory | None) -> Observation | None:
         return seen
     answered = run is not None and run.answer is not None and not call.subruns[0].handoff
     return Observation(content=run.answer) if run is not None and answered else None
+
+
+def _exit_code(node: Node | None, seen: Observation | None, error: Error | None) -> int | None:
+    """As the call's span states it, or else as the result that the model was given does."""
+    if node is not None and node.record.exit_code is not None:
+        return node.record.exit_code
+    return exit_code_in(seen.content if seen else error and error.message)
 
 
 def _is_printed(seen: Observation, call: Call) -> bool:

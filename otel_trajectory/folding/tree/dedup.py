@@ -160,10 +160,12 @@ def _merge_tools(kept: Node, other: Node) -> None:
     if call.arguments is None or (exact and inner.call.arguments is not None):
         call.arguments = inner.call.arguments
     record = replace(outer, call=call, gaps=outer.gaps + inner.gaps)
-    if (inner.result is not None or inner.returned_null) and (exact or outer.result is None):
-        record.result, record.returned_null = inner.result, inner.returned_null
-    if inner.failure is not None or inner.ending is not None:
-        record.failure, record.ending = inner.failure, inner.ending
+    # What `@tool` saw its function return or raise stands, whatever became of the request that it made.
+    if exact or outer.source != semconv.SCOPE:
+        if (inner.result is not None or inner.returned_null) and (exact or outer.result is None):
+            record.result, record.returned_null = inner.result, inner.returned_null
+        if inner.failure is not None or inner.ending is not None:
+            record.failure, record.ending = inner.failure, inner.ending
     record.silent = outer.silent and inner.silent
     record.exit_code = inner.exit_code if outer.exit_code is None else outer.exit_code
     record.as_of = outer.as_of or inner.as_of
