@@ -2,9 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 _WRITTEN_NUMBER = re.compile(r"[+(]{0,2}\d(?:[ ()./-]{0,3}\d){6,16}")
+# South Korea, Japan, Brazil, Russia, Australia, Germany, Britain, India, Switzerland, Turkey and South Africa
+_COUNTRY_CODES = (82, 81, 55, 7, 61, 49, 44, 91, 41, 90, 27)
+
+
+def is_possible(international: str) -> bool:
+    """Whether a number that starts with `+` has a country's code, and a length that the country uses."""
+    import phonenumbers
+
+    return phonenumbers.is_possible_number_string(international, "ZZ")
+
+
+@functools.lru_cache(maxsize=256)
+def is_national(text: str) -> bool:
+    """Whether it is a valid number of one of the larger countries, in the groups that are usual there."""
+    import phonenumbers
+
+    groups = re.findall(r"\d+", text)
+    digits = int("".join(groups[1:] if groups[0] == "8" else groups))  # without its trunk prefix
+    for code in _COUNTRY_CODES:
+        number = phonenumbers.PhoneNumber(code, digits)
+        usual = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL)
+        if re.findall(r"\d+", usual) == groups and phonenumbers.is_valid_number(number):
+            return True
+    return False
 
 
 def spellings(text: str) -> set[str]:

@@ -10,6 +10,7 @@ import re
 import unicodedata
 from hashlib import blake2b
 
+from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.redaction import dates
 
 INTEGER_SUFFIX = "_int"
@@ -39,6 +40,18 @@ class Pseudonyms:
 
     def digest(self, value: str, size: int) -> str:
         return blake2b(value.encode(errors="replace"), key=self._key, digest_size=size).hexdigest()
+
+
+def as_integer(pseudonym: str) -> str:
+    """The pseudonym with a kind which says that it stands for a JSON number, if the kind has room."""
+    typed = pseudonym.replace(":", f"{INTEGER_SUFFIX}:", 1)
+    return typed if PSEUDONYM.fullmatch(typed) else pseudonym
+
+
+def as_text(value: object) -> object:
+    """The value or, if it is the pseudonym of a JSON number, that of the same digits in a string."""
+    is_pseudonym = isinstance(value, str) and PSEUDONYM.fullmatch(value)
+    return str(value).replace(f"{INTEGER_SUFFIX}:", ":") if is_pseudonym else value
 
 
 def _canonical(kind: str, value: str) -> str:

@@ -18,6 +18,8 @@ from otel_trajectory.model import record as model
 from otel_trajectory.model.record import PSEUDONYM, Message, Record, ToolCall
 from otel_trajectory.redaction import scanner
 from otel_trajectory.redaction.policy import NO_CONTENT, ToolFieldFilter
+from otel_trajectory.redaction.pseudonyms import as_text
+from otel_trajectory.redaction.runs import redact_by_run
 from otel_trajectory.redaction.unescape import mask_pseudonyms
 from otel_trajectory.redaction.values import WITHHELD, RedactionPolicy
 
@@ -29,8 +31,20 @@ _STRUCTURE = frozenset({"trace_id", "span_id", "parent_id", "links", "extends", 
 _NAME_FIELDS = frozenset({"name", "model", "requested_model", "provider", "finish_reason", "source", "cause"})
 _RUN_ID_FIELDS = ("run_id", "replay_of", "started_by_run")
 _run_ids_of = attrgetter(*_RUN_ID_FIELDS)
+_run_and_trace_of = attrgetter("run_id", "trace_id")
 _ID_FIELDS = frozenset(
-    {"id", "call_id", "response_id", "attempt_id", "subrun_id", "parent_subrun_id", "called_from", "gaps"}
+    {
+        "id",
+        "call_id",
+        "response_id",
+        "attempt_id",
+        "subrun_id",
+        "parent_subrun_id",
+        "called_from",
+        "gaps",
+        "step",
+        "step_ids",
+    }
 )
 
 # With keep_content off, only these fields are kept.
@@ -39,13 +53,15 @@ _METADATA: dict[type[Struct], str] = {
         "kind trace_id span_id parent_id start end links served source position run_id attempt_id subrun_id "
         "parent_subrun_id called_from handoff replay_of started_by_run name conversation_id failure gaps "
         "budget max_turns ending model requested_model provider response_id prompt reply finish_reason "
-        "tokens cost_usd estimated_cost_usd call status silent as_of max_age event"
+        "tokens cost_usd estimated_cost_usd call status silent as_of max_age event "
+        "partial step_ids release exit_code feedback"
     ),
     model.Prompt: "tools messages id extends kept",
-    Message: "role calls call_id name failed denied",
+    Message: "role calls call_id name failed denied hosted",
     ToolCall: "name id irreversible purpose",
     model.ToolDefinition: "name irreversible",
     model.Tokens: " ".join(model.Tokens.__struct_fields__),
+    model.Feedback: "good by step",
     model.Failure: "type",
     model.Stop: "reason cause declared",
     model.Event: "kind allowed decision call_id",
@@ -58,14 +74,16 @@ def redact_records(records: list[Record], policy: RedactionPolicy) -> list[Recor
         records = [_without_content(record) for record in records]
     elif policy.tool_fields:
         records = [_without_tool_fields(record, policy.tool_fields) for record in records]
+    result, suspects = list(records), []
     if policy.content.has_detectors:
-        return [_redacted(record, policy) for record in records]
-    result = list(records)
-    for index, line in scanner.matching_items(records):
-        if line is None or scanner.matching_patterns(mask_pseudonyms(line)):
-            result[index] = _redacted(records[index], policy)
-        else:
-            result[index] = _with_pseudonyms_listed(records[index], line.decode())
+        suspects = list(range(len(records)))
+    else:
+        for index, line in scanner.matching_items(records):
+            if line is None or scanner.matching_patterns(mask_pseudonyms(line)):
+                suspects.append(index)
+            else:
+                result[index] = _with_pseudonyms_listed(records[index], line.decode())
+    result = redact_by_run(result, list(map(_run_and_trace_of, result)), suspects, _redacted, policy)
     # An id may need its digest for its length alone, which no pattern sees.
     run_ids = set(chain.from_iterable(set(map(_run_ids_of, result)))) - {None}
     if changed := {run_id for run_id in run_ids if policy.run_id(run_id) != run_id}:
@@ -90,14 +108,20 @@ def _redacted_part(part: Struct, policy: RedactionPolicy) -> Any:
             changes[name] = policy.run_id(value)
         elif name in _ID_FIELDS:
             changes[name] = policy.identifiers.value(value)
+        elif name == "release":
+            changes[name] = policy.release(value)
+        elif name == "by" and isinstance(part, model.Feedback):  # a label counts by whose it is
+            changes[name] = policy.identifiers.text(value)
         elif name in _NAME_FIELDS and isinstance(value, str):
-            changes[name] = policy.content.name(value)
+            changes[name] = policy.content.without_known.name(value)
         elif isinstance(value, Struct):
             changes[name] = _redacted_part(value, policy)
         elif isinstance(value, tuple) and isinstance(value[0], Struct):
             changes[name] = tuple(_redacted_part(item, policy) for item in value)
         else:
             changes[name] = policy.content.value(value)
+    if isinstance(part, Record) and part.attributes:  # filters give their values as text
+        changes["attributes"] = {key: as_text(value) for key, value in changes["attributes"].items()}
     return msgspec.structs.replace(part, **changes)
 
 
@@ -124,6 +148,10 @@ def _without_content(record: Record) -> Record:
     kept: Record = _metadata_of(record)
     if record.kind != "event":  # a run's attributes say whose it is, which totals and erasure need
         kept.attributes = record.attributes
+    if record.parameters:  # the others, such as a schema or stop sequences, may be content
+        kept.parameters = {
+            key: value for key, value in record.parameters.items() if isinstance(value, int | float)
+        }
     if record.kind == "label":
         kept.result = record.result
     if kept != record and NO_CONTENT not in kept.gaps:

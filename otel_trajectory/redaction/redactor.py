@@ -5,6 +5,7 @@ The modules that load RE2 and the rules are imported on first use, which keeps t
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.record import PSEUDONYM, Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.redaction.policy import ToolFieldFilter
+from otel_trajectory.redaction.presidio import PresidioDetector
 from otel_trajectory.redaction.pseudonyms import Pseudonyms
 from otel_trajectory.redaction.stored_forms import StoredForm, stored_forms
 from otel_trajectory.settings import Settings
@@ -39,9 +41,14 @@ class Redactor:
         self._pseudonyms = Pseudonyms(key)
         self._tool_fields = ToolFieldFilter(settings.drop_tool_fields) if settings.drop_tool_fields else None
         self._patterns: list[Detector] = []
-        self._detectors: list[Detector] = [*settings.detectors, *settings.slow_detectors]
+        named = (*settings.detectors, *settings.slow_detectors)
+        self._detectors: list[Detector] = [
+            PresidioDetector() if each == "presidio" else each for each in named
+        ]
         if not all(map(callable, self._detectors)):
-            raise ConfigurationError("A detector is a function of a text, or its name as module:function")
+            raise ConfigurationError(
+                "A detector is presidio, a function of a text, or its name as module:function"
+            )
         if settings.redact_patterns:
             from otel_trajectory.redaction.scanner import pattern_detector
 
@@ -59,15 +66,22 @@ class Redactor:
         return Redactor(self._key, replace(self._settings, slow_detectors=()))
 
     def in_run(self, run_id: str | None, trace_id: str | None = None) -> Redactor:
-        """This redactor for the content of one run."""
-        return self
+        """This redactor for the content of one run, which either id may identify.
+
+        A value that it finds under a sensitive name is replaced wherever it stands in that run from then on.
+        `records` and `batch` do this unasked.
+        """
+        redactor = copy.copy(self)
+        redactor._policy = self._policy.in_run(run_id, trace_id)
+        return redactor
 
     def text(self, text: str) -> str:
-        return self._policy.content.text(text)
+        redacted: str = self._policy.content.whole(text)
+        return redacted
 
     def value(self, value: Any) -> Any:
         """Redact a JSON value, keys included."""
-        return self._policy.content.value(value)
+        return self._policy.content.whole(value)
 
     def arguments(self, tool_name: str | None, value: Any) -> Any:
         """Redact a tool's arguments or its result, after applying `drop_tool_fields`."""
@@ -110,7 +124,9 @@ class Redactor:
         content = redactor(self._patterns)
         if self._detectors:
             content = redactor(self._patterns + self._detectors, for_code_names=content)
-        return RedactionPolicy(content, redactor(), self.run_id, self._tool_fields, settings.keep_content)
+        return RedactionPolicy(
+            content, redactor(), self.run_id, self._tool_fields, settings.keep_content, self.key_id
+        )
 
     def _run_id_or_digest(self, run_id: str) -> str:
         if _RUN_DIGEST.fullmatch(run_id):

@@ -17,14 +17,20 @@ from cachetools import FIFOCache
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.host.process import on_fork
 from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.redaction.rules import assignments, credentials, personal
-from otel_trajectory.redaction.rules.base import Rule, SensitiveValue
+from otel_trajectory.redaction.rules import commands, credentials, names, personal, places
+from otel_trajectory.redaction.rules.base import Rule, SensitiveValue, StructureRule
 from otel_trajectory.redaction.unescape import ESCAPE
 
 # Where two rules find the same text, the earlier one gives the kind.
-_RULES = (*credentials.RULES, *personal.RULES, *assignments.RULES)
+_RULES: tuple[Rule | StructureRule, ...] = (
+    *credentials.RULES,
+    *personal.RULES,
+    *commands.RULES,
+    *places.RULES,
+)
 _PSEUDONYM = re.sub(r"\?P<\w+>", "?:", PSEUDONYM.pattern)
-_PATTERNS = (*(rule.pattern for rule in _RULES), assignments.NAMED_VALUE, ESCAPE, _PSEUDONYM)
+_PATTERNS = (*(rule.pattern for rule in _RULES), names.UNNAMED_FIELDS, ESCAPE, _PSEUDONYM)
+_ANY_PATTERN = "|".join(_PATTERNS)
 HAS_ESCAPE = _PATTERNS.index(ESCAPE)
 HAS_PSEUDONYM = _PATTERNS.index(_PSEUDONYM)
 
@@ -52,7 +58,10 @@ def find_built_in(text: bytes, matched: list[int]) -> Iterator[SensitiveValue]:
     """The values that the built-in rules find. `matched` is the result of `matching_patterns`."""
     for number in sorted(matched):
         if number < len(_RULES):
-            yield from _apply_rule(_RULES[number], text)
+            rule = _RULES[number]
+            yield from (
+                _apply_rule(rule, text) if isinstance(rule, Rule) else _apply_structure_rule(rule, text)
+            )
 
 
 def matching_items(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
@@ -69,7 +78,7 @@ def matching_items(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
         for index, item in enumerate(items):
             yield from ((index, line) for _, line in matching_items([item]))
         return
-    any_pattern = _built_in_pattern("|".join(_PATTERNS))
+    any_pattern = _built_in_pattern(_ANY_PATTERN)
     index = position = 0
     while match := any_pattern.search(lines, position):
         # A match may open with the line break before its item.
@@ -92,6 +101,35 @@ def _apply_rule(rule: Rule, text: bytes) -> Iterator[SensitiveValue]:
         position = max(found.end, start + 1)
         if found.kind:
             yield found
+
+
+def _apply_structure_rule(rule: StructureRule, text: bytes) -> list[SensitiveValue]:
+    decoded, found = text.decode(), []
+    offset = start = position = 0
+    for match in _built_in_pattern(rule.pattern).finditer(text):
+        start += len(text[offset : match.start()].decode())
+        offset = match.start()
+        end = start + len(match[0].decode(errors="ignore"))
+        if end > position + 1:
+            for value in rule.read(decoded, start, end):
+                if value.kind:
+                    found.append(value)
+                # The cells of a table are far apart, and what is between them has yet to be searched.
+                if not value.kind or value.end - value.start > _MAX_RETRIED_LENGTH:
+                    position = (
+                        max(position, value.end) if value.start <= end + _MAX_RETRIED_LENGTH else position
+                    )
+    return in_bytes(decoded, found)
+
+
+def in_bytes(text: str, found: list[SensitiveValue]) -> list[SensitiveValue]:
+    """The values with their offsets in characters turned into offsets in UTF-8."""
+    if text.isascii():
+        return found
+    offsets = {0: 0}
+    for last, offset in pairwise(sorted({0, *(edge for value in found for edge in value[:2])})):
+        offsets[offset] = offsets[last] + len(text[last:offset].encode())
+    return [value._replace(start=offsets[value.start], end=offsets[value.end]) for value in found]
 
 
 def _options() -> Any:
@@ -173,10 +211,7 @@ def _detect(detectors: Sequence[Detector], decoded: str) -> list[SensitiveValue]
     found = [(start, end, kind) for detector in detectors for start, end, kind in detector(decoded)]
     if not all(0 <= start <= end <= len(decoded) for start, end, _ in found):
         raise IndexError("a detector gave offsets outside the text")
-    offsets = {0: 0}
-    for last, offset in pairwise(sorted({0, *(edge for value in found for edge in value[:2])})):
-        offsets[offset] = offsets[last] + len(decoded[last:offset].encode())
-    return [SensitiveValue(offsets[start], offsets[end], _valid_kind(kind)) for start, end, kind in found]
+    return in_bytes(decoded, [SensitiveValue(start, end, _valid_kind(kind)) for start, end, kind in found])
 
 
 def _valid_kind(name: str) -> str:

@@ -11,12 +11,15 @@ from msgspec.structs import replace
 from otel_trajectory import semconv
 from otel_trajectory.model.span import Attributes, Batch, Link, Log, Span, SpanEvent
 from otel_trajectory.redaction import scanner
+from otel_trajectory.redaction.runs import RunIds, redact_by_run
 from otel_trajectory.redaction.values import RedactionPolicy
 
 _RUN_IDS = (semconv.RUN_ID, semconv.REPLAY_OF, semconv.STARTED_BY_RUN)
+_RELEASES = (semconv.RELEASE, "service.version")
 _IDENTIFIER = re.compile(
     r"trajectory\.(?:kind|(?:attempt|subrun)\.id|parent\..*|termination\.(?:reason|source)|event\.decision)"
     rf"|openinference\.span\.kind|{semconv.OPERATION}|{semconv.TOOL_CALL_ID}|{semconv.RESPONSE_ID}"
+    rf"|{semconv.LABEL_BY}|{semconv.LABEL_STEP}"
 )
 # With keep_content off, only these attributes are kept, and numbers that are not content.
 _METADATA_ATTRIBUTE = re.compile(
@@ -24,7 +27,7 @@ _METADATA_ATTRIBUTE = re.compile(
     r"|(?:.*\.)?(?:agent|tool|function|operation|provider|event|evaluation|entity|service)\.name"
     r"|llm\.model_name|(?:gen_ai|llm|db|rpc)\.system|server\.address|gen_ai\.evaluation\.score\.label"
     r"|trajectory\.(?:attribute\..*|termination\.(?:reason|source|cause|provisional)|event\.decision"
-    rf"|data\.as_of)|{semconv.REPLAY_OF}|{semconv.STARTED_BY_RUN}|ai\.(?:operationId|toolCall\.name)"
+    rf"|data\.as_of|imported\.fields|release|label\.(?:by|step))|{semconv.REPLAY_OF}|{semconv.STARTED_BY_RUN}|ai\.(?:operationId|toolCall\.name)"
 )
 _CONTENT_ATTRIBUTE = re.compile(r"(?:.*\.)?(?:arguments|args|result|value|content|input|output)")
 _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
@@ -33,14 +36,26 @@ _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 def redact_batch(batch: Batch, policy: RedactionPolicy) -> Batch:
     # Many spans share one resource, and so do their copies.
     shared = {id(item.resource): item.resource for items in (batch.spans, batch.logs) for item in items}
-    resources = {key: policy.content.walk(resource) for key, resource in shared.items()}
+    resources = {key: _with_identifiers(resource, policy) for key, resource in shared.items()}
     spans = [replace(span, resource={}) for span in batch.spans]
-    for index in _indexes_to_redact(spans, policy):
-        spans[index] = _span(spans[index], policy)
-    for span, original in zip(spans, batch.spans, strict=True):
-        span.resource = resources[id(original.resource)]
-    logs = [_log(log, resources[id(log.resource)], policy) for log in batch.logs]
+    ids = [_ids_of(item) for items in (spans, batch.logs) for item in items]
+    suspects = [*_indexes_to_redact(spans, policy), *range(len(spans), len(ids))]
+    items: list[Any] = [*spans, *(replace(log, resource={}) for log in batch.logs)]
+    items = redact_by_run(items, ids, suspects, _span_or_log, policy)
+    originals: list[Span | Log] = [*batch.spans, *batch.logs]
+    for item, original in zip(items, originals, strict=True):
+        item.resource = resources[id(original.resource)]
+    spans, logs = items[: len(spans)], items[len(spans) :]
     return Batch(spans, logs, [policy.content.text(reason) for reason in batch.rejected])
+
+
+def _ids_of(item: Span | Log) -> RunIds:
+    run_id = item.attributes.get(semconv.RUN_ID)
+    return None if run_id is None else str(run_id), item.trace_id
+
+
+def _span_or_log(item: Span | Log, policy: RedactionPolicy) -> Span | Log:
+    return _span(item, policy) if isinstance(item, Span) else _log(item, policy)
 
 
 def _indexes_to_redact(spans: list[Span], policy: RedactionPolicy) -> Iterable[int]:
@@ -73,7 +88,7 @@ def _span(span: Span, policy: RedactionPolicy) -> Span:
     )
 
 
-def _log(log: Log, resource: Attributes, policy: RedactionPolicy) -> Log:
+def _log(log: Log, policy: RedactionPolicy) -> Log:
     body = log.body
     if policy.tool_fields:  # the body may itself be a tool's result
         body = policy.tool_fields.drop_within({"content": body})["content"]
@@ -82,7 +97,6 @@ def _log(log: Log, resource: Attributes, policy: RedactionPolicy) -> Log:
         event_name=policy.identifiers.text(log.event_name),
         body=policy.content.walk(body) if policy.keep_content else None,
         attributes=_attributes(log.attributes, policy),
-        resource=resource,
         scope=policy.identifiers.text(log.scope),
     )
 
@@ -93,11 +107,18 @@ def _attributes(attributes: Attributes, policy: RedactionPolicy) -> Attributes:
     elif policy.tool_fields:
         attributes = policy.tool_fields.drop_within(attributes)
     rest = dict(attributes)
-    run_ids = {key: policy.run_id(str(rest.pop(key))) for key in _RUN_IDS if key in rest}
-    if not policy.content.has_detectors:
-        return {**run_ids, **policy.content.walk(rest)}
+    exact = {key: policy.run_id(str(rest.pop(key))) for key in _RUN_IDS if key in rest}
+    return {**exact, **_with_identifiers(rest, policy)}
+
+
+def _with_identifiers(attributes: Attributes, policy: RedactionPolicy) -> Attributes:
+    """The attributes redacted. Releases, ids and a label's author are spared the rules for content."""
+    rest = dict(attributes)
+    releases = {key: policy.release(rest.pop(key)) for key in _RELEASES if isinstance(rest.get(key), str)}
+    if not (policy.content.has_detectors or policy.content.known):
+        return {**releases, **policy.content.walk(rest)}
     identifiers = {key: rest.pop(key) for key in attributes if _IDENTIFIER.fullmatch(key)}
-    return {**run_ids, **policy.identifiers.walk(identifiers), **policy.content.walk(rest)}
+    return {**releases, **policy.identifiers.walk(identifiers), **policy.content.walk(rest)}
 
 
 def _is_metadata(key: str, value: Any) -> bool:

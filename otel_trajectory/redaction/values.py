@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,12 +12,14 @@ import msgspec
 from otel_trajectory.errors import WarnOnce
 from otel_trajectory.model.json_values import whole_characters
 from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.redaction import scanner
+from otel_trajectory.redaction import known_values, scanner
+from otel_trajectory.redaction.known_values import KnownValues
 from otel_trajectory.redaction.policy import MAX_DEPTH, ToolFieldFilter, wildcard_pattern
-from otel_trajectory.redaction.pseudonyms import Pseudonyms
-from otel_trajectory.redaction.rules import names
-from otel_trajectory.redaction.rules.base import MASK, SCHEME, text_before
-from otel_trajectory.redaction.rules.names import NameCategory, category_of
+from otel_trajectory.redaction.pseudonyms import Pseudonyms, as_integer
+from otel_trajectory.redaction.rules import json_fields, looks, names
+from otel_trajectory.redaction.rules.base import MASK, text_before
+from otel_trajectory.redaction.rules.json_fields import UNNAMED, Field
+from otel_trajectory.redaction.rules.literals import SCHEME
 from otel_trajectory.redaction.unescape import mask_pseudonyms, unescaped_texts
 
 TOO_DEEP = "[cut: nested too deeply]"
@@ -28,14 +31,9 @@ _MIN_SENSITIVE_NUMBER = 10**6
 _MAX_INTEGER_BITS = 8192
 _OPENS_JSON = re.compile(r'\s*[\[{"]')
 _SCALAR = re.compile(rb'("(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*)')
-_SCHEME = re.compile(rf"{SCHEME}(?=\S+\Z)")
-_METADATA_KEY = re.compile(
-    r"(?i:type|title|description|format|pattern|\$ref|required|(?:min|max)(?:imum|length|items)|status|scopes?"
-    r"|mode|method|provider|region|user|enum|expires.*|.*(?:name|url|uri|path)|(?:.*_)?(?:id|at|type))"
-)
 _CODE_NAME = re.compile(r"[a-z][A-Za-z0-9]*(?:[_./:-][A-Za-z0-9]+)+")
 _KEY_OF_A_NAME = re.compile(r"(?:.*\.)?(?:model|model_name|(?:tool|function|toolCall|provider)\.name)")
-_NAME_KEYS = ("name", "key", "Name", "Key")
+_VERSION = re.compile(r"(?:[\w./-]{1,60}[@-])?v?\d+(?:\.\d+)+(?:[+.-][A-Za-z\d]{1,12}){0,8}")
 _JSON_KEY = re.compile(rb'(\\*"): ?\Z')
 _JSON_NUMBER = re.compile(rb"\d+(?=\s*[,}])")
 
@@ -51,6 +49,20 @@ class RedactionPolicy(msgspec.Struct, frozen=True):
     run_id: Callable[[str], str]
     tool_fields: ToolFieldFilter | None
     keep_content: bool
+    key_id: str
+
+    def in_run(self, run_id: str | None, trace_id: str | None) -> RedactionPolicy:
+        """This policy for one run, whose content is also searched for the values that the run has had."""
+        return msgspec.structs.replace(
+            self, content=self.content.with_known(self.known_values(run_id, trace_id))
+        )
+
+    def release(self, release: str) -> str:
+        """An application's release. A version stays whole, though it may pass for a phone or an email."""
+        return release if _VERSION.fullmatch(release) else self.identifiers.text(release)
+
+    def known_values(self, run_id: str | None, trace_id: str | None) -> KnownValues:
+        return KnownValues(self.key_id, run_id and self.run_id(run_id), trace_id)
 
 
 class ValueRedactor:
@@ -73,6 +85,17 @@ class ValueRedactor:
         self._warn_once = WarnOnce()
         # Only the built-in patterns are known to match in encoded JSON, so detectors must see every string.
         self.has_detectors = bool(detectors)
+        self.known: KnownValues | None = None
+        self.without_known = self
+
+    def with_known(self, known: KnownValues) -> ValueRedactor:
+        """A copy that adds to `known` what it finds by a name, and replaces those values anywhere."""
+        redactor = copy.copy(self)
+        redactor.known = known
+        return redactor
+
+    def may_hold_known(self, text: str) -> bool:
+        return self.known is not None and self.known.may_be_in(text)
 
     def text(self, text: str, depth: int = 0) -> str:
         try:
@@ -80,7 +103,7 @@ class ValueRedactor:
         except UnicodeEncodeError:
             return self.text(whole_characters(text), depth)
         matched = scanner.matching_patterns(encoded)
-        if not (matched or (self.has_detectors and text and text != WITHHELD)):
+        if not (matched or (self.has_detectors and text and text != WITHHELD) or self.may_hold_known(text)):
             return text
         if _OPENS_JSON.match(text) and (redacted := self._json(text, depth)) is not None:
             return redacted
@@ -95,86 +118,106 @@ class ValueRedactor:
             return self._for_code_names.text(name, depth)
         return self.text(name, depth)
 
+    def whole(self, value: Any) -> Any:
+        """Redact a value that stands alone. What a later key gives away also goes from earlier in it."""
+        changes = known_values.changes()
+        redacted = self.value(value)
+        return redacted if self.known is None or changes == known_values.changes() else self.value(redacted)
+
     def value(self, value: Any) -> Any:
         """Redact a JSON value. One search of its encoded form spares walking a clean one."""
         if isinstance(value, str):
             return self.text(value)
         try:
-            if not (self.has_detectors or scanner.matching_patterns(msgspec.json.encode(value))):
+            encoded = b"" if self.has_detectors else msgspec.json.encode(value)
+            if encoded and not (scanner.matching_patterns(encoded) or self.may_hold_known(encoded.decode())):
                 return value
         except scanner.UNENCODABLE:
             pass
         return self.walk(value)
 
-    def walk(self, value: Any, depth: int = 0, name: str = "", category: NameCategory | None = None) -> Any:
-        """Redact every string, key and number. `category` is that of the key `name`, or of one around it."""
+    def walk(self, value: Any, depth: int = 0, field: Field = UNNAMED) -> Any:
+        """Redact every string, key and number. `field` is what the structure around the value says of it."""
         if isinstance(value, str):
-            return self._string(value, depth, name, category)
+            return self._string(value, depth, field)
         if value is None or isinstance(value, bool | float):
             return value
         if isinstance(value, int):
-            if value.bit_length() > _MAX_INTEGER_BITS:
-                return TOO_LARGE
-            if category is None and value < _MIN_SENSITIVE_NUMBER:
-                return value
-            redacted = self._string(digits := str(value), depth, name, category)
-            return value if redacted == digits else redacted
+            return self._integer(value, depth, field)
         if depth >= MAX_DEPTH:
             return TOO_DEEP
         if isinstance(value, Mapping):
-            return self._mapping(value, depth + 1, category)
+            return self._mapping(value, depth + 1, field)
         if isinstance(value, list | tuple):
-            items = [self.walk(item, depth + 1, name, category) for item in value]
+            fields = json_fields.of_items(value, field)
+            items = [self.walk(item, depth + 1, own) for item, own in zip(value, fields, strict=False)]
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, bytes):
-            redacted = self._string(readable := value.decode(errors="replace"), depth, name, category)
+            redacted = self._string(readable := value.decode(errors="replace"), depth, field)
             return value if redacted == readable else redacted.encode()
         return f"[{type(value).__name__}]"
 
-    def _mapping(self, mapping: Mapping[Any, Any], depth: int, outer: NameCategory | None) -> dict[str, Any]:
+    def _integer(self, value: int, depth: int, field: Field) -> int | str:
+        if value.bit_length() > _MAX_INTEGER_BITS:
+            return TOO_LARGE
+        if field.category is None and value < _MIN_SENSITIVE_NUMBER:
+            return value
+        redacted = self._string(digits := str(value), depth, field)
+        if redacted == digits:
+            return value
+        return as_integer(redacted)
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int, outer: Field) -> dict[str, Any]:
+        keys = [key if isinstance(key, str) else str(self.walk(key, depth)) for key in mapping]
+        values = list(mapping.values())
+        new_keys = [self.name(key, depth) for key in keys]
+        fields = json_fields.of_object(keys, values, outer)
+        if new_keys != keys:  # a second pass would see only the redacted keys, and must find nothing new
+            again = json_fields.of_object(new_keys, values, outer)
+            fields = [one if one.category else other for one, other in zip(fields, again, strict=True)]
         redacted: dict[str, Any] = {}
-        for position, (key, value) in enumerate(mapping.items()):
-            name = key = key if isinstance(key, str) else str(self.walk(key, depth))
-            if key in ("value", "Value"):
-                name = next((mapping[k] for k in _NAME_KEYS if isinstance(mapping.get(k), str)), key)
-            new_key = self.name(key, depth)
-            # A second pass would see only the redacted name, and must find nothing new.
-            new_name = new_key if name is key else self.name(name, depth)
-            may_be_sensitive = outer or category_of(name) or new_name != name
-            category = self._category({name, new_name}, outer) if may_be_sensitive else None
-            if new_key in redacted:  # two spellings of one value
-                new_key = f"{new_key} ({position})"
-            redacted[new_key] = self.walk(value, depth, new_name, category)
+        for position, (key, value, field) in enumerate(zip(new_keys, values, fields, strict=True)):
+            if field.category and self._is_allowed(field.name):
+                field = Field(field.name)
+            # Two spellings of one value have one pseudonym.
+            redacted[f"{key} ({position})" if key in redacted else key] = self.walk(value, depth, field)
         return redacted
 
-    def _category(self, keys: set[str], outer: NameCategory | None) -> NameCategory | None:
-        """The category of a key's spellings, or else the enclosing key's. A secret's fields are secret."""
-        own = [category_of(key) for key in sorted(keys)]
-        categories = [category for category in own if category]
-        if outer and not all(map(_METADATA_KEY.fullmatch, keys)):
-            categories.append(outer)
-        if not categories or any(map(self._is_allowed, keys)):
-            return None
-        # Two ambiguous names, as in `credentials.pass`, make a certain one.
-        is_secret = "secret" in categories or (outer == "maybe_secret" and set(own) == {outer})
-        return "secret" if is_secret else categories[0]
-
-    def _string(self, text: str, depth: int, name: str, category: NameCategory | None) -> str:
+    def _string(self, text: str, depth: int, field: Field) -> str:
+        name, category = field.name, field.category
         if category is None:
             if self._for_code_names and _KEY_OF_A_NAME.fullmatch(name):
                 return self.name(text, depth)
-            is_reference = text.isdigit() and not self.has_detectors and names.names_a_reference(name)
-            return text if is_reference and text.isascii() else self.text(text, depth)
-        redacted = self.text(text, depth)
-        start = scheme.end() if (scheme := _SCHEME.match(text) or _SCHEME.match(redacted)) else 0
+            if not (text.isdigit() and json_fields.is_plain_number(text, name)):
+                return self.text(text, depth)
+            return self._plain_text(text.encode(), []) if self.has_detectors or self.known else text
+        redacted = self.without_known.text(text, depth)
+        scheme = category in names.SECRETS and (SCHEME.match(text) or SCHEME.match(redacted))
+        start, category = (
+            (scheme.end(), "secret") if scheme and " " not in text[scheme.end() :] else (0, category)
+        )
+        value, kind = text[start:], looks.pseudonym_kind(category)
         # A value that a rule found by its format keeps the pseudonym that it has everywhere else.
-        if PSEUDONYM.fullmatch(redacted, start) or self._is_allowed(text[start:]):
+        if (whole := PSEUDONYM.fullmatch(redacted, start)) and kind not in ("person_name", "street_address"):
+            self._remember(whole["kind"], value)
             return redacted
-        category = "secret" if scheme and category == "maybe_secret" else category
         # A second pass would see `redacted`, and must find nothing new.
-        if not any(names.fits_category(category, each[start:]) for each in (text, redacted)):
-            return redacted
-        return text[:start] + self._pseudonyms.pseudonym(names.pseudonym_kind(category), text[start:])
+        is_partly_redacted = kind != "secret" and PSEUDONYM.search(value)
+        fits = not is_partly_redacted and any(
+            looks.fits(category, each[start:], name) for each in (text, redacted)
+        )
+        if not fits or self._is_allowed(value):
+            return self.text(text, depth) if self.known is not None else redacted
+        pieces, position = [text[:start]], 0
+        for first, last in looks.parts_of(category, value):
+            self._remember(kind, value[first:last])
+            pieces += [value[position:first], self._pseudonyms.pseudonym(kind, value[first:last])]
+            position = last
+        return "".join([*pieces, value[position:]])
+
+    def _remember(self, kind: str, value: str) -> None:
+        if self.known is not None:
+            self.known.add(kind, value)
 
     def _json(self, text: str, depth: int) -> str | None:
         """The text redacted as a JSON value, or `None` if it is not JSON."""
@@ -213,13 +256,17 @@ class ValueRedactor:
             found = list(scanner.find_built_in(plain, patterns)) if patterns else []
             if self.has_detectors:
                 found += self._detectors.find(plain)
+            if self.known:
+                found += scanner.in_bytes(readable := plain.decode(), list(self.known.find(readable)))
             for start, end, kind, name in found:
                 value = plain[start:end].lstrip(MASK)
                 start, value = end - len(value), value.rstrip(MASK)
                 decoded = value.decode(errors="replace")
                 if value.strip() and not self._is_allowed(decoded) and not (name and self._is_allowed(name)):
-                    start, end = map(unescaped.original_offset, (start, start + len(value)))
-                    yield start, end, self._pseudonyms.pseudonym(kind, decoded)
+                    if name or kind == "person_name":
+                        self._remember(kind, decoded)
+                    end = unescaped.original_offset(start + len(value), is_end=True)
+                    yield unescaped.original_offset(start), end, self._pseudonyms.pseudonym(kind, decoded)
 
 
 def _replaced(text: bytes, replacements: list[_Replacement]) -> bytes:
@@ -228,7 +275,12 @@ def _replaced(text: bytes, replacements: list[_Replacement]) -> bytes:
     for start, end, pseudonym in sorted(replacements, key=lambda each: (each[0], -each[1])):
         if start >= position:
             quote = _quote_for(text, start, end)
-            pieces += [text[position:start], quote, pseudonym.encode(), quote]
+            pieces += [
+                text[position:start],
+                quote,
+                (as_integer(pseudonym) if quote else pseudonym).encode(),
+                quote,
+            ]
         position = max(position, end)
     return b"".join([*pieces, text[position:]])
 

@@ -63,7 +63,7 @@ GROUPED_CARD = " ".join(CARD[i : i + 4] for i in range(0, 16, 4))
         ("Password for ana: hunter2", "Password for ana: <secret>"),
         ("password=mypassword; pwd=swordfish;uid=sa", "password=<secret>; pwd=<secret>;uid=sa"),
         ("password=Summer[2024]! password=$ecret123", "password=<secret> password=<secret>"),
-        ("{'api_keys': ['first', 'second'], 'n': 1}", "{'api_keys': ['<secret>'], 'n': 1}"),
+        ("{'api_keys': ['first', 'second'], 'n': 1}", "{'api_keys': ['<secret>', '<secret>'], 'n': 1}"),
         ("CREATE USER a IDENTIFIED BY 'hunter2';", "CREATE USER a IDENTIFIED BY '<secret>';"),
         ("mongodb://ana:a/b@db/x", "mongodb://ana:<secret>@db/x"),
         ("https://ana:p%40ss%26@host.example/x", "https://ana:<secret>@host.example/x"),
@@ -127,7 +127,7 @@ def test_what_only_looks_like_a_secret_stays(redactor, text):
     ("value", "expected"),
     [
         ({"db": {"Password": "a", "port": 5432}}, {"db": {"Password": "<secret>", "port": 5432}}),
-        ({"accessToken": "a", "pin": 1234}, {"accessToken": "<secret>", "pin": "<secret>"}),
+        ({"accessToken": "a", "pin": 1234}, {"accessToken": "<secret>", "pin": "<secret_int>"}),
         ({"credentials": {"user": "a", "pass": "b"}}, {"credentials": {"user": "a", "pass": "<secret>"}}),
         ({"Authorization": "ApiKey a"}, {"Authorization": "ApiKey <secret>"}),
         ({"api_keys": ["a", "b"]}, {"api_keys": ["<secret>", "<secret>"]}),
@@ -136,7 +136,7 @@ def test_what_only_looks_like_a_secret_stays(redactor, text):
         ({"header.authorization": ["Bearer a"]}, {"header.authorization": ["Bearer <secret>"]}),
         (
             {"phone": {"home": 4155550123}, "paid": int(CARD)},
-            {"phone": {"home": "<phone>"}, "paid": "<card>"},
+            {"phone": {"home": "<phone_int>"}, "paid": "<card_int>"},
         ),
         ({"ana@example.com": 1, "ANA@example.com": 2}, {"<email>": 1, "<email> (1)": 2}),
         (
@@ -179,8 +179,8 @@ def test_json_keeps_its_layout_and_its_prices(redactor):
 def test_json_lines_stay_valid_when_a_number_is_removed(redactor):
     lines = redactor.text(f'{{"paid": {CARD}}}\n{{"password": 123456, "n": 1}}').splitlines()
     assert [json.loads(kinds(line)) for line in lines] == [
-        {"paid": "<card>"},
-        {"password": "<secret>", "n": 1},
+        {"paid": "<card_int>"},
+        {"password": "<secret_int>", "n": 1},
     ]
 
 
@@ -188,8 +188,9 @@ def test_a_repeated_key_hides_nothing(redactor):
     assert "ana@" not in redactor.text('{"to": "ana@example.com", "to": "nobody"}')
 
 
-def test_tau_bench_loses_its_emails_and_nothing_else(redactor, public_data):
+def test_tau_bench_loses_its_customers_details_and_nothing_else(redactor, public_data):
     runs = json.loads((public_data / "tau-bench" / "gpt-4o-airline.json").read_text("utf-8"))
     redacted = json.dumps(redactor.value([run["traj"] for run in runs]))
     assert "@example.com" not in redacted
-    assert {match["kind"] for match in PSEUDONYM.finditer(redacted)} == {"email"}
+    found = {match["kind"] for match in PSEUDONYM.finditer(redacted)} - {"birth_date_text"}
+    assert found == {"email", "person_name", "birth_date", "street_address", "postcode"}

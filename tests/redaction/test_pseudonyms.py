@@ -87,7 +87,7 @@ def test_a_pseudonym_depends_on_the_value_and_the_key_and_names_the_key(redactor
 )
 def test_spellings_of_one_value_share_a_pseudonym(redactor, spellings):
     [pseudonym] = set(map(redactor.text, spellings))
-    assert PSEUDONYM.fullmatch(pseudonym)["digest"] in redactor.digests(spellings[0])
+    assert PSEUDONYM.fullmatch(pseudonym)["digest"] in redactor.stored_forms(spellings[0])[0][0].digests
 
 
 def test_a_key_has_one_pseudonym_whether_its_shape_or_its_name_gave_it_away(redactor):

@@ -16,7 +16,7 @@ EMAIL = "ana@example.com"
 OURS = {"trace_id", "span_id", "parent_id", "links", "extends", "pseudonyms", "budget"}
 
 
-def filled(annotation, text):
+def filled(annotation, text, within=()):
     """A value of this type with `text` wherever text can be, so that a new field is tested without asking."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation in (str, typing.Any):
@@ -24,14 +24,19 @@ def filled(annotation, text):
     if origin is typing.Literal:
         return arguments[0]
     if origin is tuple:
-        return tuple(filled(argument, text) for argument in arguments if argument is not ...)
+        return tuple(
+            filled(each, text, within) for each in arguments if each is not ... and each not in within
+        )
     if origin is dict:
         return {text: [text]}
     if arguments:
-        return filled(arguments[0], text)
+        return filled(arguments[0], text, within)
     if issubclass(annotation, msgspec.Struct):
         fields = msgspec.structs.fields(annotation)
-        return annotation(**{f.name: filled(f.type, "ab" if f.name in OURS else text) for f in fields})
+        within = (*within, annotation)  # a message may hold messages
+        return annotation(
+            **{f.name: filled(f.type, "ab" if f.name in OURS else text, within) for f in fields}
+        )
     return annotation()
 
 
@@ -124,7 +129,7 @@ def test_a_detector_is_not_shown_names_written_as_code_nor_any_text_twice(redact
     call = ToolCall("lookup_order", {"order_id": "A-17", "Ana Souza": "A-17", "plan_zed": "ana_souza"})
     [record] = redactor.records([Record("tool", "", "", model="claude-sonnet-4", call=call)])
     redactor.batch(Batch([Span("a", "b", None, "A-17", 1, 2, {"gen_ai.request.model": "claude-sonnet-4"})]))
-    assert shown == ["A-17", "Ana Souza", "ana_souza"]
+    assert sorted(shown) == ["A-17", "Ana Souza", "ana_souza"]
     assert "zed" not in text_or_empty(record)
 
 

@@ -34,3 +34,21 @@ def test_a_full_name_is_also_sought_in_parts(redactor):
         ["Margaret", "A.", "Okafor"],
         ["Margaret", "Okafor"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("sought", "content"),
+    [
+        ("margaret okafor", {"first_name": "Margaret", "last_name": "Okafor"}),
+        ("Okafor", {"full_name": "Margaret A. Okafor"}),
+        ("O'Brien", {"surname": "O’BRIEN"}),
+        ("王小明", {"family_name": "王", "given_name": "小明"}),
+        ("12 March 1984", {"dob": "1984-03-12"}),
+        ("1984-03-12", {"dob": "12/03/1984"}),
+        ("14 Harewood Terrace", {"home_address": "14 Harewood Terrace, Leeds"}),
+        ("52998224725", {"cpf": "529.982.247-25"}),
+    ],
+)
+def test_a_personal_field_is_found_however_it_is_asked_for(redactor, sought, content):
+    assert is_found(redactor, sought, content)
+    assert not is_found(redactor, "Margaret Thatcher", content)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import re
+from urllib.parse import unquote
 
 from otel_trajectory.redaction.rules import base
 from otel_trajectory.redaction.rules.base import BLANK, QUOTE, SPACE, START, Rule, SensitiveValue
-from otel_trajectory.redaction.rules.names import is_placeholder
+from otel_trajectory.redaction.rules.looks import is_placeholder
 
 _ALNUM = "[A-Za-z0-9]"
 _URLSAFE = "[A-Za-z0-9_-]"
@@ -43,24 +44,54 @@ _PROVIDER_KEYS = (
     r"AGE-SECRET-KEY-1[A-Z0-9]{50,}",
 )
 
+_PEM_TITLE = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+PEM_HEADER = f"-----BEGIN {_PEM_TITLE}"
 # The body cannot hold `--`, so that a search never runs past the next header.
-_PRIVATE_KEY = (
-    r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
-    r"(?:(?:-?[^-])*-----END [A-Z0-9 ]*-----"
-    r"|(?:\s+[A-Za-z-]+: [\w ,.-]+)*(?:\s*[A-Za-z0-9+/=]{16,})+(?:\r?\n[A-Za-z0-9+/=]+)?)?"
+_WHOLE_PEM = rf"{PEM_HEADER}(?:-?[^-])*-----END [A-Z0-9 ]*-----"
+# How keys open in PKCS #1, PKCS #8, SEC 1 and OpenSSH's format, and what precedes one in PuTTY's.
+_KEY_OPENING = (
+    r"MII[A-Za-z0-9+/]{2}[A-Za-z0-9+/]IBA(?:AK[BC]|DANBgkq)|MHcCAQEEI|MIGHAgEAMBMG|MC4CAQAwBQYDK2V"
+    r"|b3BlbnNzaC1rZXktdjE|Private-Lines: \d+"
+)
+_BASE64 = rb"[A-Za-z0-9+/=]"
+# Between two lines of a key there may be quotes, commas and comment signs.
+_LINE_BREAK = rb"""[\s"',\\#>*-]{1,80}+(?:\+\s+["'])?"""
+_KEY_LINES = re.compile(
+    rb"(?:\s+[A-Za-z-]+: [\w ,.-]+)*+(?:(?:%b)?%b{16,}+)++(?:\r?\n%b++(?![ :]))?"
+    % (_LINE_BREAK, _BASE64, _BASE64)
+)
+_KEY_LINES_REVERSED = re.compile(rb"\s*%b*+(?:\s+%b{40,}+)*+" % (_BASE64, _BASE64))
+_PASSWORD_HASH = (
+    r"(?:\$(?:2[aby]\$\d\d|[156y]|apr1|argon2(?:id|i|d)|scrypt)|pbkdf2_sha\d+\$\d+)\$[\w./+=,$]{19,}[\w./+=]"
 )
 
 # A password may have a slash that should have been escaped, but a number and a slash are a port and a path.
 _URL_PASSWORD = r"""://[^\s:/?#"'\\\[]*:(?:[^\s/"\x00]+|[^\s/"@\d\x00][^\s"@\x00]*)@"""
-_BEFORE_A_PASSWORD = (
-    r"IDENTIFIED BY |sshpass -p ?|mysql(?:dump)?(?: -[hu] ?[\w.-]+)+ -p"
-    r"|docker login(?: [\w.@/:=-]+){0,4} -p |redis-cli(?: -[hpn] [\w.-]+)* -a "
-)
 
 
-def _private_key(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    only_header = text.find(b"-----", start + 5) + 5 == end
-    return None if only_header else SensitiveValue(start, end, "private_key")
+def _whole_pem(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    """Code that only names the header and the footer has no base64 between them."""
+    return (
+        SensitiveValue(start, end, "private_key")
+        if re.search(rb"%b{16}" % _BASE64, text[start:end])
+        else None
+    )
+
+
+def _key_cut_short(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    """The lines of base64 from a header, or from the first bytes of a key, as far as they go."""
+    lines = _KEY_LINES.match(text, end if b" " in text[start:end] else start)
+    return SensitiveValue(start, lines.end(), "private_key") if lines else None
+
+
+def _end_of_key(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    lines = _KEY_LINES_REVERSED.match(base.text_before(text, start, 8192)[::-1])
+    return SensitiveValue(start - lines.end(), end, "private_key") if lines and lines.end() > 20 else None
+
+
+def _encoded_pem(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    title = base64.b64decode(text[start : start + 48])
+    return _key_cut_short(text, start, end) if b"PRIVATE" in title else None
 
 
 def _sk_key(text: bytes, start: int, end: int) -> SensitiveValue | None:
@@ -76,12 +107,6 @@ def _aws_secret(text: bytes, start: int, end: int) -> SensitiveValue | None:
     return SensitiveValue(end + secret.start(), end + secret.end(), "secret") if secret else None
 
 
-def _next_value(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    start, end, *_ = base.value_bounds(text, end)
-    value = text[start:end].decode(errors="replace")
-    return None if is_placeholder(value) else SensitiveValue(start, end, "secret")
-
-
 def _scheme_credential(text: bytes, start: int, end: int) -> SensitiveValue | None:
     scheme, value = text[start:end].rstrip(b".").split()[-2:]
     if scheme.lower() == b"basic":
@@ -90,7 +115,7 @@ def _scheme_credential(text: bytes, start: int, end: int) -> SensitiveValue | No
         except ValueError:
             found = False
     else:
-        found = len(value) >= 20 or re.search(rb"\d", value) is not None
+        found = re.search(rb"\d|[a-z][A-Z].{16}", value) is not None
     if not found or is_placeholder(value.decode()):
         return None
     start = text.rindex(value, start, end)
@@ -102,12 +127,22 @@ def _password_after_user(text: bytes, start: int, end: int) -> SensitiveValue | 
         start, end = start + 3, end - 1
     start = text.index(b":", start) + 1
     value = text[start:end].decode(errors="replace")
-    is_user_and_group = value.isdigit() and text[start - 2 : start - 1].isdigit()  # docker run -u 1000:1000
-    return None if is_user_and_group or is_placeholder(value) else SensitiveValue(start, end, "secret")
+    is_user_and_group = (
+        text.endswith(f" {value}:".encode(), 0, start)
+        or (  # docker run -u 1000:1000
+            value.isdigit() and text[start - 2 : start - 1].isdigit()
+        )
+    )
+    return (
+        None if is_user_and_group or is_placeholder(unquote(value)) else SensitiveValue(start, end, "secret")
+    )
 
 
 RULES = (
-    Rule(_PRIVATE_KEY, _private_key),
+    Rule(_WHOLE_PEM, _whole_pem),
+    Rule(f"{PEM_HEADER}|{_KEY_OPENING}", _key_cut_short),
+    Rule(f"-----END {_PEM_TITLE}", _end_of_key),
+    Rule(r"LS0tLS1CRUdJTi[A-Za-z0-9+/]{34}", _encoded_pem),
     Rule("|".join(_PROVIDER_KEYS), base.whole_match("api_key")),
     Rule(rf"{START}sk-{_URLSAFE}{{16,}}", _sk_key),
     Rule(rf"eyJ{_URLSAFE}{{8,}}\.{_URLSAFE}{{2,}}(?:\.{_URLSAFE}+){{0,3}}", base.whole_match("jwt")),
@@ -115,7 +150,7 @@ RULES = (
     # Base64 is no word, which keeps "basic economy" off the slow path.
     Rule(rf"(?i:basic){BLANK}+{_ALNUM}[a-z]*[A-Z0-9][A-Za-z0-9+/]{{2,}}=*", _scheme_credential),
     Rule(_AWS_KEY_ID, _aws_secret),
-    Rule(_BEFORE_A_PASSWORD, _next_value),
+    Rule(_PASSWORD_HASH, base.whole_match("secret")),
     Rule(_URL_PASSWORD, _password_after_user),
     Rule(rf"""{SPACE}(?:-u|--user)(?:=|{BLANK}+)(?:{QUOTE})?[\w.@-]+:[^\s"'\\\x00]+""", _password_after_user),
 )

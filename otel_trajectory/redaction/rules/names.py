@@ -1,118 +1,190 @@
-"""Classifies JSON keys and variable names, such as `password`, by the sensitive value that they hold."""
+"""Splits a key or a variable's name into words, and tells from them what kind of value it holds."""
 
 from __future__ import annotations
 
 import functools
 import re
-from typing import Literal
+import unicodedata
+from collections.abc import Iterator, Sequence
 
-from otel_trajectory.redaction.rules.base import START
+from otel_trajectory.redaction.rules import vocabulary
+from otel_trajectory.redaction.rules.base import QUOTE, SPACE, START
+from otel_trajectory.redaction.rules.vocabulary import Category
 
-NameCategory = Literal["secret", "maybe_secret", "pin", "phone", "card", "iban", "ssn", "cn_id"]
+SECRETS: tuple[Category, ...] = ("secret", "maybe_secret", "generated_secret")
+"""From the most certain to the least."""
 
-_KEY_PURPOSES = "api|access|secret|private|signing|encryption|master|license|account|subscription|app|auth"
-_NAMES: dict[NameCategory, str] = {
-    "secret": (
-        rf"(?i:pass(?:word|wd|phrase|code)[s\d]?|secrets?|(?:{_KEY_PURPOSES})[ _.-]?keys?|secret_key_base"
-        r"|(?:access|refresh|auth|api|bearer|session|security)[_.-]?token"
-        r"|(?:db|sql|redis|smtp|mail|ftp|ssh|admin|root|user)[_.-]?(?:pass|pwd)|passwort|mot de passe)"
-        r"|[Cc]ontraseña|(?:П|п)ароль|パスワード|비밀번호|密码|密碼|口令|密钥|秘钥|私钥"
-    ),
-    # These have everyday meanings too, so the value must also look like a credential.
-    "maybe_secret": (
-        r"(?i:token|authorization|credentials?|cookies?|(?:php|j)sess(?:ion)?id|x-amz-signature)|令牌"
-        rf"|{START}(?i:auth|pass|pwd|pw)|[a-z](?:Pass|Pwd)|[?&](?:key|sig|signature)|[A-Z]_KEY"
-    ),
-    "pin": rf"{START}(?i:pin|cv[vc]2?|otp)|(?i:(?:pin|security|verification)[ _-]?code)|验证码",
-    "phone": (
-        r"(?i:phone|mobile|whatsapp|msisdn|(?:call|text|reach|contact) (?:me|us|him|her|them) (?:at|on))"
-        rf"|{START}(?i:tel|cell|fax)|电话|電話|手机|手機"
-    ),
-    "card": rf"(?i:(?:credit|debit)[ _-]?card|card[ _-]?(?:number|num|no))|{START}(?i:cc_?num(?:ber)?)|卡号",
-    "iban": r"(?i:iban)",
-    "ssn": rf"{START}(?i:ssn)|(?i:social[ _-]?security)",
-    "cn_id": r"身份证|身份證|(?i:id[_-]?card)",
+_MAX_NAME_LENGTH = 80
+_MAX_PHRASE_WORDS = 4
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_WORD = re.compile(r"\d+|[^\W\d_]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+# Scripts in which a word has no space, or has an ending, between it and the next.
+_UNSPACED = re.compile("[\u0600-\u0e7f\u3040-\ud7af]")
+_UNSPACED_QUALIFIER = re.compile(r"(?:号码|號碼|号|番号|번호)?[\W\d_]*")
+_UNSPACED_REFERENCE = re.compile(r"(?:订单号?|单号|流水号|编号|条码|大小|注文番号|주문번호)[是为は]?\W*\Z")
+_CONTROL = re.compile(r"(?i:input|field|text ?box|box|form)|\[(?:type|name|id)\b|@\w+=")
+_LESS_CERTAIN: dict[Category, Category] = {
+    "secret": "maybe_secret",
+    "person_name": "maybe_name",
+    "street_address": "maybe_address",
 }
-_QUALIFIERS = "numbers?|num|no|value|hash|confirm|confirmation|old|new|plain|raw|prod|dev|test"
-_SUFFIX = rf"(?:[ _-]?(?i:{_QUALIFIERS})|_\d|号码|号)?"
+_FILLERS = frozenset({"is", "was", "number", "num", "no", "nr", "of", "n"})
+_PERSONAL = frozenset({"person_name", "birth_date", "ssn", "cn_id", "id_number"})
 
-_NOT_A_CREDENTIAL = re.compile(
-    r"(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|resume|idempotency|request"
-    r"|cancel|cancellation|[be]os|pad|unk|sep|cls|mask|stop|start|end|first|last|max|min|per|input|output)"
-    r"[ _.-]?token|(?:primary|foreign|sort|partition|cache|idempotency|public|object|s3|routing|project)_key"
-    r"|(?:\b|_)(?:has|is|use|needs?|requires?)_",
-    re.IGNORECASE,
-)
-_NUMBER_FORMATS: dict[NameCategory, re.Pattern[str]] = {
-    "pin": re.compile(r"\d{3,8}"),
-    "phone": re.compile(r"(?!\d{4}-\d\d-\d\d|\d+\.\d+(?![\d.]))\+?\(?\d(?:[ ().-]{0,2}\d){6,14}"),
-    "card": re.compile(r"\d(?:[ -]?\d){11,18}"),
-    "iban": re.compile(r"[A-Za-z]{2}\d\d(?:[A-Za-z\d]{11,30}|(?: [A-Za-z]{4})?(?: \d{1,4}){3,7})"),
-    "ssn": re.compile(r"\d{3}[ .-]?\d\d[ .-]?\d{4}"),
-    "cn_id": re.compile(r"\d{6} ?\d{8} ?\d{3}[\dXx]|\d{15}"),
-}
-
-# Between them, these match the end of every name that `category_of` knows.
-NUMBER_NAME = f"(?:{'|'.join(_NAMES[category] for category in _NUMBER_FORMATS)}){_SUFFIX}"
-SECRET_NAME = f"(?:{_NAMES['secret']}|{_NAMES['maybe_secret']}){_SUFFIX}"
-
-_PLACEHOLDER = re.compile(
-    r"[\W_]*|x{3,}|\$\{?[A-Z_]+\}?|\$[{(].*|\{\{.*|\{[\w.]*\}|<[^<>]*>|%(?:\(\w+\))?s|%\w+%"
-    r"|\[?(?:redacted|dropped|hidden|masked|filtered)\]?|none|null|nil|undefined|true|false|n/a"
-    r"|your[ _-][a-z _-]+|str|string|\[withheld.*\]",
-    re.IGNORECASE,
-)
-_REFERENCE_NAME = re.compile(
-    r"(?:(?:\b|_)(?:order|ord|invoice|inv|tracking|ticket|transaction|txn|booking|reservation|shipment|serial"
-    r"|sku|isbn|ean|upc|imei|timestamp|span)s?[ _-]?(?:ids?|number|num|no\.?)?"
-    r"|订单号?|单号|流水号|编号)(?: is|[是为])?[\s\\\"'#:：=-]{0,8}\Z",
-    re.IGNORECASE | re.ASCII,
-)
+_PHRASES = {phrase: category for category, names in vocabulary.NAMES.items() for phrase in names.split(", ")}
+_UNSPACED_PHRASES = {phrase: category for phrase, category in _PHRASES.items() if _UNSPACED.match(phrase)}
 
 
-def category_of(name: str) -> NameCategory | None:
+def _without_accents(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", text)))
+
+
+def words_of(name: str) -> list[str]:
+    """The words of `dbPassword2` or `DB_PASSWORD_2`, in lower case and without accents."""
+    return _WORD.findall(_WORD_BREAK.sub(" ", _without_accents(name)).lower())
+
+
+_CATEGORIES = {"".join(words_of(phrase)): category for phrase, category in _PHRASES.items()}
+
+
+def category_of(name: str) -> Category | None:
     """The category of sensitive value that a key or variable of this name holds, if any."""
-    return _category_of(name[-64:])
+    return _category_of(name[-_MAX_NAME_LENGTH:])
 
 
 @functools.lru_cache(maxsize=4096)
-def _category_of(name: str) -> NameCategory | None:
-    matching = (each for each, names in _NAMES.items() if re.search(rf"(?a)(?:{names}){_SUFFIX}\Z", name))
-    category = next(matching, None)
-    return None if category == "maybe_secret" and _NOT_A_CREDENTIAL.search(name) else category
+def _category_of(name: str) -> Category | None:
+    words = words_of(name)
+    for category, before, after in _phrases_in(name, words):
+        if (before and before[0] in vocabulary.NEGATIONS) or not vocabulary.ABOUT.isdisjoint(after):
+            return None
+        if category in SECRETS[1:] and before and before[-1] in vocabulary.NOT_CREDENTIALS:
+            return None
+        if words[-1] == "key" and category == "generated_secret" and not before:
+            return None
+        if name.isupper() and before and category in SECRETS[1:]:  # an environment variable
+            category = "secret" if words[len(before)] == "pass" else "maybe_secret"
+        if all(word in vocabulary.QUALIFIERS or (word.isdigit() and len(word) < 4) for word in after):
+            return category
+        if category in SECRETS[:2]:  # an unknown word after it makes it one step less certain
+            return (
+                category if name.isupper() and category != "secret" else SECRETS[SECRETS.index(category) + 1]
+            )
+    return None
 
 
-def pseudonym_kind(category: NameCategory) -> str:
-    """The kind in the pseudonym. All credentials share one, so that each has one pseudonym under any name."""
-    return "secret" if category in ("secret", "maybe_secret", "pin") else category
+def _phrases_in(name: str, words: list[str]) -> Iterator[tuple[Category, list[str], list[str]]]:
+    """Each known phrase with the words before and after it. The most telling comes first."""
+    found = []
+    for end in range(len(words), 0, -1):
+        for start in range(max(0, end - _MAX_PHRASE_WORDS), end):
+            phrase = "".join(words[start:end])
+            category = _CATEGORIES.get(phrase)
+            if not category and phrase.endswith("s") and phrase not in ("tokens", "keys"):
+                category = _CATEGORIES.get(phrase[:-1])
+            if not category and start == end - 1 and phrase.endswith(vocabulary.GLUED):
+                category = "secret"
+            if category:
+                found.append((category, words[:start], words[end:]))
+                break
+    yield from sorted(found, key=lambda each: (each[0] == "generated_secret", each[0] == "maybe_secret"))
+    for phrase, category in _UNSPACED_PHRASES.items() if _UNSPACED.search(name) else ():
+        if phrase in name:
+            rest = name.rpartition(phrase)[2]
+            yield category, [], [] if _UNSPACED_QUALIFIER.fullmatch(rest) else [rest]
 
 
-def fits_category(category: NameCategory, value: str) -> bool:
-    """Whether the whole value has the format of its name's category."""
-    if category in _NUMBER_FORMATS:
-        return _NUMBER_FORMATS[category].fullmatch(value) is not None
-    if is_placeholder(value):
-        return False
-    if category == "secret":
-        return True
-    is_one_item = ("=" in value or " " not in value) and value.isascii()
-    is_path = re.match(r"(?:~|\.{0,2})/[\w.-]*(?:/[a-z_.-]|\Z)|https?://", value)
-    is_status = re.fullmatch(r"[A-Za-z]{1,12}(?i:ed|ing)", value)
-    shortest = 12 if re.fullmatch(r"[\d.]*", value) else 6 if re.search(r"\d", value) else 8
-    return is_one_item and not (is_path or is_status) and len(value) >= shortest
+def categories_of(keys: Sequence[str], owner: str = "") -> list[Category | None]:
+    """The category of each key of one object or table. `owner` is the key that holds the object."""
+    categories = [category_of(key) for key in keys]
+    plain = [_category_in_a_person(key[-_MAX_NAME_LENGTH:]) for key in keys]
+    if not any(plain):
+        return categories
+    last = "".join(words_of(owner[-_MAX_NAME_LENGTH:])[-1:]).removesuffix("s")
+    is_person = last in vocabulary.PEOPLE or not _PERSONAL.isdisjoint(categories)
+    is_address = "street_address" in categories or category_of(owner) == "maybe_address"
+    return [
+        category or (own if is_person or (is_address and own != "maybe_name") else None)
+        for category, own in zip(categories, plain, strict=True)
+    ]
 
 
-def leading_number(category: NameCategory, text: str) -> str:
-    """The number in this category's format at the start of `text`, or the empty string."""
-    match = _NUMBER_FORMATS[category].match(text) if category in _NUMBER_FORMATS else None
-    return match[0] if match and not re.match(r"[A-Za-z\d]", text[match.end() :]) else ""
+@functools.lru_cache(maxsize=4096)
+def _category_in_a_person(key: str) -> Category | None:
+    return vocabulary.IN_A_PERSON.get("".join(words_of(key)))
 
 
-def is_placeholder(value: str) -> bool:
-    """Whether the value is a placeholder for a secret, as `${API_KEY}` and `********` are."""
-    return len(value) < 200 and _PLACEHOLDER.fullmatch(value) is not None
+def category_of_label(label: str) -> Category | None:
+    """The category of the value that goes into a form's field, from its label or its selector."""
+    return category_of(_CONTROL.sub("", label))
+
+
+def less_certain(category: Category) -> Category:
+    """The category that asks more of a value's look, for a place that only may hold the name's value."""
+    return _LESS_CERTAIN.get(category, category)
+
+
+def is_about(key: str) -> bool:
+    """Whether a key inside a secret's object only describes it, as `type` and `expires_at` do."""
+    return not vocabulary.ABOUT.isdisjoint(words_of(key[-_MAX_NAME_LENGTH:])[-1:])
+
+
+def is_phrase(text: str) -> bool:
+    """Whether the text is nothing but a name for a sensitive value, as the label `Password` is."""
+    return text in _UNSPACED_PHRASES or "".join(words_of(text)) in _CATEGORIES
+
+
+def mentions_a_secret(text: str) -> bool:
+    """Whether an identifier has a word such as `password` or `key` among its own."""
+    return any(category in SECRETS for category, _, _ in _phrases_in(text, words_of(text)))
 
 
 def names_a_reference(text: str) -> bool:
-    """Whether a key, or the text before a number, marks it as an order number or a similar reference."""
-    return _REFERENCE_NAME.search(text[-40:]) is not None
+    """Whether a key, or the text before a number, marks it as an order number, a size or the like."""
+    text = re.split(r"[\n,;]|\. [A-Z]", text[-40:])[-1]
+    words = [word for word in words_of(text) if word not in _FILLERS]
+    return bool(words and words[-1] in vocabulary.REFERENCES) or _UNSPACED_REFERENCE.search(text) is not None
+
+
+def _pattern_of(phrase: str) -> str:
+    """A pattern for the phrase with any joints between its words, and with or without its accents."""
+    if _UNSPACED.match(phrase):
+        return phrase
+    spellings = {phrase, _without_accents(phrase)}
+    if not phrase.isascii():  # RE2 sees bytes here, so it knows only the case of ASCII letters
+        spellings |= {phrase.capitalize(), phrase.upper()}
+    return "|".join(sorted(spelling.replace(" ", "[ _.'-]?") for spelling in spellings))
+
+
+def _name_pattern() -> str:
+    # These are in too much harmless text to look at each, so they have narrower patterns below.
+    common = ("key", "token", "auth", "pass", "sig", "signature", "nif")
+    phrases = sorted(set(_PHRASES) - set(common), key=lambda phrase: (-len(phrase), phrase))
+    latin = [phrase for phrase in phrases if phrase[0] < "\x80"]
+    words = "|".join(map(_pattern_of, latin))
+    camel_case = "|".join(sorted({each.title().replace(" ", "") for each in latin if each.isascii()}))
+    glued, end = "|".join(vocabulary.GLUED), "(?:[^A-Za-z]|[A-Z][a-z]|$)"
+    qualifiers = rf"(?:[_.-]?(?i:{'|'.join(sorted(vocabulary.QUALIFIERS))}|\d+))*"
+    long_value = rf" ?[:=,]{SPACE}*(?:{QUOTE})?[\w+/=-]{{16}}"
+    closing = rf"(?:{QUOTE})?\]?"
+    return "|".join(
+        (
+            rf"(?:{START}(?i:{words})|{camel_case}|(?i:{glued}))[sS]?{end}",
+            rf"(?i:{'|'.join(_pattern_of(phrase) for phrase in phrases if phrase not in latin)})",
+            rf"(?:{START}(?:TOKEN|NIF)|_(?:KEY|PASS|AUTH)|[ \"'_]nif){end}",
+            rf"(?:{START}(?i:token)|Token){qualifiers}(?:\b|$)",
+            rf"(?:{START}(?i:auth|pass)|Auth|Pass){qualifiers}{closing}(?: ?[:=>,|]| is | [^\s\\]*\d)",
+            rf"(?:{START}(?i:token)|Token|[_.-](?i:key)|Key)[\w-]*{closing}{long_value}",
+            r"[?&](?:key|sig|signature)=",
+        )
+    )
+
+
+NAME = _name_pattern()
+"""Matches in every name that `category_of` knows, and in some that it does not."""
+
+UNNAMED_FIELDS = rf"SecureString|(?i:{'|'.join(sorted(vocabulary.PEOPLE))})s?{QUOTE}:{SPACE}*[\[{{]"
+"""Matches where JSON has fields that the object around them makes sensitive, as a person does a `name`."""

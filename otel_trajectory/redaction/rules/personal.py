@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from otel_trajectory.redaction import phones
 from otel_trajectory.redaction.rules import base
 from otel_trajectory.redaction.rules.base import END, START, Rule, SensitiveValue, text_before
 from otel_trajectory.redaction.rules.names import names_a_reference
@@ -14,17 +15,27 @@ _LETTER = r"[A-Za-z]|[\xc3-\xd3][\x80-\xbf]"
 _HAN = r"[\xe4-\xe9][\x80-\xbf]{2}"
 _MAILBOX = rf"(?:\b[OoDd]')?(?:{_LETTER}|\d)(?:{_LETTER}|[\d._+-])*|(?:{_HAN}){{1,4}}"
 _EMAIL = rf"(?:{_MAILBOX})@(?:(?:{_LETTER}|[\d-])+\.)+(?:{_LETTER}){{2,}}"
-_NOT_A_MAILBOX = re.compile(rb"git@.*|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service)")
+_NOT_A_MAILBOX = re.compile(
+    rb"(?:git|no-?reply|ubuntu|ec2-user)@.*|root@.*\.(?:internal|local|lan)|.*@(?:openssh\.com|libssh\.org)"
+    rb"|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service|tgz|patch)|.*@v?\d+\.[\dx]+[.-].*"
+    # A product of matrices.
+    rb"|.*@(?:self|this|cls|np|torch)\..*|\w\w?@\w+\.(?!com|org|net|edu|gov|example|test)[a-z]{3,}"
+)
+_AS_A_HOST = re.compile(
+    rb"(?:\b(?:ssh|scp|sftp|rsync|mosh|ssh-copy-id)"
+    rb"""(?: +-\w+(?: +(?:"[^"]*"|[^\s-]\S*))?| +--\S+| +\S*[/.]\S*)*+ +|://)\Z"""
+)
+_AFTER_A_HOST = re.compile(rb":[~/]|: Permission denied|'s password:|\([-\d)]")
 _IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
 
 _CARD = (
-    r"[2-6]\d{12,18}"
+    r"[2-6]\d{13,18}"
     r"|[2-6]\d{3}(?:[ .-]\d{4}){3}(?:[ -]\d{3})?"
     r"|3\d{3}[ -]\d{6}[ -]\d{4,5}"
     r"|62\d{4} \d{13}"
 )
 _ISSUED_CARD = re.compile(
-    rb"4\d{12}(?:\d{3}){0,2}"  # Visa
+    rb"4\d{15}"  # Visa, whose other lengths are far more often barcodes and ids
     rb"|(?:5[0-8]|2[2-7]|35)\d{14}"  # Mastercard, Maestro, Mir, JCB
     rb"|3[47]\d{13}|3[0689]\d{12}"  # American Express, Diners Club
     rb"|6\d{15}|62\d{15,17}"  # Discover, UnionPay, RuPay
@@ -48,6 +59,21 @@ _NATIONAL_PHONE = (
     r"|0[1-9]\d{1,3}[ /]\d{6,8}"  # Britain, Germany
     r"|0[1-9](?:[ .]\d\d){4}"  # France
 )
+# Layouts that other numbers have too, so a numbering plan must confirm them.
+_POSSIBLE_PHONE = r"0[1-9]\d{0,3}(?:[ -]\d{3,4}[ -]\d{3,4}|[ -]\d{3} \d\d \d\d)|8 \d{3} \d{3}-\d\d-\d\d"
+_POSSIBLE_BRACKETED_PHONE = r"(?:8 ?)?\(\d{2,3}\) ?\d{3,5}[ -]\d\d[ -]?\d\d"
+_CONTACT = re.compile(
+    r"[^\0-\u2fff]|(?i:\b(?:to|from|sms|call\w*|dial|text|contact|recipient|sender)\W{1,6}\Z)"
+)
+# National ids whose layout nothing else has.
+_ID_NUMBER = (
+    r"\d{3}\.\d{3}\.\d{3}-\d\d"  # Brazil
+    r"|\d\d(?:0[1-9]|1[0-2])[0-3]\d-[1-4]\d{6}"  # South Korea
+    r"|[A-Z]{6}\d\d[A-EHLMPR-T][0-7]\d[A-Z]\d{3}[A-Z]"  # Italy
+    r"|[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d"  # Mexico
+    r"|[A-Z]{3}P[A-Z]\d{4}[A-Z]"  # India
+    r"|[A-Z]{2} \d\d \d\d \d\d [A-D]"  # Britain
+)
 _BRACKETED_PHONE = r"\(\d{3}\) ?\d{3}[ .-]?\d{4}|\(0\d{1,4}\) ?\d{3,4}[ -]?\d{2,4}"
 # Codes whose numbers have one length come first, so that a figure after the number is not taken for its end.
 _INTERNATIONAL_PHONE = (
@@ -58,7 +84,9 @@ _INTERNATIONAL_PHONE = (
 
 
 def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    if _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(text_before(text, start, 200)):
+    before = text_before(text, start, 200)
+    is_host = _AS_A_HOST.search(before[-120:]) or _AFTER_A_HOST.match(text, end)
+    if is_host or _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(before):
         return base.skip_over(start, end)
     return SensitiveValue(start, end, "email")
 
@@ -73,8 +101,14 @@ def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> base.Valid
             return None
         # The other layouts are so distinctive that a name such as `order` does not outweigh them.
         could_be_an_order = written.isdigit() if kind == "card" else kind == "phone" and b" " not in written
-        if could_be_an_order and names_a_reference(text_before(text, start, 40).decode(errors="ignore")):
+        before = text_before(text, start, 60).decode(errors="ignore")
+        if could_be_an_order and (names_a_reference(before) or re.search(r"[/#]\Z", before)):
             return None
+        if kind == "phone" and written.isdigit() and len(written) < len(text) and written[:1] != b"0":
+            # Sizes and ids pass for Chinese mobile numbers, so the text must be Chinese or speak of contact.
+            after = text[end : end + 9].decode(errors="ignore")
+            if not (_CONTACT.search(before) or not after.isascii()):
+                return None
         return SensitiveValue(start, end, kind)
 
     return validate
@@ -142,7 +176,15 @@ def _international_phone(text: bytes, start: int, end: int) -> SensitiveValue | 
     # `+1.4155552671` is how domain registries write a number.
     if is_sum or (is_figure_or_date and not re.fullmatch(rb"\+\d\d?\.\d{10}", written)):
         return None
-    return SensitiveValue(start, end, "phone")
+    # What looks like its last group may be the next figure.
+    for last in (end, text.rfind(b" ", start, end)):
+        if last > start and phones.is_possible(text[start:last].decode()):
+            return SensitiveValue(start, last, "phone")
+    return None
+
+
+def _is_national_phone(written: bytes) -> bool:
+    return phones.is_national(written.decode())
 
 
 RULES = (
@@ -153,4 +195,9 @@ RULES = (
     Rule(rf"{START}(?:\d{{3}}-\d\d-\d{{4}}|\d{{3}} \d\d \d{{4}}){END}", _number("ssn", _is_ssn)),
     Rule(rf"{_INTERNATIONAL_PHONE}{END}", _international_phone),
     Rule(rf"(?:{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE}){END}", _number("phone")),
+    Rule(
+        rf"(?:{START}(?:{_POSSIBLE_PHONE})|{_POSSIBLE_BRACKETED_PHONE}){END}",
+        _number("phone", _is_national_phone),
+    ),
+    Rule(rf"{START}(?:{_ID_NUMBER}){END}", _number("id_number")),
 )

@@ -1,0 +1,92 @@
+"""Rules for passwords that only their position gives away: in commands, login calls and credential files."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from otel_trajectory.redaction.rules import literals, looks
+from otel_trajectory.redaction.rules.base import (
+    BLANK,
+    SPACE,
+    START,
+    SensitiveValue,
+    StructureRule,
+    text_before,
+)
+from otel_trajectory.redaction.rules.vocabulary import Category
+
+_ARGUMENTS = r"(?:[^\n|;&]|\\\n){0,300}?"
+_WORD = r"""(?:"[^"\n]{0,200}"|[^\s|;&]{1,200})"""
+# Each command, and what leads from it to its password.
+_COMMANDS = {
+    "mysql|mysqldump|mysqladmin|mariadb|mariadb-dump|7za?|unrar|rar": rf"{_ARGUMENTS} -p(?=\S)",
+    "sshpass": " -p ?",
+    "(?:docker|podman|az|oc|cf|registry|acr) login|mongo(?:sh|dump|restore)?": f"{_ARGUMENTS} -p +",
+    "redis-cli|valkey-cli": f"{_ARGUMENTS} -a +",
+    "sqlcmd|bcp|mosquitto_[ps]ub|ipmitool|zip|unzip": f"{_ARGUMENTS} -P ?",
+    "ldap(?:search|add|modify|delete|whoami)|add-generic-password": f"{_ARGUMENTS} -w +",
+    "create secret": rf"{_ARGUMENTS} --from-literal[= ](?!user)[\w.-]+=",
+    "ssh-keygen": f"{_ARGUMENTS} -[NP] +",
+    "openssl": f"{_ARGUMENTS} (?:-k +|pass:)",
+    "smbclient|rpcclient": rf"{_ARGUMENTS} -U ?[\w\\/.-]+%",
+    "sqlplus|expdp|impdp": r"(?: -\w+)* \w+/(?=[^\s@]+@)",
+    "htpasswd": rf"(?: -\w+)*? -\w*b\w*(?: -\w+)*(?: {_WORD}){{1,2}} (?!-)",
+    "net user|add_user|change_password|wpa_passphrase": rf" {_WORD} (?![/*])",
+    "vault login|ConvertTo-SecureString": " (?:-String |-AsPlainText )?(?!-)",
+    r"(?i:identified(?: with \w+)? by)": r"(?:(?<=BY) (?:PASSWORD )?| (?=['\"]))",
+}
+_PIPED = re.compile(r"""\b(?:echo|printf)(?: -n)? (["']?)([^\n|]{1,200})\1 ?\Z""")
+_LOGIN = (
+    r"(?i:log_?in|sign_?in\w*|authenticate|\w*auth|\w*credentials?|getConnection|jwt\.(?:sign|encode|verify))"
+)
+_LOGIN_ARGUMENTS = re.compile(
+    r"(?:(?:[^\n(),{}]{1,200}|\{[^\n{}]{0,200}\}),\s{0,40}){1,2}?(?=b?\\*[\"'](?![^\n,]{0,200},\s*\\*[\"']))"
+)
+
+
+def _secret(text: str, start: int, end: int, category: Category = "secret") -> Iterator[SensitiveValue]:
+    if looks.fits(category, text[start:end]):
+        yield SensitiveValue(start, end, "secret")
+
+
+def _after_command(lead: str, text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    if match := re.compile(lead).match(text, end - 1):
+        window = text[match.end() : match.end() + 400]
+        value = literals.literal_at(window, 0)
+        length = len(window[: value.end].rpartition("@")[0]) if match[0].endswith("/") else value.end
+        yield from _secret(text, match.end() + value.start, match.end() + length)
+
+
+def _piped(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """What is echoed into a command that reads a password."""
+    if echoed := _PIPED.search(before := text_before(text, start, 220)):
+        user = echoed[2].find(":") + 1 if text.endswith("chpasswd", 0, end) else 0
+        first = start - len(before) + echoed.start(2)
+        yield from _secret(text, first + user, first + len(echoed[2].rstrip()))
+
+
+def _login_call(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """The string after the user's name in `login("ana", "…")`."""
+    window = text[end : end + 600]
+    if (lead := _LOGIN_ARGUMENTS.match(window)) and (value := literals.quoted_at(window, lead.end())):
+        yield from _secret(text, end + value.start, end + value.end)
+
+
+def _last_field(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    value = literals.word_at(text[end : end + 4000], 0, whole=True)
+    yield from _secret(text, end, end + value.end, "secret" if text[end - 1] == ":" else "maybe_secret")
+
+
+RULES = (
+    *(
+        StructureRule(f"{START}(?:{command}) ", functools.partial(_after_command, lead))
+        for command, lead in _COMMANDS.items()
+    ),
+    StructureRule(r"\| ?(?:sudo -S|(?:sudo )?chpasswd|passwd --stdin|\w+(?: \w+)? login )", _piped),
+    StructureRule(rf"{START}{_LOGIN}(?: ?= ?)?\({SPACE}*", _login_call),
+    # A line of .pgpass, and one of a cookie jar.
+    StructureRule(r"[a-z\d*]:(?:[56]43\d|\*):(?:[A-Za-z_][\w-]*|\*):[A-Za-z_][\w.-]*:", _last_field),
+    StructureRule(rf"(?:TRUE|FALSE){BLANK}\d+{BLANK}[\w.-]+{BLANK}", _last_field),
+)

@@ -1,0 +1,145 @@
+"""Finds the values in a sensitive column: of a Markdown, psql or CSV table, and of an `INSERT`."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from otel_trajectory.redaction.rules import looks, names
+from otel_trajectory.redaction.rules.base import SensitiveValue, skip_over
+from otel_trajectory.redaction.rules.literals import Literal
+from otel_trajectory.redaction.rules.mentions import Mention
+
+_MAX_HEADER_LENGTH = 1000
+_DELIMITERS = (r"[|│]", r"\t", ",", ";", " {2,}")
+_HEADING = re.compile(r"[^\W\d][\w .#/()'’-]{0,40}|#|")
+_HEADER_LINE = re.compile(r"[^=:{}<>\[\]]*")
+_RULE_LINE = re.compile(r"[-+=|:\s─-╿]*")
+_LINE = re.compile(r".*\n?")
+_COLUMN_LIST = re.compile(r"([\w\s,`\"\[\]]{0,1000})\)\s*VALUES\s*", re.IGNORECASE)
+_SQL_TOKEN = re.compile(r"\s*(?:N?'((?:[^'\\]|''|\\.)*+)'|\"([^\"]*+)\"|([(),])|([^\s(),;'\"]++))")
+
+
+def column(mention: Mention) -> Iterator[SensitiveValue]:
+    """If the name is a column's heading, the values of all the sensitive columns of its table."""
+    text = mention.text
+    earliest = max(0, mention.start - _MAX_HEADER_LENGTH)
+    if (rest := _COLUMN_LIST.match(text, mention.end)) and (
+        opening := text.rfind("(", earliest, mention.start)
+    ) > 0:
+        yield from _cells(
+            mention, text[opening + 1 : rest.end(1)].split(","), _sql_rows(text, rest.end()), rest.end()
+        )
+        return
+    start, end = text.rfind("\n", earliest, mention.start) + 1, text.find("\n", mention.end, earliest + 2000)
+    if end < 0 or start < earliest:
+        return
+    if not _HEADER_LINE.fullmatch(text, start, end):
+        return
+    for delimiter in _DELIMITERS:
+        if not re.search(delimiter, text[start:end].strip()):
+            continue
+        cells = _split(text, start, end, delimiter)
+        headings = [text[cell.start : cell.end] for cell in cells]
+        is_named = any(mention.name in heading and len(heading.split()) <= 4 for heading in headings)
+        if sum(map(bool, headings)) > 1 and is_named and all(map(_HEADING.fullmatch, headings)):
+            if _is_header(text, start, end, delimiter, headings):
+                yield from _cells(mention, headings, _rows(text, end + 1, delimiter, len(cells)), end)
+            return
+
+
+def _is_header(text: str, start: int, end: int, delimiter: str, headings: list[str]) -> bool:
+    """Whether a line of words heads a table, rather than being a row of one or a line of code."""
+    if any(
+        map(looks.is_like_a_password, (heading for heading in headings if not names.category_of(heading)))
+    ):
+        return False
+    below = text[end + 1 : end + 200].partition("\n")[0]
+    if below.strip() and _RULE_LINE.fullmatch(below):
+        return True
+    above = text[max(0, start - _MAX_HEADER_LENGTH) : max(0, start - 1)].rpartition("\n")[2]
+    is_first = len(_split(above, 0, len(above), delimiter)) != len(headings)
+    if delimiter in ",;":
+        return is_first and not text.startswith((" ", "\t"), start) and bool(headings[-1])
+    return is_first and (delimiter != " {2,}" or len(headings) > 2 or text[start:end].isupper())
+
+
+def _cells(
+    mention: Mention, headings: list[str], rows: Iterator[list[Literal]], header_end: int
+) -> Iterator[SensitiveValue]:
+    headings = [heading.strip(' \n`"[]') for heading in headings]
+    columns = [
+        (index, mention._replace(name=headings[index], category=category))
+        for index, category in enumerate(names.categories_of(headings))
+        if category
+    ]
+    has_rows = False
+    for row in rows if columns else ():
+        has_rows = True
+        for index, heading in columns if len(row) == len(headings) else ():
+            yield from heading.values(row[index]._replace(quoted=True))
+    if has_rows:
+        yield skip_over(mention.start, header_end)
+
+
+def _rows(text: str, position: int, delimiter: str, width: int) -> Iterator[list[Literal]]:
+    is_first = True
+    while (line := _LINE.match(text, position)) and line[0].strip():
+        position = line.end()
+        if _RULE_LINE.fullmatch(line[0]):
+            if is_first:
+                continue
+            return
+        is_first = False
+        if (
+            len(row := _split(text, line.start(), line.start() + len(line[0].rstrip("\r\n")), delimiter))
+            != width
+        ):
+            return
+        yield row
+
+
+def _split(text: str, start: int, end: int, delimiter: str) -> list[Literal]:
+    """The cells of a line, without their padding and quotes."""
+    cells = []
+    if delimiter == " {2,}":
+        line = text[start:end]
+        start, end = end - len(line.lstrip()), start + len(line.rstrip())
+    while cell := _cell_pattern(delimiter).match(text, start, end):
+        first, written = cell.start(1), cell[1]
+        value = written.strip()
+        first += len(written) - len(written.lstrip())
+        if wrapped := re.fullmatch(r"(\*\*|[\"`])(.*)\1", value):
+            first, value = first + wrapped.start(2), wrapped[2]
+        cells.append(Literal(first, first + len(value), cell.end()))
+        if not cell[2]:
+            break
+        start = cell.end()
+    return cells
+
+
+@functools.cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    return re.compile(rf'( ?"(?:[^"]|"")*+"(?={delimiter}|\Z)|(?:(?!{delimiter}).)*+)({delimiter})?')
+
+
+def _sql_rows(text: str, position: int) -> Iterator[list[Literal]]:
+    """Each row after `VALUES`. A cell is its first string, or else a number, or else empty."""
+    depth, row = 0, [Literal(position, position, position)]
+    while token := _SQL_TOKEN.match(text, position):
+        position, sign = token.end(), token[3]
+        empty = Literal(position, position, position)
+        if sign == "(":
+            depth += 1
+            row = [empty] if depth == 1 else row
+        elif sign == ")":
+            depth -= 1
+            if depth == 0:
+                yield row
+        elif sign == ",":
+            row = [*row, empty] if depth == 1 and len(row) < 200 else row
+        elif depth <= 0 or (token[4] or "").upper() == "VALUES":
+            return
+        elif row[-1].start == row[-1].end and (token[4] is None or token[4].isdigit()):
+            row[-1] = Literal(*token.span(token.lastindex or 0), position)

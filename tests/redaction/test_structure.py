@@ -1,0 +1,272 @@
+"""A value is judged by its name, its place and its look. `§` stands where the value is."""
+
+import base64
+import json
+import re
+from random import Random
+
+import pytest
+
+from otel_trajectory.model.record import PSEUDONYM, Record
+from support import secrets
+
+PASSWORDS = ("Vq7g9Su82Pmd3L", "Tr0ub4dor!x", "k9#Lm2$pQz")
+
+SETTINGS = [
+    "DB_PASSWORD_READONLY=§",
+    "export STRIPE_SECRET_LIVE=§ # rotated",
+    "GITHUB_TOKEN_CI=§\nDEBUG=1",
+    "PGPASSWORD=§ psql -h db",
+    "MAILER_PASS=§",
+    "MAPS_KEY_EU=§",
+    "spring.datasource.password=§",
+    "//registry.example/:_authToken=§",
+    "ENV API_TOKEN §",
+    "- POSTGRES_PASSWORD=§",
+    "PASSWORD: ${DB_PASSWORD:-§}",
+    '$env:API_KEY = "§"',
+    "Server=db;Uid=sa;Pwd=§;Encrypt=yes",
+    "requirepass §",
+    "machine api.example login ana password §",
+    "machine api.example\n  login ana\n  password §",
+    "db.example:5432:shop:ana:§",
+    ".example.com\tTRUE\t/\tTRUE\t1893456000\tsid\t§",
+    "password    §\nusername    app",
+    "password: |\n  §\nport: 1",
+    "api_key: >-\n  §\n",
+    "password: &db §",
+    "api_keys:\n  - §\nport: 1",
+    "passwords:\n  ana: §",
+    "smtp:\n  user: ana\n  pass: §",
+    "apiVersion: v1\ndata:\n  url: §\nkind: Secret",
+    '~ password = "§" -> "§"',
+    'variable "db_password" {\n  type    = string\n  default = "§"\n}',
+    "- name: DB_PASSWORD\n  value: §\n- name: PORT\n  value: abc123x",
+]
+CODE = [
+    'os.getenv("SECRET_KEY", "§")',
+    'key = os.environ.get("API_TOKEN", default="§")',
+    'password = os.getenv("DB", "§")',
+    "const s = process.env.JWT_SECRET || '§';",
+    "define('DB_PASSWORD', '§');",
+    'ds.setPassword("§");',
+    'req.Header.Set("X-Api-Key", "§")',
+    'password := "§"',
+    'const API_KEY: &str = "§";',
+    'password: SecretStr = SecretStr("§")',
+    "'password' => '§',",
+    'if password == "§":',
+    'smtp.login("ana", "§")',
+    "requests.get(url, auth=('ana', '§'))",
+    'DriverManager.getConnection(url, "ana", "§");',
+    "jwt.sign({ id: 1 }, '§')",
+    "[(b'x-api-key', b'§')]",
+    "await page.fill('#password', '§')",
+    "page.getByLabel('Password').fill('§')",
+    'driver.find_element(By.ID, "password").send_keys("§")',
+    "{'text': '§', 'selector': '#password'}",
+    '#define WIFI_PASSWORD "§"',
+    "ALTER USER ana WITH PASSWORD '§';",
+    "CREATE USER a IDENTIFIED WITH caching_sha2_password BY '§';",
+]
+COMMANDS = [
+    "mysql -h db -P 3306 -u root -p§ shop",
+    "sshpass -p '§' ssh host",
+    "redis-cli -h cache -a § ping",
+    "sqlcmd -S db -U sa -P '§'",
+    "az login -u ana -p §",
+    "ldapsearch -x -D cn=admin -w §",
+    "htpasswd -bc .htpasswd ana §",
+    "openssl pkcs12 -in a.p12 -passin pass:§",
+    "keytool -list -storepass §",
+    "echo 'ana:§' | chpasswd",
+    "echo § | docker login -u ana --password-stdin",
+    "aws ssm put-parameter --name /prod/db/password --value '§' --type SecureString",
+    "aws configure set aws_secret_access_key §",
+    "gh secret set DEPLOY_TOKEN --body '§'",
+    "kubectl create secret generic db --from-literal=password=§",
+    "--parameters ParameterKey=DBPassword,ParameterValue=§",
+    "vault login §",
+    "run --token § --verbose",
+]
+MARKUP = [
+    '<add key="ApiKey" value="§" />',
+    '<input type="password" name="pw" value="§">',
+    '<wsse:Password Type="PasswordText">§</wsse:Password>',
+    "<property><name>db.password</name>\n<value>§</value></property>",
+    "<key>Password</key>\n<string>§</string>",
+    '<string name="api_key">§</string>',
+    'Content-Disposition: form-data; name="password"\r\n\r\n§\r\n--x',
+    "user=ana&password=§&next=home",
+    "| Password | § |",
+    "| user | password |\n|---|---|\n| ana | `§` |\n| bob | § |",
+    " id | password\n----+---\n  1 | §\n(1 row)",
+    "+----+\n| id | api_key |\n+----+\n| 1 | § |\n+----+",
+    'user,password,role\nbob,§,admin\n"Li, A",§,user',
+    "user\tpassword\nbob\t§",
+    "USER   PASSWORD   ROLE\nbob    §   admin",
+    "INSERT INTO users (id, password, role) VALUES (1, '§', 'a'), (f(2, 3), '§', 'it''s');",
+    '\x1b[34;1m"password"\x1b[0m: \x1b[0;32m"§"\x1b[0m',
+    "     7\tpassword: |\n     8\t  §\n     9\tport: 1",
+    "@@ -1 +1 @@\n - name: API_KEY\n-  value: §\n+  value: §",
+    "conf/app.env:3:DB_PASS=§",
+]
+PROSE = [
+    "Mein Passwort ist §.",
+    "Mon mot de passe est §, merci",
+    "Mi contraseña es §",
+    "minha senha é § obrigado",
+    "La mia password è §",
+    "Мой пароль — §",
+    "비밀번호는 §입니다",
+    "パスワードは「§」です",
+    "मेरा पासवर्ड § है",
+    "كلمة المرور هي §",
+    "I changed my password yesterday to § and it fails",
+    "The password for ana@corp is:\n§",
+    "use § as the password",
+]
+JSON = [
+    {"Name": "prod/db", "SecretString": "§"},
+    {"selector": "input[name='password']", "text": "§"},
+    {"element": "Password textbox", "ref": "e12", "text": "§"},
+    {"Name": "/prod/db", "Type": "SecureString", "Value": "§"},
+    {"ParameterKey": "DBPassword", "ParameterValue": "§"},
+    {"kind": "Secret", "data": {"url": "§"}},
+    {"headers": [["accept", "*/*"], ["x-api-key", "§"]]},
+    {"columns": ["user", "password"], "rows": [["ana", "§"]]},
+    [["user", "role", "password"], ["ana", "admin", "§"]],
+    {"args": ["run", "--password", "§"]},
+    {"用户密码": "§"},
+]
+
+
+def marked(redactor, content):
+    """The content as it is stored, with `§` for each run of pseudonyms."""
+    [record] = redactor.records([Record("tool", "", "", result=content)])
+    assert redactor.value(record.result) == record.result
+    text = PSEUDONYM.sub("§", json.dumps(record.result, ensure_ascii=False))
+    return json.loads(re.sub("§(?:,? §)+(?![|])", "§", text) if "§ §" in text or "§, §" in text else text)
+
+
+def filled(content, value):
+    return json.loads(json.dumps(content, ensure_ascii=False).replace("§", value))
+
+
+@pytest.mark.parametrize("place", SETTINGS + CODE + COMMANDS + MARKUP + PROSE + JSON, ids=str)
+def test_a_password_goes_and_nothing_else(redactor, place):
+    for password in PASSWORDS:
+        assert marked(redactor, filled(place, password)) == place
+
+
+@pytest.mark.parametrize(
+    "password", ["Summer(2024)", "p@ss;w0rd&x=1", "a,b.c:d!", "it's\"9", "x<y>z[1]", "$up3r."]
+)
+@pytest.mark.parametrize("place", ["DB_PASSWORD=§\nPORT=1", "db:\n  password: §\n"])
+def test_a_password_with_punctuation_goes_whole(redactor, place, password):
+    assert marked(redactor, place.replace("§", password)) == place
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        ("Telefon: §", "01715550134"),
+        ("Sie erreichen mich unter §.", "030 / 1234567"),
+        ("Mi teléfono es §", "612 345 678"),
+        ("Мой телефон §", "8 (916) 123-45-67"),
+        ("電話番号は§です", "09012345678"),
+        ("my mobile no. is §", "98765 43210"),
+        ("You can call me on § after 5", "0412 345 678"),
+        ("Loja: §", "(11) 98765-4321"),
+        ("请联系§", "13800138000"),
+        ("Meu CPF é §", "529.982.247-25"),
+        ("Aadhaar: §", "2341 2341 2346"),
+        ("mi DNI es § y vivo aquí", "12345678Z"),
+        ("My passport number is §.", "C03005988"),
+        ("numéro de sécurité sociale : §", "1 84 03 75 116 001 42"),
+        ("паспорт §", "4510 123456"),
+        ("주민등록번호는 §입니다", "840312-1234567"),
+        ("My date of birth is §.", "March 12, 1984"),
+        ("DOB: §, member since 2019", "12/03/1984"),
+        ("§ is your verification code", "482913"),
+        ("Last name: §\nCity: Leeds", "van der Berg"),
+        ("Customer(first_name='§', tier='gold')", "Margaret"),
+        ("Shipping address: §\nTotal: 5", "14 Harewood Terrace, Leeds"),
+        ("id,name,dob\n7,§,", "Margaret Okafor"),
+        ("<LastName>§</LastName>", "Okafor"),
+        ({"last_name": "§", "city": "Leeds"}, "O'Brien"),
+        ({"dateOfBirth": "§"}, "1984-03-12"),
+        ({"street_address": "§"}, "14 Harewood Terrace"),
+        ({"passport": {"number": "§", "expires": "2031-01-02"}}, "C03005988"),
+        ({"customer": {"name": "§", "tier": "Gold Plus"}}, "Margaret Okafor"),
+        ({"billing_address": {"line1": "§", "country": "GB"}}, "14 Harewood Terrace"),
+    ],
+    ids=str,
+)
+def test_personal_data_goes_and_nothing_else(redactor, place, value):
+    assert marked(redactor, filled(place, value)) == place
+
+
+def forms_of_a_key():
+    key = secrets.private_key(Random(3))
+    lines = key.splitlines()
+    numbered = "".join(f"{number:6}\t{line}\n" for number, line in enumerate(lines[:4], 1))
+    yield from (lines, [{"line": line} for line in lines], numbered, "\n".join(lines[1:]))
+    yield from ("".join(f"{mark}{line}\n" for line in lines[:4]) for mark in ("+", "-", "# ", "key.pem:1:"))
+    yield from (repr(lines[:4]), " +\n".join(f'"{line}\\n"' for line in lines[:4]))
+
+
+@pytest.mark.parametrize("content", list(forms_of_a_key()), ids=lambda _: "")
+def test_no_line_of_a_private_key_stays(redactor, content):
+    assert not re.search(r"[A-Za-z\d+/]{30}", json.dumps(marked(redactor, content)))
+
+
+def test_a_private_key_in_base64_goes_and_a_certificate_stays(redactor):
+    key = secrets.private_key(Random(3))
+    assert marked(redactor, "tls: " + base64.b64encode(key.encode()).decode()) == "tls: §"
+    certificate = base64.b64encode(re.sub(r"\w* ?PRIVATE KEY", "CERTIFICATE", key).encode()).decode()
+    assert marked(redactor, certificate) == certificate
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"size": 13476839424, "id": 18234567890, "Smartphone": "7731640952", "Kettle": "15520917364"},
+        {"ean": "4006381333931", "created": 1735689600123, "snowflake": "4111111111111111003"},
+        "-rw-r--r-- 1 ana ana 13476839424 Jan 2 model.bin\n15720318185\t/data",
+        "https://ci.example/runs/18234567890 and +12345678901234 in a diff",
+        {"jsonwebtoken": "^9.0.2", "next-auth": "4.24.5", "cookie": "~0.6.0", "generate-password": "^1.7.1"},
+        "npm i my-app@1.0.0-beta.rc passport@0.7.0 && pip install secrets==1.0.2",
+        "save({ name, password: hashedPassword });\nlogin(user=u, password=pw)",
+        "interface A {\n  password: string;\n  token?: Token;\n  apiKey: Option<String>,\n}",
+        "password = models.CharField(max_length=128)\ntoken = tokens[0]\nsecret = sys.argv[1]",
+        "const token = await getToken();\nself.password = new_value",
+        "first_name: str\nlast_name = Column(Text)",
+        'fields = ("password", "email")\nuser.get("token", "")\nlogin(request, user)',
+        "def login(user,\n          password,\n          remember):\n    pass\n",
+        "y = x@self.weight + q@k.transpose(-2, -1)",
+        "PASS: Totals\n--- PASS: TestLogin2 (0.00s)\nPASS src/auth.test.ts\nFirst pass: `a='b'`",
+        "ssh -i key.pem deploy@web1.example.com && scp a.txt ana@db.example.com:/tmp",
+        "secretName: db-credentials\nexistingSecret: pg-auth\nsecretKeyRef:\n  name: db\n  key: password",
+        "secrets:\n  - db_password\npassword: ${{ secrets.DB_PASSWORD }}\nDB_PASSWORD_FILE=/run/secrets/db",
+        {"secret": "prod/db/main", "api_key_env": "OPENAI_API_KEY", "password": "op://vault/db/password"},
+        "password = var.db_password\nPASSWORD_MIN_LENGTH=12\nTOKEN_URL=https://a.example/oauth2/token",
+        {
+            "password": ["This field is required."],
+            "labels": {"password": "Mot de passe", "last_name": "Last name"},
+        },
+        "Password: must have 8 characters. The password is hashed with argon2id, not SHA256.",
+        "Your password expires in 90 days; see ticket INC-20391. Das Passwort ist abgelaufen.",
+        "usage: db --password PASSWORD --token <token>\nmysql -u root -p shop\nmkdir -p a1b2c3d4",
+        "The phone costs 1299 and its IMEI is 490154203237518. Pin numpy to 1.26. Call me at 10:30.",
+        {"name": "Blue Bottle Coffee", "address": "66 Mint St", "zip": "94103", "ip_address": "10.0.0.1"},
+        "Patti Page was born on November 8, 1927. Juliet Hulme's given name is Anne.",
+        "https://news.example/view.php?key=20251219025129726 ('auth', '0001_initial')",
+        'pem.replace("-----BEGIN PRIVATE ' + 'KEY-----", "").replace("-----END PRIVATE ' + 'KEY-----", "")',
+        "| column | type |\n|---|---|\n| password | varchar(255) |\n| last_name | text |",
+        {"session_id": "a8F3kQ9zL2mX7pW4", "public_key": "a8F3kQ9zL2mX7pW4", "token": "Ethereum"},
+    ],
+    ids=str,
+)
+def test_harmless_content_stays_whole(redactor, content):
+    assert marked(redactor, content) == content
