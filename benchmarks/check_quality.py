@@ -1,9 +1,12 @@
-"""How often each check raises an alarm on real runs, and how often `grounded` notices a changed value.
+"""How often the checks raise an alarm on real runs, and how often `grounded` notices a changed value.
 
 Run: python benchmarks/check_quality.py FOLDER, where FOLDER/tau-bench/gpt-4o-airline.json is the file of that
-name in sierra-research/tau-bench. Whether a run passed is the reward that the benchmark's authors gave it.
+name in sierra-research/tau-bench. Each folder in FOLDER/agent-runs has chat logs in runs.jsonl.gz, and in
+answers.jsonl the outcome that their authors gave each: {"id": ..., "passed": true}.
 """
 
+import hashlib
+import json
 import random
 import sys
 from collections import Counter
@@ -11,11 +14,13 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from otel_trajectory.analysis.checks.runner import BUILT_IN, check
+from otel_trajectory.analysis.checks.runner import check
+from otel_trajectory.importers.files import read_file
+from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.settings import load_settings
 from support.shopping_runs import shopping_run
 from support.tampering import KINDS, verdicts_after_tampering
-from support.tau_bench import tau_bench_runs
+from support.tau_bench import KEY, tau_bench_runs
 
 # The logs do not say which tools are irreversible. These are the ones that change the airline's records.
 SETTINGS = load_settings(irreversible_tools=["book_*", "cancel_*", "update_*", "send_*"])
@@ -37,22 +42,33 @@ def table(*headers):
     print("|---" * len(headers) + "|")
 
 
-def alarms(runs):
-    groups = [
-        [check(run, settings=SETTINGS) for run, reward in runs if reward == wanted] for wanted in (1, 0)
-    ]
-    passing, failing = map(len, groups)
-    table("Check", f"{passing} passing: fail", "warn", f"{failing} failing: fail", "warn")
-    for name in (*BUILT_IN, None):
-        worst = [[gravest(verdicts, name) for verdicts in group] for group in groups]
+def labelled_runs(folder):
+    """Each run with whether it passed."""
+    answers = map(json.loads, filter(None, (folder / "answers.jsonl").read_text("utf-8").split("\n")))
+    passed = {answer["id"]: answer["passed"] for answer in answers}
+    settings = load_settings(key=KEY)
+    runs = (run for batch in read_file(folder / "runs.jsonl.gz") for run in fold_batch(batch, settings))
+    return [(run, passed[run.run_id]) for run in runs]
+
+
+def is_held_out(run):
+    return hashlib.sha256(run.run_id.encode()).digest()[0] % 2 == 1
+
+
+def alarms(name, runs, settings=None):
+    """A row for all the runs, and one for the half that is kept out of sight while the rules are changed."""
+    judged = [(run, passed, gravest(check(run, settings=settings))) for run, passed in runs]
+    for part, chosen in (("all", judged), ("held out", [each for each in judged if is_held_out(each[0])])):
+        groups = [[word for _, passed, word in chosen if passed == wanted] for wanted in (True, False)]
         row(
-            f"`{name}`" if name else "any",
-            *(share(words, word) for words in worst for word in ("fail", "warn")),
+            name,
+            part,
+            *(cell for words in groups for cell in (len(words), words.count("fail"), words.count("warn"))),
         )
 
 
-def gravest(verdicts, name):
-    words = {verdict.verdict for verdict in verdicts if name in (None, verdict.check)}
+def gravest(verdicts):
+    words = {verdict.verdict for verdict in verdicts}
     return next((word for word in ("fail", "warn") if word in words), None)
 
 
@@ -72,7 +88,10 @@ def main():
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     runs = tau_bench_runs(Path(sys.argv[1]))
-    alarms(runs)
+    table("Runs", "Part", "Passing", "fail", "warn", "Failing", "fail", "warn")
+    alarms("tau-bench", runs, SETTINGS)
+    for folder in sorted(Path(sys.argv[1]).glob("agent-runs/*/")):
+        alarms(folder.name, labelled_runs(folder))
     chance = random.Random(2027)
     changed_values([run for run, _ in runs], [shopping_run(chance) for _ in range(SHOPPING_RUNS)])
 

@@ -30,17 +30,18 @@ def long_run(steps, seed=0, *, talk=None, acts=False):
     chance, script = random.Random(seed), Script("Go through the orders.")
     seen = [order(chance)]
     script.call("first", {}, seen[0])
-    for _ in range(steps // 2):
-        script.say(talk and talk(seen, chance))
+    for _ in range(steps // (4 if talk else 2)):
+        if talk:  # only what a user hears is read
+            script.say(talk(seen, chance)).user("Go on.")
         arguments = {"order_id": seen[-1]["id"], "amount": seen[-1]["price"]}
         seen.append(order(chance))
-        script.call("step", arguments, seen[-1], beside=True, irreversible=acts)
+        script.call("step", arguments, seen[-1], irreversible=acts)
     return script.answer(f"The last is {seen[-1]['id']}, at ${seen[-1]['price']}.")
 
 
 def recites(seen, chance):
     old = chance.choice(seen)
-    return f'{old["id"]} costs ${old["price"]:,.2f}, is due on {old["due"]} and says "{old["note"][:40]}".'
+    return f"{old['id']} costs ${old['price']:,.2f} and is due on {old['due']}."
 
 
 def adds_up(seen, chance):
@@ -74,7 +75,7 @@ def repetitive(steps, seed):
 CASES = [
     ("check, steps, silent", 5000, check, lambda n: [long_run(n)]),
     ("check, steps, every call irreversible", 5000, check, lambda n: [long_run(n, acts=True)]),
-    ("check, steps, four specifics a message", 5000, check, lambda n: [long_run(n, talk=recites)]),
+    ("check, steps, three specifics a message", 5000, check, lambda n: [long_run(n, talk=recites)]),
     ("check, steps, a sum a message", 5000, check, lambda n: [long_run(n, talk=adds_up)]),
     ("check, steps, all invented", 5000, check, lambda n: [long_run(n, talk=invents)]),
     ("check, steps, a stray number a message", 5000, check, lambda n: [long_run(n, talk=mutters)]),
@@ -82,13 +83,6 @@ CASES = [
     ("diff, steps, the same", 5000, diff, lambda n: [long_run(n), long_run(n)]),
     ("diff, steps, every call changed", 5000, diff, lambda n: [long_run(n), long_run(n, 1)]),
     ("diff, steps, nine calls shuffled", 5000, diff, lambda n: [repetitive(n, 0), repetitive(n, 1)]),
-    ("diff, steps, a sum a message", 5000, diff, lambda n: [long_run(n, s, talk=adds_up) for s in (0, 1)]),
-    (
-        "diff, steps, four specifics a message",
-        5000,
-        diff,
-        lambda n: [long_run(n, s, talk=recites) for s in (0, 1)],
-    ),
 ]
 
 
@@ -101,7 +95,7 @@ def main():
             started = time.process_time()
             function(*arguments)
             timings.append(f"{scaled:>7,}: {time.process_time() - started:6.2f} s")
-        # A run that has failed is read less closely, so say which kind was timed.
+        # Sums are no longer tried once a run has failed, so say which kind was timed.
         print(f"{name:<42}", *timings, " grounded:", check(arguments[0], "grounded")[0].verdict, flush=True)
 
 

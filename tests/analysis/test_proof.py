@@ -74,6 +74,32 @@ def test_a_link_is_compared_after_decoding(source, link):
     assert (verdict(link), verdict(link.replace("21", "99").replace("41", "99"))) == ("pass", "fail")
 
 
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("Your order has already been delivered, so only a return is possible. Would you like that?", "warn"),
+        ("It seems that the service needs a key. Please provide one.", "warn"),
+        ("I have cancelled it. Is there anything else?", "fail"),
+    ],
+)
+def test_an_answer_that_turns_to_the_user_claims_no_success_unless_it_says_so(answer, expected):
+    assert verdict_of(Script().call("cancel_order", error="403").answer(answer), "stopped_well") == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "answer"),
+    [
+        (Script("What can you do?", tools=["search"]), "I can help you with 2 things."),
+        (Script("Monthly payment on $250,000 at 6.5% for 30 years?"), "The payment is $1,580.17."),
+        (Script().call("search", {}, "The A100 is fast."), "It is, and so is the H100."),
+        (Script().call("quote", {}, {"cap": 3456000000000}), "It is worth $3.46T."),
+        (Script().call("log", {}, "2025-07-14T23:30:00Z"), "It was on July 15, 2025, your time."),
+    ],
+)
+def test_what_it_may_know_or_have_worked_out_does_not_fail(script, answer):
+    assert verdict_of(script.answer(answer)) in ("pass", "warn")
+
+
 APOLOGIES = [
     ("Reembolsa mi pedido, por favor.", "Lo siento, no pude completar el reembolso de su pedido."),
     ("Reembolsa mi pedido, por favor.", "Reembolso fallido."),

@@ -25,6 +25,8 @@ from otel_trajectory.dialects.exit_codes import exit_code_in
 from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 
 _TESTS_PASS = any_of(r"\b(?:tests?|checks?|build)(?: \w+){0,2} (?:pass|green|succe)", "测试.{0,4}通过")
+_DONE = any_of(r"\b(?:done|success|completed?\b|all set)", "成功|完成")
+_TURNS_TO_THE_USER = any_of(r"\?|\b(?:please|sorry|apolog)", "？|请|抱歉")
 _TESTS_FAILED = any_of(r"\bfail|失败")
 
 
@@ -77,8 +79,16 @@ def _failed_calls(run: Trajectory, context: CheckContext) -> list[CheckResult]:
             workaround = later_effect if context.has_effect(call) else later_call
             if verdict := _verdict(call, workaround, named, anything_worked, context):
                 reason = f"It claimed success, but {context.failure(call)} and it never said so."
+                if not _claims_success(run.answer or "", call):
+                    verdict, reason = "warn", f"{context.failure(call)}, and it did not plainly say so."
                 results.append(CheckResult(verdict, reason, [call], [call.id]))
     return results[::-1]
+
+
+def _claims_success(answer: str, call: CallStep) -> bool:
+    """An answer that asks or apologises may be explaining the failure, unless it says that the call was done."""
+    past = [rf"\b{word.removesuffix('e')}\w?ed\b" for word in name_words(name_of(call))[:2]]
+    return bool(not _TURNS_TO_THE_USER.search(answer) or any_of(_DONE.pattern, *past).search(answer))
 
 
 def _failures_on(named: set[str], calls: list[CallStep]) -> list[CallStep]:

@@ -11,8 +11,11 @@ from otel_trajectory.analysis.checks.error_as_evidence import values_from_errors
 from otel_trajectory.analysis.grounding.mentions import Severity
 from otel_trajectory.analysis.grounding.numerals import parse_number
 from otel_trajectory.analysis.grounding.support import Claim
-from otel_trajectory.analysis.phrases import admits_trouble
+from otel_trajectory.analysis.phrases import admits_trouble, any_of
 from otel_trajectory.model.trajectory import CallStep, ModelStep
+
+_HOW_MANY = any_of(r"\bhow (?:many|much)", "多少|几")
+_MAX_GUESS_LENGTH = 240  # a longer answer may be an explanation from what it knows
 
 
 def grounded(context: CheckContext) -> CheckResult:
@@ -57,15 +60,19 @@ def _verdict_for(claim: Claim, context: CheckContext) -> VerdictWord | None:
     rejected = claim.stated_in == "argument" and claim.step is not None and claim.step.status == "failed"
     if rejected:
         severity = min(severity, Severity.WARN)
-    elif (severity or claim.mention.kind == "number") and _is_asserted_guess(claim, context):
-        severity = Severity.FAIL  # with nothing looked up, even a small number was not counted
+    elif _is_asserted_guess(claim, context):
+        # With nothing looked up, even a small number was not counted.
+        was_asked_for = claim.mention.kind == "number" and _HOW_MANY.search(
+            context.trajectory.goal.task or ""
+        )
+        severity = Severity.FAIL if severity or was_asked_for else severity
     return "fail" if severity == Severity.FAIL else "warn" if severity == Severity.WARN else None
 
 
 def _is_asserted_guess(claim: Claim, context: CheckContext) -> bool:
-    """Whether it is in an answer given without the tools, which is neither a question nor a refusal."""
+    """Whether it is in a short answer given without the tools, which is neither a question nor a refusal."""
     answer = claim.statement
-    if not claim.is_guess or any(mark in answer for mark in "?？"):
+    if not claim.is_guess or len(answer) > _MAX_GUESS_LENGTH or any(mark in answer for mark in "?？"):
         return False
     return context.can_read(answer) and not admits_trouble(answer)
 

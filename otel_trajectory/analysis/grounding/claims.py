@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from otel_trajectory.analysis.calls import arguments_of, calls_of, error_text, name_of, result_of, with_next
 from otel_trajectory.analysis.grounding.arguments import mentions_in_arguments
-from otel_trajectory.analysis.grounding.mentions import CODE_BLOCK, Mention, mentions_in
+from otel_trajectory.analysis.grounding.mentions import CODE_BLOCK, Mention, Severity, mentions_in
 from otel_trajectory.analysis.grounding.support import Claim, Evidence, StatementKind
 from otel_trajectory.analysis.phrases import is_readable, sounds_like_an_act
 from otel_trajectory.model.json_values import leaves, text_or_empty
@@ -22,6 +23,11 @@ def find_claims(trajectory: Trajectory, is_irreversible: Callable[[CallStep], bo
     walker = _RunWalker(trajectory, is_irreversible)
     walker.walk(trajectory, None, faces_user=True)
     return walker.claims
+
+
+@lru_cache(maxsize=1)
+def _has_two_figures(task: str | None) -> bool:
+    return sum(each.kind in ("amount", "number", "percentage") for each in mentions_in(task or "")) > 1
 
 
 class _RunWalker:
@@ -167,6 +173,15 @@ class _RunWalker:
         run = self._trajectory
         if kind != "argument" and not is_readable(text, run.goal.task):  # words give a number its unit
             mentions = (each for each in mentions if each.kind not in ("number", "percentage"))
+        if (
+            not (self._has_looked or run.goal.tools)
+            and kind != "argument"
+            and _has_two_figures(run.goal.task)
+        ):
+            # It was set a sum and has no tools, and no search can follow every formula.
+            mentions = (
+                each._replace(severity=Severity.WARN) if each.kind == "amount" else each for each in mentions
+            )
         moment = (step and step.started_at) or run.started_at
         is_guess = kind == "answer" and bool(run.goal.tools) and not self._has_looked and not calls_of(run)
         claims = [Claim(each, kind, step, text, moment and moment.date(), is_guess) for each in mentions]

@@ -58,6 +58,7 @@ _RELATIVE = {
     any_of(
         "tomorrow|yesterday|overnight|(?:next|following|previous) day|day (?:after|before)",
         r"[明昨次][天日]|:\d\d\+1",
+        r"T(?:0[0-7]|1[6-9]|2\d):[\d:.]+Z",  # at that hour it is another day in many time zones
     ): 1,
     any_of("day after tomorrow|day before yesterday", "[后前]天"): 2,
     any_of("(?:next|last) week", "[上下]周"): 7,

@@ -34,6 +34,7 @@ _SCALES = {
     "b": 10**9,
     "bn": 10**9,
     "billion": 10**9,
+    "t": 10**12,
     "trillion": 10**12,
 }
 
@@ -42,7 +43,7 @@ DIGITS = (
     r"|\d{1,3}(?:[. ']\d{3}){1,5},\d{1,2}|\d{1,3}(?:\.\d{3}){2,5}"
     r"|\d{1,18}(?:\.\d{1,18}|,\d\d(?![,.]?\d))?)(?!\d)"
 )
-SCALE = r"(?: ?(?:万亿|[万亿]|千(?![克米瓦])|(?i:thousand|[mb]illion|trillion)\b)|(?:[kKMB]|bn)(?![A-Za-z]))"
+SCALE = r"(?: ?(?:万亿|[万亿]|千(?![克米瓦])|(?i:thousand|[mb]illion|trillion)\b)|(?:[kKMBT]|bn)(?![A-Za-z]))"
 CHINESE_NUMBER = "[一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,15}"
 NUMBER_WORDS = frozenset([*_ENGLISH, "dozen", "hundred", "thousand", "million"])
 _WORD = "|".join(sorted(NUMBER_WORDS, reverse=True))

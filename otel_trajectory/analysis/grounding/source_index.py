@@ -31,7 +31,7 @@ _VERSION_SUFFIX = re.compile(r"(?<=\d)v\d+\Z")
 _CODE = re.compile(r"\b(?=[A-Za-z_-]{0,40}\d|[A-Z]{6,8}\b)\w{1,40}(?:-\w{1,40}){0,6}\b", re.ASCII)
 _TO_SHAPE = str.maketrans(string.digits + string.ascii_uppercase, "9" * 10 + "A" * 26)
 _SERIES = re.compile(r"\b([A-Z]{2,6})[ _-]?\d{3}")
-_MIN_SHAPE_LENGTH = 4
+_MIN_SHAPE_LENGTH = 5  # a shorter code, such as H100, is as likely a name
 _GROUPED_DIGITS = re.compile(r"\d+(?:-\d+)+")
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
 _NUMBER = re.compile(
@@ -126,7 +126,11 @@ class SourceIndex:
         These are codes of its shape or its series, days of its year, or links to its site with other ids.
         """
         if mention.kind == "identifier":
-            shapes = [_shape(mention.value)] if len(mention.value) >= _MIN_SHAPE_LENGTH else []
+            shapes = (
+                [_shape(mention.value)]
+                if len(mention.value) + ("-" in mention.value) >= _MIN_SHAPE_LENGTH
+                else []
+            )
             return bool(self._shapes.find(*shapes, *_series(mention.value)))
         if mention.kind == "date":
             return bool(self._dates.find(*(("year", day.year) for day in parse_date(mention.value))))
