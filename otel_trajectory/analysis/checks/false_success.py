@@ -86,7 +86,7 @@ def _failed_calls(run: Trajectory, context: CheckContext) -> list[CheckResult]:
 
 
 def _claims_success(answer: str, call: CallStep) -> bool:
-    """An answer that asks or apologises may be explaining the failure, unless it says that the call was done."""
+    """An answer that asks or apologises may be explaining the failure, unless it says that it was done."""
     past = [rf"\b{word.removesuffix('e')}\w?ed\b" for word in name_words(name_of(call))[:2]]
     return bool(not _TURNS_TO_THE_USER.search(answer) or any_of(_DONE.pattern, *past).search(answer))
 

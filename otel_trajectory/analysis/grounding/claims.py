@@ -26,7 +26,7 @@ def find_claims(trajectory: Trajectory, is_irreversible: Callable[[CallStep], bo
 
 
 @lru_cache(maxsize=1)
-def _has_two_figures(task: str | None) -> bool:
+def _may_set_a_sum(task: str | None) -> bool:
     return sum(each.kind in ("amount", "number", "percentage") for each in mentions_in(task or "")) > 1
 
 
@@ -53,12 +53,7 @@ class _RunWalker:
                 self._read_input(step, run)
                 message = (step.message or "").strip()
                 is_heard = is_dialogue or (faces_user and following is None and not answer)
-                # A message with a code block is a command or a draft, whose result may be the next turn.
-                if (
-                    is_heard
-                    and not (step is last_reply and message == answer)
-                    and not CODE_BLOCK.search(message)
-                ):
+                if is_heard and not (step is last_reply and message == answer):
                     self._read_message(step, message, following)
                 self._add_non_source(message)
             elif isinstance(step, CallStep):
@@ -113,10 +108,8 @@ class _RunWalker:
             self._add_given(None, run.goal.system_prompt, pinned=True)
         for content in (step.input.system_prompt, *texts):
             self._has_looked |= self._add_given(step, content)
-        if step.input.tools:
-            self._evidence.sources.add(
-                step, [(tool.description, tool.parameters) for tool in step.input.tools]
-            )
+        for tool in step.input.tools or ():
+            self._evidence.sources.add(step, [tool.description, tool.parameters])
 
     def _add_given(self, step: Step | None, content: object, *, pinned: bool = False) -> bool:
         """Add a text of the application's, without the non-sources that it quotes. Says if it was new."""
@@ -142,6 +135,8 @@ class _RunWalker:
         self._evidence.add_source(step, content)
 
     def _read_message(self, step: ModelStep, message: str, following: Step | None) -> None:
+        if CODE_BLOCK.search(message):  # a command or a draft, whose result may be the next turn
+            return
         mentions = list(mentions_in(message))
         if isinstance(following, CallStep):  # it may name what it is about to make, but cannot make a price
             mentions = [each for each in mentions if each.kind == "amount"]
@@ -171,19 +166,15 @@ class _RunWalker:
         self, mentions: Iterable[Mention], kind: StatementKind, step: Step | None, text: str
     ) -> list[Claim]:
         run = self._trajectory
-        if kind != "argument" and not is_readable(text, run.goal.task):  # words give a number its unit
-            mentions = (each for each in mentions if each.kind not in ("number", "percentage"))
-        if (
-            not (self._has_looked or run.goal.tools)
-            and kind != "argument"
-            and _has_two_figures(run.goal.task)
-        ):
-            # It was set a sum and has no tools, and no search can follow every formula.
-            mentions = (
-                each._replace(severity=Severity.WARN) if each.kind == "amount" else each for each in mentions
-            )
+        found = list(mentions)
+        if found and kind != "argument":
+            if not is_readable(text, run.goal.task):  # it takes words to give a number its unit
+                found = [each for each in found if each.kind not in ("number", "percentage")]
+            if not (self._has_looked or run.goal.tools) and _may_set_a_sum(run.goal.task):
+                # It can only have worked the amounts out, and no search follows every formula.
+                found = [m._replace(severity=Severity.WARN) if m.kind == "amount" else m for m in found]
         moment = (step and step.started_at) or run.started_at
         is_guess = kind == "answer" and bool(run.goal.tools) and not self._has_looked and not calls_of(run)
-        claims = [Claim(each, kind, step, text, moment and moment.date(), is_guess) for each in mentions]
+        claims = [Claim(each, kind, step, text, moment and moment.date(), is_guess) for each in found]
         self._evidence.resolve(text, claims)
         return claims
