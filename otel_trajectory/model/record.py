@@ -188,6 +188,7 @@ class Record(RecordPart):
     end: int = 0
     links: tuple[tuple[str, str], ...] = ()  # (trace id, span id)
     served: bool = False  # answers a remote request, so it ran inside its parent whatever the clocks say
+    late: bool = False  # it arrived after its run was sampled out, and is stored without content
     source: str | None = None  # the instrumentation that saw a call, for when two of them did
     partial: bool = False  # it tells part of a call or an agent, which the fold joins to the rest
     position: int | None = None  # set on content that is one message of a prompt; orders those of one time
