@@ -17,12 +17,9 @@ from otel_trajectory.analysis.calls import (
 from otel_trajectory.analysis.outcome import bad_labels, failed_tasks, failed_verdicts, has_failed
 from otel_trajectory.model.json_values import leaves
 from otel_trajectory.model.labels import is_good
-from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.query import UNCLASSIFIED, Verdict
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Termination, Trajectory
-
-UNCLASSIFIED = "other causes"
-"""The class of runs whose stated cause is like no other, or has not been classed yet."""
 
 _MAX_MESSAGE_LENGTH = 400
 _MAX_TEMPLATE_LENGTH = 80

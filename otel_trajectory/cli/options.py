@@ -82,6 +82,16 @@ def with_filters(command: Command) -> Command:
     return decorated
 
 
+def rename_filter(name: str, flag: str) -> Callable[[Command], Command]:
+    """Give a filter another flag, in a command that has its own use for the usual one."""
+
+    def rename(command: Any) -> Any:
+        next(option for option in command.__click_params__ if option.name == name).opts = [flag]
+        return command
+
+    return rename
+
+
 def opened(settings: Settings) -> Store:
     """The store, closed when the command ends. A mistyped folder reads as empty, so that is pointed out."""
     if is_folder(settings) and not Path(settings.store).exists():

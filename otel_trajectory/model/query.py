@@ -19,6 +19,9 @@ STATES: tuple[State, ...] = get_args(State)  # stored by position, so only ever 
 JUDGES = ("task_done", "claims_supported", "stopped_rightly", "actions_needed")
 """The built-in judges, whose questions are in `judging/questions`."""
 
+UNCLASSIFIED = "other causes"
+"""The failure class of runs whose stated cause is like no other, or has not been classed yet."""
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdwy])")
 
