@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
+from otel_trajectory.analysis.outcome import failed_tasks
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.trajectory import Gap, ModelStep, Trajectory
 from otel_trajectory.redaction.policy import NO_CONTENT as CONTENT_NOT_KEPT
@@ -14,18 +15,33 @@ from otel_trajectory.redaction.policy import NO_CONTENT as CONTENT_NOT_KEPT
 _WRAP_IN_RUN = "Wrap each run in `with trajectory.run(task, run_id=...)`."
 _KEEP_UP = (
     "Check that the store is reachable and that its disk has room.",
-    "To ride out longer outages, raise OTEL_TRAJECTORY_BUFFER_BYTES.",
+    "To ride out longer outages, give the spool a folder that can be written, in OTEL_TRAJECTORY_SPOOL, and "
+    "raise OTEL_TRAJECTORY_SPOOL_BYTES or OTEL_TRAJECTORY_SPOOL_AGE.",
 )
 
 REMEDIES: dict[str, tuple[str, ...]] = {
+    "spooled": (
+        "Spans are waiting in this machine's spool, because the store was busy or away.",
+        "The next process that records to this store delivers them, and so does its server on this machine. "
+        "To deliver them now:",
+        "otel-trajectory doctor --deliver",
+    ),
     "no_runs": (
         "The store holds no run. A trace with no model call, tool call or agent in it is not one.",
         "Call `trajectory.install()` and switch on your framework's instrumentation (docs/frameworks.md), "
         "or `otel-trajectory ingest FILE`.",
+        "A coding agent sends to `otel-trajectory serve` once its OTLP endpoint names the server and it is "
+        "switched on. Claude Code: CLAUDE_CODE_ENABLE_TELEMETRY=1 and OTEL_LOGS_EXPORTER=otlp. Codex: "
+        "`exporter` under [otel] in config.toml. Gemini CLI: GEMINI_TELEMETRY_ENABLED=true. Copilot CLI: "
+        "COPILOT_OTEL_ENABLED=true. OpenHands: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT alone.",
         "If you did, check that --store or OTEL_TRAJECTORY_STORE names the same store in both places.",
     ),
     "spans_lost": ("Spans were lost because the store could not keep up or be written.", *_KEEP_UP),
     "content_shed": ("Content was given up because the store could not keep up or be written.", *_KEEP_UP),
+    "several_tasks": (
+        "One run id was used for several tasks, so they read as attempts of one run and share a budget.",
+        "Give each task a `run_id` of its own, or none. Turns of one chat share a `conversation_id` instead.",
+    ),
     "no_model_calls": (
         "The agent was recorded but its model calls were not, so replies, tokens and cost are missing.",
         "Instrument the model's client too (for OpenAI: `OpenAIInstrumentor().instrument()` from "
@@ -37,9 +53,9 @@ REMEDIES: dict[str, tuple[str, ...]] = {
         "If that is not what you want, set OTEL_TRAJECTORY_KEEP_CONTENT=true.",
     ),
     "orphaned_calls": (
-        "Tool calls were made outside any run, as in a thread or a pool that the run was not carried to.",
-        "Hand the function over as `pool.submit(trajectory.carry(function), ...)`, or install "
-        "opentelemetry-instrumentation-threading.",
+        "Tool calls were made outside any run, as by a worker that takes its jobs from a queue.",
+        "Put `trajectory.carry(function)` on the queue in place of the function, or send "
+        "`trajectory.inject()` with the job and open `trajectory.run(..., parent=carrier)` in the worker.",
     ),
     "missing_parent": (
         "Spans are orphaned: their parents never arrived, so steps may be absent or misplaced.",
@@ -82,7 +98,7 @@ REMEDIES: dict[str, tuple[str, ...]] = {
         "Ingest the run's earlier spans again.",
     ),
     "budget_unknown": (
-        "A resumed run could not find out what it had spent, so its budget began again.",
+        "A resumed run could not find out what it had spent, so its budget may have begun again.",
         "Resume with the carrier that `run.pause()` returns: `trajectory.run(task, resume=carrier)`.",
     ),
     "withheld": (
@@ -126,11 +142,25 @@ CAPTURE_SWITCHES = {
     "opentelemetry.instrumentation.langchain": "OpenLLMetry: set TRACELOOP_TRACE_CONTENT=true.",
     "gcp.vertex.agent": f"Google ADK: {_ON_SPANS}",
     "ai": "Vercel AI SDK: leave `recordInputs` and `recordOutputs` on in its telemetry settings.",
+    "com.anthropic.claude_code": (
+        "Claude Code: set OTEL_LOG_USER_PROMPTS, OTEL_LOG_ASSISTANT_RESPONSES, OTEL_LOG_TOOL_DETAILS and "
+        "OTEL_LOG_TOOL_CONTENT to 1, or `otel-trajectory ingest ~/.claude/projects`."
+    ),
+    "codex": (
+        "Codex: set `log_user_prompt = true` under [otel] in config.toml. Its replies are only in its files: "
+        "`otel-trajectory ingest ~/.codex/sessions`."
+    ),
+    "gemini-cli": (
+        "Gemini CLI: set GEMINI_TELEMETRY_TRACES_ENABLED=true, or `otel-trajectory ingest ~/.gemini/tmp`."
+    ),
+    "github.copilot": (
+        f"Copilot CLI: set {_GENAI_SWITCH}=true, or `otel-trajectory ingest ~/.copilot/session-state`."
+    ),
     "otel_trajectory": "`trajectory.model_call`: pass it `messages`, and give `call.record` the reply.",
 }
 """How to switch content on, by the start of the instrumentation's scope name."""
 
-_MAX_EXAMPLES = 3
+MAX_EXAMPLES = 3
 _MAX_MODELS_NAMED = 5
 # The problems that each of these causes, which are then not reported as well.
 _EFFECTS = {
@@ -166,12 +196,14 @@ def diagnose(runs: Iterable[tuple[Trajectory, Collection[str]]]) -> tuple[int, l
         for kind, gap in _problems(run).items():
             problem = problems.setdefault(kind, problem_for(kind, gap))
             problem.runs += 1
-            if len(problem.examples) < _MAX_EXAMPLES:
+            if len(problem.examples) < MAX_EXAMPLES:
                 problem.examples.append(run.run_id)
             if kind == "no_content":
                 problem.fixes = list(dict.fromkeys([*problem.fixes, *_capture_switches(scopes)]))
             elif kind == "unpriced_model":
                 unpriced |= dict.fromkeys(_unpriced_models(run))
+            elif kind == "several_tasks" and problem.runs == 1:
+                problem.message += f" {_tasks_in(run)}"
     if "unpriced_model" in problems:
         _add_unpriced_models(problems["unpriced_model"], list(unpriced))
     return examined, sorted(problems.values(), key=lambda problem: _RANK.get(problem.problem, len(_RANK)))
@@ -208,6 +240,12 @@ def _capture_switches(scopes: Collection[str]) -> list[str]:
     """The switches of the instrumentations that were seen, or all of them if none was."""
     seen = [text for prefix, text in CAPTURE_SWITCHES.items() if any(s.startswith(prefix) for s in scopes)]
     return seen or list(CAPTURE_SWITCHES.values())
+
+
+def _tasks_in(run: Trajectory) -> str:
+    tasks = 1 + sum(attempt.task is not None for attempt in run.attempts[1:])
+    failed = len(failed_tasks(run))
+    return f"The run {run.run_id!r} holds {tasks:,} tasks, and {failed:,} of those before the last failed."
 
 
 def _unpriced_models(run: Trajectory) -> Iterator[str]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+import time
+from contextlib import closing, suppress
 from itertools import islice
 
 import click
 
-from otel_trajectory.analysis.doctor import Problem, diagnose, problem_for
+from otel_trajectory.analysis.doctor import MAX_EXAMPLES, Problem, diagnose, problem_for
 from otel_trajectory.cli.options import (
     chosen_runs,
     json_option,
@@ -16,10 +18,14 @@ from otel_trajectory.cli.options import (
     with_filters,
     with_settings,
 )
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.ingest import spooling
+from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.recording.runtime.destination import Destination
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
-from otel_trajectory.rendering.wording import plural
+from otel_trajectory.rendering.wording import duration, plural
 from otel_trajectory.retention.policy import load_policy
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import EVERY_RUN, Store
@@ -36,30 +42,72 @@ from otel_trajectory.store.database import DatabaseStore
     help="Look at this many of the newest runs.",
 )
 @click.option("--strict", is_flag=True, help="Exit 1 if there is a problem.")
+@click.option("--deliver", is_flag=True, help="First send the store what waits for it in the spool.")
 @json_option
 @with_filters
 @with_settings
 def doctor_command(
-    run_ids: tuple[str, ...], limit: int, strict: bool, as_json: bool, runs: RunFilter, settings: Settings
+    run_ids: tuple[str, ...],
+    limit: int,
+    strict: bool,
+    deliver: bool,
+    as_json: bool,
+    runs: RunFilter,
+    settings: Settings,
 ) -> None:
     """Say what keeps runs from being whole, and the setting that mends each problem."""
-    store = opened(settings)
-    chosen = islice(chosen_runs(store, run_ids, runs), limit)
-    examined, problems = diagnose((run, _scopes(store, run)) for run in chosen)
+    spool = Spool(settings)
+    if deliver:
+        with closing(Destination(settings)) as destination:
+            spooling.deliver(spool, destination.send)
+    problems = _spooled(spool, settings)
+    for name in spool.other_stores():
+        click.echo(one_line(f"This machine's spool also holds spans for the store {name}"), err=True)
+    try:
+        store = opened(settings, delivers=False)
+        chosen = islice(chosen_runs(store, run_ids, runs), limit)
+        examined, found = diagnose((run, _scopes(store, run)) for run in chosen)
+    except TrajectoryError:  # which is when the spool matters most
+        _report(problems, 0, as_json)
+        raise
+    problems += found
     if not examined and runs == EVERY_RUN:
-        problems.append(problem_for("no_runs"))
+        problems += [] if problems else [problem_for("no_runs")]
     elif isinstance(store, DatabaseStore) and load_policy(store) is None:
         problems.append(problem_for("no_retention"))
-    if as_json:
-        print_json_lines(problems)
-    else:
-        for problem in problems:
-            _print(problem, examined)
+    _report(problems, examined, as_json)
+    if not as_json:
         looked_at = f"the newest {plural(examined, 'run')}" if examined == limit else plural(examined, "run")
         outcome = plural(len(problems), "problem") if problems else "nothing is missing"
         click.echo(f"Looked at {looked_at}: {outcome}.")
     if strict and problems:
         sys.exit(1)
+
+
+def _spooled(spool: Spool, settings: Settings) -> list[Problem]:
+    files = []
+    for path in spool.waiting():
+        with suppress(FileNotFoundError):  # it has just been delivered
+            files.append(path.stat())
+    if not files:
+        return []
+    problem, run_ids = problem_for("spooled"), spooling.waiting_runs(spool, settings)
+    problem.examples = run_ids[:MAX_EXAMPLES]
+    named = ", ".join(problem.examples) + ", …" * (len(run_ids) > MAX_EXAMPLES)
+    size, age = sum(file.st_size for file in files), time.time() - min(file.st_mtime for file in files)
+    problem.message += (
+        f" They are of {plural(len(run_ids), 'run')} ({named}), take {plural(size, 'byte')} in "
+        f"{spool.folder}, and have waited for up to {duration(max(age, 0))}."
+    )
+    return [problem]
+
+
+def _report(problems: list[Problem], examined: int, as_json: bool) -> None:
+    if as_json:
+        print_json_lines(problems)
+    else:
+        for problem in problems:
+            _print(problem, examined)
 
 
 def _scopes(store: Store, run: Trajectory) -> set[str]:

@@ -35,7 +35,6 @@ KEPT_VALUE_BYTES = 4096
 
 READ_TIMEOUT = 30
 RETRYING_SECONDS = 5.0
-LIVE_RETRYING_SECONDS = 0.1  # enough to replace a stale connection; a recorder has its spool for the rest
 FIRST_PAUSE_SECONDS = 0.1
 MAX_PAUSE_SECONDS = 300
 
@@ -147,7 +146,8 @@ class Forwarder:
             backoff_factor=FIRST_PAUSE_SECONDS,
             backoff_jitter=FIRST_PAUSE_SECONDS,
         )
-        retry.deadline = time.monotonic() + (LIVE_RETRYING_SECONDS if self._is_live else RETRYING_SECONDS)
+        # A recorder's spool takes what fails, and is tried again.
+        retry.deadline = 0 if self._is_live else time.monotonic() + RETRYING_SECONDS
         reply = self._client.request("POST", f"/v1/{signal}", body, retry)
         if reply.status in RETRYABLE:
             self._quiet_until = time.monotonic() + retry.get_retry_after(reply)

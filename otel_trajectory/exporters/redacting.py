@@ -1,10 +1,11 @@
-"""A span exporter that applies the store's redaction before another exporter sends the spans."""
+"""Applies the store's redaction to the SDK's spans before other exporters send them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
@@ -19,6 +20,7 @@ from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import pseudonym_key
 
 _redacting = ErrorBoundary("redacting spans, which were therefore not exported")
+_withholding = ErrorBoundary("redacting a span, which was therefore exported without its content")
 
 
 class RedactingSpanExporter(SpanExporter):
@@ -53,32 +55,19 @@ class RedactingSpanExporter(SpanExporter):
         for span, plain in zip(spans, redacted, strict=True):
             if id(span.resource) not in resources:
                 resources[id(span.resource)] = Resource(plain.resource, span.resource.schema_url)
-            scope = scopes[id(span.instrumentation_scope)]
-            copies.append(self._copy(span, plain, resources[id(span.resource)], scope))
+            copy = _SpanCopy(
+                context=self._context(span.context),
+                parent=span.parent and self._context(span.parent),
+                resource=resources[id(span.resource)],
+                kind=span.kind,
+                start_time=span.start_time,
+                end_time=span.end_time,
+                instrumentation_scope=scopes[id(span.instrumentation_scope)],
+                **_content(span, plain, self._context),
+            )
+            copy.dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
+            copies.append(copy)
         return copies
-
-    def _copy(
-        self, span: ReadableSpan, plain: Span, resource: Resource, scope: InstrumentationScope | None
-    ) -> ReadableSpan:
-        linked = [link.context for link in span.links if link.context.is_valid]
-        copy = _SpanCopy(
-            name=plain.name,
-            context=self._context(span.context),
-            parent=span.parent and self._context(span.parent),
-            resource=resource,
-            attributes=plain.attributes,
-            events=[Event(event.name, event.attributes, event.time) for event in plain.events],
-            links=[
-                Link(self._context(c), link.attributes) for c, link in zip(linked, plain.links, strict=True)
-            ],
-            kind=span.kind,
-            status=Status(span.status.status_code, plain.status_message or None),
-            start_time=span.start_time,
-            end_time=span.end_time,
-            instrumentation_scope=scope,
-        )
-        copy.dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
-        return copy
 
     def _scope(self, scope: InstrumentationScope) -> InstrumentationScope:
         fields = [scope.name, scope.version, scope.schema_url, dict(scope.attributes or {})]
@@ -96,6 +85,25 @@ class RedactingSpanExporter(SpanExporter):
         return SpanContext(
             context.trace_id, context.span_id, context.is_remote, context.trace_flags, TraceState(kept)
         )
+
+
+def redacted_content(redactor: Redactor, span: ReadableSpan) -> ReadableSpan:
+    """A span that has only this one's name, attributes, events, links and status, redacted or withheld."""
+    with _withholding:
+        [plain] = redactor.batch(Batch([replace(span_from_sdk(span), resource={})])).spans
+        return ReadableSpan(resource=span.resource, **_content(span, plain, lambda context: context))
+    return ReadableSpan("withheld", resource=span.resource, status=Status(span.status.status_code))
+
+
+def _content(span: ReadableSpan, plain: Span, shown: Callable[[SpanContext], SpanContext]) -> dict[str, Any]:
+    linked = [shown(link.context) for link in span.links if link.context.is_valid]
+    return {
+        "name": plain.name,
+        "attributes": plain.attributes,
+        "events": [Event(event.name, event.attributes, event.time) for event in plain.events],
+        "links": [Link(to, link.attributes) for to, link in zip(linked, plain.links, strict=True)],
+        "status": Status(span.status.status_code, plain.status_message or None),
+    }
 
 
 class _SpanCopy(ReadableSpan):

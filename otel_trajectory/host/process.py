@@ -1,4 +1,4 @@
-"""Hooks into the host process: fork, exit, SIGTERM and the making of `logging` records."""
+"""Hooks into the host process: fork, exit, SIGTERM, the environment and the making of `logging` records."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,21 +32,45 @@ def on_exit(callback: Callable[[], object]) -> None:
 _register_once = functools.cache(atexit.register)
 
 
-def catch_sigterm(save: Callable[[], object]) -> None:
-    """Call `save` before SIGTERM ends the process, which by default it does without any exit hook.
+def is_pool_worker() -> bool:
+    """Whether this is a daemonic process of `multiprocessing`, which its parent ends without warning."""
+    processes = sys.modules.get("multiprocessing.process")
+    return processes is not None and bool(processes.current_process().daemon)
 
-    Does nothing off the main thread, or if the application has a handler.
+
+def catch_sigterm(save: Callable[[], object], announce: Callable[[], object]) -> None:
+    """Call `save` before SIGTERM ends the process, or `announce` before the application's own handler.
+
+    By default SIGTERM runs no exit hook. This does nothing off the main thread.
     """
-    # The kernel spares process 1 the default action, so there a handler would change what SIGTERM does.
-    if _is_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and os.getpid() != 1:
-        with suppress(ValueError):  # not the main interpreter
-            signal.signal(signal.SIGTERM, _SigtermHandler(save))
+    if (handler := signal.getsignal(signal.SIGTERM)) is not signal.SIG_DFL:
+        if callable(handler) and not isinstance(handler, _SigtermHandler | _ChainedHandler):
+            _handle_sigterm(_ChainedHandler(announce, handler, is_kept=False))
+    elif os.getpid() != 1:  # the kernel spares process 1 the default action, which a handler would change
+        _handle_sigterm(_SigtermHandler(save))
+
+
+def chain_sigterm(announce: Callable[[], object]) -> None:
+    """From now on call `announce` before the application's handler, if it has one. For the main thread."""
+    handler = signal.getsignal(signal.SIGTERM)
+    if isinstance(handler, _ChainedHandler):
+        handler.is_kept = True
+    elif callable(handler) and not isinstance(handler, _SigtermHandler):
+        _handle_sigterm(_ChainedHandler(announce, handler, is_kept=True))
 
 
 def release_sigterm() -> None:
     """Undo `catch_sigterm`, unless the application has set a handler since."""
-    if _is_main_thread() and isinstance(signal.getsignal(signal.SIGTERM), _SigtermHandler):
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    handler = signal.getsignal(signal.SIGTERM)
+    if isinstance(handler, _SigtermHandler):
+        _handle_sigterm(signal.SIG_DFL)
+    elif isinstance(handler, _ChainedHandler) and not handler.is_kept:
+        _handle_sigterm(handler.replaced)
+
+
+def _handle_sigterm(handler: Any) -> None:
+    with suppress(ValueError):  # not the main thread, of which `threading` is no judge under gevent
+        signal.signal(signal.SIGTERM, handler)
 
 
 on_fork(after_in_child=release_sigterm)
@@ -67,8 +90,35 @@ class _SigtermHandler:
             os.kill(os.getpid(), number)
 
 
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+@dataclass
+class _ChainedHandler:
+    announce: Callable[[], object]
+    replaced: Callable[[int, FrameType | None], object]
+    is_kept: bool
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self.announce()
+        finally:
+            self.replaced(number, frame)
+
+
+class EnvironmentCarrier(dict[str, str], os._Environ):  # type: ignore[misc, type-arg]
+    """Headers that become variables in `os.environ | carrier`. In every other way it is a `dict`.
+
+    Headers need lower-case names and variables upper-case ones, and a request must not have both. Python asks
+    the right operand of `|` first only if its class derives from the left one's.
+    """
+
+    def __ror__(self, other: Any) -> Any:
+        if other is not os.environ:
+            return super().__ror__(other)
+        # The vendors' state of an inherited trace must not go with ours.
+        kept = {name: value for name, value in other.items() if name != "TRACESTATE" or not self}
+        return kept | {name.upper().replace("-", "_"): value for name, value in self.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 @functools.cache

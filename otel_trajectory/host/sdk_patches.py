@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry import context
-from opentelemetry.sdk.trace import Tracer, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, Tracer, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 from opentelemetry.util._once import Once
@@ -206,6 +206,55 @@ def add_first_log_processor(provider: Any, processor: Any) -> None:
     chain: Any = getattr(provider, "_multi_log_record_processor", None)
     if isinstance(others := getattr(chain, "_log_record_processors", None), tuple):
         chain._log_record_processors = (processor, *(other for other in others if other is not processor))
+
+
+def has_one_log_processor(provider: Any) -> bool:
+    chain: Any = getattr(provider, "_multi_log_record_processor", None)
+    return len(getattr(chain, "_log_record_processors", ())) == 1
+
+
+def filter_ended_spans(provider: Any, shown: Callable[[ReadableSpan], ReadableSpan]) -> None:
+    """While `provider` has several processors, give them what `shown` makes of each span that ends.
+
+    The SDK's own hook cannot change events or remove an attribute, and does nothing before release 1.46.
+    """
+    provider = getattr(provider, "provider", provider)
+    chain: Any = getattr(provider, "_active_span_processor", None)
+    if hasattr(chain, "_span_processors"):
+        on_end = chain.on_end
+        chain.on_end = lambda span: on_end(span if len(chain._span_processors) == 1 else shown(span))
+
+
+class DeferredSpan(ReadableSpan):
+    """A span whose content is taken from `make(original)` when first read, often on another thread."""
+
+    _CONTENT = ("_name", "_attributes", "_events", "_links", "_status")
+
+    def __init__(self, original: ReadableSpan, make: Callable[[ReadableSpan], ReadableSpan]) -> None:
+        vars(self).update(
+            {name: value for name, value in vars(original).items() if name not in self._CONTENT}
+        )
+        self.original, self._make = original, make
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._CONTENT:
+            raise AttributeError(name)
+        made = self._make(self.original)
+        for field in self._CONTENT:
+            vars(self).setdefault(field, getattr(made, field))
+        return vars(self)[name]
+
+    @property
+    def dropped_attributes(self) -> int:
+        return self.original.dropped_attributes
+
+    @property
+    def dropped_events(self) -> int:
+        return self.original.dropped_events
+
+    @property
+    def dropped_links(self) -> int:
+        return self.original.dropped_links
 
 
 def only_span_processor(source: Any) -> object:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import get_current
@@ -19,23 +19,21 @@ from otel_trajectory.dialects.frameworks.registry import stop_for_exception
 from otel_trajectory.errors import BudgetExhausted
 from otel_trajectory.folding.meter import Account, UsageMeter
 from otel_trajectory.folding.prices import are_prices_loaded, load_prices
+from otel_trajectory.folding.running_totals import CAUTIOUS_PRICE
 from otel_trajectory.host.generator_context import ContextBlock, running_loop
+from otel_trajectory.host.native_threads import RLock
 from otel_trajectory.model.record import Stop
 from otel_trajectory.recording.propagation import RunPlacement, carrier_for
-from otel_trajectory.recording.runtime.recorder import Recorder, recorders
+from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, in_background
 from otel_trajectory.recording.scope import Scope, current_scope
 from otel_trajectory.recording.spans import DeclaredGoal, MessageEncoder, RecordedSpan
 from otel_trajectory.recording.values import error_message, plain_text
 
-if TYPE_CHECKING:  # it loads the store, which a program that only defines its tools does not need
-    from otel_trajectory.recording.runtime.prior_attempts import PriorAttempts
-
-NOT_INSTALLED = "otel-trajectory is recording nothing: call otel_trajectory.install() first."
-UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget counted this one alone."
+UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget may have missed it."
 UNKNOWN_PRICE = (
-    "otel-trajectory has no price for a model, so a budget of cost does not count its calls. "
-    "Give one in OTEL_TRAJECTORY_PRICES."
+    f"otel-trajectory has no price for a model, so a budget of cost counts ${CAUTIOUS_PRICE.input:g} for a "
+    f"million tokens in and ${CAUTIOUS_PRICE.output:g} out. Give the true price in OTEL_TRAJECTORY_PRICES."
 )
 
 
@@ -79,8 +77,8 @@ class ActiveAttempt:
         """Until `confirm`, none of its spans ends, and a span that never ends reaches nobody."""
         self._span: RecordedSpan | None = None
         self._start_marker: list[RecordedSpan] = []  # while it is held back
-        self._prior: Future[PriorAttempts | None] | None = None
-        self._prior_lock = threading.RLock()
+        self._prior: Future[Callable[[], Account] | None] | None = None
+        self._prior_lock = RLock()
         self._knows_prior_spend = not placement.may_have_prior_attempts
         self._closed = threading.Lock()  # taken by the first to close it, and never released
 
@@ -101,7 +99,7 @@ class ActiveAttempt:
             self._start_span()
         if self._wants_prices and running_loop() is not None and not are_prices_loaded():
             yield in_background(load_prices)
-        yield from self.recorder.until_stored()
+        yield from islice(self.recorder.until_stored(), 1)  # a start is not worth a long wait
 
     def confirm(self) -> None:
         """End the start marker, which makes the attempt known. A tentative attempt waits for this call."""
@@ -129,6 +127,12 @@ class ActiveAttempt:
         self.declared_stop = self.declared_stop or stop
         for _ in self.close(None):
             self.recorder.queue.read_now()
+
+    def announce(self, stop: Stop) -> None:
+        """Say how it is to read if its process dies before it ends."""
+        if not self.is_tentative:
+            ending = {semconv.TERMINATION_REASON: stop.reason, semconv.TERMINATION_CAUSE: stop.cause}
+            self._marker(semconv.KIND_HEARTBEAT, ending | {semconv.TERMINATION_SOURCE: "inferred"}).end()
 
     def after_fork(self) -> None:
         """In a forked child it is the parent's to end, and a pool's later runs are no part of it."""
@@ -182,37 +186,44 @@ class ActiveAttempt:
         """The price list is slow to load, and a local store prices its runs when they are read."""
         return self.meter.limits_cost or bool(self.recorder.settings.exporters) or self.recorder.is_remote
 
-    def _updated_meters(self) -> threading.RLock:
+    def _updated_meters(self) -> RLock:
         """Count all that has ended, and return the lock under which to read the meters."""
         self.top._count_prior_attempts()
         self.recorder.queue.read_now()
         return self.recorder.queue.meter_lock
 
     def _look_up_prior_attempts(self) -> WaitSteps:
-        from otel_trajectory.recording.runtime.prior_attempts import PriorAttempts
-
-        if (writer := self.recorder.queue.writer) is None or writer.is_stalled:
-            return
-        self._prior = asked = writer.ask(partial(PriorAttempts.look_up, self.scope.run_id))
-        yield asked
-        if running_loop() is not None and asked.done() and (prior := asked.result()) and prior.records:
-            yield in_background(self._count_prior_attempts)
-        else:
-            self._count_prior_attempts()
+        run_id, writer = self.scope.run_id, self.recorder.queue.writer
+        if writer is not None and not writer.is_stalled:
+            asked, self._prior = writer.ask(lambda destination: destination.read_account(run_id))
+            yield asked
+        if self._prior is not None and self._prior.done() and self._prior.result() is not None:
+            if running_loop() is None:
+                self._count_prior_attempts()
+            else:
+                yield in_background(self._count_prior_attempts)
+        elif (remembered := self.recorder.accounts.get(run_id)) is not None:
+            self._prior = None
+            self._carry_over(remembered)
+            self._knows_prior_spend = False  # other processes may have had attempts too
 
     def _count_prior_attempts(self) -> None:
         """Take in what the store said of earlier attempts, if it has answered."""
         with self._prior_lock:
             if self._prior is None or not self._prior.done():
                 return
-            prior, self._prior = self._prior.result(), None
-            if prior is not None:
-                prior.fold(self.recorder.settings, self.scope.ids[semconv.ATTEMPT_ID])
-                self._carry_over(prior.account())
-                if (last := prior.last_span()) and not self._placement.links_to_last_attempt:
-                    self._placement.links.append(trace.Link(last))
-                    if self._span is not None:
-                        self._span.link(last)
+            count, self._prior = self._prior.result(), None
+            if count is not None:
+                self._carry_over(account := count())
+                if account.last_span is not None:
+                    self._link_to(*account.last_span)
+
+    def _link_to(self, trace_id: str, span_id: str) -> None:
+        if not self._placement.links_to_last_attempt:
+            last = trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=True)
+            self._placement.links.append(trace.Link(last))
+            if self._span is not None:
+                self._span.link(last)
 
     def _carry_over(self, account: Account) -> None:
         with self.recorder.queue.meter_lock:
@@ -223,7 +234,8 @@ class ActiveAttempt:
     def _start_span(self) -> None:
         recorder, links = self.recorder, self._placement.links
         agent = self.goal.agent and recorder.redact_name(plain_text(self.goal.agent))
-        shared = {semconv.AGENT_NAME: agent, **self._placement.attributes}
+        release = None if self.goal.release is None else recorder.redact_name(plain_text(self.goal.release))
+        shared = {semconv.AGENT_NAME: agent, semconv.RELEASE: release, **self._placement.attributes}
         attributes = {semconv.KIND: semconv.KIND_RUN, semconv.OPERATION: "invoke_agent", **shared}
         name = f"invoke_agent {agent}" if agent else "invoke_agent"
         self._span = span = RecordedSpan(recorder, name, attributes, self.scope, self.context, links)
@@ -281,6 +293,8 @@ class ActiveAttempt:
         span.set(semconv.TOTAL_INPUT_TOKENS, spent.input_tokens or None)
         span.set(semconv.TOTAL_OUTPUT_TOKENS, spent.output_tokens or None)
         span.set(semconv.TOTAL_COST_USD, spent.cost_usd)
+        if self.meter.budget is not None and semconv.SUBRUN_ID not in self.scope.ids:
+            self.recorder.remember_account(self.scope.run_id, Account(spent, self.meter.budget))
         if not self._knows_prior_spend and self.meter.budget is not None and self.recorder.collects:
             gap = {semconv.EVENT_NAME: "budget_unknown", semconv.EVENT_MESSAGE: UNKNOWN_SPEND}
             self._marker(semconv.KIND_GAP, gap).end()
@@ -337,4 +351,6 @@ def _stop_for(error: BaseException) -> Stop:
             return Stop("budget_exhausted", error.cause, error_message(error), declared=True)
         case SystemExit():
             return Stop("interrupted", "exit", None if error.code is None else error_message(error))
+    if type(error).__name__ == "GreenletExit":  # how gevent cancels
+        return Stop("interrupted", "cancelled")
     return stop_for_exception(error, error_message(error))

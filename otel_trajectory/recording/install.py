@@ -17,11 +17,14 @@ from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.host import process, sdk_patches
 from otel_trajectory.host.sdk_patches import logs_api, logs_sdk
+from otel_trajectory.recording.following import follow_runs
 from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.processors import (
     TrajectoryLogProcessor,
     TrajectorySpanProcessor,
+    has_genai_keys,
     logging_fields,
+    shown_to_others,
 )
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.scope import current_scope
@@ -32,7 +35,6 @@ from otel_trajectory.storage.folder import with_absolute_store
 SPAN_LIMIT = 10_000
 
 _AGENT_SPAN_NAMES = ("invoke_agent", "invoke_workflow", "execute_tool ", "chat ", "generate_content ")
-_AGENT_KEYS = ("gen_ai.", "openinference.", "traceloop.", "llm.")
 _TRACES = sdk_patches.SignalApi(
     trace.get_tracer_provider, "_TRACER_PROVIDER", "get_tracer", "start_span", "add_span_processor"
 )
@@ -67,10 +69,14 @@ def install(
         if not _is_installed_with(wanted, environment):
             _replace_recorder(Recorder(wanted), environment)
         _join(provider, logger_provider)
+        follow_runs(install)
 
 
 def flush(timeout: float = 30.0) -> bool:
-    """Wait until every span that has ended is stored. False if that failed or took over `timeout` seconds."""
+    """Wait until every span that has ended, and all of the spool, is in the store itself.
+
+    False if that failed or took over `timeout` seconds.
+    """
     return recorders.active is None or recorders.active.flush(timeout)
 
 
@@ -145,13 +151,16 @@ def _join_traces(provider: Any) -> None:
         )
     elif _is_new(provider):
         provider.add_span_processor(_processor)
+        sdk_patches.filter_ended_spans(provider, lambda span: shown_to_others(_processor.recorder, span))
     sdk_patches.patch_tracers(provider, _must_record)
     recorder.tracer = provider.get_tracer(semconv.SCOPE)
 
 
 def _join_logs(provider: Any) -> None:
     if hasattr(provider, "add_log_record_processor") and _is_new(provider):
-        sdk_patches.add_first_log_processor(provider, TrajectoryLogProcessor())
+        processor = TrajectoryLogProcessor()
+        processor.joined_provider = provider
+        sdk_patches.add_first_log_processor(provider, processor)
 
 
 def _is_new(provider: Any) -> bool:
@@ -170,9 +179,7 @@ def _must_record(context: Context | None, name: str, attributes: Any) -> bool:
     parent = trace.get_current_span(context)
     if parent.is_recording() and not parent.get_span_context().trace_flags.sampled:
         return True
-    return str(name).startswith(_AGENT_SPAN_NAMES) or any(
-        str(key).startswith(_AGENT_KEYS) for key in attributes or ()
-    )
+    return str(name).startswith(_AGENT_SPAN_NAMES) or has_genai_keys(attributes)
 
 
 def _default_tracer_provider() -> TracerProvider:

@@ -36,9 +36,13 @@ def model_call(
     messages: object = None,
     system_prompt: str | None = None,
     tools: Iterable[Any] | None = None,
+    parameters: Mapping[str, Any] | None = None,
 ) -> ModelCall:
-    """One call of a model, for `with` or `async with`. `messages` may be in any provider's shape."""
-    return ModelCall(model, provider, messages, system_prompt, tools or ())
+    """One call of a model, for `with` or `async with`.
+
+    `messages` may be in any provider's shape. `parameters` are settings such as `temperature`.
+    """
+    return ModelCall(model, provider, messages, system_prompt, tools or (), parameters)
 
 
 class ModelCall:
@@ -51,10 +55,11 @@ class ModelCall:
         messages: object,
         system_prompt: str | None,
         tools: Iterable[Any],
+        parameters: Mapping[str, Any] | None,
     ) -> None:
         self.replayed: Mapping[str, Any] | None = None
         """In a replay, the recorded reply as keywords of `record`: use it and skip the call."""
-        self._model, self._provider = model, provider
+        self._model, self._provider, self._parameters = model, provider, parameters
         self._prompt = system_prompt, messages, tuple(tools)
         self._span: RecordedSpan | None = None
         self._has_ended = False
@@ -141,7 +146,8 @@ class ModelCall:
             self._open(scope, frame)
         if (interceptor := current_interceptor(scope)) is not None:
             try:
-                self.replayed = interceptor.begin_model_call(ModelInvocation(self._model, *self._prompt))
+                call = ModelInvocation(self._model, *self._prompt, self._parameters)
+                self.replayed = interceptor.begin_model_call(call)
             except BaseException as error:
                 self.__exit__(None, error, None)
                 raise
@@ -163,6 +169,8 @@ class ModelCall:
         )
         self._block = enter_block(trace.set_span_in_context(span.span, context), frame)
         span.set_prompt(*self._prompt, attempt.message_encoder if attempt else MessageEncoder())
+        if self._parameters is not None:
+            span.set_parameters(self._parameters)
 
     def _add_to_reply(self, message: object, reasoning: str | None, tool_calls: Iterable[Any] | None) -> None:
         earlier = self._reply or Message("assistant")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
@@ -15,8 +16,15 @@ from opentelemetry.trace import TracerProvider
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
+from otel_trajectory.exporters.redacting import redacted_content
 from otel_trajectory.host.generator_context import generator_blocks, running_loop
-from otel_trajectory.host.sdk_patches import logs_sdk, only_span_processor
+from otel_trajectory.host.process import is_pool_worker
+from otel_trajectory.host.sdk_patches import (
+    DeferredSpan,
+    has_one_log_processor,
+    logs_sdk,
+    only_span_processor,
+)
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
@@ -27,6 +35,13 @@ from otel_trajectory.storage.folder import pseudonym_key
 
 # Another processor may copy baggage onto spans. What a stranger sent must not name a run that way either.
 _DISTRUSTED = SpanExtras(dict.fromkeys(ID_KEYS), None)
+
+_AGENT_NAMES = ("invoke_agent", "invoke_workflow")
+_GENAI_KEYS = (
+    *("gen_ai.", "llm.", "openinference.", "traceloop.", "ai.", "mcp.", "input.value", "output.value"),
+    *("gcp.vertex.agent.", "pydantic_ai.", "langsmith.", "langfuse.", "mlflow.", "lmnr.", "request_data"),
+)
+_BURST_NANOSECONDS = 50_000_000
 
 (_BAGGAGE_KEY,) = baggage.clear(Context())
 
@@ -46,6 +61,8 @@ class TrajectorySpanProcessor(SpanProcessor):
     The last one made is the one that `run`, `tool` and `model_call` record to. They make their spans on
     `provider`, or else on the global one.
     """
+
+    _last_call_end = 0
 
     def __init__(
         self,
@@ -87,18 +104,18 @@ class TrajectorySpanProcessor(SpanProcessor):
         if not recorder.collects:
             return
         try:
+            if type(span) is DeferredSpan:
+                span = span.original
             extras = recorder.extras.pop(span.context.span_id)
             recorder.queue.put(span, extras)
-            is_last = extras is None and _ends_an_agent(span)
+            is_last = extras is None and self._may_end_a_run(span)
         except Exception:
             with _boundary:
                 raise
             return
         # With no `run` block to wait in, a worker that exits at once would take the run with it.
-        if is_last and running_loop() is None:
+        if is_last:
             complete(recorder.until_stored())
-        elif is_last:
-            recorder.queue.store()
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self.recorder.flush(timeout_millis / 1000)
@@ -106,26 +123,50 @@ class TrajectorySpanProcessor(SpanProcessor):
     def shutdown(self) -> None:
         self.recorder.close()
 
+    def _may_end_a_run(self, span: ReadableSpan) -> bool:
+        """Whether this may be the last span of a framework's run. That decides only whether to wait."""
+        if (parent := span.parent) is not None and not parent.is_remote:
+            return span.name.startswith(_AGENT_NAMES)
+        if span.name.startswith(_AGENT_NAMES) or (is_pool_worker() and running_loop() is None):
+            return True
+        if not has_genai_keys(attributes := span.attributes or {}):
+            return False
+        kind = attributes.get("openinference.span.kind") or attributes.get(semconv.OPERATION)
+        return kind in ("AGENT", "CHAIN", *_AGENT_NAMES) or not self._follows_closely(span)
 
-def _ends_an_agent(span: ReadableSpan) -> bool:
-    """Whether this may be the last span of a framework's run. That decides only whether to wait."""
-    if span.name.startswith(("invoke_agent", "invoke_workflow")):
-        return True
-    if (parent := span.parent) is not None and not parent.is_remote:
-        return False
-    return "openinference" in getattr(span.instrumentation_scope, "name", "") and (
-        (span.attributes or {}).get("openinference.span.kind") in ("AGENT", "CHAIN")
-    )
+    def _follows_closely(self, call: ReadableSpan) -> bool:
+        """Real calls take their time. A loop that only makes spans must not wait for the disk after each."""
+        last, self._last_call_end = self._last_call_end, call.end_time or 0
+        return abs(self._last_call_end - last) < _BURST_NANOSECONDS
+
+
+def has_genai_keys(attributes: Any) -> bool:
+    """Whether these are the attributes of an agent's, a model's or a tool's span or event."""
+    return any(str(key).startswith(_GENAI_KEYS) for key in attributes or ())
+
+
+def shown_to_others(recorder: Recorder, span: ReadableSpan) -> ReadableSpan:
+    """The span as the application's processors get it. Our own were redacted as they were made."""
+    with _boundary:
+        is_ours = getattr(span.instrumentation_scope, "name", None) == semconv.SCOPE
+        if recorder.redacts_for_others and not is_ours and _has_genai_content(span):
+            return DeferredSpan(span, partial(redacted_content, recorder.redactor))
+    return span
+
+
+def _has_genai_content(span: ReadableSpan) -> bool:
+    return has_genai_keys(span.attributes) or any(event.name.startswith("gen_ai.") for event in span.events)
 
 
 class TrajectorySpanExporter(SpanExporter):
-    """Stores the spans that it is given, before it returns. It takes the keywords of `install`.
+    """Stores or spools the spans that it is given, before it returns. It takes the keywords of `install`.
 
     Unlike the processor, it sees only sampled spans and cannot stamp other libraries' spans with their run.
     """
 
     def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        from otel_trajectory.recording.runtime.writer import Destination  # `install` does not load the store
+        # `install` does not load the store.
+        from otel_trajectory.recording.runtime.destination import Destination
 
         loaded = load_settings(store=store, **settings)
         with suppress(StoreUnavailable):
@@ -137,11 +178,12 @@ class TrajectorySpanExporter(SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         with _boundary:
+            originals = (span.original if type(span) is DeferredSpan else span for span in spans)
             try:
-                self._destination.write(Batch([span_from_sdk(span) for span in spans]))
+                self._destination.write(Batch(list(map(span_from_sdk, originals))), self._recorder.warn_once)
                 return SpanExportResult.SUCCESS
             except StoreUnavailable as error:
-                self._recorder.warn_once(f"otel-trajectory cannot write to the store: {error}")
+                self._recorder.warn_once(f"otel-trajectory lost spans: {error}")
         return SpanExportResult.FAILURE
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
@@ -158,15 +200,29 @@ class TrajectoryLogProcessor(LogRecordProcessor):
     Add it before any exporting processor, or that one's records will lack the id.
     """
 
+    joined_provider: Any = None
+    """The provider that `install` put it first on, for whose other processors it redacts."""
+
     def on_emit(self, log_record: Any) -> None:
         recorder, log = recorders.active, log_record.log_record
         with _log_boundary:
             scope = current_scope(log.context, trust_baggage=recorders.trust_baggage)
             if scope is not None:
                 log.attributes[semconv.RUN_ID] = scope.run_id
-            name = log.event_name or log.attributes.get("event.name")
-            if recorder is not None and recorder.collects and str(name).startswith("gen_ai."):
+            if recorder is None or not recorder.collects:
+                return
+            is_event = str(log.event_name or log.attributes.get("event.name")).startswith("gen_ai.")
+            if is_event:
                 recorder.queue.put(log_from_sdk(log_record), scope.extras if scope else None)
+            if self._is_shared(recorder) and (is_event or has_genai_keys(log.attributes)):
+                original = Batch(logs=[log_from_sdk(log_record)])
+                log.body, log.attributes = None, {}  # and so they stay, if redaction fails
+                [redacted] = recorder.redactor.batch(original).logs
+                log.body, log.attributes = redacted.body, dict(redacted.attributes)
+
+    def _is_shared(self, recorder: Recorder) -> bool:
+        provider = self.joined_provider
+        return provider is not None and recorder.redacts_for_others and not has_one_log_processor(provider)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return recorders.active is None or recorders.active.flush(timeout_millis / 1000)

@@ -19,9 +19,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from otel_trajectory import semconv
 from otel_trajectory.folding.meter import Account
 from otel_trajectory.host.generator_context import await_in, variables_with
+from otel_trajectory.host.process import EnvironmentCarrier
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.interception import Interceptor
-from otel_trajectory.recording.runtime.recorder import Recorder, recorders
+from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete
 from otel_trajectory.recording.scope import (
     SCOPE_KEY,
@@ -50,9 +51,12 @@ class Carried:
 
 
 def inject() -> dict[str, str]:
-    """A carrier for `run(..., parent=carrier)` elsewhere: W3C headers that hold nothing but ids."""
+    """A carrier for `run(..., parent=carrier)` elsewhere: W3C headers that hold nothing but ids.
+
+    In `os.environ | inject()` they take the upper-case names that OpenTelemetry gives them as variables.
+    """
     scope = current_scope(trust_baggage=recorders.current.settings.trust_baggage)
-    return carrier_for(scope.ids if scope else {}, trace.get_current_span())
+    return EnvironmentCarrier(carrier_for(scope.ids if scope else {}, trace.get_current_span()))
 
 
 def carrier_for(ids: dict[str, str], span: trace.Span, account: Account | None = None) -> dict[str, str]:
@@ -72,7 +76,7 @@ def extract(carrier: Carrier) -> Carried:
     entries = carrier.items() if hasattr(carrier, "items") else ()
     headers: dict[str, str] = {}
     for key, value in entries:
-        name = _text(key).lower()
+        name = _text(key).lower().replace("_", "-")
         if name == "baggage" and name in headers:  # a request may split it over several headers
             headers[name] += f",{_text(value)}"
         elif name in _HEADERS:
@@ -130,20 +134,26 @@ class _Bound:
         return self.variables.copy().run(self._function, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _bind_to_carrier, (self._function, self.variables.copy().run(inject))
+        return bind_to_carrier, (self._function, self.variables.copy().run(inject))
 
 
 class _BoundInWorker(_Bound):
     """Waits for the store, since a process pool may kill its worker as soon as it has the result."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recorder = recorders.current
+        before = recorder.span_count
         try:
             return super().__call__(*args, **kwargs)
         finally:
-            complete(recorders.current.until_stored())
+            if (after := recorders.current) is not recorder or after.span_count != before:
+                if not after.has_consumer:
+                    after.warn_once(NOT_INSTALLED)
+                complete(after.until_stored())
 
 
-def _bind_to_carrier(function: Callable[..., Any], carrier: dict[str, str]) -> _Bound:
+def bind_to_carrier(function: Callable[..., Any], carrier: Carrier) -> Callable[..., Any]:
+    """`function`, for a worker process, inside the run and under the step that the carrier names."""
     carried, context = extract(carrier), Context()
     if carried.span is not None:
         context = trace.set_span_in_context(NonRecordingSpan(carried.span), context)

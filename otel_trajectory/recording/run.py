@@ -22,6 +22,9 @@ from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.host.generator_context import enter_block
 from otel_trajectory.model.record import Budget, Stop
 from otel_trajectory.recording.attempt import ActiveAttempt, Attachment, AttemptHolder, attempt_of
+from otel_trajectory.recording.following import follow_runs
+from otel_trajectory.recording.install import install
+from otel_trajectory.recording.labels import label_event
 from otel_trajectory.recording.propagation import Carrier, RunPlacement, carrier_for, place, place_attachment
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, complete, complete_async
@@ -43,6 +46,7 @@ def run(
     agent: str | None = None,
     system_prompt: str | None = None,
     conversation_id: object = None,
+    release: object = None,
     history: Sequence[Any] | None = None,
     attributes: Mapping[str, Any] | None = None,
     tools: Iterable[Any] | None = None,
@@ -60,7 +64,7 @@ def run(
     if isinstance(budget, Mapping):
         budget = Budget(**budget)
     goal = DeclaredGoal(
-        task, agent, system_prompt, conversation_id, history, attributes, tuple(tools or ()), budget
+        task, agent, system_prompt, conversation_id, history, attributes, tuple(tools or ()), budget, release
     )
     return Run(goal, ActiveAttempt, partial(place, run_id=run_id, parent=parent, resume=resume))
 
@@ -153,6 +157,27 @@ class Run:
         with _boundary, self._placed().step(semconv.KIND_EVENT, name) as span:
             span.set_text(semconv.EVENT_MESSAGE, message)
             span.set_user_attributes(plain(attributes or {}))
+
+    def label(
+        self,
+        name: str,
+        value: object,
+        *,
+        good: bool | None = None,
+        by: object = None,
+        comment: str | None = None,
+        step: object = None,
+    ) -> None:
+        """Give feedback on the whole run, during it or afterwards. See `otel_trajectory.label`."""
+        attempt = self._placed()
+        recorder = attempt.recorder
+        with _boundary:
+            event = label_event(attempt.scope.run_id, name, value, good, by, comment, step)
+            if recorder is recorders.active:
+                recorder = recorders.for_labels()
+            recorder.queue.put(event, None)
+        if attempt.is_closed or not attempt.holders:  # no block will wait for it
+            complete(recorder.until_stored())
 
     def finish(self, answer: object = None) -> None:
         """The goal was achieved. After `check_budget` has raised, this only gives the answer."""
@@ -255,6 +280,8 @@ class Run:
             recorder = recorders.current
             if (interceptor := current_interceptor(current_scope())) is not None:
                 interceptor.before_run(self._goal.task, self._goal.agent)
+            else:
+                follow_runs(install)
             self._attempt = self._kind(self, recorder, self._goal, self._place(recorder))
         return self._attempt
 

@@ -20,6 +20,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, S
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks.registry import stop_for_exception
 from otel_trajectory.dialects.messages import read_messages
+from otel_trajectory.dialects.parameters import parameter_attributes
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
 from otel_trajectory.dialects.values import amount
 from otel_trajectory.dialects.writer import genai_message
@@ -68,6 +69,9 @@ class RecordedSpan:
         self.shows_content = (
             self._is_shared and recorder.shares_content and ids.trace_flags.sampled and span.is_recording()
         )
+        self._redactor = recorder.redactor
+        if self.shows_content:
+            self._redactor = self._redactor.in_run(scope.run_id if scope else None, f"{ids.trace_id:032x}")
         if not ids.is_valid or ids.span_id == self._parent.span_id:
             self._make_ids()
 
@@ -95,7 +99,7 @@ class RecordedSpan:
         """Set content as text, or as JSON if it is not text."""
         if value is not None:
             text = plain_text(value)
-            self.set_encoded(key, self.recorder.redactor.text(text) if self.shows_content else text)
+            self.set_encoded(key, self._redactor.text(text) if self.shows_content else text)
 
     def set_json(self, key: str, value: Any, *, tool: str | None = None) -> None:
         """Set content that is already plain. `tool` names the tool whose `drop_tool_fields` apply."""
@@ -105,7 +109,7 @@ class RecordedSpan:
         """A plain value as this span may hold it."""
         if not self.shows_content or value is None:
             return value
-        redactor = self.recorder.redactor
+        redactor = self._redactor
         return redactor.value(value) if tool is None else redactor.arguments(tool, value)
 
     def shown_message(self, message: Message) -> Message:
@@ -135,7 +139,7 @@ class RecordedSpan:
 
     def set_user_attributes(self, attributes: Mapping[str, Any]) -> None:
         """Set the application's own names and plain values. Those that are not scalars go as JSON."""
-        shown = self.recorder.redactor.value(attributes) if self.shows_content else None
+        shown = self._redactor.value(attributes) if self.shows_content else None
         for name, value in (shown or attributes).items():
             key = semconv.ATTRIBUTE_PREFIX + name
             value = to_json(value) if isinstance(value, dict | list) else value
@@ -154,6 +158,14 @@ class RecordedSpan:
             self.set_encoded(semconv.INPUT_MESSAGES, encoder.encode(messages, self))
         if definitions := [definition_of(tool) for tool in tools]:
             self.set_json(semconv.TOOL_DEFINITIONS, definitions)
+
+    def set_parameters(self, parameters: object) -> None:
+        """Set a model call's parameters. Those that are numbers also go under GenAI's own names."""
+        if isinstance(given := plain(parameters), dict) and given:
+            for key, value in parameter_attributes(given).items():
+                if isinstance(value, int | float):
+                    self.set(key, value)
+            self.set_json(semconv.REQUEST_PARAMETERS, given)
 
     def set_data_age(self, as_of: datetime | float | None, max_age: timedelta | float | None) -> None:
         """A number is seconds, since the epoch for `as_of`. A time with no zone is local."""
@@ -174,7 +186,7 @@ class RecordedSpan:
         if (module := type(error).__module__) != "builtins":
             kind = self._extras.attributes[semconv.ERROR_TYPE] = f"{module}.{kind}"
         if self.shows_content:
-            redact = self.recorder.redactor.text
+            redact = self._redactor.text
             lines = traceback.format_exception(error, limit=-MAX_STACK_FRAMES)
             event = {
                 "exception.type": kind,
@@ -186,7 +198,7 @@ class RecordedSpan:
             self.fail(message)
 
     def fail(self, message: str | None) -> None:
-        shown = self.recorder.redactor.text(message) if message and self.shows_content else None
+        shown = self._redactor.text(message) if message and self.shows_content else None
         self._extras.status_message = message or ""
         self._status = Status(StatusCode.ERROR, shown)
         self.span.set_status(self._status)
@@ -263,6 +275,7 @@ class DeclaredGoal:
     attributes: Mapping[str, Any] | None = None
     tools: tuple[Any, ...] = ()
     budget: Budget | None = None
+    release: object = None
 
     def write_to(self, span: RecordedSpan) -> None:
         span.set_text(semconv.TASK, self.task)

@@ -28,8 +28,8 @@ from otel_trajectory.settings import is_irreversible
 F = TypeVar("F", bound=Callable[..., Any])
 
 OUTSIDE_ANY_RUN = (
-    "otel-trajectory saw a tool called outside any run while one was open. If it belongs to that run and is "
-    "in another thread, pass the function through otel_trajectory.carry()."
+    "otel-trajectory saw a tool called outside any run while one was open. If it belongs to that run and "
+    "went through a queue of your own, pass the function through otel_trajectory.carry()."
 )
 
 _CALL_KEY = create_key("trajectory-tool-call")

@@ -1,8 +1,9 @@
 """Each problem is brought about for real, and where `doctor` names a setting, that setting mends it."""
 
 import json
+import queue
 import shlex
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
 import pytest
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
@@ -112,14 +113,16 @@ def test_runs_without_an_id_are_told_both_ways_to_get_one(findings):
     assert "OTEL_TRAJECTORY_RUN_ID_ATTRIBUTE" in finding["fixes"][1]
 
 
-def test_tools_called_in_a_plain_pool_are_reported_as_orphans(findings):
+def test_tools_called_by_the_worker_of_a_queue_are_reported_as_orphans(findings):
     @trajectory.tool
     def lookup():
         return "found"
 
-    with recording_to() as recording, ThreadPoolExecutor(1) as pool:
+    jobs = queue.Queue()
+    (worker := threading.Thread(target=lambda: jobs.get()())).start()
+    with recording_to() as recording:
         with trajectory.run("Look") as run:
-            pool.submit(lookup).result()
+            jobs.put(lookup), worker.join()
             run.finish("Done.")
         recording.runs()
     assert "trajectory.carry" in findings()["orphaned_calls"]["fixes"][0]
@@ -153,3 +156,14 @@ def test_stored_text_cannot_drive_the_terminal(cli):
     printed = cli("doctor").stdout
     assert "evil" in printed
     assert "\x1b" not in printed
+
+
+def test_a_reused_run_id_is_named_with_its_tasks_and_their_failures(findings):
+    with recording_to():
+        for number in range(4):
+            with trajectory.run(f"Task {number}", run_id="None") as run:
+                run.finish() if number % 2 else run.fail("No such order")
+    assert (
+        "'None' holds 4 tasks, and 2 of those before the last failed"
+        in findings()["several_tasks"]["message"]
+    )

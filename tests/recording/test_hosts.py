@@ -378,3 +378,84 @@ def test_exporters_get_the_trajectory_before_the_process_exits(tmp_path, monkeyp
 def test_a_mistake_in_the_settings_is_raised_by_install(settings, complaint):
     with pytest.raises(trajectory.TrajectoryError, match=complaint), recording_to(**settings):
         pass
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "foreign_call(tracer)",
+        "with multiprocessing.get_context('fork').Pool(1) as pool: pool.map(job, range(3))",
+        "asyncio.run(agent())",
+    ],
+    ids=["a lone call", "a pool that is terminated", "in an event loop"],
+)
+def test_a_frameworks_run_that_has_ended_survives_a_kill_at_once(work):
+    run_python(
+        IMPORTS
+        + f"""
+    import multiprocessing
+    trajectory.install()
+    tracer = trace.get_tracer("framework")
+    def job(_):
+        with tracer.start_as_current_span("job"): foreign_call(tracer)
+    async def agent():
+        with tracer.start_as_current_span("agent", attributes={{"gen_ai.operation.name": "invoke_agent"}}):
+            foreign_call(tracer)
+        os.kill(os.getpid(), signal.SIGKILL)
+    {work}
+    os.kill(os.getpid(), signal.SIGKILL)
+    """,
+        status=-signal.SIGKILL,
+    )
+
+    assert [kinds(run) for run in all_runs()] == [["model"]] * (3 if "Pool" in work else 1)
+
+
+def test_a_run_waits_for_results_that_take_long_to_redact_and_fill_its_buffer():
+    run_python(
+        IMPORTS
+        + """
+    waiting.MAX_WAIT_SECONDS = 0.01
+    trajectory.install(buffer_bytes=1_000_000)
+    @trajectory.tool
+    def export(page):
+        return " ".join(f"user{page}.{number}@example.com" for number in range(2_000))
+    with trajectory.run("Export", run_id="4471") as run:
+        for page in range(40):
+            export(page)
+        run.finish()
+    os._exit(0)
+    """
+    )
+
+    assert (kinds(stored("4471")), stored("4471").gaps) == (["tool"] * 40, [])
+
+
+@pytest.mark.parametrize("on_a_thread", [False, True])
+@pytest.mark.parametrize(
+    ("then", "ending"),
+    [("os._exit(0)", ("interrupted", "sigterm")), ("run.finish()", ("goal_achieved", None))],
+)
+def test_where_the_host_handles_sigterm_a_run_is_interrupted_unless_it_ends(on_a_thread, then, ending):
+    run_python(
+        IMPORTS
+        + f"""
+    trajectory.install()
+    told = []
+    signal.signal(signal.SIGTERM, lambda *_: told.append(True))
+    def serve():
+        with trajectory.run("Task", run_id="4471") as run:
+            os.kill(os.getpid(), signal.SIGTERM)
+            while not told:
+                time.sleep(0.01)
+            {then}
+    if {on_a_thread}:
+        (thread := threading.Thread(target=serve)).start()
+        while thread.is_alive():
+            time.sleep(0.01)
+    else:
+        serve()
+    """
+    )
+
+    assert stop(stored("4471")) == ending

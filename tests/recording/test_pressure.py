@@ -31,7 +31,7 @@ def test_a_burst_of_50_000_spans_loses_none():
         assert [record.kind for record in store.records("4471")].count("model") == 50_000
 
 
-# The kernel's limit on file size fails a write as a full disk does, and can be lifted again.
+# The kernel's limit on file size fails a write as a full disk does, the spool's too, and can be lifted again.
 FULL_DISK = """
         import logging, random, resource
         from support.agents import *
@@ -68,7 +68,7 @@ def test_while_the_disk_is_full_content_goes_first_then_steps_and_each_loss_is_a
     assert {gap.kind for gap in run.gaps} & {"content_shed", "spans_lost"} == gaps
     assert (len(run.steps) == 101) == ("spans_lost" not in gaps)
     assert all(step.observation and step.observation.content for step in run.steps) == (not gaps)
-    assert len(said) == 1 + bool(gaps) and "cannot write" in said[0]
+    assert len(said) == 2 + bool(gaps) and "cannot write" in said[0] and "in memory only" in said[1]
 
 
 def test_a_read_only_folder_costs_the_agent_nothing(store_folder, tmp_path):
@@ -127,9 +127,10 @@ def hung(monkeypatch):
     released, waits, real_wait = threading.Event(), [], waiting.wait
     monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 0.2)
     monkeypatch.setattr(waiting, "MAX_AWAIT_SECONDS", 0.2)
+    monkeypatch.setattr(waiting, "MAX_DETECTING_SECONDS", 0.2)
 
-    def wait(futures, timeout):
-        if real_wait(futures, timeout).not_done:
+    def wait(future, timeout):
+        if not real_wait(future, timeout):
             waits.append(timeout)
 
     monkeypatch.setattr(waiting, "wait", wait)
@@ -141,7 +142,7 @@ def hung(monkeypatch):
         assert all(stop(run) for run in recording.runs())
 
 
-def test_a_store_that_hangs_delays_the_agent_once_and_budgets_still_hold(hung):
+def test_a_detector_that_hangs_delays_the_agent_once_and_budgets_still_hold(hung):
     with trajectory.run("First"):
         eventually(lambda: recorders.active.queue.writer.is_stalled)
     assert hung and max(hung) <= 0.2

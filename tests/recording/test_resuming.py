@@ -4,12 +4,17 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
+from otel_trajectory.recording.runtime.recorder import recorders
+from otel_trajectory.storage.chunks import unpack
+from otel_trajectory.store import accounts
 from support.agents import CALL_COST, ask, kinds, lookup_order, run_span, stop, stored
+from support.otlp_endpoint import http_endpoint
 from support.recording import eventually, recording_to, run_python, start_python
 from support.serving import serving
 
@@ -138,21 +143,20 @@ def test_a_carrier_that_names_no_run_is_reported_and_a_new_run_is_kept(recording
     assert "names no run" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("tokens", "gaps"), [({}, []), (TOKENS, ["budget_unknown"])], ids=["readable", "write-only"]
-)
-def test_through_a_server_the_spend_is_looked_up_or_else_is_a_gap(tmp_path, store_folder, tokens, gaps):
+@pytest.mark.parametrize("tokens", [{}, TOKENS], ids=["open", "write-only"])
+def test_through_a_server_the_spend_is_looked_up(tmp_path, store_folder, tokens):
     with (
         serving(tmp_path / "server", key=KEY, **tokens) as server,
         recording_to(store=server.url, key=KEY, token=tokens.get("write_token")) as recording,
     ):
         for _ in range(2):
+            recorders.active.accounts.clear()  # as in another process
             with trajectory.run("Mail ada@example.com", run_id="4471", budget=trajectory.Budget(steps=9)):
                 lookup_order("A-17")
         run = stored("4471", store=server.url, token=tokens.get("read_token"))
 
-    assert (len(run.attempts), kinds(run), [gap.kind for gap in run.gaps]) == (2, ["tool", "tool"], gaps)
-    assert run_span(recording).attributes[semconv.TOTAL_STEPS] == (1 if gaps else 2)
+    assert (len(run.attempts), kinds(run), [gap.kind for gap in run.gaps]) == (2, ["tool", "tool"], [])
+    assert run_span(recording).attributes[semconv.TOTAL_STEPS] == 2
     assert "ada@" not in run.goal.task and not store_folder.exists()
 
 
@@ -206,3 +210,47 @@ def test_a_redelivered_task_shows_as_an_attempt_that_overlaps_the_first(recordin
         ("goal_achieved", []),
         ("goal_achieved", [1]),
     ]
+
+
+def test_where_no_store_can_tell_a_budget_holds_within_the_process_and_is_a_gap():
+    with http_endpoint() as collector, recording_to(store=collector.url, key=KEY) as recording:
+        for _ in range(3):
+            with (
+                suppress(trajectory.BudgetExhausted),
+                trajectory.run("Task", run_id="4471", budget=trajectory.Budget(steps=5)) as run,
+            ):
+                while True:
+                    run.check_budget(), lookup_order("A-17")
+
+    [folded] = trajectory.fold(recording.spans)
+    assert (len(folded.steps), [gap.kind for gap in folded.gaps]) == (5, ["budget_unknown"])
+
+
+def test_a_reused_id_is_counted_whole_without_reading_its_past_again(recording, monkeypatch):
+    read = []
+    monkeypatch.setattr(accounts, "unpack", lambda chunks: read.append(len(r := unpack(chunks))) or r)
+    for number in range(30):
+        with trajectory.run(f"Task {number}", run_id="None"):
+            lookup_order("A-17")
+
+    assert run_span(recording).attributes[semconv.TOTAL_STEPS] == 30
+    assert set(read[accounts.MANY_ATTEMPTS :]) == {read[0]}
+
+
+def test_a_cost_budget_holds_for_an_unpriced_model_across_attempts_and_shows_no_cost(recording):
+    calls = 0
+    for _ in range(3):
+        budget = trajectory.Budget(cost_usd=0.1)
+        with (
+            suppress(trajectory.BudgetExhausted),
+            trajectory.run("Task", run_id="4471", budget=budget) as run,
+        ):
+            for _ in range(3):
+                run.check_budget(), ask(model="prod-deployment")
+                calls += 1
+
+    assert calls == 5  # each counts as $0.0225
+    assert (stop(recording.get(run)), recording.get(run).usage.cost_usd) == (
+        ("budget_exhausted", "max_cost"),
+        None,
+    )

@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
-from support.agents import CALL_COST, ask, foreign_call, kinds, lookup_order, stop
+from support.agents import CALL_COST, ask, foreign_call, kinds, stop
 from support.recording import recording_to, run_python
 
 
@@ -173,15 +173,6 @@ def test_a_pool_that_kills_its_workers_when_the_results_are_in_loses_no_step(wor
 
     with trajectory.open_store() as store:
         assert kinds(store.get("4471")) == ["tool"] * 3
-
-
-def test_a_tool_in_a_plain_pool_is_reported_and_never_placed_by_time(recording, caplog):
-    with trajectory.run("Task") as run, ThreadPoolExecutor(2) as pool:
-        pool.submit(lookup_order, "lost").result()
-        list(pool.map(trajectory.carry(lookup_order), ["A-1", "A-2"]))
-
-    assert sorted(step.action.arguments["order_id"] for step in recording.get(run).steps) == ["A-1", "A-2"]
-    assert ["carry()" in message for message in caplog.messages] == [True]
 
 
 def test_a_named_run_inside_another_is_top_level_and_linked(recording):

@@ -30,17 +30,19 @@ PRELUDE = f"""
 import asyncio, json, os, signal, sys, threading, time
 import otel_trajectory as trajectory
 from otel_trajectory.recording.runtime import recorder, waiting
-waiting.MAX_WAIT_SECONDS = waiting.MAX_AWAIT_SECONDS = recorder.EXIT_TIMEOUT_SECONDS = {PATIENT_SECONDS}
+waiting.MAX_WAIT_SECONDS = waiting.MAX_AWAIT_SECONDS = recorder.SIGTERM_SECONDS = {PATIENT_SECONDS}
+waiting.PROMPT_SECONDS = waiting.EXIT_SILENCE_SECONDS = {PATIENT_SECONDS}
 """
 
 
 class Recording:
-    def __init__(self, provider, settings):
+    def __init__(self, provider, settings, exports=True):
         self.provider = provider
         self.logger_provider = logs_sdk.LoggerProvider(shutdown_on_exit=False)
         self.tracer = provider.get_tracer("another-library")
         self.exporter = InMemorySpanExporter()
-        provider.add_span_processor(SimpleSpanProcessor(self.exporter))
+        if exports:
+            provider.add_span_processor(SimpleSpanProcessor(self.exporter))
         self._settings = {name: settings[name] for name in ("store", "key", "token") if name in settings}
 
     @property
@@ -62,13 +64,13 @@ class Recording:
 
 
 @contextmanager
-def recording_to(provider=None, *, patient=True, **settings):
+def recording_to(provider=None, *, patient=True, exports=True, **settings):
     """Install onto `provider`, or a fresh one, and the test's store. The global provider is untouched."""
-    recording = Recording(provider or TracerProvider(shutdown_on_exit=False), settings)
+    recording = Recording(provider or TracerProvider(shutdown_on_exit=False), settings, exports)
     with pytest.MonkeyPatch.context() as patch:
         if patient:
-            patch.setattr(waiting, "MAX_WAIT_SECONDS", PATIENT_SECONDS)
-            patch.setattr(waiting, "MAX_AWAIT_SECONDS", PATIENT_SECONDS)
+            for limit in ("MAX_WAIT_SECONDS", "MAX_AWAIT_SECONDS", "PROMPT_SECONDS", "MAX_DETECTING_SECONDS"):
+                patch.setattr(waiting, limit, PATIENT_SECONDS)
         trajectory.install(provider=recording.provider, logger_provider=recording.logger_provider, **settings)
         try:
             yield recording

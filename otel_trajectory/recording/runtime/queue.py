@@ -6,19 +6,20 @@ It does no input or output, so budgets, heartbeats and the bound on memory hold 
 from __future__ import annotations
 
 import math
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import Empty, SimpleQueue
-from typing import Literal
+from operator import length_hint
+from queue import Empty
+from typing import Any, Literal
 
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.folding.meter import UsageMeter
+from otel_trajectory.host.native_threads import RLock, SimpleQueue, is_our_thread, promise, wait
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.otlp.sdk import span_from_sdk
 from otel_trajectory.recording.interception import Observer
@@ -30,7 +31,10 @@ from otel_trajectory.settings import Settings
 # Steps are stored within 250 ms, and a host that never lets go of the GIL can slow a write to 120.
 LINGER_SECONDS = 0.05
 SPANS_PER_BATCH = 500
-MAX_UNREAD = 20_000
+UNREAD_SHARE = 1 / 32
+"""How many characters may be unread, as a share of `buffer_bytes`. One can come to take a dozen bytes."""
+_SPAN_CHARACTERS = 400
+_LOG_CHARACTERS = 4_000  # a guess, as a body may be nested to any depth
 
 _Action = Literal["linger", "read", "store", "stop"]
 
@@ -49,47 +53,65 @@ class SpanQueue:
         self.writer, self._observers = writer, observers
         self._tick, self._tick_period, self._ticked_at = tick, tick_period, time.monotonic()
         self._reader = Reader(settings)
-        self._unread: deque[tuple[ReadableSpan | Log, SpanExtras | None]] = deque()
+        self._unread: deque[tuple[ReadableSpan | Log, SpanExtras | None, int]] = deque()
+        self._unread_size, self._max_unread_size = 0, settings.buffer_bytes * UNREAD_SHARE
         # The garbage collector can close a run anywhere, so all that closing uses must be re-entrant.
-        self.meter_lock = threading.RLock()
+        self.meter_lock = RLock()
         """Held while a meter is read or changed."""
-        self._read_lock = threading.RLock()
+        self._read_lock = RLock()
         self._requests: SimpleQueue[tuple[_Action, Future[bool] | None]] = SimpleQueue()
+        self.count = 0
+        """Grows with each span or log record that is put."""
         self._is_woken = False
         self._write_at: float | None = None
-        self._thread = waiting.LoopThread("queue", self._handle_request)
+        self._must_wait = False
+        self._ended = waiting.start_loop("queue", self._handle_request)
 
     def put(self, item: ReadableSpan | Log, extras: SpanExtras | None) -> None:
-        self._unread.append((item, extras))
+        size = _characters(item, extras)
+        self._unread.append((item, extras, size))
+        self._unread_size += size
+        self.count += 1
         if not self._is_woken:
             self._is_woken = True
             self._requests.put(("linger", None))
-        elif len(self._unread) > MAX_UNREAD and self._read_lock.acquire(timeout=LINGER_SECONDS):
+        if self._unread_size > self._max_unread_size and self._read_lock.acquire(timeout=LINGER_SECONDS):
             try:  # the application is outrunning this thread
                 self._read_batch()
             finally:
                 self._read_lock.release()
+        if self._must_wait:
+            self._wait_for_room()
 
     def read(self) -> Future[bool]:
         """Done when the meters have counted all that was put."""
         return self._request("read")
 
     def store(self) -> Future[bool]:
-        """Done when all that was put is stored, or cannot be for now."""
+        """Done when all that was put is in the store or the spool, or can be in neither for now."""
         return self._request("store")
 
     def read_now(self) -> None:
         """As `read`, on the calling thread."""
-        for _ in range(len(self._unread) // SPANS_PER_BATCH + 1):
-            if self._read_batch() == SPANS_PER_BATCH and self.writer is not None:
+        left = len(self._unread)
+        while (count := self._read_batch()) and (left := left - count) > 0:
+            if self.writer is not None:
                 self.writer.flush()
 
     def stop(self, timeout: float) -> None:
         self._request("stop")
-        self._thread.join(timeout)
+        wait(self._ended, timeout)
+
+    def _wait_for_room(self) -> None:
+        """The application is outrunning the writer, and would otherwise lose content."""
+        assert self.writer is not None
+        self._must_wait = False
+        self.writer.flush()
+        while self.writer.is_behind and not self.writer.is_stalled and not is_our_thread():
+            time.sleep(LINGER_SECONDS)
 
     def _request(self, action: _Action) -> Future[bool]:
-        future = waiting.promise()
+        future = promise()
         self._requests.put((action, future))
         return future
 
@@ -121,12 +143,14 @@ class SpanQueue:
 
     def _read_batch(self) -> int:
         with self._read_lock:
-            count = min(len(self._unread), SPANS_PER_BATCH)
-            if not count:
-                return 0
-            batch = Batch([], [])
+            batch, room = Batch([], []), self._max_unread_size
             meters: dict[str | None, UsageMeter | None] = {}
-            for ended, extras in [self._unread.popleft() for _ in range(count)]:
+            count = 0
+            while self._unread and count < SPANS_PER_BATCH and room >= 0:
+                ended, extras, size = self._unread.popleft()
+                count, room = count + 1, room - size
+                # Threads that put at once may miscount, so an empty queue starts again from nothing.
+                self._unread_size = self._unread_size - size if self._unread else 0
                 item = ended if isinstance(ended, Log) else span_from_sdk(ended)
                 if extras is not None:
                     _apply(extras, item)
@@ -135,6 +159,8 @@ class SpanQueue:
                     batch.logs.append(item)
                 else:
                     batch.spans.append(item)
+            if not count:
+                return 0
             for observer in self._observers.copy():
                 observer.on_batch(batch)
             records = self._reader.records(batch)
@@ -144,7 +170,17 @@ class SpanQueue:
                         meter.enter(record)
             if self.writer is not None:
                 self.writer.add(batch, records)
+                self._must_wait = self.writer.is_behind
             return count
+
+
+def _characters(item: ReadableSpan | Log, extras: SpanExtras | None) -> int:
+    """About how much text it holds. This runs for every span of the process, so it looks no deeper."""
+    if isinstance(item, Log):
+        return _LOG_CHARACTERS + sum(map(length_hint, item.attributes.values()))
+    attributes: Any = item.attributes
+    size = _SPAN_CHARACTERS + sum(map(length_hint, attributes.copy().values()))
+    return size if extras is None else size + sum(map(length_hint, extras.attributes.values()))
 
 
 def _apply(extras: SpanExtras, item: Span | Log) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
-import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from concurrent.futures import wait
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,9 +15,11 @@ from typing import TYPE_CHECKING, Protocol
 from opentelemetry import trace
 
 from otel_trajectory import semconv
-from otel_trajectory.errors import StoreUnavailable, WarnOnce, logger
+from otel_trajectory.errors import StoreUnavailable, WarnOnce
 from otel_trajectory.host import process
+from otel_trajectory.host.native_threads import RLock, block_on, is_our_thread, wait
 from otel_trajectory.host.sdk_patches import only_span_processor
+from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.record import Stop
 from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.runtime import waiting
@@ -27,21 +28,25 @@ from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import KEY_FILE, is_folder, is_remote, pseudonym_key, with_absolute_store
 
-# These two load the dialects and the store, so they are imported with the first span and not by `install`.
+# The queue loads the dialects and the store, so it is imported with the first span and not by `install`.
 if TYPE_CHECKING:
+    from otel_trajectory.folding.meter import Account
     from otel_trajectory.recording.runtime.queue import SpanQueue
-    from otel_trajectory.recording.runtime.writer import Destination
 
-EXIT_TIMEOUT_SECONDS = 5.0
+SIGTERM_SECONDS = 3.0
 MAX_SILENCE_SECONDS = 60.0
 HEARTBEAT_CHECK_SECONDS = 1.0
 EXTRAS_PER_GENERATION = 50_000
+ACCOUNTS_REMEMBERED = 1_000
+NOT_INSTALLED = "otel-trajectory is recording nothing: call otel_trajectory.install() first."
+TERMINATED = Stop("interrupted", "sigterm")
 
 
 class OpenAttempt(Protocol):
     """What a recorder asks of an attempt or sub-run that is open."""
 
     def send_heartbeat(self, silent_since: float) -> None: ...
+    def announce(self, stop: Stop) -> None: ...
     def stop_now(self, stop: Stop) -> None: ...
     def after_fork(self) -> None: ...
 
@@ -76,19 +81,27 @@ class Recorder:
         self.tracer = trace.get_tracer(semconv.SCOPE)
         self.extras = SpanExtrasTable()
         self.warn_once = WarnOnce()
+        self.accounts: dict[str, Account] = {}
+        """What the latest runs with a budget had spent when they stopped here, for when no store can tell."""
         self._max_silence = min(settings.abandoned_after / 3, MAX_SILENCE_SECONDS)
         self._open: weakref.WeakValueDictionary[int, OpenAttempt] = weakref.WeakValueDictionary()
         self._queue: SpanQueue | None = None
-        self._starting = threading.RLock()
+        self._starting = RLock()
         recorders.living.add(self)
         # Plain settings are not worth the imports at start-up.
         if self.has_store and (settings.dialects or settings.exporters or not is_folder(settings)):
             self._verify_settings()
+        elif self.has_store and Spool(settings).waiting():
+            self._start()
 
     @property
     def queue(self) -> SpanQueue:
         """The threads start with the first span, so a process that records nothing pays for nothing."""
         return self._queue or self._start()
+
+    @property
+    def span_count(self) -> int:
+        return 0 if self._queue is None else self._queue.count
 
     @property
     def collects(self) -> bool:
@@ -114,6 +127,11 @@ class Recorder:
         return self.redactor.content_on_spans and (self.key is not None or not self.collects)
 
     @property
+    def redacts_for_others(self) -> bool:
+        """Whether other libraries' GenAI content is redacted before the application's exporters get it."""
+        return self.has_store and self.settings.redact_other_exporters
+
+    @property
     def has_open_attempts(self) -> bool:
         return bool(self._open)
 
@@ -124,18 +142,27 @@ class Recorder:
     def add_attempt(self, attempt: OpenAttempt) -> None:
         """Until it is removed, it gets heartbeats and is interrupted by an exit or SIGTERM."""
         self._open[id(attempt)] = attempt
-        process.catch_sigterm(recorders.on_sigterm)
+        process.catch_sigterm(recorders.on_sigterm, recorders.on_handled_sigterm)
 
     def remove_attempt(self, attempt: OpenAttempt) -> None:
         self._open.pop(id(attempt), None)
         if not self._open:
             process.release_sigterm()
 
+    def remember_account(self, run_id: str, account: Account) -> None:
+        with self.queue.meter_lock:
+            self.accounts.pop(run_id, None)
+            self.accounts[run_id] = account
+            if len(self.accounts) > ACCOUNTS_REMEMBERED:
+                del self.accounts[next(iter(self.accounts))]
+
     def until_stored(self) -> waiting.WaitSteps:
-        """Wait until all that has ended is in the store, unless the store is known not to answer."""
+        """Wait until all that has ended is in the store or the spool, for as long as that makes progress."""
         queue = self.queue
         if queue.writer is not None and not queue.writer.is_stalled:
-            yield queue.store()
+            durable = queue.store()
+            while not (durable.done() or queue.writer.is_stalled or is_our_thread()):
+                yield durable
 
     def read_pending(self) -> None:
         """Show the meters and the observers all that has ended."""
@@ -143,26 +170,20 @@ class Recorder:
             self._queue.read_now()
 
     def flush(self, timeout: float) -> bool:
-        if self._queue is None:
+        if (queue := self._queue) is None:
             return True
-        stored = self._queue.store()
-        return bool(wait([stored], timeout).done and stored.result())
+        durable = queue.store()
+        return wait(durable, timeout) if queue.writer is None else queue.writer.deliver(durable, timeout)
 
     def close(self) -> None:
-        """Store what is left, for as long as the store makes progress, and stop the threads."""
-        queue = self._queue
-        if queue is None:
+        """Store or spool what is left, and stop the threads."""
+        if (queue := self._queue) is None:
             return
-        writer, stored, writes = queue.writer, queue.store(), None
-        while writer is not None and writes != writer.writes and not stored.done():
-            writes = writer.writes
-            wait([stored], EXIT_TIMEOUT_SECONDS)
+        queue.read_now()
+        if queue.writer is not None:
+            queue.writer.close(queue.store)
         self._queue = None
         queue.stop(1.0)
-        if writer is not None:
-            writer.stop(EXIT_TIMEOUT_SECONDS if stored.done() else 0)
-            if not (stored.done() and stored.result()):
-                logger.warning("otel-trajectory stopped with spans that could not be stored")
 
     def retire(self) -> None:
         """Make way for another recorder. Runs that are open go on to their end in this one."""
@@ -177,28 +198,28 @@ class Recorder:
         for attempt in self.open_attempts():
             attempt.after_fork()
         self._queue = None
-        self._starting = threading.RLock()
+        self._starting = RLock()
         self._open = weakref.WeakValueDictionary()
 
     def _verify_settings(self) -> None:
         """Raise now what the threads could only log."""
-        from otel_trajectory.recording.runtime.writer import Destination
-
         if self.settings.exporters and self.is_remote:
             self.warn_once("otel-trajectory runs exporters where the store is: set them on the server.")
-        destination = Destination(self.settings)
-        destination.verify()
-        self._start(destination)
+        writer = self._start().writer
+        assert writer is not None
+        wait(opened := writer.sender.opened, math.inf)
+        if (error := opened.exception()) is not None and not isinstance(error, StoreUnavailable):
+            self.close()
+            raise error
 
-    def _start(self, destination: Destination | None = None) -> SpanQueue:
+    def _start(self) -> SpanQueue:
         from otel_trajectory.recording.runtime.queue import SpanQueue
-        from otel_trajectory.recording.runtime.writer import Destination, Writer
+        from otel_trajectory.recording.runtime.writer import Writer
 
         with self._starting:
             if self._queue is None:
                 process.on_exit(recorders.on_exit)
-                destination = destination or Destination(self.settings)
-                writer = Writer(destination, self.warn_once) if self.has_store else None
+                writer = Writer(self.settings, self.warn_once) if self.has_store else None
                 self._queue = SpanQueue(
                     self.settings, writer, recorders.observers, self._send_heartbeats, self._heartbeat_period
                 )
@@ -221,6 +242,7 @@ class RecorderRegistry:
         """The last one that was installed or wired by hand."""
         self.living: weakref.WeakSet[Recorder] = weakref.WeakSet()
         self.observers: list[Observer] = []
+        self._for_labels: Recorder | None = None
 
     @property
     def current(self) -> Recorder:
@@ -230,6 +252,17 @@ class RecorderRegistry:
     @cached_property
     def _default(self) -> Recorder:
         return Recorder(load_settings(), with_store=False)
+
+    def for_labels(self) -> Recorder:
+        """The current one if it takes spans anywhere, or else one of its own that writes to the store."""
+        if self.active is not None and self.active.collects:
+            return self.active
+        settings = self.active.settings if self.active else with_absolute_store(load_settings())
+        if not (self._for_labels and self._for_labels.has_store and self._for_labels.settings == settings):
+            replaced, self._for_labels = self._for_labels, Recorder(settings)
+            if replaced is not None:
+                replaced.retire()
+        return self._for_labels
 
     @property
     def trust_baggage(self) -> bool:
@@ -251,18 +284,18 @@ class RecorderRegistry:
             recorder.read_pending()
 
     def on_exit(self) -> None:
-        self._interrupt_open_attempts("exit")
+        for attempt in self._open_attempts():
+            attempt.stop_now(Stop("interrupted", "exit"))
         for recorder in list(self.living):
             recorder.close()
 
     def on_sigterm(self) -> None:
-        def save() -> None:
-            self._interrupt_open_attempts("sigterm")
-            for recorder in list(self.living):
-                recorder.flush(waiting.MAX_WAIT_SECONDS)
+        """SIGTERM is about to end the process."""
+        self._save_on_signal(lambda attempt: attempt.stop_now(TERMINATED))
 
-        # On another thread, since the code that the signal interrupted may hold a lock that this needs.
-        wait([waiting.in_background(save)], waiting.MAX_WAIT_SECONDS)
+    def on_handled_sigterm(self) -> None:
+        """The host has been told to stop. Its runs may yet end as usual, or it may be killed first."""
+        self._save_on_signal(lambda attempt: attempt.announce(TERMINATED))
 
     def after_fork(self) -> None:
         for recorder in list(self.living):
@@ -270,10 +303,20 @@ class RecorderRegistry:
         for observer in self.observers:
             observer.after_fork()
 
-    def _interrupt_open_attempts(self, cause: str) -> None:
-        for recorder in list(self.living):
-            for attempt in reversed(recorder.open_attempts()):
-                attempt.stop_now(Stop("interrupted", cause))
+    def _open_attempts(self) -> list[OpenAttempt]:
+        """Innermost first."""
+        return [attempt for recorder in list(self.living) for attempt in reversed(recorder.open_attempts())]
+
+    def _save_on_signal(self, tell: Callable[[OpenAttempt], None]) -> None:
+        def save() -> None:
+            for attempt in self._open_attempts():
+                tell(attempt)
+            for recorder in list(self.living):
+                if recorder.span_count:
+                    block_on(recorder.queue.store(), SIGTERM_SECONDS)
+
+        # On another thread, since the code that the signal interrupted may hold a lock that this needs.
+        block_on(waiting.in_background(save), SIGTERM_SECONDS)
 
 
 recorders = RecorderRegistry()
@@ -284,5 +327,5 @@ def _key(settings: Settings, may_create: bool) -> bytes | None:
     # The writer meets the same fault, and says so.
     with suppress(StoreUnavailable, OSError):
         if may_create or settings.key is not None or Path(settings.store, KEY_FILE).exists():
-            return pseudonym_key(settings)
+            return pseudonym_key(settings, if_missing=Spool(settings).saved_key())
     return None

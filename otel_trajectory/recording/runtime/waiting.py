@@ -1,20 +1,32 @@
-"""Our threads, and bounded waits for them that can either block or await."""
+"""Our threads, and waits for them that can either block or await."""
 
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.host.generator_context import running_loop
+from otel_trajectory.host.native_threads import is_our_thread, promise, start_thread, wait
+from otel_trajectory.host.sdk_patches import suppress_instrumentation
+
+T = TypeVar("T")
 
 MAX_WAIT_SECONDS = 1.0
 MAX_AWAIT_SECONDS = 3.0
-"""For all the steps of one wait. Awaiting holds up one task, not a thread, so it may take longer."""
+"""For one step of a wait. Awaiting holds up one task, not a thread, so it may take longer."""
+PROMPT_SECONDS = 0.75
+"""How long the store may take over a write before that goes to the spool."""
+MAX_WRITE_SECONDS = 60.0
+"""How long one write, with its redaction, may take before nobody waits for the writer."""
+MAX_DETECTING_SECONDS = 3.0
+"""The same where there are slow detectors, which exist to be kept off the agent's time."""
+EXIT_SILENCE_SECONDS = 5.0
+MAX_EXIT_DELIVERY_SECONDS = 30.0
+"""An exiting process delivers the spool until the store has been silent for the first, or for the second."""
 
 WaitSteps = Generator[Future[Any], None, None]
 """A generator that yields each future that it must wait for, so that one code serves both forms."""
@@ -22,61 +34,55 @@ WaitSteps = Generator[Future[Any], None, None]
 _boundary = ErrorBoundary("recording")
 
 
-class LoopThread(threading.Thread):
-    """A daemon thread that calls `step` until it returns False, and outlives any failure of it."""
+def start_loop(name: str, step: Callable[[], bool]) -> Future[None]:
+    """Call `step` on a new thread until it returns False, outliving any failure. The future is then done."""
+    ended = promise()
 
-    def __init__(self, name: str, step: Callable[[], bool]) -> None:
-        super().__init__(name=f"otel-trajectory-{name}", daemon=True)
-        self._step = step
-        self.start()
-
-    def run(self) -> None:
+    def loop() -> None:
+        suppress_instrumentation()
         while True:
             try:
                 with _boundary:
-                    if not self._step():
-                        return
+                    if not step():
+                        return ended.set_result(None)
             except Exception as error:  # the boundary is strict
                 threading.excepthook(
-                    threading.ExceptHookArgs((type(error), error, error.__traceback__, self))
+                    threading.ExceptHookArgs((type(error), error, error.__traceback__, None))
                 )
 
-
-def promise() -> Future[Any]:
-    """A future that a waiter who gives up cannot cancel."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-    return future
+    start_thread(f"otel-trajectory-{name}", loop)
+    return ended
 
 
-def in_background(work: Callable[[], object]) -> Future[Any]:
+def in_background(work: Callable[[], object]) -> Future[None]:
     """Do `work` on a thread of its own."""
-    future = promise()
+    left = [work]
 
     def once() -> bool:
-        if not future.done():  # a step that fails is taken again
-            try:
-                work()
-            finally:
-                future.set_result(None)
+        if left:  # a step that fails is taken again
+            left.pop()()
         return False
 
-    LoopThread("background", once)
-    return future
+    return start_loop("background", once)
+
+
+def settle(future: Future[T], work: Callable[[], T]) -> None:
+    """Give the future the result of `work`, or its exception."""
+    try:
+        result = work()
+    except Exception as error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
 
 
 def complete(steps: WaitSteps) -> None:
-    """Run `steps` to their end, waiting for each future as long as time is left."""
-    waited = 0.0
-    try:
+    """Run `steps` to their end, waiting a while for each future."""
+    with closing(steps):
         while future := _next_step(steps):
             # The garbage collector can close a run on one of our own threads, which must not wait for itself.
-            if not isinstance(threading.current_thread(), LoopThread):
-                began = time.monotonic()
-                wait([future], max(MAX_WAIT_SECONDS - waited, 0))
-                waited += time.monotonic() - began
-    finally:
-        steps.close()
+            if not is_our_thread():
+                wait(future, MAX_WAIT_SECONDS)
 
 
 async def complete_async(steps: WaitSteps) -> None:
@@ -86,15 +92,13 @@ async def complete_async(steps: WaitSteps) -> None:
         return
     import asyncio
 
-    left = MAX_AWAIT_SECONDS
     with closing(steps):
         while future := _next_step(steps):
-            began, waiter = time.monotonic(), asyncio.wrap_future(future)
+            waiter = asyncio.wrap_future(future)
             try:
-                await asyncio.wait([waiter], timeout=max(left, 0))
+                await asyncio.wait([waiter], timeout=MAX_AWAIT_SECONDS)
             finally:
                 waiter.cancel()
-            left -= time.monotonic() - began
 
 
 def _next_step(steps: WaitSteps) -> Future[Any] | None:

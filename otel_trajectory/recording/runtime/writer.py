@@ -1,154 +1,144 @@
-"""The thread that does all of recording's input and output, so that no other ever waits on a store."""
+"""The thread that redacts batches and makes them durable: in the store if it is prompt, or in the spool."""
 
 from __future__ import annotations
 
-import threading
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from queue import Empty
+from typing import TypeVar
 
-from otel_trajectory.dialects.reader import Reader
-from otel_trajectory.errors import ErrorBoundary, FormatError, StoreUnavailable, TrajectoryError
-from otel_trajectory.host.sdk_patches import suppress_instrumentation
-from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable, logger
+from otel_trajectory.host.native_threads import RLock, SimpleQueue, block_on, promise, wait
+from otel_trajectory.ingest.spooling import is_transient, joined
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.buffer import PendingBatch, WriteBuffer
+from otel_trajectory.recording.runtime.destination import Destination, Redaction
+from otel_trajectory.recording.runtime.sender import RETRY_SECONDS, Sender
 from otel_trajectory.settings import Settings
-
-if TYPE_CHECKING:  # it loads pydantic, which only exporters need
-    from otel_trajectory.ingest.maintenance import Maintenance
+from otel_trajectory.storage.folder import is_folder, is_remote
 
 T = TypeVar("T")
-
-SPANS_PER_WRITE = 2_000
-RETRY_SECONDS = 1.0
 
 OVERFLOWED = "otel-trajectory is giving up content, then steps, to stay within OTEL_TRAJECTORY_BUFFER_BYTES."
 
 _boundary = ErrorBoundary("writing to the store")
 
 
-class Destination:
-    """The store to write to, opened when first needed and again if that failed. Not thread-safe."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.may_be_readable = True
-        self._sink: Sink | None = None
-        self._maintenance: Maintenance | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self._sink is not None
-
-    def verify(self) -> None:
-        """Raise for a dialect, a store or an exporter that cannot be used. The store may be down for now."""
-        Reader(self.settings)
-        with suppress(StoreUnavailable):
-            self.sink()
-
-    def write(self, batch: Batch, records: list[Record] | None = None) -> None:
-        """Durable on return. `records`, if given, are what the batch reads as, and are used up."""
-        sink = self.sink()
-        may_end_a_run = records is None or any(record.kind in ("run", "agent") for record in records)
-        sink.ingest(batch)
-        if self._maintenance is not None and may_end_a_run:
-            self._maintenance.wake()
-
-    def sink(self) -> Sink:
-        if self._sink is None:
-            self._sink = open_sink(self.settings, live=True)
-        if self._maintenance is None and self.settings.exporters and isinstance(self._sink, Pipeline):
-            from otel_trajectory.ingest.maintenance import Maintenance
-
-            self._maintenance = Maintenance(self._sink.store, retention=False)
-            self._maintenance.start()
-        return self._sink
-
-    def close(self) -> None:
-        sink, maintenance, self._sink, self._maintenance = self._sink, self._maintenance, None, None
-        if maintenance is not None:
-            maintenance.stop()
-        if sink is not None:
-            sink.close()
-
-
 class Writer:
-    """Buffers batches and writes them on its own thread. `writes` counts the writes that succeeded."""
+    """Buffers batches, and writes them on its own thread."""
 
-    def __init__(self, destination: Destination, warn_once: Callable[[str], None]) -> None:
-        self._destination, self._warn_once = destination, warn_once
-        self.writes = 0
-        self._buffer = WriteBuffer(destination.settings.buffer_bytes)
-        self._buffer_lock = threading.RLock()
+    def __init__(self, settings: Settings, warn_once: Callable[[str], None]) -> None:
+        self._settings, self._warn_once = settings, warn_once
+        self._destination = destination = Destination(settings)
+        self._redaction = Redaction(settings, destination.key)
+        self._buffer = WriteBuffer(settings.buffer_bytes)
+        self._buffer_lock = RLock()
         self._added = 0
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._busy_since: float | None = None
-        self._failed_write_seconds: float | None = None  # how long the last write took, if it failed
-        self._thread = waiting.LoopThread("writer", self._do_job)
-        self._jobs.put(suppress_instrumentation)
+        self._write_began = math.inf
+        self._is_failing = False  # neither the store nor the spool took the last write
+        self.sender = Sender(destination, warn_once)
+        waiting.start_loop("writer", self._do_job)
 
     @property
     def is_stalled(self) -> bool:
-        """Whether waiting is useless: the store is not answering in time, or did not when last tried."""
-        since = self._busy_since
-        busy_for = 0.0 if since is None else time.monotonic() - since
-        return max(busy_for, self._failed_write_seconds or 0.0) >= waiting.MAX_WAIT_SECONDS
+        """Whether waiting is useless, because nothing can be written or one write has taken too long."""
+        limit = waiting.MAX_DETECTING_SECONDS if self._settings.slow_detectors else waiting.MAX_WRITE_SECONDS
+        return self._is_failing or time.monotonic() > self._write_began + limit
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the application should wait, so that nothing which can be written is given up."""
+        return self._buffer.is_half_full and not (self._is_failing or self._settings.slow_detectors)
 
     def add(self, batch: Batch, records: list[Record]) -> None:
+        kept = None if is_remote(self._settings) else records
         with self._buffer_lock:
             self._added += 1
-            self._buffer.add(PendingBatch(self._added, batch, records))
+            self._buffer.add(PendingBatch(self._added, batch, kept))
         if self._buffer.has_overflowed:
             self._warn_once(OVERFLOWED)
 
-    def flush(self, stored: Future[bool] | None = None) -> None:
-        """Write what was added so far, and tell `stored` whether that worked."""
-        if stored is not None:
-            through = self._added
-            self._jobs.put(lambda: _resolve(stored, lambda: self._write_through(through)))
-        elif self._failed_write_seconds is None:
+    def flush(self, durable: Future[bool] | None = None) -> None:
+        """Write what was added so far, and tell `durable` whether it is in the store or the spool."""
+        if durable is not None:
+            self._jobs.put(partial(self._write_through, self._added, durable))
+        elif not self._is_failing:
             self._jobs.put(self._write_buffer)
 
-    def ask(self, question: Callable[[Destination], T]) -> Future[T | None]:
-        """Read from the store once the buffer is written. The answer is `None` if that fails."""
-        through = self._added
+    def ask(self, question: Callable[[Destination], T]) -> tuple[Future[bool], Future[T | None]]:
+        """Read from the store once the buffer is written.
 
-        def answer() -> T | None:
-            if not self._write_through(through):
-                return None
-            self._busy_since = time.monotonic()
+        The first future is done when waiting is over. The answer may come later, and is `None` on failure.
+        """
+        through, asked, answer = self._added, promise(), promise()
+
+        def job() -> None:
             try:
-                return question(self._destination)
-            except (TrajectoryError, OSError):
-                return None
+                if self._write_through(through, promise()) and not self.sender.is_away:
+                    reply = self.sender.submit(partial(question, self._destination))
+                    reply.add_done_callback(lambda _: answer.set_result(_result(reply)))
+                    self.sender.is_away |= not block_on(answer, waiting.PROMPT_SECONDS)
             finally:
-                self._busy_since = None
+                asked.set_result(True)
 
-        future = waiting.promise()
-        self._jobs.put(lambda: _resolve(future, answer))
-        return future
+        self._jobs.put(job)
+        return asked, answer
 
-    def stop(self, timeout: float) -> None:
+    def deliver(self, durable: Future[bool], timeout: float) -> bool:
+        """Wait until what `durable` stands for, and all that is in the spool, is in the store."""
+        deadline = time.monotonic() + timeout
+        if not (wait(durable, timeout) and durable.result()):
+            return False
+        delivered = self.sender.deliver()
+        return wait(delivered, deadline - time.monotonic()) and delivered.result()
+
+    def close(self, store_the_rest: Callable[[], Future[bool]]) -> None:
+        """Make all that is left durable, deliver it for as long as the store answers, and stop."""
+        durable = store_the_rest()
+        while not wait(durable, 0.1):
+            limit = waiting.EXIT_SILENCE_SECONDS if self._is_failing else waiting.MAX_WRITE_SECONDS
+            if time.monotonic() > self._write_began + limit:
+                break
+        is_stored = durable.done() and self._deliver_at_exit(durable, store_the_rest)
+        if self._oldest() is not None or self._write_began < math.inf:
+            logger.warning("otel-trajectory stopped with spans that could be neither stored nor spooled.")
+        elif not is_stored and self.sender.is_away:
+            folder = self._destination.spool.folder
+            logger.warning("otel-trajectory left spans in %s for a later process to deliver.", folder)
         self._jobs.put(None)
-        self._thread.join(timeout)
+        wait(self.sender.stop(), waiting.EXIT_SILENCE_SECONDS if is_stored else 0)
+
+    def _deliver_at_exit(self, durable: Future[bool], store_the_rest: Callable[[], Future[bool]]) -> bool:
+        """A container's disk may go with its process, so a store elsewhere is given time to come back."""
+        began, delivered = time.monotonic(), self.sender.deliver()
+        while True:
+            if wait(delivered, 0.1) and wait(durable, 0.1):
+                if (is_stored := delivered.result() and durable.result()) or is_folder(self._settings):
+                    return is_stored
+                time.sleep(0.2)
+                durable, delivered = store_the_rest(), self.sender.deliver()
+            now = time.monotonic()
+            silence_ends = (self.sender.silent_since or now) + waiting.EXIT_SILENCE_SECONDS
+            if now > min(
+                max(silence_ends, began + waiting.PROMPT_SECONDS), began + waiting.MAX_EXIT_DELIVERY_SECONDS
+            ):
+                return False
 
     def _do_job(self) -> bool:
         try:
-            job = self._jobs.get(timeout=None if self._failed_write_seconds is None else RETRY_SECONDS)
+            job = self._jobs.get(timeout=RETRY_SECONDS if self._is_failing else None)
         except Empty:
             job = self._write_buffer
         if job is None:
-            with _boundary:
-                self._destination.close()
             return False
         job()
-        if self._failed_write_seconds is None:
+        if not self._is_failing:
             self._write_buffer()
         return True
 
@@ -160,62 +150,106 @@ class Writer:
         with self._buffer_lock:
             return self._buffer.oldest
 
-    def _write_through(self, number: int) -> bool:
-        while (oldest := self._oldest()) is not None and oldest <= number:
-            if not self._write_some():
-                return False
+    def _write_through(self, number: int, durable: Future[bool]) -> bool:
+        is_durable = False
+        try:
+            while (oldest := self._oldest()) is not None and oldest <= number:
+                if not self._write_some():
+                    return False
+            is_durable = True
+        finally:
+            durable.set_result(is_durable)
         return True
 
     def _write_some(self) -> bool:
-        """Write the oldest batches. False if the store cannot take anything now."""
+        """Write the oldest batches. False if nothing can take them now."""
         with self._buffer_lock:
-            batches = self._buffer.take(SPANS_PER_WRITE)
-            # While the store is failing, the counts go on growing, so that each run gets one gap.
-            if (self._failed_write_seconds is None or not batches) and (gaps := self._buffer.gaps()):
+            self._write_began = time.monotonic()
+            batches = self._buffer.take()
+            # While nothing can be written, the counts go on growing, so that each run gets one gap.
+            if not (self._is_failing and batches) and (gaps := self._buffer.gaps()):
                 batches.append(PendingBatch(batches[-1].number if batches else 0, Batch(gaps), None))
-        self._busy_since = began = time.monotonic()
         try:
             self._write(batches)
+            self._is_failing = False
         except Exception as error:
-            return self._recover(batches, error, time.monotonic() - began)
+            self._recover(batches, error)
         finally:
-            self._busy_since = None
-        self.writes += 1
-        self._failed_write_seconds = None
-        return True
+            self._write_began = math.inf
+        return not self._is_failing
 
     def _write(self, batches: list[PendingBatch]) -> None:
-        batch = Batch(
-            [s for p in batches for s in p.batch.spans], [log for p in batches for log in p.batch.logs]
-        )
-        records = None
-        if all(pending.records is not None for pending in batches):
-            records = [record for pending in batches for record in pending.records or ()]
-        if batch.spans or batch.logs:
-            self._destination.write(batch, records)
+        destination, sender = self._destination, self.sender
+        if self._redaction.key != destination.key:  # the store's own has become readable
+            self._redaction = Redaction(self._settings, destination.key)
+        batch = joined(pending.batch for pending in batches)
+        records = [r for p in batches for r in (p.records or self._redaction.records(p.batch))]
+        removals = None
+        if not sender.is_away and any(record.prompt for record in records):
+            asked = sender.submit(partial(destination.removals, records))
+            removals = asked.result() if self._is_prompt(asked) else None
+        redacted = self._redaction.apply(batch, records, removals)
+        send = partial(destination.send, redacted)
+        sent = None if sender.is_away else sender.submit(send)
+        if sent is not None and self._is_prompt(sent):
+            return
+        try:
+            self._spool(batch, redacted, sent)
+        except StoreUnavailable as error:
+            self._is_failing = True
+            sent = sent or sender.submit(send)
+            if block_on(sent, None) and sent.exception() is not None:
+                self._warn_once(f"otel-trajectory is holding spans in memory only: {error}")
+            sent.result()
 
-    def _recover(self, batches: list[PendingBatch], error: Exception, seconds: float) -> bool:
-        is_expected = isinstance(error, TrajectoryError | OSError)
-        is_transient = (is_expected and not isinstance(error, FormatError)) or not self._destination.is_open
+    def _is_prompt(self, reply: Future[T]) -> bool:
+        """Whether the store answers well and in time. Raises if it refuses the data itself."""
+        if block_on(reply, waiting.PROMPT_SECONDS):
+            if (error := reply.exception()) is None:
+                return True
+            if not self._may_pass(error):
+                raise error
+            self.sender.warn(error)
+        self.sender.is_away = True
+        return False
+
+    def _spool(self, batch: Batch, redacted: Batch, sent: Future[None] | None) -> None:
+        spool = self._destination.spool
+        path, is_whole = spool.add(self._redaction.spool_entry(batch, redacted))
+        if not is_whole:
+            self._redaction.forget()
+
+        def withdraw(sent: Future[None]) -> None:
+            if sent.exception() is None:  # the store was only slow
+                spool.remove(path)
+                self.sender.deliver()
+
+        if sent is not None:
+            sent.add_done_callback(withdraw)
+
+    def _may_pass(self, error: BaseException) -> bool:
+        return is_transient(error) or not self._destination.is_open
+
+    def _recover(self, batches: list[PendingBatch], error: Exception) -> None:
+        self._redaction.forget()
+        self._is_failing = self._may_pass(error)
         with self._buffer_lock:
             for pending in reversed(batches):
                 pending.records = None
-                if is_transient:
+                if self._is_failing:
                     self._buffer.add(pending, first=True)
                 else:  # the fault is in the data, so the same again would fail again
                     self._buffer.reduce(pending, first=True)
-        self._failed_write_seconds = seconds
-        if is_expected:
-            self._warn_once(f"otel-trajectory cannot write to the store, and will keep trying: {error}")
+        if is_transient(error):
+            self.sender.warn(error)
         else:
             with _boundary:
                 raise error
-        return False
 
 
-def _resolve(future: Future[Any], work: Callable[[], Any]) -> None:
-    result = None
-    try:
-        result = work()
-    finally:
-        future.set_result(result)
+def _result(reply: Future[T]) -> T | None:
+    if (error := reply.exception()) is not None and is_transient(error):
+        return None
+    with _boundary:
+        return reply.result()
+    return None
