@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from otel_trajectory.dialects.values import mapping
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.atif_document import (
     EXTRA_KEY,
@@ -20,8 +21,10 @@ from otel_trajectory.importers.atif_document import (
     AtifStep,
     ReferencedFiles,
 )
-from otel_trajectory.importers.chat import decoded, text_of, tools_of
-from otel_trajectory.importers.to_records import derived_id
+from otel_trajectory.importers.chat import tools_of
+from otel_trajectory.importers.chat_messages import decoded, text_of
+from otel_trajectory.importers.outcomes import stated_outcome, stated_termination
+from otel_trajectory.importers.values import derived_id
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.otlp.ids import TRACE_ID_DIGITS
@@ -63,26 +66,45 @@ class _AtifReader:
         self._embedded = {sub.trajectory_id: sub for sub in document.subagent_trajectories or ()}
         self._steps: list[Json] = []
         self._gaps: list[Json] = []
+        self._context: list[Json] | None = None  # what the next model call was sent, if it starts afresh
 
     def run(self) -> Json:
         document = self._document
         goal, entries = _split_goal(document.steps)
-        for entry in entries:
-            self._add_entry(entry)
+        setup = {"system_prompt": goal["system_prompt"], "tools": tools_of(document.agent.tool_definitions)}
+        if any(entry.is_copied_context for entry in document.steps):
+            self._context = []
+        steps = set(map(id, entries))
+        for entry in document.steps:
+            if id(entry) in steps:
+                self._add_entry(entry, setup)
+            self._follow_context(entry, is_step=id(entry) in steps)
         for unreferenced in list(self._embedded):
             self._add("delegation", None, run=self._sub_run(AtifReference(unreferenced)))
+        stated = (document.extra or {}) | {
+            "metadata": document.final_metrics and document.final_metrics.extra
+        }
         return {
             "run_id": self._run_id,
             "agent": document.agent.name,
-            "goal": goal | {"tools": tools_of(document.agent.tool_definitions)},
+            "goal": goal | setup,
             "attributes": {
                 k: v for k, v in (document.extra or {}).items() if isinstance(v, str | int | float)
             },
             "steps": self._steps,
             "usage": _usage(document.final_metrics),
             "gaps": self._gaps[:1],
+            "feedback": stated_outcome(stated),
             **self._ending(),
+            **({"termination": stop} if (stop := stated_termination(stated)) else {}),
         }
+
+    def _follow_context(self, entry: AtifStep, is_step: bool) -> None:
+        """Gather the messages that replace a model's context: those copied in, or a summary of its own."""
+        if mapping((entry.extra or {}).get("context_management")).get("boundary") == "replace":
+            self._context = _turns(entry)[1:]
+        elif self._context is not None and (is_step or entry.source != "system"):
+            self._context += _turns(entry)
 
     def _ending(self) -> Json:
         """ATIF does not say why a run stopped. Only a last reply, which the fold will see, shows that."""
@@ -100,13 +122,15 @@ class _AtifReader:
             "answer": text_of(said.get("message", said.get("answer"))),
         }
 
-    def _add_entry(self, entry: AtifStep) -> None:
+    def _add_entry(self, entry: AtifStep, setup: Json) -> None:
         text, reply = text_of(entry.message), None
         if entry.source == "user":
             self._add("user", entry, message=text)
         elif entry.source == "agent" and entry.llm_call_count != 0:
             model = entry.model_name or self._document.agent.model_name
-            said = {"message": text, "reasoning": entry.reasoning_content}
+            said: Json = {"message": text, "reasoning": entry.reasoning_content}
+            said["input"] = None if self._context is None else setup | {"messages": self._context}
+            self._context = None
             reply = self._add("model", entry, model=model, usage=_usage(entry.metrics), **said)["id"]
         elif text:
             self._add("event", entry, name=entry.source, message=text)
@@ -157,6 +181,20 @@ class _AtifReader:
         moment = _moment(entry.timestamp) if entry and entry.timestamp else None
         self._steps.append({"id": str(len(self._steps)), "kind": kind, "started_at": moment, **fields})
         return self._steps[-1]
+
+
+def _turns(entry: AtifStep) -> list[Json]:
+    """A step as the messages that a model is sent: its own, and then its results."""
+    calls = [
+        {"name": call.function_name, "arguments": decoded(call.arguments), "call_id": call.tool_call_id}
+        for call in entry.tool_calls or ()
+    ]
+    role = "assistant" if entry.source == "agent" else entry.source
+    return [{"role": role, "content": text_of(entry.message), "tool_calls": calls}] + [
+        {"role": "tool" if calls else "user", "content": content, "call_id": result.source_call_id}
+        for result in entry.results
+        if (content := text_of(result.content))
+    ]
 
 
 def _moment(timestamp: str) -> datetime:

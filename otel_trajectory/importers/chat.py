@@ -6,16 +6,18 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
-from otel_trajectory.dialects.media import describe_part
-from otel_trajectory.dialects.messages import MessageReader, merge_reply
-from otel_trajectory.dialects.values import text
+from otel_trajectory import semconv
+from otel_trajectory.dialects.values import first, text
 from otel_trajectory.errors import FormatError
 from otel_trajectory.folding.steps.calls import CANDIDATES, Call, Requests
 from otel_trajectory.folding.tree.nodes import Node
+from otel_trajectory.importers.chat_messages import messages_in, objects_in, text_of
 from otel_trajectory.importers.documents import is_message
-from otel_trajectory.importers.to_records import derived_id
-from otel_trajectory.model.json_values import Json, parsed, to_text
-from otel_trajectory.model.record import ROLES, Message, Record, ToolCall
+from otel_trajectory.importers.outcomes import stated_outcome, stated_termination
+from otel_trajectory.importers.speakers import with_commands_as_calls
+from otel_trajectory.importers.values import derived_id
+from otel_trajectory.model.json_values import Json
+from otel_trajectory.model.record import Message, Record, ToolCall
 from otel_trajectory.model.trajectory import (
     Action,
     EventStep,
@@ -32,9 +34,6 @@ from otel_trajectory.model.trajectory import (
 from otel_trajectory.otlp.ids import TRACE_ID_DIGITS
 from otel_trajectory.otlp.limits import require_few
 
-_NOT_SPOKEN = ("tool_use", "tool_result", "thinking", "redacted_thinking")
-_MEDIA_PLACES = ("url", "image_url", "file_data", "path", "filename", "file_id")
-
 
 def message_lists(log: Json) -> list[str]:
     """The members that hold a conversation. If `messages` does, the others do not count."""
@@ -46,14 +45,18 @@ def message_lists(log: Json) -> list[str]:
 
 def read_chat(log: Json) -> Trajectory:
     """The run in an object with one list of messages. Its other plain members are the run's attributes."""
-    name, *others = message_lists(log)
-    if others:
+    name, *others = sorted(message_lists(log))
+    if others and ("input" not in name or others != [name.replace("input", "output")]):
         raise FormatError("it has several lists of messages; call the one that is the run `messages`")
-    system = [Message("system", text_of(log["system"]))] if log.get("system") else []
-    replies = [choice.get("message") for choice in objects_in(log.get("choices"))[:1]]
-    messages = _messages(log[name] + objects_in(replies))
+    instructions = first(log, "system", "system_instructions", semconv.SYSTEM_INSTRUCTIONS)
+    system = [Message("system", text_of(instructions))] if instructions else []
+    choices = objects_in(log.get("choices"))[:1]
+    items = log[name] + (log[others[0]][:1] if others else objects_in([c.get("message") for c in choices]))
+    messages = messages_in(items)
     require_few(sum(1 + len(message.calls) for message in messages), "steps")
-    goal, rest = _split_goal(system + messages)
+    goal, rest = _split_goal(system + with_commands_as_calls(messages))
+    if goal.task is None and any(message.role == "assistant" and message.name for message in rest):
+        goal.task = text_of(first(log, "task", "question"))  # agents that talk among themselves have no user
     goal.tools = tools_of(log.get("tools") or log.get("functions"))
     run_id = text(log.get("id")) or text(log.get("run_id"))
     return Trajectory(
@@ -63,6 +66,8 @@ def read_chat(log: Json) -> Trajectory:
         goal=goal,
         attributes=_attributes(log),
         steps=_steps(rest, text(log.get("model"))),
+        termination=stated_termination(log) or stated_termination((choices or items)[-1]),
+        feedback=stated_outcome(log),
     )
 
 
@@ -79,110 +84,6 @@ def tools_of(definitions: Any) -> list[Tool]:
         for function in functions
         if (name := text(function.get("name")))
     ]
-
-
-def text_of(content: Any) -> str | None:
-    """Text, or a list of parts as text. Media stays a data URL."""
-    parts = content if isinstance(content, list) else [content]
-    return "\n".join(filter(None, map(_part_text, parts))) or None
-
-
-def objects_in(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def decoded(value: Any) -> Any:
-    """Arguments or a result that were logged as JSON text, as the value. Other text stays as it is."""
-    found = parsed(value.lstrip()) if isinstance(value, str) else value
-    return value if isinstance(found, str) else found
-
-
-class _VerbatimReader(MessageReader):
-    """Keeps values as the log has them, because ids are derived from them. `to_records` reads them later."""
-
-    def part_text(self, kind: str, part: Any) -> str | None:
-        return _part_text(part)
-
-    def call(self, name: object, arguments: Any, call_id: object) -> ToolCall:
-        return ToolCall(text(name) or "unknown", decoded(arguments), text(call_id))
-
-    def result(self, value: Any, call_id: object, name: object, failed: bool) -> Message:
-        parts = objects_in(value)
-        is_text = parts and len(parts) == len(value) and all("type" in p and "text" in p for p in parts)
-        result = decoded(text_of(value) if is_text else value)
-        return Message("tool", call_id=text(call_id), name=text(name), result=result, failed=failed)
-
-
-_read = _VerbatimReader().read
-
-
-def _part_text(part: Any) -> str | None:
-    if part is None or isinstance(part, str):
-        return part
-    if not isinstance(part, dict):
-        return to_text(part)
-    if not isinstance(kind := part.get("type"), str):  # Gemini and Bedrock give a text part no type
-        return to_text(
-            part["text"] if "text" in part and part.keys() <= {"text", "thoughtSignature"} else part
-        )
-    if kind in _NOT_SPOKEN:
-        return None
-    said = part.get("text", part.get("content" if kind == "text" else "refusal"))
-    return said if isinstance(said, str) else _media_text(kind, part)
-
-
-def _media_text(kind: str, part: Json) -> str:
-    source = part.get(kind) or part.get("source") or part
-    if isinstance(source, dict):
-        if isinstance(data := source.get("data"), str) and source.keys() & {"media_type", "format"}:
-            return f"data:{source.get('media_type') or 'audio/' + str(source.get('format'))};base64,{data}"
-        source = next(filter(None, map(source.get, _MEDIA_PLACES)), None)
-    if not isinstance(source, str):
-        return describe_part(part) if part.keys() & {"mime_type", "mimeType", "uri"} else f"[{kind}]"
-    return source if source.startswith("data:") else f"[{kind}, {source}]"
-
-
-def _messages(items: list[Any]) -> list[Message]:
-    """One message for each turn and each result. Raises `FormatError` for an item that is not a message."""
-    require_few(len(items), "messages")
-    turns: list[list[Message]] = []
-    for number, item in enumerate(items, 1):
-        for message in _read_item(item, number):
-            if turns and _continues(turns[-1][-1], message, has_role=is_message(item)):
-                turns[-1].append(message)
-            else:
-                turns.append([message])
-    return [(len(turn) > 1 and merge_reply(turn)) or turn[0] for turn in turns]
-
-
-def _read_item(item: Any, number: int) -> tuple[Message, ...]:
-    """The messages in one item. The Responses API's built-in tools are read as its functions are."""
-    if is_message(item):
-        if (role := item["role"].lower()) not in ROLES and role != "model":
-            raise FormatError(f"message {number} has a role other than system, user, assistant or tool")
-        return _read(item | {"role": role, "id": None})  # in a log that is the message's id, not its call's
-    if not isinstance(item, dict) or not isinstance(kind := item.get("type"), str):
-        raise FormatError(f"message {number} has no role")
-    if kind == "reasoning":
-        return _read({"type": kind, "content": text_of(item.get("summary") or item.get("content"))})
-    if kind.endswith("_call_output"):
-        return _read(item | {"type": "function_call_output", "id": None})
-    if not kind.endswith("_call"):
-        raise FormatError("a message has a type but no role")
-    defaults = {"name": kind.removesuffix("_call"), "input": item.get("action")}
-    request = _read(defaults | item | {"type": "function_call"})
-    if "call_id" in item:
-        return request
-    # The provider ran this tool itself, so the item has its result too.
-    result, failed = item.get("output") or item.get("results"), item.get("status") == "failed"
-    return *request, Message("tool", call_id=text(item.get("id")), result=result, failed=failed)
-
-
-def _continues(last: Message, message: Message, has_role: bool) -> bool:
-    """The Responses API gives one reply as several items: its reasoning, its text, and each call."""
-    if not last.role == message.role == "assistant":
-        return False
-    return bool(message.calls and not has_role) or (last.text is None and not last.calls)
 
 
 def _attributes(log: Json) -> Json:
@@ -220,7 +121,13 @@ def _steps(messages: list[Message], model: str | None) -> list[Step]:
         step_id = str(len(steps))
         if message.role == "assistant":
             steps.append(
-                ModelStep(id=step_id, model=model, message=message.text, reasoning=message.reasoning)
+                ModelStep(
+                    id=step_id,
+                    agent=message.name,
+                    model=model,
+                    message=message.text,
+                    reasoning=message.reasoning,
+                )
             )
             for call in message.calls:
                 steps.append(_tool_step(str(len(steps)), call, next(in_order), requested_by=step_id))

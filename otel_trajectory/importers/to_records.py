@@ -7,26 +7,26 @@ as the file has them, so they do not change when the dialects learn to read a va
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.reader import bounded_run_id
 from otel_trajectory.dialects.tokens import read_tokens
-from otel_trajectory.dialects.tools import read_result, tool_call, tool_message
-from otel_trajectory.dialects.values import amount, message_text, plain
+from otel_trajectory.dialects.values import amount, plain
 from otel_trajectory.dialects.writer import content_attributes
-from otel_trajectory.model.json_values import to_json
+from otel_trajectory.importers.inputs import Sent, call_of, inputs_of, message_of
+from otel_trajectory.importers.values import derived_id, read_values
+from otel_trajectory.model.labels import is_good
 from otel_trajectory.model.query import epoch_microseconds
 from otel_trajectory.model.record import (
     Event,
     Failure,
+    Feedback,
     Message,
     Prompt,
     Record,
@@ -42,18 +42,23 @@ from otel_trajectory.model.trajectory import (
     CallStep,
     CostStep,
     DelegationStep,
+    Label,
     ModelStep,
     Step,
     Termination,
     ToolStep,
     Trajectory,
-    Turn,
     Usage,
 )
 from otel_trajectory.otlp.ids import SPAN_ID_DIGITS, TRACE_ID_DIGITS, checked_time, optional_id
 
 _TICKS_PER_PART = 10**9
-_TIMES = {"started_at", "ended_at"}
+# What a step had in the first release, without its times. A newer field must not change an id.
+_IN_IDS = (
+    "id attempt trace_id span_id within status error kind model provider reasoning message finish_reason "
+    "retry_of fallback_from action observation requested_by handoff run name allowed decision by call_id "
+    "attributes usage"
+)
 
 
 def to_records(run: Trajectory, part: int = 0) -> list[Record]:
@@ -67,20 +72,18 @@ def to_records(run: Trajectory, part: int = 0) -> list[Record]:
     for step in run.steps:
         by_attempt[step.attempt if step.attempt in numbers else attempts[-1].number].append(step)
     opening, requests, records = _opening_id(run), _requests(run), []
+    inputs, goal = inputs_of(run, f"{opening}.{part}"), _start_record(run)
     for position, attempt in enumerate(attempts):
-        writer = _AttemptWriter(run, attempt, derived_id(TRACE_ID_DIGITS, opening, part, position))
-        records += writer.write(by_attempt.pop(attempt.number, []), requests, part + position)
+        goal = replace(goal, task=attempt.task or goal.task)
+        writer = _AttemptWriter(run, attempt, derived_id(TRACE_ID_DIGITS, opening, part, position), inputs)
+        records += writer.write(replace(goal), by_attempt.pop(attempt.number, []), requests, part + position)
     return records
-
-
-def derived_id(digits: int, *content: object) -> str:
-    """An id that is the same whenever `content`, which is plain JSON values, is."""
-    return hashlib.blake2b(msgspec.json.encode(content, order="sorted"), digest_size=digits // 2).hexdigest()
 
 
 def _opening_id(run: Trajectory) -> str:
     """An id that tells apart two logs with one run id, and stays the same as a log grows."""
-    first = [(s.model_dump(mode="json", exclude=_TIMES), _nanoseconds(s.started_at)) for s in run.steps[:1]]
+    fields = set(_IN_IDS.split())
+    first = [(s.model_dump(mode="json", include=fields), _nanoseconds(s.started_at)) for s in run.steps[:1]]
     return derived_id(TRACE_ID_DIGITS, run.run_id, content_attributes(_start_record(run)), first)
 
 
@@ -89,23 +92,26 @@ def _requests(run: Trajectory) -> dict[str, list[ToolCall]]:
     requests = defaultdict(list)
     for step in run.steps:
         if isinstance(step, CallStep) and step.requested_by and step.action:
-            requests[step.requested_by].append(_call(step.action))
+            requests[step.requested_by].append(call_of(step.action))
     return requests
 
 
 class _AttemptWriter:
     """Gives the records of one attempt their ids and times, and their places in its tree."""
 
-    def __init__(self, run: Trajectory, attempt: Attempt, seed: str) -> None:
-        self._run, self._attempt, self._seed = run, attempt, seed
+    def __init__(self, run: Trajectory, attempt: Attempt, seed: str, inputs: dict[int, Sent]) -> None:
+        self._run, self._attempt, self._seed, self._inputs = run, attempt, seed, inputs
         self._trace_id = optional_id(next(iter(attempt.trace_ids), None), TRACE_ID_DIGITS) or seed
+        self._attempt_id = (self._trace_id if run.imported else seed)[:SPAN_ID_DIGITS]
         self._run_id = bounded_run_id(run.run_id) or None
         self._subrun_id: str | None = None
         self._records: list[Record] = []
         self._used_ids: set[str] = set()
         self._now = 0
 
-    def write(self, steps: list[Step], requests: dict[str, list[ToolCall]], part: int) -> list[Record]:
+    def write(
+        self, goal: Record, steps: list[Step], requests: dict[str, list[ToolCall]], part: int
+    ) -> list[Record]:
         run, attempt = self._run, self._attempt
         is_last = not run.attempts or attempt is run.attempts[-1]
         moments = [attempt.started_at, *(step.started_at for step in steps)]
@@ -113,18 +119,33 @@ class _AttemptWriter:
         # Of a log ingested both before its first reply and after, the second is the later attempt.
         start = self._now = first_time or part * _TICKS_PER_PART + (10 if steps else 1)
         span_id = self._new_id(attempt.span_id, self._seed)
-        self._add_steps(_start_record(run), span_id, steps, requests)
+        self._add_steps(goal, span_id, steps, requests)
         if is_last:
             self._add_gaps(run, span_id)
         if attempt.termination or not run.attempts:  # or else it was still running
             end = max(_nanoseconds(attempt.ended_at), 1 + max(record.end for record in self._records))
             end = end if first_time or not steps else (part + 1) * _TICKS_PER_PART
-            self._add(_run_record(run, attempt.termination, is_last), span_id, None, start, end)
-        for name, value in run.labels.items() if is_last else ():
-            if name and value is not None:
-                label = Record("label", self._trace_id, span_id, None, self._now, self._now)
-                self._records.append(replace(label, run_id=self._run_id, name=name, result=plain(value)))
+            record = _run_record(run, attempt.termination, is_last)
+            if not run.attempts:  # a log, of which a longer copy may come, or another that begins alike
+                settled = (each for each in self._records if each.status != "unfinished" and not each.gaps)
+                record.step_ids = tuple(each.span_id for each in settled)
+            self._add(record, span_id, None, start, end)
+        for position, label in enumerate(_labels(run) if is_last else ()):
+            self._add_label(label, span_id, _nanoseconds(label.at) or position + 1)
         return self._records
+
+    def _add_label(self, label: Label, span_id: str, time: int) -> None:
+        record = Record("label", self._trace_id, span_id, None, time, time, run_id=self._run_id)
+        record.name, record.result = label.name, plain(label.value)
+        good = None if label.good == is_good(label.name, label.value) else label.good
+        said = Feedback(good, label.by, label.comment, label.step and self._step_numbers.get(label.step))
+        record.feedback = None if said == Feedback() else said
+        self._records.append(record)
+
+    @cached_property
+    def _step_numbers(self) -> dict[str, str]:
+        """A label names its step by number here, because a step may come back with another id."""
+        return {step.id: number for number, step in self._run.numbered()}
 
     def _add_steps(
         self, goal: Record, parent_id: str, steps: list[Step], requests: dict[str, list[ToolCall]]
@@ -137,6 +158,7 @@ class _AttemptWriter:
                 continue
             if isinstance(step, ModelStep):
                 record = _model_record(step, requests.get(step.id, []))
+                record.prompt, record.parameters = self._inputs.get(id(step), (None, None))
             else:
                 record = _event_record(step)
             usage = _set_usage(record, step.usage) if isinstance(step, ModelStep | CostStep) else {}
@@ -180,8 +202,8 @@ class _AttemptWriter:
     def _add(self, record: Record, span_id: str, parent_id: str | None, start: int, end: int) -> None:
         record.trace_id, record.span_id, record.parent_id = self._trace_id, span_id, parent_id
         record.run_id, record.subrun_id = self._run_id, self._subrun_id
-        record.attempt_id, record.start, record.end = self._seed[:SPAN_ID_DIGITS], start, end
-        _read_values(record)
+        record.attempt_id, record.start, record.end = self._attempt_id, start, end
+        read_values(record)
         self._records.append(record)
 
     def _tick(self, moment: datetime | None, may_go_back: bool = False) -> int:
@@ -209,9 +231,10 @@ def _start_record(run: Trajectory) -> Record:
     return _record(
         "start",
         name=run.agent,
+        release=run.release,
         task=goal.task,
         conversation_id=run.conversation_id,
-        prompt=Prompt(goal.system_prompt, tools, tuple(map(_message, goal.history))),
+        prompt=Prompt(goal.system_prompt, tools, tuple(map(message_of, goal.history))),
         budget=goal.budget,
         replay_of=run.replay_of,
         started_by_run=run.started_by_run,
@@ -229,9 +252,11 @@ def _run_record(run: Trajectory, stop: Termination | None, is_last: bool) -> Rec
 
 
 def _model_record(step: ModelStep, calls: list[ToolCall]) -> Record:
-    record = _record("model", source=semconv.SCOPE, failure=_failure(step))
-    record.requested_model, record.provider = step.model, step.provider
+    record = _record("model", name=step.agent, source=semconv.SCOPE, failure=_failure(step))
+    record.requested_model, record.provider = step.requested_model or step.model, step.provider
+    record.model = step.model if step.requested_model else None
     record.finish_reason = step.finish_reason
+    calls = [*calls, call_of(step.answer_call)] if step.answer_call else calls
     if step.message or step.reasoning or calls:
         record.reply = Message("assistant", step.message, step.reasoning, tuple(calls))
     if step.status == "not_run":  # how a record says that the framework's own limit refused the call
@@ -241,7 +266,10 @@ def _model_record(step: ModelStep, calls: list[ToolCall]) -> Record:
 
 def _tool_record(step: CallStep, action: Action) -> Record:
     status = step.status if "status" in step.model_fields_set else None
-    record = _record("tool", source=semconv.SCOPE, call=_call(action), status=status, failure=_failure(step))
+    record = _record(
+        "tool", source=semconv.SCOPE, call=call_of(action), status=status, failure=_failure(step)
+    )
+    record.exit_code = step.exit_code if isinstance(step, ToolStep) else None
     return _with_observation(record, step)
 
 
@@ -288,14 +316,11 @@ def _failure(step: Step) -> Failure | None:
     return Failure() if step.status == "failed" else None
 
 
-def _call(action: Action) -> ToolCall:
-    return ToolCall(action.name, action.arguments, action.call_id, action.irreversible)
-
-
-def _message(turn: Turn) -> Message:
-    if turn.role == "tool":
-        return Message("tool", call_id=turn.call_id, result=turn.content)
-    return Message(turn.role, turn.content, calls=tuple(map(_call, turn.tool_calls)))
+def _labels(run: Trajectory) -> list[Label]:
+    """Those that have only a value, and then the history of the others."""
+    known = {label.name for label in run.feedback}
+    labels = [label for label in run.current_labels() if label.name not in known] + run.feedback
+    return [label for label in labels if label.name]
 
 
 def _nanoseconds(moment: datetime | None) -> int:
@@ -304,32 +329,3 @@ def _nanoseconds(moment: datetime | None) -> int:
         return 0
     time = epoch_microseconds(moment if moment.tzinfo else moment.replace(tzinfo=UTC)) * 1000
     return checked_time(time) if time >= UNTIMED_BEFORE else 0
-
-
-def _read_values(record: Record) -> None:
-    """Treat a record's values as the dialects treat a span's: describe media, bound depth, note errors."""
-    if record.reply:
-        record.reply = _read_message(record.reply)
-    elif call := record.call:
-        record.call = tool_call(call.name, None, call.id)
-        record.call.arguments, record.call.irreversible = plain(call.arguments), call.irreversible
-        if record.status == "ok":  # which its result's text does not overrule
-            record.result = plain(record.result)
-        elif (result := record.result) is not None:
-            read_result(record, to_json(result) if isinstance(result, str) else result, verbatim=True)
-    elif record.event:
-        record.event.message, record.result = message_text(record.event.message), plain(record.result)
-    elif prompt := record.prompt:
-        history = tuple(map(_read_message, prompt.messages))
-        tools = [msgspec.to_builtins(tool) for tool in prompt.tools]
-        record.prompt = prompt_of(history, [prompt.system], tools)
-    record.name, record.requested_model = record.name or None, record.requested_model or None
-    record.task, record.answer = message_text(record.task), message_text(record.answer)
-    record.attributes = {k: plain(v) for k, v in record.attributes.items()} if record.attributes else None
-
-
-def _read_message(message: Message) -> Message:
-    if message.role == "tool":
-        return tool_message(message.result, message.call_id)
-    calls = tuple(tool_call(call.name, call.arguments, call.id) for call in message.calls)
-    return Message(message.role, message_text(message.text), message.reasoning or None, calls)

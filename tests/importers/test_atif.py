@@ -178,3 +178,33 @@ def test_the_golden_continuation_joins_its_first_part_without_its_copied_steps(c
     assert [step.attempt for step in run.steps if step.kind == "model"] == [1] * 3 + [2] * 4
     assert (run.usage.input_tokens, run.usage.output_tokens) == (2252 + 4250, 160 + 530)
     assert (run.termination.reason, run.goal.history) == ("goal_achieved", [])
+
+
+def texts_sent_to(run, step):
+    return [turn.content for turn in run.input_of(step).messages]
+
+
+def test_a_continuation_was_sent_its_copied_context_and_not_the_steps_before_it():
+    copied = [
+        TASK | {"is_copied_context": True},
+        {"source": "user", "message": "Summary", "is_copied_context": True},
+    ]
+    looking = {"source": "agent", "message": "Looking.", "observation": {"results": [{"content": "Found"}]}}
+    run = run_of(document(TASK, looking), document(*copied, looking, ANSWER))
+    assert texts_sent_to(run, 3) == [TASK["message"], "Summary"]
+    assert texts_sent_to(run, 5) == [TASK["message"], "Summary", "Looking.", "Found"]
+
+
+def test_a_step_that_replaces_the_context_leaves_only_its_summary():
+    compaction = {
+        "source": "system",
+        "message": "Compacted.",
+        "observation": {"results": [{"content": "Summary"}]},
+        "extra": {"context_management": {"type": "compaction", "boundary": "replace"}},
+    }
+    run = run_of(document(TASK, calling("lookup", {"content": "Found"}), compaction, ANSWER))
+    assert texts_sent_to(run, run.steps[-1]) == ["Summary"]
+
+
+def test_a_reward_in_extra_is_the_outcome():
+    assert run_of(document(TASK, ANSWER, extra={"reward": 0.0})).labels == {"outcome": "fail"}

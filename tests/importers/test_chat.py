@@ -1,5 +1,6 @@
 import base64
 import json
+from itertools import permutations
 
 import pytest
 
@@ -223,7 +224,6 @@ def test_what_is_made_of_a_long_log_grows_no_faster_than_the_log():
     ("log", "cause"),
     [
         ({"chosen": CHAT, "rejected": CHAT}, "several lists of messages"),
-        ([TASK, said("narrator", "Meanwhile")], "message 2 has a role other than"),
         ([TASK, "text"], "message 2 has no role"),
     ],
 )
@@ -236,3 +236,153 @@ def test_a_logged_request_and_its_reply_give_the_answer_the_run_id_and_the_metad
     choices = [{"message": said("assistant", "Done.")}, {"message": said("assistant", "Not chosen.")}]
     run = run_of({"run_id": "r1", "metadata": {"tenant": "acme"}, "messages": [TASK], "choices": choices})
     assert (run.run_id, run.attributes["tenant"], run.answer, len(run.steps)) == ("r1", "acme", "Done.", 1)
+
+
+def spoken(run, attempt):
+    return [step.message for step in run.steps if step.attempt == attempt and step.kind != "tool"]
+
+
+@pytest.mark.parametrize("order", list(permutations(range(4)))[::5])
+def test_chats_that_share_an_id_and_an_opening_are_not_interleaved(order):
+    opening = [said("user", "hi"), said("assistant", "Hello")]
+    ann = [*opening, said("user", "Ann: cancel"), said("assistant", "Cancelled")]
+    bob = [*opening, said("user", "Bob: refund"), said("assistant", "Refunded")]
+    logs = [opening, ann, bob[:3], bob]
+    run = run_of(*({"id": "1", "messages": logs[number]} for number in order))
+    assert sorted(spoken(run, attempt.number) for attempt in run.attempts) == [
+        ["Hello", "Ann: cancel", "Cancelled"],
+        ["Hello", "Bob: refund", "Refunded"],
+    ]
+    assert len({step.id for step in run.steps}) == 6
+
+
+def test_chats_that_differ_only_in_a_result_are_kept_apart():
+    run = run_of(*({"id": "1", "messages": [*CHAT[:3], result("c1", state), CHAT[4]]} for state in "ab"))
+    seen = {step.attempt: step.observation.content for step in run.steps if step.kind == "tool"}
+    assert (sorted(seen), sorted(seen.values()), len(run.steps)) == ([1, 2], ["a", "b"], 6)
+
+
+def test_a_grown_log_ends_as_its_longest_copy_says():
+    cut = {"id": "1", "messages": CHAT[:4], "info": {"exit_status": "KeyboardInterrupt"}}
+    assert run_of(cut, {"id": "1", "messages": CHAT}).termination.reason == "goal_achieved"
+
+
+@pytest.mark.parametrize(
+    ("members", "value", "good"),
+    [
+        ({"reward": 1.0}, "pass", True),
+        ({"reward": 0}, "fail", False),
+        ({"reward": 0.4}, 0.4, None),
+        ({"resolved": False}, "fail", False),
+        ({"is_correct": "True"}, "pass", True),
+        ({"reward_info": {"reward": 0.0}}, "fail", False),
+        ({"metadata": {"success": True}, "outcome": "refund issued"}, "pass", True),
+    ],
+)
+def test_a_reward_or_the_like_is_the_outcome(members, value, good):
+    (label,) = run_of({"messages": CHAT} | members).feedback
+    assert (label.name, label.value, label.good) == ("outcome", value, good)
+
+
+@pytest.mark.parametrize(
+    ("members", "stop"),
+    [
+        ({"termination": "error"}, ("error", None, "declared")),
+        (
+            {"termination": {"reason": "interrupted", "cause": "escalated"}},
+            ("interrupted", "escalated", "declared"),
+        ),
+        ({"termination_reason": "max_steps"}, ("budget_exhausted", "max_steps", "declared")),
+        ({"info": {"exit_status": "submitted (exit_cost)"}}, ("budget_exhausted", "max_cost", "declared")),
+        ({"exit_status": "RateLimitError"}, ("error", "RateLimitError", "declared")),
+        ({"termination": "March"}, ("goal_achieved", None, "inferred")),
+    ],
+)
+def test_a_log_can_state_its_termination(members, stop):
+    found = run_of({"messages": CHAT} | members).termination
+    assert (found.reason, found.cause, found.source) == stop
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "call"),
+    [
+        (
+            "```bash\npytest\n```",
+            "<returncode>1</returncode>\n<output>\nF\n</output>",
+            ("bash", {"command": "pytest"}),
+        ),
+        (
+            "Try:\n```python\n1/0\n```",
+            "exitcode: 1 (execution failed)\nCode output: x",
+            ("python", {"code": "1/0"}),
+        ),
+    ],
+)
+def test_shell_output_in_a_users_turn_is_the_result_of_the_code_before_it(code, output, call):
+    run = run_of([TASK, said("assistant", code), said("user", output), said("assistant", "Done.")])
+    step = run.steps[1]
+    assert [each.kind for each in run.steps] == ["model", "tool", "model"]
+    assert ((step.action.name, step.action.arguments), step.exit_code, step.status) == (call, 1, "ok")
+
+
+def test_a_person_who_answers_a_block_of_code_is_still_the_user():
+    run = run_of([TASK, said("assistant", "```sh\nls\n```"), said("user", "It gave exit code 1, why?")])
+    assert [step.kind for step in run.steps] == ["model", "user"]
+
+
+def named(role, name, content):
+    return said(role, content) | {"name": name}
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [said("human", "Go."), said("Planner", "Plan."), said("Coder", "Code."), said("Planner", "Done.")],
+        [
+            TASK,
+            named("assistant", "Planner", "Plan."),
+            named("user", "Coder", "Code."),
+            named("assistant", "Planner", "Done."),
+        ],
+        {
+            "question": "Go.",
+            "history": [
+                named("user", *turn)
+                for turn in (("Planner", "Plan."), ("Coder", "Code."), ("Planner", "Done."))
+            ],
+        },
+    ],
+)
+def test_the_turns_of_several_agents_are_model_steps_with_their_names(log):
+    run = run_of(log)
+    assert (run.goal.task, run.answer) == ("Go.", "Done.")
+    assert [(step.kind, step.agent) for step in run.steps] == [
+        ("model", n) for n in ("Planner", "Coder", "Planner")
+    ]
+
+
+@pytest.mark.parametrize("reply", [said("assistant", "Yes."), named("assistant", "Helper", "Yes.")])
+def test_named_people_who_talk_to_one_assistant_are_users(reply):
+    run = run_of([named("user", "Ann", "Go."), reply, named("user", "Bob", "Now?"), reply])
+    assert (run.goal.task, [step.kind for step in run.steps]) == ("Go.", ["model", "user", "model"])
+
+
+def test_each_call_was_sent_the_conversation_so_far():
+    run = run_of([*CHAT[:4], said("system", "Hurry."), CHAT[4]])
+    assert [turn.role for turn in run.input_of(run.steps[-1]).messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "system",
+    ]
+
+
+def test_genai_input_and_output_messages_are_one_log_that_ends_as_its_reply_says():
+    def message(role, words):
+        return {"role": role, "parts": [{"type": "text", "content": words}]}
+
+    reply = message("assistant", "It is") | {"finish_reason": "length"}
+    log = {"gen_ai.output.messages": [reply], "gen_ai.input.messages": [message("user", "Go.")]}
+    run = run_of(log | {"gen_ai.system_instructions": message("system", "Be brief.")["parts"]})
+    assert (run.goal.system_prompt, run.goal.task, run.answer) == ("Be brief.", "Go.", "It is")
+    assert run.termination.cause == "max_tokens"

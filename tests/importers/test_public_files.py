@@ -49,3 +49,12 @@ def test_each_tau_bench_call_has_its_own_result(public_data):
         ]
         found = [[step.action.name, step.observation.content] for step in run.steps if step.kind == "tool"]
         assert found == redactor.value([list(pair) for pair in expected])
+
+
+def test_terminus_was_sent_a_summary_in_place_of_its_first_steps(cli, public_data):
+    cli("ingest", *(public_data / "atif-golden").glob("terminus*"))
+    with trajectory.open_store() as store:
+        (run,) = store.find()
+    sent = [turn.content for turn in run.input_of(8).messages]
+    assert len(sent) == 4
+    assert sent[1].startswith("You are picking up work")
