@@ -167,6 +167,8 @@ def test_a_pseudonym_whose_source_may_have_stayed_plain_is_no_claim(kind):
         ("birth_date", "You were born on April 5, 1990.", "unknown"),
         ("id_number", "Your passport is K1234567.", "unknown"),
         ("phone", "Call 02-569-4976.", "unknown"),
+        ("postcode", "Your zip code is 78750.", "unknown"),
+        ("postcode", "Your reference is RF-88213.", "fail"),
         ("birth_date", "Your order is ORD-7713.", "fail"),
         ("birth_date", "It arrives on May 18, 2027.", "fail"),
         ("street_address", "You paid $75.", "fail"),

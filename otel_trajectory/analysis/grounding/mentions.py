@@ -48,7 +48,7 @@ class Mention(NamedTuple):
 
 
 # Redaction finds these kinds wherever they stand. It may replace any other in one place and not in the next.
-TRACEABLE_PSEUDONYMS = ("email", "card", "iban")
+_TRACEABLE_PSEUDONYMS = ("email", "card", "iban")
 _FORMS = (
     r"(?P<url>https?://[!#-&(-;=?-\[^_a-z~]{1,2000})",
     rf"(?P<address>{PSEUDONYM.pattern}|(?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,63}}(?:\.[\w-]{{1,63}})+)",
@@ -147,7 +147,7 @@ def _to_mention(match: re.Match[str], before: str, after: str) -> Mention | None
     if group == "address":
         kind = match["kind"]
         return (
-            Mention("identifier", text, text) if not kind or kind.startswith(TRACEABLE_PSEUDONYMS) else None
+            Mention("identifier", text, text) if not kind or kind.startswith(_TRACEABLE_PSEUDONYMS) else None
         )
     if group == "date":
         is_a_day = parse_date(match["date"]) and not text.startswith("may ")

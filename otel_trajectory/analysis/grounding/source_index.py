@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from otel_trajectory.analysis.grounding import numerals
 from otel_trajectory.analysis.grounding.dates import PartialDate, dates_in, parse_date
-from otel_trajectory.analysis.grounding.mentions import TRACEABLE_PSEUDONYMS, Mention, looks_like_a_code
+from otel_trajectory.analysis.grounding.mentions import Mention, looks_like_a_code
 from otel_trajectory.analysis.grounding.numerals import NUMBER_WORDS, parse_number
 from otel_trajectory.model.json_values import parsed, text_or_empty
 from otel_trajectory.model.record import PSEUDONYM
@@ -32,6 +32,7 @@ _CODE = re.compile(r"\b(?=[A-Za-z_-]{0,40}\d|[A-Z]{6,8}\b)\w{1,40}(?:-\w{1,40}){
 _TO_SHAPE = str.maketrans(string.digits + string.ascii_uppercase, "9" * 10 + "A" * 26)
 _SERIES = re.compile(r"\b([A-Z]{2,6})[ _-]?\d{3}")
 _MIN_SHAPE_LENGTH = 5  # a shorter code, such as H100, is as likely a name
+_MAX_POSTCODE_LENGTH = 6
 _GROUPED_DIGITS = re.compile(r"\d+(?:-\d+)+")
 _DIGIT_RUN = re.compile(r"\d{3,}", re.ASCII)
 _NUMBER = re.compile(
@@ -45,6 +46,14 @@ _URL_PART = re.compile(r"[^\W_]+(?:\.\d+)?", re.ASCII)
 _PERCENT_ESCAPE = re.compile(r"%[2-7][\dA-F]")
 # Content that was cut short, and a picture, a recording or a document, which is stored only as its digest.
 _UNREAD = re.compile(r"\[cut: (?:\d|nested)|, \d+ bytes, sha256:|\[(?:image|audio|video|file|document)[],]")
+# The sorts of value that a pseudonym may stand for, by the start of its kind.
+_REDACTED = {
+    ("email", "person_name"): (),
+    ("birth_date",): ("birth_date",),
+    ("postcode", "street_address"): ("address",),
+    ("card", "iban", "phone"): ("digits",),
+}
+_ANY_CODE = ("code", "digits")
 _MAX_PIECES = 12
 
 
@@ -145,14 +154,15 @@ class SourceIndex:
         """Whether a failed look-up proves nothing, because a source was cut, redacted or is not text."""
         if self._hidden.find("unread"):
             return True
-        value = mention.value
-        if mention.kind == "last_digits" or (
-            mention.kind == "identifier" and _GROUPED_DIGITS.fullmatch(value)
-        ):
-            return self._hidden.find("number") is not None
-        # A date of birth, a postcode or a passport's number is unlike the values that were left.
-        may_be_personal = mention.kind in ("date", "identifier", "number") and not PSEUDONYM.fullmatch(value)
-        return may_be_personal and bool(self._hidden.find("personal")) and not self.contradicts(mention)
+        value, kinds = mention.value, []
+        if mention.kind == "last_digits" or (mention.kind != "date" and _GROUPED_DIGITS.fullmatch(value)):
+            return self._hidden.find("digits") is not None
+        if mention.kind == "date":
+            kinds = ["birth_date"]
+        elif mention.kind in ("identifier", "number") and not PSEUDONYM.fullmatch(value):
+            kinds = ["code", "address"] if len(value) <= _MAX_POSTCODE_LENGTH else ["code"]
+        # What was redacted is unlike the values that were left.
+        return self._hidden.find(*kinds) is not None and not self.contradicts(mention)
 
     def _identifier(self, value: str) -> Source | None:
         if pseudonym := PSEUDONYM.fullmatch(value):
@@ -230,14 +240,11 @@ def _shapes(text: str) -> Iterator[Hashable]:
 
 
 def _hidden_kinds(text: str) -> Iterator[str]:
-    """What a source holds that cannot be read: anything at all, a personal value, or a long number."""
+    """What a source holds that cannot be read: anything at all, or a redacted value of some sort."""
     if _UNREAD.search(text):
         yield "unread"
     for kind, _, _ in PSEUDONYM.findall(text):
-        if not kind.startswith((*TRACEABLE_PSEUDONYMS, "person_name")):
-            yield "personal"
-        if kind.startswith(("card", "iban", "phone", "bank_account", "id_number", "ssn", "cn_id")):
-            yield "number"
+        yield from next((sorts for start, sorts in _REDACTED.items() if kind.startswith(start)), _ANY_CODE)
 
 
 def _url_parts(url: str) -> list[str]:
