@@ -93,3 +93,10 @@ def test_checks_in_the_settings_follow_the_built_in_ones_or_replace_one_of_their
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(ConfigurationError, match=r"no check 'groundd'\. Choose from grounded, within_budget"):
         check(RUN, ["groundd"])
+
+
+def test_a_judge_that_has_not_read_the_run_is_unknown_when_asked_for():
+    assert [(v.check, v.verdict) for v in check(RUN, ["grounded", "task_done"])] == [
+        ("grounded", "pass"),
+        ("task_done", "unknown"),
+    ]

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from itertools import chain, count
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -20,8 +21,9 @@ from otel_trajectory.analysis.checks.retry_masked import retry_masked
 from otel_trajectory.analysis.checks.silent_subagent_failure import silent_subagent_failure
 from otel_trajectory.analysis.checks.stale_data import stale_data
 from otel_trajectory.analysis.checks.stopped_well import stopped_well
+from otel_trajectory.analysis.outcome import judges_verdicts
 from otel_trajectory.errors import ConfigurationError, ErrorBoundary
-from otel_trajectory.model.query import Verdict, encodable
+from otel_trajectory.model.query import JUDGES, Verdict, encodable
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.settings import Settings, load_settings
 
@@ -62,6 +64,8 @@ def check(
 ) -> list[Verdict]:
     """One verdict for each of `checks`: by default the built-in ones, then those of the `checks` setting.
 
+    What judges have said of the run follows these.
+
     A check is given by name, as `module:function`, or as a function of the trajectory. Such a function may
     return a bool, a verdict word, `(word, reason)`, `(word, reason, steps)` or a `Verdict`, or it may assert.
     One that crashes gives `unknown`, and the others still run. An unknown name is a `ConfigurationError`.
@@ -75,8 +79,11 @@ class Checker:
     def __init__(self, checks: CheckSelection, settings: Settings, *, skip: Iterable[str] = ()) -> None:
         known = _known_checks(settings)
         items = [checks] if isinstance(checks, str) or callable(checks) else checks
-        chosen = known if items is None else _by_name(items, known)
-        skipped = _by_name(skip, known)
+        items, skip = None if items is None else list(items), list(skip)
+        self._judges = None if items is None else _judges_in(items)
+        self._skipped_judges = _judges_in(skip)
+        chosen = known if items is None else _by_name([i for i in items if not _is_judge(i)], known)
+        skipped = _by_name([item for item in skip if not _is_judge(item)], known)
         self._checks = {name: bound for name, bound in chosen.items() if name not in skipped}
         self._settings = settings
 
@@ -86,12 +93,34 @@ class Checker:
         verdicts = _built_in_verdicts(
             context, {name: r for name, r in results.items() if isinstance(r, CheckResult)}
         )
-        return [result if isinstance(result, Verdict) else verdicts[name] for name, result in results.items()]
+        checked = [
+            result if isinstance(result, Verdict) else verdicts[name] for name, result in results.items()
+        ]
+        return checked + self._judged(trajectory)
+
+    def _judged(self, trajectory: Trajectory) -> list[Verdict]:
+        """The stored verdicts of the chosen judges, or of all that have read the run. No model is asked."""
+        stored = {verdict.check: verdict for verdict in judges_verdicts(trajectory)}
+        return [
+            stored.get(name)
+            or Verdict(trajectory.run_id, name, "unknown", "This judge has not read the run.")
+            for name in (stored if self._judges is None else self._judges)
+            if name not in self._skipped_judges and name not in self._checks
+        ]
+
+
+def _is_judge(item: Any) -> bool:
+    return isinstance(item, str) and (item in JUDGES or item.endswith(".md"))
+
+
+def _judges_in(items: Iterable[Any]) -> list[str]:
+    return list(dict.fromkeys(PurePath(item).stem for item in items if _is_judge(item)))
 
 
 def require_check(name: str, settings: Settings) -> None:
     """Refuse a name that is neither built in nor in the settings. It is never taken for code to load."""
-    if name not in (known := _known_checks(settings)):
+    known = [*_known_checks(settings), *_judges_in([*JUDGES, *settings.judges])]
+    if name not in known:
         raise ConfigurationError(f"There is no check {name!r}. Choose from {', '.join(known)}.")
 
 
