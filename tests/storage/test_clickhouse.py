@@ -19,7 +19,7 @@ from otel_trajectory.ingest.pipeline import fold, open_sink
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
 from otel_trajectory.settings import load_settings
-from otel_trajectory.storage.clickhouse import schema
+from otel_trajectory.storage.clickhouse import engine, schema
 from otel_trajectory.storage.tables import batched
 from otel_trajectory.store import copy
 from otel_trajectory.store.removal import Removal
@@ -232,3 +232,38 @@ def test_the_corpus_folds_and_totals_the_same_on_both_engines(stamped, cli, tmp_
 def test_an_unknown_kind_of_store_lists_the_known_ones():
     with pytest.raises(TrajectoryError, match="a folder, a clickhouse:// URL"):
         open_store("postgres://host/runs")
+
+
+def test_a_value_that_is_set_back_stands_where_tables_keep_a_deduplication_log(front, monkeypatch):
+    monkeypatch.setattr(
+        schema, "_DURABILITY", f"{schema._DURABILITY}, non_replicated_deduplication_window = 99"
+    )
+    with open_store(front.url, key=KEY) as store:
+        for days in (180, 1, 180):
+            store.set_retention_policy({"keep_failures": days})
+        assert store.retention_policy() == {"keep_failures": 180}
+        assert store.database._engine.query("SELECT getSetting('select_sequential_consistency')") == [(1,)]
+
+
+def test_forget_erases_nothing_without_the_grants_to_finish(front, cli, monkeypatch):
+    monkeypatch.setenv("OTEL_TRAJECTORY_KEY", KEY)
+    with closing(open_sink(load_settings(store=front.url))) as sink:
+        sink.ingest(Batch(recorded_run("4471")))
+        front.lacking = b"SELECT ON system.parts"
+        refusal = cli("forget", "4471", "--yes", "--store", front.url, exit_code=2).stderr
+        assert "GRANT SELECT ON system.parts" in refusal
+        assert (sink.store.get("4471").run_id, sink.store.deletions()) == ("4471", [])
+
+
+def test_a_full_disk_refuses_new_runs_and_health_but_not_reading_or_removing(front, monkeypatch):
+    with closing(open_sink(load_settings(store=front.url, key=KEY))) as sink:
+        sink.ingest(Batch(recorded_run("4471")))
+        with monkeypatch.context() as full:
+            full.setattr(engine, "MARGIN_BYTES", 2**60)
+            with pytest.raises(StoreUnavailable, match="space"):
+                sink.ingest(Batch(recorded_run("4472")))
+            assert [row.run_id for row in sink.store.page()] == ["4471"]
+            assert sink.store.remove(Removal("4471"))
+            with pytest.raises(StoreUnavailable, match="space"):
+                sink.store.ping()
+        sink.store.ping()

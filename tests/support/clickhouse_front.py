@@ -49,6 +49,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.reply(500, str(error).encode(), re.search(r"Code: (\d+)", str(error))[1])
 
     def execute(self, body, options):
+        if body.strip() == b"CHECK GRANT " + self.server.lacking:
+            return b"0\n"
         connection = chdb.connect(self.server.folder)
         try:
             if database := options.pop("database", None):
@@ -91,13 +93,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ClickHouseFront(ThreadingHTTPServer):
-    """While `down` is set, it hangs up on every request."""
+    """While `down` is set, it hangs up on every request. It acts out a user `lacking` a grant."""
 
     def __init__(self, folder, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.folder, self.down = str(folder), False
+        self.folder, self.down, self.lacking = str(folder), False, b""
         self.url = f"clickhouse{'+https' * bool(tls)}://{USER}:{PASSWORD}@127.0.0.1:{self.server_port}/runs"
 
     def __enter__(self):

@@ -24,12 +24,20 @@ _NAME = re.compile(r"[A-Za-z0-9_-]+")
 _TLS_OPTIONS = ("secure", "ca_cert", "client_cert", "client_cert_key", "server_host_name")
 _REFUSED_CODES = (192, 193, 194, 497, 516)  # unknown user, wrong or missing password, access denied
 
-_SETTINGS = {"async_insert": 0, "max_query_size": 256 * 1024 * 1024, "max_ast_elements": 10_000_000}
+_SETTINGS = {
+    "async_insert": 0,
+    "max_query_size": 256 * 1024 * 1024,
+    "max_ast_elements": 10_000_000,
+    # A table with a deduplication log would drop the third of the writes A, B, A as a repeat.
+    "insert_deduplicate": 0,
+    # On Cloud each request may reach another replica, which must first catch up with what was written.
+    "select_sequential_consistency": 1,
+}
 _CLUSTER_SETTINGS = {
     # An acknowledged insert is on most replicas of its shard.
     "distributed_foreground_insert": 1,
     "insert_quorum": "auto",
-    "insert_deduplicate": 0,
+    "select_sequential_consistency": 0,  # which replicated tables allow only with one insert at a time
     # A fold must see every record whose mark it has seen, so all go to the first replica that is up.
     "load_balancing": "in_order",
     "prefer_localhost_replica": 0,
@@ -78,6 +86,8 @@ class ClickHouseClient:
         with self._as_store_fault(starting=True):
             settings = _SETTINGS | (_CLUSTER_SETTINGS if self.cluster else {})
             self._client = clickhouse_connect.get_client(settings=settings, **arguments)
+            if "deduplicate_insert" in self._client.server_settings:  # from 26.2 it overrides the older one
+                self._client.set_client_setting("deduplicate_insert", "disable")
 
     def use_database(self) -> None:
         self._client.database = self.database
@@ -97,9 +107,17 @@ class ClickHouseClient:
         with self._as_store_fault():
             self._client.command(sql, settings=settings)
 
-    def insert(self, table: str, columns: dict[str, str], rows: list[tuple[Any, ...]]) -> None:
+    def has_grant(self, grant: str) -> bool:
         with self._as_store_fault():
-            self._client.insert(table, rows, list(columns), column_type_names=list(columns.values()))
+            return str(self._client.command(f"CHECK GRANT {grant}")).strip() == "1"
+
+    def insert(
+        self, table: str, columns: dict[str, str], rows: list[tuple[Any, ...]], **settings: Any
+    ) -> None:
+        with self._as_store_fault():
+            self._client.insert(
+                table, rows, list(columns), column_type_names=list(columns.values()), settings=settings
+            )
 
     def close(self) -> None:
         self._client.close()

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from otel_trajectory.errors import StoreUnavailable
+from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.storage.clickhouse import schema
 from otel_trajectory.storage.clickhouse.client import ClickHouseClient
 from otel_trajectory.storage.engine import Engine, Sql, SqlDifferences, refuse_newer_format, to_values
@@ -41,6 +41,8 @@ MARKER_SECONDS = 600
 PURGE_SMALL_TABLES_EVERY_SECONDS = 600
 PURGE_LARGE_TABLES_EVERY_SECONDS = 86_400
 OLD_PARTS_TIMEOUT_SECONDS = 120
+# New records may not take the last of the disk, which indexing and removing runs need.
+MARGIN_BYTES = 256 * 2**20
 
 _KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
 _NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
@@ -82,6 +84,7 @@ class ClickHouseEngine(Engine):
     def __init__(self, url: str) -> None:
         self._client = ClickHouseClient(url)
         self._membership_lock = threading.RLock()
+        self._was_refused = False
         try:
             self._migrate()
         except BaseException:
@@ -113,7 +116,11 @@ class ClickHouseEngine(Engine):
                 (to_values(row or row_type(*key)), not row) for key, row in changes.get(row_type, {}).items()
             ]
             for table in tables:
-                self._insert(table, [(*row[: len(table.columns)], deleted) for row, deleted in rows], as_of)
+                some = [(*row[: len(table.columns)], deleted) for row, deleted in rows]
+                if table is schema.CHUNKS and some and not any(deleted for _, deleted in rows):
+                    self._insert_if_room(table, some)
+                else:
+                    self._insert(table, some, as_of)
 
     def write_lock(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -136,7 +143,18 @@ class ClickHouseEngine(Engine):
         finally:
             self._insert(schema.LEASES, [(*claim, 1)])
 
-    def scrub(self, *, rewrite: bool) -> None:
+    def require_room(self, size: int) -> None:
+        """ClickHouse says that it is full by refusing an insert. So after a refusal, health is an insert."""
+        if not size and self._was_refused:
+            self._insert_if_room(schema.LEASES, [("health", "", 1)])
+
+    def require_scrub_rights(self) -> None:
+        grants = schema.scrub_grants(self._client.database, self._client.cluster)
+        if missing := [grant for grant in grants if not self._client.has_grant(grant)]:
+            statements = " ".join(f"GRANT {grant} TO …;" for grant in missing)
+            raise ConfigurationError(f"Nothing was erased, because the ClickHouse user needs: {statements}")
+
+    def scrub(self, *, thorough: bool) -> None:
         """Removing rows rewrites whole parts, so unless it is asked for it is done only now and then."""
         now, purged_at = self.clock(), dict(self.query("SELECT name, value FROM meta"))
         small_tables = [table for table in schema.ALL_TABLES if table not in schema.LARGE_TABLES]
@@ -144,22 +162,32 @@ class ClickHouseEngine(Engine):
             ("purged small tables", small_tables, PURGE_SMALL_TABLES_EVERY_SECONDS),
             ("purged large tables", schema.LARGE_TABLES, PURGE_LARGE_TABLES_EVERY_SECONDS),
         ):
-            if rewrite or now - int(purged_at.get(name, 0)) > every * 10**6:
+            if thorough or now - int(purged_at.get(name, 0)) > every * 10**6:
                 self._insert(schema.TABLES_BY_ROW[Meta][0], [(name, str(now), 0)])
                 for table in tables:
                     self._purge(table, markers_before=now - MARKER_SECONDS * 10**6)
-        if rewrite:
+        if thorough:
             self._await_old_parts()
 
     def close(self) -> None:
         self._client.close()
 
-    def _insert(self, table: schema.MergeTree, rows: list[tuple[Any, ...]], as_of: int = 0) -> None:
+    def _insert(
+        self, table: schema.MergeTree, rows: list[tuple[Any, ...]], as_of: int = 0, **settings: int
+    ) -> None:
         columns = table.columns | {"deleted": "UInt8"}
         if as_of:  # otherwise a row's version is the server's time as it is inserted
             columns, rows = columns | {"version": "Int64"}, [(*row, as_of) for row in rows]
         if rows:
-            self._client.insert(table.name, columns, rows)
+            self._client.insert(table.name, columns, rows, **settings)
+
+    def _insert_if_room(self, table: schema.MergeTree, rows: list[tuple[Any, ...]]) -> None:
+        try:
+            self._insert(table, rows, min_free_disk_bytes_to_perform_insert=MARGIN_BYTES)
+        except StoreUnavailable:
+            self._was_refused = True
+            raise
+        self._was_refused = False
 
     def _purge(self, table: schema.MergeTree, markers_before: int) -> None:
         """First the rows and then the markers that hid them, so that no row is ever seen again."""
@@ -168,16 +196,26 @@ class ClickHouseEngine(Engine):
         [(markers, oldest)] = self._client.query(sql, every_version=True)
         if not markers:
             return
-        statements = [schema.merge_fully(table, cluster)]  # a small table has too many deletions to name
         if table in schema.LARGE_TABLES:
             deleted = self._client.query(schema.deletions(table), every_version=True)
-            statements = [
-                schema.purge_rows(table, cluster, some) for some in batched(deleted, _KEYS_PER_PURGE)
-            ]
+            for some in batched(deleted, _KEYS_PER_PURGE):
+                self._mutate(table, schema.purge_rows(table, cluster, some))
+        else:  # a small table has too many deletions to name
+            self._client.command(schema.merge_fully(table, cluster), alter_sync=2, optimize_throw_if_noop=1)
         if oldest < markers_before:
-            statements.append(schema.purge_markers(table, cluster, markers_before))
-        for statement in statements:
-            self._client.command(statement, mutations_sync=2, alter_sync=2, optimize_throw_if_noop=1)
+            self._mutate(table, schema.purge_markers(table, cluster, markers_before))
+
+    def _mutate(self, table: schema.MergeTree, statement: str) -> None:
+        """Start a mutation and watch for its end, since a large one outlasts the timeout of any request."""
+        client, pause = self._client, 0.01
+        client.command(statement, mutations_sync=0)
+        sql, name = schema.open_mutations(client.cluster), schema.physical_name(table, client.cluster)
+        while unfinished := self.query(sql, client.database, name):
+            if failure := max(reason for (reason,) in unfinished):
+                raise StoreUnavailable(
+                    f"ClickHouse cannot yet rewrite {name}, and keeps trying: {failure[:400]}"
+                )
+            time.sleep(pause := min(2 * pause, 1))
 
     def _await_old_parts(self) -> None:
         cluster = self._client.cluster

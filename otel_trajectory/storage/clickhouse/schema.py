@@ -192,6 +192,23 @@ def old_parts(cluster: str | None) -> str:
     """
     replaced = "_state IN ('Outdated', 'Deleting', 'DeleteOnDestroy')"
     sql = f"SELECT hostName(), table, name FROM system.parts WHERE {replaced} AND database = ? AND table IN ?"
+    return _on_every_replica(sql, cluster)
+
+
+def open_mutations(cluster: str | None) -> str:
+    """A query for each unfinished mutation of a database's table, with why it last failed if it did."""
+    sql = "SELECT latest_fail_reason FROM system.mutations WHERE NOT is_done AND database = ? AND table = ?"
+    return _on_every_replica(sql, cluster)
+
+
+def scrub_grants(database: str, cluster: str | None) -> list[str]:
+    """What a user must be granted to take deleted rows off the disk, and to see that they have gone."""
+    own = [f"{privilege} ON `{database}`.*" for privilege in ("ALTER DELETE", "OPTIMIZE")]
+    on_cluster = ["CLUSTER ON *.*", "REMOTE ON *.*"] if cluster else []
+    return [*own, "SELECT ON system.parts", "SELECT ON system.mutations", *on_cluster]
+
+
+def _on_every_replica(sql: str, cluster: str | None) -> str:
     return f"SELECT * FROM clusterAllReplicas('{cluster}', view({sql}))" if cluster else sql
 
 
