@@ -65,8 +65,16 @@ class Engine(ABC):
         """Give `True` to one worker at a time among all that use the store, without waiting."""
 
     @abstractmethod
-    def scrub(self, *, rewrite: bool) -> None:
-        """Clear out what was deleted. With `rewrite`, leave none of it in any file, whatever that costs."""
+    def require_room(self, size: int) -> None:
+        """Raise unless this many bytes of new records can be stored. With 0, unless any can."""
+
+    @abstractmethod
+    def require_scrub_rights(self) -> None:
+        """Raise `ConfigurationError` if a thorough `scrub` would be refused."""
+
+    @abstractmethod
+    def scrub(self, *, thorough: bool) -> None:
+        """Clear out what was deleted. If `thorough`, return only once none of it is in any file."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import mmap
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.host.process import on_fork
@@ -140,6 +141,23 @@ class ProcessLock:
         self.release()
 
 
+@contextmanager
+def mapped(path: Path) -> Iterator[tuple[BinaryIO, mmap.mmap]]:
+    """A database as an unbuffered file and as a map to read. No connection may stay borrowed past the block.
+
+    Closing any handle on a file gives up all of the process's locks on it, SQLite's too. So the connections
+    are closed first, and new ones take their locks again.
+    """
+    with ExitStack() as handles:
+        try:
+            file = handles.enter_context(path.open("r+b", buffering=0))
+            yield file, handles.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        finally:
+            with _pools_changed:
+                _drain_pools()
+                handles.close()
+
+
 def _close_all(connections: list[sqlite3.Connection]) -> None:
     while connections:
         connections.pop().close()
@@ -149,6 +167,10 @@ def _before_fork() -> None:
     # SQLite tracks its file locks per process. A child that inherited an open connection would believe it
     # holds locks that it does not, even on connections of its own, and its commits could be lost.
     _pools_changed.acquire()
+    _drain_pools()
+
+
+def _drain_pools() -> None:
     for pool in list(_pools):
         pool.drain()
     for pool in list(_pools):

@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,48 +17,18 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.storage.engine import Engine, SqlDifferences, columns_of, refuse_newer_format, to_values
+from otel_trajectory.storage.engine import Engine, SqlDifferences, refuse_newer_format
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
-from otel_trajectory.storage.migrations import from_format_1
-from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock
-from otel_trajectory.storage.tables import TABLES, Chunk, Facet, Measures, SummaryRow, Transaction, key_length
+from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock, mapped
+from otel_trajectory.storage.sqlite.pages import MAX_PAGES, clear_leftovers, pages_with_leftovers
+from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply, as_lines
+from otel_trajectory.storage.sqlite.space import DiskSpace
+from otel_trajectory.storage.tables import Transaction
 
 WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
 MEMBERSHIP_TIMEOUT_SECONDS = 300
+MIN_REUSABLE_BYTES = 512 * 1024
 
-_FORMAT_1 = """
-    CREATE TABLE chunks (
-        home TEXT NOT NULL, key TEXT NOT NULL, trace_id TEXT NOT NULL,
-        skeletal INTEGER NOT NULL, received_at INTEGER NOT NULL, body BLOB NOT NULL,
-        UNIQUE (home, key)
-    );
-    CREATE INDEX traces ON chunks (trace_id, home, skeletal);
-    CREATE INDEX skeletons_by_age ON chunks (received_at) WHERE skeletal = 1;
-    CREATE VIEW chunks_by_trace AS SELECT home, key, trace_id, skeletal, received_at FROM chunks;
-    CREATE TABLE state (
-        kind TEXT NOT NULL, key TEXT NOT NULL, item TEXT NOT NULL, value BLOB NOT NULL,
-        PRIMARY KEY (kind, key, item)
-    ) WITHOUT ROWID;
-    CREATE TABLE summaries (run_id TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
-    -- A run's measures are repeated under each of its facets, so that any filter reads its newest runs
-    -- first and any grouping is one ordered scan, with no join and no sort.
-    CREATE TABLE facets (
-        facet TEXT NOT NULL, value TEXT NOT NULL, started_at INTEGER NOT NULL, run_id TEXT NOT NULL,
-        replay INTEGER, termination INTEGER, success INTEGER, duration INTEGER, attempts INTEGER,
-        steps INTEGER, retries INTEGER, fallbacks INTEGER, irreversible INTEGER, input_tokens INTEGER,
-        output_tokens INTEGER, cost REAL, unpriced INTEGER,
-        calls INTEGER, failed_calls INTEGER, own_cost REAL,
-        names TEXT, -- under the facet that every run has: the names of its others, as JSON Lines
-        PRIMARY KEY (facet, value, started_at, run_id)
-    ) WITHOUT ROWID;
-"""
-_COLUMN_TYPES = {str: "TEXT", int: "INTEGER", bool: "INTEGER", float: "REAL"}
-
-_encoder = msgspec.json.Encoder()
-_FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields, "names")
-_INSERT_FACET = (
-    f"INSERT INTO facets ({', '.join(_FACET_COLUMNS)}) VALUES ({', '.join('?' * len(_FACET_COLUMNS))})"
-)
 _HAS_FACET = (
     "EXISTS (SELECT 1 FROM facets AS f "
     "WHERE f.facet = ? AND f.value = ? AND f.started_at = r.started_at AND f.run_id = r.run_id)"
@@ -80,7 +50,7 @@ class SqliteEngine(Engine):
         runs_with_facet=lambda facet: ("facets AS r WHERE facet = ? AND value = ?", *facet[:2]),
         runs_by_facet=lambda name: ("facets AS r WHERE facet = ?", name),
         has_facet=lambda facet: (_HAS_FACET, *facet[:2]),
-        lacks_facet=lambda name: ("instr(names, ?) = 0", _lines([name])),
+        lacks_facet=lambda name: ("instr(names, ?) = 0", as_lines([name])),
         # Sorting in Python is several times faster than SQLite's window functions.
         durations="group_concat(duration)",
         percentiles=_percentiles,
@@ -90,10 +60,12 @@ class SqliteEngine(Engine):
         self._folder = folder
         self._path = folder / DATABASE_FILE
         self._connections = ConnectionPool(self._path)
+        self._space = DiskSpace(folder)
         # SQLite before 3.51.3 can corrupt its log when one process writes while another checkpoints, and
         # its own busy-waiting is slow. Commits and checkpoints therefore happen under a lock of ours.
         self._write_lock = ProcessLock(folder / "trajectories.write.lock", WRITE_TIMEOUT_SECONDS)
         self._membership_lock = ProcessLock(folder / "trajectories.derive.lock", MEMBERSHIP_TIMEOUT_SECONDS)
+        self._scrub_lock = ProcessLock(folder / "trajectories.scrub.lock", MEMBERSHIP_TIMEOUT_SECONDS)
         if folder.is_file():
             raise ConfigurationError(f"The store {folder} is a file, and should be a folder")
         with self._as_store_fault():
@@ -118,9 +90,23 @@ class SqliteEngine(Engine):
         return 0
 
     def write(self, transaction: Transaction) -> None:
-        with self.write_lock(), self._connections.borrow() as connection, connection:
+        with self.write_lock(), self._with_room(), self._connections.borrow() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
-            _apply(connection, transaction)
+            apply(connection, transaction)
+
+    def require_room(self, size: int) -> None:
+        """Records are written twice, to the journal and then to the database, unless it has pages free."""
+        with self._as_store_fault():
+            if not self._path.exists() or (spare := self._space.spare()) > 2 * size:
+                return
+        reusable = self._pragma("freelist_count") * self._pragma("page_size")
+        if reusable < max(size, MIN_REUSABLE_BYTES) or size > max(spare, MIN_REUSABLE_BYTES):
+            raise StoreUnavailable(
+                f"The disk of the store at {self._folder} is full. Free some space, or run `prune`."
+            )
+
+    def require_scrub_rights(self) -> None:
+        return  # whoever can delete a row can write to the file
 
     def write_lock(self) -> AbstractContextManager[None]:
         return self._holding(self._write_lock)
@@ -142,23 +128,70 @@ class SqliteEngine(Engine):
             if won:
                 lock.release()
 
-    def scrub(self, *, rewrite: bool) -> None:
+    def scrub(self, *, thorough: bool) -> None:
         if not self._path.exists():
             return
-        with self.write_lock(), self._connections.borrow() as connection:
-            if rewrite:
-                # `secure_delete` zeroes what is deleted, but not the copies left when pages were rebalanced.
+        with self._holding(self._scrub_lock):  # or another could shorten the file while this has it mapped
+            self._scrub(thorough)
+
+    def _scrub(self, thorough: bool) -> None:
+        with self.write_lock(), self._with_room(), self._connections.borrow() as connection:
+            pages, page_size = self._pragma("page_count"), self._pragma("page_size")
+            size, used = pages * page_size, (pages - self._pragma("freelist_count")) * page_size
+            # On a nearly full disk, a database that is now mostly empty gives its space back, if a copy fits.
+            shrinks = (
+                2 * used < min(shutil.disk_usage(self._folder).free, size) and self._space.spare() < size
+            )
+            is_unknown_layout = pages >= MAX_PAGES or self._pragma("auto_vacuum") != 0
+            if shrinks or (thorough and is_unknown_layout):
                 connection.execute("VACUUM")
-            deadline = time.monotonic() + WRITE_TIMEOUT_SECONDS
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and rewrite:
-                if time.monotonic() > deadline:
-                    raise StoreUnavailable(
-                        f"Another process is reading {self._path}, which keeps deleted text in its journal. "
-                        "Close it and try again."
-                    )
+            self._empty_journal(connection, must=thorough)
+        if thorough and not is_unknown_layout:
+            self._clear_pages(page_size)
 
     def close(self) -> None:
         self._connections.close()
+
+    def _clear_pages(self, page_size: int) -> None:
+        with mapped(self._path) as (file, data):
+            if not (pages := pages_with_leftovers(data, page_size)):
+                return
+            with self.write_lock(), self._with_room(), self._connections.borrow() as connection:
+                self._empty_journal(connection, must=True)
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    if Path(f"{self._path}-wal").stat().st_size:
+                        raise StoreUnavailable(f"Another program is writing to {self._path}. Try again.")
+                    clear_leftovers(file, data, pages, page_size)
+                    # Any commit makes other connections drop their cached pages, which they might write back.
+                    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+                connection.execute("PRAGMA shrink_memory")
+
+    def _empty_journal(self, connection: sqlite3.Connection, *, must: bool) -> None:
+        deadline = time.monotonic() + WRITE_TIMEOUT_SECONDS
+        while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and must:
+            if time.monotonic() > deadline:
+                raise StoreUnavailable(
+                    f"Another process is reading {self._path}, which keeps deleted text in its journal. "
+                    "Close it and try again."
+                )
+
+    def _pragma(self, name: str) -> int:
+        value: int = self.query(f"PRAGMA {name}")[0][0]
+        return value
+
+    @contextmanager
+    def _with_room(self) -> Iterator[None]:
+        """On a full disk, lend the reserve to a write and then take its journal back. Hold the write lock."""
+        if is_full := self._space.spare() < 0:
+            self._space.release()
+        try:
+            yield
+        finally:
+            if is_full:
+                with suppress(sqlite3.OperationalError), self._connections.borrow() as connection:
+                    self._empty_journal(connection, must=False)
+            self._space.reserve()
 
     @contextmanager
     def _holding(self, lock: ProcessLock) -> Iterator[None]:
@@ -183,6 +216,9 @@ class SqliteEngine(Engine):
                 return False
             prepare_folder(self._folder)
             create_private(self._path)
+        if self._space.spare() < 0:  # even to read, SQLite makes a file
+            with self._write_lock, self._with_room():
+                self._version()
         if self._version() < len(MIGRATIONS):
             with self._write_lock:
                 self._migrate(self._version())
@@ -233,66 +269,3 @@ class ReadOnlyEngine(SqliteEngine):
     def close(self) -> None:
         super().close()
         self._copy.cleanup()
-
-
-def _create_format_1(connection: sqlite3.Connection) -> None:
-    for statement in _FORMAT_1.split(";"):
-        connection.execute(statement)
-
-
-def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
-    for row_type, (name, also_by) in TABLES.items():
-        if row_type is not Chunk:
-            columns = ", ".join(
-                f"{column.name} {_COLUMN_TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
-                for column in columns_of(row_type)
-            )
-            key = ", ".join(row_type._fields[: key_length(row_type)])
-            connection.execute(f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({key})) WITHOUT ROWID")
-        if also_by:
-            connection.execute(f"CREATE INDEX {name}_{also_by} ON {name} ({also_by})")
-            connection.execute(f"CREATE VIEW {name}_by_{also_by} AS SELECT * FROM {name}")
-    connection.execute("ALTER TABLE chunks ADD COLUMN live INTEGER NOT NULL DEFAULT 0")
-    state = connection.execute("SELECT kind, key, item, value FROM state").fetchall()
-    run_ids = (run_id for (run_id,) in connection.execute("SELECT run_id FROM summaries"))
-    _apply(connection, from_format_1(state, run_ids))
-    connection.execute("DROP TABLE state")
-
-
-# Append only: a store's format is the number of these that it has had.
-MIGRATIONS = (_create_format_1, _migrate_to_format_2)
-
-
-def _apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
-    for row_type, changes in transaction.changes.items():
-        name, fields = TABLES[row_type].name, row_type._fields
-        verb = "INSERT OR IGNORE" if row_type is Chunk else "REPLACE"
-        rows = [to_values(row) for row in changes.values() if row is not None]
-        connection.executemany(f"{verb} INTO {name} VALUES ({', '.join('?' * len(fields))})", rows)
-        if deleted := [key for key, row in changes.items() if row is None]:
-            condition = " AND ".join(f"{field} = ?" for field in fields[: key_length(row_type)])
-            connection.executemany(f"DELETE FROM {name} WHERE {condition}", deleted)
-    for run_id, summary in transaction.summaries.items():
-        _delete_summary(connection, run_id)
-        if summary is not None:
-            connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, _encoder.encode(summary)))
-            connection.executemany(_INSERT_FACET, _facet_rows(summary))
-
-
-def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:
-    run_id, names = row.summary.run_id, _lines(list(dict.fromkeys(facet.facet for facet in row.facets)))
-    return [(run_id, *facet, *row.measures, None if facet.facet else names) for facet in row.facets]
-
-
-def _lines(names: list[str]) -> str:
-    return "\n" + _encoder.encode_lines(names).decode()
-
-
-def _delete_summary(connection: sqlite3.Connection, run_id: str) -> None:
-    if found := connection.execute("SELECT body FROM summaries WHERE run_id = ?", (run_id,)).fetchone():
-        row = msgspec.json.decode(found[0], type=SummaryRow)
-        connection.executemany(
-            "DELETE FROM facets WHERE facet = ? AND value = ? AND started_at = ? AND run_id = ?",
-            [(facet.facet, facet.value, row.measures.started_at, run_id) for facet in row.facets],
-        )
-        connection.execute("DELETE FROM summaries WHERE run_id = ?", (run_id,))

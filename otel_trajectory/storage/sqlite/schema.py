@@ -1,0 +1,109 @@
+"""The tables in SQLite: their migrations, and how a transaction is written to them."""
+
+from __future__ import annotations
+
+import sqlite3
+from typing import Any
+
+import msgspec
+
+from otel_trajectory.storage.engine import columns_of, to_values
+from otel_trajectory.storage.migrations import from_format_1
+from otel_trajectory.storage.tables import TABLES, Chunk, Facet, Measures, SummaryRow, Transaction, key_length
+
+_FORMAT_1 = """
+    CREATE TABLE chunks (
+        home TEXT NOT NULL, key TEXT NOT NULL, trace_id TEXT NOT NULL,
+        skeletal INTEGER NOT NULL, received_at INTEGER NOT NULL, body BLOB NOT NULL,
+        UNIQUE (home, key)
+    );
+    CREATE INDEX traces ON chunks (trace_id, home, skeletal);
+    CREATE INDEX skeletons_by_age ON chunks (received_at) WHERE skeletal = 1;
+    CREATE VIEW chunks_by_trace AS SELECT home, key, trace_id, skeletal, received_at FROM chunks;
+    CREATE TABLE state (
+        kind TEXT NOT NULL, key TEXT NOT NULL, item TEXT NOT NULL, value BLOB NOT NULL,
+        PRIMARY KEY (kind, key, item)
+    ) WITHOUT ROWID;
+    CREATE TABLE summaries (run_id TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
+    -- A run's measures are repeated under each of its facets, so that any filter reads its newest runs
+    -- first and any grouping is one ordered scan, with no join and no sort.
+    CREATE TABLE facets (
+        facet TEXT NOT NULL, value TEXT NOT NULL, started_at INTEGER NOT NULL, run_id TEXT NOT NULL,
+        replay INTEGER, termination INTEGER, success INTEGER, duration INTEGER, attempts INTEGER,
+        steps INTEGER, retries INTEGER, fallbacks INTEGER, irreversible INTEGER, input_tokens INTEGER,
+        output_tokens INTEGER, cost REAL, unpriced INTEGER,
+        calls INTEGER, failed_calls INTEGER, own_cost REAL,
+        names TEXT, -- under the facet that every run has: the names of its others, as JSON Lines
+        PRIMARY KEY (facet, value, started_at, run_id)
+    ) WITHOUT ROWID;
+"""
+_COLUMN_TYPES = {str: "TEXT", int: "INTEGER", bool: "INTEGER", float: "REAL"}
+
+_encoder = msgspec.json.Encoder()
+_FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields, "names")
+_INSERT_FACET = (
+    f"INSERT INTO facets ({', '.join(_FACET_COLUMNS)}) VALUES ({', '.join('?' * len(_FACET_COLUMNS))})"
+)
+
+
+def _create_format_1(connection: sqlite3.Connection) -> None:
+    for statement in _FORMAT_1.split(";"):
+        connection.execute(statement)
+
+
+def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
+    for row_type, (name, also_by) in TABLES.items():
+        if row_type is not Chunk:
+            columns = ", ".join(
+                f"{column.name} {_COLUMN_TYPES[column.kind]}{'' if column.nullable else ' NOT NULL'}"
+                for column in columns_of(row_type)
+            )
+            key = ", ".join(row_type._fields[: key_length(row_type)])
+            connection.execute(f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({key})) WITHOUT ROWID")
+        if also_by:
+            connection.execute(f"CREATE INDEX {name}_{also_by} ON {name} ({also_by})")
+            connection.execute(f"CREATE VIEW {name}_by_{also_by} AS SELECT * FROM {name}")
+    connection.execute("ALTER TABLE chunks ADD COLUMN live INTEGER NOT NULL DEFAULT 0")
+    state = connection.execute("SELECT kind, key, item, value FROM state").fetchall()
+    run_ids = (run_id for (run_id,) in connection.execute("SELECT run_id FROM summaries"))
+    apply(connection, from_format_1(state, run_ids))
+    connection.execute("DROP TABLE state")
+
+
+# Append only: a store's format is the number of these that it has had.
+MIGRATIONS = (_create_format_1, _migrate_to_format_2)
+
+
+def apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
+    for row_type, changes in transaction.changes.items():
+        name, fields = TABLES[row_type].name, row_type._fields
+        verb = "INSERT OR IGNORE" if row_type is Chunk else "REPLACE"
+        rows = [to_values(row) for row in changes.values() if row is not None]
+        connection.executemany(f"{verb} INTO {name} VALUES ({', '.join('?' * len(fields))})", rows)
+        if deleted := [key for key, row in changes.items() if row is None]:
+            condition = " AND ".join(f"{field} = ?" for field in fields[: key_length(row_type)])
+            connection.executemany(f"DELETE FROM {name} WHERE {condition}", deleted)
+    for run_id, summary in transaction.summaries.items():
+        _delete_summary(connection, run_id)
+        if summary is not None:
+            connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, _encoder.encode(summary)))
+            connection.executemany(_INSERT_FACET, _facet_rows(summary))
+
+
+def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:
+    run_id, names = row.summary.run_id, as_lines(list(dict.fromkeys(facet.facet for facet in row.facets)))
+    return [(run_id, *facet, *row.measures, None if facet.facet else names) for facet in row.facets]
+
+
+def as_lines(names: list[str]) -> str:
+    return "\n" + _encoder.encode_lines(names).decode()
+
+
+def _delete_summary(connection: sqlite3.Connection, run_id: str) -> None:
+    if found := connection.execute("SELECT body FROM summaries WHERE run_id = ?", (run_id,)).fetchone():
+        row = msgspec.json.decode(found[0], type=SummaryRow)
+        connection.executemany(
+            "DELETE FROM facets WHERE facet = ? AND value = ? AND started_at = ? AND run_id = ?",
+            [(facet.facet, facet.value, row.measures.started_at, run_id) for facet in row.facets],
+        )
+        connection.execute("DELETE FROM summaries WHERE run_id = ?", (run_id,))
