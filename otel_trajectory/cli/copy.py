@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import click
 import msgspec
 
 from otel_trajectory.cli.options import with_settings
+from otel_trajectory.cli.retention import exit_if_incomplete
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.rendering.text import printable
+from otel_trajectory.rendering.wording import plural
+from otel_trajectory.retention.erase import erase, forgotten_elsewhere, targets
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import KEY_FILE, is_folder, is_remote, pseudonym_key
 from otel_trajectory.store.copy import copy_store
@@ -23,7 +28,8 @@ from otel_trajectory.store.database import DatabaseStore
 def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     """Copy a store into another, such as a folder into ClickHouse.
 
-    The source, by default the usual store, is left as it is. Run it again to go on after an interruption.
+    The source, by default the usual store, is left as it is. Runs that were forgotten there are erased
+    from the target. Run it again to go on after an interruption.
     """
     if len(stores) > 2:
         raise click.UsageError("Give one source and one target.")
@@ -37,13 +43,14 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     context = click.get_current_context()
     from_settings = msgspec.structs.replace(settings, store=source_name)
     source = context.with_resource(DatabaseStore(from_settings, may_be_read_only=True))
-    if source.is_empty():
+    if source.is_empty() and not source.deletions():
         raise TrajectoryError("The source store is empty or does not exist")
     key = pseudonym_key(from_settings).decode()
     target = context.with_resource(
         DatabaseStore(msgspec.structs.replace(settings, store=target_name, key=key))
     )
 
+    held = _carry_erasures(source, target)
     with click.progressbar(length=source.chunk_count(), label="Copying", file=sys.stderr) as bar:
         for copied in copy_store(source, target):
             bar.update(copied)
@@ -54,3 +61,15 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
         click.echo(
             f"Set OTEL_TRAJECTORY_KEY to the text in {key_file} wherever the target is used.", err=True
         )
+    exit_if_incomplete(held, [])
+
+
+def _carry_erasures(source: DatabaseStore, target: DatabaseStore) -> list[str]:
+    """Erase from the target what was forgotten in the source, and return the ids that are held there."""
+    if not (forgotten := forgotten_elsewhere(target, source)):
+        return []
+    chosen = [run._replace(forgotten_at=forgotten.get(run.run_id)) for run in targets(target, forgotten)]
+    with closing(Exporters(target)) as exporters:
+        erased = erase(target, chosen, "copy", exporters.deliver)
+    click.echo(f"Erased {plural(len(erased), 'run')} that the source has forgotten.", err=True)
+    return [run.run_id for run in chosen if run.held]

@@ -86,7 +86,7 @@ def show_policy_command(settings: Settings, as_json: bool) -> None:
     """Show the policy, the holds and the log of deletions."""
     store = opened_database(settings)
     policy = load_policy(store)
-    holds = [
+    holds: list[dict[str, Any]] = [
         _dated(first) | ({"later": [_dated(hold) for hold in later]} if later else {})
         for first, *later in (some for _, some in groupby(store.holds(), lambda hold: hold.run_id))
     ]
@@ -189,7 +189,7 @@ def _age(seconds: float | None) -> str:
 
 def _described(policy: Policy) -> str:
     sampled = (
-        f"{policy.sample_successes * 100:.6g}% kept whole, decided {_age(policy.grace)} after a run ends"
+        f"{policy.sample_successes * 100:.6g}% kept whole, decided {_age(policy.grace)} after a run arrives"
     )
     return (
         f"Keep failures:     {_age(policy.keep_failures)}\n"
@@ -252,9 +252,9 @@ def forget_command(
             confirm(f"Erase {plural(len(free), 'run')} for good?")
         with closing(Exporters(store)) as exporters:
             erased = {target.run_id for target in erase(store, free, chosen_by, exporters.deliver)}
-        held += [t.run_id for t in free if t.run_id not in erased and store.is_held(t.run_id)]
+        held += store.held(target.run_id for target in free if target.run_id not in erased)
         click.echo(f"Erased {plural(len(erased), 'run')}.", err=True)
-    _exit_if_incomplete(held, found.unsearched)
+    exit_if_incomplete(held, found.unsearched)
 
 
 def _named(store: DatabaseStore, runs: tuple[str, ...], *, whole_ids: bool) -> Matches:
@@ -281,7 +281,7 @@ def _print_targets(chosen: list[Target], as_json: bool) -> None:
         click.echo(table(["RUN", "TRACE"], rows))
 
 
-def _exit_if_incomplete(held: list[str], unsearched: list[str]) -> None:
+def exit_if_incomplete(held: list[str], unsearched: list[str]) -> None:
     if held:
         click.echo(f"Held, and so not erased: {_some(held)}.", err=True)
     if unsearched:

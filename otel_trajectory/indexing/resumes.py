@@ -11,8 +11,17 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import astuple
 
 from otel_trajectory.folding.resume import ResumeKey, joins
+from otel_trajectory.storage.appending import erase_continuation
+from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database, grouped
-from otel_trajectory.storage.tables import DirtyMark, StoredResumeKey, TraceLink, Transaction
+from otel_trajectory.storage.tables import (
+    Chunk,
+    DirtyMark,
+    StoredResumeKey,
+    Tombstone,
+    TraceLink,
+    Transaction,
+)
 
 _KEYS_PER_TRANSACTION = 200
 
@@ -37,15 +46,26 @@ def replace_resume_keys(
         transaction.mark_dirty("resume_key", row.key, source=row.trace_id)
 
 
-def delete_resume_keys(database: Database, transaction: Transaction, trace_ids: set[str]) -> None:
-    """Delete the keys of traces that are being removed. A match that they put in doubt stays in doubt."""
+def delete_resume_keys(
+    database: Database, transaction: Transaction, trace_ids: set[str], erased: set[str]
+) -> None:
+    """Delete the keys of traces that are being removed. A match that they put in doubt stays in doubt.
+
+    An `erased` trace keeps those of a pause that has an id and no resume yet, so that its resume is erased.
+    """
     keys = {row.key for row in database.find(StoredResumeKey, trace_id=trace_ids)}
+    awaited = []
     for rows in grouped(database.find(StoredResumeKey, key=keys), "key").values():
+        for row in rows:
+            is_known = row.trace_id in erased and row.role == "paused" and (row.call or row.conversation)
+            if is_known and not any(_joins([row, other]) for other in rows):
+                awaited.append(row)
         leaving = [row for row in rows if row.trace_id in trace_ids]
         for row in rows:
             if row.trace_id not in trace_ids and any(_joins([row, other]) for other in leaving):
                 transaction.put(row._replace(contested=True))
     replace_resume_keys(database, transaction, trace_ids, [])
+    transaction.put(*awaited)
 
 
 def match_resume_keys(database: Database) -> bool:
@@ -68,13 +88,30 @@ def match_resume_keys(database: Database) -> bool:
                 for resumed, paused in _joins(same_key).items()
                 if contested.isdisjoint([(resumed, key), (paused, key)])
             }
+            new -= (erased := _erase_resumes_of_forgotten(database, new - old))
             transaction.delete(*marks, *old - new)
             transaction.put(*new - old)
             for link in old ^ new:
                 transaction.mark_dirty("trace", link.trace_id)
             database.commit(transaction)
-            has_changed |= old != new
+            has_changed |= old != new or bool(erased)
     return has_changed
+
+
+def _erase_resumes_of_forgotten(database: Database, links: set[TraceLink]) -> set[TraceLink]:
+    """Erase the traces that these links join to a forgotten one, and return those links."""
+    tombstones = database.find(Tombstone, trace_id={link.target for link in links})
+    forgotten_at = {t.trace_id: t.forgotten_at for t in tombstones if t.until is None and not t.shared}
+    erased = {link for link in links if link.target in forgotten_at}
+    for trace_id, target, _ in erased:
+        with database.write_lock():
+            transaction = Transaction()
+            if records := unpack(database.find(Chunk, home=trace_id)):
+                erase_continuation(database, transaction, trace_id, records, forgotten_at[target])
+            keys = database.find(StoredResumeKey, trace_id=trace_id)
+            transaction.delete(*(key for key in keys if key.role == "settled"))
+            database.commit(transaction)
+    return erased
 
 
 def _joins(same_key: list[StoredResumeKey]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from functools import cached_property
 
 from otel_trajectory.analysis.calls import runs_in
@@ -10,13 +9,16 @@ from otel_trajectory.analysis.failures import failure_class
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.resume import ResumeKey, resume_keys
+from otel_trajectory.indexing.arrival import Arrival, is_root_owed, read_chunks
 from otel_trajectory.indexing.resumes import replace_resume_keys
 from otel_trajectory.indexing.summary import CheckSummary, summarise
+from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Gap, Termination, Trajectory
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage import outbox
-from otel_trajectory.storage.chunks import unpack, unpacked_bytes
+from otel_trajectory.storage.chunks import unpacked_bytes
 from otel_trajectory.storage.database import Database, grouped
 from otel_trajectory.storage.tables import (
     Chunk,
@@ -37,10 +39,13 @@ class IndexedRun:
 
     row: SummaryRow
 
-    def __init__(self, trajectory: Trajectory, chunks: list[Chunk], settings: Settings) -> None:
+    def __init__(
+        self, trajectory: Trajectory, chunks: list[Chunk], arrival: Arrival, settings: Settings
+    ) -> None:
         self.run_id, self.trajectory, self._settings = trajectory.run_id, trajectory, settings
-        self.stored_bytes = unpacked_bytes(chunks)
-        self._first_stored = min(chunk.received_at for chunk in chunks)
+        self.stored_bytes, self.arrival = unpacked_bytes(chunks), arrival
+        self.is_root_owed = False
+        self.other_attributes: dict[str, list[str]] = {}
         is_unnamed = any(chunk.trace_id == self.run_id for chunk in chunks)
         self.joinable_traces = {chunk.trace_id for chunk in chunks} if is_unnamed else set()
         self.resume_keys: list[ResumeKey] = []
@@ -57,7 +62,8 @@ class IndexedRun:
         if check_set is not None:
             failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
             checked = CheckSummary(check_set, failed, failure_class(self.trajectory, self.verdicts))
-        self.row = summarise(self.trajectory, self._first_stored, settings, checked)
+        self.row = summarise(self.trajectory, self.arrival, settings, checked)
+        self.row.is_root_owed, self.row.other_attributes = self.is_root_owed, self.other_attributes
 
     def carry_over(self, before: SummaryRow) -> None:
         """Keep what the run's last row knew and a process with other settings cannot find out."""
@@ -72,17 +78,33 @@ class IndexedRun:
 
 def fold_run(run_id: str, chunks: list[Chunk], settings: Settings) -> IndexedRun | None:
     """The run in these chunks, or `None` if there is no agent in them."""
+    if not chunks:
+        return None
     with _folding:
-        records = unpack(chunks)
-        if (trajectory := fold_records(run_id, records, now=time.time_ns(), settings=settings)) is None:
+        records, arrival = read_chunks(chunks, settings.abandoned_after)
+        if (trajectory := fold_records(run_id, records, now=arrival.senders_now, settings=settings)) is None:
             return None
-        run = IndexedRun(trajectory, chunks, settings)
+        run = IndexedRun(trajectory, chunks, arrival, settings)
+        run.is_root_owed, run.other_attributes = is_root_owed(records), _other_attributes(records, trajectory)
         run.resume_keys = resume_keys(records, trajectory) if run.joinable_traces else []
         return run
     # One run that cannot be folded must neither block every list nor vanish from them.
     gap = Gap(kind="unreadable", message="The records of this run could not be folded.")
     unreadable = Trajectory(run_id=run_id, termination=Termination(reason="unknown"), gaps=[gap])
-    return IndexedRun(unreadable, chunks, settings)
+    times = [chunk.received_at for chunk in chunks]
+    return IndexedRun(unreadable, chunks, Arrival(min(times), max(times), 0, 0), settings)
+
+
+def _other_attributes(records: list[Record], trajectory: Trajectory) -> dict[str, list[str]]:
+    """The values that an attempt or a sub-run gave to an attribute, and that the run does not show."""
+    found: dict[str, set[str]] = {}
+    for record in records:
+        is_stub = record.kind == "frozen" and isinstance(record.result, dict)
+        attributes = record.result.get("attributes") if is_stub else record.attributes
+        for name, value in attributes.items() if attributes and record.kind != "event" else ():
+            if value != trajectory.attributes.get(name):
+                found.setdefault(name, set()).add(to_text(value))
+    return {name: sorted(values) for name, values in sorted(found.items())}
 
 
 def commit_runs(
@@ -158,7 +180,7 @@ def _write_absent(
 def _last_sign_of_life(run: IndexedRun) -> float:
     """A sub-run can outlive the attempt that started it."""
     ends = (each.ended_at for part in runs_in(run.trajectory) for each in part.attempts if each.ended_at)
-    return max([run.row.summary.last_seen_at, *ends]).timestamp()
+    return run.arrival.last_seen(max([run.row.summary.last_seen_at, *ends]).timestamp())
 
 
 def _is_only_reread(row: SummaryRow, before: SummaryRow | None) -> bool:

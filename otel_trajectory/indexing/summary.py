@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.outcome import bad_labels
+from otel_trajectory.indexing.arrival import Arrival
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds
 from otel_trajectory.model.trajectory import BaseStep, Trajectory
 from otel_trajectory.storage.summaries import ANY, CHECKED, facet_of, settings_facet
-from otel_trajectory.storage.tables import EVERY, Facet, Measures, SummaryRow, SummarySettings
+from otel_trajectory.storage.tables import CLOCK_AHEAD, EVERY, Facet, Measures, SummaryRow, SummarySettings
 
 MAX_TASK_LENGTH = 200
 # A count that no real run reaches, and that a million runs can be summed over without overflow.
@@ -27,15 +28,19 @@ class CheckSummary(NamedTuple):
 
 
 def summarise(
-    trajectory: Trajectory, first_stored: int, settings: SummarySettings, checked: CheckSummary | None
+    trajectory: Trajectory, arrival: Arrival, settings: SummarySettings, checked: CheckSummary | None
 ) -> SummaryRow:
-    """`first_stored`, in epoch seconds, stands in for the start of a run whose telemetry has no times."""
+    """The first arrival stands in for the start of a run whose telemetry has no times."""
     steps = list(trajectory.walk())
     models = [step for step in steps if step.kind == "model"]
     calls = [step for step in steps if step.kind == "tool" or step.kind == "delegation"]
     actions = [(call.action, call) for call in calls if call.action and call.status != "not_run"]
     termination, usage = trajectory.termination, trajectory.usage
-    started_at = trajectory.started_at or datetime.fromtimestamp(first_stored, UTC)
+    started_at = trajectory.started_at or datetime.fromtimestamp(arrival.first, UTC)
+    last_stated = max(
+        [started_at, *(attempt.ended_at for attempt in trajectory.attempts if attempt.ended_at)]
+    )
+    last_seen_at = datetime.fromtimestamp(arrival.last_seen(last_stated.timestamp()), UTC)
     summary = RunSummary(
         run_id=trajectory.run_id,
         agent=trajectory.agent,
@@ -43,7 +48,7 @@ def summarise(
         termination=termination.reason if termination else "running",
         cause=termination.cause if termination else None,
         started_at=started_at,
-        last_seen_at=max([started_at, *(a.ended_at for a in trajectory.attempts if a.ended_at)]),
+        last_seen_at=last_seen_at,
         seconds=_seconds(trajectory),
         working_seconds=trajectory.working_seconds,
         attempts=len(trajectory.attempts),
@@ -71,6 +76,7 @@ def summarise(
         *_call_facets("tool", [(action.name, call, None) for action, call in actions]),
         Facet(CHECKED, checked.check_set if checked else ""),
         settings_facet(settings),
+        *[CLOCK_AHEAD] * (started_at > last_seen_at),
     ]
     distinct = list({facet[:2]: facet for facet in facets}.values())
     ended_attempts = sum(attempt.termination is not None for attempt in trajectory.attempts)
@@ -90,6 +96,7 @@ def summarise(
         any(stop is None for stop in stops),
         is_plain_success,
         any(stop is not None and stop.cause == "abandoned" for stop in stops),
+        arrived_at=arrival.last,
     )
 
 

@@ -84,7 +84,7 @@ class Maintenance:
 
         try:
             prune(self._store)
-            self._store.scrub(rewrite=False)
+            self._store.scrub(thorough=False)
         finally:
             # A pass over a large store is long, and should still leave most of the time to the rest.
             self._next_prune = time.monotonic() + max(PRUNE_EVERY_SECONDS, 20 * (time.monotonic() - started))

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
 
-import msgspec
-
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.json_values import to_text
-from otel_trajectory.model.query import RunFilter, RunSummary
-from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.storage.chunks import TextSearch, json_of
+from otel_trajectory.model.query import RunFilter
+from otel_trajectory.storage.chunks import json_of, unpack
 from otel_trajectory.storage.folder import pseudonym_key
-from otel_trajectory.storage.tables import Chunk, Deletion
+from otel_trajectory.storage.tables import Deletion, Tombstone
+from otel_trajectory.storage.tombstones import admit, digest_of
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal, traces_of
+from otel_trajectory.store.search import KEY_AND_DIGEST, ValueSearch
 
 MIN_VALUE_LENGTH = 3
-# The end of a pseudonym, which is much quicker to look for than the whole.
-_KEY_AND_DIGEST = re.compile(r":([0-9a-f]{4}):([0-9a-f]{12})\]")
 
 
 class Matches(NamedTuple):
@@ -34,43 +29,20 @@ class Matches(NamedTuple):
     """Runs that may match too, but whose pseudonyms were made with another key."""
 
 
-class _SoughtValue:
-    """A value in each form that the store may hold it in."""
-
-    def __init__(self, store: DatabaseStore, value: str) -> None:
-        redactor = store.redactor
-        self.spellings = {value, redacted := redactor.text(value)}
-        self.pseudonyms = {(redactor.key_id, digest) for digest in redactor.digests(value)}
-        if whole := PSEUDONYM.fullmatch(redacted):
-            self.pseudonyms.add((whole["key_id"], whole["digest"]))
-        self._search = TextSearch(self.spellings)
-        words = "|".join(re.escape(msgspec.json.encode(text).decode()[1:-1]) for text in self.spellings)
-        self._whole_word = re.compile(
-            rf"(?:(?<![A-Za-z\d])(?<![A-Za-z\d][._+-])|(?<=\\[nrt]))(?:{words})(?![._-]?[A-Za-z\d])", re.I
-        )
-
-    def equals(self, stored: str) -> bool:
-        pseudonym = PSEUDONYM.fullmatch(stored)
-        return stored in self.spellings or bool(pseudonym and pseudonym.group(2, 3) in self.pseudonyms)
-
-    def is_plain_in(self, chunk: Chunk, text: str) -> bool:
-        """Whether it is stored unredacted, as a name is. Whole words count: `ann` is not in `planned`."""
-        return self._search.finds([chunk]) and self._whole_word.search(text) is not None
-
-
 def with_attributes(store: DatabaseStore, attributes: Mapping[str, str]) -> Matches:
-    """The runs that have all of these attributes."""
-    wanted = {name: _SoughtValue(store, value) for name, value in attributes.items()}
+    """The runs that have each of these attributes, in any attempt."""
+    wanted = {
+        name: ValueSearch(store.redactor, value, whole_words=True) for name, value in attributes.items()
+    }
     found = Matches([], [])
-    for summary in every_run(store):
-        if not wanted.keys() <= summary.attributes.keys():
-            continue
-        stored = {name: to_text(summary.attributes[name]) for name in wanted}
-        unequal = [text for name, text in stored.items() if not wanted[name].equals(text)]
+    for row in store.rows():
+        shown = {name: [to_text(value)] for name, value in row.summary.attributes.items() if name in wanted}
+        stored = {name: shown.get(name, []) + row.other_attributes.get(name, []) for name in wanted}
+        unequal = [texts for name, texts in stored.items() if not any(map(wanted[name].equals, texts))]
         if not unequal:
-            found.run_ids.append(summary.run_id)
-        elif all(_has_other_key(store, set(_KEY_AND_DIGEST.findall(text))) for text in unequal):
-            found.unsearched.append(summary.run_id)
+            found.run_ids.append(row.summary.run_id)
+        elif all(_has_other_key(store, texts) for texts in unequal):
+            found.unsearched.append(row.summary.run_id)
     return found
 
 
@@ -80,30 +52,40 @@ def holding_values(store: DatabaseStore, values: Sequence[str]) -> Matches:
         raise TrajectoryError(
             f"A value needs at least {MIN_VALUE_LENGTH} characters, or it would match too much"
         )
-    wanted = [_SoughtValue(store, value.strip()) for value in values]
+    wanted = [ValueSearch(store.redactor, value.strip(), whole_words=True) for value in values]
     as_run_ids = {store.redactor.run_id(value) for value in values}
     found = Matches([], [])
-    stored = chain((summary.run_id for summary in every_run(store)), store.strays())
-    for run_id, chunks in store.chunks(stored):
+    for run_id, chunks in store.chunks(_every_id(store)):
         texts = [json_of(chunk).decode() for chunk in chunks]
-        pseudonyms = {pair for text in texts for pair in _KEY_AND_DIGEST.findall(text)}
-        if run_id in as_run_ids or any(
-            value.pseudonyms & pseudonyms or any(map(value.is_plain_in, chunks, texts)) for value in wanted
-        ):
+        if run_id in as_run_ids or any(value.is_in(text) for value in wanted for text in texts):
             found.run_ids.append(run_id)
-        elif _has_other_key(store, pseudonyms):
+        elif _has_other_key(store, texts):
             found.unsearched.append(run_id)
     return found
 
 
-def every_run(store: DatabaseStore, started_before: datetime | None = None) -> Iterator[RunSummary]:
-    """The summaries of all runs, including replays, which a filter leaves out."""
-    for replays in (False, True):
-        yield from store.summaries(RunFilter(until=started_before, replays=replays))
+def forgotten_elsewhere(store: DatabaseStore, other: DatabaseStore) -> dict[str, int]:
+    """The runs of `store` that were erased from `other`, each with when, in nanoseconds."""
+    tombstones: dict[str, list[Tombstone]] = {}
+    for tombstone in other.erasures():
+        # A run with no id may have been given one since it was copied.
+        for digest in {tombstone.run, digest_of(tombstone.trace_id)}:
+            tombstones.setdefault(digest, []).append(tombstone)
+    candidates = (run_id for run_id in _every_id(store) if digest_of(run_id) in tombstones)
+    return {
+        run_id: tombstone.forgotten_at
+        for run_id, chunks in store.chunks(candidates if tombstones else ())
+        for tombstone in tombstones[digest_of(run_id)]
+        if any(admit(chunk.home, unpack([chunk]), chunk.live, [tombstone]).erased for chunk in chunks)
+    }
 
 
-def _has_other_key(store: DatabaseStore, pseudonyms: set[tuple[str, str]]) -> bool:
-    return any(key_id != store.redactor.key_id for key_id, _ in pseudonyms)
+def _every_id(store: DatabaseStore) -> Iterator[str]:
+    return chain((row.summary.run_id for row in store.rows()), store.strays())
+
+
+def _has_other_key(store: DatabaseStore, texts: list[str]) -> bool:
+    return any(key != store.redactor.key_id for text in texts for key, _ in KEY_AND_DIGEST.findall(text))
 
 
 class Target(NamedTuple):
@@ -112,6 +94,7 @@ class Target(NamedTuple):
     run_id: str
     trace_ids: list[str]
     held: bool
+    forgotten_at: int | None = None  # if it was erased from another store first
 
 
 def targets(store: DatabaseStore, run_ids: Iterable[str]) -> list[Target]:
@@ -122,7 +105,7 @@ def targets(store: DatabaseStore, run_ids: Iterable[str]) -> list[Target]:
     waiting, found = list(run_ids), {}
     for run_id in waiting:
         waiting += replays.pop(run_id, [])
-        found[run_id] = Target(run_id, sorted(traces_of(store.records(run_id))), store.is_held(run_id))
+        found[run_id] = Target(run_id, sorted(traces_of(store.records(run_id))), bool(store.held([run_id])))
     return list(found.values())
 
 
@@ -133,11 +116,12 @@ def erase(
 
     The files are cleared out even if there is nothing to erase, so a second call finishes an interrupted one.
     """
+    store.require_erasable()
     free = [target for target in chosen if not target.held]
     # Logged first: after a crash, the log is how the next call knows that the missing runs were not typos.
     entry_id = os.urandom(8).hex()
     _log(store, entry_id, free, chosen_by)
-    removed = set(store.remove(*(Removal(target.run_id, forget=True) for target in free)))
+    removed = set(store.remove(*(Removal(t.run_id, forget=True, forgotten_at=t.forgotten_at) for t in free)))
     erased = [target for target in free if target.run_id in removed]
     if erased != free:
         _log(store, entry_id, erased, chosen_by)

@@ -6,6 +6,7 @@ The policy lives in the store, so that every process applies the same one.
 from __future__ import annotations
 
 import hashlib
+import math
 from typing import Any
 
 import msgspec
@@ -26,6 +27,7 @@ from otel_trajectory.model.trajectory import (
     Trajectory,
     Usage,
 )
+from otel_trajectory.storage.tables import SummaryRow
 from otel_trajectory.store.database import DatabaseStore
 
 # The fields that a sampled-out run keeps. A new field is left out until it is listed here.
@@ -53,7 +55,10 @@ _KEPT = {part: frozenset(names.split()) for part, names in _STUB_FIELDS.items()}
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
-    """How long runs are kept, in seconds since a run's last sign of life. `None` is forever."""
+    """How long runs are kept, in seconds since a run's last sign of life. `None` is forever.
+
+    `grace` runs from when the run's last span arrived, whatever its times.
+    """
 
     keep_failures: float | None = None
     keep_successes: float | None = None
@@ -70,9 +75,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         ages = (self.keep_failures, self.keep_successes, self.grace if self.sample_successes < 1 else None)
         return min((age for age in ages if age is not None), default=None)
 
-    def in_sample(self, run_id: str) -> bool:
+    def in_sample(self, run_id: str, conversation_id: str | None = None) -> bool:
         """Whether a success is kept whole. A run that is in a smaller sample is in every larger one."""
-        digest = hashlib.blake2b(run_id.encode(), digest_size=6).digest()
+        digest = hashlib.blake2b((conversation_id or run_id).encode(), digest_size=6).digest()
         return int.from_bytes(digest) < self.sample_successes * 2**48
 
 
@@ -82,18 +87,35 @@ def load_policy(store: DatabaseStore) -> Policy | None:
     return None if stored is None else msgspec.convert(stored, Policy)
 
 
+def is_plain_success(row: SummaryRow) -> bool:
+    """Whether nothing that is known of a run keeps it whole. A check that only another process has counts."""
+    return row.is_plain_success and not (row.summary.failed_checks or row.earlier_failures)
+
+
+def plain_conversation_arrived_at(store: DatabaseStore, conversation_id: str) -> float | None:
+    """When a conversation's last span arrived, or `None` if any of its turns must be kept whole."""
+    arrived_at = 0.0
+    for run_ids in store.turns(conversation_id):
+        rows = store.indexer.rows(run_ids, checked=True).values()
+        if store.held(run_ids) or not all(map(is_plain_success, rows)):
+            return None
+        arrived_at = max([arrived_at, *(math.inf if row.is_root_owed else row.arrived_at for row in rows)])
+    return arrived_at
+
+
 def as_sampled(store: DatabaseStore, run: IndexedRun) -> Trajectory:
     """The run as the policy would leave it, were its grace period over. The store is not changed."""
     policy, summary = load_policy(store), run.row.summary
+    conversation_id = summary.conversation_id
     is_kept = (
         policy is None
         or summary.sampled_out
-        or policy.in_sample(run.run_id)
-        or not run.row.is_plain_success
-        or run.row.earlier_failures
-        or summary.failed_checks
-        or store.is_held(run.run_id)
+        or policy.in_sample(run.run_id, conversation_id)
+        or not is_plain_success(run.row)
+        or run.row.is_root_owed
+        or store.held([run.run_id])
         or any(verdict.verdict == "fail" for verdict in run.verdicts)
+        or (conversation_id and plain_conversation_arrived_at(store, conversation_id) in (None, math.inf))
     )
     return run.trajectory if is_kept else stub_of(run.trajectory)
 

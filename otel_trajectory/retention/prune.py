@@ -5,17 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
 from typing import Literal
 
-from otel_trajectory.model.query import EPOCH, RunSummary
-from otel_trajectory.retention.erase import every_run
-from otel_trajectory.retention.policy import Policy, load_policy, stub_of
-from otel_trajectory.storage.tables import Deletion, batched
+import msgspec
+
+from otel_trajectory.model.query import EPOCH
+from otel_trajectory.retention.policy import (
+    Policy,
+    is_plain_success,
+    load_policy,
+    plain_conversation_arrived_at,
+    stub_of,
+)
+from otel_trajectory.storage.tables import Deletion, SummaryRow, batched
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal
 
 PruneAction = Literal["sampled out", "expired"]
 _RUNS_PER_STEP = 64
+_CONVERSATIONS_REMEMBERED = 10_000
 
 
 def prune(
@@ -41,6 +50,12 @@ def preview(store: DatabaseStore, policy: Policy, *, now: datetime | None = None
     return {removal.run_id: _action(removal) for removal in _removals(store, policy, now)}
 
 
+def expired_on_arrival(store: DatabaseStore, since: float) -> list[str]:
+    """The runs that arrived since this epoch time and that, by their own times, the next prune deletes."""
+    policy = msgspec.structs.replace(load_policy(store) or Policy(), sample_successes=1.0)
+    return [removal.run_id for removal in _removals(store, policy, None, arrived_since=int(since))]
+
+
 def _expire_strays(store: DatabaseStore, policy: Policy, now: datetime) -> None:
     """Logs and labels whose run never came are in no list. They are kept as long as a failure would be."""
     if policy.keep_failures is not None:
@@ -59,7 +74,7 @@ def _apply(store: DatabaseStore, removals: Iterator[Removal]) -> dict[str, Prune
         done |= actions
     if done:
         store.refresh()  # a run's summary keeps the opening of its task until it is folded again
-        store.scrub(rewrite=False)
+        store.scrub(thorough=False)
     return done
 
 
@@ -75,52 +90,64 @@ def _action(removal: Removal) -> PruneAction:
     return "sampled out" if removal.stub else "expired"
 
 
-def _removals(store: DatabaseStore, policy: Policy, now: datetime | None) -> Iterator[Removal]:
+def _removals(
+    store: DatabaseStore, policy: Policy, now: datetime | None, arrived_since: int = 0
+) -> Iterator[Removal]:
     """The runs that are due. Only those that are sampled out, or not yet checked, are folded."""
     if (youngest := policy.youngest_affected()) is None:
         return
     now = now or datetime.now(UTC)
     until = now - timedelta(seconds=min(youngest, (now - EPOCH).total_seconds()))
-    candidates = (
-        (summary, actions)
-        for summary in every_run(store, until)
-        if any(actions := _actions(policy, summary, (now - summary.last_seen_at).total_seconds()))
+    conversation_arrived_at = lru_cache(_CONVERSATIONS_REMEMBERED)(
+        partial(plain_conversation_arrived_at, store)
     )
-    for some in batched(candidates, _RUNS_PER_STEP):
-        rows = store.indexer.rows([summary.run_id for summary, _ in some])
-        plain = {run_id for run_id, row in rows.items() if row.is_plain_success}
-        undecided = {s.run_id: actions for s, actions in some if s.run_id in plain and len(set(actions)) > 1}
-        to_sample = [run_id for run_id, actions in undecided.items() if "sampled out" in actions]
+
+    def due(row: SummaryRow) -> PruneAction | None:
+        as_failure, as_success = _actions(policy, row, now, row.arrived_at)
+        if as_failure == as_success or not is_plain_success(row):
+            return as_failure
+        if row.summary.conversation_id is None or row.summary.replay_of:
+            return as_success
+        arrived_at = conversation_arrived_at(row.summary.conversation_id)
+        return as_failure if arrived_at is None else _actions(policy, row, now, arrived_at)[1]
+
+    candidates = (
+        (row.summary.run_id, actions)
+        for row in store.rows(started_before=until)
+        if row.arrived_at >= arrived_since and any(actions := _actions(policy, row, now, row.arrived_at))
+    )
+    for some in map(dict, batched(candidates, _RUNS_PER_STEP)):
+        rows = store.indexer.rows(list(some.keys() - store.held(some)))
+        revisions = {run_id: row.summary.revision for run_id, row in rows.items()}
+        undecided = [id_ for id_, row in rows.items() if is_plain_success(row) and len(set(some[id_])) > 1]
+        to_sample = [run_id for run_id in undecided if due(rows[run_id]) == "sampled out"]
         folded = {run.run_id: run for run in store.indexer.runs(to_sample, checked=True)}
-        rows |= store.indexer.rows(list(undecided), checked=True)
-        for summary, (as_failure, as_success) in some:
-            run_id, row = summary.run_id, rows.get(summary.run_id)
-            if row is None or row.is_open or row.summary.revision != summary.revision:
+        rows |= store.indexer.rows(undecided, checked=True)
+        for run_id in some:
+            if (row := rows.get(run_id)) is None or row.summary.revision != revisions[run_id]:
                 continue
-            has_failed = row.summary.failed_checks or row.earlier_failures
-            action = as_success if row.is_plain_success and not has_failed else as_failure
-            if action == "expired":
-                yield Removal(run_id, summary.revision)
+            if (action := due(row)) == "expired":
+                yield Removal(run_id, revisions[run_id])
             elif action and (run := folded.get(run_id)):
-                yield Removal(run_id, summary.revision, stub_of(run.trajectory))
+                yield Removal(run_id, revisions[run_id], stub_of(run.trajectory))
 
 
 def _actions(
-    policy: Policy, summary: RunSummary, age: float
+    policy: Policy, row: SummaryRow, now: datetime, arrived_at: float
 ) -> tuple[PruneAction | None, PruneAction | None]:
-    """What is due for a run of this age if it counts as a failure, and if it counts as a plain success."""
+    """What is due for a run if it counts as a failure, and if it counts as a plain success."""
+    summary = row.summary
 
     def is_past(limit: float | None) -> bool:
-        return limit is not None and age >= limit
+        return limit is not None and (now - summary.last_seen_at).total_seconds() >= limit
 
-    is_waiting = summary.cause == "awaiting_approval" and not is_past(policy.max_wait)
-    if summary.held or summary.termination == "running" or is_waiting:
+    if row.is_open or (summary.cause == "awaiting_approval" and not is_past(policy.max_wait)):
         return None, None
     as_failure: PruneAction | None = "expired" if is_past(policy.keep_failures) else None
-    # A failed check counts even if it is one that another process has and this one lacks.
-    if summary.failed_checks:
+    if not is_plain_success(row):
         return as_failure, as_failure
-    if is_past(policy.keep_successes):
+    is_grace_over = now.timestamp() - arrived_at >= policy.grace
+    if is_past(policy.keep_successes) and (is_grace_over or not row.is_root_owed):
         return as_failure, "expired"
-    is_sampled_out = is_past(policy.grace) and not (summary.sampled_out or policy.in_sample(summary.run_id))
-    return as_failure, "sampled out" if is_sampled_out else None
+    stays_whole = row.is_root_owed or policy.in_sample(summary.run_id, summary.conversation_id)
+    return as_failure, "sampled out" if is_grace_over and not (summary.sampled_out or stays_whole) else None

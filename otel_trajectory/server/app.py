@@ -56,7 +56,7 @@ def serve(settings: Settings, options: ListenOptions, on_ready: OnReady) -> None
     _require_tokens(address, access)
     require_usable_certificate(options)
     _share_one_heap()
-    with closing(Pipeline(DatabaseStore(settings))) as pipeline:
+    with closing(Pipeline(DatabaseStore(settings), live=True)) as pipeline:
         _require_policy(address, pipeline.store)
         with listen(address, options.port, "--port") as listener:
             asyncio.run(_run(pipeline, access, listener, options, on_ready))

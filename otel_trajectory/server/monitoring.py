@@ -42,5 +42,6 @@ class ServerMetrics:
         self.commits = counter("commits", "Commits of received telemetry.")
         self.commit_seconds = counter("commit_seconds", "Time spent reading, redacting and storing it.")
         self.key_mismatches = counter("key_mismatches", "Requests redacted under another pseudonym key.")
+        self.export_rejected = gauge("export_rejected", "Exported events that their receiver rejected.")
         self.waiting_requests = gauge("waiting_requests", "OTLP requests being read or stored.")
         self.waiting_bytes = gauge("waiting_bytes", "Bytes that those requests hold.")

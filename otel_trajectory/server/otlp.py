@@ -31,6 +31,7 @@ class OtlpRequest:
     body: bytes = b""
     is_json: bool = False
     encoding: str = "identity"
+    is_from_file: bool = False  # sent by `ingest`, so its spans keep their own times
     bytes_read: int = 0
     bytes_decoded: int = 0
 

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -40,6 +41,7 @@ class DecodedRequest(NamedTuple):
     signal: Signal
     batch: Batch
     reply: PendingReply
+    is_from_file: bool
 
 
 class Receiver:
@@ -47,7 +49,7 @@ class Receiver:
 
     def __init__(self, pipeline: Pipeline, metrics: ServerMetrics) -> None:
         self._limiter = RequestLimiter(metrics)
-        self._pipeline = pipeline
+        self._pipeline, self._files = pipeline, Pipeline(pipeline.store, live=False)
         self._metrics = metrics
         self._own_key_ids = (None, pipeline.store.redactor.key_id)
         self._queue: deque[tuple[OtlpRequest, PendingReply]] = deque()
@@ -86,14 +88,15 @@ class Receiver:
     def _store_next_group(self) -> None:
         started = time.perf_counter()
         if group := list(self._next_group()):
-            self._commit(group)
+            for _, alike in groupby(group, lambda request: request.is_from_file):
+                self._commit(list(alike))
             self._metrics.commit_seconds.inc(time.perf_counter() - started)
 
     def _next_group(self) -> Iterator[DecodedRequest]:
         size = 0
         for request, reply in self._take_waiting():
             try:
-                yield DecodedRequest(request.signal, request.decode(), reply)
+                yield DecodedRequest(request.signal, request.decode(), reply, request.is_from_file)
             except Exception as error:
                 _fail(reply, error)
             if (size := size + request.bytes_decoded) >= MAX_GROUP_BYTES:
@@ -111,7 +114,7 @@ class Receiver:
             together.spans += request.batch.spans
             together.logs += request.batch.logs
         try:
-            self._pipeline.ingest(together)
+            (self._files if group[0].is_from_file else self._pipeline).ingest(together)
         except StoreUnavailable as error:
             self._fail_all(group, error)
         except Exception as error:
@@ -138,7 +141,7 @@ class Receiver:
         if self._store_is_failing and any(request.batch.spans for request in group):
             self._store_is_failing = False
             log_event("store_recovered")
-        for signal, batch, reply in group:
+        for signal, batch, reply, _ in group:
             self._metrics.accepted.labels("traces").inc(len(batch.spans))
             self._metrics.accepted.labels("logs").inc(len(batch.logs))
             self._metrics.rejected.labels(signal).inc(len(batch.rejected))

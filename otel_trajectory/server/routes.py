@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import get_args
 
@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.otlp.protobuf import Signal
 from otel_trajectory.server.access import Access
 from otel_trajectory.server.api import Api
@@ -76,6 +77,9 @@ def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics) -> list[Bas
         return json_response({"status": "ok"})
 
     async def scrape(request: Request) -> Response:
+        if "otlp" in store.settings.exporters:
+            with suppress(StoreUnavailable):  # the other metrics matter most then
+                metrics.export_rejected.set(await asyncio.to_thread(store.outbox("otlp").rejected))
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(metrics.registry), media_type=content_type)
 
@@ -105,7 +109,10 @@ async def _export(receiver: Receiver, signal: Signal, http: Request) -> Response
     if encoding not in DECOMPRESSORS:
         known = ", ".join(DECOMPRESSORS)
         raise HTTPException(415, f"Content-Encoding must be one of {known}.", {"accept-encoding": known})
-    request = OtlpRequest(signal, is_json=media_type(http) == JSON, encoding=encoding)
+    is_from_file = http.headers.get("otel-trajectory-source") == "file"
+    request = OtlpRequest(
+        signal, is_json=media_type(http) == JSON, encoding=encoding, is_from_file=is_from_file
+    )
     return otlp_response(http, await receiver.receive(request, partial(_read_body, http)))
 
 

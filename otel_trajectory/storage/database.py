@@ -1,4 +1,4 @@
-"""A store's database: typed reads and writes of its tables, and the log of records."""
+"""A store's database: typed reads and writes of its tables."""
 
 from __future__ import annotations
 
@@ -12,9 +12,7 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.model.record import Record
 from otel_trajectory.settings import Settings
-from otel_trajectory.storage.chunks import pack
 from otel_trajectory.storage.engine import Engine, to_rows
 from otel_trajectory.storage.folder import is_folder, is_read_only, pseudonym_key
 from otel_trajectory.storage.sqlite.engine import ReadOnlyEngine, SqliteEngine
@@ -27,12 +25,9 @@ from otel_trajectory.storage.tables import (
     ChunkOwner,
     DirtyMark,
     Meta,
-    Tombstone,
-    TraceLink,
     Transaction,
     batched,
 )
-from otel_trajectory.storage.tombstones import admitted
 
 Row = TypeVar("Row", bound=AnyRow)
 
@@ -47,6 +42,7 @@ class Database:
         self.summaries = Summaries(engine)
         self.write_lock, self.membership_lock = engine.write_lock, engine.membership_lock
         self.lease, self.scrub, self.close = engine.lease, engine.scrub, engine.close
+        self.require_room, self.require_scrub_rights = engine.require_room, engine.require_scrub_rights
 
     def find(
         self, row_type: type[Row], *, limit: int | None = None, **where: str | Iterable[str]
@@ -104,19 +100,6 @@ class Database:
 
     def run_marks(self, run_ids: Iterable[str]) -> dict[str, list[DirtyMark]]:
         return grouped(self.find(DirtyMark, scope=RUN_SCOPES, key=run_ids), "key")
-
-    def append(self, groups: list[tuple[str, list[Record], int, bool]]) -> None:
-        """Store each home's redacted records, with `received_at` and `live`, unless they were removed."""
-        transaction = Transaction()
-        with self.write_lock():
-            found = self.find(Tombstone, trace_id={records[0].trace_id for _, records, *_ in groups})
-            tombstones = grouped(found, "trace_id")
-            for home, records, received_at, live in groups:
-                if records[0].trace_id in tombstones:
-                    records = admitted(home, records, tombstones[records[0].trace_id])
-                if records:
-                    add_chunk(transaction, home, records, received_at, live)
-            self.commit(transaction)
 
     def chunks_of_runs(self, run_ids: list[str]) -> dict[str, list[Chunk]]:
         """Each run's chunks: those at its home that no other run owns, and those that it owns elsewhere."""
@@ -184,40 +167,12 @@ def new_generation() -> Meta:
     return Meta("generation", to_json(os.urandom(8).hex()))
 
 
-def add_chunk(
-    transaction: Transaction, home: str, records: list[Record], received_at: int, live: bool
-) -> None:
-    """Add a chunk, its trace's links, and the mark that tells the indexer of it."""
-    chunk = pack(home, records, received_at, live)
-    stated = "" if home == chunk.trace_id else home
-    # The mark's id comes from the chunk, so that a repeated batch does not add to the indexer's work.
-    mark = DirtyMark(
-        "trace" if chunk.trace_id else "run",
-        chunk.trace_id or home,
-        chunk.key + stated,
-        len(records),
-        any(map(_may_end_run, records)),
-        received_at,
-        stated,
-    )
-    transaction.put(chunk, mark)
-    for record in () if stated else records:
-        if record.parent_id is None:
-            transaction.put(*(TraceLink(chunk.trace_id, target, "") for target, _ in record.links))
-
-
 def grouped(rows: Iterable[Row], column: str) -> dict[str, list[Row]]:
     """Rows by their value in one column. A missing value gives an empty list."""
     groups = defaultdict(list)
     for row in rows:
         groups[getattr(row, column)].append(row)
     return groups
-
-
-def _may_end_run(record: Record) -> bool:
-    if record.attempt_id or record.kind == "run":
-        return record.kind == "run" and not record.subrun_id
-    return record.kind in ("agent", "label") or record.parent_id is None
 
 
 def _open_engine(settings: Settings, may_be_read_only: bool) -> Engine:

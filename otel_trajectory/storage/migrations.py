@@ -5,6 +5,7 @@ Format 1 kept everything but chunks and summaries in one table, `state`, as (kin
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -38,7 +39,8 @@ def _rows(kind: str, key: str, item: str, value: Any, contested: set[tuple[str, 
             yield tables.StoredPrice(key, **value)
         case "barred":
             sets = {name: frozenset(ids) for name, ids in value.items() if isinstance(ids, list)}
-            yield tables.Tombstone(key, item, **value | sets)
+            added = {"shared": "spans" in sets, "forgotten_at": 0 if value.get("until") else time.time_ns()}
+            yield tables.Tombstone(key, item, **value | {"spans": frozenset()} | sets | added)
         case "deletion":
             at, fingerprints = datetime.fromisoformat(value["at"]), tuple(value.get("fingerprints", ()))
             yield tables.Deletion(key, **value | {"at": at.timestamp(), "fingerprints": fingerprints})

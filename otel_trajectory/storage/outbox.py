@@ -45,6 +45,15 @@ class Outbox:
     def acknowledge(self, *sent: DueRun) -> None:
         self._database.delete(*(entry for run in sent for entry in run.entries))
 
+    def rejected(self) -> int:
+        """How many events the exporter's receiver has said that it would not take."""
+        return self._database.meta(f"rejected {self._exporter}") or 0
+
+    def count_rejected(self, events: int) -> int:
+        """Add to `rejected`, and return it. Call it with the exporter's lease held."""
+        self._database.set_meta(f"rejected {self._exporter}", total := self.rejected() + events)
+        return total
+
 
 def enqueue(
     database: Database, transaction: Transaction, run_ids: list[str], *, forgotten: bool = False

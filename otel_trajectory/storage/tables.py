@@ -48,11 +48,14 @@ class Tombstone(NamedTuple):
 
     trace_id: str
     id: str
-    run: str = ""  # a digest, since people put meaning in run ids
+    run: str  # a digest, since people put meaning in run ids
     attempts: frozenset[str] = frozenset()
-    spans: frozenset[str] | None = None  # given only if other runs share the trace
+    spans: frozenset[str] = frozenset()
+    shared: bool = False  # other runs have spans in the trace too
     awaited: frozenset[str] = frozenset()  # missing parents, which may yet give an unnamed run its id
     until: int | None = None  # a sampled-out run's end, in nanoseconds: it still takes labels and later work
+    stub_of: str = ""  # a sampled-out run's id, to which its late spans go
+    forgotten_at: int = 0  # nanoseconds
 
 
 class Deletion(NamedTuple):
@@ -62,7 +65,7 @@ class Deletion(NamedTuple):
     at: float = 0.0
     action: str = ""  # sampled out, expired or forgotten
     runs: int = 0
-    chosen_by: str = ""  # policy, id, attribute or value
+    chosen_by: str = ""  # policy, id, attribute, value or copy
     fingerprints: tuple[str, ...] = ()  # keyed digests of the ids of forgotten runs
 
 
@@ -199,7 +202,7 @@ class Table(NamedTuple):
 TABLES: dict[Any, Table] = {
     Chunk: Table("chunks"),
     Hold: Table("holds"),
-    Tombstone: Table("tombstones"),
+    Tombstone: Table("tombstones", also_by="run"),
     Deletion: Table("deletions"),
     StoredPrice: Table("prices"),
     PseudonymKeyUse: Table("pseudonym_keys"),
@@ -247,6 +250,7 @@ class Facet(NamedTuple):
 
 
 EVERY = Facet("", "")  # the facet that every run has
+CLOCK_AHEAD = Facet("clock", "ahead")  # a run that says it began after it arrived
 
 
 class SummaryRow(Struct):
@@ -261,6 +265,9 @@ class SummaryRow(Struct):
     is_plain_success: bool = False  # nothing in it went wrong or mattered, leaving the checks aside
     has_abandoned: bool = False  # the run, an attempt or a sub-run was taken for abandoned
     earlier_failures: tuple[str, ...] = ()  # checks that failed it once, and have not been run on it since
+    arrived_at: int = 0  # when the last of its spans was stored
+    is_root_owed: bool = False  # a span that may yet tell how it ended has not arrived
+    other_attributes: dict[str, list[str]] = {}  # values that only an earlier attempt or a sub-run has
 
 
 class Transaction:

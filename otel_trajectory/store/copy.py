@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.storage import tables
+from otel_trajectory.storage.appending import NewChunk, append
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal, traces_of
@@ -17,7 +18,7 @@ _COPIED = (tables.Hold, tables.Tombstone, tables.Deletion, tables.StoredPrice, t
 
 
 def copy_store(source: DatabaseStore, target: DatabaseStore) -> Iterator[int]:
-    """Copy records, holds, prices and erasures, and yield the number of chunks in each step.
+    """Copy records, holds, prices and tombstones, and yield the number of chunks in each step.
 
     An interrupted copy goes on from where it stopped, and a repeated one adds only what is new.
     """
@@ -26,7 +27,7 @@ def copy_store(source: DatabaseStore, target: DatabaseStore) -> Iterator[int]:
     home, key = target.database.meta(progress) or ("", "")
     while chunks := source.database.chunks_after(home, key, CHUNKS_PER_TRANSACTION):
         wanted = (chunk for chunk in chunks if not _is_stub_of_copied_run(chunk, target))
-        target.database.append([(c.home, unpack([c]), c.received_at, bool(c.live)) for c in wanted])
+        append(target.database, [NewChunk(c.home, unpack([c]), c.received_at, bool(c.live)) for c in wanted])
         home, key = chunks[-1][:2]
         target.database.set_meta(progress, (home, key))
         yield len(chunks)
@@ -40,7 +41,10 @@ def _copy_decisions(source: DatabaseStore, target: DatabaseStore) -> None:
         length = tables.key_length(row_type)
         present = {row[:length] for row in target.database.find(row_type)}
         transaction.put(*(row for row in source.database.find(row_type) if row[:length] not in present))
-    transaction.put(*(key for key in source.database.find(tables.StoredResumeKey) if key.contested))
+    erased = set(source.erasures())
+    transaction.put(*erased.difference(target.erasures()))  # the target may have one as a stub's
+    keys, erased_traces = source.database.find(tables.StoredResumeKey), {t.trace_id for t in erased}
+    transaction.put(*(key for key in keys if key.contested or key.trace_id in erased_traces))
     target.database.commit(transaction)
 
 

@@ -6,36 +6,42 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
+from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from otel_trajectory.errors import ConfigurationError, RunNotFound, TrajectoryError
+from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
+from otel_trajectory.indexing.arrival import read_chunks
 from otel_trajectory.indexing.indexer import Indexer
 from otel_trajectory.indexing.membership import assign_chunks, expire_skeletons, group_by_home
-from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, encodable
+from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, encodable, epoch_microseconds
 from otel_trajectory.model.record import Record
 from otel_trajectory.settings import Settings, load_settings
-from otel_trajectory.storage.chunks import TextSearch, unpack
+from otel_trajectory.storage.appending import NewChunk, append
+from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database
 from otel_trajectory.storage.folder import is_folder, is_remote, pseudonym_key, with_absolute_store
 from otel_trajectory.storage.outbox import Outbox, drop_lapsed_subscribers
-from otel_trajectory.storage.summaries import ANY, Selection, select
+from otel_trajectory.storage.summaries import ANY, Selection, facet_of, select
 from otel_trajectory.storage.tables import (
+    CLOCK_AHEAD,
     Chunk,
     Deletion,
     EndedSession,
     Hold,
     MetricCounts,
     PseudonymKeyUse,
+    SummaryRow,
     Tombstone,
     WaitingRun,
     batched,
 )
-from otel_trajectory.store.base import EVERY_RUN, Store
+from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 from otel_trajectory.store.removal import Removal, remove_runs
+from otel_trajectory.store.search import ValueSearch
 
 if TYPE_CHECKING:
     from otel_trajectory.model.query import Verdict
@@ -78,11 +84,13 @@ class DatabaseStore(Store):
 
     def get(self, run_id: str) -> Trajectory:
         for stored_id in self._stored_ids(run_id):
-            if records := self.records(stored_id):
+            self.indexer.settle_membership()
+            if chunks := self.database.chunks_of_runs([stored_id])[stored_id]:
                 from otel_trajectory.folding.fold import fold_records  # it imports pydantic
 
                 settings = self.indexer.fold_settings()
-                if trajectory := fold_records(stored_id, records, now=time.time_ns(), settings=settings):
+                records, arrival = read_chunks(chunks, settings.abandoned_after)
+                if trajectory := fold_records(stored_id, records, now=arrival.senders_now, settings=settings):
                     return trajectory
         raise RunNotFound(f"No run has the id {run_id!r}")
 
@@ -164,8 +172,9 @@ class DatabaseStore(Store):
         return self.database.is_empty()
 
     def ping(self) -> None:
-        """Raise `StoreUnavailable` unless the database answers."""
+        """Raise `StoreUnavailable` unless the database answers and has room for more runs."""
         self.database.meta("generation")
+        self.database.require_room(0)
 
     def append(self, redacted: list[Record], *, live: bool = False) -> None:
         """Store records durably, except those of runs that were removed. Repeating it is harmless.
@@ -173,7 +182,7 @@ class DatabaseStore(Store):
         `live` ones are from a running program, and are aged from now. A file's keep their own times.
         """
         now = int(time.time())
-        self.database.append([(home, group, now, live) for home, group in group_by_home(redacted)])
+        append(self.database, [NewChunk(home, group, now, live) for home, group in group_by_home(redacted)])
 
     def generation(self) -> str:
         """A value that changes whenever stored records may have been removed."""
@@ -191,6 +200,23 @@ class DatabaseStore(Store):
         """Each run's id and its stored chunks, read a few runs at a time."""
         for some in batched(run_ids, _RUNS_PER_READ):
             yield from self.database.chunks_of_runs(some).items()
+
+    def rows(self, *, started_before: datetime | None = None) -> Iterator[SummaryRow]:
+        """The rows of all runs, replays too. A run whose clock was ahead may have started at any time."""
+        self.refresh()
+        selections = [Selection()]
+        if started_before is not None:
+            moment = epoch_microseconds(started_before)
+            ahead = Selection([CLOCK_AHEAD]).where("started_at >= ?", moment)
+            selections = [Selection().where("started_at < ?", moment), ahead]
+        for selection in selections:
+            for run_ids in self.database.summaries.pages(selection, PAGE_SIZE):
+                yield from self.indexer.rows(run_ids).values()
+
+    def turns(self, conversation_id: str) -> Iterator[list[str]]:
+        """The ids of a conversation's runs, by its stored id, a few at a time."""
+        selection = select(EVERY_RUN).having(facet_of("conversation", conversation_id))
+        return self.database.summaries.pages(selection, _RUNS_PER_READ)
 
     def chunk_count(self) -> int:
         return self.database.chunk_count()
@@ -219,14 +245,29 @@ class DatabaseStore(Store):
     def remove(self, *removals: Removal) -> list[str]:
         """Remove those of these runs that are not held and have not changed, and return their ids."""
         self.indexer.settle_membership()
-        batches = batched(removals, _RUNS_PER_REMOVAL)
-        return [run_id for some in batches for run_id in remove_runs(self.database, some)]
+        removed = []
+        for some in batched(removals, _RUNS_PER_REMOVAL):
+            try:
+                removed += remove_runs(self.database, some)
+            except StoreUnavailable:  # a full disk may have room to journal the removal of only one
+                if len(some) == 1:
+                    raise
+                removed += [run_id for one in some for run_id in remove_runs(self.database, [one])]
+        return removed
 
-    def scrub(self, *, rewrite: bool = True) -> None:
-        """Clear out what was deleted. With `rewrite`, leave none of it in any file, whatever that costs."""
-        if rewrite:
+    def scrub(self, *, thorough: bool = True) -> None:
+        """Clear out what was deleted. If `thorough`, return only once none of it is in any file."""
+        if thorough:
             self.refresh()  # work that is still to be done names the runs
-        self.database.scrub(rewrite=rewrite)
+        self.database.scrub(thorough=thorough)
+
+    def require_erasable(self) -> None:
+        """Raise `ConfigurationError` if runs could be removed but not then cleared off the disk."""
+        self.database.require_scrub_rights()
+
+    def erasures(self) -> list[Tombstone]:
+        """The tombstones of the runs that were forgotten."""
+        return [tombstone for tombstone in self.database.find(Tombstone) if tombstone.until is None]
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Give `True` to one worker at a time among all that use the store, without waiting."""
@@ -235,8 +276,9 @@ class DatabaseStore(Store):
     def holds(self) -> list[Hold]:
         return sorted(self.database.find(Hold), key=lambda hold: (hold.run_id, hold.at))
 
-    def is_held(self, run_id: str) -> bool:
-        return bool(self.database.find(Hold, run_id=run_id))
+    def held(self, run_ids: Iterable[str]) -> set[str]:
+        """Those of these runs that are on hold."""
+        return {hold.run_id for hold in self.database.find(Hold, run_id=run_ids)}
 
     def retention_policy(self) -> Any:
         """The stored policy as plain JSON, or `None`."""
@@ -306,13 +348,16 @@ class DatabaseStore(Store):
         )
 
     def _searched(self, selection: Selection, text: str, after: str | None = None) -> Iterator[str]:
+        search = None
         for run_ids in self.database.summaries.pages(selection, _RUNS_PER_READ, after):
-            search = TextSearch([text, self.redactor.text(text)])
+            search = search or ValueSearch(
+                self.redactor, text, whole_words=False
+            )  # an empty store has no key
             yield from (run_id for run_id, chunks in self.chunks(run_ids) if search.finds(chunks))
 
     def _summaries(self, run_ids: list[str]) -> list[RunSummary]:
         rows = self.indexer.rows(run_ids)
-        held = {hold.run_id for hold in self.database.find(Hold, run_id=run_ids)}
+        held = self.held(run_ids)
         return [
             msgspec.structs.replace(rows[run_id].summary, held=run_id in held)
             for run_id in run_ids

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import os
+import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_trajectory.indexing.membership import assign_chunks, delete_unclaimed
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage import outbox
+from otel_trajectory.storage.appending import NewChunk, add_chunk
 from otel_trajectory.storage.chunks import unpack
-from otel_trajectory.storage.database import Database, add_chunk, new_generation
+from otel_trajectory.storage.database import Database, new_generation
 from otel_trajectory.storage.tables import Chunk, ChunkOwner, Hold, MetricCounts, Tombstone, Transaction
-from otel_trajectory.storage.tombstones import is_of_sampled_out, tombstones_for
+from otel_trajectory.storage.tombstones import digest_of, tombstones_for
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
@@ -25,6 +27,7 @@ class Removal(NamedTuple):
     revision: int | None = None  # the run is spared if it has changed since
     stub: Trajectory | None = None  # what is kept in place of its records, if it is sampled out
     forget: bool = False  # exporters are told, and its traces cannot bring it back
+    forgotten_at: int | None = None  # nanoseconds, if that was earlier and in another store
 
 
 def remove_runs(database: Database, removals: list[Removal]) -> list[str]:
@@ -65,7 +68,8 @@ def remove_runs(database: Database, removals: list[Removal]) -> list[str]:
                 removing.delete(MetricCounts(run_id))
         removing.put(new_generation())
         outbox.enqueue(database, removing, [r.run_id for r in going.values() if r.forget], forgotten=True)
-        delete_resume_keys(database, removing, trace_ids - (shared - set(going)))
+        erased = {c.trace_id for run_id in going if going[run_id].forget for c in chunks[run_id]} - shared
+        delete_resume_keys(database, removing, trace_ids - (shared - set(going)), erased)
         database.commit(before)
         database.commit(removing)
         after = delete_unclaimed(database, sorted(trace_ids), received_before=math.inf)
@@ -85,11 +89,11 @@ def _update_tombstones(
     database: Database, transaction: Transaction, removal: Removal, chunks: list[Chunk], shared: set[str]
 ) -> None:
     """The tombstones of a sampled-out run expire with it, and block everything once it is forgotten."""
-    stub_traces = traces_of(unpack(chunk for chunk in chunks if not chunk.trace_id))
-    own = [t for t in database.find(Tombstone, trace_id=stub_traces) if is_of_sampled_out(t, removal.run_id)]
+    own = [t for t in database.find(Tombstone, run=digest_of(removal.run_id)) if t.until is not None]
     if removal.forget:
-        transaction.put(*(tombstone._replace(until=None) for tombstone in own))
-        transaction.put(*tombstones_for(removal.run_id, unpack(chunks), shared, until=None))
+        at = removal.forgotten_at or time.time_ns()
+        transaction.put(*(tombstone._replace(until=None, stub_of="", forgotten_at=at) for tombstone in own))
+        transaction.put(*tombstones_for(removal.run_id, unpack(chunks), shared, until=None, forgotten_at=at))
     else:
         transaction.delete(*own)
 
@@ -110,4 +114,7 @@ def _leave_stub(
         run_id=stub.run_id,
         result=stub.model_dump(mode="json"),
     )
-    add_chunk(removing, stub.run_id, [record], min(chunk.received_at for chunk in chunks), live=False)
+    # The stub is as old as the run was: by its last arrival if it was live, or else by its own times.
+    live_at = [chunk.received_at for chunk in chunks if chunk.live]
+    received_at = max(live_at) if live_at else min(chunk.received_at for chunk in chunks)
+    add_chunk(removing, NewChunk(stub.run_id, [record], received_at, bool(live_at)))

@@ -7,8 +7,8 @@ import otel_trajectory as trajectory
 from otel_trajectory import semconv
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.ingest.pipeline import Pipeline
+from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch, Log
-from otel_trajectory.retention.erase import every_run
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
 from support.outcomes import attempt
@@ -19,7 +19,7 @@ OTHER_KEY = "the key of another fleet"
 
 
 def stored(store):
-    return {summary.run_id for summary in every_run(store)}
+    return {row.summary.run_id for row in store.rows()}
 
 
 def test_nothing_of_a_forgotten_run_is_left_in_any_file(store, store_folder, ingest, cli):
@@ -43,7 +43,7 @@ def test_it_prints_the_trace_ids_of_every_attempt_even_of_a_sampled_out_run(stor
     ingest(first, second)
     expected = {"run_id": "4471", "trace_ids": sorted([first[0].trace_id, second[0].trace_id])}
     assert json.loads(cli("forget", "4471", "--dry-run", "--json").stdout) == expected
-    store.set_retention_policy(Policy(sample_successes=0))
+    store.set_retention_policy(Policy(sample_successes=0, grace=0))
     assert prune(store)
     printed = cli("forget", "4471", "--yes").stdout
     assert all(trace_id in printed for trace_id in expected["trace_ids"])
@@ -109,17 +109,36 @@ def test_runs_are_found_by_attributes_also_when_those_were_redacted(store, inges
         ("Dear\nAnn Lee.", "ann lee", "Dear Joann Leeds"),
         ("客户张三丰来电", "张三丰", "客户张三来电"),
         ("a tool", "a tool", "another"),
+        (json.dumps("José Müller, 王小明"), "José Müller", json.dumps("José Möller")),
+        ("sent " + json.dumps(json.dumps("王小明")), "王小明", "sent " + json.dumps("王小红")),
+        ("GET /?q=find+Margaret%2520Okafor", "Margaret Okafor", "GET /?q=Margaret%20Okafora"),
+        ("<b>Sean O&#39;Brien &amp; Co</b>", "O’Brien & Co", "<b>Sean Brien &amp; Co</b>"),
+        ("Dear Jose\u0301\u00a0Nu\u0301n\u0303ez", "José Núñez", "Dear Josée Núñez"),
+        ("ＣＵＳ８８１２", "cus8812", "cus88120"),
+        ("s3://exports/all_cus_8812-v2.json", "cus_8812", "see cus_8812-v2"),
+        ("saved margaret_okafor.pdf", "Margaret Okafor", "Margaret Smith met John Okafor"),
+        ("phone: 07700 900123", "+44 7700 900123", "phone: 07700 900124"),
+        ("ring +33 6 12 34 56 78", "06 12 34 56 78", "ring +33 6 12 34 56 79"),
+        ("ref 090-1234-5678", "+81 90-1234-5678", "ref 1090-1234-56789"),
+        ("OKAFOR, Margaret", "Margaret Okafor", "Okafor met Margaret"),
+        ("first=Margaret&last=Okafor", "Margaret Okafor", "first=Margaret&last=Smith&boss=Okafor"),
+        (
+            '{"last_name": "Okafor", "tier": "gold", "first_name": "Margaret"}',
+            "Margaret Okafor",
+            '[{"first_name": "Margaret", "last_name": "Smith"}, {"first_name": "Jo", "last_name": "Okafor"}]',
+        ),
     ],
 )
 def test_runs_are_found_by_a_value_in_any_spelling(store, ingest, cli, said, given, near_miss):
     ingest(attempt("hers", says=said), attempt("his", says=near_miss))
+    assert "hers" in [found.run_id for found in store.page(RunFilter(search=given))]
     cli("forget", "--value", given, "--yes")
     assert stored(store) == {"his"}
 
 
 def test_a_run_whose_id_or_frozen_attribute_is_the_value_is_found(store, ingest, cli):
     ingest(attempt("frozen", user="ana@example.com"))
-    store.set_retention_policy(Policy(sample_successes=0))
+    store.set_retention_policy(Policy(sample_successes=0, grace=0))
     prune(store)
     ingest(attempt("ana@example.com"), attempt("other"))
     cli("forget", "--value", "ana@example.com", "--yes")

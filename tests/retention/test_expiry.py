@@ -40,7 +40,7 @@ def test_failures_and_successes_each_have_their_time(store, ingest):
 
 def test_a_sampled_out_run_expires_as_a_success_unless_it_is_labelled_a_failure(store, ingest):
     ingest(attempt("right", age=15 * DAY), attempt("wrong", age=15 * DAY))
-    store.set_retention_policy(Policy(sample_successes=0))
+    store.set_retention_policy(Policy(sample_successes=0, grace=0))
     prune(store)
     store.label("wrong", {"outcome": "fail"})
     store.set_retention_policy(POLICY)
@@ -79,7 +79,7 @@ def test_a_run_that_changes_while_it_is_judged_is_left_for_next_time(store, inge
 
 def test_setting_a_policy_previews_it_and_asks_before_anything_is_at_stake(store, ingest, cli):
     ingest(attempt("old", age=15 * DAY), attempt("new"))
-    arguments = ("retention", "set", "--keep-successes", "14d", "--sample-successes", "0")
+    arguments = ("retention", "set", "--keep-successes", "14d", "--sample-successes", "0", "--grace", "0")
     refused = cli(*arguments, input="n\n", exit_code=2)
     assert "1 run would be sampled out and 1 run would be deleted" in refused.stdout
     assert "--yes" in cli(*arguments, exit_code=2).stderr
@@ -96,7 +96,7 @@ def test_what_is_not_given_stays_as_it_was(store, cli):
     assert cli("retention", "show").stdout.splitlines() == [
         "Keep failures:     forever",
         "Keep successes:    14d",
-        "Sample successes:  5% kept whole, decided 2h after a run ends",
+        "Sample successes:  5% kept whole, decided 2h after a run arrives",
         "Wait for approval: 30d",
     ]
 

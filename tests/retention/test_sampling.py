@@ -1,18 +1,21 @@
+import time
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory import semconv
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch
 from otel_trajectory.retention.policy import Policy, as_sampled, stub_of
 from otel_trajectory.retention.prune import prune
-from support.outcomes import MUST_KEEP, attempt, sub_run
+from support.outcomes import DAY, MUST_KEEP, attempt, sub_run
 from support.recording import recording_to
 from support.store_files import everything_in
 
-NO_SUCCESSES = Policy(sample_successes=0)
+NO_SUCCESSES = Policy(sample_successes=0, grace=0)
 
 
 def totals(store):
@@ -33,7 +36,7 @@ def test_of_10000_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stan
         elif kind == "held":
             store.hold(run_id)
     before, whole = totals(store), {run_id: store.get(run_id) for run_id in special}
-    store.set_retention_policy(Policy(sample_successes=0.05))
+    store.set_retention_policy(Policy(sample_successes=0.05, grace=0))
 
     done = prune(store)
 
@@ -76,7 +79,7 @@ def test_a_check_that_only_the_server_knows_still_saves_its_run(store, ingest):
 
 def test_a_label_within_the_grace_period_saves_the_run(store, ingest):
     ingest(attempt("lucky", age=600), attempt("plain", age=600))
-    store.set_retention_policy(NO_SUCCESSES)
+    store.set_retention_policy(Policy(sample_successes=0))
     assert prune(store) == {}
     store.label("lucky", {"outcome": "fail"})
     assert prune(store, now=datetime.now(UTC) + timedelta(hours=1)) == {"plain": "sampled out"}
@@ -154,3 +157,49 @@ def test_a_smaller_sample_lies_within_a_larger_one():
     assert set() < small < large
     assert Policy().in_sample("any")
     assert not NO_SUCCESSES.in_sample("any")
+
+
+@pytest.mark.parametrize("label", [{"thumbs": "down"}, {"score": 0.0}, {"outcome": "pass"}, {"topic": "tax"}])
+def test_any_labelled_run_is_kept_whole(store, ingest, label):
+    ingest(attempt("labelled"), attempt("plain"))
+    store.label("labelled", label)
+    store.set_retention_policy(NO_SUCCESSES)
+    assert prune(store) == {"plain": "sampled out"}
+
+
+def turn(conversation, spans):
+    for span in spans:
+        span.attributes[semconv.CONVERSATION_ID] = conversation
+    return spans
+
+
+def test_a_conversation_is_kept_or_thinned_as_a_whole(store, ingest):
+    ingest(*(turn(f"chat-{n}", attempt(f"{n}/{number}")) for n in range(20) for number in range(3)))
+    store.set_retention_policy(Policy(sample_successes=0.5, grace=0))
+    thinned = Counter(run_id.partition("/")[0] for run_id in prune(store))
+    assert set(thinned.values()) == {3}
+    assert 3 < len(thinned) < 17
+
+
+@pytest.mark.parametrize("outcome", ["error", "failed check", "labelled", "held"])
+def test_a_conversation_is_kept_as_failures_are_if_any_turn_is(store, ingest, outcome):
+    ingest(turn("a", attempt("before", age=20 * DAY)), turn("a", MUST_KEEP.get(outcome, attempt)("special")))
+    ingest(turn("a", attempt("after")), turn("b", attempt("plain")))
+    if outcome == "labelled":
+        store.label("special", {"thumbs": "down"})
+    elif outcome == "held":
+        store.hold("special")
+    store.set_retention_policy(Policy(sample_successes=0, grace=0, keep_successes=14 * DAY))
+    store.refresh()
+    assert not as_sampled(store, *store.indexer.runs(["after"])).sampled_out
+    assert prune(store) == {"plain": "sampled out"}
+
+
+def test_a_conversations_grace_runs_from_its_latest_turn(store, ingest, monkeypatch):
+    then = time.time() - 7200
+    with monkeypatch.context() as earlier:
+        earlier.setattr(time, "time", lambda: then)
+        ingest(turn("a", attempt("first")), turn("b", attempt("alone")))
+    ingest(turn("a", attempt("second", age=60)))
+    store.set_retention_policy(Policy(sample_successes=0))
+    assert prune(store) == {"alone": "sampled out"}

@@ -112,7 +112,7 @@ def test_the_commands_sample_expire_hold_and_forget(store, send, cli):
     send([s for name in ("sampled", "held", "erased") for s in attempt(name, user=f"{name}@example.com")])
     send(attempt("old", "error", age=20 * DAY))
     cli("hold", "held")
-    cli("retention", "set", "--keep-failures", "10d", "--sample-successes", "0", "--yes")
+    cli("retention", "set", "--keep-failures", "10d", "--sample-successes", "0", "--grace", "0", "--yes")
     cli("prune")
     cli("forget", "--value", "erased@example.com", "--yes")
     assert {row.run_id: row.sampled_out for row in store.page()} == {"sampled": True, "held": False}

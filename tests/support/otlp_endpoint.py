@@ -15,6 +15,7 @@ class Endpoint:
     def __init__(self):
         self.status = 200
         self.headers = []
+        self.replies = {"logs": b"", "metrics": b""}
         self.before_answering = lambda: None
         self.bodies = {"logs": [], "metrics": []}
 
@@ -51,7 +52,7 @@ def http_endpoint():
             body = gzip.decompress(request.body) if zipped else request.body
             endpoint.headers.append(request.headers)
             endpoint.bodies[request.path.removeprefix("/v1/")].append(body)
-        return endpoint.status, {}, b""
+        return endpoint.status, {}, endpoint.replies[request.path.removeprefix("/v1/")]
 
     with scripted_server(answer) as server:
         endpoint.url = server.url
@@ -66,7 +67,7 @@ def grpc_endpoint():
     def service(signal):
         def export(body, context):
             endpoint.bodies[signal].append(body)
-            return b""
+            return endpoint.replies[signal]
 
         name = f"opentelemetry.proto.collector.{signal}.v1.{signal.title()}Service"
         return grpc.method_handlers_generic_handler(
