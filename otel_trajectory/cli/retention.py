@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
@@ -13,8 +13,9 @@ import click
 import msgspec
 
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_settings
-from otel_trajectory.errors import RunNotFound, TrajectoryError
+from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.ingest.spooling import deliver_spools, purge_spools
 from otel_trajectory.model.query import parse_duration, parse_pairs
 from otel_trajectory.rendering.text import printable, table
 from otel_trajectory.rendering.wording import moment, plural
@@ -229,6 +230,8 @@ def forget_command(
     if sum(map(bool, (runs, where, values))) != 1:
         raise TrajectoryError("Name the runs in one way: by their ids, with --where, or with --value")
     store = opened_database(settings)
+    with suppress(StoreUnavailable):  # what it has no room for is purged from the spool instead
+        deliver_spools(store)
     if store.is_empty() and not store.deletions():
         raise TrajectoryError("The store has no runs. Is --store or OTEL_TRAJECTORY_STORE right?")
     if runs:
@@ -237,7 +240,8 @@ def forget_command(
         chosen_by, found = "attribute", with_attributes(store, parse_pairs(where))
     else:
         chosen_by, found = "value", holding_values(store, values)
-    chosen = targets(store, found.run_ids)
+    spooled = purge_spools(store.settings, found.run_ids, found.test, dry_run=True)
+    chosen = targets(store, [*found.run_ids, *spooled])
     held = [target.run_id for target in chosen if target.held]
     if refused := [run_id for run_id in held if runs and run_id in found.run_ids]:
         raise TrajectoryError(
@@ -253,6 +257,7 @@ def forget_command(
         with closing(Exporters(store)) as exporters:
             erased = {target.run_id for target in erase(store, free, chosen_by, exporters.deliver)}
         held += store.held(target.run_id for target in free if target.run_id not in erased)
+        erased.update(purge_spools(store.settings, {target.run_id for target in free}.difference(held)))
         click.echo(f"Erased {plural(len(erased), 'run')}.", err=True)
     exit_if_incomplete(held, found.unsearched)
 
@@ -264,6 +269,9 @@ def _named(store: DatabaseStore, runs: tuple[str, ...], *, whole_ids: bool) -> M
         try:
             found.run_ids.append(store.summary(run).run_id)
         except RunNotFound:
+            if spooled := purge_spools(store.settings, [store.redactor.run_id(run)], dry_run=True):
+                found.run_ids.extend(spooled)
+                continue
             if was_forgotten(store, run):
                 click.echo(f"{printable(run)} was already forgotten.", err=True)
                 continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from otel_trajectory.analysis.calls import runs_in
-from otel_trajectory.analysis.failures import failure_class
+from otel_trajectory.analysis.failures import failure_class, stated_cause
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.resume import ResumeKey, resume_keys
@@ -61,7 +61,8 @@ class IndexedRun:
         checked = None
         if check_set is not None:
             failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
-            checked = CheckSummary(check_set, failed, failure_class(self.trajectory, self.verdicts))
+            causes = (cause(self.trajectory, self.verdicts) for cause in (failure_class, stated_cause))
+            checked = CheckSummary(check_set, failed, *causes)
         self.row = summarise(self.trajectory, self.arrival, settings, checked)
         self.row.is_root_owed, self.row.other_attributes = self.is_root_owed, self.other_attributes
 

@@ -25,6 +25,7 @@ class CheckSummary(NamedTuple):
     check_set: str
     failed: tuple[str, ...]
     failure: str | None
+    failure_cause: str | None
 
 
 def summarise(
@@ -66,6 +67,7 @@ def summarise(
         gaps=tuple(sorted({gap.kind for gap in trajectory.gaps})),
         failed_checks=checked.failed if checked else None,
         failure=checked.failure if checked else None,
+        failure_cause=checked.failure_cause if checked else None,
         replay_of=trajectory.replay_of,
         sampled_out=trajectory.sampled_out,
         revision=trajectory.revision,

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.ingest.spooling import deliver_spools
 from otel_trajectory.store.database import DatabaseStore
 
 TICK_SECONDS = 1.0
@@ -20,12 +21,16 @@ LOOKING_SHARE = 0.2
 
 
 class Maintenance:
-    """A thread that indexes and exports, and with `retention` checks and prunes. A store may have many."""
+    """A thread that indexes and exports, and with `retention` checks and prunes. A store may have many.
 
-    def __init__(self, store: DatabaseStore, retention: bool) -> None:
-        self._store, self._runs_checks = store, retention
+    With `retention` it also delivers this machine's spools for the store, and for its server's `port`.
+    """
+
+    def __init__(self, store: DatabaseStore, retention: bool, port: int | None = None) -> None:
+        self._store, self._runs_checks, self._port = store, retention, port
         self._exporters = Exporters(store)
         self._jobs = [
+            *([(ErrorBoundary("delivering the spool"), self._deliver_spools)] if retention else []),
             (ErrorBoundary("indexing runs"), self._index),
             (ErrorBoundary("exporting"), self._exporters.deliver),
             *([(ErrorBoundary("pruning"), self._prune)] if retention else []),
@@ -64,6 +69,10 @@ class Maintenance:
             last_round = self._stopping
             with suppress(StoreUnavailable):  # even in strict mode: a busy store is no fault of ours
                 self.once()
+
+    def _deliver_spools(self) -> None:
+        with suppress(StoreUnavailable):  # a store with no room for them must still be indexed and pruned
+            deliver_spools(self._store, self._port)
 
     def _index(self) -> None:
         now, (since, cpu_before) = time.monotonic(), self._indexed_at

@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import msgspec
+
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.record import Record
 from otel_trajectory.storage.chunks import json_of, unpack
 from otel_trajectory.storage.folder import pseudonym_key
 from otel_trajectory.storage.tables import Deletion, Tombstone
@@ -27,6 +30,8 @@ class Matches(NamedTuple):
     run_ids: list[str]
     unsearched: list[str]
     """Runs that may match too, but whose pseudonyms were made with another key."""
+    test: Callable[[list[Record]], bool] | None = None
+    """The same question for the records of a run that is not in the store, but in a spool."""
 
 
 def with_attributes(store: DatabaseStore, attributes: Mapping[str, str]) -> Matches:
@@ -34,7 +39,14 @@ def with_attributes(store: DatabaseStore, attributes: Mapping[str, str]) -> Matc
     wanted = {
         name: ValueSearch(store.redactor, value, whole_words=True) for name, value in attributes.items()
     }
-    found = Matches([], [])
+
+    def test(records: list[Record]) -> bool:
+        given = [pair for record in records for pair in (record.attributes or {}).items()]
+        return {
+            name for name, value in given if name in wanted and wanted[name].equals(to_text(value))
+        } == set(wanted)
+
+    found = Matches([], [], test)
     for row in store.rows():
         shown = {name: [to_text(value)] for name, value in row.summary.attributes.items() if name in wanted}
         stored = {name: shown.get(name, []) + row.other_attributes.get(name, []) for name in wanted}
@@ -54,7 +66,9 @@ def holding_values(store: DatabaseStore, values: Sequence[str]) -> Matches:
         )
     wanted = [ValueSearch(store.redactor, value.strip(), whole_words=True) for value in values]
     as_run_ids = {store.redactor.run_id(value) for value in values}
-    found = Matches([], [])
+    found = Matches(
+        [], [], lambda records: any(value.is_in(msgspec.json.encode(records).decode()) for value in wanted)
+    )
     for run_id, chunks in store.chunks(_every_id(store)):
         texts = [json_of(chunk).decode() for chunk in chunks]
         if run_id in as_run_ids or any(value.is_in(text) for value in wanted for text in texts):

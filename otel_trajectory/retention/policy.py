@@ -20,6 +20,7 @@ from otel_trajectory.model.trajectory import (
     Error,
     Gap,
     Goal,
+    Judgement,
     Label,
     Model,
     Termination,
@@ -34,7 +35,7 @@ from otel_trajectory.store.database import DatabaseStore
 _STUB_FIELDS: dict[type[Model], str] = {
     Trajectory: (
         "run_id subrun_id revision agent started_at ended_at working_seconds goal conversation_id attributes "
-        "attempts steps termination usage labels gaps redactions replay_of started_by_run "
+        "attempts steps termination usage labels judgements gaps redactions replay_of started_by_run "
         "release feedback imported"
     ),
     Goal: "tools budget",
@@ -49,6 +50,7 @@ _STUB_FIELDS: dict[type[Model], str] = {
     ),
     Action: "name call_id irreversible",
     Error: "type",
+    Judgement: "judge model verdict at cost_usd content question examples",
     Label: " ".join(Label.model_fields),
 }
 _KEPT = {part: frozenset(names.split()) for part, names in _STUB_FIELDS.items()}

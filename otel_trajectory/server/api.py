@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
+from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import Convertor, register_url_convertor
 from starlette.datastructures import QueryParams
@@ -19,6 +21,7 @@ from starlette.routing import BaseRoute, Route
 from otel_trajectory.analysis.diff import diff
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary
+from otel_trajectory.model.trajectory import FailureClass, Judgement
 from otel_trajectory.server.responses import JSON, json_response, media_type
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.accounts import Accounts
@@ -96,6 +99,10 @@ class Api:
             Route("/api/stats", self.stats),
             Route("/api/diff", self.diff),
             Route("/api/labels/{run_id:text}", self.label, methods=["PATCH"]),
+            Route("/api/judgements/{run_id:text}", partial(self.annotate, Judgement), methods=["PUT"]),
+            Route(
+                "/api/failure-classes/{run_id:text}", partial(self.annotate, FailureClass), methods=["PUT"]
+            ),
             Route("/api/holds/{run_id:text}", self.holds),
             Route("/api/holds/{run_id:text}", self.hold, methods=["PUT"]),
             Route("/api/holds/{run_id:text}", self.release, methods=["DELETE"]),
@@ -133,6 +140,15 @@ class Api:
 
     async def label(self, request: Request) -> Response:
         return await _change(request, self._store.label, await _body(request, dict[str, Any]))
+
+    async def annotate(self, shape: type[Judgement | FailureClass], request: Request) -> Response:
+        try:
+            annotation = shape.model_validate(await _body(request, dict[str, Any]))
+        except ValidationError as error:
+            raise TrajectoryError(
+                f"Bad body: {error.errors()[0]['loc']}: {error.errors()[0]['msg']}"
+            ) from None
+        return await _change(request, self._store.annotate, annotation)
 
     def holds(self, request: Request) -> Response:
         holds = self._store.holds_on(request.path_params["run_id"])

@@ -91,7 +91,7 @@ async def _run(
 ) -> None:
     address, port = listener.getsockname()[:2]
     anyio.to_thread.current_default_thread_limiter().total_tokens = READING_THREADS
-    metrics, maintenance = ServerMetrics(), Maintenance(pipeline.store, retention=True)
+    metrics, maintenance = ServerMetrics(), Maintenance(pipeline.store, retention=True, port=port)
     async with AsyncExitStack() as running:
         maintenance.start()
         running.callback(maintenance.stop)

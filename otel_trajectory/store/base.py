@@ -13,7 +13,7 @@ from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 
 if TYPE_CHECKING:
     from otel_trajectory.model.query import Verdict
-    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.model.trajectory import FailureClass, Judgement, Trajectory
     from otel_trajectory.storage.tables import Hold
 
 EVERY_RUN = RunFilter()
@@ -53,6 +53,10 @@ class Store(ABC):
     @abstractmethod
     def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
         """Say whether the result was right. A later value replaces an earlier one; `None` removes it."""
+
+    @abstractmethod
+    def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:
+        """Keep a judge's verdict, or a failure class, with a run. Raises `RunNotFound`."""
 
     @abstractmethod
     def hold(self, run_id: str, reason: str = "") -> None:

@@ -17,8 +17,15 @@ from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavail
 from otel_trajectory.indexing.arrival import read_chunks
 from otel_trajectory.indexing.indexer import Indexer
 from otel_trajectory.indexing.membership import assign_chunks, expire_skeletons, group_by_home
-from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, encodable, epoch_microseconds
-from otel_trajectory.model.record import Record
+from otel_trajectory.model.query import (
+    UNCLASSIFIED,
+    RunFilter,
+    RunSummary,
+    StatsRow,
+    encodable,
+    epoch_microseconds,
+)
+from otel_trajectory.model.record import FAILURE_CLASS, JUDGEMENT, Record
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.appending import NewChunk, append
 from otel_trajectory.storage.chunks import unpack
@@ -45,7 +52,7 @@ from otel_trajectory.store.search import ValueSearch
 
 if TYPE_CHECKING:
     from otel_trajectory.model.query import Verdict
-    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.model.trajectory import FailureClass, Judgement, Trajectory
     from otel_trajectory.redaction.redactor import Redactor
 
 _RUNS_PER_READ = 100
@@ -125,9 +132,22 @@ class DatabaseStore(Store):
 
     def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
         selection = self._selection(runs, checked=by in ("failure", "check"))
+        if by == "failure" and self.classify_failures():
+            selection = self._selection(runs, checked=True)
         if runs.search:
             selection = selection.among(list(self._searched(selection, runs.search)))
         return self.database.summaries.stats(by, selection)
+
+    def classify_failures(self) -> int:
+        """Put the runs that have a stated cause in classes, and return how many."""
+        if not self.database.summaries.newest(select(RunFilter(failure=UNCLASSIFIED)), 1):
+            return 0
+        from otel_trajectory.store.failure_classes import classify_failures  # it imports pydantic
+
+        with suppress(StoreUnavailable), self.lease("classify") as won:  # a read-only store stays as it is
+            if won:
+                return classify_failures(self, self.database.summaries.stats("failure", select(EVERY_RUN)))
+        return 0
 
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:
         from otel_trajectory.analysis.checks.runner import check  # it imports pydantic
@@ -138,17 +158,21 @@ class DatabaseStore(Store):
         return indexed.verdicts if indexed else check(run, settings=self.settings)
 
     def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
-        run_id = self.summary(run_id).run_id
         if not all(isinstance(name, str) and name for name in labels):
             raise TrajectoryError("A label needs a name")
+        self._add_labels(run_id, [{"name": name, "result": value} for name, value in labels.items()])
+
+    def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:
+        source = JUDGEMENT if hasattr(annotation, "judge") else FAILURE_CLASS
+        self._add_labels(run_id, [{"source": source, "result": annotation.model_dump(mode="json")}])
+
+    def _add_labels(self, run_id: str, labels: list[dict[str, Any]]) -> None:
+        run_id = self.summary(run_id).run_id
         # Later than any label it replaces, even one from a host whose clock runs ahead.
         stored = self.records(run_id)
         now = max([time.time_ns(), *(record.start + 1 for record in stored if record.kind == "label")])
         blank = _blank_label(run_id, stored)
-        records = [
-            msgspec.structs.replace(blank, start=now, end=now, name=name, result=value)
-            for name, value in labels.items()
-        ]
+        records = [msgspec.structs.replace(blank, start=now, end=now, **fields) for fields in labels]
         self.append(self.redactor.records(records))
 
     def hold(self, run_id: str, reason: str = "") -> None:
@@ -318,10 +342,6 @@ class DatabaseStore(Store):
 
     def _selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
         """The runs that match, but for `search`, with their rows up to date."""
-        if runs.failed_check is not None and runs.failed_check != ANY:
-            from otel_trajectory.analysis.checks.runner import require_check  # it imports pydantic
-
-            require_check(runs.failed_check, self.settings)  # a mistyped name would match nothing
         wants_checks = checked or bool(runs.failure or runs.failed_check)
         stored = self._as_stored(runs)
         candidates = select(
@@ -330,6 +350,14 @@ class DatabaseStore(Store):
         self.indexer.refresh(check=wants_checks and candidates == select(EVERY_RUN))
         if wants_checks:
             self.indexer.refresh_checks(candidates)
+        if (
+            (name := runs.failed_check)
+            and name != ANY
+            and not self.database.summaries.newest(select(RunFilter(failed_check=name)), 1)
+        ):
+            from otel_trajectory.analysis.checks.runner import require_check  # it imports pydantic
+
+            require_check(name, self.settings)  # a mistyped name would match nothing
         if runs.irreversible is not None:
             self.indexer.refresh_irreversible(candidates)
         if runs.held is None:

@@ -19,7 +19,7 @@ from otel_trajectory.storage.tables import Hold
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 
 if TYPE_CHECKING:
-    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.model.trajectory import FailureClass, Judgement, Trajectory
 
 Shape = TypeVar("Shape")
 
@@ -94,6 +94,10 @@ class RemoteStore(Store):
 
     def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
         self._change("PATCH", _path("labels", run_id), dict(labels))
+
+    def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:
+        collection = "judgements" if hasattr(annotation, "judge") else "failure-classes"
+        self._change("PUT", _path(collection, run_id), annotation.model_dump(mode="json"))
 
     def hold(self, run_id: str, reason: str = "") -> None:
         self._change("PUT", _path("holds", run_id), {"reason": reason})

@@ -26,10 +26,11 @@ def fill_a_store(disk):
     def add(store, run_id):
         Pipeline(store).ingest(Batch(attempt(run_id, says=" ".join(new_id(200) for _ in range(400)))))
 
-    def take_what_is_left():
+    def on_the_fullest_disk():
         with suppress(OSError), (disk / "log").open("ab", buffering=0) as log:
             while True:
                 log.write(bytes(4096))
+        return trajectory.open_store(disk / "store")
 
     stored = 0
     with trajectory.open_store(disk / "store") as store:
@@ -40,15 +41,14 @@ def fill_a_store(disk):
         with pytest.raises(StoreUnavailable, match="is full"):
             store.ping()
     assert stored > 50
-    for act in (
-        lambda store: len(store.page(limit=10_000)) == stored,
-        lambda store: erase(store, targets(store, ["1"]), "id", lambda: None),
-        lambda store: store.set_retention_policy(Policy(keep_successes=0, keep_failures=0)) is None,
-        lambda store: len(prune(store)) == stored - 1,
-    ):
-        take_what_is_left()
-        with trajectory.open_store(disk / "store") as store:
-            assert act(store)
+    with on_the_fullest_disk() as store:
+        assert len(store.page(limit=10_000)) == stored
+    with on_the_fullest_disk() as store:
+        assert erase(store, targets(store, ["1"]), "id", lambda: None)
+    with on_the_fullest_disk() as store:
+        store.set_retention_policy(Policy(keep_successes=0, keep_failures=0))
+    with on_the_fullest_disk() as store:
+        assert len(prune(store)) == stored - 1
     assert shutil.disk_usage(disk).free > 4 * 2**20
     with trajectory.open_store(disk / "store") as store:
         store.ping()
