@@ -16,6 +16,7 @@ from .model.record import Budget as Budget
 from .model.trajectory import Trajectory as Trajectory
 from .recording.install import flush as flush
 from .recording.install import install as install
+from .recording.labels import label as label
 from .recording.model_call import model_call as model_call
 from .recording.processors import TrajectoryLogProcessor as TrajectoryLogProcessor
 from .recording.processors import TrajectorySpanExporter as TrajectorySpanExporter

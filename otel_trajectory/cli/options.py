@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.ingest.spooling import deliver_spools
 from otel_trajectory.model.query import STATES, RunFilter
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import is_folder
 from otel_trajectory.store.base import EVERY_RUN, Store
-from otel_trajectory.store.database import connect
+from otel_trajectory.store.database import DatabaseStore, connect
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
@@ -92,12 +94,21 @@ def rename_filter(name: str, flag: str) -> Callable[[Command], Command]:
     return rename
 
 
-def opened(settings: Settings) -> Store:
-    """The store, closed when the command ends. A mistyped folder reads as empty, so that is pointed out."""
+def opened(settings: Settings, *, delivers: bool = True) -> Store:
+    """The store, closed when the command ends. A mistyped folder reads as empty, so that is pointed out.
+
+    A database is first given what waits for it in this machine's spool.
+    """
     if is_folder(settings) and not Path(settings.store).exists():
         demo = f" The demo's runs are in --store {DEMO_STORE}." if Path(DEMO_STORE).is_dir() else ""
         click.echo(one_line(f"There is no store at {Path(settings.store).absolute()}.{demo}"), err=True)
-    return click.get_current_context().with_resource(connect(settings))
+    store = click.get_current_context().with_resource(connect(settings))
+    if delivers and isinstance(store, DatabaseStore):
+        try:
+            deliver_spools(store)
+        except (TrajectoryError, OSError) as error:
+            click.echo(one_line(f"Some runs are still in this machine's spool. {error}"), err=True)
+    return store
 
 
 def chosen_runs(store: Store, run_ids: tuple[str, ...], runs: RunFilter) -> Iterator[Trajectory]:
