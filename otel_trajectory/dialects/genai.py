@@ -15,8 +15,8 @@ from otel_trajectory.dialects.parameters import parameters_in
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL, finish_reason
 from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result, reads_as_error
-from otel_trajectory.dialects.values import first, flag, mapping, structure, text
-from otel_trajectory.model.record import Failure, Record, Status
+from otel_trajectory.dialects.values import content, first, flag, mapping, structure, text
+from otel_trajectory.model.record import Failure, Record, Status, ToolCall
 from otel_trajectory.model.span import Attributes, Log, Span
 
 _MODEL_OPERATIONS = frozenset(
@@ -24,6 +24,8 @@ _MODEL_OPERATIONS = frozenset(
     | {"chat.streaming_completions", "text.completions"}
 )
 _APPROVAL_PART = re.compile(r"""\btype["']: ?["']\w*approval_request["']""")
+_NOT_A_CHAT = re.compile("embed|rerank|moderat|speech|transcri|image|^(tts|stt)$")
+_AROUND_CALLS = re.compile("agent|workflow|chain|step|cycle|loop|task|count_tokens")
 _HINTS = ("readOnlyHint", "destructiveHint")
 
 
@@ -35,13 +37,17 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
     if operation in _MODEL_OPERATIONS:
         roles.as_model(span, record)
         read_content(span, record, conversations)
+    elif operation == "fetch_response":
+        _read_fetch(span, record, conversations)
     elif operation == "execute_tool":
         _read_tool(span, record)
     elif operation in ("invoke_agent", "invoke_workflow", "invoke_swarm", "invoke_graph"):
         _read_agent(span, record, conversations)
     elif operation in ("embeddings", "embedding"):
         roles.as_embedding(span, record)
-    elif operation in ("retrieval", "search_memory"):
+    elif operation.endswith(("_memory", "_memory_store")):
+        _read_memory(span, record, operation)
+    elif operation == "retrieval":
         query, documents = (
             attributes.get("gen_ai.retrieval.query.text"),
             attributes.get("gen_ai.retrieval.documents"),
@@ -60,7 +66,44 @@ def read(span: Span, record: Record, conversations: Conversations) -> None:
     elif openllmetry.KIND in attributes:
         openllmetry.read_group(span, record)
     elif operation and operation != "create_agent":
+        _read_unknown(span, record, operation, conversations)
+
+
+def _read_unknown(span: Span, record: Record, operation: str, conversations: Conversations) -> None:
+    """Read a span whose operation is its producer's own by the tool or the model that it names."""
+    implied = _implied_operation(span.attributes)
+    if implied == "execute_tool":
+        _read_tool(span, record)
+    elif implied and _NOT_A_CHAT.search(operation):
+        roles.as_embedding(span, record, operation)
+    elif implied and not _AROUND_CALLS.search(operation):
+        roles.as_model(span, record)
+        read_content(span, record, conversations)
+    else:
         record.kind, record.name = "group", span.name
+
+
+def _read_fetch(span: Span, record: Record, conversations: Conversations) -> None:
+    """Read a fetch of a background response as part of the call that began it."""
+    if record.failure is None:
+        roles.as_model(span, record)
+        read_content(span, record, conversations)
+        record.partial = True
+
+
+def _read_memory(span: Span, record: Record, operation: str) -> None:
+    get = span.attributes.get
+    records = first(span.attributes, "gen_ai.memory.records", "gen_ai.retrieval.documents")
+    is_search = operation == "search_memory"
+    arguments = {
+        "store": first(span.attributes, "gen_ai.memory.store.id", "gen_ai.data_source.id"),
+        "query": first(span.attributes, "gen_ai.memory.query.text", "gen_ai.retrieval.query.text"),
+        "id": get("gen_ai.memory.record.id"),
+        "records": None if is_search else records,
+    }
+    stated = {name: content(value) for name, value in arguments.items() if value is not None}
+    roles.as_tool(span, record, ToolCall(operation, stated, purpose="retrieval"))
+    record.result = content(records) if is_search else None
 
 
 def read_content(span: Span, record: Record, conversations: Conversations) -> None:
@@ -73,7 +116,8 @@ def read_content(span: Span, record: Record, conversations: Conversations) -> No
             if event.name == events.DETAILS or event.name.startswith("gen_ai.content."):
                 read_message_attributes(event.attributes, record, conversations)
         events.read_span_messages(span, record)
-    if record.reply is None or record.prompt is None:
+    reply = record.reply
+    if reply is None or record.prompt is None or (record.finish_reason == "tool_call" and not reply.calls):
         openllmetry.read_numbered_messages(span.attributes, record)
 
 
@@ -135,10 +179,11 @@ def _tool_content_elsewhere(span: Span, arguments: Any, result: Any) -> tuple[An
     attributes = span.attributes
     from_events = events.tool_content(span)
     if arguments is None:
-        keys = (
+        keys: tuple[str, ...] = (
             "tool_arguments",
             "gcp.vertex.agent.tool_call_args",
             "gen_ai.tool.input",
+            "gen_ai.tool.args",
             "input.value",
             "gen_ai.prompt",
         )
@@ -148,6 +193,8 @@ def _tool_content_elsewhere(span: Span, arguments: Any, result: Any) -> tuple[An
             "tool_response",
             "gcp.vertex.agent.tool_response",
             "gen_ai.tool.output",
+            "gen_ai.output",
+            "anthropic.tool_result.content",
             "output.value",
             "gen_ai.completion",
         )

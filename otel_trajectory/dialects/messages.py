@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from otel_trajectory.dialects import hosted
 from otel_trajectory.dialects.media import describe_part
 from otel_trajectory.dialects.tools import tool_call, tool_message
 from otel_trajectory.dialects.values import first, mapping, message_text, numbered, text
@@ -30,11 +31,12 @@ _RESULT = frozenset(
 _MEDIA = frozenset(
     {"blob", "file", "uri", "binary", "image", "image_url", "image-url", "audio", "video", "document"}
     | {"input_image", "input_audio", "input_file", "inline_data", "inlineData", "file_data", "fileData"}
+    | {"media"}
 )
 # Gemini and Bedrock tell a part's type by its one key.
 _TYPE_BY_KEY = {
-    **dict.fromkeys(("function_call", "functionCall", "toolUse", "tool_call"), "tool_call"),
-    **dict.fromkeys(("function_response", "functionResponse", "toolResult"), "tool_result"),
+    **dict.fromkeys(("function_call", "functionCall", "toolUse", "tool_call", "toolRequest"), "tool_call"),
+    **dict.fromkeys(("function_response", "functionResponse", "toolResult", "toolResponse"), "tool_result"),
     "reasoningContent": "reasoning",
 }
 _PART_KINDS = {
@@ -104,7 +106,7 @@ class MessageReader:
         self, item: dict[str, Any], parts: Iterable[Any], role: Role, messages: list[Message]
     ) -> None:
         """Add a message for each tool result among the parts, and then one for all the others."""
-        texts, thoughts, calls, count = [], [], [], len(messages)
+        texts, thoughts, calls, served, count = [], [], [], [], len(messages)
         for given in parts:
             kind, part = _typed(given) if isinstance(given, dict) else ("text", given)
             if kind in _CALL:
@@ -113,16 +115,24 @@ class MessageReader:
                 messages.append(self._read_result(part))
             elif kind in _REASONING:
                 thoughts.append(_thought(part))
+            elif kind in hosted.PARTS:
+                served.append(hosted.read_part(kind, part))
             else:
                 texts.append(self.part_text(kind, part))
-        if "parts" not in item:  # OpenAI's shape keeps calls and reasoning beside the content
+        if (
+            "parts" not in item or "tool_calls" in item
+        ):  # OpenAI's shape keeps calls and reasoning beside the content
             calls += self._calls_beside(item, calls)
             if not thoughts and (thought := item.get("reasoning_content") or item.get("reasoning")):
                 thoughts.append(_thought({"content": thought}))
+        if calls and (len(messages) > count or any(call.name in hosted.ITEMS for call in calls)):
+            served += _take_hosted(calls, messages, count)
         said = _joined(texts)
         if said or calls or (len(messages) == count and role != "tool"):
             reasoning = _joined(thoughts) if thoughts else None
             messages.append(Message("user" if role == "tool" else role, said, reasoning, tuple(calls)))
+            if served:
+                messages[-1].hosted = hosted.paired(served)
 
     def _calls_beside(self, item: dict[str, Any], known: list[ToolCall]) -> list[ToolCall]:
         if listed := first(item, "tool_calls", "toolCalls"):
@@ -138,7 +148,7 @@ class MessageReader:
         return self.call(
             function.get("name") or first(function, "toolName", "tool_name"),
             first(function, "arguments", "args", "input"),
-            part.get("call_id") or part.get("id") or first(part, "toolCallId", "toolUseId", "id"),
+            part.get("call_id") or part.get("id") or first(part, "toolCallId", "toolUseId", "ref", "id"),
         )
 
     def _read_result(self, part: dict[str, Any]) -> Message:
@@ -146,7 +156,9 @@ class MessageReader:
         outcome = part.get("status")
         if isinstance(value, dict) and "toolCallId" in part and "type" in value:
             value, outcome = first(value, "value", "reason"), value["type"]
-        call_id = first(part, "call_id", "tool_use_id", "toolCallId", "toolUseId", "tool_call_id", "id")
+        call_id = first(
+            part, "call_id", "tool_use_id", "toolCallId", "toolUseId", "tool_call_id", "ref", "id"
+        )
         failed = part.get("is_error") is True or outcome in ("error", "error-text", "error-json")
         message = self.result(value, call_id, part.get("name") or part.get("toolName"), failed)
         message.denied |= outcome == "execution-denied"
@@ -184,6 +196,7 @@ def merge_reply(messages: Iterable[Message]) -> Message | None:
         _joined(dict.fromkeys(piece.text for piece in pieces)),
         _joined(piece.reasoning for piece in pieces),
         tuple(call for piece in pieces for call in piece.calls),
+        hosted=hosted.paired(each for piece in pieces for each in piece.hosted),
     )
 
 
@@ -222,6 +235,19 @@ def _pydantic_ai_messages(item: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"role": "system" if p["part_kind"] == "system-prompt" else "user", "parts": [p]} for p in parts]
 
 
+def _take_hosted(calls: list[ToolCall], messages: list[Message], since: int) -> list[Message]:
+    """Take out the calls that the provider ran: those answered in the same message, or with its names."""
+    answered = {result.call_id for result in messages[since:] if result.call_id}
+    ran = [call for call in calls if call.id in answered or call.name in hosted.ITEMS]
+    ids = {call.id for call in ran}
+    results = [result for result in messages[since:] if result.call_id in ids]
+    calls[:] = [call for call in calls if call.id not in answered and call.name not in hosted.ITEMS]
+    messages[since:] = [result for result in messages[since:] if result.call_id not in ids]
+    for call in ran:
+        call.name = call.name.removesuffix("_call") if call.name in hosted.ITEMS else call.name
+    return [*(Message("tool", calls=(call,), call_id=call.id, name=call.name) for call in ran), *results]
+
+
 def _holds_results(body: Any) -> bool:
     for part in body if isinstance(body, list | tuple) else ():
         kind = _typed(part)[0] if isinstance(part, dict) else ""
@@ -238,7 +264,7 @@ def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     for key, value in part.items():
         if isinstance(value, dict) and (key in _TYPE_BY_KEY or key in _MEDIA):
             return _TYPE_BY_KEY.get(key, key), value if key in _TYPE_BY_KEY else {"type": key, **value}
-    return "reasoning" if part.get("thought") is True else "text", part
+    return "reasoning" if part.get("thought") is True or "reasoning" in part else "text", part
 
 
 def _thought(part: dict[str, Any]) -> str | None:

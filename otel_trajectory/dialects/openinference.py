@@ -13,7 +13,7 @@ from otel_trajectory.dialects.messages import out_of_envelope, read_messages, re
 from otel_trajectory.dialects.parameters import read_parameters
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
-from otel_trajectory.dialects.tokens import tokens_in_response
+from otel_trajectory.dialects.tokens import service_tier, tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
 from otel_trajectory.dialects.values import (
     first,
@@ -33,6 +33,15 @@ FIRST_MESSAGE = "llm.input_messages.0.message.role"
 _INPUT = "input.value"
 _OUTPUT = "output.value"
 _HIDDEN = "__REDACTED__"  # stands for what the instrumentation was told not to capture
+_FROM_LOCAL_CACHE = re.compile(r'"total_cost": ?0(\.0)?[,}]')  # as LangChain marks such a reply
+# The flattened messages leave out the tools that the provider ran, or their outcomes.
+_HOSTED_MARKERS = (
+    '_search_call"',
+    '"mcp_',
+    '"code_interpreter_call"',
+    '_generation_call"',
+    '"server_tool_use"',
+)
 _RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
 
 
@@ -107,6 +116,8 @@ def _read_model(span: Span, record: Record) -> None:
     record.reply = read_reply(_messages(attributes, "llm.output_messages."))
     if isinstance(raw := attributes.get(_OUTPUT), str):
         _read_raw_response(raw, record)
+    if record.tokens is not None and "service_tier" in request and "service_tier" not in str(raw):
+        record.tokens.tier = service_tier(request["service_tier"])
 
 
 def _tool_schemas(attributes: Attributes) -> str | None:
@@ -122,10 +133,13 @@ def _read_raw_response(raw: str, record: Record) -> None:
         record.response_id = found[1]
     if (counted := tokens_in_response(raw)) is not None:
         record.tokens = record.tokens.detailed_by(counted) if record.tokens else counted
-    if record.reply is None:
+    if _FROM_LOCAL_CACHE.search(raw, max(len(raw) - 1500, 0)):
+        record.cost_usd = 0.0
+    if record.reply is None or any(marker in raw for marker in _HOSTED_MARKERS):
         response = parse(raw)
         listed = isinstance(response, list) and len(response) == 1
-        record.reply = read_reply(out_of_envelope(mapping(response[0] if listed else response)))
+        reply = read_reply(out_of_envelope(mapping(response[0] if listed else response)))
+        record.reply = reply if record.reply is None or (reply and reply.hosted) else record.reply
 
 
 def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:

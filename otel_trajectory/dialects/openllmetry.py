@@ -77,6 +77,11 @@ def read_numbered_messages(attributes: Attributes, record: Record) -> None:
         messages = read_messages([_message(item, record) for item in unflatten(attributes, "gen_ai.prompt.")])
         prompt = prompt_of(messages, tools=unflatten(attributes, "llm.request.functions."))
         record.prompt = prompt.completed_by(record.prompt) if prompt else record.prompt
+    if record.reply is not None and record.finish_reason == "tool_call" and not record.reply.calls:
+        # LiteLLM numbers the calls of one reply as if they were choices.
+        choices = unflatten(attributes, "gen_ai.completion.")
+        asked = [mapping(choice).get("function_call") for choice in choices]
+        record.reply.calls = tuple(call for m in read_messages({"tool_calls": asked}) for call in m.calls)
     if record.reply is None and (choices := unflatten(attributes, "gen_ai.completion.")):
         record.reply = read_reply([_message(choice, record) for choice in choices])
         record.finish_reason = record.finish_reason or finish_reason(

@@ -43,7 +43,7 @@ def prompt_of(messages: tuple[Message, ...], system: Any = None, tools: Any = No
     if leading:
         said = [m.text for m in messages[:leading] if m.text and m.text.strip() not in (instructions or "")]
         is_whole = not instructions or any(instructions.strip() in each for each in said)
-        instructions = "\n".join(said if is_whole else [instructions, *said])
+        instructions = "\n".join(said if is_whole else [str(instructions), *said])
     definitions = _definitions_in(tools) if type(tools) is str else tool_definitions(tools)
     if not (messages or instructions or definitions):
         return None

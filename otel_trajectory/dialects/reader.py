@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects import events, genai, imported, native, openinference, openllmetry, vercel
+from otel_trajectory.dialects import (
+    agentcore,
+    events,
+    genai,
+    hosted,
+    imported,
+    native,
+    openinference,
+    openllmetry,
+    platforms,
+    vercel,
+)
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.prompts import Conversations
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
-from otel_trajectory.dialects.values import add_gap, text
+from otel_trajectory.dialects.values import MAX_NAME_LENGTH, add_gap, text
+from otel_trajectory.dialects.values import bounded_run_id as bounded_run_id
 from otel_trajectory.errors import ConfigurationError, ErrorBoundary
 from otel_trajectory.model.record import Failure, Record, Stop
 from otel_trajectory.model.span import Batch, Log, Span
@@ -25,13 +35,13 @@ Dialect = Callable[[Span], Mapping[str, Any] | None]
 """A user's dialect: the attributes, in our conventions, to add to a span that it knows. Otherwise `None`."""
 
 _SERVER = 2
-_MAX_NAME_LENGTH = 1000  # a scope or a resource's run id is sent once, and copied into every record
-# A span with none of these is infrastructure.
+# A span with none of these, and no platform's marker, is infrastructure.
 _AGENT_ATTRIBUTES = frozenset(
     {semconv.KIND, semconv.OPERATION, semconv.REQUEST_MODEL, semconv.RESPONSE_MODEL, semconv.TOOL_NAME}
     | {openinference.KIND, openinference.FIRST_MESSAGE, openllmetry.KIND, openllmetry.REQUEST_TYPE}
     | {vercel.OPERATION, "mcp.method.name"}
 )
+_MARKERS = _AGENT_ATTRIBUTES.union(platforms.BY_MARKER)
 _UNREADABLE = ("unreadable", "A span could not be read, so only its place in the trace was kept.")
 _DROPPED = ("dropped_attributes", "A span passed the SDK's limit on attributes or events, and lost some.")
 
@@ -60,30 +70,31 @@ class Reader:
             self._mark_irreversible(record)
         for span in batch.spans:
             if span.scope != semconv.EXPORT_SCOPE:
-                record = self._read_span(span)
+                record = self._read_span(span, records)
                 records.append(record)
                 if span.parent_id is None or (record.kind == "run" and record.subrun_id is None):
                     self._conversations.forget(span.trace_id)
                 if span.events:
                     records += events.records_in(span, record)
         for position, log in enumerate(batch.logs):
-            if log.scope != semconv.EXPORT_SCOPE and (logged := self._read_log(log, position)):
-                records.append(logged)
+            if log.scope != semconv.EXPORT_SCOPE:
+                records += self._read_log(log, position)
         return records
 
-    def _read_span(self, span: Span) -> Record:
+    def _read_span(self, span: Span, further: list[Record]) -> Record:
+        """The span's own record. Any others that it gives are added to `further`."""
         with self._boundary:
-            if len(span.scope) > _MAX_NAME_LENGTH:
-                span = replace(span, scope=span.scope[:_MAX_NAME_LENGTH])
+            if len(span.scope) > MAX_NAME_LENGTH:
+                span = replace(span, scope=span.scope[:MAX_NAME_LENGTH])
             if self._dialects:
                 span = self._apply_user_dialects(span)
             record = self._skeleton(span)
             if span.status == "error" or span.events or semconv.ERROR_TYPE in span.attributes:
                 read_failure(span, record)
-            if not _AGENT_ATTRIBUTES.isdisjoint(span.attributes):
+            if not _MARKERS.isdisjoint(span.attributes):
                 self._read_dialect(span, record)
-            if quirk := registry.quirk_of(span.scope):
-                quirk(span, record)
+            if (quirk := registry.quirk_of(span.scope)) and (others := quirk(span, record)):
+                further += self._completed(others, span)
             if record.kind != "skeleton":
                 self._finish(span, record)
             if semconv.IMPORTED_FIELDS in span.attributes:
@@ -126,15 +137,23 @@ class Reader:
             openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes
         ):
             openllmetry.read(span, record)
+        elif semconv.OPERATION not in attributes and (platform := _platform_of(span)):
+            platforms.read(span, record, platform)
         else:
             genai.read(span, record, self._conversations)
 
+    def _completed(self, records: list[Record], item: Span | Log) -> list[Record]:
+        """Records that a producer's module made of a span or an event, with what all records take from it."""
+        for record in records:
+            self._read_ids(item, record)
+            _read_release(item, record)
+            self._mark_irreversible(record)
+        return records
+
     def _finish(self, span: Span, record: Record) -> None:
-        release = span.attributes.get(semconv.RELEASE)
-        if release is None and record.kind != "run":  # whose start span may state another
-            release = span.resource.get(semconv.RELEASE) or span.resource.get(semconv.SERVICE_VERSION)
-        if release is not None and record.release is None:
-            record.release = str(release)[:_MAX_NAME_LENGTH] or None
+        _read_release(span, record)
+        if record.kind == "model":
+            _complete_model(record)
         if span.dropped_attributes or span.dropped_events:
             add_gap(record, _DROPPED)
         if (
@@ -151,25 +170,48 @@ class Reader:
                 if call is not None and is_irreversible(call.name, self._irreversible):
                     call.irreversible = True
 
-    def _read_log(self, log: Log, position: int) -> Record | None:
-        record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, end=log.time)
-        self._read_ids(log, record)
+    def _read_log(self, log: Log, position: int) -> list[Record]:
         with self._boundary:
-            if genai.read_log(log, position, record, self._conversations) and (
-                record.trace_id or record.run_id or record.response_id
-            ):
-                return record
-        return None
+            if len(log.scope) > MAX_NAME_LENGTH:
+                log = replace(log, scope=log.scope[:MAX_NAME_LENGTH])
+            if (read := registry.log_reader_of(log.scope)) and (records := read(log)) is not None:
+                return self._completed(records, log)
+            record = Record("content", log.trace_id or "", log.span_id or "", start=log.time, end=log.time)
+            self._read_ids(log, record)
+            if log.span_id and agentcore.matches(log):
+                is_read = agentcore.read_log(log, record)
+            else:
+                is_read = genai.read_log(log, position, record, self._conversations)
+            if is_read and (record.trace_id or record.run_id or record.response_id):
+                return [record]
+        return []
 
 
-def bounded_run_id(run_id: str) -> str:
-    """The id or, if it is too long to copy into every record, its digest."""
-    return run_id if len(run_id) <= _MAX_NAME_LENGTH else _digest(run_id)
+def _platform_of(span: Span) -> platforms.Platform | None:
+    """The platform whose span this is, unless the span holds a model call in GenAI's attributes."""
+    attributes = span.attributes
+    platform = next((each for marker, each in platforms.BY_MARKER.items() if marker in attributes), None)
+    if platform is None or _AGENT_ATTRIBUTES.isdisjoint(attributes):
+        return platform
+    return platform if platform.input in attributes and semconv.INPUT_MESSAGES not in attributes else None
 
 
-@lru_cache(maxsize=1)
-def _digest(run_id: str) -> str:
-    return hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:32]
+def _read_release(item: Span | Log, record: Record) -> None:
+    release = item.attributes.get(semconv.RELEASE)
+    if release is None and record.kind != "run":  # whose start span may state another
+        release = item.resource.get(semconv.RELEASE) or item.resource.get(semconv.SERVICE_VERSION)
+    if release is not None and record.release is None:
+        record.release = str(release)[:MAX_NAME_LENGTH] or None
+
+
+def _complete_model(record: Record) -> None:
+    """Work out what follows from a call's usage: its searches, and a cut-off that no finish reason tells."""
+    if (tokens := record.tokens) is None:
+        return
+    if record.reply is not None and record.reply.hosted:
+        hosted.count_searches(record.reply, tokens)
+    if record.finish_reason is None and record.parameters and tokens.output:
+        record.finish_reason = "length" if tokens.output == record.parameters.get("max_tokens") else None
 
 
 def _has_genai_content(span: Span) -> bool:

@@ -10,12 +10,27 @@ from otel_trajectory.dialects.native import user_attributes
 from otel_trajectory.dialects.parameters import parameters_in
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import read_tokens
-from otel_trajectory.dialects.values import amount, content, first, mapping, message_text, parse, text
+from otel_trajectory.dialects.values import (
+    amount,
+    content,
+    first,
+    flag,
+    mapping,
+    message_text,
+    numbered,
+    parse,
+    text,
+)
 from otel_trajectory.model.record import Event, Record, ToolCall
-from otel_trajectory.model.span import Span
+from otel_trajectory.model.span import Attributes, Span
 
 _TASK_KEYS = ("task", "input", "query", "question", "prompt", "request", "user_msg", "message")
 _ANSWER_KEYS = ("final_output", "output", "answer", "raw", "result", "response", "content", "text")
+_FINISH_KEYS = ("gen_ai.response.finish_reason", "anthropic.message.stop_reason")
+_TOTAL_COST_KEYS = ("gen_ai.usage.cost", "llm.cost.total", "gen_ai.cost.total_cost", "litellm.cost.total")
+_PARTIAL_COST_KEYS = ("gen_ai.usage.input_cost", "gen_ai.usage.output_cost")
+_CACHE_HIT = "litellm.cache_hit"
+_COST_KEYS = (semconv.COST_USD, _CACHE_HIT, *_TOTAL_COST_KEYS, *_PARTIAL_COST_KEYS)
 _BLOCKED = ("block", "blocked", "deny", "denied", "fail", "failed", "escalate")
 _ALLOWED = ("allow", "allowed", "pass", "passed", "modify", "warn")
 
@@ -30,18 +45,24 @@ def as_model(span: Span, record: Record) -> None:
     record.provider = text(get(semconv.PROVIDER) or get("gen_ai.system"))
     record.response_id = text(get(semconv.RESPONSE_ID))
     record.conversation_id = text(get(semconv.CONVERSATION_ID))
-    record.finish_reason = finish_reason(get(semconv.FINISH_REASONS) or get("gen_ai.response.finish_reason"))
+    record.finish_reason = finish_reason(get(semconv.FINISH_REASONS) or first(attributes, *_FINISH_KEYS))
     record.tokens, record.parameters = read_tokens(attributes), parameters_in(attributes)
-    if semconv.COST_USD in attributes:
-        record.cost_usd = amount(attributes[semconv.COST_USD])
-    if estimate := get("gen_ai.usage.cost") or get("llm.cost.total"):
-        record.estimated_cost_usd = amount(estimate)
+    if not attributes.keys().isdisjoint(_COST_KEYS):
+        _read_cost(attributes, record)
 
 
-def as_embedding(span: Span, record: Record) -> None:
-    """Make the record a cost event, since an embedding decides nothing."""
+def _read_cost(attributes: Attributes, record: Record) -> None:
+    """A producer's figure of nothing means that it knows no price, unless the reply came from its cache."""
+    get = attributes.get
+    record.cost_usd = 0.0 if flag(get(_CACHE_HIT)) else amount(get(semconv.COST_USD))
+    parts = (amount(get(key)) or 0 for key in _PARTIAL_COST_KEYS)
+    record.estimated_cost_usd = amount(first(attributes, *_TOTAL_COST_KEYS)) or sum(parts) or None
+
+
+def as_embedding(span: Span, record: Record, name: str = "embeddings") -> None:
+    """Make the record a cost event, since an embedding, or a call such as speech, decides nothing."""
     as_model(span, record)
-    record.kind, record.name, record.event = "event", "embeddings", Event("cost")
+    record.kind, record.name, record.event = "event", name, Event("cost")
 
 
 def as_agent(span: Span, record: Record, name: object) -> None:
@@ -98,7 +119,7 @@ def _find_task(value: Any) -> str | None:
     if isinstance(value, dict):
         value = _decoded(first(value, "inputs", "input_args")) or mapping(value.get("kwargs")) or value
     if isinstance(value, dict):
-        value = first(value, "messages", *_TASK_KEYS)
+        value = first(value, "messages", *_TASK_KEYS) or next(iter(numbered(value.get("args"))), None)
     if isinstance(value, list):
         asked = [message.text for message in read_messages(value) if message.role == "user"]
         value = asked[-1] if asked else None

@@ -18,9 +18,11 @@ COMMON_FINISH_REASONS = {
     "cancelled": CANCELLED,
     "guardrail": GUARDRAIL,
     **dict.fromkeys(("max_turns", "max_steps", "max_iterations", "error_max_turns"), MAX_STEPS),
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), MAX_TOKENS),
+    **dict.fromkeys(
+        ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), MAX_TOKENS
+    ),
     "time_budget": MAX_SECONDS,
-    **dict.fromkeys(("content_filter", "content-filter"), Stop("error", "content_filter")),
+    **dict.fromkeys(("content_filter", "content-filter", "refusal"), Stop("error", "content_filter")),
     "error": Stop("error"),
     "tool_failure": Stop("error", "tool_failure"),
 }

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import json
 import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -18,6 +20,7 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes
 from otel_trajectory.otlp.limits import TooMany, require_few_json_values
 
+MAX_NAME_LENGTH = 1000  # a scope or a resource's run id is sent once, and copied into every record
 MAX_DEPTH = 64
 TOO_DEEP = f"[cut: nested more than {MAX_DEPTH} deep]"
 CUT_CONTENT = ("cut_content", "Some content was cut short by a length limit. What could be read was kept.")
@@ -233,3 +236,13 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Call(keywords=keywords):
             return {keyword.arg: _value(keyword.value) for keyword in keywords if keyword.arg}
     return None
+
+
+def bounded_run_id(run_id: str) -> str:
+    """The id or, if it is too long to copy into every record, its digest."""
+    return run_id if len(run_id) <= MAX_NAME_LENGTH else _digest(run_id)
+
+
+@lru_cache(maxsize=1)
+def _digest(run_id: str) -> str:
+    return hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:32]

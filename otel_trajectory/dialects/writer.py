@@ -45,6 +45,13 @@ def genai_message(message: Message) -> dict[str, Any]:
     parts: list[dict[str, Any]] = []
     if message.reasoning:
         parts.append({"type": "reasoning", "content": message.reasoning})
+    for each in message.hosted:
+        for call in each.calls:
+            outcome = {"output": each.result, "status": "failed" if each.failed else "completed"}
+            served = {"type": call.name, "arguments": call.arguments, **outcome}
+            parts.append(
+                {"type": "server_tool_call", "id": call.id, "name": call.name, "server_tool_call": served}
+            )
     if message.text:
         parts.append({"type": "text", "content": message.text})
     parts += (

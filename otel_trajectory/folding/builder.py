@@ -199,7 +199,9 @@ class RunBuilder:
 def _would_see_tools(plan: _AgentPlan) -> bool:
     """Whether a call that ran would have had a span, in a run that has no tool span at all."""
     has_framework = any(scope.agent_spans or scope.groups() for scope in plan.attempts)
-    return has_framework and not any(call.result is not None and not call.subruns for call in plan.calls())
+    return has_framework and not any(
+        call.result and call.asked_by and not call.subruns for call in plan.calls()
+    )
 
 
 def _status_if_unseen(call: Call, stop: Stop | None, sees_tools: bool) -> Status:

@@ -47,7 +47,10 @@ def fold_records(
 
 
 def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings) -> Trajectory | None:
-    if all(node.kind == "skeleton" for node in collected.nodes.values()):
+    # A fetch of a response, or an event with its usage, only adds to a call that is in some other trace.
+    if all(
+        n.kind == "skeleton" or (n.kind == "model" and n.record.partial) for n in collected.nodes.values()
+    ):
         return None
     nodes = arrange(collected.nodes)
     attempts = attempts_in(nodes)

@@ -174,7 +174,8 @@ def _results_in(prompt: Prompt) -> Prompt:
 def _short_message(message: Message) -> Message:
     text = message.text and message.text[:MAX_CONTENT_LENGTH]
     calls = message.calls and tuple(map(_short_call, message.calls))
-    return Message(message.role, text, None, calls, message.call_id, denied=message.denied)
+    hosted = message.hosted and tuple(map(_short_message, message.hosted))
+    return Message(message.role, text, None, calls, message.call_id, denied=message.denied, hosted=hosted)
 
 
 def _short_call(call: ToolCall) -> ToolCall:

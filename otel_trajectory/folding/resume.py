@@ -1,4 +1,4 @@
-"""Joins a framework's resume to the run that it paused, where neither has a run id.
+"""Joins a framework's resume to the run that it paused, or a stray call to its run, where none has a run id.
 
 Thread and call ids repeat between strangers, so they prove nothing alone. A later trace must settle the very
 call that an earlier one left pending, before it calls a model, and no other trace may fit.
@@ -50,6 +50,8 @@ def resume_keys(records: list[Record], trajectory: Trajectory) -> list[ResumeKey
         )
         if alone is not None and (_pending(alone) or _may_settle(alone, members)):
             found += _of_trace(trace_id, members, alone)
+        if alone is not None:
+            found += _of_lost_calls(trace_id, members, alone)
     return found
 
 
@@ -130,6 +132,17 @@ def _of_trace(trace_id: str, records: list[Record], run: Trajectory) -> Iterator
                 run.conversation_id and _digest(to_json(run.conversation_id)),
                 _last_user_message(transcript),
             )
+
+
+def _of_lost_calls(trace_id: str, records: list[Record], run: Trajectory) -> Iterator[ResumeKey]:
+    """The keys that join a tool call, which lost its parent in a thread, to the agent that asked for it."""
+    calls = [step for step in run.steps if isinstance(step, ToolStep) and step.action.call_id]
+    is_lone = len(calls) == len(run.steps) == 1
+    spanless = [step for step in calls if step.span_id is None and step.requested_by and step.observation]
+    for step in calls if is_lone else spanless if run.agent else ():
+        action, began = step.action, min(record.start for record in records)
+        key = _digest(to_json([action.call_id, call_key(action.name, action.arguments)]))
+        yield ResumeKey(key, trace_id, "settled" if is_lone else "paused", began, has_arguments=True)
 
 
 def _answered_in(transcript: Transcript | None) -> list[Action]:

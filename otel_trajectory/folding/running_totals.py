@@ -164,7 +164,7 @@ class CallCounter:
             self._totals.add_usage(record)
             if record.event is not None and record.event.decision == "denied":
                 self._refuse(record.event.call_id, record.name)
-        elif owns_calls(kind, record):
+        elif owns_calls(kind, record) and not record.partial:
             self._add_work(record, below)
         if (above := self._subtrees.get(record.parent_id)) is None:
             _put(self._subtrees, record.parent_id, below, _MAX_OPEN_SPANS)
@@ -278,7 +278,7 @@ class CallCounter:
 
     def _count(self, record: Record, sign: int) -> None:
         if _is_step(record):
-            self._totals.add_steps(sign)
+            self._totals.add_steps(sign * (1 + len(record.reply.hosted if record.reply else ())))
         if record.call is None:
             self._totals.add_usage(record, sign)
         else:

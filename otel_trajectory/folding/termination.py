@@ -63,7 +63,7 @@ def outcome_of(scope: AgentScope, evidence: StopEvidence) -> Outcome:
     turn = _LastTurn(scope)
     stated = run.answer if run is not None else None
     if run is not None and run.ending is not None:
-        answered = run.ending.reason in ("goal_achieved", "budget_exhausted")
+        answered = run.ending.reason == "goal_achieved" or _keeps_answer(run.ending, turn)
         return Outcome(run.ending, stated or (_inferred(scope, turn, evidence).answer if answered else None))
     outcome = _inferred(scope, turn, evidence)
     if outcome.ending in (_UNKNOWN, None) and stated is not None:
@@ -94,6 +94,10 @@ class _LastTurn:
         following.reverse()
         nodes = [item for item in following if isinstance(item, Node)]
         self.tools = [node for node in nodes if node.kind == "tool"]
+        if self.model is not None and is_final(self.model):  # saving to memory comes after the answer
+            self.tools = [
+                n for n in self.tools if not (n.record.call and n.record.call.purpose == "retrieval")
+            ]
         self.events = [node for node in nodes if node.kind == "event" and not node.is_outside]
         self.agents = [item for item in following if isinstance(item, AgentScope)]
         self.answer_call = self._answer_call()
@@ -114,7 +118,7 @@ def _inferred(scope: AgentScope, turn: _LastTurn, evidence: StopEvidence) -> Out
         _reported_stop(scope, turn) or _stop_in_events(scope, turn) or _limit_of_turns(scope, turn, evidence)
     )
     if stop is not None:
-        return Outcome(stop, answer if stop.reason == "budget_exhausted" else None)
+        return Outcome(stop, answer if _keeps_answer(stop, turn) else None)
     if evidence.is_paused:
         return Outcome(_AWAITING_APPROVAL)
     if (successor := _successor(scope, turn)) is not None and (its := evidence.outcomes.get(successor)):
@@ -130,9 +134,21 @@ def _inferred(scope: AgentScope, turn: _LastTurn, evidence: StopEvidence) -> Out
         return Outcome(model.ending)
     if (interruption := _interruption_in_tools(turn, evidence)) is not None:
         return Outcome(interruption)
+    if _may_go_on(scope) and not evidence.is_silent:
+        return Outcome(None)
     if evidence.is_out_of_steps:
         return Outcome(_OUT_OF_STEPS)
     return Outcome(Stop("interrupted", "call_not_run") if evidence.left_calls_unrun else _UNKNOWN)
+
+
+def _keeps_answer(stop: Stop, turn: _LastTurn) -> bool:
+    """A limit leaves what was said. So does a consumer that closes the stream after the final reply."""
+    return stop.reason == "budget_exhausted" or (stop.cause == "cancelled" and turn.is_final)
+
+
+def _may_go_on(scope: AgentScope) -> bool:
+    """Whether a top agent is known only from events, none of which marks its end."""
+    return bool(scope.agent_spans) and all(s.record.partial and s.parent is None for s in scope.agent_spans)
 
 
 def _interruption_in_tools(turn: _LastTurn, evidence: StopEvidence) -> Stop | None:

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from otel_trajectory.folding import gaps
-from otel_trajectory.folding.prices import COST_PLACES, cost_of_call
+from otel_trajectory.folding.prices import COST_PLACES, price_call
 from otel_trajectory.folding.tree.nodes import AgentScope
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.trajectory import Usage
 from otel_trajectory.settings import Settings
 
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "reasoning_tokens")
+_UNPRICED_EXTRAS = (
+    "unpriced_usage",
+    "No price is known for a call's service tier, audio, cache lifetime or hosted tools, so cost is inexact.",
+)
+_CHARGED_TOOLS = frozenset({"code_interpreter", "code_execution", "bash_code_execution", "image_generation"})
 
 
 def total(parts: Iterable[Usage]) -> Usage:
@@ -35,8 +40,12 @@ class UsageTotals:
 
     def spend(self, record: Record, *step_id: str) -> Usage:
         """Add a call's usage, and return it."""
-        usage = _usage_of(record, cost_of_call(record, self._prices, self._now))
-        if usage.cost_partial:
+        cost = price_call(record, self._prices, self._now)
+        usage = _usage_of(record, cost.usd)
+        if usage.cost_usd is not None and (cost.is_partial or _has_unpriced_tools(record)):
+            usage.cost_partial = True
+            self.gaps.add(_UNPRICED_EXTRAS, *step_id)
+        elif usage.cost_partial:
             unpriced = record.tokens is not None and usage.cost_usd is None
             gap = gaps.unpriced(record.model or record.requested_model) if unpriced else gaps.NO_USAGE
             self.gaps.add(gap, *step_id)
@@ -58,13 +67,20 @@ class UsageTotals:
         return total(self._spent)
 
 
+def _has_unpriced_tools(record: Record) -> bool:
+    """Whether the provider ran a tool that it charges for by time or by the piece, and no cost is stated."""
+    if record.reply is None or not record.reply.hosted or record.cost_usd is not None:
+        return False
+    names = (call.name for each in record.reply.hosted for call in each.calls)
+    return not record.estimated_cost_usd and not _CHARGED_TOOLS.isdisjoint(names)
+
+
 def _usage_of(record: Record, cost: float | None) -> Usage:
     tokens = record.tokens
     if tokens is None:  # providers do not bill a failed call, so its lack of counts leaves nothing unknown
         return Usage(cost_usd=cost, cost_partial=cost is None and record.failure is None)
-    half_counted = (
-        record.kind == "model" and record.cost_usd is None and None in (tokens.input, tokens.output)
-    )
+    is_stated = record.cost_usd is not None or cost == record.estimated_cost_usd
+    half_counted = record.kind == "model" and not is_stated and None in (tokens.input, tokens.output)
     return Usage(
         input_tokens=tokens.input,
         output_tokens=tokens.output,

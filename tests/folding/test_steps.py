@@ -110,11 +110,11 @@ def test_a_fallback_is_marked_once_and_priced_as_the_model_that_answered(t):
     t.model(run, raises=("RateLimitError", "429"))
     t.model(run, raises=("RateLimitError", "429"))
     t.model(run, "One.", model="gpt-4o-mini", tokens=(1_000_000, 0))
-    t.model(run, "Two.", tokens=(0, 0), more={"gen_ai.response.model": "gpt-4o-2024-08-06"})
+    t.model(run, "Two.", tokens=(400_000, 0), more={"gen_ai.response.model": "gpt-4o-2024-08-06"})
     folded = t.fold()
     marks = [(step.retry_of, step.fallback_from) for step in folded.steps]
     assert marks == [(None, None), (folded.steps[0].id, None), (None, "gpt-4o"), (None, None)]
-    assert (folded.usage.cost_usd, folded.usage.cost_partial) == (0.15, False)
+    assert (folded.usage.cost_usd, folded.usage.cost_partial) == (1.15, False)
 
 
 @pytest.mark.parametrize(("asked_for", "fallback_from"), [("gpt-4o", "gpt-4o"), ("my-deployment", None)])

@@ -9,10 +9,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from otel_trajectory.model.record import Record, Stop
-from otel_trajectory.model.span import Span, SpanEvent
+from otel_trajectory.model.span import Log, Span, SpanEvent
 
-Quirk = Callable[[Span, Record], None]
-"""Amends the record that a dialect has read from a span."""
+Quirk = Callable[[Span, Record], list[Record] | None]
+"""Amends the record that a dialect has read from a span, and may return further records."""
+
+LogReader = Callable[[Log], list[Record] | None]
+"""The records that a producer's own event gives, or `None` if the log record is not one of those."""
 
 
 class ErrorRule(Struct, frozen=True):
@@ -56,6 +59,7 @@ class Framework(Struct, frozen=True, kw_only=True):
 
     # A part of the name of each of its instrumentation scopes, with that scope's quirk. The first match wins.
     scopes: Mapping[str, Quirk | None] = {}
+    log_scopes: Mapping[str, LogReader] = {}  # likewise, for its log records
     # Readers of its own span events. Each is given the event, its span and the span's record.
     span_events: Mapping[str, Callable[[SpanEvent, Span, Record], Record]] = {}
 
@@ -72,6 +76,7 @@ class Framework(Struct, frozen=True, kw_only=True):
     answer_keys: tuple[str, ...] = ()  # the lone arguments in which its answer tool wraps a plain answer
     answer_scaffolding: str | None = None  # a pattern for what its prompt has a model write before an answer
     printed_result: str | None = None  # a pattern for its result object, printed in place of the result
+    needs_mending: bool = False  # its replies lack their calls, or its usage is a running total
     item_id_prefixes: tuple[str, ...] = ()  # of the ids that its emitters give in place of a call's id
 
     def emits(self, scope: str) -> bool:

@@ -36,6 +36,7 @@ def read_echoed_reply(record: Record, output: Any) -> None:
     if usage := last.get("usage_metadata"):
         details = mapping(last.get("response_metadata"))
         record.reply, record.tokens = read_reply(last), tokens_in_response(str(usage))
+        record.cost_usd = 0.0 if mapping(usage).get("total_cost") == 0 else None  # from its own cache
         record.model = text(first(details, "model_name", "model"))
         record.finish_reason = finish_reason(first(details, "finish_reason", "stop_reason"))
 
@@ -53,6 +54,7 @@ FRAMEWORK = Framework(
         ErrorRule("NodeInterrupt", AWAITING_APPROVAL),
         ErrorRule("NodeCancelledError", CANCELLED),
         ErrorRule("GraphRecursionError", MAX_STEPS),
+        ErrorRule(None, MAX_STEPS, r"Recursion limit of \d+ reached without hitting a stop condition"),
         ErrorRule("ModelCallLimitExceededError", MAX_STEPS),
         ErrorRule("ToolCallLimitExceededError", MAX_STEPS),
     ),

@@ -13,23 +13,33 @@ from typing import Any, Literal
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import (
     agno,
+    any_agent,
     bedrock,
+    claude_code,
+    codex,
+    copilot,
     crewai,
     dspy,
     gemini,
+    gemini_cli,
+    genkit,
     google_adk,
     haystack,
     langchain,
+    litellm,
     llama_index,
     mastra,
     microsoft,
     openai_agents,
+    openhands,
+    pipecat,
     pydantic_ai,
     runtimes,
     smolagents,
+    spring_ai,
     strands,
 )
-from otel_trajectory.dialects.frameworks.framework import BuiltinTool, Framework, Quirk
+from otel_trajectory.dialects.frameworks.framework import BuiltinTool, Framework, LogReader, Quirk
 from otel_trajectory.dialects.stops import COMMON_FINISH_REASONS
 from otel_trajectory.dialects.tools import reads_as_error as reads_as_error
 from otel_trajectory.dialects.values import message_text
@@ -52,6 +62,16 @@ FRAMEWORKS: tuple[Framework, ...] = (
     langchain.FRAMEWORK,
     bedrock.FRAMEWORK,
     gemini.FRAMEWORK,
+    any_agent.FRAMEWORK,
+    claude_code.FRAMEWORK,
+    codex.FRAMEWORK,
+    copilot.FRAMEWORK,
+    gemini_cli.FRAMEWORK,
+    genkit.FRAMEWORK,
+    litellm.FRAMEWORK,
+    openhands.FRAMEWORK,
+    pipecat.FRAMEWORK,
+    spring_ai.FRAMEWORK,
 )
 
 SPAN_EVENT_READERS = {name: read for each in FRAMEWORKS for name, read in each.span_events.items()}
@@ -78,6 +98,20 @@ def knows(scope: str) -> bool:
 def quirk_of(scope: str) -> Quirk | None:
     """The quirk of the producer with this instrumentation scope."""
     return next((quirk for each in FRAMEWORKS for name, quirk in each.scopes.items() if name in scope), None)
+
+
+@lru_cache(maxsize=256)
+def log_reader_of(scope: str) -> LogReader | None:
+    """The reader of the events of the producer with this instrumentation scope."""
+    return next(
+        (read for each in FRAMEWORKS for name, read in each.log_scopes.items() if name in scope), None
+    )
+
+
+@lru_cache(maxsize=256)
+def needs_mending(scope: str) -> bool:
+    """Whether a model call of the producer with this scope can only be read with the calls beside it."""
+    return any(each.needs_mending and each.emits(scope) for each in FRAMEWORKS)
 
 
 def stop_for_exception(error: BaseException, message: str) -> Stop:

@@ -93,6 +93,8 @@ class Pairing:
             if own is not None and self._awaited_the_user(own):
                 said = tuple(message for message in new_messages if message.role == "user")
         self._close_turn()
+        if (reply := model.record.reply) is not None and reply.hosted:
+            self._add_hosted(model, reply.hosted)
         self.entries.append(PairedNode(model, self._attempt, said))
         self._model, self._user_is_recorded = model, False
         self._turn = [
@@ -100,6 +102,11 @@ class Pairing:
             for number, request in enumerate(model.requests, 1)
         ]
         self._requests.open_turn(self._turn)
+
+    def _add_hosted(self, model: Node, results: tuple[Message, ...]) -> None:
+        """The tools that the provider ran come before the reply that was written from their results."""
+        for number, result in enumerate((each for each in results if each.calls), 1):
+            self._place(Call(f"{model.id}.hosted{number}", self._attempt, result.calls[0], result=result))
 
     def _close_turn(self) -> None:
         if self._agents:

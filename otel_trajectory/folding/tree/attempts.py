@@ -10,8 +10,10 @@ from otel_trajectory.folding.tree.dedup import merge_duplicates
 from otel_trajectory.folding.tree.evidence import settle_outcomes, settle_purposes
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.folding.tree.scopes import assign_scopes, outermost_first, within
+from otel_trajectory.folding.tree.side_calls import take_side_calls
 from otel_trajectory.folding.tree.subagents import resolve_subagents
 from otel_trajectory.folding.tree.tasks import split_by_task
+from otel_trajectory.folding.tree.turns import mend_turns
 
 _start = attrgetter("start")
 
@@ -20,6 +22,7 @@ def attempts_in(nodes: list[Node]) -> list[AgentScope]:
     """The attempts among arranged nodes, with each call once. The nodes are changed."""
     tools = {node: node.record for node in nodes if node.kind == "tool"}
     merge_duplicates(nodes)
+    mend_turns(nodes)
     settle_outcomes(tools)
     settle_purposes(nodes)
     return attempts_of(assign_scopes(nodes))
@@ -38,7 +41,12 @@ def attempts_of(roots: list[AgentScope]) -> list[AgentScope]:
     if not attempts and any(_is_declared_event(item) for stray in outside for item in stray.items):
         attempts = [AgentScope()]
     for attempt in attempts:
+        attempt.items.sort(key=in_order)
+        side_calls = take_side_calls(attempt)
         resolve_subagents(attempt)
+        if side_calls:
+            attempt.items += side_calls
+            attempt.measure()
     attempts = _in_order_of_cause(attempts)
     for earlier, later in pairwise(attempts):
         _resume_handoffs(earlier, later)

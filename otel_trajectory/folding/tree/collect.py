@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.folding.transcripts import Transcript, Transcripts, transcript_of
 from otel_trajectory.folding.tree.nodes import Node
 from otel_trajectory.model.record import Message, Prompt, Record
@@ -63,7 +64,9 @@ def _completeness(record: Record, transcripts: Transcripts) -> tuple[Any, ...]:
     transcript = transcripts.of(record.prompt) if record.prompt else None
     length = transcript.length if transcript and transcript.is_whole else -1
     printed = repr(replace(record, prompt=None, pseudonyms=()))
-    return record.kind != "skeleton", length, -len(record.gaps), len(printed), printed
+    # Every event of a prompt repeats its agent. The one that has the task comes first.
+    opening = (record.task is not None, -record.start) if record.partial else (True, 1)
+    return record.kind != "skeleton", opening, length, -len(record.gaps), len(printed), printed
 
 
 def _nodes(records: Iterable[Record], transcripts: Transcripts) -> dict[SpanKey, Node]:
@@ -99,6 +102,8 @@ def _add_content(node: Node, pieces: list[tuple[Record, Transcript | None]]) -> 
         record.reply = record.reply or piece.reply
         record.finish_reason = record.finish_reason or piece.finish_reason
         record.parameters = record.parameters or piece.parameters
+        if record.kind == "agent":
+            record.ending = record.ending or registry.stop_for_finish_reason(piece.finish_reason)
         record.gaps += piece.gaps
         if transcript is not None and piece.position is not None:
             singles.append(transcript)

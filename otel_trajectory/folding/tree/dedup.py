@@ -97,9 +97,22 @@ def _unwrap_model(outer: Node, inners: list[Node]) -> list[Node]:
     if last.record.failure is not None and outer.record.failure is None and outer.record.reply is not None:
         outer.start = last.end  # something that was not instrumented went on to answer
         return [*inners, outer]
+    if outer.record.failure is not None and last.record.failure is None and _carries_on(outer, last):
+        # LiteLLM writes each call over its caller's span, and one that fails leaves no other trace.
+        outer.record, outer.start = (
+            replace(outer.record, reply=None, tokens=None, estimated_cost_usd=None, finish_reason=None),
+            outer.end,
+        )
+        return [*inners, outer]
     # The outer figure is the sum of the inner ones, so it is the last call's only if no other has one.
     _merge_models(last, outer, with_usage=all(inner.record.tokens is None for inner in inners[:-1]))
     return inners
+
+
+def _carries_on(later: Node, earlier: Node) -> bool:
+    """Whether a prompt ends with the results of the calls that an earlier reply asked for."""
+    last = next(later.transcript.backwards(), None) if later.transcript is not None else None
+    return last is not None and any(call.id and call.id == last.call_id for call in earlier.requests)
 
 
 def _unwrap_tool(outer: Node, inners: list[Node]) -> list[Node]:
@@ -125,6 +138,8 @@ def _merge_models(kept: Node, other: Node, *, with_usage: bool = True) -> None:
         mine.reply = theirs.reply
     elif mine.reply is not None and theirs.reply is not None and not mine.reply.reasoning:
         mine.reply = replace(mine.reply, reasoning=theirs.reply.reasoning)
+    if mine.reply is not None and theirs.reply is not None and theirs.reply.hosted and not mine.reply.hosted:
+        mine.reply = theirs.reply  # without the provider's tools, it may list them as requests
     if theirs.parameters:
         mine.parameters = theirs.parameters | (mine.parameters or {})
     kept.record = mine

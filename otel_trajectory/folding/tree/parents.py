@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from otel_trajectory.folding.tree.collect import SpanKey
 from otel_trajectory.folding.tree.nodes import Node
+from otel_trajectory.folding.tree.partials import join_partials
 from otel_trajectory.model.record import RecordKind
 
 _AGENT_KINDS = frozenset({"run", "start", "agent"})
@@ -17,6 +18,8 @@ def arrange(nodes: dict[SpanKey, Node]) -> list[Node]:
     """Link the nodes and return them, each after its parent. A cycle is broken where it was entered."""
     _add_open_spans(nodes)
     _find_parents(nodes)
+    if any(node.record.partial for node in nodes.values()):
+        join_partials(nodes.values())
     ordered: dict[Node, None] = {}
     for node in nodes.values():
         if node.parent is None or node.parent in ordered:

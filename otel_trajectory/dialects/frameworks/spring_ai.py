@@ -1,0 +1,27 @@
+"""Spring AI."""
+
+from __future__ import annotations
+
+from otel_trajectory.dialects import roles
+from otel_trajectory.dialects.frameworks.framework import Framework
+from otel_trajectory.dialects.tools import read_result, tool_call
+from otel_trajectory.dialects.values import message_text, parse, text
+from otel_trajectory.model.record import Failure, Record
+from otel_trajectory.model.span import Span
+
+
+def _amend(span: Span, record: Record) -> None:
+    get = span.attributes.get
+    if get("spring.ai.kind") == "tool_call":
+        name, result = get("spring.ai.tool.definition.name"), get("spring.ai.tool.call.result")
+        call = tool_call(name, get("spring.ai.tool.call.arguments"), get("spring.ai.tool.call.id"))
+        roles.as_tool(span, record, call)
+        read_result(record, result)
+        # What a tool returns is written as JSON. The message of an exception takes its place as it is.
+        if isinstance(result, str) and result and parse(result, span) is span:
+            record.failure = record.failure or Failure(None, message_text(result))
+    elif get("spring.ai.kind") == "chat_client":
+        record.conversation_id = text(get("spring.ai.chat.client.conversation.id"))
+
+
+FRAMEWORK = Framework(scopes={"org.springframework": _amend}, needs_mending=True)
