@@ -129,6 +129,7 @@ class RunBuilder:
             usage=usage,
             labels={},
             feedback=[],
+            judgements=[],
             gaps=totals.gaps.listed(),
             redactions={},
             replay_of=next((span.replay_of for span in agent_spans if span.replay_of), None),

@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Iterable
 
 from otel_trajectory.folding import gaps
+from otel_trajectory.folding.annotations import annotate
 from otel_trajectory.folding.builder import RunBuilder
-from otel_trajectory.folding.timeline import date_of, working_seconds
+from otel_trajectory.folding.late import add_late_spans
+from otel_trajectory.folding.timeline import working_seconds
 from otel_trajectory.folding.tree.attempts import attempts_in
 from otel_trajectory.folding.tree.collect import Collected, collect
 from otel_trajectory.folding.tree.copies import separate_copies
 from otel_trajectory.folding.tree.parents import arrange
 from otel_trajectory.folding.usage import total
-from otel_trajectory.model.labels import is_good
-from otel_trajectory.model.record import PSEUDONYM, Feedback, Record
-from otel_trajectory.model.trajectory import DelegationStep, Label, Step, Trajectory
+from otel_trajectory.model.record import PSEUDONYM, Record
+from otel_trajectory.model.trajectory import DelegationStep, Step, Trajectory
 from otel_trajectory.settings import Settings
 
 MAX_NESTING = 32
@@ -36,11 +37,13 @@ def fold_records(
     collected = collect(separate_copies(records))
     run = _fold_spans(run_id, collected, now, settings)
     if collected.frozen is not None:
-        run = _restore_stub(collected.frozen, run)
+        stub = _read_stub(collected.frozen)
+        add_late_spans(stub, collected.late, lambda some: _fold_spans(run_id, collect(some), now, settings))
+        run = _restore_stub(stub, run)
     if run is not None:
         run.revision += collected.count
         if collected.labels:
-            _add_labels(run, collected.labels)
+            annotate(run, collected.labels)
         kinds = Counter(found["kind"] for token in collected.pseudonyms if (found := PSEUDONYM.match(token)))
         run.redactions = dict(sorted((kinds | Counter(run.redactions)).items()))
     return run
@@ -77,26 +80,6 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     return run
 
 
-def _add_labels(run: Trajectory, records: list[Record]) -> None:
-    has_steps = any(record.feedback and record.feedback.step for record in records)
-    step_ids = {number: step.id for number, step in run.numbered()} if has_steps else {}
-    run.feedback = run.feedback or run.current_labels()  # a stub may have only their values
-    for record in records:
-        if record.name:
-            said = record.feedback or Feedback()
-            label = Label(
-                name=record.name,
-                value=record.result,
-                good=is_good(record.name, record.result) if said.good is None else said.good,
-                by=said.by,
-                comment=said.comment,
-                step=step_ids.get(said.step or "", said.step),
-                at=date_of(record.start),
-            )
-            run.feedback.append(label)
-    run.labels = {label.name: label.value for label in run.current_labels()}
-
-
 def _limit_nesting(run: Trajectory) -> list[str]:
     """Flatten the sub-runs that lie too deep, and return the ids of the delegations that were moved."""
     level = [run]
@@ -124,10 +107,13 @@ def _flatten(outer: Trajectory) -> list[str]:
     return lifted
 
 
-def _restore_stub(record: Record, later: Trajectory | None) -> Trajectory:
-    """The stored trajectory of a sampled-out run, followed by whatever the run has done since."""
+def _read_stub(record: Record) -> Trajectory:
     read = Trajectory.model_validate_json if isinstance(record.result, str) else Trajectory.model_validate
-    run = read(record.result)
+    return read(record.result)
+
+
+def _restore_stub(run: Trajectory, later: Trajectory | None) -> Trajectory:
+    """The stored trajectory of a sampled-out run, followed by whatever the run has done since."""
     if later is None:
         return run
     before = len(run.attempts)

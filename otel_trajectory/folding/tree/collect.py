@@ -23,6 +23,7 @@ class Collected(Struct):
     nodes: dict[SpanKey, Node]  # in order of time
     labels: list[Record]  # oldest first
     frozen: Record | None
+    late: list[Record]
     pseudonyms: set[str]
     count: int  # of different records, so it never falls as more arrive
 
@@ -34,6 +35,7 @@ def collect(records: Iterable[Record]) -> Collected:
     contents: dict[SpanKey, list[Record]] = {}
     labels: dict[tuple[Any, ...], Record] = {}
     frozen: list[Record] = []
+    late: dict[SpanKey, Record] = {}
     pseudonyms: set[str] = set()
     for record in records:
         key = (record.trace_id, record.span_id)
@@ -45,18 +47,22 @@ def collect(records: Iterable[Record]) -> Collected:
             labels[record.start, *key, record.name or "", repr((record.result, record.feedback))] = record
         elif record.kind == "frozen":
             frozen.append(record)
+        elif record.late:
+            late[key] = record
         elif (other := spans.setdefault(key, record)) is not record:
             spans[key] = max(record, other, key=lambda copy: _completeness(copy, transcripts))
 
     nodes = _nodes(spans.values(), transcripts)
-    count = len(spans) + len(labels) + bool(frozen)
+    count = len(spans) + len(labels) + bool(frozen) + len(late)
     for key, pieces in contents.items():
         distinct = _distinct(pieces, transcripts)
         count += len(distinct)
         if key in nodes:
             _add_content(nodes[key], distinct)
     newest = max(frozen, key=lambda record: (record.start, repr(record.result))) if frozen else None
-    return Collected(nodes, [labels[key] for key in sorted(labels)], newest, pseudonyms, count)
+    return Collected(
+        nodes, [labels[key] for key in sorted(labels)], newest, list(late.values()), pseudonyms, count
+    )
 
 
 def _completeness(record: Record, transcripts: Transcripts) -> tuple[Any, ...]:
