@@ -276,6 +276,7 @@ class DatabaseStore(Store):
             except StoreUnavailable:  # a full disk may have room to journal the removal of only one
                 if len(some) == 1:
                     raise
+                self.indexer.rows([one.run_id for one in some])  # or the failed try would count as a change
                 removed += [run_id for one in some for run_id in remove_runs(self.database, [one])]
         return removed
 

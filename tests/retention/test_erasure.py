@@ -7,10 +7,13 @@ import otel_trajectory as trajectory
 from otel_trajectory import semconv
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.ingest.pipeline import Pipeline
+from otel_trajectory.ingest.spool import Spool, SpoolEntry
+from otel_trajectory.ingest.spooling import deliver_spools, encode
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
+from otel_trajectory.settings import load_settings
 from support.outcomes import attempt
 from support.spans import new_id
 from support.store_files import everything_in
@@ -221,3 +224,16 @@ def test_a_mistaken_request_erases_nothing(store, ingest, cli, arguments, tmp_pa
     cli("forget", *arguments, "--yes", exit_code=2)
     assert stored(store) == {"4471"}
     assert not (tmp_path / "nowhere").exists()
+
+
+@pytest.mark.parametrize("way", [["4471"], ["--value", "Dara Okafor"], ["--where", "user=u3"]])
+def test_a_run_that_waits_in_a_spool_for_the_stores_server_is_erased_too(store, ingest, cli, way):
+    ingest(attempt("other"))
+    spool = Spool(load_settings(store="http://127.0.0.1:1"))
+    spans = attempt("4471", says="Dara Okafor", user="u3") + attempt("4472")
+    for span in spans:
+        span.resource = {semconv.KEY_ID: store.redactor.key_id}
+    spool.add(SpoolEntry(encode(Batch(spans[:1])), encode(Batch(spans))))
+    assert "Erased 1 run" in cli("forget", *way, "--yes").stderr
+    deliver_spools(store, port=1)
+    assert stored(store) == {"other", "4472"}
