@@ -10,6 +10,7 @@ from .errors import TrajectoryError as TrajectoryError
 from .exporters.protocol import TrajectoryExporter as TrajectoryExporter
 from .exporters.redacting import RedactingSpanExporter as RedactingSpanExporter
 from .ingest.pipeline import fold as fold
+from .judging.runner import judge as judge
 from .model.query import RunFilter as RunFilter
 from .model.query import Verdict as Verdict
 from .model.record import Budget as Budget

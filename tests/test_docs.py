@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(?:^<!-- (?P<note>.*?) -->\n)?^```(?P<language>\w*)\n(?P<code>(?s:.*?))^```$", re.M)
 LINK = re.compile(r'\]\((?!https?:)(?P<path>[^)# ]*)(?:#(?P<heading>[^)]*))?(?: "(?P<test>\w+)")?\)')
 RUN_SHELL = """

@@ -23,7 +23,10 @@ COMMAND_MODULES = {
     "show": "runs",
     "stats": "runs",
     "check": "checks",
+    "judge": "judge",
     "label": "checks",
+    "agreement": "judge",
+    "rename-class": "judge",
     "diff": "checks",
     "replay": "replay",
     "export": "export",
@@ -53,7 +56,7 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMAND_MODULES:
             return None
         command: click.Command = pkgutil.resolve_name(
-            f"otel_trajectory.cli.{COMMAND_MODULES[cmd_name]}:{cmd_name}_command"
+            f"otel_trajectory.cli.{COMMAND_MODULES[cmd_name]}:{cmd_name.replace('-', '_')}_command"
         )
         command.short_help = command.get_short_help_str(limit=200)  # wrapped in the list, rather than cut
         return command
