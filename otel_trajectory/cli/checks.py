@@ -28,9 +28,10 @@ from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.labels import label_value
 from otel_trajectory.model.query import RunFilter, Verdict, parse_pairs
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
-from otel_trajectory.rendering.wording import VERDICTS, plural
+from otel_trajectory.rendering.wording import FAULTS, VERDICTS, judge_lines, plural, unexamined_sentence
 from otel_trajectory.settings import Settings
 
+_UNEXAMINED = "with nothing to examine"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -81,13 +82,13 @@ def check_command(
     for trajectory in chosen_runs(opened(settings), run_ids, runs):
         with redirect_stdout(sys.stderr):  # what a user's check prints is no result
             verdicts = checker.run(trajectory)
-        counts.update(["runs", *(verdict.verdict for verdict in verdicts)])
+        counts.update(["runs", *map(_outcome, verdicts)])
         if report:
             reported.append(verdicts)
         if as_json:
             print_json_lines(verdicts)
         elif junit != "-":
-            _print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
+            print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
     if report:
         report.write(junit_xml(reported))
     click.echo(_summary_line(counts), err=True)
@@ -104,32 +105,47 @@ def _split(names: tuple[str, ...]) -> list[str]:
     return [name.strip() for group in names for name in group.split(",")]
 
 
-def _print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> None:
-    """Print a run's failures and warnings or, with `in_full`, all its verdicts."""
-    if not (shown := [verdict for verdict in verdicts if in_full or verdict.verdict in ("fail", "warn")]):
+def _outcome(verdict: Verdict) -> str:
+    return verdict.verdict if verdict.examined else _UNEXAMINED
+
+
+def print_verdicts(run_id: str, verdicts: list[Verdict], *, in_full: bool) -> None:
+    """Print a run's failures and warnings or, with `in_full`, all its verdicts. Each fault is told once."""
+    from otel_trajectory.analysis.findings import findings, unexamined
+
+    shown = [finding for finding in findings(verdicts) if in_full or finding.verdict in FAULTS]
+    if not (shown or in_full):
         return
     click.echo(paint(one_line(run_id), "bold"))
-    for verdict in shown:
-        look = VERDICTS[verdict.verdict]
-        click.echo(f"  {paint(f'{look.mark} {look.words:<7}', look.colour)} {one_line(verdict.check)}")
-        for line in wrap(verdict.reason, reading_width() - 12):
-            click.echo(" " * 12 + paint(line, "dim" if verdict.verdict == "pass" else None))
+    by_check = {verdict.check: verdict for verdict in verdicts}
+    for finding in shown:
+        look, checks = VERDICTS[finding.verdict], one_line(", ".join(finding.checks))
+        click.echo(f"  {paint(f'{look.mark} {look.words:<7}', look.colour)} {checks}")
+        told = "\n".join([finding.reason, *judge_lines(by_check[finding.checks[0]])])
+        for line in wrap(told, reading_width() - 12):
+            click.echo(" " * 12 + paint(line, "dim" if finding.verdict == "pass" else None))
+    if in_full and (idle := unexamined(verdicts)):
+        for line in wrap(unexamined_sentence(idle), reading_width() - 2):
+            click.echo("  " + paint(line, "dim"))
     click.echo()
 
 
 def _summary_line(counts: Counter[str]) -> str:
     if not counts["runs"]:
         return "No runs to check."
-    verdicts = ", ".join(f"{counts[word]:,} {word}" for word in VERDICTS if counts[word])
+    verdicts = ", ".join(f"{counts[word]:,} {word}" for word in (*VERDICTS, _UNEXAMINED) if counts[word])
     return f"Checked {plural(counts['runs'], 'run')}: {verdicts}."
 
 
 def junit_xml(runs: Iterable[Sequence[Verdict]]) -> bytes:
-    """A suite for each run and a case for each check: `unknown` is skipped, and `warn` passes with a note."""
+    """A suite for each run and a case for each check.
+
+    `unknown` and a check with nothing to examine are skipped, and `warn` passes with a note.
+    """
     root = Element("testsuites", name="otel-trajectory check")
     totals: Counter[str] = Counter()
     for verdicts in filter(None, runs):
-        counts = Counter[str](verdict.verdict for verdict in verdicts)
+        counts = Counter(map(_outcome, verdicts))
         totals += counts
         suite = SubElement(root, "testsuite", _junit_counts(counts), name=_xml_safe(verdicts[0].run_id))
         for verdict in verdicts:
@@ -145,14 +161,15 @@ def _add_case(suite: Element, verdict: Verdict) -> None:
     reason = _xml_safe(verdict.reason)
     if verdict.verdict == "fail":
         SubElement(case, "failure", message=reason).text = reason
-    elif verdict.verdict == "unknown":
+    elif _outcome(verdict) in ("unknown", _UNEXAMINED):
         SubElement(case, "skipped", message=reason)
     elif verdict.verdict == "warn":
         SubElement(case, "system-out").text = f"warn: {reason}"
 
 
 def _junit_counts(counts: Counter[str]) -> dict[str, str]:
-    tally = {"tests": counts.total(), "failures": counts["fail"], "errors": 0, "skipped": counts["unknown"]}
+    skipped = counts["unknown"] + counts[_UNEXAMINED]
+    tally = {"tests": counts.total(), "failures": counts["fail"], "errors": 0, "skipped": skipped}
     return {name: str(count) for name, count in tally.items()}
 
 
@@ -186,9 +203,10 @@ def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json:
 @click.command("diff")
 @click.argument("a")
 @click.argument("b")
+@click.option("--full", is_flag=True, help="List every step that differs, rewordings too, and cut nothing.")
 @json_option
 @with_settings
-def diff_command(settings: Settings, a: str, b: str, as_json: bool) -> None:
+def diff_command(settings: Settings, a: str, b: str, full: bool, as_json: bool) -> None:
     """Show where the path of run B parts from that of run A. Exits 1 if they differ."""
     from otel_trajectory.analysis.diff import diff
     from otel_trajectory.rendering.terminal import diff_text
@@ -198,6 +216,6 @@ def diff_command(settings: Settings, a: str, b: str, as_json: bool) -> None:
     if as_json:
         print_json_lines([result])
     else:
-        click.echo(diff_text(result))
+        click.echo(diff_text(result, full=full))
     if result:
         sys.exit(1)

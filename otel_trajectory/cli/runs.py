@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
@@ -9,7 +11,10 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.listing import runs_table, stats_table
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
-from otel_trajectory.store.base import EVERY_RUN
+from otel_trajectory.store.base import EVERY_RUN, Store
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
 
 DEFAULT_TABLE_ROWS = 50
 
@@ -41,18 +46,39 @@ def list_command(settings: Settings, runs: RunFilter, limit: int | None, as_json
 
 
 @click.command("show")
-@click.argument("run")
+@click.argument("run", required=False)
+@click.option("--step", metavar="N", help="Only this step, such as 7 or 4.2, with all that a model was sent.")
+@click.option("--conversation", metavar="ID", help="Instead of one run, this conversation as a dialogue.")
 @click.option("--full", is_flag=True, help="Cut nothing short, and add the system prompt and history.")
 @click.option("--html", "as_html", is_flag=True, help="Print one self-contained page, to save as a report.")
-@click.option("--json", "as_json", is_flag=True, help="Print the trajectory as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the trajectory, step or conversation as JSON.")
 @with_settings
-def show_command(settings: Settings, run: str, full: bool, as_html: bool, as_json: bool) -> None:
+def show_command(
+    settings: Settings,
+    run: str | None,
+    step: str | None,
+    conversation: str | None,
+    full: bool,
+    as_html: bool,
+    as_json: bool,
+) -> None:
     """Tell the story of a run. RUN is its id, or the start of it."""
     if as_html and as_json:
         raise click.UsageError("Give --html or --json, not both.")
+    if (run is None) == (conversation is None):
+        raise click.UsageError("Give RUN or --conversation, and not both.")
+    if step is not None and run is None:
+        raise click.UsageError("--step needs a RUN.")
+    if as_html and (step is not None or run is None):
+        raise click.UsageError("--html gives a whole run, and no step or conversation.")
     store = opened(settings)
+    if run is None:
+        _show_conversation(store, conversation or "", full, as_json)
+        return
     trajectory = store.get(store.resolve(run))
-    if as_json:
+    if step is not None:
+        _show_step(trajectory, step, as_json)
+    elif as_json:
         print_json_lines([trajectory.model_dump(mode="json")])
     elif as_html:  # the renderers load pydantic, which `list` and `stats` do without
         from otel_trajectory.rendering.html import report_html
@@ -62,6 +88,33 @@ def show_command(settings: Settings, run: str, full: bool, as_html: bool, as_jso
         from otel_trajectory.rendering.terminal import run_text
 
         click.echo(run_text(trajectory, store.verdicts(trajectory), settings=settings, full=full))
+
+
+def _show_step(trajectory: Trajectory, wanted: str, as_json: bool) -> None:
+    from otel_trajectory.rendering.outline import Outline
+    from otel_trajectory.rendering.steps import step_json
+    from otel_trajectory.rendering.terminal import step_text
+
+    outline = Outline(trajectory)
+    step = outline.find(wanted)
+    if as_json:
+        print_json_lines([step_json(trajectory, outline.number(step.id), step)])
+    else:
+        click.echo(step_text(outline, step.id))
+
+
+def _show_conversation(store: Store, conversation_id: str, full: bool, as_json: bool) -> None:
+    from otel_trajectory.rendering import conversation
+
+    summaries = conversation.conversation_runs(store, conversation_id)
+    runs = (store.get(summary.run_id) for summary in summaries)
+    if as_json:
+        dumped = [run.model_dump(mode="json") for run in runs]
+        print_json_lines([{"conversation_id": summaries[0].conversation_id, "runs": dumped}])
+        return
+    turns = (conversation.ConversationTurn(n, run, store.verdicts(run)) for n, run in enumerate(runs, 1))
+    totals = conversation.conversation_totals(summaries)
+    click.echo(conversation.conversation_text(conversation_id, turns, totals, full=full))
 
 
 @click.command("stats")

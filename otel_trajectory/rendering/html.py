@@ -6,14 +6,14 @@ import html
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import click
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.rendering.links import run_url
+from otel_trajectory.model.trajectory import Step, Trajectory
+from otel_trajectory.rendering.links import ExternalLink, run_url, step_url, trace_links
 from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.terminal import run_text
 from otel_trajectory.settings import Settings
@@ -35,6 +35,8 @@ class RunPage:
     shown: range
     value_limit: int | None = None
     served: bool = False
+    target: str | None = None
+    """The id of the step that the address names."""
 
     def step_href(self, step_id: str) -> str:
         if self.outline.positions[step_id] in self.shown:
@@ -46,6 +48,18 @@ class RunPage:
         if self.served and len(self.shown) < len(self.outline.steps):
             return run_url(self.outline.trajectory.run_id, step=step_id) + _fragment(step_id)
         return _fragment(step_id)
+
+    def step_url(self, step_id: str) -> str | None:
+        return step_url(self.outline.trajectory.run_id, step_id) if self.served else None
+
+    def download_url(self) -> str | None:
+        """The address of the run's report, which has every value in full."""
+        fields = {"run": self.outline.trajectory.run_id, "format": "html"}
+        return f"/download?{urlencode(fields)}" if self.served else None
+
+    def span_links(self, step: Step) -> list[ExternalLink]:
+        trace_id = None if self.outline.trajectory.imported else step.trace_id
+        return trace_links(self.settings, trace_id, step.span_id, step.started_at)
 
 
 def _fragment(step_id: str) -> str:

@@ -26,6 +26,15 @@ def run_url(run_id: str, **fields: str) -> str:
     return f"/runs/{quote(run_id, safe='')}" + (f"?{urlencode(fields)}" if fields else "")
 
 
+def step_url(run_id: str, step_id: str, **fields: str | int) -> str:
+    """The address of a step's own page, which has its values in full and a model's input."""
+    return f"/step?{urlencode({'run': run_id, 'id': step_id, **fields})}"
+
+
+def conversation_url(conversation_id: str, **fields: str | int) -> str:
+    return f"/conversation?{urlencode({'id': conversation_id, **fields})}"
+
+
 def trace_links(
     settings: Settings, trace_id: str | None, span_id: str | None = None, when: datetime | None = None
 ) -> list[ExternalLink]:
@@ -44,11 +53,12 @@ def trace_links(
 
 
 def run_traces(settings: Settings, trajectory: Trajectory) -> list[tuple[int, str, list[ExternalLink]]]:
-    """The attempt number, id and links of each of a run's traces."""
+    """The attempt number, id and links of each of a run's traces. A run read from a transcript has none."""
     return [
         (attempt.number, trace_id, trace_links(settings, trace_id, when=attempt.started_at))
         for attempt in trajectory.attempts
         for trace_id in attempt.trace_ids
+        if not trajectory.imported
     ]
 
 

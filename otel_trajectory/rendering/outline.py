@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from otel_trajectory.analysis.calls import runs_in
 from otel_trajectory.analysis.checks.budget import budget_use
+from otel_trajectory.analysis.findings import Cause, findings, look_first
+from otel_trajectory.analysis.inputs import input_notes
+from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import Attempt, CallStep, DelegationStep, Gap, Step, Trajectory
+from otel_trajectory.model.trajectory import Attempt, CallStep, DelegationStep, Gap, Label, Step, Trajectory
 from otel_trajectory.rendering import wording
+from otel_trajectory.rendering.context import ContextSizes, context_sizes
 from otel_trajectory.rendering.steps import StepTag, StepView, describe
 
 # A gap in more steps than this is a fact about the run, and tagging each would drown the other tags.
@@ -39,11 +46,15 @@ class AttemptBreak:
 
     @property
     def beginning(self) -> str:
-        began = f"Attempt {self.after.number} began"
-        if self.after.overlaps:
-            return f"{began} while attempt {', '.join(map(str, self.after.overlaps))} was still working."
-        wait = wording.seconds_between(self.before.ended_at, self.after.started_at)
-        return f"{began}." if wait is None or wait < 0 else f"{began} {wording.duration(wait)} later."
+        before, after = self.before, self.after
+        began = f"Attempt {after.number} began"
+        if after.started_at is None:
+            return f"{began}."
+        began += f" at {wording.moment(after.started_at)}"
+        if after.overlaps:
+            return f"{began}, while attempt {', '.join(map(str, after.overlaps))} was still working."
+        wait = wording.seconds_between(before.ended_at, after.started_at)
+        return f"{began}." if wait is None or wait < 0 else f"{began}, {wording.duration(wait)} later."
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +70,17 @@ class SubrunEnd:
 
     @property
     def parts(self) -> dict[str, Any]:
-        """The sub-run's answer, and what its caller received where that differs."""
-        answer, error = self.step.run.answer, self.step.error
+        """Why the sub-run stopped, its answer, and what its caller received where that differs."""
+        answer, error, ending = self.step.run.answer, self.step.error, self.step.run.termination
+        is_news = ending and ending.message and ending.message != (error and error.message)
         received = self.step.observation.content if self.step.observation and not self.step.handoff else None
         parts = {
+            "stopped": wording.termination_sentence(ending) if is_news else None,
             "answer": answer,
             "got": None if received == answer else received,
             "error": error and wording.error_text(error),
         }
         return {label: part for label, part in parts.items() if part is not None}
-
-
-class FailurePoint(NamedTuple):
-    """The id of the step to look at first, and why."""
-
-    step: str
-    reason: str
 
 
 class BudgetBar(NamedTuple):
@@ -95,14 +101,46 @@ class Outline:
         self.trajectory = trajectory
         self.steps = list(trajectory.numbered())
         self.positions = {step.id: position for position, (_, step) in enumerate(self.steps)}
-        self.verdicts = sorted(verdicts, key=lambda verdict: list(wording.VERDICTS).index(verdict.verdict))
+        self.verdicts = list(verdicts)
+        self.notes = input_notes(trajectory)
         self._tries = _tries(step for _, step in self.steps)
         self._try_counts = Counter(first for first, _ in self._tries.values())
         self._finding_tags = self._tag_findings()
+        self._answers = {run.steps[-1].id: run.answer for run in runs_in(trajectory) if run.steps}
         self._requests: dict[str, Counter[str]] = defaultdict(Counter)
         for _, step in self.steps:
             if isinstance(step, CallStep) and step.requested_by and step.action:
                 self._requests[step.requested_by][step.action.name] += 1
+
+    def with_verdicts(self, verdicts: Iterable[Verdict]) -> Outline:
+        """A copy with these verdicts, which shares the work of indexing a long run."""
+        other = copy(self)
+        other.verdicts = list(verdicts)
+        other._finding_tags = other._tag_findings()
+        return other
+
+    @cached_property
+    def context(self) -> ContextSizes:
+        return context_sizes(self.trajectory)
+
+    def former_id(self, step: Step) -> str | None:
+        """The id, its span's, that a call had if it arrived before the model call that asked for it."""
+        is_renamed = isinstance(step, CallStep) and step.span_id not in self.positions
+        return step.span_id if is_renamed else None
+
+    def find(self, wanted: str) -> Step:
+        """The step with this id, number or former id. Raises `RunNotFound`."""
+        if wanted in self.positions:
+            return self.steps[self.positions[wanted]][1]
+        for number, step in self.steps:
+            if wanted in (number, self.former_id(step)):
+                return step
+        raise RunNotFound(f"The run {self.trajectory.run_id!r} has no step {wanted!r}.")
+
+    def former_labels(self) -> list[Label]:
+        """The labels that were replaced or taken back, and the takings back, oldest first."""
+        current = set(map(id, self.trajectory.current_labels()))
+        return [label for label in self.trajectory.feedback if id(label) not in current]
 
     def budgets(self) -> dict[str, BudgetBar]:
         """Each limit that the run was given, under `steps`, `tokens`, `cost` or `time`."""
@@ -139,8 +177,7 @@ class Outline:
         """The run's gaps, after one that says so if it was sampled out."""
         if not self.trajectory.sampled_out:
             return self.trajectory.gaps
-        message = "This run was sampled out. Its shape and totals were kept, and its content was not."
-        return [Gap(kind="sampled_out", message=message), *self.trajectory.gaps]
+        return [Gap(kind="sampled_out", message=wording.SAMPLED_OUT), *self.trajectory.gaps]
 
     def number(self, step_id: str) -> str:
         return self.steps[self.positions[step_id]][0]
@@ -149,21 +186,8 @@ class Outline:
         """The ids that name a step of this run, in step order. A user's check may cite anything."""
         return sorted(self.positions.keys() & step_ids, key=self.positions.__getitem__)
 
-    def failure_point(self) -> FailurePoint | None:
-        """The earliest step at which a check failed, or else the last to fail in a run that had an error."""
-        failed = [
-            FailurePoint(cited[0], verdict.reason)
-            for verdict in self.verdicts
-            if verdict.verdict == "fail" and (cited := self.known(verdict.steps))
-        ]
-        if failed:
-            return min(failed, key=lambda point: self.positions[point.step])
-        endings = [attempt.termination for attempt in self.trajectory.attempts]
-        if any(ending and ending.reason == "error" for ending in [*endings, self.trajectory.termination]):
-            for number, step in reversed(self.steps):
-                if step.status in ("failed", "unfinished"):
-                    return FailurePoint(step.id, describe(number, step).failure_sentence)
-        return None
+    def look_first(self) -> Cause | None:
+        return look_first(self.trajectory, self.verdicts)
 
     def entries(self, start: int = 0, stop: int | None = None) -> Iterator[Entry]:
         """The steps at these positions, each with the breaks before it and the sub-run ends after it."""
@@ -203,6 +227,9 @@ class Outline:
         if step.id in self._requests:
             requests = self._requests[step.id].items()
             view.asked_for = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in requests)
+        if step.kind == "model" and not (view.parts or view.asked_for) and self._answers.get(step.id):
+            view.parts = {"answer": self._answers[step.id]}  # it answered through a tool that is no step
+        view.notes = self.notes.get(step.id, [])
         view.tags += self._finding_tags.get(step.id, ())
         return view
 
@@ -212,17 +239,20 @@ class Outline:
         return getattr(self.steps[position + 1][1], "retry_of", None) == self.steps[position - 1][1].id
 
     def _tag_findings(self) -> dict[str, list[StepTag]]:
-        findings: dict[str, list[StepTag]] = defaultdict(list)
-        for verdict in self.verdicts:
-            if verdict.verdict in ("fail", "warn"):
-                mark = wording.VERDICTS[verdict.verdict].mark
-                tag = StepTag(f"{mark} {verdict.check}", "bad" if verdict.verdict == "fail" else "warning")
-                for step_id in dict.fromkeys(verdict.steps):
-                    findings[step_id].append(tag)
+        tags: dict[str, list[StepTag]] = defaultdict(list)
+        for finding in findings(self.verdicts):
+            if finding.verdict in wording.FAULTS:
+                text = f"{wording.VERDICTS[finding.verdict].mark} {finding.checks[0]}"
+                for step_id in dict.fromkeys(finding.steps):
+                    tags[step_id].append(StepTag(text, "bad" if finding.verdict == "fail" else "warning"))
+        for label in self.trajectory.current_labels():
+            if label.step:
+                text = wording.label_mark(label) + label.name
+                tags[label.step].append(StepTag(text, "bad" if label.good is False else "plain"))
         for gap in self.trajectory.gaps:
             for step_id in gap.steps if len(gap.steps) <= _MAX_STEPS_TAGGED_FOR_A_GAP else ():
-                findings[step_id].append(StepTag(f"gap: {gap.kind.replace('_', ' ')}"))
-        return findings
+                tags[step_id].append(StepTag(f"gap: {gap.kind.replace('_', ' ')}"))
+        return tags
 
 
 def _tries(steps: Iterable[Step]) -> dict[str, tuple[str, int]]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from otel_trajectory.analysis.inputs import InputNote
+from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.trajectory import (
     ApprovalStep,
     CacheHitStep,
@@ -17,6 +19,7 @@ from otel_trajectory.model.trajectory import (
     Observation,
     Step,
     ToolStep,
+    Trajectory,
     Usage,
     UserStep,
 )
@@ -51,6 +54,8 @@ class StepView:
     name: str = ""
     tags: list[StepTag] = field(default_factory=list)
     parts: dict[str, Any] = field(default_factory=dict)
+    notes: list[InputNote] = field(default_factory=list)
+    """What a model was sent that the steps before it do not explain."""
     usage: Usage | None = None
     asked_for: str = ""
     """The calls that a model asked for."""
@@ -67,12 +72,6 @@ class StepView:
         if isinstance(self.step, ModelStep | ToolStep | DelegationStep) and self.step.status != "unfinished":
             return wording.seconds_between(self.step.started_at, end_of(self.step)) or None
         return None
-
-    @property
-    def failure_sentence(self) -> str:
-        """What went wrong, for a step whose status is not `ok`."""
-        happened = f"{self.name or self.kind} {_STATUS_TAGS[self.step.status].text}"
-        return f"{happened}: {wording.error_text(self.step.error)}" if self.step.error else f"{happened}."
 
     @property
     def figures(self) -> list[str]:
@@ -92,6 +91,8 @@ def describe(number: str, step: Step) -> StepView:
         case ToolStep():
             view.name = step.action.name
             view.parts = {"with": step.action.arguments}
+            if step.exit_code:
+                view.tags.append(StepTag(f"exit code {step.exit_code}", "warning"))
             _describe_observation(view, step.observation)
         case DelegationStep():
             _describe_delegation(view, step)
@@ -118,6 +119,18 @@ def describe(number: str, step: Step) -> StepView:
     return view
 
 
+def step_json(run: Trajectory, number: str, step: Step) -> Json:
+    """A step as `show --step --json` gives it: with its number, and with a model's input whole."""
+    if not isinstance(step, ModelStep):
+        return {"number": number, **step.model_dump(mode="json")}
+    whole = run.input_of(step)
+    return {
+        "number": number,
+        **step.model_dump(mode="json"),
+        "input": whole and whole.model_dump(mode="json"),
+    }
+
+
 def end_of(step: Step) -> datetime | None:
     """The step's end. A handoff's call returns at once, so a delegation ends with its sub-run."""
     subrun_end = step.run.ended_at if isinstance(step, DelegationStep) else None
@@ -131,10 +144,20 @@ def is_irreversible(step: Step) -> bool:
 def _describe_model_call(view: StepView, step: ModelStep) -> None:
     view.name, view.usage = step.model or "", step.usage
     view.parts = {"thought": step.reasoning or None, "said": step.message or None}
+    if step.agent:
+        view.tags.append(StepTag(step.agent))
+    if step.answer_call:
+        view.asked_for, view.parts["answer"] = step.answer_call.name, _only_value(step.answer_call.arguments)
     if step.fallback_from:
         view.tags.append(StepTag(f"fallback from {step.fallback_from}", "warning"))
     if step.finish_reason in ("length", "content_filter"):
         view.tags.append(StepTag(f"cut short: {step.finish_reason.replace('_', ' ')}", "warning"))
+
+
+def _only_value(arguments: Any) -> Any:
+    return (
+        next(iter(arguments.values())) if isinstance(arguments, dict) and len(arguments) == 1 else arguments
+    )
 
 
 def _describe_delegation(view: StepView, step: DelegationStep) -> None:
@@ -146,6 +169,8 @@ def _describe_delegation(view: StepView, step: DelegationStep) -> None:
     view.parts = {
         "goal": task,
         "prompt": step.run.goal.system_prompt,
+        "history": "\n".join(wording.history_lines(step.run.goal.history)) or None,
+        "tools": ", ".join(tool.name for tool in step.run.goal.tools) or None,
         "with": None if only_the_task else arguments,
     }
     if step.handoff:

@@ -1,4 +1,4 @@
-"""The geometry of a run's timeline: its steps, waits and cost, in percent of the width."""
+"""The geometry of a run's timeline: its steps, waits, cost and context, in percent of the width."""
 
 from __future__ import annotations
 
@@ -27,6 +27,16 @@ class TimelineMark(NamedTuple):
     position: int
 
 
+class ContextBar(NamedTuple):
+    """The context at one model call. `share` is 1 for the largest, and `noted` if the input has notes."""
+
+    x: float
+    width: float
+    share: float
+    noted: bool
+    position: int
+
+
 class TimelineWait(NamedTuple):
     x: float
     width: float
@@ -37,6 +47,7 @@ class Timeline:
     """Steps placed in time. If one has no time or none took any, they are spaced evenly and not `timed`."""
 
     def __init__(self, outline: Outline) -> None:
+        self._outline = outline
         self._steps = [step for _, step in outline.steps]
         self.waits: list[TimelineWait] = []
         extents = self._timed_extents(outline)
@@ -54,6 +65,19 @@ class Timeline:
                 width = max(end - x, _MIN_MARK_WIDTH)
                 marks[place] = TimelineMark(round(x, 2), round(width, 2), lane, style, position)
         return sorted(marks.values(), key=lambda mark: (mark.lane != "subrun", _PRIORITY[mark.style]))
+
+    def context_bars(self) -> list[ContextBar]:
+        """One bar for each place. Where calls crowd, one with notes is kept, or else the largest."""
+        outline, sizes = self._outline, self._outline.context.sizes
+        peak = max(sizes.values(), default=1)
+        bars: dict[int, ContextBar] = {}
+        for step_id in sorted(sizes, key=lambda each: (each in outline.notes, sizes[each])):
+            start, end = self._extents[position := outline.positions[step_id]]
+            x = min(start, 100 - _MIN_MARK_WIDTH)
+            place = round(x, 2), round(max(end - x, _MIN_MARK_WIDTH), 2)
+            bar = ContextBar(*place, sizes[step_id] / peak, step_id in outline.notes, position)
+            bars[int(x / _MIN_MARK_WIDTH)] = bar
+        return list(bars.values()) if len(sizes) > 1 else []
 
     def cost_path(self) -> str | None:
         """An SVG path, in a square of 100, that climbs during each call by what the call cost."""

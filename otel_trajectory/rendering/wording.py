@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_trajectory.model.json_values import to_json, to_text
 
 if TYPE_CHECKING:
     from otel_trajectory.analysis.diff import Change, Diff, StepChange
-    from otel_trajectory.model.trajectory import Error, Termination, Turn, Usage
+    from otel_trajectory.model.query import Verdict
+    from otel_trajectory.model.trajectory import Error, Label, Termination, Turn, Usage
 
 UNKNOWN = "–"
 
@@ -38,6 +41,9 @@ VERDICTS = {
     "unknown": Badge("?", "unknown", None),
     "pass": Badge("✓", "pass", "green"),
 }
+
+FAULTS = ("fail", "warn")
+SAMPLED_OUT = "This run was sampled out. Its shape and totals were kept, and its content was not."
 
 SOURCES = {"declared": "declared by the application", "inferred": "inferred from the telemetry"}
 
@@ -97,6 +103,13 @@ def seconds_between(start: datetime | None, end: datetime | None) -> float | Non
 def moment(when: datetime | None) -> str:
     """A time to the second in UTC, which is also what filters and days are in."""
     return UNKNOWN if when is None else f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def clock(when: datetime, start: datetime | None) -> str:
+    """A time of day in UTC, with its date unless that is the day of `start`."""
+    when = when.astimezone(UTC)
+    same_day = start is not None and start.astimezone(UTC).date() == when.date()
+    return f"{when:%H:%M:%S}" if same_day else f"{when:%Y-%m-%d %H:%M:%S}"
 
 
 def ago(when: datetime, now: datetime | None = None) -> str:
@@ -203,6 +216,47 @@ def turn_text(turn: Turn) -> str:
     return "\n".join(said + calls)
 
 
+def history_lines(history: Sequence[Turn], full: bool = True) -> list[str]:
+    """Each earlier message with its role or, unless `full`, only how many there are."""
+    if history and not full:
+        return [f"{plural(len(history), 'message')} (see --full)"]
+    return [f"{turn.role}: {turn_text(turn)}" for turn in history]
+
+
+def label_mark(label: Label) -> str:
+    """`✓ ` for a good label and `✗ ` for a bad one."""
+    return "" if label.good is None else "✓ " if label.good else "✗ "
+
+
+def label_origin(label: Label) -> str:
+    """`by ana, 2027-01-31 09:00:00 UTC`, as far as that is known."""
+    return ", ".join(filter(None, [label.by and f"by {label.by}", label.at and moment(label.at)]))
+
+
+def label_sentence(label: Label) -> str:
+    origin = f" ({origin})" if (origin := label_origin(label)) else ""
+    words = f"{label.name} taken back" if label.value is None else pairs({label.name: label.value})
+    return label_mark(label) + words + origin + (f": {label.comment}" if label.comment else "")
+
+
+def judge_lines(verdict: Verdict, numbers: Mapping[str, str] | None = None) -> list[str]:
+    """A judge's quotations, with the steps' `numbers` by id, then its cause and model. None for a rule."""
+    places = [(numbers or {}).get(step_id) for step_id in verdict.steps]
+    quotes = zip(verdict.quotes, chain(places, repeat(None)), strict=False)
+    lines = [f"“{quote}”" + (f" (step {place})" if place else "") for quote, place in quotes]
+    lines += [f"Cause: {verdict.cause}"] if verdict.cause else []
+    return [*lines, f"Judged by {verdict.model}."] if verdict.model else lines
+
+
+def unexamined_sentence(checks: Sequence[str]) -> str:
+    return f"Nothing to examine: {', '.join(checks)}"
+
+
+def fork_command(run_id: str, number: str) -> str:
+    """The command that replays a run up to this step, and has the model live from there."""
+    return f"otel-trajectory replay {shlex.quote(run_id)} --agent MODULE:FUNCTION --from-step {number}"
+
+
 def diff_totals(diff: Diff) -> list[tuple[str, str, str, str]]:
     """For each measure that either run has: its name, its value in each, and the change if there is one."""
     a, b = diff.a, diff.b
@@ -227,8 +281,10 @@ def diff_sentence(diff: Diff) -> str:
     """Whether and where the paths part, and how many steps differ."""
     if diff.first_divergence is None:
         return "The paths are the same." if diff else "The paths and the results are the same."
-    counts = Counter(step.change for step in diff.steps)
+    counts = Counter("in wording only" if step.wording_only else step.change for step in diff.steps)
     differing = ", ".join(f"{count:,} {change}" for change, count in counts.items())
+    if all(step.wording_only for step in diff.steps):
+        return f"The actions are the same, and the wording parts at {_place(diff.first_divergence)}."
     return f"The paths part at {_place(diff.first_divergence)}. Steps: {differing}."
 
 

@@ -43,6 +43,9 @@ def test_check_exits_one_on_a_failure_and_prints_a_verdict_a_line(cli):
         "steps": [],
         "examined": True,
         "same_as": None,
+        "model": None,
+        "quotes": [],
+        "cause": None,
     }
 
 
@@ -50,7 +53,12 @@ def test_with_no_run_named_only_what_needs_attention_is_shown(cli):
     result = cli("check", exit_code=1)
     assert result.stdout.startswith("guessed-1\n  ✗ fail    grounded\n")
     assert "looked-1" not in result.stdout
-    assert result.stderr == "Checked 2 runs: 1 fail, 15 pass.\n"
+    assert result.stderr == "Checked 2 runs: 1 fail, 4 pass, 11 with nothing to examine.\n"
+
+
+def test_a_check_with_nothing_to_examine_gets_no_tick(cli):
+    ticked, idle = cli("check", "looked").stdout.split("Nothing to examine:")
+    assert "within_budget" in idle and "within_budget" not in ticked
 
 
 def test_filters_choose_the_runs(cli):
@@ -115,7 +123,7 @@ def test_own_checks_are_found_in_the_working_folder_and_cannot_spoil_the_output(
 
 def test_junit_has_a_suite_a_run_and_a_case_a_check(cli):
     root = ElementTree.fromstring(cli("check", "--junit", "-", exit_code=1).stdout_bytes)
-    assert (root.get("tests"), root.get("failures"), root.get("skipped")) == ("16", "1", "0")
+    assert (root.get("tests"), root.get("failures"), root.get("skipped")) == ("16", "1", "11")
     assert [(suite.get("name"), suite.get("failures")) for suite in root] == [
         ("guessed-1", "1"),
         ("looked-1", "0"),

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.rendering import text
+from support.recording import recording_to
 
 
 @pytest.fixture
@@ -72,6 +74,43 @@ def test_show_writes_a_report(cli, demo):
 def test_a_wrong_call_of_show_exits_with_2(cli, demo):
     assert "failed-" in cli("show", "fa", exit_code=2).stderr
     assert "not both" in cli("show", "failed", "--json", "--html", exit_code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "Give RUN or --conversation"),
+        (["failed", "--step", "99"], "has no step '99'"),
+        (["failed", "--step", "1", "--html"], "a whole run"),
+        (["--conversation", "nobody"], "No run is part of"),
+        (["--conversation", ""], "No run is part of"),
+    ],
+)
+def test_show_names_a_step_or_conversation_that_it_cannot_show(cli, demo, arguments, words):
+    assert words in cli("show", *arguments, exit_code=2).stderr
+
+
+def test_show_gives_one_step_and_a_models_input_whole(cli, demo):
+    with trajectory.open_store() as store:
+        run = store.get(store.resolve("delegated"))
+    number, step = [pair for pair in run.numbered() if "." in pair[0] and pair[1].kind == "model"][-1]
+    shown = json.loads(cli("show", "delegated", "--step", number, "--json").stdout)
+    assert (shown["id"], shown["input"]) == (step.id, run.input_of(step).model_dump(mode="json"))
+    assert len(shown["input"]["messages"]) > 2
+    assert f"{number}  model" in cli("show", "delegated", "--step", number.partition(".")[0]).stdout
+
+
+def test_show_gives_a_conversation_oldest_first_with_labels_and_totals(cli):
+    with recording_to() as recording:
+        for run_id, conversation in (("z", "chat"), ("other", "elsewhere"), ("a", "chat")):
+            with trajectory.run(f"Ask {run_id}", run_id=run_id, conversation_id=conversation) as run:
+                run.finish(f"Reply {run_id}")
+        recording.get(run)
+    cli("label", "a", "thumbs=down")
+    shown = json.loads(cli("show", "--conversation", "chat", "--json").stdout)
+    assert (shown["conversation_id"], [run["run_id"] for run in shown["runs"]]) == ("chat", ["z", "a"])
+    told = " ".join(cli("show", "--conversation", "chat").stdout.split())
+    assert re.search("Ask z Agent Reply z.*Ask a Agent Reply a.*✗ thumbs=down.*Turns 2.*Failed turn 2", told)
 
 
 def test_stats_totals_every_run_and_counts_a_resumed_one_once(cli, demo):

@@ -6,14 +6,14 @@ import pytest
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import Action, ModelStep, ToolStep, Trajectory
+from otel_trajectory.model.trajectory import Action, Label, ModelStep, ToolStep, Trajectory
 from otel_trajectory.rendering import html
 from otel_trajectory.rendering.links import trace_links
+from otel_trajectory.rendering.markup import changes_html, value_html
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.rendering.templating import value_html
 from otel_trajectory.rendering.timeline import Timeline
 from otel_trajectory.settings import Settings
-from support.sample_trajectories import resumed_trajectory, trajectory_saying
+from support.sample_trajectories import resumed_trajectory, retrieving_trajectory, trajectory_saying
 from support.scripted_runs import Script, at
 
 LINKED = Settings(jaeger_url="http://localhost:16686", grafana_url="http://localhost:3000/")
@@ -24,7 +24,7 @@ class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.elements, self.text = [], ""
-        self.feed(source)
+        self.feed(str(source))
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))
@@ -79,7 +79,7 @@ def test_without_jinja_a_notebook_gets_the_text_and_a_report_a_clear_error(monke
 
 def test_pseudonyms_are_marked():
     page = Page(value_html({"to": "Write to [email:0a1b:0123456789ab] today"}).html)
-    assert [tag for tag, _ in page.elements] == ["dl", "dt", "dd", "mark"]
+    assert [tag for tag, _ in page.elements] == ["dl", "dt", "dd", "p", "mark"]
 
 
 def test_a_limit_bounds_a_value_of_any_shape():
@@ -123,3 +123,89 @@ def test_steps_without_times_are_spaced_evenly():
         [0, 50],
         None,
     )
+
+
+def report(run, *verdicts, settings=LINKED):
+    return Page(html.report_html(run, verdicts, settings))
+
+
+def test_markdown_is_formatted_with_its_source_and_can_load_or_link_nothing():
+    source = (
+        f"# Done\n\n**Paid** in __init__.py, C:\\*.txt &amp; {MARKUP}\n\n| a |\n|--:|\n| `b` |\n\n"
+        "![x](http://example.com/x.png) [go](http://example.com/a) [no](javascript:alert(1)) <http://e.com>\n"
+        f"```{MARKUP}\n{MARKUP}\n```"
+    )
+    shown = value_html(source, markdown=True)
+    page = Page(shown.html)
+    assert {"h5", "strong", "table", "code", "pre"} <= {tag for tag, _ in page.elements}
+    assert not {"a", "img", "script"} & {tag for tag, _ in page.elements}
+    assert {name for _, attributes in page.elements for name in attributes} == {"class"}
+    assert f"Paid in __init__.py, C:\\*.txt &amp; {MARKUP}" in page.text
+    assert "go (http://example.com/a)" in page.text
+    assert Page(shown.source).text == source
+    assert value_html("2 * 3 * 4 is 24.", markdown=True).source is None
+
+
+@pytest.mark.parametrize("encode", [dict, json.dumps])
+def test_a_nested_value_is_laid_out_with_its_lines_and_program_output_keeps_its_columns(encode):
+    listing = "$ ls -l\n-rw-r--r--   12 hello.txt"
+    page = Page(value_html(encode({"jobs": [{"out": listing, "size": [1, 2]}]})).html)
+    assert page.text == f"jobsout{listing}size[1, 2]"
+    assert page.values("class") == ["output", "json"]
+
+
+def test_changed_words_are_marked_and_what_two_long_texts_share_is_left_out():
+    filler = "Be careful with refunds. " * 250
+    old, new = changes_html(f"Hi. {filler}Never pay <twice>.", f"Hello. {filler}Always pay <twice>.")
+    assert "<del>Hi</del>" in old.html and "<del>Never</del> pay &lt;twice&gt;." in old.html
+    assert "<ins>Always</ins>" in new.html and len(new.html) < 400
+
+
+def test_a_report_points_out_and_holds_what_the_model_was_sent():
+    text = report(retrieving_trajectory()).text
+    for words in ("Text that no step gave", "A result was trimmed", "3 earlier messages no longer sent"):
+        assert words in text
+    assert "Its messages 1 to 2, unchanged." in text and "temperature0.2" in text
+
+
+def test_the_context_is_plotted_in_tokens_or_else_in_characters():
+    run = retrieving_trajectory()
+    assert [bar.share for bar in sorted(Timeline(Outline(run)).context_bars())] == [0.25, 1, 0.5]
+    for step in run.steps[::2] + run.steps[-1:]:
+        step.usage.input_tokens = None
+    sizes = [sum(len(turn.content) for turn in whole.messages) + 9 for _, whole in run.inputs()]
+    assert Outline(run).context == (dict(zip(["m1", "m2", "m3"], sizes, strict=True)), "character")
+
+
+def test_a_report_has_long_messages_and_every_label_whole():
+    long = "word " * 400
+    feedback = [
+        Label(name="outcome", value="pass", good=True, by="ana", at=at(5)),
+        Label(name="outcome", value="fail", good=False, by="ana", at=at(9), comment="Wrong order", step="t"),
+        Label(name="note", value=f"{long}LABEL"),
+    ]
+    text = report(Script().tool("a", id="t").stop("error", message=f"{long}STOP", feedback=feedback)).text
+    for words in ("STOP", "LABEL", "by ana, 2027-03-01 09:00:09 UTC", "Wrong order", "Look first at step 1"):
+        assert words in text
+    assert text.index("History: 1 earlier entry") < text.index("outcome=pass")
+
+
+def test_checks_give_one_sentence_a_fault_no_idle_tick_and_a_judges_quotations():
+    page = report(
+        resumed_trajectory(),
+        Verdict("4471", "first", "fail", "It guessed.", ("t3",)),
+        Verdict("4471", "second", "fail", "It guessed again.", ("t3",), same_as="first"),
+        Verdict("4471", "idle", "pass", "No budget.", examined=False),
+        Verdict(
+            "4471", "judge", "warn", "Rude.", ("m2",), model="large", quotes=("Refunded.",), cause="Haste."
+        ),
+    )
+    assert "first, second" in page.text and "again" not in page.text
+    assert "Nothing to examine: idle" in page.text and "pass" not in page.values("class")
+    assert "“Refunded.”step6Cause:Haste.Judgedbylarge" in "".join(page.text.split())
+
+
+def test_a_run_from_a_transcript_has_no_links_to_traces():
+    run = trajectory_saying("text")
+    assert "Jaeger" in report(run).text
+    assert "Jaeger" not in report(run.model_copy(update={"imported": True})).text

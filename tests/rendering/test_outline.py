@@ -1,4 +1,6 @@
-from otel_trajectory.model.query import Verdict
+import pytest
+
+from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.trajectory import (
     Attempt,
     Observation,
@@ -45,7 +47,9 @@ def test_an_attempt_with_no_steps_yet_still_gets_its_break():
 def test_overlapping_attempts_are_not_said_to_have_waited():
     second = Attempt(number=2, overlaps=[1], **during(5, 9))
     overlap = AttemptBreak(Attempt(number=1, **during(0, 8)), second)
-    assert overlap.beginning == "Attempt 2 began while attempt 1 was still working."
+    assert (
+        overlap.beginning == "Attempt 2 began at 2027-03-01 09:00:05 UTC, while attempt 1 was still working."
+    )
 
 
 def test_tries_at_one_call_are_counted_and_grouped_with_the_model_call_between():
@@ -74,19 +78,13 @@ def test_results_that_are_empty_or_false_are_still_results():
     assert [view.parts["got"] for view in outline.entries()] == ["", 0, []]
 
 
-def test_the_step_to_look_at_first_is_the_earliest_at_which_a_check_failed():
-    verdicts = [
-        Verdict("4471", "slow", "warn", "It was slow.", ("m1",)),
-        Verdict("4471", "budget", "fail", "It ran out.", ("m2",)),
-        Verdict("4471", "loop", "fail", "It looped.", ("gone", "t2", "t3")),
-    ]
-    assert Outline(resumed_trajectory(), verdicts).failure_point() == ("t2", "It looped.")
+def test_a_step_is_found_by_its_id_its_number_or_the_id_that_it_had_before_its_model_call_arrived():
+    outline = Outline(Script().say(id="m").tool("lookup", id="m.1", span_id="ab12").stop("goal_achieved"))
+    assert {outline.find(wanted).id for wanted in ("m.1", "2", "ab12")} == {"m.1"}
+    with pytest.raises(RunNotFound, match="no step '3'"):
+        outline.find("3")
 
 
-def test_otherwise_it_is_the_last_failure_of_a_run_that_ended_in_an_error():
-    def ending_in(reason):
-        script = Script().tool("lookup", status="failed").tool("lookup", id="b", status="failed")
-        return Outline(script.tool("lookup").stop(reason))
-
-    assert ending_in("error").failure_point() == ("b", "lookup failed.")
-    assert ending_in("goal_achieved").failure_point() is None
+def test_a_model_call_that_answered_through_a_tool_is_not_blank():
+    run = Script().say(id="first").say(id="last").stop("goal_achieved", answer="In stock.")
+    assert [Outline(run).view(step).parts for step in ("first", "last")] == [{}, {"answer": "In stock."}]

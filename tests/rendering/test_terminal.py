@@ -2,11 +2,13 @@ import click
 
 from otel_trajectory.analysis.diff import diff
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.trajectory import Trajectory
-from otel_trajectory.rendering.terminal import diff_text, run_text
+from otel_trajectory.model.trajectory import Trajectory, Turn
+from otel_trajectory.rendering.conversation import ConversationTurn, conversation_text
+from otel_trajectory.rendering.outline import Outline
+from otel_trajectory.rendering.terminal import diff_text, run_text, step_text
 from otel_trajectory.rendering.text import width
 from otel_trajectory.settings import Settings
-from support.sample_trajectories import resumed_trajectory, trajectory_saying
+from support.sample_trajectories import resumed_trajectory, retrieving_trajectory, trajectory_saying
 from support.scripted_runs import Script
 
 RUN_TEXT = """\
@@ -15,28 +17,28 @@ Goal      Refund order A-17
 Agent     support
 Started   2027-03-01 09:00:00 UTC
 
- 1  model gpt-4o  1.0s · $0.01
+ 1  model gpt-4o  09:00:00 · 1.0s · $0.01
     thought Find it first.
- 2  tool lookup  [failed]  [try 1 of 2]  1.0s
+ 2  tool lookup  [failed]  [try 1 of 2]  09:00:01 · 1.0s
     with    {"order_id": "A-17"}
     error   TimeoutError: no reply
- 3  tool lookup  [try 2 of 2, first at 2]  1.0s
+ 3  tool lookup  [try 2 of 2, first at 2]  09:00:02 · 1.0s
     with    {"order_id": "A-17"}
     got     {"paid": 49.5}
- 4  tool refund  [irreversible]  [never finished]  [✗ paid_once]  [gap: no end]
+ 4  tool refund  [irreversible]  [never finished]  [✗ paid_once]  [gap: no end]  09:00:03
     with    {"order_id": "A-17"}
 
 ── Attempt 1 went silent without ending, as a killed process does.
-── Attempt 2 began 1h 00m later.
+── Attempt 2 began at 2027-03-01 10:00:04 UTC, 1h 00m later.
 
- 5  sub-run shipping  2.0s
+ 5  sub-run shipping  10:00:04 · 2.0s
     goal    Check the carrier
-    │5.1  tool track  1.0s
+    │5.1  tool track  10:00:05 · 1.0s
     │    with    {"parcel": "PX-1"}
     │    got     delivered
     └ ✓ goal_achieved
     answer  It was delivered.
- 6  model small  [fallback from gpt-4o]  2.0s · $0.03
+ 6  model small  [fallback from gpt-4o]  10:00:06 · 2.0s · $0.03
     said    Refunded.
 
 Stopped   ✓ goal_achieved, declared
@@ -48,6 +50,7 @@ Budget    steps 6 of 40 · cost $0.04 of $0.50
 
 Checks    ✗ paid_once: It may have paid.
           ✓ pass: polite
+Cause     Look first at step 4.
 Missing   A call has no end. (step 4)
 Redacted  1 email
 Traces    http://localhost:16686/trace/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa
@@ -70,6 +73,8 @@ def test_stored_text_can_neither_drive_the_terminal_nor_pass_for_a_line_of_the_t
     for told in (
         run_text(run, verdicts, settings=settings, full=True),
         diff_text(diff(resumed_trajectory(), run)),
+        step_text(Outline(run), text),
+        conversation_text(text, [ConversationTurn(1, run, verdicts)], {}),
     ):
         lines = click.unstyle(told).split("\n")
         assert all(line.isprintable() for line in lines)
@@ -125,3 +130,44 @@ def test_long_values_are_shown_from_where_they_differ():
     told = click.unstyle(diff_text(diff(a, b)))
     assert "The paths are the same." in told
     assert [line[-7:] for line in told.splitlines() if "…" in line] == ["is paid", "is owed"]
+
+
+def test_a_diff_counts_rewordings_unless_asked_for_them_or_nothing_else_differs():
+    def booking(greeting, flight):
+        return Script().user(greeting).tool("book", {"flight": flight}).stop("goal_achieved")
+
+    result = diff(booking("Hello", "HAT1"), booking("Hi", "HAT2"))
+    told = click.unstyle(diff_text(result))
+    assert "part at step 2." in told and "… and 1 in wording only" in told and "Hello" not in told
+    assert "Hello" in diff_text(result, full=True)
+    told = diff_text(diff(booking("Hello", "HAT1"), booking("Hi", "HAT1")))
+    assert "The actions are the same" in told and "Hello" in told
+
+
+def test_the_story_points_out_what_the_steps_do_not_explain_and_plots_the_context():
+    told = click.unstyle(run_text(retrieving_trajectory()))
+    assert "input   Text that no step gave, in a system message\n            Returns are accepted" in told
+    assert "A result was trimmed" in told and "3 earlier messages no longer sent" in told
+    assert "Context   ▂█▄ from 100 tokens to 200, and at most 400" in told
+
+
+def test_one_step_is_told_with_all_that_its_model_was_sent():
+    told = click.unstyle(step_text(Outline(retrieving_trajectory()), "m2"))
+    roles = [line.split()[0] for line in told.split("Input ")[1].splitlines()[1:] if line]
+    assert roles == ["Tool", "system", "user", "system", "assistant", "tool", "Fork"]
+    assert told.endswith("otel-trajectory replay run --agent MODULE:FUNCTION --from-step 3")
+
+
+def test_a_subruns_stop_message_history_and_tools_are_told():
+    helper = Script("Track it", tools=["track"], history=[Turn(role="user", content="Where is it?")])
+    run = Script().delegate(helper.stop("interrupted", "escalated", "Needs a person")).stop("goal_achieved")
+    told = click.unstyle(run_text(run, full=True))
+    assert all(words in told for words in ("Needs a person", "history user: Where is it?", "tools   track"))
+
+
+def test_a_turns_dialogue_has_the_messages_that_the_user_saw_and_each_later_task():
+    script = Script("Refund it").say("Looking.").tool("lookup").say("Which?").user("The red.").say("Done.")
+    run = script.resume("goal_achieved", None).answer("Cancelled.")
+    run.attempts[0].task, run.attempts[1].task = "Refund it", "Cancel the rest"
+    said = [text for _, text in ConversationTurn(1, run, []).remarks()]
+    assert said == ["Refund it", "Which?", "The red.", "Done.", "Cancel the rest", "Cancelled."]

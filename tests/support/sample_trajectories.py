@@ -40,15 +40,50 @@ def resumed_trajectory():
     return run
 
 
+def retrieving_trajectory():
+    """Its model is sent a retrieved passage, then a trimmed result, and then the task alone."""
+    task = model.Turn(role="user", content="Can I return it?")
+    passage = model.Turn(role="system", content="Returns are accepted for 30 days after delivery.")
+    reply = model.Turn(role="assistant", content="Looking.")
+    trimmed = model.Turn(role="tool", content="Delivered in May", call_id="c1")
+    inputs = [
+        model.InputChange(
+            system_prompt="Be brief.",
+            messages=[task, passage],
+            tools=[model.Tool(name="lookup")],
+            parameters={"temperature": 0.2},
+        ),
+        model.InputChange(base="m1", messages=[model.Kept(start=0, stop=2), reply, trimmed]),
+        model.InputChange(base="m2", messages=[model.Kept(start=0, stop=1)]),
+    ]
+    first, second, third = (
+        {"id": f"m{n}", "input": sent, "usage": model.Usage(input_tokens=tokens)}
+        for n, (sent, tokens) in enumerate(zip(inputs, (100, 400, 200), strict=True), 1)
+    )
+    return (
+        Script(task.content, system_prompt="Be brief.")
+        .say("Looking.", **first)
+        .tool("lookup", {}, "Delivered in May, and already returned once", call_id="c1")
+        .say("Thinking.", **second)
+        .say("Yes.", **third)
+        .stop("goal_achieved", answer="Yes.")
+    )
+
+
 def trajectory_saying(text):
     """A run with every kind of step, and `text` in every place that stored text can be."""
     failure = {"status": "failed", "error": model.Error(type=text, message=f"! {text}")}
     action = model.Action(name=text, arguments={text: text, "more": [text]})
     history = [model.Turn(role="assistant", content=text, tool_calls=[action])]
     subrun = Script(text, agent=text).tool(text, id=f"inner{text}").stop("error", text, text, answer=text)
+    tool = model.Tool(name=text, description=text, parameters={text: text})
+    messages = [*history, model.Turn(role="tool", content=text, call_id=text, reasoning=text)]
+    sent = model.InputChange(
+        system_prompt=f"{text}!", messages=messages, tools=[tool], parameters={text: text}
+    )
     run = (
         Script(text, run_id=text, agent=text, tools=[text], system_prompt=text, history=history)
-        .say(text, id=text, model=text, reasoning=text, fallback_from=text, **failure)
+        .say(text, id=text, model=text, reasoning=text, fallback_from=text, input=sent, **failure)
         .tool(text, action.arguments, [{text: text}, text], trace_id=text, span_id=text, retry_of=text)
         .delegate(subrun, action=action, observation=model.Observation(content=[text]), **failure)
         .user(text)
@@ -65,6 +100,7 @@ def trajectory_saying(text):
             **dict.fromkeys(("answer", "conversation_id", "replay_of", "started_by_run"), text),
             attributes={text: text},
             labels={text: text},
+            feedback=[model.Label(name=text, value=text, by=text, comment=text, step=text)] * 2,
             gaps=[model.Gap(kind=text, message=text, steps=[text])],
             redactions={text: 1},
         )

@@ -3,7 +3,7 @@
 
 const MIN_PAUSE_MS = 1000;
 const MAX_PAUSE_MS = 5000;
-const TARGET = ".step:is(:target, .target)";
+const TARGET = ".step:is(:target, .target, :has(> :target))";
 const main = document.querySelector("main");
 const connection = document.getElementById("connection");
 
@@ -21,7 +21,9 @@ function swap(part, fresh) {
   const focused = part.contains(document.activeElement) && document.activeElement;
   const focusedPlace = focused && placeOf(focused);
   const target = part.querySelector(TARGET);
+  const expanded = document.getElementById("expand-all")?.checked;
   part.replaceWith(fresh);
+  if (expanded) document.getElementById("expand-all").checked = true;
   if (target) document.getElementById(target.id)?.classList.add("target"); // :target is not passed on
   for (const details of fresh.querySelectorAll("details")) {
     if (unfolded.has(placeOf(details))) details.open = true;
@@ -73,7 +75,9 @@ async function poll() {
 }
 
 function move(by) {
-  const stops = [...main.querySelectorAll(".row-link, .steps .number, .pair:not(.same) .number")];
+  const stops = [...main.querySelectorAll(".row-link, .steps .number, .pair:not(.same) .number")].filter((stop) =>
+    stop.checkVisibility(),
+  );
   const here = document.activeElement.closest(".step, tr") ?? document.querySelector(TARGET);
   const next = stops[stops.findIndex((stop) => here?.contains(stop)) + by];
   next?.focus({ preventScroll: true });
@@ -86,10 +90,11 @@ document.addEventListener("keydown", (event) => {
     menu.open = false;
     menu.querySelector("summary").focus();
   }
-  if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input:not([type=checkbox]), select") || event.ctrlKey || event.metaKey || event.altKey) return;
   const search = document.querySelector("input[type=search]");
   if (event.key === "j") move(1);
   if (event.key === "k") move(-1);
+  if (event.key === "e") document.getElementById("expand-all")?.click();
   if (event.key === "/" && search) {
     event.preventDefault();
     search.select();
@@ -103,5 +108,13 @@ document.addEventListener("click", (event) => {
 });
 
 addEventListener("hashchange", () => document.querySelector(".target")?.classList.remove("target"));
+
+// A link to a step that is now on another page, or is gone. The server finds it, or says so.
+const address = new URL(location);
+const wanted = address.hash.startsWith("#step-") && main.querySelector(".run") && decodeURIComponent(address.hash.slice(6));
+if (wanted && !document.getElementById(`step-${wanted}`) && !address.searchParams.has("step")) {
+  address.searchParams.set("step", wanted);
+  location.replace(address);
+}
 
 poll();

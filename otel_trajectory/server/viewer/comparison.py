@@ -1,75 +1,129 @@
-"""Two runs side by side."""
+"""Two runs side by side, and the page on which they are chosen."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from starlette.responses import Response
 
 from otel_trajectory.analysis.diff import Diff, StepChange, aligned, diff
-from otel_trajectory.model.query import RunFilter
+from otel_trajectory.errors import RunNotFound
+from otel_trajectory.model.json_values import to_text
+from otel_trajectory.model.query import RunFilter, RunSummary
 from otel_trajectory.rendering.html import RunPage
-from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.server.viewer.pages import PageRequest
+from otel_trajectory.store.base import Store
 
 ROWS_PER_PAGE = 100
 MAX_CANDIDATES = 25
+_RUNS_SEARCHED_FOR_A_TASK = 5000  # tasks have no index
+_TASK_ATTRIBUTE = re.compile(
+    r"(?:^|[._])(?:task|case|instance|problem|example|scenario)(?:[._]?(?:id|name))?$"
+)
 _VALUE_LIMIT = 4000
-_CONTEXT_ROWS = 3
+_MAX_FOLDED_ROWS = 30
 
 
 @dataclass(frozen=True)
 class ComparisonRow:
-    """The ids of two aligned steps and what differs, or the count of equal pairs that are `skipped` here."""
+    """The ids of two aligned steps and what differs, or else the rows that are `folded` away here."""
 
+    position: int
     a: str | None = None
     b: str | None = None
     change: StepChange | None = None
-    skipped: int = 0
+    folded: list[ComparisonRow] = field(default_factory=list)
 
 
 def compare_page(request: PageRequest) -> Response:
-    store = request.store
-    chosen = {side: store.resolve(given) for side in "ab" if (given := request.fields.get(side, "").strip())}
+    chosen: dict[str, RunSummary] = {}
+    errors: dict[str, str] = {}
+    for side in "ab":
+        try:
+            if given := request.fields.get(side, "").strip():
+                chosen[side] = request.store.summary(request.store.resolve(given))
+        except RunNotFound as error:
+            errors[side] = str(error)
     if len(chosen) < 2:
-        return _choosing_page(request, chosen)
+        return _choosing_page(request, chosen, errors)
     a, b = (
-        Outline(run, request.verdicts.get(run, wait=False) or ()) for run in map(store.get, chosen.values())
+        outline.with_verdicts(request.verdicts.get(outline.trajectory, wait=False) or ())
+        for outline in map(request.outlines.get, chosen.values())
     )
     difference = diff(a.trajectory, b.trajectory, settings=request.settings)
     rows = _rows(aligned(a.trajectory, b.trajectory), difference)
+    rows = rows if "unfolded" in request.fields else list(_folded(rows, difference))
+    first = next(
+        (n for n, row in enumerate(rows) if row.change and row.change is difference.first_divergence), 0
+    )
     start = request.position("from")
     return request.render(
         "compare.html",
         sides=[RunPage(outline, request.settings, range(0), _VALUE_LIMIT, served=True) for outline in (a, b)],
         diff=difference,
         rows=rows[start : start + ROWS_PER_PAGE],
+        max_folded=_MAX_FOLDED_ROWS,
+        divergence_from=first // ROWS_PER_PAGE * ROWS_PER_PAGE or None,
         earlier=max(start - ROWS_PER_PAGE, 0) if start else None,
         later=start + ROWS_PER_PAGE if start + ROWS_PER_PAGE < len(rows) else None,
     )
 
 
-def _choosing_page(request: PageRequest, chosen: dict[str, str]) -> Response:
-    """The newest runs to choose from: those of the chosen side's agent, if it has others."""
-    first = next(map(request.store.summary, chosen.values()), None)
-    candidates = []
-    for runs in (RunFilter(agent=first.agent if first else None), RunFilter()):
-        page = request.store.page(runs, limit=MAX_CANDIDATES)
-        if candidates := [run for run in page if run.run_id not in chosen.values()]:
+def _rows(pairs: list[tuple[str | None, str | None]], difference: Diff) -> list[ComparisonRow]:
+    changes = {(step.a and step.a.id, step.b and step.b.id): step for step in difference.steps}
+    return [ComparisonRow(n, a, b, changes.get((a, b))) for n, (a, b) in enumerate(pairs)]
+
+
+def _folded(rows: list[ComparisonRow], difference: Diff) -> Iterator[ComparisonRow]:
+    """The rows, with one for each stretch that matches or differs only in wording.
+
+    Rewordings stay open if nothing else differs, and so do a few rows that match.
+    """
+    folds_wording = not all(step.wording_only for step in difference.steps)
+
+    def is_quiet(row: ComparisonRow) -> bool:
+        is_reworded = row.change and row.change.wording_only and row.change is not difference.first_divergence
+        return row.change is None or bool(folds_wording and is_reworded)
+
+    for quiet, group in groupby(rows, is_quiet):
+        stretch = list(group)
+        if quiet and (len(stretch) > 3 or any(row.change for row in stretch)):
+            stretch = [ComparisonRow(stretch[0].position, folded=stretch)]
+        yield from stretch
+
+
+def _choosing_page(request: PageRequest, chosen: dict[str, RunSummary], errors: dict[str, str]) -> Response:
+    """Runs of the chosen side's task, and then the newest others: its agent's, if that has any."""
+    store, first = request.store, next(iter(chosen.values()), None)
+    search = request.fields.get("search", "").strip() or None
+    same_task = _of_the_same_task(store, first) if first else []
+    others: list[RunSummary] = []
+    if search:
+        others = store.page(RunFilter.parse({"search": search}), limit=2 * MAX_CANDIDATES)
+        found = {run.run_id for run in others}
+        same_task = [run for run in same_task if run.run_id in found or search in run.run_id]
+    taken = {run.run_id for run in [*chosen.values(), *same_task]}
+    for runs in () if search else (RunFilter(agent=first.agent if first else None), RunFilter()):
+        others = store.page(runs, limit=MAX_CANDIDATES + len(taken))
+        if any(run.run_id not in taken for run in others):
             break
+    heading = "Other runs" if same_task else "Runs that hold this text" if search else "The newest runs"
+    groups = {"Runs of the same task": same_task, heading: [run for run in others if run.run_id not in taken]}
+    side = "b" if "a" in chosen else "a"
     return request.render(
-        "choose.html", first=first, side="b" if "a" in chosen else "a", candidates=candidates
+        "choose.html", 404 if errors else 200, first=first, side=side, groups=groups, errors=errors
     )
 
 
-def _rows(pairs: list[tuple[str | None, str | None]], difference: Diff) -> list[ComparisonRow]:
-    changes = {(step.a and step.a.id, step.b and step.b.id): step for step in difference.steps}
-    every_row = (ComparisonRow(a, b, changes.get((a, b))) for a, b in pairs)
-    rows: list[ComparisonRow] = []
-    for same, group in groupby(every_row, lambda row: row.change is None):
-        stretch = list(group)
-        if same and (skipped := len(stretch) - 2 * _CONTEXT_ROWS) > _CONTEXT_ROWS:
-            stretch[_CONTEXT_ROWS:-_CONTEXT_ROWS] = [ComparisonRow(skipped=skipped)]
-        rows += stretch
-    return rows
+def _of_the_same_task(store: Store, run: RunSummary) -> list[RunSummary]:
+    """Runs with the same value of an attribute such as `task_id`, or else with the same task."""
+    named = {name: to_text(value) for name, value in run.attributes.items() if _TASK_ATTRIBUTE.search(name)}
+    if named:
+        alike = store.page(RunFilter(where=named), limit=MAX_CANDIDATES + 1)
+    else:
+        newest = store.summaries(limit=_RUNS_SEARCHED_FOR_A_TASK if run.task else 0)
+        alike = [other for other in newest if other.task == run.task]
+    return [other for other in alike if other.run_id != run.run_id][:MAX_CANDIDATES]

@@ -9,22 +9,46 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.model.query import Verdict
+from otel_trajectory.model.query import RunSummary, Verdict
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.templating import environment
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import Store
 
+VALUE_LIMIT = 20_000
 _MAX_STEPS_CHECKED_AT_ONCE = 500
 _MAX_CACHED_RUNS = 16
+_MAX_CACHED_OUTLINES = 4
+_OUTLINE_SECONDS = 900
 
 _TEMPLATES = Path(__file__).with_name("templates")
+
+
+class OutlineCache:
+    """The outlines of the few runs that were last opened, so that their other pages need no fold."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cache: TTLCache[str, tuple[object, Outline]] = TTLCache(_MAX_CACHED_OUTLINES, _OUTLINE_SECONDS)
+        self._lock = threading.Lock()
+
+    def get(self, run: RunSummary) -> Outline:
+        """The outline, with no verdicts, of the run as this summary has it. It must not be changed."""
+        version = (run.revision, run.termination, run.sampled_out, run.last_seen_at, run.cost_usd)
+        with self._lock:
+            known = self._cache.get(run.run_id)
+        if known is None or known[0] != version:
+            known = version, Outline(self._store.get(run.run_id))
+            with self._lock:
+                self._cache[run.run_id] = known
+        return known[1]
 
 
 class VerdictCache:
@@ -64,6 +88,7 @@ class PageRequest:
     store: Store
     settings: Settings
     verdicts: VerdictCache
+    outlines: OutlineCache
 
     def required(self, name: str) -> str:
         if not (value := self.fields.get(name, "")):

@@ -12,19 +12,19 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from otel_trajectory.rendering.templating import STATIC
-from otel_trajectory.server.viewer import comparison, overview, run, runs
-from otel_trajectory.server.viewer.pages import PageRequest, VerdictCache
+from otel_trajectory.server.viewer import comparison, conversation, overview, run, runs, step
+from otel_trajectory.server.viewer.pages import OutlineCache, PageRequest, VerdictCache
 from otel_trajectory.store.database import DatabaseStore
 
 
 def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
-    verdicts = VerdictCache(store)
+    verdicts, outlines = VerdictCache(store), OutlineCache(store)
 
     def route(method: str, path: str, view: Callable[[PageRequest], Response]) -> Route:
         async def endpoint(request: Request) -> Response:
             fields = QueryParams(await request.body()) if method == "POST" else request.query_params
             return await run_in_threadpool(
-                view, PageRequest(request, fields, store, store.settings, verdicts)
+                view, PageRequest(request, fields, store, store.settings, verdicts, outlines)
             )
 
         return Route(path, endpoint, methods=[method])
@@ -33,7 +33,8 @@ def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
         route("GET", "/", runs.runs_page),
         route("GET", "/runs", runs.runs_page),
         route("GET", "/runs/{run_id:text}", run.run_page),
-        route("GET", "/step", run.step_json),
+        route("GET", "/step", step.step_page),
+        route("GET", "/conversation", conversation.conversation_page),
         route("GET", "/download", run.download),
         route("GET", "/compare", comparison.compare_page),
         route("GET", "/overview", overview.overview_page),

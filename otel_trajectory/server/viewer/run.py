@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -12,10 +13,9 @@ from otel_trajectory.model.query import RunSummary
 from otel_trajectory.rendering.html import RunPage, report_html
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.rendering.outline import Outline
-from otel_trajectory.server.viewer.pages import PageRequest
+from otel_trajectory.server.viewer.pages import VALUE_LIMIT, PageRequest
 
 STEPS_PER_PAGE = 150
-VALUE_LIMIT = 20_000
 
 
 def run_page(request: PageRequest) -> Response:
@@ -25,9 +25,14 @@ def run_page(request: PageRequest) -> Response:
     summary = store.summary(run_id)
     if request.fields.get("seen") == _version(summary):
         return Response(status_code=204)
-    trajectory = store.get(run_id)
-    verdicts = request.verdicts.get(trajectory, wait="checks" in request.fields)
-    outline = Outline(trajectory, verdicts or ())
+    outline = request.outlines.get(summary)
+    verdicts = request.verdicts.get(outline.trajectory, wait="checks" in request.fields)
+    outline = outline.with_verdicts(verdicts or ())
+    target, error = None, None
+    try:
+        target = outline.find(wanted).id if (wanted := request.fields.get("step")) else None
+    except RunNotFound as missing:
+        error = str(missing)
     place = {name: request.fields[name] for name in ("step", "from") if name in request.fields}
     refresh = None
     if verdicts is None:
@@ -36,8 +41,11 @@ def run_page(request: PageRequest) -> Response:
         refresh = run_url(run_id, **place, checks="wait", seen=_version(summary))
     return request.render(
         "run.html",
-        page=RunPage(outline, request.settings, _shown_steps(request, outline), VALUE_LIMIT, served=True),
-        held=summary.held,
+        page=RunPage(
+            outline, request.settings, _shown_steps(request, outline, target), VALUE_LIMIT, True, target
+        ),
+        error=error,
+        holds=[(hold.reason, datetime.fromtimestamp(hold.at, UTC)) for hold in store.holds_on(run_id)],
         unchecked=verdicts is None,
         refresh=refresh,
         steps_per_page=STEPS_PER_PAGE,
@@ -49,22 +57,13 @@ def _version(summary: RunSummary) -> str:
     return f"{summary.revision}-{summary.termination}"
 
 
-def _shown_steps(request: PageRequest, outline: Outline) -> range:
+def _shown_steps(request: PageRequest, outline: Outline, target: str | None) -> range:
     count = len(outline.steps)
     if request.fields.get("from") == "all":
         return range(count)
-    position = outline.positions.get(request.fields.get("step", ""), request.position("from"))
+    position = outline.positions.get(target or "", request.position("from"))
     start = max(min(position, count - 1), 0) // STEPS_PER_PAGE * STEPS_PER_PAGE
     return range(start, min(start + STEPS_PER_PAGE, count))
-
-
-def step_json(request: PageRequest) -> Response:
-    """One step in full, for values too long to stand on the page."""
-    run_id, step_id = request.required("run"), request.required("id")
-    for step in request.store.get(run_id).walk():
-        if step.id == step_id:
-            return Response(step.model_dump_json(indent=2), media_type="application/json")
-    raise RunNotFound(f"Run {run_id!r} has no step with the id {step_id!r}.")
 
 
 def download(request: PageRequest) -> Response:

@@ -1,26 +1,18 @@
-"""The list of runs, a run's page, and that page's downloads and forms."""
+"""The list of runs."""
 
 from __future__ import annotations
 
-import re
 import shlex
 
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
-from otel_trajectory.errors import RunNotFound, TrajectoryError
-from otel_trajectory.model.labels import label_value
-from otel_trajectory.model.query import RunSummary
-from otel_trajectory.rendering.html import RunPage, report_html
-from otel_trajectory.rendering.links import run_url
-from otel_trajectory.rendering.outline import Outline
+from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.server.api import page_of_runs, run_filter
 from otel_trajectory.server.viewer.pages import PageRequest
 from otel_trajectory.storage.folder import is_folder
 from otel_trajectory.store.base import EVERY_RUN
 
 RUNS_PER_PAGE = 50
-STEPS_PER_PAGE = 150
-VALUE_LIMIT = 20_000
 
 
 def runs_page(request: PageRequest) -> Response:
@@ -49,81 +41,3 @@ def welcome_page(request: PageRequest) -> Response:
     """How to send the first run. A store's URL may hold a password, so only a folder is named."""
     store = request.settings.store if is_folder(request.settings) else "STORE_URL"
     return request.render("welcome.html", store=store, store_in_shell=shlex.quote(store))
-
-
-def run_page(request: PageRequest) -> Response:
-    """A run's page, or 204 if the run is still at the version in `seen`."""
-    store = request.store
-    run_id = store.resolve(request.http.path_params["run_id"] or request.required("id"))
-    summary = store.summary(run_id)
-    if request.fields.get("seen") == _version(summary):
-        return Response(status_code=204)
-    trajectory = store.get(run_id)
-    verdicts = request.verdicts.get(trajectory, wait="checks" in request.fields)
-    outline = Outline(trajectory, verdicts or ())
-    place = {name: request.fields[name] for name in ("step", "from") if name in request.fields}
-    refresh = None
-    if verdicts is None:
-        refresh = run_url(run_id, **place, checks="wait")
-    elif summary.termination == "running":
-        refresh = run_url(run_id, **place, checks="wait", seen=_version(summary))
-    return request.render(
-        "run.html",
-        page=RunPage(outline, request.settings, _shown_steps(request, outline), VALUE_LIMIT, served=True),
-        held=summary.held,
-        unchecked=verdicts is None,
-        refresh=refresh,
-        steps_per_page=STEPS_PER_PAGE,
-    )
-
-
-def _version(summary: RunSummary) -> str:
-    """The revision and the termination: a run that falls silent is abandoned with no new record."""
-    return f"{summary.revision}-{summary.termination}"
-
-
-def _shown_steps(request: PageRequest, outline: Outline) -> range:
-    count = len(outline.steps)
-    if request.fields.get("from") == "all":
-        return range(count)
-    position = outline.positions.get(request.fields.get("step", ""), request.position("from"))
-    start = max(min(position, count - 1), 0) // STEPS_PER_PAGE * STEPS_PER_PAGE
-    return range(start, min(start + STEPS_PER_PAGE, count))
-
-
-def step_json(request: PageRequest) -> Response:
-    """One step in full, for values too long to stand on the page."""
-    run_id, step_id = request.required("run"), request.required("id")
-    for step in request.store.get(run_id).walk():
-        if step.id == step_id:
-            return Response(step.model_dump_json(indent=2), media_type="application/json")
-    raise RunNotFound(f"Run {run_id!r} has no step with the id {step_id!r}.")
-
-
-def download(request: PageRequest) -> Response:
-    trajectory = request.store.get(request.required("run"))
-    response: Response
-    if request.fields.get("format") == "html":
-        report = report_html(trajectory, request.store.verdicts(trajectory), request.settings)
-        response, extension = HTMLResponse(report), "html"
-    else:
-        response, extension = Response(trajectory.model_dump_json(), media_type="application/json"), "json"
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", trajectory.run_id)[:100]
-    response.headers["Content-Disposition"] = f'attachment; filename="run-{name}.{extension}"'
-    return response
-
-
-def label(request: PageRequest) -> Response:
-    """Set a label, or remove it if the value is empty."""
-    run_id, name = request.required("run"), request.required("name").strip()
-    request.store.label(run_id, {name: label_value(request.fields.get("value", "").strip())})
-    return RedirectResponse(run_url(run_id), 303)
-
-
-def hold(request: PageRequest) -> Response:
-    run_id = request.required("run")
-    if "release" in request.fields:
-        request.store.release(run_id)
-    else:
-        request.store.hold(run_id, request.fields.get("reason", ""))
-    return RedirectResponse(run_url(run_id), 303)

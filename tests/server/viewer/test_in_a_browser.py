@@ -52,6 +52,41 @@ def test_two_clicks_lead_from_the_list_to_the_step_where_the_crashed_run_was_kil
     assert re.fullmatch(r"http://localhost:16686/trace/[0-9a-f]{32}\?uiFind=[0-9a-f]{16}", span_link)
 
 
+def test_a_model_steps_whole_input_and_its_fork_command_are_a_click_away(page, demo_site):
+    page.goto(f"{demo_site}/runs/refund")
+    step = page.locator(".kind-model").last
+    step.get_by_text("fork", exact=True).click()
+    expect(step.get_by_text(re.compile(r"replay refund-\w+ .* --from-step 8"))).to_be_visible()
+    step.get_by_role("link", name="input").click()
+    expect(page.locator(".message.user")).to_contain_text("teapot")
+    expect(page.locator(".message.new")).to_have_count(2)
+
+
+def test_a_link_to_a_call_outlives_the_late_arrival_of_its_model_span(page, store_folder):
+    spans = recorded_run("late", results=["line\n" * 40 + "END"])
+    models = [span for span in spans if span.name.startswith("chat")]
+    with (
+        closing(open_sink(Settings(store=str(store_folder)))) as sink,
+        serving(store_folder, "--no-grpc") as server,
+    ):
+        sink.ingest(Batch([span for span in spans if span not in models]))
+        page.goto(f"{server.url}/runs/late")
+        fragment = page.locator(".kind-tool .number").get_attribute("href")
+        sink.ingest(Batch(models))
+        for address in (fragment, fragment.replace("#step-", "?step=")):
+            page.goto("about:blank")
+            page.goto(f"{server.url}/runs/late{address}")
+            expect(page.locator(".step:is(.target, :has(> :target)) .number")).to_have_text("2")
+
+        result = page.locator(".part.got .value")
+        folded = result.bounding_box()["height"]
+        page.get_by_label("Expand all").check()
+        assert result.bounding_box()["height"] > 3 * folded
+
+        page.goto(f"{server.url}/runs/late#step-gone")
+        expect(page.get_by_role("alert")).to_contain_text("has no step 'gone'")
+
+
 def test_filters_and_search_combine_and_live_in_the_address(page, demo_site):
     page.goto(demo_site)
     page.get_by_role("link", name="Goal achieved").click()
@@ -122,7 +157,9 @@ def test_the_keyboard_alone_gets_from_the_list_to_a_steps_permalink(page, demo_s
     expect(page.locator(".step:target .number")).to_have_text("2")
 
 
-@pytest.mark.parametrize("path", ["/", "/runs/delegated", "/compare?a=refund&b=guessed", "/overview"])
+@pytest.mark.parametrize(
+    "path", ["/", "/runs/delegated", "/compare?a=refund&b=guessed", "/overview", "/compare?a=refund"]
+)
 def test_a_page_fits_a_phone_and_loads_nothing_from_elsewhere(page, demo_site, path):
     requested = []
     page.on("request", lambda request: requested.append(request.url))

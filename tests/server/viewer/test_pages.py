@@ -18,6 +18,7 @@ DAY = 86_400
 NOON = (time.time() // DAY - 100) * DAY + DAY / 2
 ODD_IDS = ["a/b?c#d&e f", "..", "订单%2F", '"><i>']
 MARKUP = "<script>alert(1)</script>"
+CHAT = {"gen_ai.conversation.id": "a/b&c"}
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,9 @@ def site(tmp_path_factory):
         recorded_run("huge", results=["word " * 6000 + "END"], start=NOON),
         recorded_run("marked", MARKUP, agent=MARKUP, tool=MARKUP, attributes={MARKUP: MARKUP}, start=NOON),
         recorded_run("old", reason="error", start=NOON - 40 * DAY),
+        recorded_run("turn-1", "First things", goal=CHAT, start=NOON - 9),
+        recorded_run("turn-2", "And then", goal=CHAT, start=NOON - 8),
+        recorded_run("same-task", "First things", start=NOON - 10),
         *(recorded_run(run_id, start=NOON) for run_id in ODD_IDS),
         *(recorded_run(f"bulk{n}", agent="bulk", start=NOON - n % 3 * 2 * DAY + n) for n in range(60)),
     ]
@@ -79,13 +83,42 @@ def test_a_long_runs_page_does_not_wait_for_its_checks_but_then_remembers_them(s
 def test_a_value_too_long_for_the_page_is_one_link_away(site):
     page = site.get("/runs/huge")
     assert "END" not in page.text
-    assert site.get(link(page, "Open it whole")).json()["observation"]["content"].endswith("END")
+    assert "word END" in site.get(link(page, "Open it whole")).text
 
 
 def test_a_comparison_skips_long_stretches_that_are_the_same(site):
     page = site.get("/compare?a=long&b=long-twin")
     assert "The paths part at step 402." in page.text
-    assert re.findall(r"(\d+) steps match", page.text) == ["395", "193"]
+    assert re.findall(r"(\d+) steps match", page.text) == ["401", "199"]
+    assert numbers(site.get(link(page, "199 steps match")))[0] == 403
+
+
+def test_the_chooser_offers_the_same_task_first_searches_and_survives_a_mistyped_id(site):
+    assert listed(site.get("/compare?a=turn-1"))[0] == "same-task"
+    assert listed(site.get("/compare?a=turn-1&search=And+then")) == ["turn-2"]
+    page = site.get("/compare?a=turn-1&b=nothing")
+    assert page.status_code == 404 and 'value="nothing"' in page.text and "same-task" in listed(page)
+
+
+def test_a_conversation_is_one_dialogue_and_leads_to_each_turns_steps(site):
+    page = site.get(link(site.get("/runs/turn-2"), "Conversation"))
+    assert re.findall(r"First things|And then|Turn \d", page.text) == [
+        "Turn 1",
+        "First things",
+        "Turn 2",
+        "And then",
+    ]
+    assert re.findall(r'href="/runs/([^"]*)"', page.text) == ["turn-1", "turn-2"]
+
+
+def test_a_runs_page_shows_each_hold_and_a_label_given_since_it_was_last_opened(site):
+    assert "Legal case 77" not in site.get("/runs/same-task").text
+    for reason in ("Legal case 77", "Audit"):
+        site.post("/hold", data={"run": "same-task", "reason": reason})
+    site.post("/label", data={"run": "same-task", "name": "tone", "value": "curt"})
+    page = site.get("/runs/same-task").text
+    assert re.search(r"Legal case 77.*?since \d{4}-.*?Audit.*?Release all 2 holds", page, re.S)
+    assert "tone=curt" in page
 
 
 @pytest.mark.parametrize("run_id", ODD_IDS)
@@ -98,7 +131,14 @@ def test_any_run_id_has_a_page_and_downloads_as_the_apis_json(site, run_id):
 
 @pytest.mark.parametrize(
     "path",
-    ["/", "/runs/marked", "/compare?a=marked", "/compare?a=marked&b=huge", f"/overview?by={MARKUP}"]
+    [
+        "/",
+        "/runs/marked",
+        "/compare?a=marked",
+        "/step?run=marked&id=1",
+        "/compare?a=marked&b=huge",
+        f"/overview?by={MARKUP}",
+    ]
     + [f"{page}{MARKUP}" for page in ("/?search=", "/?since=", "/runs/", "/overview?agent=")],
 )
 def test_stored_and_typed_markup_stays_text_on_every_page(site, path):
@@ -117,6 +157,8 @@ def test_stored_and_typed_markup_stays_text_on_every_page(site, path):
         ("/?agent=nobody", 200, "No run matches"),
         ("/overview?agent=nobody", 200, "No run matches"),
         ("/step?run=long&id=nothing", 404, "has no step"),
+        ("/runs/huge?step=nothing", 200, "has no step"),
+        ("/conversation?id=nothing", 404, "No run is part of"),
         ("/download", 400, "needs a value"),
     ],
 )
