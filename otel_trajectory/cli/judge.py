@@ -90,7 +90,7 @@ def judge_command(settings: Settings, runs: RunFilter, run_ids: tuple[str, ...],
     if options["dry_run"]:
         _print_estimate(panel.estimate(chosen), batch.PRICE_SHARE if options["write_batch"] else 1, as_json)
     elif path := options["write_batch"]:
-        with click.open_file(path, "wb", atomic=True) as file:
+        with path.open("wb") as file:
             count = batch.write_batch(panel, chosen, file, cap)
         click.echo(
             one_line(f"Wrote {plural(count, 'request')} to {path}.{_CAPPED * panel.is_capped}"), err=True
