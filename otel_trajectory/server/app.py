@@ -95,6 +95,12 @@ async def _run(
     async with AsyncExitStack() as running:
         maintenance.start()
         running.callback(maintenance.stop)
+        if pipeline.store.settings.judge_sample:
+            from otel_trajectory.judging.sampling import SampleJudge  # it imports pydantic
+
+            judge = SampleJudge(pipeline.store)
+            judge.start()
+            running.callback(judge.stop)
         receiver = running.enter_context(closing(Receiver(pipeline, metrics)))
         app: ASGIApp = build_app(pipeline.store, receiver, access, metrics, options.host)
         http = _http_server(app if is_loopback(address) else GZipMiddleware(app, compresslevel=1), options)

@@ -192,7 +192,7 @@ def test_an_erasure_is_told_before_a_new_run_of_the_same_id():
     with exporting(exporter) as worker:
         worker.deliver(recorded_run("a", attempt=1))
         worker.store.remove(Removal("a", forget=True))
-        new_run = recorded_run("a", attempt=2, start=time.time())
+        new_run = recorded_run("a", start=time.time())
         worker.deliver(new_run)
     assert exporter.calls[:3] == [("export", "a"), ("forget", "a"), ("export", "a")]
     assert exporter.got[-1].attempts[0].trace_ids == [new_run[0].trace_id]

@@ -169,7 +169,7 @@ def test_a_check_that_failed_in_another_process_keeps_the_run_until_it_passes(op
     send(recorded_run("4471"))
     open_database(checks=[house_rule]).run_checks()
     store.set_retention_policy(Policy(keep_successes=0))
-    store.label("4471", {"seen": True})
+    store.label("4471", {"seen": None})
     open_database(prices={"other": {"input": 1, "output": 1}}).run_checks()
     assert prune(store) == {}
 
