@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from otel_trajectory.cli.checks import _print_verdicts as print_verdicts
+from otel_trajectory.cli.checks import print_verdicts
 from otel_trajectory.cli.options import (
     chosen_runs,
     json_option,
