@@ -12,8 +12,9 @@ import click
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.rendering.terminal import diff_text
 from otel_trajectory.rendering.text import printable
-from otel_trajectory.replaying.evalset import Case, read_cases
-from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN, Agent, CaseResult, evaluate, evaluate_async
+from otel_trajectory.replaying.conversation import Agent
+from otel_trajectory.replaying.evalset import Case, read_cases, write_replies
+from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN, CaseResult, Trial
 from otel_trajectory.replaying.observers import SpanCapture
 from otel_trajectory.replaying.safety import ReplayStopped
 
@@ -51,22 +52,33 @@ def capture() -> Iterator[Captured]:
 class EvalCase:
     """One case of an eval set. `recorded` is the run that it was made from."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, path: str | os.PathLike[str]) -> None:
         self.id, self.recorded, self.expect = case.id, case.run, case.expect
-        self._case = case
+        self._case, self._path = case, path
 
     def replay(self, agent: Agent, **options: Any) -> Trajectory:
-        """Run `agent` on the task, with the options of `replay`, and assert what the case expects.
+        """Run `agent` on the task, and assert what the case expects and that its fault is gone.
 
-        By default that is its termination and that no check fails. The failure shows the diff.
+        It takes the options of `replay`, and `resume` and `update` as the command does.
         """
         __tracebackhide__ = True
-        return _asserted(evaluate(self._case, agent, **options))
+        return self._asserted(Trial(self._case, agent, **options).run(), options)
 
     async def replay_async(self, agent: Agent, **options: Any) -> Trajectory:
         """As `replay`, in a test that is itself async."""
         __tracebackhide__ = True
-        return _asserted(await evaluate_async(self._case, agent, **options))
+        return self._asserted(await Trial(self._case, agent, **options).run_async(), options)
+
+    def _asserted(self, result: CaseResult, options: dict[str, Any]) -> Trajectory:
+        __tracebackhide__ = True
+        if result.problems:
+            problems = printable("\n".join(result.problems))
+            cause = None if isinstance(result.error, ReplayStopped) else result.error
+            difference = click.unstyle(diff_text(result.diff, DIFF_STEPS_SHOWN))
+            raise AssertionError(f"{problems}\n\n{difference}") from cause
+        if options.get("update"):
+            write_replies(self._path, {self.id: (result.exchanges, result.judged)})
+        return result.trajectory
 
     def __repr__(self) -> str:
         return f"EvalCase({self.id!r})"
@@ -74,14 +86,4 @@ class EvalCase:
 
 def load_cases(path: str | os.PathLike[str]) -> list[EvalCase]:
     """The cases of a file that `export --format evalset` wrote. Raises `FormatError`."""
-    return [EvalCase(case) for case in read_cases(path)]
-
-
-def _asserted(result: CaseResult) -> Trajectory:
-    __tracebackhide__ = True
-    if result.problems:
-        problems = printable("\n".join(result.problems))
-        cause = None if isinstance(result.error, ReplayStopped) else result.error
-        difference = click.unstyle(diff_text(result.diff, DIFF_STEPS_SHOWN))
-        raise AssertionError(f"{problems}\n\n{difference}") from cause
-    return result.trajectory
+    return [EvalCase(case, path) for case in read_cases(path)]

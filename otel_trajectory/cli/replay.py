@@ -1,8 +1,10 @@
-"""The command that runs an agent on an eval set."""
+"""The command that runs an agent on an eval set, or on one stored run."""
 
 from __future__ import annotations
 
+import os
 import pkgutil
+import shlex
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -11,20 +13,44 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from otel_trajectory.cli.options import json_option, print_json_lines
+from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.rendering.text import one_line, paint, printable, table
+from otel_trajectory.settings import Settings, load_settings
 
 # Replay loads pydantic, which other commands must not wait for, so the functions here import it themselves.
 if TYPE_CHECKING:
-    from otel_trajectory.replaying.evaluation import Agent, CaseResult
+    from otel_trajectory.replaying.conversation import Agent
+    from otel_trajectory.replaying.evalset import Case
+    from otel_trajectory.replaying.tally import Tally
 
-_CHANGES = ("better", "worse", "still failing", "still passing")
+_ALWAYS_COUNTED = ("better", "worse", "still failing", "still passing")
+# Clients refuse to be made without a key, although no request will leave the process.
+_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
 
 
 @click.command("replay")
-@click.argument("evalset", type=click.Path(dir_okay=False))
+@click.argument("source", metavar="EVALSET|RUN")
 @click.option("--agent", "reference", required=True, metavar="MODULE:FUNCTION", help="Is given each task.")
+@click.option("--resume", metavar="MODULE:FUNCTION", help="Is given what the agent returned when it paused.")
+@click.option(
+    "--model-replies/--live-model",
+    default=None,
+    help="Answer the model's calls from the recording, or not.  [default: where --update has recorded them]",
+)
+@click.option(
+    "--update", is_flag=True, help="Use the live model, and record its replies for the cases that pass."
+)
+@click.option(
+    "--from-step", metavar="STEP", help="Use the recorded replies before this step, then the live model."
+)
+@click.option("--model", metavar="NAME", help="Send the live model calls to this model instead.")
+@click.option(
+    "--repeat", type=click.IntRange(min=1), default=1, metavar="N", help="Run each case N times, live."
+)
+@click.option(
+    "--jobs", type=click.IntRange(min=1), default=4, show_default=True, help="Live cases run at once."
+)
 @click.option(
     "--on-miss",
     type=click.Choice(["stop", "error"]),
@@ -35,31 +61,67 @@ _CHANGES = ("better", "worse", "still failing", "still passing")
 @click.option("--live", multiple=True, metavar="TOOL", help="Run this tool for real for such a call.")
 @click.option("--enter", multiple=True, metavar="TOOL", help="Always run this tool, to replay its sub-agent.")
 @click.option("--ignore", multiple=True, metavar="TOOL", help="Start even if this tool is not wrapped.")
-@click.option("--model-replies", is_flag=True, help="Give each model_call its recorded reply.")
 @json_option
-def replay_command(evalset: str, reference: str, as_json: bool, **options: Any) -> None:
-    """Run an agent on each case of an eval set, and say what got better and what got worse.
+@with_settings
+def replay_command(
+    source: str, reference: str, repeat: int, jobs: int, as_json: bool, settings: Settings, **options: Any
+) -> None:
+    """Run an agent on each case of an eval set, or on a stored run, and say what got better and what worse.
 
     Tools answer from the recording and do not run. Exits 1 if a case fails.
     """
-    from otel_trajectory.replaying.evalset import read_cases
-    from otel_trajectory.replaying.evaluation import evaluate
-    from otel_trajectory.replaying.session import replay
+    from otel_trajectory.recording.install import flush, install
+    from otel_trajectory.replaying.evalset import read_cases, write_replies
+    from otel_trajectory.replaying.evaluation import Trial
+    from otel_trajectory.replaying.tally import run_trials
 
-    cases, results = read_cases(evalset), []
+    is_file = Path(source).is_file() or source.endswith((".jsonl", ".json")) or Path(source).is_fifo()
+    if options["update"] and not is_file:
+        raise click.UsageError("--update needs an eval set, which `export --format evalset` writes.")
+    cases, tallies = read_cases(source) if is_file else [_stored_case(source, settings)], []
+    if repeat > 1 and options["model_replies"] is None:
+        options["model_replies"] = False
+    if _needs_no_key(cases, options):
+        os.environ.update({name: "replayed" for name in _KEYS if not os.environ.get(name)})
     with redirect_stdout(sys.stderr):  # what the agent prints is not the result
-        agent = _imported(reference)
-        for case in cases:
-            replay(case.run, **options).require_safe()
-        for number, case in enumerate(cases, 1):
-            results.append(result := evaluate(case, agent, **options))
-            click.echo(one_line(f"[{number}/{len(cases)}] {case.id}: {result.change}"), err=True)
+        agent, options["resume"] = _imported(reference), options["resume"] and _imported(options["resume"])
+        if not is_file:
+            install(settings.store)
+        trials = [Trial(case, agent, **options) for case in cases for _ in range(repeat)]
+        for number, tally in enumerate(run_trials(trials, repeat, jobs), 1):
+            tallies.append(tally)
+            click.echo(one_line(f"[{number}/{len(cases)}] {tally.shown.case.id}: {tally.change}"), err=True)
     if as_json:
-        print_json_lines(map(_as_json, results))
+        print_json_lines(map(_as_json, tallies))
     else:
-        click.echo(_report(results))
-    if any(result.problems for result in results):
+        click.echo(_report(tallies))
+    passed = [tally.shown for tally in tallies if not tally.shown.problems]
+    if options["update"]:
+        write_replies(source, {result.case.id: (result.exchanges, result.judged) for result in passed})
+        click.echo(f"Recorded the model's replies for {len(passed)} of {len(cases)} cases.", err=True)
+    if not is_file and flush():
+        click.echo(_diff_command(tallies[0], settings), err=as_json)
+    if len(passed) < len(tallies):
         raise SystemExit(1)
+
+
+def _stored_case(run_id: str, settings: Settings) -> Case:
+    from otel_trajectory.replaying.evalset import case_of
+
+    store = opened(settings)
+    run = store.get(store.resolve(run_id))
+    return case_of(run, store.verdicts(run))
+
+
+def _needs_no_key(cases: list[Case], options: dict[str, Any]) -> bool:
+    if options["model_replies"] is not None:
+        return bool(options["model_replies"])
+    is_live = options["update"] or options["from_step"] or options["model"]
+    return not is_live and any(case.replies for case in cases) and not any(map(_calls_live_model, cases))
+
+
+def _calls_live_model(case: Case) -> bool:
+    return not case.replies and any(step.kind == "model" for step in case.run.walk())
 
 
 def _imported(reference: str) -> Agent:
@@ -73,38 +135,54 @@ def _imported(reference: str) -> Agent:
     return agent
 
 
-def _as_json(result: CaseResult) -> dict[str, Any]:
+def _diff_command(tally: Tally, settings: Settings) -> str:
+    words = ["otel-trajectory", "diff", tally.shown.case.id, tally.shown.trajectory.run_id]
+    words += ["--store", settings.store] * (settings.store != load_settings().store)
+    return one_line(f"The replay is stored. To compare the two: {shlex.join(words)}")
+
+
+def _as_json(tally: Tally) -> dict[str, Any]:
+    result = tally.shown
     return {
         "case": result.case.id,
         "passed": not result.problems,
-        "change": result.change,
+        "change": tally.change,
+        "passes": tally.passes,
+        "runs": len(tally.results),
+        "pass_rate": tally.passes / len(tally.results),
         "problems": result.problems,
+        "run_id": result.trajectory.run_id,
         "diff": result.diff,
     }
 
 
-def _report(results: list[CaseResult]) -> str:
+def _report(tallies: list[Tally]) -> str:
     from otel_trajectory.rendering.terminal import diff_text
     from otel_trajectory.rendering.wording import ending_label
     from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN
 
+    results = [(tally, tally.shown) for tally in tallies]
     sections = [
-        f"{paint(one_line(f'{result.case.id}: {result.change}'), 'bold')}\n"
+        f"{paint(one_line(f'{result.case.id}: {tally.change}'), 'bold')}\n"
         + printable("\n".join(result.problems))
-        + (f"\n\n{diff_text(result.diff, DIFF_STEPS_SHOWN)}" if result.diff else "")
-        for result in results
+        + (f"\n\n{diff_text(result.diff, DIFF_STEPS_SHOWN)}" if result.diff and not result.is_stale else "")
+        for tally, result in results
         if result.problems
     ]
     rows = [
         (
             result.case.id,
-            result.change,
+            tally.change,
+            f"{tally.passes}/{len(tally.results)}",
             ending_label(result.case.run.termination),
             ending_label(result.trajectory.termination),
             "changed" if result.diff.steps else "same",
         )
-        for result in results
+        for tally, result in results
     ]
-    counts = Counter(str(result.change) for result in results)
-    totals = ", ".join(f"{counts[change]} {change}" for change in _CHANGES)
-    return "\n\n".join([*sections, table(["CASE", "RESULT", "RECORDED", "NOW", "PATH"], rows), totals])
+    counts = Counter(dict.fromkeys(_ALWAYS_COUNTED, 0))
+    counts.update(tally.change for tally in tallies)
+    totals = ", ".join(f"{count} {change}" for change, count in counts.items())
+    return "\n\n".join(
+        [*sections, table(["CASE", "RESULT", "PASSED", "RECORDED", "NOW", "PATH"], rows), totals]
+    )

@@ -61,12 +61,8 @@ class Interceptor(ABC):
         """
 
     @abstractmethod
-    def model(self, model: str, messages: Any) -> Mapping[str, Any] | None:
-        """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
-
     def begin_model_call(self, call: ModelInvocation) -> Mapping[str, Any] | None:
         """Keywords for `ModelCall.record`, which the caller finds in `replayed`, or `None` to go live."""
-        return self.model(call.model, call.messages)
 
     def end_model_call(self, reply: Message | None, error: BaseException | None) -> None:
         """Called when the block of a call that began has been left. What it raises reaches the caller."""

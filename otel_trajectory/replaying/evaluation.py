@@ -1,26 +1,26 @@
-"""Running an agent on one case, and judging how it did."""
+"""Running an agent on one case, and deciding whether that shows the case's fault to be gone."""
 
 from __future__ import annotations
 
 import asyncio
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from otel_trajectory.analysis.calls import name_of
 from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.diff import Diff, diff
-from otel_trajectory.analysis.failures import failing_labels
-from otel_trajectory.dialects.writer import openai_messages
-from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.host.generator_context import running_loop
-from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.analysis.outcome import bad_labels
+from otel_trajectory.model.trajectory import ApprovalStep, CallStep, Trajectory
+from otel_trajectory.recording.tool_spec import globals_of
 from otel_trajectory.recording.values import error_message
-from otel_trajectory.replaying.evalset import Case
-from otel_trajectory.replaying.safety import ReplayRefused, ReplayStopped
+from otel_trajectory.replaying.conversation import Agent, Conversation, is_pause
+from otel_trajectory.replaying.evalset import Case, addition_line
+from otel_trajectory.replaying.expectations import calls_in, unmet, wrong_ending
+from otel_trajectory.replaying.models.exchanges import Exchange
+from otel_trajectory.replaying.safety import CallNotRecorded, ReplayRefused, ReplayStale, ReplayStopped
 from otel_trajectory.replaying.session import Replay, replay
-
-Agent = Callable[..., Any]
 
 DIFF_STEPS_SHOWN = 5
 """In the report of a failed case. What follows the first divergence is mostly its consequence."""
@@ -35,111 +35,162 @@ class CaseResult:
     diff: Diff
     problems: list[str]
     error: BaseException | None
+    failed_before: bool
+    exchanges: list[Exchange] = field(default_factory=list)
+    judged: set[str] = field(default_factory=set)
 
     @property
-    def change(self) -> Literal["better", "worse", "still passing", "still failing"]:
-        case = self.case
-        passed_before = not (
-            _wrong_result(case, case.run)
-            or failing_labels(case.run.labels)
-            or any(
-                verdict == "fail" and n not in case.expect.may_fail for n, verdict in case.verdicts.items()
-            )
-        )
-        if self.problems:
-            return "worse" if passed_before else "still failing"
-        return "still passing" if passed_before else "better"
+    def is_stale(self) -> bool:
+        return isinstance(self.error, ReplayStale)
 
 
-def evaluate(case: Case, agent: Agent, **options: Any) -> CaseResult:
-    """Replay a case with the `options` of `replay`. Raises `ReplayRefused`, but nothing that the agent does.
+class Trial:
+    """One replay of a case, with the options of `replay` and these.
 
-    `agent` is given the task, and `history` and `recorded` if it has parameters of those names.
+    `agent` is given the task, and `history` and `recorded` if it has parameters of those names. After a pause
+    that the recording resumed, `resume` is given what the agent returned, and `approval` likewise. By default
+    the model's replies are those that an update recorded, if there are any. With `update` the model is live,
+    and the result has its replies.
+
+    Making one raises `ReplayRefused` or `TrajectoryError`. Running it raises nothing that the agent does.
     """
-    session, error = replay(case.run, **options), None
-    call = _bound(agent, case.run)
-    try:
-        with session:
-            session.returned(_completed(call()))
-    except (ReplayRefused, _LoopIsRunning):
-        raise
-    except (Exception, SystemExit, asyncio.CancelledError) as raised:
-        error = raised
-    return _result_of(case, session, error)
+
+    def __init__(
+        self,
+        case: Case,
+        agent: Agent,
+        *,
+        resume: Agent | None = None,
+        update: bool = False,
+        model_replies: bool | None = None,
+        **options: Any,
+    ) -> None:
+        is_fork = options.get("from_step") is not None
+        if update and (model_replies or is_fork or options.get("model")):
+            raise ReplayRefused("An update records the agent's own live model, from the first step.")
+        if model_replies is None:
+            model_replies = bool(case.replies) and not (update or is_fork or options.get("model"))
+        chosen = replay(case.run, model_replies=model_replies, **options).options
+        replies = case.replies if model_replies and case.replies else chosen.replies
+        chosen = replace(chosen, replies=replies, stubs=case.stubs, keeps_exchanges=update)
+        self.case, self.needs_live_model = case, not model_replies
+        self._session = Replay(case.run, chosen, globals_of(getattr(agent, "func", agent)))
+        self._conversation = Conversation(self._session, agent, resume)
+        self._error: BaseException | None = None
+        self._session.require_safe()
+
+    def run(self) -> CaseResult:
+        with self._noting_errors((Exception, SystemExit, asyncio.CancelledError)), self._session:
+            self._conversation.play()
+        return self._result()
+
+    async def run_async(self) -> CaseResult:
+        with self._noting_errors((Exception, SystemExit)):
+            async with self._session:
+                await self._conversation.play_async()
+        return self._result()
+
+    @contextmanager
+    def _noting_errors(self, kinds: tuple[type[BaseException], ...]) -> Iterator[None]:
+        try:
+            yield
+        except ReplayRefused:
+            raise
+        except kinds as error:
+            self._error = error
+
+    def _result(self) -> CaseResult:
+        case, run, interceptor = self.case, self._session.trajectory, self._session.interceptor
+        expect, recorded, bindings = case.expect, case.run, interceptor.bindings
+        difference = diff(recorded, run)
+        failed = {name for name, word in case.verdicts.items() if word == "fail"} - set(expect.may_fail)
+        # Only what the recording itself falls short of can show that something was mended.
+        was_unmet = wrong_ending(expect, recorded)
+        was_unmet += unmet(expect, recorded.answer or "", calls_in(recorded), bindings)
+        failed_before = bool(was_unmet or failed or bad_labels(recorded))
+        if isinstance(self._error, ReplayStopped):
+            problems = [self._describe_stop(self._error)]
+        else:
+            verdicts = {verdict.check: verdict for verdict in check(run)}
+            problems = self._wrong_ending(run, failed_before)
+            problems += unmet(expect, run.answer or "", [*interceptor.tools.made, *calls_in(run)], bindings)
+            problems += [
+                f"Check {name} failed: {verdict.reason}"
+                for name, verdict in verdicts.items()
+                if verdict.verdict == "fail" and name not in expect.may_fail
+            ]
+            problems += ["It took another path."] * bool(expect.same_path and difference.steps)
+            is_mended = was_unmet or any(
+                name in verdicts and verdicts[name].verdict == "pass" for name in failed
+            )
+            if failed_before and not problems and not is_mended:
+                problems.append(self._undecided(failed))
+            if problems:
+                problems += self._faults_inside_tools()
+        exchanges = interceptor.models.kept or []
+        return CaseResult(case, run, difference, problems, self._error, failed_before, exchanges)
+
+    def _wrong_ending(self, run: Trajectory, failed_before: bool) -> list[str]:
+        expect, error = self.case.expect, self._error
+        problems = wrong_ending(expect, run)
+        if problems and self._pauses_as_recorded(run):
+            hint = "It paused as the recording did. To replay what followed, give `--resume` or `resume=`."
+            problems = [hint] * failed_before
+        elif error is not None and not problems and "error" not in expect.termination:
+            problems = [f"It raised {type(error).__name__}: {error_message(error)}"]
+        return problems
+
+    def _pauses_as_recorded(self, run: Trajectory) -> bool:
+        """Whether the replay waits for a decision that the recording was given, with nothing to resume it."""
+        if not (is_pause(run.termination) and self._conversation.pauses):
+            return False
+        return _awaited(run) <= _awaited(self.case.run) | {call.name for call in calls_in(self.case.run)}
+
+    def _describe_stop(self, stop: ReplayStopped) -> str:
+        if not isinstance(stop, CallNotRecorded):
+            return str(stop)
+        line = addition_line(
+            self.case.id, stub={"tool": stop.tool, "arguments": stop.arguments, "result": "…"}
+        )
+        return f"{stop.description} If the call is right, add this line, with its result:\n{line}"
+
+    def _undecided(self, failed: set[str]) -> str:
+        labels = bad_labels(self.case.run)
+        reasons = [
+            f"was labelled as wrong ({label.name}{': ' * bool(label.comment)}{label.comment or ''})"
+            for label in labels
+        ]
+        reasons += [f"failed {name}, which did not pass this time" for name in sorted(failed)]
+        line = addition_line(self.case.id, expect={"answer_lacks": ["…"]})
+        return (
+            f"Nothing shows that its fault is gone: the recording {' and '.join(reasons)}. Add a line with "
+            "an expectation that the recording does not meet, from answer_contains, answer_lacks, calls, "
+            f"no_calls and questions:\n{line}"
+        )
+
+    def _faults_inside_tools(self) -> Iterator[str]:
+        """The recorded calls that a failure or a reviewer points at, and that were only answered again."""
+        case, answered = self.case, self._session.interceptor.tools.answered
+        marked = {label.step for label in bad_labels(case.run)}
+        for number, step in case.run.numbered():
+            if not (isinstance(step, CallStep) and step.action and step.id in answered):
+                continue
+            is_cause = step.status == "failed" and f" {name_of(step)}:" in f"{case.failure}:"
+            if is_cause or step.id in marked or any(inner.id in marked for inner in _inside(step)):
+                stub = {"tool": name_of(step), "arguments": step.action.arguments or {}, "result": "…"}
+                yield (
+                    f"The fault may lie inside {name_of(step)} (step {number}), whose body a replay does not "
+                    f"run. If you mended it there, give `--enter {name_of(step)}` or add its new result:\n"
+                    + addition_line(case.id, stub=stub)
+                )
+                return
 
 
-async def evaluate_async(case: Case, agent: Agent, **options: Any) -> CaseResult:
-    """As `evaluate`, for a caller that is inside an event loop."""
-    session, error = replay(case.run, **options), None
-    call = _bound(agent, case.run)
-    try:
-        async with session:
-            answer = call()
-            session.returned(await answer if inspect.isawaitable(answer) else answer)
-    except ReplayRefused:
-        raise
-    except (Exception, SystemExit) as raised:
-        error = raised
-    return _result_of(case, session, error)
+def _inside(step: CallStep) -> Iterator[Any]:
+    return step.run.walk() if step.kind == "delegation" else iter(())
 
 
-class _LoopIsRunning(TrajectoryError):
-    """An async agent was given to `evaluate` inside an event loop."""
-
-
-def _bound(agent: Agent, recorded: Trajectory) -> Callable[[], Any]:
-    signature = inspect.signature(agent)
-    offered = {"history": openai_messages(recorded.goal.history), "recorded": recorded}
-    wanted = {name: value for name, value in offered.items() if name in signature.parameters}
-    try:
-        signature.bind(recorded.goal.task, **wanted)
-    except TypeError as error:
-        raise TrajectoryError(f"The agent must take the task as its first argument: {error}.") from None
-    return lambda: agent(recorded.goal.task, **wanted)
-
-
-def _completed(answer: Any) -> Any:
-    if inspect.isgenerator(answer):
-        return list(answer)
-    if inspect.isasyncgen(answer):
-        answer = _drained(answer)
-    if not inspect.iscoroutine(answer):
-        return answer
-    if running_loop() is not None:
-        answer.close()
-        raise _LoopIsRunning("An event loop is running, so use `await case.replay_async(agent)`.")
-    return asyncio.run(answer)
-
-
-async def _drained(items: Any) -> list[Any]:
-    return [item async for item in items]
-
-
-def _result_of(case: Case, session: Replay, error: BaseException | None) -> CaseResult:
-    run = session.trajectory
-    difference = diff(case.run, run)
-    problems = _wrong_result(case, run)
-    if isinstance(error, ReplayStopped):
-        problems = [str(error)]
-    elif error is not None and not problems and "error" not in case.expect.termination:
-        problems = [f"It raised {type(error).__name__}: {error_message(error)}"]
-    problems += [
-        f"Check {verdict.check} failed: {verdict.reason}"
-        for verdict in check(run)
-        if verdict.verdict == "fail" and verdict.check not in case.expect.may_fail
-    ]
-    if case.expect.same_path and difference.steps:
-        problems.append("It took another path.")
-    if (labels := failing_labels(case.run.labels)) and not difference:
-        problems.append(f"It did just what was labelled as wrong ({', '.join(labels)}).")
-    return CaseResult(case, run, difference, problems, error)
-
-
-def _wrong_result(case: Case, run: Trajectory) -> list[str]:
-    expect, stop = case.expect, run.termination
-    if stop is None or stop.reason not in expect.termination:
-        parts = [stop.reason, stop.cause, stop.message] if stop else ["no ending"]
-        return [f"It ended in {': '.join(filter(None, parts))}; expected {' or '.join(expect.termination)}."]
-    return [
-        f"Its answer lacks {text!r}." for text in expect.answer_contains if text not in (run.answer or "")
-    ]
+def _awaited(run: Trajectory) -> set[str]:
+    """The tools for which a run asked for approval, or at which it stopped."""
+    asked = {step.name for step in run.walk() if isinstance(step, ApprovalStep)}
+    return asked | {name_of(s) for s in run.walk() if isinstance(s, CallStep) and s.status == "not_run"}

@@ -25,7 +25,6 @@ from otel_trajectory.recording.install import observing
 from otel_trajectory.recording.interception import Interceptor, Observer, ToolInvocation, active_interceptor
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.scope import current_interceptor, current_scope
-from otel_trajectory.recording.values import plain_text
 from otel_trajectory.replaying.interceptor import ReplayInterceptor
 from otel_trajectory.replaying.safety import ReplayStopped
 
@@ -65,7 +64,7 @@ def intercepting(replay: ReplayInterceptor) -> Iterator[None]:
     """Put the block and the work that it starts under `replay`, and refuse calls that may have escaped it."""
     with (
         recorders.observed_by(_StrayCallGuard(replay)),
-        binding_jobs(_for_thread, _for_process, _outside_replays),
+        binding_jobs(_for_thread, _for_process, outside_replays),
         _intercepted_by(replay),
     ):
         yield
@@ -86,7 +85,7 @@ class _StrayCallGuard(Observer):
             attempt = attempt_of(scope)
             if attempt is None or not call.irreversible or attempt.top in self._earlier_runs:
                 return None
-            if plain_text(attempt.top.goal.task) != self._replay.task:
+            if not self._replay.has_task(attempt.top.goal.task):
                 return None
         return self._replay.stop(
             f"{call.name} was not run: it was called while a replay was open, by code that could be the "
@@ -144,7 +143,7 @@ def _run_without_tools(job: Job, /, *args: Any, **kwargs: Any) -> Any:
         return job(*args, **kwargs)
 
 
-def _outside_replays(submit: Callable[[], Any]) -> Any:
+def outside_replays(submit: Callable[[], Any]) -> Any:
     """A worker that a pool starts for a job outlives the replay, so it must inherit nothing of it."""
     _set_interceptors()
     with ContextBlock(Context()):

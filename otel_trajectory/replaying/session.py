@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from types import TracebackType
 from typing import Any, Self
 
 from otel_trajectory import semconv
+from otel_trajectory.analysis.calls import name_of, runs_in
 from otel_trajectory.dialects.writer import openai_messages
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.model.trajectory import ToolStep, Trajectory
+from otel_trajectory.model.span import fresh_id
+from otel_trajectory.model.trajectory import CallStep, ToolStep, Trajectory
 from otel_trajectory.recording.attempt import ActiveAttempt
 from otel_trajectory.recording.propagation import RunPlacement, place
 from otel_trajectory.recording.run import Run
@@ -18,15 +21,13 @@ from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.spans import DeclaredGoal
 from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.replaying.answers import overrides_by_step
-from otel_trajectory.replaying.interceptor import OnMiss, ReplayInterceptor, ReplayOptions
+from otel_trajectory.replaying.hooks.install import install_hooks
+from otel_trajectory.replaying.interceptor import ReplayInterceptor
+from otel_trajectory.replaying.models.exchanges import exchanges_of
 from otel_trajectory.replaying.observers import SpanCapture, intercepting
-from otel_trajectory.replaying.safety import (
-    HOW_TO_WRAP,
-    ReplayRefused,
-    require_content,
-    require_wrapped,
-    tool_names,
-)
+from otel_trajectory.replaying.policy import OnMiss, ReplayOptions, ToolPolicies
+from otel_trajectory.replaying.safety import ReplayRefused, require_content
+from otel_trajectory.replaying.tool_guard import HOW_TO_WRAP, ToolGuard, frameworks_of, tool_names
 
 
 def replay(
@@ -38,27 +39,51 @@ def replay(
     ignore: Iterable[str] | str = (),
     override: Mapping[Any, Any] | None = None,
     model_replies: bool = False,
+    from_step: int | str | None = None,
+    model: str | None = None,
 ) -> Replay:
-    """A block, for `with` or `async with`, in which wrapped tools answer from `recorded` and do not run.
+    """A block, for `with` or `async with`, in which tools answer from `recorded` and do not run.
 
     A call that is not in the recording runs for real if its tool is in `live`, where a pattern such as `*`
     never covers an irreversible tool. Otherwise `on_miss` decides: "stop" raises `ReplayStopped` from the
     call and from the block, "error" fails only the call, and a function of the name and arguments answers.
-
     The tools in `enter` always run, so that a sub-agent inside one is replayed too. `override` maps a step's
-    number, or a tool's name, to another result or an exception. With `model_replies`, each `model_call`
-    finds the recorded reply in `replayed`.
+    number, or a tool's name, to another result or an exception.
 
-    Entering raises `ReplayRefused` if the recording lacks content, or has a tool that is not wrapped and not
-    in `ignore`, which is for tools that the agent no longer has, or wraps only once it has started.
+    With `model_replies`, each model call gets the reply that was recorded for the same input, and any other
+    stops the replay. With `from_step`, the replies before that step are the recorded ones, and then the model
+    is live. Live requests go to `model` if that is given.
+
+    Entering raises `ReplayRefused` if the recording lacks content, or has a tool that would run for real and
+    is not in `ignore`, which is for tools that the agent no longer has, or wraps only once it has started.
     """
     if not isinstance(recorded, Trajectory):
         raise ReplayRefused(f"replay needs a Trajectory, as from store.get(), not {type(recorded).__name__}.")
     if not callable(on_miss) and on_miss not in ("stop", "error"):
         raise ReplayRefused(f'on_miss is "stop", "error" or a function, not {on_miss!r}.')
-    overrides = overrides_by_step(recorded, override or {})
-    options = ReplayOptions(on_miss, _names(live), _names(enter), _names(ignore), overrides, model_replies)
-    return Replay(recorded, options)
+    if model_replies and (from_step is not None or model is not None):
+        raise ReplayRefused(
+            "model_replies lets no model call go live, so it cannot go with from_step or model."
+        )
+    fork = None if from_step is None else _id_of_step(recorded, from_step)
+    options = ReplayOptions(
+        on_miss=on_miss,
+        live=_names(live),
+        enter=_names(enter),
+        ignore=_names(ignore),
+        overrides=overrides_by_step(recorded, override or {}),
+        replies=exchanges_of(recorded, fork) if model_replies or fork else None,
+        is_fork=fork is not None,
+        model=model,
+    )
+    return Replay(recorded, options, sys._getframe(1).f_globals)
+
+
+def _id_of_step(recorded: Trajectory, step: int | str) -> str:
+    try:
+        return recorded.step(step).id
+    except TrajectoryError as error:
+        raise ReplayRefused(f"{error}. Its steps are 1 to {len(recorded.steps)}.") from None
 
 
 def _names(tools: Any) -> frozenset[str]:
@@ -69,37 +94,40 @@ def _names(tools: Any) -> frozenset[str]:
 class Replay:
     """One replay. It is a run of its own, which is stored if a store is installed."""
 
-    def __init__(self, recorded: Trajectory, options: ReplayOptions) -> None:
-        self.recorded = recorded
-        self._options = options
+    def __init__(self, recorded: Trajectory, options: ReplayOptions, namespace: Mapping[str, Any]) -> None:
+        """`namespace` has the globals of the code that starts the agent."""
+        self.recorded, self.options, self._namespace = recorded, options, namespace
         self._interceptor: ReplayInterceptor | None = None
         self._finished: Trajectory | None = None
 
     @property
     def trajectory(self) -> Trajectory:
         """What the agent did this time, or inside the block what it has done so far."""
-        return self._finished or self._started.nested_steps.added_to(self._folded())
+        return self._finished or self._completed(self._folded())
 
     @property
     def misses(self) -> list[str]:
         """The tool of each call that the recording had no answer for."""
-        return list(self._started.misses)
+        return list(self.interceptor.tools.misses)
+
+    @property
+    def task(self) -> str:
+        """The recorded task, with a made-up value for each pseudonym of a number, date or address."""
+        return str(self.interceptor.bindings.revealed(self.recorded.goal.task or ""))
 
     def returned(self, answer: object) -> None:
         """Pass on what the agent returned. Text is the answer of one that opens no run and declares none."""
         if isinstance(answer, str):
-            self._started.set_returned(answer)
+            self.interceptor.set_returned(answer)
 
     def require_safe(self) -> None:
         """Raise `ReplayRefused` now if entering would."""
-        options = self._options
-        require_content(self.recorded)
-        require_wrapped(self.recorded, options.enter, live=options.live, ignored=options.ignore)
+        self._checked_guard()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             run = stack.enter_context(stack.enter_context(self._intercepting()))
-            stack.enter_context(self._started.inside(run))
+            stack.enter_context(self.interceptor.inside(run))
             self._stack = stack.pop_all()
         return self
 
@@ -109,7 +137,7 @@ class Replay:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             run = await stack.enter_async_context(stack.enter_context(self._intercepting()))
-            stack.enter_context(self._started.inside(run))
+            stack.enter_context(self.interceptor.inside(run))
             self._async_stack = stack.pop_all()
         return self
 
@@ -119,21 +147,28 @@ class Replay:
         await self._async_stack.__aexit__(kind, error, traceback)
 
     @property
-    def _started(self) -> ReplayInterceptor:
+    def interceptor(self) -> ReplayInterceptor:
         if self._interceptor is None:
             raise TrajectoryError("The replay has not begun: run the agent inside its `with` block.")
         return self._interceptor
 
+    def _checked_guard(self) -> ToolGuard:
+        require_content(self.recorded)
+        guard = ToolGuard(self.recorded, ToolPolicies(self.recorded, self.options), self._namespace)
+        guard.require_safe()
+        return guard
+
     @contextmanager
     def _intercepting(self) -> Iterator[Run]:
         """Gives the implicit run, which the caller enters in the plain or the async way."""
-        self.require_safe()
+        guard = self._checked_guard()
+        install_hooks()
         self._interceptor = self._finished = None
         self._capture = SpanCapture(self._is_ours)
         with self._capture.capturing():
             recorder = recorders.current
             self._interceptor = interceptor = ReplayInterceptor(
-                self.recorded, self._options, recorder.redactor
+                self.recorded, self.options, guard, recorder.redactor.in_run(fresh_id(16))
             )
             # Our threads start here, since those that start inside a replay belong to it.
             recorder.queue.read_now()
@@ -142,8 +177,8 @@ class Replay:
                     yield Run(_goal_of(self.recorded), ActiveAttempt, _place_implicit_run)
             finally:
                 run = self._folded()
-                self._stop_if_unwrapped_tools_ran(run)
-                self._finished = interceptor.nested_steps.added_to(run)
+                self._stop_if_anything_escaped(run)
+                self._finished = self._completed(run)
                 interceptor.raise_if_stopped()
 
     def _is_ours(self, item: Any) -> bool:
@@ -152,7 +187,7 @@ class Replay:
         )
 
     def _folded(self) -> Trajectory:
-        interceptor, runs = self._started, {run.run_id: run for run in self._capture.runs()}
+        interceptor, runs = self.interceptor, {run.run_id: run for run in self._capture.runs()}
         # An agent may call `attach`, or open a run, and record nothing in it.
         run = next((runs[id_] for id_ in interceptor.run_ids if id_ in runs), None)
         run = run or Trajectory(run_id=interceptor.run_ids[0], replay_of=self.recorded.run_id)
@@ -161,13 +196,35 @@ class Replay:
             run.goal.tools = run.goal.tools or self.recorded.goal.tools
         return run
 
-    def _stop_if_unwrapped_tools_ran(self, run: Trajectory) -> None:
-        """A tool that is new to the agent, or shares a wrapped one's name, shows only in its own spans."""
-        done = {
-            s.action.name for s in run.walk() if isinstance(s, ToolStep) and s.status == "ok" and s.span_id
-        }
-        if names := (done & set(tool_names(run))) - self._started.intercepted - self._options.live:
-            self._started.stop(f"These tools ran for real: {', '.join(sorted(names))}. {HOW_TO_WRAP}")
+    def _completed(self, run: Trajectory) -> Trajectory:
+        """The folded run, with what the recording knows and the replay's own spans do not."""
+        tools, fakes = self.interceptor.tools, self.interceptor.bindings.fakes
+        for step in run.walk():
+            if isinstance(step, CallStep) and step.action and step.action.name in tools.policies.irreversible:
+                step.action.irreversible = True
+        if fakes:
+            run = Trajectory.model_validate(fakes.mapped_back(run.model_dump()))
+        return tools.nested_steps.added_to(run)
+
+    def _stop_if_anything_escaped(self, run: Trajectory) -> None:
+        """A tool or model that nothing intercepted shows only in its own spans."""
+        interceptor, offered = (
+            self.interceptor,
+            {tool.name for each in runs_in(run) for tool in each.goal.tools},
+        )
+        ran = (
+            step for step in run.walk() if isinstance(step, ToolStep) and step.status == "ok" and step.span_id
+        )
+        # A framework's callback may answer for a tool, which then never reaches the hook.
+        done = {name_of(step) for step in ran if not (frameworks_of(step) and name_of(step) in offered)}
+        if names := (done & set(tool_names(run))) - interceptor.tools.seen - self.options.live:
+            interceptor.stop(f"These tools ran for real: {', '.join(sorted(names))}. {HOW_TO_WRAP}")
+        models = sum(step.kind == "model" and step.status == "ok" for step in run.walk())
+        if interceptor.models.forbids_live and models > interceptor.models.count:
+            interceptor.stop(
+                "A model answered that a replay cannot stand in for, such as one inside this process. "
+                "Put its calls in trajectory.model_call, and use `call.replayed`."
+            )
 
 
 def _place_implicit_run(recorder: Recorder) -> RunPlacement:

@@ -21,7 +21,7 @@ class Answering(Interceptor):
             raise KeyError("recorded")
         return LIVE if call.name == "lookup_order" else ["recorded"]
 
-    def model(self, model, messages):
+    def begin_model_call(self, call):
         return {"message": "recorded", "input_tokens": 7}
 
 

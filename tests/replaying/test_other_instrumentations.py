@@ -6,7 +6,8 @@ import otel_trajectory as trajectory
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.json import decode_json
-from otel_trajectory.replaying.safety import ReplayRefused, tool_names
+from otel_trajectory.replaying.safety import ReplayRefused
+from otel_trajectory.replaying.tool_guard import tool_names
 from otel_trajectory.settings import Settings
 from support.corpus import corpus
 from support.replaying import ran

@@ -2,10 +2,11 @@
 
 import asyncio
 import multiprocessing
+import queue
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.pool import ThreadPool
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,10 +34,23 @@ def recorded():
 @pytest.fixture
 def old_worker():
     """A thread that began before the replay, and takes its jobs from a queue."""
-    pool = ThreadPool(1)
-    yield pool
-    pool.close()
-    pool.join()
+    jobs = queue.SimpleQueue()
+
+    def work():
+        for future, job in iter(jobs.get, None):
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)
+
+    def apply(function, arguments):
+        jobs.put((future := Future(), lambda: function(*arguments)))
+        return future.result()
+
+    (thread := threading.Thread(target=work)).start()
+    yield SimpleNamespace(apply=apply)
+    jobs.put(None)
+    thread.join()
 
 
 def test_a_miss_stops_the_replay_and_shows_the_nearest_call(recorded):

@@ -3,8 +3,9 @@
     with ScriptedOpenAI([calls(("lookup_order", {"order_id": "A-17"})), says("It has shipped.")]) as api:
         subprocess.run([sys.executable, "agent.py"], env=os.environ | api.environment)
 
-It serves Chat Completions, also streamed, and Responses. The script goes on where it was when a new process
-connects. In place of a list it may be a function from the request's JSON to a reply.
+It serves Chat Completions and Responses, and also Anthropic's and Gemini's APIs, each whole or streamed. The
+script goes on where it was when a new process connects.
+In place of a list it may be a function from the request's JSON to a reply.
 """
 
 import json
@@ -47,11 +48,17 @@ class ScriptedOpenAI:
 
     @property
     def environment(self):
-        """Points OpenAI's clients here, and keeps the frameworks from reporting to their makers."""
+        """Points the providers' clients here, and keeps the frameworks from reporting to their makers."""
         return {
             "OPENAI_BASE_URL": self.url,
             "OPENAI_API_BASE": self.url,
             "OPENAI_API_KEY": "scripted",
+            "ANTHROPIC_BASE_URL": self.url.removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": "scripted",
+            "GOOGLE_GEMINI_BASE_URL": self.url.removesuffix("/v1"),
+            "GEMINI_API_KEY": "scripted",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_GCE_CHECK": "true",
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
             "LANGSMITH_TRACING": "false",
@@ -86,12 +93,24 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.status != 200:
             self._send(reply.status, json.dumps({"error": {"message": reply.text, "type": "scripted"}}))
         elif self.path.endswith("/responses"):
-            self._send(200, json.dumps(_response(request, number, reply)))
+            self._send_either(request.get("stream"), _response(request, number, reply), _response_events)
+        elif "/messages" in self.path:
+            self._send_either(request.get("stream"), _message(request, number, reply), _message_events)
+        elif "enerateContent" in self.path:
+            self._send_either("stream" in self.path, _content(self.path, reply), _content_events)
         elif request.get("stream"):
             events = [*map(json.dumps, _chunks(_completion(request, number, reply))), "[DONE]"]
             self._send(200, "".join(f"data: {event}\n\n" for event in events), "text/event-stream")
         else:
             self._send(200, json.dumps(_completion(request, number, reply)))
+
+    def _send_either(self, is_stream, whole, events_of):
+        if not is_stream:
+            return self._send(200, json.dumps(whole))
+        events = ((f"event: {e['type']}\n" if "type" in e else "", json.dumps(e)) for e in events_of(whole))
+        return self._send(
+            200, "".join(f"{name}data: {data}\n\n" for name, data in events), "text/event-stream"
+        )
 
     def _send(self, status, text, media_type="application/json"):
         self.send_response(status)
@@ -179,3 +198,69 @@ def _response(request, number, reply):
             "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
         },
     }
+
+
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _response_events(response):
+    events = [{"type": "response.created", "response": {**response, "status": "in_progress", "output": []}}]
+    for index, item in enumerate(response["output"]):
+        events += (
+            {"type": f"response.output_item.{s}", "output_index": index, "item": item}
+            for s in ("added", "done")
+        )
+    events.append({"type": "response.completed", "response": response})
+    return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+
+
+def _message(request, number, reply):
+    content = [{"type": "text", "text": reply.text}] if reply.text else []
+    content += (
+        {"type": "tool_use", "id": f"toolu_{number}_{position}", "name": name, "input": arguments}
+        for position, (name, arguments) in enumerate(reply.calls)
+    )
+    return {
+        "id": f"msg_{number}",
+        "type": "message",
+        "role": "assistant",
+        "model": request["model"],
+        "content": content,
+        "stop_reason": "tool_use" if reply.calls else "end_turn",
+        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+
+
+def _message_events(message):
+    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty, deltas = {"text": ""}, [{"type": "text_delta", "text": t} for t in _halves(block["text"])]
+        else:
+            pieces = _halves(json.dumps(block["input"]))
+            empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": t} for t in pieces]
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    usage = {"output_tokens": OUTPUT_TOKENS}
+    yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def _content(path, reply):
+    parts = [{"text": reply.text}] if reply.text else []
+    parts += ({"functionCall": {"name": name, "args": arguments}} for name, arguments in reply.calls)
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS},
+        "modelVersion": path.rpartition("/")[2].partition(":")[0],
+    }
+
+
+def _content_events(response):
+    (candidate,) = response["candidates"]
+    if text := candidate["content"]["parts"][0].get("text"):
+        first, candidate["content"]["parts"][0]["text"] = _halves(text)
+        yield {"candidates": [{"content": {"role": "model", "parts": [{"text": first}]}}]}
+    yield response

@@ -1,0 +1,94 @@
+"""The model calls of one replay, whether they come through `model_call` or over HTTP."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from otel_trajectory.dialects.messages import read_messages
+from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.recording.interception import ModelInvocation
+from otel_trajectory.recording.tool_spec import definition_of
+from otel_trajectory.recording.values import plain
+from otel_trajectory.replaying.bindings import PseudonymBindings
+from otel_trajectory.replaying.models.exchanges import Exchange, Reply, input_of
+from otel_trajectory.replaying.models.replies import RecordedReplies
+from otel_trajectory.replaying.models.staleness import differences
+from otel_trajectory.replaying.safety import ReplayStale
+
+_HOW_TO_UPDATE = "If the change is meant, record the replies anew with `otel-trajectory replay --update`."
+
+
+@dataclass
+class OpenCall:
+    """A call in progress. Its `model_call` block and its HTTP request are one call, whichever is outside."""
+
+    live: Exchange
+    recorded: Reply | None
+    began_over_http: bool
+    http_reply: Reply | None = None
+    has_ended: bool = False
+
+
+_open_call: ContextVar[OpenCall | None] = ContextVar("model call", default=None)
+
+
+def open_call() -> OpenCall | None:
+    call = _open_call.get()
+    return None if call is None or call.has_ended else call
+
+
+def exchange_of(call: ModelInvocation) -> Exchange:
+    tools = [definition_of(tool) for tool in call.tools]
+    prompt = prompt_of(read_messages(plain(call.messages)), call.system_prompt, tools)
+    return Exchange(str(call.model), input_of(prompt, plain(call.parameters or {})))
+
+
+class ModelCalls:
+    """Decides which calls get a recorded reply, and keeps the live ones if asked to. Not thread-safe."""
+
+    def __init__(
+        self, recorded: list[Exchange] | None, bindings: PseudonymBindings, *, is_fork: bool, keeps: bool
+    ) -> None:
+        self.replies = RecordedReplies(recorded or [], bindings)
+        self.forbids_live = recorded is not None and not is_fork
+        self.count = 0
+        self.kept: list[Exchange] | None = [] if keeps else None
+        """Each call so far, redacted."""
+
+    def begin(self, live: Exchange, *, over_http: bool) -> OpenCall:
+        """Raises `ReplayStale` if the call may not go live and no recorded reply answers its input."""
+        self.count += 1
+        if self.replies or self.kept is not None:
+            live = Exchange(live.model, self.replies.redacted_input(live.input), live.is_whole)
+        _open_call.set(call := OpenCall(live, self._reply_to(live), over_http))
+        return call
+
+    def end(self, call: OpenCall, reply: Reply) -> None:
+        call.has_ended = True
+        if self.kept is None:
+            return
+        last = self.kept[-1] if self.kept else None
+        if last and last.reply.error and call.began_over_http and not any(differences(last, call.live)):
+            self.kept.pop()  # the client tried again by itself
+        call.live.reply = self.replies.redacted_reply(reply)
+        self.kept.append(call.live)
+
+    def _reply_to(self, live: Exchange) -> Reply | None:
+        replies = self.replies
+        if not replies:
+            if self.forbids_live:
+                raise ReplayStale(
+                    f"The recording has no more replies, and the agent called {live.model} again.\n"
+                    f"{_HOW_TO_UPDATE}"
+                )
+            return None
+        if (recorded := replies.same_as(live)) is None:
+            recorded = replies.nearest(live)
+            if self.forbids_live:  # a fork keeps to the recorded path whatever its prompt has become
+                changes = "".join(f"\n  {change}" for change in differences(recorded, live))
+                raise ReplayStale(
+                    f"The recorded reply of {recorded.name} is stale, as the model's input has changed:"
+                    f"{changes}\n{_HOW_TO_UPDATE}"
+                )
+        return replies.take(recorded)

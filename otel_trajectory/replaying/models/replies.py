@@ -1,0 +1,71 @@
+"""Gives each live model call the recorded reply to the same input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from otel_trajectory.model.json_values import to_json
+from otel_trajectory.model.trajectory import ModelInput, Step, Tool, Turn
+from otel_trajectory.replaying.bindings import PseudonymBindings
+from otel_trajectory.replaying.models.exchanges import Exchange, Reply
+from otel_trajectory.replaying.models.staleness import differences, result_value
+
+_MAX_COMPARED = 50  # when looking for the nearest
+
+
+class RecordedReplies:
+    """Gives out each reply once. Sub-runs may run in parallel, so the order may differ. Not thread-safe."""
+
+    def __init__(self, exchanges: list[Exchange], bindings: PseudonymBindings) -> None:
+        self._waiting = {exchange.step_id or id(exchange): exchange for exchange in exchanges}
+        self._bindings = bindings
+        self._redacted: dict[str, Any] = {}  # every call repeats the messages of the one before
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def skip(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self._waiting.pop(step.id, None)
+
+    def same_as(self, live: Exchange) -> Exchange | None:
+        return next((each for each in self._waiting.values() if not any(differences(each, live))), None)
+
+    def nearest(self, live: Exchange) -> Exchange:
+        """The first of those that differ least. There must be one left."""
+        first = islice(self._waiting.values(), _MAX_COMPARED)
+        return min(first, key=lambda each: len(list(differences(each, live))))
+
+    def take(self, recorded: Exchange) -> Reply:
+        del self._waiting[recorded.step_id or id(recorded)]
+        return Reply.model_validate(self._bindings.revealed(recorded.reply.model_dump()))
+
+    def redacted_input(self, sent: ModelInput) -> ModelInput:
+        """A live input as a recording would hold it, without the calls' ids."""
+        return ModelInput.model_construct(
+            system_prompt=self._redacted_value(sent.system_prompt),
+            messages=[self._redacted_turn(turn) for turn in sent.messages],
+            tools=[Tool(**self._redacted_value(tool.model_dump())) for tool in sent.tools],
+            parameters=self._redacted_value(sent.parameters),
+        )
+
+    def redacted_reply(self, reply: Reply) -> Reply:
+        fields = reply.model_dump(
+            exclude={"usage": True, "tool_calls": {"__all__": {"call_id", "arguments"}}}
+        )
+        redacted = Reply(**self._bindings.redacted(fields), usage=reply.usage)
+        for call, source in zip(redacted.tool_calls, reply.tool_calls, strict=True):
+            call.arguments = self._bindings.redacted(source.arguments, source.name)
+        return redacted
+
+    def _redacted_turn(self, turn: Turn) -> Turn:
+        calls = [call.model_copy(update={"arguments": None, "call_id": None}) for call in turn.tool_calls]
+        content = result_value(turn.content) if turn.role == "tool" else turn.content
+        return Turn(role=turn.role, content=self._redacted_value(content), tool_calls=calls)
+
+    def _redacted_value(self, value: Any) -> Any:
+        if (key := to_json(value)) not in self._redacted:
+            self._redacted[key] = self._bindings.redacted(value)
+        return self._redacted[key]

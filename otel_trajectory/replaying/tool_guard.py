@@ -1,0 +1,172 @@
+"""Which tools a replay can hold back, so that it can refuse before any other runs for real."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from otel_trajectory import semconv
+from otel_trajectory.analysis.calls import calls_of, name_of, runs_in
+from otel_trajectory.dialects.frameworks.registry import described_answer_tools, is_builtin_tool
+from otel_trajectory.model.json_values import parsed
+from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Tool, ToolStep, Trajectory
+from otel_trajectory.recording.tool_spec import globals_of, spec_named, spec_of
+from otel_trajectory.replaying.policy import ToolPolicies
+from otel_trajectory.replaying.safety import ReplayRefused
+
+HOW_TO_WRAP = (
+    "Put @trajectory.tool on the function, below the framework's own decorator, and import it before the "
+    "replay starts."
+)
+
+# By a part of its instrumentations' names, the package of each framework that `hooks` has a module for.
+_FRAMEWORKS = {
+    "pydantic-ai": "pydantic_ai",
+    "langchain": "langchain_core",
+    "openai_agents": "agents",
+    "gcp.vertex.agent": "google.adk",
+    "google_adk": "google.adk",
+    "strands": "strands",
+}
+_MCP_SCOPE = "mcp"
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+
+mcp_tools: set[str] = set()
+"""The tools that MCP servers have listed since the first replay began."""
+
+
+class ToolGuard:
+    """A tool is held back if a hooked framework or MCP runs it, or if it is wrapped.
+
+    `namespace` has the globals of the code that starts the agent.
+    """
+
+    def __init__(self, recorded: Trajectory, policies: ToolPolicies, namespace: Mapping[str, Any]) -> None:
+        self._recorded, self._policies, self._namespace = recorded, policies, namespace
+        self._wrapped: set[str] = set()
+        self._hooked: set[str] = set()
+        self._delegating = {name_of(step) for step in recorded.walk() if isinstance(step, DelegationStep)}
+        self._frameworks: set[str] = set()
+        for run in runs_in(recorded):
+            self._read(run)
+
+    def require_safe(self) -> None:
+        """Raise `ReplayRefused` if one of the run's tools would run for real.
+
+        A sub-agent inside a tool that is held back does not start unless that is entered.
+        """
+        recorded, policy = self._recorded, self._policies.of
+        names = set(tool_names(recorded, lambda name: policy(name).always_runs or not self._holds(name)))
+        if "mcp" in sys.modules and any(map(_is_instrumented_model, recorded.walk())):
+            # A server may have those that were only offered. `unheld` sees them if the model asks for one.
+            names &= {name_of(step) for step in recorded.walk() if isinstance(step, CallStep)}
+        if unheld := sorted(n for n in names if not (self._holds(n) or policy(n).may_be_unwrapped)):
+            raise ReplayRefused(
+                f"Run {recorded.run_id} has tools that a replay cannot intercept, so they would run for "
+                f"real: {', '.join(unheld)}. {HOW_TO_WRAP} Name them in `ignore` if they are the framework's "
+                "own or the agent no longer has them, or in `live` to let them run."
+            )
+
+    def unheld(self, asked: Iterable[str], offered: list[Tool]) -> list[str]:
+        """Those of the tools that a model asks for which would run for real if the agent saw the reply."""
+        if not self._frameworks.isdisjoint(sys.modules):
+            return []
+        own = {t.name for t in offered if not is_builtin_tool(t.name, t.description, t.parameters)}
+        names = (own - described_answer_tools(own) - self._delegating - mcp_tools) & set(asked)
+        return sorted(n for n in names if not (self._holds(n) or self._policies.of(n).may_be_unwrapped))
+
+    def _read(self, run: Trajectory) -> None:
+        ran = [call for call in calls_of(run) if call.action and call.status == "ok" and call.within is None]
+        hooked = {name_of(c) for c in calls_of(run) if frameworks_of(c) or _MCP_SCOPE in "".join(c.sources)}
+        frameworks = {package for step in run.steps for package in frameworks_of(step)}
+        # A loop may use a framework for its model alone, and call plain functions itself.
+        by_hand = {name_of(c) for c in ran if isinstance(c, ToolStep) and not (c.span_id and c.sources)}
+        if frameworks and not by_hand - hooked:
+            self._frameworks |= frameworks
+            hooked |= {tool.name for tool in run.goal.tools} | set(map(name_of, calls_of(run)))
+        self._hooked |= hooked
+
+    def _holds(self, name: str) -> bool:
+        if name not in self._hooked and name not in self._wrapped and _is_wrapped(name, self._namespace):
+            self._wrapped.add(name)
+        return name in self._hooked or name in self._wrapped
+
+
+def frameworks_of(step: Step) -> set[str]:
+    """The hooked frameworks that reported a step."""
+    return {package for source in step.sources for part, package in _FRAMEWORKS.items() if part in source}
+
+
+def _is_instrumented_model(step: Step) -> bool:
+    return step.kind == "model" and any(source != semconv.SCOPE for source in step.sources)
+
+
+def _is_wrapped(name: str, namespace: Mapping[str, Any]) -> bool:
+    """Whether the function that the agent knows by this name is wrapped, and not just some other one.
+
+    The nearest function of that name decides: in the agent's module, or else in one that it imports from.
+    """
+    if (spec := spec_named(name)) is None:
+        return False
+    imported = (vars(item) if inspect.ismodule(item) else _globals(item) for item in list(namespace.values()))
+    own = {id(each): each for each in imported if _is_application(each)}
+    for namespaces in ([namespace], own.values()):
+        if found := [function for each in namespaces for function in _functions_named(name, each)]:
+            wrapped = [each.function for each in (spec, *map(spec_of, found)) if each is not None]
+            return all(spec_of(function) or function in wrapped for function in found)
+    return True
+
+
+def _globals(item: object) -> Mapping[str, Any]:
+    return globals_of(item) if inspect.isfunction(item) else {}
+
+
+def _is_application(namespace: Mapping[str, Any]) -> bool:
+    return not str(namespace.get("__file__") or _LIBRARY_FOLDERS[0]).startswith(_LIBRARY_FOLDERS)
+
+
+def _functions_named(name: str, namespace: Mapping[str, Any]) -> list[Any]:
+    """A table of tools says which function has the name. Without one, the global of that name has."""
+    tables = (item for item in list(namespace.values()) if type(item) is dict and name in item)
+    listed = [table[name] for table in tables if inspect.isroutine(table[name])]
+    return listed or [item for item in [namespace.get(name)] if inspect.isfunction(item)]
+
+
+def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: True) -> Iterator[str]:
+    """The user's tools that ran, and those that were only offered, since a changed agent may call them.
+
+    A framework's built-in tools are left out, as are those that the run shows to hand off or delegate.
+    `enters` says whether to count what happened inside the calls of a tool with that name.
+    """
+    offered = {tool.name for tool in run.goal.tools}
+    ran: set[str] = set()
+    failed: set[str] = set()
+    delegating: set[str] = set()
+    not_entered: set[str | None] = set()  # span ids
+    for step in run.steps:
+        if not isinstance(step, CallStep):
+            continue
+        is_hidden = step.within is not None and step.within in not_entered
+        is_entered = not is_hidden and (step.action is None or enters(step.action.name))
+        if not is_entered:
+            not_entered.add(step.span_id)
+        if isinstance(step, DelegationStep):
+            delegating.add(step.action.name if step.action else "")
+            if is_entered:
+                yield from tool_names(step.run, enters)
+        elif step.status != "not_run" and not is_hidden:
+            (failed if step.status == "failed" else ran).add(step.action.name)
+    builtin = {t.name for t in run.goal.tools if is_builtin_tool(t.name, t.description, t.parameters)}
+    builtin |= described_answer_tools(offered) - _run_as_functions(run)
+    # Where the offered tools are known, a failed call of any other is a name that the model made up.
+    yield from (ran | ((offered or failed) - delegating)) - builtin
+
+
+def _run_as_functions(run: Trajectory) -> set[str]:
+    """The tools that were surely functions. A rejected structured answer is a call too, but has no span."""
+    answered_in_text = run.answer is not None and parsed(run.answer) is run.answer
+    calls = (step for step in run.steps if isinstance(step, ToolStep) and step.status != "not_run")
+    return {call.action.name for call in calls if call.span_id or answered_in_text}
