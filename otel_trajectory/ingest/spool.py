@@ -6,6 +6,7 @@ file holds the batch's outline and then the batch. Past a bound, only the outlin
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import math
 import os
@@ -129,6 +130,9 @@ class Spool:
     def _make_folder(self) -> None:
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
+        # Anyone could have made a default folder under `/tmp` first.
+        for folder in (self.folder,) if self._settings.spool else (self.folder, self.folder.parent):
+            _require_own(folder.lstat())
         if not (name := self.folder / _NAME_FILE).exists():
             create_private(name)
             name.write_bytes(self._store_name)
@@ -169,9 +173,17 @@ def write_entry(path: Path, entry: SpoolEntry) -> None:
 def _read_own(path: Path) -> bytes:
     """Refuses another user's file, which would reach the store under our token."""
     with path.open("rb") as file:
-        if os.name == "posix" and os.fstat(file.fileno()).st_uid != os.geteuid():
-            raise PermissionError(f"{path} belongs to another user")
+        _require_own(os.fstat(file.fileno()))
         return file.read()
+
+
+def _require_own(status: os.stat_result) -> None:
+    if not _is_own(status):
+        raise PermissionError(errno.EPERM, "It belongs to another user")
+
+
+def _is_own(status: os.stat_result) -> bool:
+    return os.name != "posix" or status.st_uid == os.geteuid()
 
 
 def _size(entry: SpoolEntry) -> int:
@@ -183,7 +195,8 @@ def _root(settings: Settings) -> Path:
     if settings.spool is not None:
         return Path(settings.spool).expanduser().absolute()
     state = platformdirs.user_state_path("otel-trajectory", appauthor=False)
-    if state.is_absolute() and os.access(next(filter(os.path.exists, (state, *state.parents))), os.W_OK):
+    nearest = next(filter(os.path.exists, (state, *state.parents)))
+    if state.is_absolute() and os.access(nearest, os.W_OK) and _is_own(nearest.stat()):
         return state / "spool"
     user = os.geteuid() if os.name == "posix" else "user"
     return Path(os.environ.get("TMPDIR") or "/tmp", f"otel-trajectory-spool-{user}")

@@ -18,7 +18,6 @@ from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.host import process
 from otel_trajectory.host.generator_context import ContextBlock
 from otel_trajectory.host.threads import Job, bind_greenlets, bind_jobs
-from otel_trajectory.recording.propagation import bind_to_carrier, inject
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.scope import Scope, current_scope
 
@@ -100,6 +99,8 @@ def _for_process(install: Job, job: Job) -> Job | None:
     scope = current_scope()
     if scope is None or scope.interceptor is not None:  # a replay has its own way with other processes
         return None
+    from otel_trajectory.recording.propagation import inject  # it loads the fold, which `install` does not
+
     return _ProcessJob(job, inject(), install, _settings_for_workers(recorders.current))
 
 
@@ -140,6 +141,8 @@ def _settings_for_workers(recorder: Recorder) -> bytes | None:
 
 
 def _in_worker(job: Job, carrier: dict[str, str], install: Job, settings: bytes | None) -> Job:
+    from otel_trajectory.recording.propagation import bind_to_carrier  # as above
+
     if settings is not None and recorders.active is None:  # it was spawned, and not forked
         with _boundary:
             install(**pickle.loads(settings))

@@ -22,12 +22,11 @@ from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.processors import (
     TrajectoryLogProcessor,
     TrajectorySpanProcessor,
-    has_genai_keys,
     logging_fields,
     shown_to_others,
 )
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
-from otel_trajectory.recording.scope import current_scope
+from otel_trajectory.recording.scope import current_scope, has_genai_keys
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import with_absolute_store
 

@@ -29,7 +29,7 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete
-from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, SpanExtras, current_scope
+from otel_trajectory.recording.scope import ID_KEYS, SCOPE_KEY, SpanExtras, current_scope, has_genai_keys
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import pseudonym_key
 
@@ -37,10 +37,6 @@ from otel_trajectory.storage.folder import pseudonym_key
 _DISTRUSTED = SpanExtras(dict.fromkeys(ID_KEYS), None)
 
 _AGENT_NAMES = ("invoke_agent", "invoke_workflow")
-_GENAI_KEYS = (
-    *("gen_ai.", "llm.", "openinference.", "traceloop.", "ai.", "mcp.", "input.value", "output.value"),
-    *("gcp.vertex.agent.", "pydantic_ai.", "langsmith.", "langfuse.", "mlflow.", "lmnr.", "request_data"),
-)
 _BURST_NANOSECONDS = 50_000_000
 
 (_BAGGAGE_KEY,) = baggage.clear(Context())
@@ -129,7 +125,7 @@ class TrajectorySpanProcessor(SpanProcessor):
             return span.name.startswith(_AGENT_NAMES)
         if span.name.startswith(_AGENT_NAMES) or (is_pool_worker() and running_loop() is None):
             return True
-        if not has_genai_keys(attributes := span.attributes or {}):
+        if (attributes := span.attributes) is None or not has_genai_keys(attributes):
             return False
         kind = attributes.get("openinference.span.kind") or attributes.get(semconv.OPERATION)
         return kind in ("AGENT", "CHAIN", *_AGENT_NAMES) or not self._follows_closely(span)
@@ -138,11 +134,6 @@ class TrajectorySpanProcessor(SpanProcessor):
         """Real calls take their time. A loop that only makes spans must not wait for the disk after each."""
         last, self._last_call_end = self._last_call_end, call.end_time or 0
         return abs(self._last_call_end - last) < _BURST_NANOSECONDS
-
-
-def has_genai_keys(attributes: Any) -> bool:
-    """Whether these are the attributes of an agent's, a model's or a tool's span or event."""
-    return any(str(key).startswith(_GENAI_KEYS) for key in attributes or ())
 
 
 def shown_to_others(recorder: Recorder, span: ReadableSpan) -> ReadableSpan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
@@ -19,6 +20,10 @@ if TYPE_CHECKING:  # `install` does not load the fold's package
 SCOPE_KEY = create_key("trajectory-scope")
 ID_KEYS = (semconv.RUN_ID, semconv.ATTEMPT_ID, semconv.SUBRUN_ID)
 MAX_ID_LENGTH = 200
+_GENAI_KEYS = (
+    *("gen_ai.", "llm.", "openinference.", "traceloop.", "ai.", "mcp.", "input.value", "output.value"),
+    *("gcp.vertex.agent.", "pydantic_ai.", "langsmith.", "langfuse.", "mlflow.", "lmnr.", "request_data"),
+)
 
 
 class SpanExtras:
@@ -99,3 +104,13 @@ def scope_from_baggage(entries: Mapping[str, object]) -> Scope | None:
 def current_interceptor(scope: Scope | None) -> Interceptor | None:
     """The active interceptor, or else the run's, for threads that have OpenTelemetry's context alone."""
     return active_interceptor.get() or (scope.interceptor if scope else None)
+
+
+def has_genai_keys(attributes: Any) -> bool:
+    """Whether these are the attributes of an agent's, a model's or a tool's span or event."""
+    return attributes is not None and any(map(_is_genai_key, attributes))
+
+
+@lru_cache(maxsize=4096)
+def _is_genai_key(key: object) -> bool:
+    return str(key).startswith(_GENAI_KEYS)

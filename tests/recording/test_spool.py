@@ -114,10 +114,14 @@ def test_a_store_has_one_spool_however_it_is_named(tmp_path):
     assert spool_of(store=urls[0]).folder != spool_of(store="http://host:4319").folder
 
 
-def test_by_default_it_is_in_the_users_state_folder(tmp_path, monkeypatch):
+def test_by_default_it_is_in_the_users_state_folder_or_else_a_temporary_one(tmp_path, monkeypatch):
     monkeypatch.delenv("OTEL_TRAJECTORY_SPOOL"), monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     assert spool_of().folder.is_relative_to(tmp_path)
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    os.chown(tmp_path, 65534, 65534) if os.geteuid() == 0 else tmp_path.chmod(0o500)
+    assert spool_of().folder.is_relative_to(tmp_path / "temporary")
 
 
 def test_a_process_that_only_installs_delivers_under_the_key_of_a_store_that_could_not_be_made(tmp_path):
@@ -129,6 +133,16 @@ def test_a_process_that_only_installs_delivers_under_the_key_of_a_store_that_cou
 
     with trajectory.open_store(in_the_way / "store") as store:
         assert store.get("4471").answer == store.redactor.text(f"Refunded {EMAIL}")
+
+
+def test_a_budget_counts_the_attempts_that_were_still_in_the_spool(store_folder):
+    store_folder.touch()
+    with recording_to():
+        refund_run()
+    store_folder.unlink()
+    retry = trajectory.run("Refund", run_id="4471", budget=trajectory.Budget(steps=2))
+    with recording_to(), pytest.raises(trajectory.BudgetExhausted), retry:
+        retry.check_budget()
 
 
 def age(spool):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from otel_trajectory import semconv
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Attributes, Batch, Log, Span, fresh_id
-from otel_trajectory.recording.scope import ID_KEYS
+from otel_trajectory.recording.scope import ID_KEYS, has_genai_keys
 
 SPAN_BYTES = 1_000  # a span's ids, times and keys, as Python objects
 MAX_STRUCTURE_LENGTH = 256  # a longer value is content
@@ -139,7 +139,8 @@ def outline_of(batch: Batch) -> Batch:
     for span in batch.spans:
         if is_kept := _is_in_outline(span):
             kept.append(_without_content(span))
-        if not is_kept or kept[-1] != span:
+        is_of_a_run = semconv.RUN_ID in span.attributes or has_genai_keys(span.attributes)
+        if is_of_a_run and not (is_kept and kept[-1] == span):
             lost[_run_of(span)] = span
     return Batch(kept + [_gap("spans_lost", span, _LOST_IN_SPOOL) for span in lost.values()], _labels(batch))
 

@@ -80,7 +80,7 @@ class Writer:
 
         def job() -> None:
             try:
-                if self._write_through(through, promise()) and not self.sender.is_away:
+                if self._write_through(through, promise()) and self._has_everything():
                     reply = self.sender.submit(partial(question, self._destination))
                     reply.add_done_callback(lambda _: answer.set_result(_result(reply)))
                     self.sender.is_away |= not block_on(answer, waiting.PROMPT_SECONDS)
@@ -129,6 +129,13 @@ class Writer:
                 max(silence_ends, began + waiting.PROMPT_SECONDS), began + waiting.MAX_EXIT_DELIVERY_SECONDS
             ):
                 return False
+
+    def _has_everything(self) -> bool:
+        """Whether the store is answering, and has been given what earlier processes left in the spool."""
+        if self.sender.is_away or not self._destination.spool.waiting():
+            return not self.sender.is_away
+        delivered = self.sender.deliver()
+        return self._is_prompt(delivered) and delivered.result()
 
     def _do_job(self) -> bool:
         try:
