@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 import msgspec
 
+from otel_trajectory.cli.forget import exit_if_incomplete
 from otel_trajectory.cli.options import with_settings
-from otel_trajectory.cli.retention import exit_if_incomplete
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.rendering.text import printable

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from opentelemetry import context
 from opentelemetry.metrics import Meter
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricsData, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
@@ -19,9 +21,10 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import counts_as_step
-from otel_trajectory.errors import ConfigurationError, TrajectoryError
+from otel_trajectory.errors import ConfigurationError, TrajectoryError, WarnOnce, logger
 from otel_trajectory.exporters.events import forgotten_event, trajectory_event, verdict_event
 from otel_trajectory.exporters.protocol import TrajectoryExporter
+from otel_trajectory.host.otlp_replies import watch_replies
 from otel_trajectory.host.sdk_patches import logs_api, logs_sdk, suppress_instrumentation
 from otel_trajectory.model.span import Log
 from otel_trajectory.model.trajectory import Attempt, DelegationStep, Trajectory
@@ -32,6 +35,7 @@ from otel_trajectory.store.database import DatabaseStore
 MAX_REQUEST_BYTES = 3_000_000
 _SCOPE = InstrumentationScope(semconv.EXPORT_SCOPE)
 
+MAX_REASON_LENGTH = 1000
 MAX_AGENTS = 200
 OTHER_AGENT = "_OTHER"
 _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 14_400)
@@ -48,6 +52,9 @@ class OtlpExporter(TrajectoryExporter):
         self._resource = _resource(store)
         self._logs = _sdk_exporter("logs")
         metrics = _sdk_exporter("metrics")
+        self._warn_once = WarnOnce()
+        if self._logs:
+            watch_replies(self._logs, self._read_reply)
         self._meters = MeterProvider(
             [_ReaderOfOneProcess(metrics)] if metrics else [],
             self._resource,
@@ -91,6 +98,24 @@ class OtlpExporter(TrajectoryExporter):
                     )
         finally:
             context.detach(token)
+
+    def _read_reply(self, body: bytes) -> None:
+        """OTLP forbids sending again what a receiver has rejected, so it is logged and counted."""
+        try:
+            partial = ExportLogsServiceResponse.FromString(body).partial_success
+        except DecodeError:
+            return
+        reason = self._store.redactor.text(partial.error_message[:MAX_REASON_LENGTH])
+        if (rejected := partial.rejected_log_records) > 0:
+            total = self._store.outbox(self.name).count_rejected(rejected)
+            logger.warning(
+                "The OTLP endpoint rejected %d log events (%d so far), which are not sent again: %r",
+                rejected,
+                total,
+                reason,
+            )
+        elif reason:
+            self._warn_once(f"The OTLP endpoint took the log events, with a warning: {reason!r}")
 
     def _sdk_record(self, event: Log) -> Any:
         record = logs_api.LogRecord(

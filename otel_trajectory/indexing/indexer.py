@@ -19,7 +19,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from cachetools import TTLCache
 
+from otel_trajectory.indexing.commit import commit_runs
 from otel_trajectory.indexing.membership import assign_chunks
+from otel_trajectory.indexing.resumes import match_resume_keys
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.settings import Price, Settings, is_irreversible
 from otel_trajectory.storage.database import Database
@@ -220,10 +222,6 @@ class Indexer:
             for scope in scopes:
                 for run_ids in database.pending_keys(DirtyMark, scope, RUNS_PER_TRANSACTION):
                     self._index(run_ids, wanted, should_check)
-            if not database.find(DirtyMark, scope="resume_key", limit=1):
-                return
-            from otel_trajectory.indexing.resumes import match_resume_keys  # it imports pydantic
-
             if not match_resume_keys(database):
                 return
 
@@ -258,8 +256,6 @@ class Indexer:
                 marks, before = database.run_marks(run_ids), database.summaries.rows(run_ids)
                 if not (run_ids := [id_ for id_ in run_ids if wanted(id_, marks[id_], before.get(id_))]):
                     break
-                from otel_trajectory.indexing.runs import commit_runs  # it imports pydantic
-
                 started, transaction = time.monotonic(), database.begin_derived()
                 runs = {run.run_id: run for run in self._fold(run_ids, should_check)}
                 marks = {run_id: marks[run_id] for run_id in run_ids}
@@ -270,11 +266,14 @@ class Indexer:
         return indexed
 
     def _fold(self, run_ids: list[str], should_check: ShouldCheck) -> Iterator[IndexedRun]:
+        stored = {run_id: some for run_id, some in self._database.chunks_of_runs(run_ids).items() if some}
+        if not stored:
+            return
         from otel_trajectory.indexing.runs import fold_run  # it imports pydantic
 
         settings = self.fold_settings()
         made_under = _summary_settings(settings)
-        for run_id, chunks in self._database.chunks_of_runs(run_ids).items():
+        for run_id, chunks in stored.items():
             if run := fold_run(run_id, chunks, settings):
                 run.summarise(made_under, self._check_set if should_check(run.trajectory) else None)
                 yield run

@@ -7,10 +7,10 @@ each fold one half at the same moment still find the pair. The rule itself is `f
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple
 
-from otel_trajectory.folding.resume import ResumeKey, joins
 from otel_trajectory.storage.appending import erase_continuation
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database, grouped
@@ -22,6 +22,9 @@ from otel_trajectory.storage.tables import (
     TraceLink,
     Transaction,
 )
+
+if TYPE_CHECKING:
+    from otel_trajectory.folding.resume import ResumeKey
 
 _KEYS_PER_TRANSACTION = 200
 
@@ -115,4 +118,6 @@ def _erase_resumes_of_forgotten(database: Database, links: set[TraceLink]) -> se
 
 
 def _joins(same_key: list[StoredResumeKey]) -> dict[str, str]:
+    from otel_trajectory.folding.resume import ResumeKey, joins  # it imports pydantic
+
     return joins([ResumeKey(*row[:-1]) for row in same_key])

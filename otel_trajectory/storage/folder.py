@@ -25,7 +25,9 @@ def is_folder(settings: Settings) -> bool:
 
 
 def with_absolute_store(settings: Settings) -> Settings:
-    """The settings with a folder's full path, since the process may change directory before it is opened."""
+    """The settings with their folders' full paths, since the process may later change directory."""
+    if settings.spool is not None:
+        settings = replace(settings, spool=str(Path(settings.spool).expanduser().absolute()))
     if not is_folder(settings):
         return settings
     return replace(settings, store=str(Path(settings.store).expanduser().absolute()))

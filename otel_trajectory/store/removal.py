@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_trajectory.indexing.membership import assign_chunks, delete_unclaimed
+from otel_trajectory.indexing.resumes import delete_resume_keys
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage import outbox
 from otel_trajectory.storage.appending import NewChunk, add_chunk
@@ -32,8 +33,6 @@ class Removal(NamedTuple):
 
 def remove_runs(database: Database, removals: list[Removal]) -> list[str]:
     """Remove the runs that are neither held nor changed, and return their ids."""
-    from otel_trajectory.indexing.resumes import delete_resume_keys  # it imports pydantic
-
     run_ids = [removal.run_id for removal in removals]
     with database.membership_lock(), database.write_lock():
         assign_chunks(database)  # or a batch that has only just arrived would outlive its run

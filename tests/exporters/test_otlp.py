@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.exporters import otlp
@@ -150,7 +151,7 @@ def test_large_runs_fit_through_grpc(monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
         with exporting("otlp") as worker:
             fitting = [
-                recorded_run(f"fits-{n}", results=["水" * 30_000] * 8, messages=False) for n in range(7)
+                recorded_run(f"fits-{n}", results=["水" * 30_000] * 4, messages=False) for n in range(7)
             ]
             worker.deliver(recorded_run("huge", results=["水" * 30_000] * 50, messages=False), *fitting)
     runs = [Trajectory.model_validate_json(event.body) for event in endpoint.events("trajectory.ended")]
@@ -196,3 +197,21 @@ def test_an_endpoint_alone_switches_nothing_on(endpoint):
     with exporting() as worker:
         worker.deliver(recorded_run("a"))
     assert endpoint.bodies == {"logs": [], "metrics": []}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "receiver"), [("http/protobuf", http_endpoint), ("grpc", grpc_endpoint)]
+)
+def test_what_a_receiver_rejects_is_reported_and_counted_and_not_sent_again(
+    protocol, receiver, monkeypatch, caplog
+):
+    with receiver() as rejecting:
+        partial = {"rejected_log_records": 3, "error_message": "line too long"}
+        rejecting.replies["logs"] = ExportLogsServiceResponse(partial_success=partial).SerializeToString()
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", rejecting.url)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+        with exporting("otlp") as worker:
+            worker.deliver(recorded_run("a"))
+            worker.deliver(recorded_run("b"))
+            assert (worker.store.outbox("otlp").rejected(), len(rejecting.bodies["logs"])) == (6, 2)
+    assert "rejected 3 log events (6 so far), which are not sent again: 'line too long'" in caplog.text

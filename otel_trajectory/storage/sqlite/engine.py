@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -166,6 +167,7 @@ class SqliteEngine(Engine):
                     # Any commit makes other connections drop their cached pages, which they might write back.
                     connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
                 connection.execute("PRAGMA shrink_memory")
+            os.fsync(file.fileno())  # the slow part, for which no writer need wait
 
     def _empty_journal(self, connection: sqlite3.Connection, *, must: bool) -> None:
         deadline = time.monotonic() + WRITE_TIMEOUT_SECONDS

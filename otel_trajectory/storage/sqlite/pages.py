@@ -8,7 +8,6 @@ space, and only `VACUUM` would clear it. The layout is that of https://sqlite.or
 from __future__ import annotations
 
 import mmap
-import os
 import struct
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -29,7 +28,6 @@ def clear_leftovers(file: BinaryIO, data: mmap.mmap, pages: list[int], page_size
         for start, end in _leftovers(data[page : page + page_size], page_size):
             file.seek(page + start)
             file.write(bytes(end - start))
-    os.fsync(file.fileno())
 
 
 def _leftovers(data: mmap.mmap | bytes, page_size: int) -> Iterator[tuple[int, int]]:
