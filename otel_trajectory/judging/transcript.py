@@ -17,7 +17,7 @@ from otel_trajectory.analysis.inputs import InputNote, input_notes
 from otel_trajectory.folding.annotations import content_digest
 from otel_trajectory.judging.passages import Shortener, as_text, values_in
 from otel_trajectory.model.json_values import digest, to_json
-from otel_trajectory.model.trajectory import CallStep, Evidence, Step, Trajectory
+from otel_trajectory.model.trajectory import CallStep, Quotation, Step, Trajectory
 from otel_trajectory.settings import Settings
 
 GOAL, END = "goal", "end"
@@ -99,7 +99,7 @@ class JudgedTranscript:
         """The start and the end of the text, in about this many tokens."""
         return self._clipped("\n".join(self._rendered(sharing=True)), tokens * BYTES_PER_TOKEN)
 
-    def find(self, number: str, quote: str) -> Evidence | None:
+    def find(self, number: str, quote: str) -> Quotation | None:
         """The quotation as evidence, if its words are in that step. An ellipsis may stand for some."""
         section = self._sections.get(number.lower().removeprefix("step").strip())
         fragments = [
@@ -114,7 +114,7 @@ class JudgedTranscript:
         texts = (section.text, f"{section.title} {_captioned(section)}")
         if not any(_in_order(fragments, _words(text)) for text in texts):
             return None
-        return Evidence(step=section.step_id, quote=quote)
+        return Quotation(step=section.step_id, quote=quote)
 
     def note(self, words: str) -> str:
         return f"[{self.mark} {words}]"

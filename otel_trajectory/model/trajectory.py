@@ -151,8 +151,8 @@ class Label(Model):
     at: datetime | None = None
 
 
-class Evidence(Model):
-    """A quotation that was found in the step with this id or, with none, in the run's goal or ending."""
+class Quotation(Model):
+    """Words that were found in the step with this id or, with none, in the run's goal or ending."""
 
     step: str | None = None
     quote: str = ""
@@ -165,7 +165,7 @@ class Judgement(Model):
     model: str
     verdict: Literal["pass", "fail", "unknown"]
     reason: str = ""
-    evidence: list[Evidence] = []
+    evidence: list[Quotation] = []
     cause: str | None = None
     at: datetime | None = None
     cost_usd: float | None = None
