@@ -2,12 +2,18 @@
 
 import shutil
 import time
+from contextlib import closing
 
 from playwright.sync_api import sync_playwright
 
 from benchmarks.report import median_seconds, print_table, seconds
 from benchmarks.servers import Ours
 from benchmarks.traffic import requests, run_spans
+from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.ingest.pipeline import open_sink
+from otel_trajectory.model.record import Prompt
+from otel_trajectory.model.span import Batch
+from otel_trajectory.settings import Settings
 
 RUNS = 100_000
 DAYS = 30
@@ -19,8 +25,9 @@ PAGES = {
     f"The list over {RUNS:,} runs": "/",
     "The same, filtered": "/?agent=researcher&tool=read_page&since=7d",
     "A run of 40 steps": f"/runs/run-{RUNS}",
-    f"A run of {LONG_RUN_STEPS:,} steps": f"/runs/run-{RUNS + 1}",
+    f"A run of {LONG_RUN_STEPS:,} steps, with whole-history prompts": f"/runs/run-{RUNS + 1}",
     "Its last page": f"/runs/run-{RUNS + 1}?from={LONG_RUN_STEPS}",
+    "Its last model call's input": f"/step?run=run-{RUNS + 1}&id={LONG_RUN_STEPS - 1}",
     "Two such runs compared": f"/compare?a=run-{RUNS + 1}&b=run-{RUNS + 2}",
     f"The overview of {RUNS:,} runs": "/overview",
 }
@@ -33,13 +40,28 @@ def spans():
             span.start, span.end = span.start - earlier, span.end - earlier
             yield span
     yield from run_spans(RUNS)
-    for number in (RUNS + 1, RUNS + 2):
-        yield from run_spans(number, rounds=LONG_RUN_STEPS // 2)
+
+
+def store_long_run(number, folder):
+    """Each prompt holds all before it. As spans that is 5 GB, so it is given in the form that is stored."""
+    settings = Settings(store=str(folder))
+    records = Reader(settings).records(Batch(run_spans(number, rounds=LONG_RUN_STEPS // 2)))
+    before, length = None, 0
+    for record in records:
+        if record.kind == "model":
+            messages = (*([before.reply] if before else []), *record.prompt.messages)
+            base = before and before.span_id
+            record.prompt = Prompt(messages=messages, id=record.span_id, extends=base, kept=length)
+            before, length = record, length + len(messages)
+    with closing(open_sink(settings)) as sink:
+        sink.ingest(Batch(records=records))
 
 
 def fill(server):
     for body in requests(spans()):
         server.send(body)
+    for number in (RUNS + 1, RUNS + 2):
+        store_long_run(number, server.folder / ".trajectories")
     # Asking for failures has every run folded and checked, so that no such work is left to compete.
     server.call("/api/stats", {"by": "failure"})
     time.sleep(2)

@@ -107,7 +107,8 @@ class _ValueWriter:
         return shown
 
     def _paragraph(self, value: Any) -> str:
-        text = self.take(to_text(value, indent=0) or '""')
+        text = to_text(value, indent=0)
+        text = self.take(text.rstrip("\n") or text or '""')
         self.lines += text.count("\n") + len(text) // self._line_length + 1
         if not (isinstance(value, str) and value):
             return f'<p class="json">{text_html(text)}</p>'

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 from operator import itemgetter
 from typing import Any
 
@@ -240,17 +240,27 @@ def diff_text(diff: Diff, max_steps: int = 40, *, full: bool = False) -> str:
     runs = [f"A  {paint(one_line(diff.a.run_id), 'bold')}", f"B  {paint(one_line(diff.b.run_id), 'bold')}"]
     folds = not full and not all(step.wording_only for step in diff.steps)
     listed = [step for step in diff.steps if step is first or not (folds and step.wording_only)]
+    listed = [step for step, following in zip_longest(listed, listed[1:]) if not _only_asks(step, following)]
+    reworded = sum(step.wording_only and step is not first for step in diff.steps) if folds else 0
     shown = [step for n, step in enumerate(listed) if full or n < max_steps or step is first]
     steps = [line for step in shown for line in _step_lines(step, columns, full)]
     left_out = [
         wording.plural(len(listed) - len(shown), "more step") * (len(shown) < len(listed)),
-        f"{len(diff.steps) - len(listed):,} in wording only" * (len(listed) < len(diff.steps)),
+        f"{reworded:,} in wording only" * bool(reworded),
     ]
     if any(left_out):
         steps.append(paint(f"… and {', and '.join(filter(None, left_out))} (see diff --full)", "dim"))
     changes = [line for change in diff.changes for line in _change_lines(change, "", columns, full)]
     totals = [table(["", "A", "B", "CHANGE"], wording.diff_totals(diff))]
     return paragraphs([runs, [wording.diff_sentence(diff)], steps, changes, totals])
+
+
+def _only_asks(step: StepChange, following: StepChange | None) -> bool:
+    """Whether it is one run's silent model call, of which the call on the next line says all."""
+    asker, asked = step.a or step.b, following and (following.a or following.b)
+    if not (following and asker and asked and step.change == following.change != "changed"):
+        return False
+    return asker.kind == "model" and asker.detail is None and asked.kind in ("tool", "delegation")
 
 
 def _step_lines(step: StepChange, columns: int, full: bool) -> Iterator[str]:

@@ -281,7 +281,8 @@ def diff_sentence(diff: Diff) -> str:
     """Whether and where the paths part, and how many steps differ."""
     if diff.first_divergence is None:
         return "The paths are the same." if diff else "The paths and the results are the same."
-    counts = Counter("in wording only" if step.wording_only else step.change for step in diff.steps)
+    steps = sorted(diff.steps, key=lambda step: step.wording_only)
+    counts = Counter("in wording only" if step.wording_only else step.change for step in steps)
     differing = ", ".join(f"{count:,} {change}" for change, count in counts.items())
     if all(step.wording_only for step in diff.steps):
         return f"The actions are the same, and the wording parts at {_place(diff.first_divergence)}."

@@ -3,12 +3,17 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory.ingest.pipeline import open_sink
+from otel_trajectory.model.span import Batch
 from otel_trajectory.rendering import text
+from otel_trajectory.settings import load_settings
 from support.recording import recording_to
+from support.sample_spans import recorded_run
 
 
 @pytest.fixture
@@ -90,14 +95,18 @@ def test_show_names_a_step_or_conversation_that_it_cannot_show(cli, demo, argume
     assert words in cli("show", *arguments, exit_code=2).stderr
 
 
-def test_show_gives_one_step_and_a_models_input_whole(cli, demo):
-    with trajectory.open_store() as store:
-        run = store.get(store.resolve("delegated"))
-    number, step = [pair for pair in run.numbered() if "." in pair[0] and pair[1].kind == "model"][-1]
-    shown = json.loads(cli("show", "delegated", "--step", number, "--json").stdout)
-    assert (shown["id"], shown["input"]) == (step.id, run.input_of(step).model_dump(mode="json"))
-    assert len(shown["input"]["messages"]) > 2
-    assert f"{number}  model" in cli("show", "delegated", "--step", number.partition(".")[0]).stdout
+def test_show_gives_one_step_with_its_subrun(cli, demo):
+    assert json.loads(cli("show", "delegated", "--step", "4.2", "--json").stdout)["kind"] == "tool"
+    told = cli("show", "delegated", "--step", 4).stdout
+    assert "4.2  tool track_parcel" in told and "lookup_order" not in told
+
+
+def test_show_gives_a_model_steps_input_whole(cli):
+    with closing(open_sink(load_settings())) as sink:
+        sink.ingest(Batch(recorded_run("4471", "Count them", results=["one", "two"])))
+    sent = json.loads(cli("show", "4471", "--step", 5, "--json").stdout)["input"]
+    assert list(sent) == ["system_prompt", "messages", "tools", "parameters"]
+    assert [turn["content"] for turn in sent["messages"][::2]] == ["Count them", "one", "two"]
 
 
 def test_show_gives_a_conversation_oldest_first_with_labels_and_totals(cli):

@@ -52,14 +52,18 @@ def test_two_clicks_lead_from_the_list_to_the_step_where_the_crashed_run_was_kil
     assert re.fullmatch(r"http://localhost:16686/trace/[0-9a-f]{32}\?uiFind=[0-9a-f]{16}", span_link)
 
 
-def test_a_model_steps_whole_input_and_its_fork_command_are_a_click_away(page, demo_site):
-    page.goto(f"{demo_site}/runs/refund")
-    step = page.locator(".kind-model").last
-    step.get_by_text("fork", exact=True).click()
-    expect(step.get_by_text(re.compile(r"replay refund-\w+ .* --from-step 8"))).to_be_visible()
-    step.get_by_role("link", name="input").click()
-    expect(page.locator(".message.user")).to_contain_text("teapot")
-    expect(page.locator(".message.new")).to_have_count(2)
+def test_a_model_steps_whole_input_and_its_fork_command_are_a_click_away(page, store_folder):
+    with closing(open_sink(Settings(store=str(store_folder)))) as sink:
+        sink.ingest(Batch(recorded_run("4471", "Count them", results=range(40))))
+    with serving(store_folder, "--no-grpc") as server:
+        page.goto(f"{server.url}/runs/4471")
+        step = page.locator(".kind-model").last
+        step.get_by_text("fork", exact=True).click()
+        expect(step.get_by_text("replay 4471 --agent MODULE:FUNCTION --from-step 81")).to_be_visible()
+        step.get_by_role("link", name="input").click()
+        expect(page.locator(".message.new h4 span")).to_have_text(["80 · new", "81 · new"])
+        page.get_by_role("link", name="Earlier").click()
+        expect(page.locator(".message.user")).to_contain_text("Count them")
 
 
 def test_a_link_to_a_call_outlives_the_late_arrival_of_its_model_span(page, store_folder):
