@@ -34,7 +34,7 @@ COMMAND_MODULES = {
     "retention": "retention",
     "prune": "retention",
     "hold": "retention",
-    "forget": "retention",
+    "forget": "forget",
     "copy": "copy",
     "doctor": "doctor",
 }
