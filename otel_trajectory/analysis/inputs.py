@@ -78,8 +78,9 @@ class _Story:
         self._letters = lru_cache(2 * _RECENT)(_letters)
 
     def add(self, step: Step) -> None:
-        contents = [getattr(step, "message", None), getattr(step, "reasoning", None)]
-        seen = observation.content if (observation := getattr(step, "observation", None)) else None
+        fields = vars(step)  # `getattr` is slow for a field that a model lacks
+        contents = [fields.get("message"), fields.get("reasoning")]
+        seen = observation.content if (observation := fields.get("observation")) else None
         if isinstance(step, CallStep) and step.action and step.action.call_id:
             # What a failed call or a handoff returns is for its framework to put into words.
             is_plain = step.status == "ok" and not (step.kind == "delegation" and step.handoff)

@@ -124,10 +124,17 @@ class InputChange(Model):
     tools: list[Tool] | None = None
     parameters: dict[str, Any] | None = None
 
-    def applied_to(self, base: ModelInput) -> ModelInput:
-        """The whole input, given that of the step `base`."""
+    def applied_to(self, base: ModelInput, *, reuse: bool = False) -> ModelInput:
+        """The whole input, given that of the step `base`. With `reuse`, `base` is used up and not copied."""
         messages: list[Turn] = []
-        for part in self.messages:
+        parts = self.messages
+        if (
+            parts
+            and isinstance(first := parts[0], Kept)
+            and (first.start, first.stop) == (0, len(base.messages))
+        ):
+            messages, parts = base.messages if reuse else base.messages.copy(), parts[1:]
+        for part in parts:
             messages += base.messages[part.start : part.stop] if isinstance(part, Kept) else [part]
         return ModelInput.model_construct(
             system_prompt=base.system_prompt if self.system_prompt is None else self.system_prompt or None,
@@ -378,7 +385,7 @@ class Trajectory(Model):
             wanted = change.base
         whole = ModelInput()
         for change in reversed(chain):
-            whole = change.applied_to(whole)
+            whole = change.applied_to(whole, reuse=True)
         return whole if chain else None
 
     def inputs(self) -> Iterator[tuple[ModelStep, ModelInput]]:
