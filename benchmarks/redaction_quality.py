@@ -1,9 +1,11 @@
 """Misses and false hits of the built-in redaction rules.
 
-    python -m benchmarks.redaction_quality [--tau-bench FILE] [--faker]
+    python -m benchmarks.redaction_quality [--tau-bench FILE] [--faker] [--list FILE]
 
 The generated values come from our own generators, so they show that the layouts we know of are handled in
 every setting. `--faker` takes values from the Faker package, whose layouts we did not choose.
+`--list` scores a file of JSON lines alone. Each has a `kind`, a `content`, and the `secrets` in it that must
+go; with none, the content must stay whole.
 """
 
 from __future__ import annotations
@@ -17,12 +19,13 @@ import sysconfig
 import tarfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from otel_trajectory.importers.files import read_file
-from otel_trajectory.model.record import PSEUDONYM
+from otel_trajectory.model.record import PSEUDONYM, Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings
@@ -93,6 +96,34 @@ def from_faker() -> None:
     report("password, bare", (is_missed(make(), "password={} next".format) for _ in range(1000)))
 
 
+def from_list(path: Path) -> None:
+    """Each case is redacted as a tool's result in a run of its own."""
+    misses: dict[str, list[bool]] = {}
+    altered: dict[str, list[bool]] = {}
+    for number, line in enumerate(path.read_bytes().splitlines()):
+        case = json.loads(line)
+        [record] = redactor.records([Record("tool", str(number), "", result=case["content"])])
+        if case["secrets"]:
+            left = [survives(str(value), case["content"], record.result) for value in case["secrets"]]
+            misses.setdefault(case["kind"], []).extend(left)
+        else:
+            altered.setdefault(case["kind"], []).append(record.result != case["content"])
+    for title, results in (("Values missed", misses), ("Harmless texts altered", altered)):
+        print(title)
+        for kind, wrong in results.items():
+            report(kind, wrong)
+        report("all", chain.from_iterable(results.values()))
+
+
+def survives(value: str, content: Any, redacted: Any) -> bool:
+    """Whether a substantial part is left where the value was: half of it, or eight characters in a row."""
+    before, after = ("\n".join(strings(each, numbers=True)) for each in (content, redacted))
+    elsewhere, after = before.replace(value, "\0"), PSEUDONYM.sub("\0", after)
+    size = min(len(value), 8, max(4, (len(value) + 1) // 2))
+    parts = {value[start : start + size] for start in range(len(value) - size + 1)}
+    return before == after or any(after.count(part) > elsewhere.count(part) for part in parts)
+
+
 def real(name: str, texts: Iterable[str], *, plant: bool = True) -> None:
     """What is removed from real text, and whether a value planted at a random space in it is."""
     removed: Counter[str] = Counter()
@@ -112,12 +143,12 @@ def real(name: str, texts: Iterable[str], *, plant: bool = True) -> None:
         report("planted values missed", misses)
 
 
-def strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
+def strings(value: Any, *, numbers: bool = False) -> Iterator[str]:
+    if isinstance(value, str) or (numbers and isinstance(value, int)):
+        yield str(value)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from strings(item)
+            yield from strings(item, numbers=numbers)
 
 
 def corpus_batches() -> Iterator[Batch]:
@@ -139,7 +170,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tau-bench", type=Path, help="tau-bench's gpt-4o-airline.json")
     parser.add_argument("--faker", action="store_true", help="needs the faker package")
+    parser.add_argument("--list", type=Path, help="a file of cases, which is scored alone")
     arguments = parser.parse_args()
+    if arguments.list:
+        from_list(arguments.list)
+        return
     generated()
     if arguments.faker:
         from_faker()

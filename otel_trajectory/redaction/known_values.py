@@ -23,6 +23,8 @@ _MAX_LENGTH = 100
 
 _UNSPACED = "\u3040-\ud7af"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+_ASCII_NON_WORD = "".join(sign if _WORD.match(sign) else " " for sign in map(chr, range(128)))
+_LINE_BREAK = re.compile(r"\\[nrt]")
 _JOINED = re.compile(rf"[^\W{_UNSPACED}]{{2}}|\d[.,/-]\d")
 _ESCAPE = re.compile(r"\\u[\da-fA-F]{4}|%[\dA-F]{2}|\x1b")
 _NOT_A_NAME = re.compile(
@@ -92,11 +94,13 @@ class KnownValues:
             return False
         if _ESCAPE.search(text):
             return True
-        return not table.lengths.keys().isdisjoint(_WORD.findall(re.sub(r"\\[nrt]", " ", text)))
+        return not table.lengths.keys().isdisjoint(
+            _words(_LINE_BREAK.sub(" ", text) if "\\" in text else text)
+        )
 
     def find(self, text: str) -> Iterator[SensitiveValue]:
         """Each known value that stands as whole words in the text, in character offsets."""
-        if (table := self._table()) is None or table.lengths.keys().isdisjoint(_WORD.findall(text)):
+        if (table := self._table()) is None or table.lengths.keys().isdisjoint(_words(text)):
             return
         for word in _WORD.finditer(text):
             for length in table.lengths.get(word[0], ()):
@@ -123,6 +127,10 @@ class KnownValues:
         global _changes
         _tables.update(dict.fromkeys(self._keys, table))
         _changes += 1
+
+
+def _words(text: str) -> list[str]:
+    return text.translate(_ASCII_NON_WORD).split() if text.isascii() else _WORD.findall(text)
 
 
 def _spellings_of(kind: str, value: str) -> set[str]:

@@ -111,10 +111,6 @@ class Redactor:
         """
         return stored_forms(value, self._pseudonyms, self.text)
 
-    def digests(self, value: str) -> set[str]:
-        """The digests of every pseudonym that the value may have been given, as any kind."""
-        return self._pseudonyms.digests(value)
-
     @functools.cached_property
     def _policy(self) -> RedactionPolicy:
         from otel_trajectory.redaction.values import RedactionPolicy, ValueRedactor

@@ -137,7 +137,7 @@ def _options() -> Any:
     options.encoding = re2.Options.Encoding.LATIN1
     options.never_capture = True
     options.log_errors = False
-    options.max_mem = 32 << 20
+    options.max_mem = 96 << 20  # a ceiling for the cache of states, which is slow to refill when it is full
     return options
 
 

@@ -27,18 +27,19 @@ ESCAPE = (
 """A pattern for what could hide a value from the rules' own patterns."""
 
 _ESCAPE = re.compile(
-    # The last choice takes a run of backslashes whole, or each of them would start a search of its own.
-    rf"(?:\\++u[0-9a-fA-F]{{4}})++|\\++[nrt/]|{_FULL_WIDTH}|(?<=[\d)])(?:{_ODD_SEPARATOR})(?=[\d(])"
-    rf"|{_ENTITY}|\\{{2,}}+".encode()
+    # The look ahead lets `re` pass over other bytes quickly. The last choice takes a run of backslashes
+    # whole, or each of them would start a search of its own.
+    rf"(?=[\\&\xef\xc2\xe2])(?:(?:\\++u[0-9a-fA-F]{{4}})++|\\++[nrt/]|{_FULL_WIDTH}|{_ENTITY}"
+    rf"|(?<=[\d)])(?:{_ODD_SEPARATOR})(?=[\d(])|\\{{2,}}+)".encode()
 )
 _COLOURS = re.compile(f"(?:{_COLOUR})+".encode())
 # As cat -n, grep -n, editors and diffs write them. A diff's mark counts as indentation.
 _MARGIN = re.compile(
-    r"^(?: {0,8}\d{1,7}(?:\t|→| ?[|│] ?|: ?|-)|[\w./-]{1,200}[:-]\d{1,7}[:-])|^[+-](?!-{1,4}[^-])".encode(),
+    r"^(?: {0,8}\d{1,7}(?:\t|→| ?(?:\||│) ?|: ?|-)|[\w./-]{1,200}[:-]\d{1,7}[:-])|^[+-](?!-{1,4}[^-])".encode(),
     re.MULTILINE,
 )
 _HAS_MARGIN = re.compile(
-    r"\n(?:\+|@@| {0,8}\d{1,7}(?:\t|→| ?[|│]|:\D|-\D)|[\w./-]{1,200}[a-z][:-]\d{1,7}[:-])".encode()
+    r"\n(?:\+|@@| {0,8}\d{1,7}(?:\t|→| ?(?:\||│)|:\D|-\D)|[\w./-]{1,200}[a-z][:-]\d{1,7}[:-])".encode()
 )
 _PERCENT_ESCAPE = re.compile(rb"%[0-7][0-9A-Fa-f]")
 _HAS_ENCODED_SYMBOL = re.compile(_ENCODED_SYMBOL.encode())

@@ -170,7 +170,8 @@ class ValueRedactor:
     def _mapping(self, mapping: Mapping[Any, Any], depth: int, outer: Field) -> dict[str, Any]:
         keys = [key if isinstance(key, str) else str(self.walk(key, depth)) for key in mapping]
         values = list(mapping.values())
-        new_keys = [self.name(key, depth) for key in keys]
+        # One search of all the keys spares one for each.
+        new_keys = keys if self._is_clean("\n".join(keys)) else [self.name(key, depth) for key in keys]
         fields = json_fields.of_object(keys, values, outer)
         if new_keys != keys:  # a second pass would see only the redacted keys, and must find nothing new
             again = json_fields.of_object(new_keys, values, outer)
@@ -214,6 +215,11 @@ class ValueRedactor:
             pieces += [value[position:first], self._pseudonyms.pseudonym(kind, value[first:last])]
             position = last
         return "".join([*pieces, value[position:]])
+
+    def _is_clean(self, text: str) -> bool:
+        return text.isascii() and not (
+            self.has_detectors or scanner.matching_patterns(text.encode()) or self.may_hold_known(text)
+        )
 
     def _remember(self, kind: str, value: str) -> None:
         if self.known is not None:

@@ -280,7 +280,7 @@ def test_nothing_leaks_from_the_processors(cli, store_folder):
 
 def test_nothing_leaks_from_a_process_that_sends_to_a_server():
     with http_endpoint() as endpoint:
-        endpoint.bodies["traces"] = []
+        endpoint.bodies["traces"], endpoint.replies["traces"] = [], b""
         with recording_to(store=endpoint.url, key="the key of the whole fleet") as recording:
             with trajectory.run(TEXT, run_id=TEXT):
                 another_librarys_telemetry(recording)

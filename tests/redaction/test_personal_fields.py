@@ -6,9 +6,12 @@ import re
 
 import pytest
 
+import otel_trajectory as trajectory
 from otel_trajectory.model.record import PSEUDONYM, Feedback, Message, Record
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.redaction import known_values
+from support.recording import recording_to
+from support.store_files import everything_in
 
 CUSTOMER = {
     "first_name": "May",
@@ -95,3 +98,15 @@ def test_a_release_and_a_reviewer_keep_their_names(redactor_with):
     assert kinds([stored.feedback.comment, called.parameters]) == (
         '["<person> erred", {"user": "<email>", "seed": 13800138000}]'
     )
+
+
+def test_a_recorded_run_stores_no_trace_of_the_customer(store_folder):
+    lookup = trajectory.tool(lambda: CUSTOMER, name="lookup")
+    with recording_to() as recording:
+        with trajectory.run("Who is customer 7?") as run:
+            lookup()
+            trajectory.flush()
+            run.finish("May Núñez of 14 Harewood Terrace.")
+        stored = recording.get(run)
+    assert kinds(stored.answer) == '"<person_name> <person_name> of <street_address>."'
+    assert "Harewood" not in everything_in(store_folder) + "".join(span.to_json() for span in recording.spans)

@@ -2,6 +2,7 @@ import copy
 import json
 import logging
 import re
+import sys
 import typing
 
 import msgspec
@@ -90,7 +91,7 @@ def test_a_pattern_that_overlaps_a_key_does_not_leave_the_rest_of_it(redactor_wi
 
 @pytest.mark.parametrize(
     "settings",
-    [{"redact_patterns": {"a": "(?<=x)y"}}, {"drop_tool_fields": ["password"]}, {"detectors": ["presidio"]}],
+    [{"redact_patterns": {"a": "(?<=x)y"}}, {"drop_tool_fields": ["password"]}, {"detectors": ["people"]}],
 )
 def test_a_setting_that_cannot_work_is_refused_at_once(redactor_with, settings):
     with pytest.raises(ConfigurationError):
@@ -230,3 +231,9 @@ def test_without_content_spans_keep_names_ids_and_measurements(redactor_with):
     sent = redactor_with(keep_content=False).batch(Batch([span], [Log(None, None, 1, "", "words", content)]))
     assert sent.spans[0].attributes == shape
     assert "words" not in text_or_empty(sent)
+
+
+def test_presidio_without_its_packages_says_what_to_install(redactor_with, monkeypatch):
+    monkeypatch.setitem(sys.modules, "presidio_analyzer", None)
+    with pytest.raises(ConfigurationError, match=r"otel-trajectory\[presidio\]"):
+        redactor_with(slow_detectors="presidio")

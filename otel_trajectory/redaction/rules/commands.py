@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from otel_trajectory.redaction.rules import literals, looks
 from otel_trajectory.redaction.rules.base import (
     BLANK,
-    SPACE,
     START,
     SensitiveValue,
     StructureRule,
@@ -28,6 +27,7 @@ _COMMANDS = {
     "sqlcmd|bcp|mosquitto_[ps]ub|ipmitool|zip|unzip": f"{_ARGUMENTS} -P ?",
     "ldap(?:search|add|modify|delete|whoami)|add-generic-password": f"{_ARGUMENTS} -w +",
     "create secret": rf"{_ARGUMENTS} --from-literal[= ](?!user)[\w.-]+=",
+    "curl|lftp": rf"{_ARGUMENTS} -u(?:\w+:| \w+,)",
     "ssh-keygen": f"{_ARGUMENTS} -[NP] +",
     "openssl": f"{_ARGUMENTS} (?:-k +|pass:)",
     "smbclient|rpcclient": rf"{_ARGUMENTS} -U ?[\w\\/.-]+%",
@@ -38,12 +38,14 @@ _COMMANDS = {
     r"(?i:identified(?: with \w+)? by)": r"(?:(?<=BY) (?:PASSWORD )?| (?=['\"]))",
 }
 _PIPED = re.compile(r"""\b(?:echo|printf)(?: -n)? (["']?)([^\n|]{1,200})\1 ?\Z""")
-_LOGIN = (
-    r"(?i:log_?in|sign_?in\w*|authenticate|\w*auth|\w*credentials?|getConnection|jwt\.(?:sign|encode|verify))"
+# Calls that take a user's name and then a password, and calls that take a password or a key somewhere.
+_LOGIN = r"[Ll]og_?[Ii]n|[Ss]ign_?[Ii]n(?:With\w+)?|[Aa]uth(?:enticate)?|Credentials?"
+_TAKES_A_SECRET = (
+    r"getConnection|_connect|PDO|bind_s|create_(?:super)?user|jwt\.(?:sign|encode|decode|verify)"
+    r"|bcrypt\.\w+|Fernet|createHmac|hmac\.new"
 )
-_LOGIN_ARGUMENTS = re.compile(
-    r"(?:(?:[^\n(),{}]{1,200}|\{[^\n{}]{0,200}\}),\s{0,40}){1,2}?(?=b?\\*[\"'](?![^\n,]{0,200},\s*\\*[\"']))"
-)
+_NEXT_STRING = re.compile(r"""(?:\{[^{}]*\}|[^\n(){}"']|(?<=,)\s+)*?(?=b?\\*["'])""")
+_MAX_ARGUMENTS = 5
 
 
 def _secret(text: str, start: int, end: int, category: Category = "secret") -> Iterator[SensitiveValue]:
@@ -67,11 +69,24 @@ def _piped(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
         yield from _secret(text, first + user, first + len(echoed[2].rstrip()))
 
 
-def _login_call(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
-    """The string after the user's name in `login("ana", "…")`."""
-    window = text[end : end + 600]
-    if (lead := _LOGIN_ARGUMENTS.match(window)) and (value := literals.quoted_at(window, lead.end())):
-        yield from _secret(text, end + value.start, end + value.end)
+def _call(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """The last string of `login("ana", "…")`, and any argument of such a call that looks like a password."""
+    window, position = text[end : end + 600], 0
+    strings: list[literals.Literal] = []
+    while (lead := _NEXT_STRING.match(window, position)) and (
+        string := literals.quoted_at(window, lead.end())
+    ):
+        if not lead[0].rstrip().endswith("="):  # a keyword speaks for itself
+            strings.append(string)
+        position = string.after
+    is_login = re.search(_LOGIN, text[start:end]) is not None
+    for number, string in enumerate(strings[:_MAX_ARGUMENTS]):
+        value = window[string.start : string.end]
+        is_first = not window[: string.start].strip("b\\\"' \n")
+        if is_login and number == 1 and len(strings) == 2:
+            yield from _secret(text, end + string.start, end + string.end)
+        elif not (is_login and is_first) and not re.search(r"://|@\w+\.|\A\w+[:=].", value):
+            yield from _secret(text, end + string.start, end + string.end, "maybe_secret")
 
 
 def _last_field(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
@@ -85,7 +100,10 @@ RULES = (
         for command, lead in _COMMANDS.items()
     ),
     StructureRule(r"\| ?(?:sudo -S|(?:sudo )?chpasswd|passwd --stdin|\w+(?: \w+)? login )", _piped),
-    StructureRule(rf"{START}{_LOGIN}(?: ?= ?)?\({SPACE}*", _login_call),
+    StructureRule(rf"(?:{_LOGIN}|{_TAKES_A_SECRET})(?: ?= ?)?\(", _call),
+    StructureRule(
+        rf"{START}(?:(?i:login|creds|credentials)(?::| is| are) [\w.@-]+ ?/ ?|sessionid=|\.sid=)", _last_field
+    ),
     # A line of .pgpass, and one of a cookie jar.
     StructureRule(r"[a-z\d*]:(?:[56]43\d|\*):(?:[A-Za-z_][\w-]*|\*):[A-Za-z_][\w.-]*:", _last_field),
     StructureRule(rf"(?:TRUE|FALSE){BLANK}\d+{BLANK}[\w.-]+{BLANK}", _last_field),

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from otel_trajectory.redaction.rules import base
 from otel_trajectory.redaction.rules.base import BLANK, QUOTE, SPACE, START, Rule, SensitiveValue
-from otel_trajectory.redaction.rules.looks import is_placeholder
+from otel_trajectory.redaction.rules.looks import is_generated, is_placeholder
 
 _ALNUM = "[A-Za-z0-9]"
 _URLSAFE = "[A-Za-z0-9_-]"
@@ -122,6 +122,11 @@ def _scheme_credential(text: bytes, start: int, end: int) -> SensitiveValue | No
     return SensitiveValue(start, start + len(value), "secret")
 
 
+def _token_as_user(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    start, end = start + len("://"), end - len("@")
+    return SensitiveValue(start, end, "secret") if is_generated(text[start:end].decode()) else None
+
+
 def _password_after_user(text: bytes, start: int, end: int) -> SensitiveValue | None:
     if text.startswith(b"://", start):
         start, end = start + 3, end - 1
@@ -151,6 +156,7 @@ RULES = (
     Rule(rf"(?i:basic){BLANK}+{_ALNUM}[a-z]*[A-Z0-9][A-Za-z0-9+/]{{2,}}=*", _scheme_credential),
     Rule(_AWS_KEY_ID, _aws_secret),
     Rule(_PASSWORD_HASH, base.whole_match("secret")),
+    Rule(rf"://{_URLSAFE}{{20,}}@", _token_as_user),
     Rule(_URL_PASSWORD, _password_after_user),
     Rule(rf"""{SPACE}(?:-u|--user)(?:=|{BLANK}+)(?:{QUOTE})?[\w.@-]+:[^\s"'\\\x00]+""", _password_after_user),
 )

@@ -13,7 +13,7 @@ from otel_trajectory.redaction.rules.credentials import PEM_HEADER
 from otel_trajectory.redaction.rules.vocabulary import Category
 
 _NAMING_KEY = re.compile(
-    r"(?i:\w*(?:name|key|selector|label|field|element|locator)|id|type|placeholder|header|variable|target|css|xpath)"
+    r"(?i:\w*(?:name|key|selector|label|field|element|locator)|id|type|description|placeholder|header|variable|target|css|xpath)"
 )
 _VALUE_KEY = re.compile(r"(?i:\w*value|values|val|text|keys|input|default)")
 _HEADINGS_KEY = re.compile(r"(?i:columns?|column_?names|cols|headers?|fields)")
@@ -71,6 +71,8 @@ def _by_keys(keys: tuple[str, ...], outer: Field) -> tuple[tuple[Field, ...], bo
     for key, category in zip(keys, names.categories_of(keys, outer.name), strict=True):
         if category == outer.category == "maybe_secret":  # two doubtful names, as in `credentials.pass`
             category = "secret"
+        elif outer.category == "maybe_name" and key.lower() in ("first", "middle", "last", "given", "family"):
+            category = "person_name"
         elif outer.category and not category and (outer.name == "data" or not names.is_about(key)):
             is_value = (
                 _VALUE_KEY.fullmatch(key) or "data" in (key, outer.name) or outer.category == "person_name"
@@ -128,7 +130,7 @@ def _named_by(texts: dict[str, str], value_key: str) -> Field | None:
         if key != value_key and len(label) <= _MAX_LABEL_LENGTH and _NAMING_KEY.fullmatch(key):
             if key.lower() == "type" and label == "SecureString":
                 return Field(label, "secret")
-            if category := names.category_of_label(label):
+            if (category := names.category_of_label(label)) and (key != "type" or category != "maybe_secret"):
                 return Field(label, category)
     return None
 

@@ -6,6 +6,8 @@ import functools
 import re
 from typing import NamedTuple
 
+QUOTE = r"""\\{0,15}+["'`]"""
+OPENS_STRING = rf"(?=[bru@]?{QUOTE})"
 SCHEME = re.compile(r"(?i:bearer|basic|token|api-?key|bot|negotiate|ntlm|oauth|ssws|jwt) +(?=[^\s\"'])")
 
 _OPENING_QUOTE = re.compile(r"""[bru@]?(\\{0,15}+)("{3}|'{3}|["'`])|[“„‘「«] ?""")
@@ -32,11 +34,13 @@ def quoted_at(text: str, position: int) -> Literal | None:
     """The string that opens at `position`. It closes at the same depth of escaping, or is cut short."""
     if not (opening := _OPENING_QUOTE.match(text, position)):
         return None
-    start, depth = opening.end(), len(opening[1] or "")
+    start, depth, doubled = opening.end(), len(opening[1] or ""), -1
     for stop in _stops(opening[2]).finditer(text, start):
         if stop[2] is not None or (stop[1] is not None and len(stop[1]) < depth):
             return Literal(start, stop.start(), stop.start(), True)
-        if stop[1] is not None and len(stop[1]) % (2 * depth + 2) == depth:
+        if opening[2] == "'" and (text.startswith("''", stop.end() - 1) or stop.start() == doubled):
+            doubled = stop.end() if stop.start() != doubled else -1  # as YAML and SQL escape a quote
+        elif stop[1] is not None and len(stop[1]) % (2 * depth + 2) == depth:
             return Literal(start, stop.end(1) - depth, stop.end(), True)
     return Literal(start, len(text), len(text), True)
 

@@ -10,7 +10,7 @@ from otel_trajectory.redaction.rules.vocabulary import EVERYDAY, Category
 
 _DATE = (
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-]\d\d:?\d\d)?)?"
-    r"|\d{1,4}[/.-]\d\d?[/.-]\d{1,4}|(?:19|20)\d{6}"
+    r"|\d{1,4}[/.-]\d\d?[/.-]\d{1,4}|(?:19|20)(?:\d{6}|\d\d, \d\d?, \d\d?)"
     r"|\d\d?(?:st|nd|rd|th|er|\.)?[ -](?:of |de )?[^\W\d]{3,10}\.?,?[ -](?:de )?\d{4}"
     r"|[^\W\d]{3,9}\.? \d\d?(?:st|nd|rd|th)?,? \d{4}|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일]"
 )
@@ -26,9 +26,10 @@ FORMATS: dict[Category, re.Pattern[str]] = {
     "ssn": re.compile(r"\d{3}[ .-]?\d\d[ .-]?\d{4}"),
     "cn_id": re.compile(r"\d{6} ?\d{8} ?\d{3}[\dXx]|\d{15}|[A-Z]{1,2}\d{6,9}(?:\([\dA]\))?"),
     "id_number": re.compile(
-        rf"{_NOT_A_DATE}(?=(?:[A-Z ./-]{{0,9}}\d){{4}})(?=[A-Z\d ./-]{{6}})"
+        rf"{_NOT_A_DATE}(?=(?:[A-Z ./-]{{0,9}}\d){{4}})(?=[A-Z\d ./№-]{{6}})"
         r"(?:[A-Z]{1,4}[ -])?[A-Z]{0,9}\d[A-Z\d]{0,20}"
-        r"(?:[ ./-][A-Z]{0,2}\d[A-Z\d]{0,12}){0,7}(?:[ -][A-Z]\b)?"
+        r"(?:(?:[ ./-]| № ?)[A-Z]{0,2}\d[A-Z\d]{0,12}){0,7}(?:[ -][A-Z]\b)?"
+        r"|[a-z]{1,2}\d{6,9}[a-z]?"
     ),
     "bank_account": re.compile(rf"{_NOT_A_DATE}\d(?:[ -]?\d){{6,19}}"),
     "birth_date": re.compile(_DATE),
@@ -37,7 +38,7 @@ FORMATS: dict[Category, re.Pattern[str]] = {
 """The categories whose values have a format, by which they can be picked out of a sentence."""
 
 _PLACEHOLDER = re.compile(
-    r"[\W_]*|(?:[\w-]{0,10}[_-])?(?:x{3,}|\*{3,}\w{0,4}|\.{3}|…)|\$\{?[A-Z_]+\}?|\$[a-z_]+|[$#]\{.*|\$\(.*"
+    r"[\W_]*|(?:[\w-]{0,10}[_-])?(?:x{3,}|\*{3,}\w{0,4}|\.{3}|…)|\$[a-z_]+|\$[a-z]+_\w+|[$#]\{.*|\$\(.*"
     r"|\$\d|\$env:\w+|\{\{.*|\{[\w.]*\}|<[^<>]*>|<%.*|%(?:\(\w+\))?s|%\w+%|@@?[a-z_]+@*|:[a-z_]+|__\w+__"
     r"|[\[(]?(?:redacted|dropped|hidden|masked|filtered|sensitive(?: value)?|not set|known after apply)[\])]?"
     r"|none|null|nil|undefined|true|false|n/a|unknown|todo|tbd|change[_-]?me|str|string|\[withheld.*\]"
@@ -50,7 +51,7 @@ _STAND_IN = re.compile(
     re.IGNORECASE,
 )
 _POINTER = re.compile(
-    r"(?:https?|op|vault|file|s3|gs|ssm|secretsmanager)://\S*|(?:arn|vault|env|ref|file|ssm|secret)[:+]\S+"
+    r"(?:https?|op|vault|file|s3|gs|ssm|secretsmanager)://\S*|(?:arn|vault|env|ref|file|ssm|(?i:sha\d+))[:+]\S+"
     r"|projects/\S+/secrets/\S+|@Microsoft\.KeyVault\(.*|[A-Z]:\\\S*"
     r"|(?:~|\.{0,2})/(?:[a-z_.-]{2,}|Users)(?:/[\w.-]+)*/?"
     r"|[\w./-]+\.(?:pem|key|json|ya?ml|txt|env|py|js|ts|p12|crt|md|html)(?::\d+)*|(?:[a-z][a-z\d_-]*/)+[a-z_-]{3,}"
@@ -62,17 +63,19 @@ _SLUG = re.compile(r"(?:[a-z]{2,}\d{0,2}|\d{1,4})(?:[_.-](?:[a-z]+\d{0,2}|\d{1,2
 _TECHNICAL = re.compile(
     r"(?i:(?:[a-z]+[_-])*(?:sha|pbkdf|argon|base|utf|aes|rsa|[hre]s|md|oauth|tls|ssl|ipv|http|wpa|fido|x|ed|rfc"
     r"|iso|python|u?int|auth|v)-?\d[\d.]{0,4}[a-z]{0,2}(?:[_-][a-z]+\d*)*|1password"
-    r"|\d[\d.,]*-?[a-z]{1,10}(?:-[a-z]+)*)|[A-Z]{2,6}-[\d-]+|[\d.:/TZ+-]+|0x[\da-fA-F]{40}"
+    r"|\d[\d.,]*-?[a-z]{1,10}(?:-[a-z]+)*)|[A-Z]+[_-][\d-]+|[\d.:/TZ+-]+|0x[\da-fA-F]{40}"
 )
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
 _EXPRESSION = re.compile(
-    r"[&*!$]{0,2}[A-Za-z_]{2}(?:[A-Za-z_.?]|::|->|(?:64|256|32)(?=[a-z_(.]))*+"
-    r"(?:[(\[<](?:[A-Za-z_.=,*:()\[\]<>\"'/ -]|\b\d{1,3}\b|64|256)*+|!)"  # a call or a subscript
-    r"|[&*$]?[A-Za-z_]+(?:(?:\??\.|::|->)[A-Za-z_]\w+)+!?|[{\[(].{0,2}|[{\[(]+[a-z_]+[.(\[,:].*|[*&<][a-z_-]+"
+    r"[&*!$]{0,2}[A-Za-z_][A-Za-z_.](?:[A-Za-z_.?]|::|->|(?:64|256|32)(?=[a-z_(.]))*+"
+    r"(?:[(\[<](?:\b[uif]?\d{1,3}\b|[A-Za-z_.=,*:()\[\]<>\"'/ -]|64|256)*+|!)"  # a call or a subscript
+    r"|[&*$]?[A-Za-z_]+(?:(?:\??\.|::|->)[A-Za-z_]{2}\w*)+!?|[{\[(].{0,2}|[{\[(]+[a-z_]+[.(\[,:].*|[*&<][a-z_-]+|![A-Z]?[a-z]+"
 )
 _IDENTIFIER = re.compile(
     r"_*[A-Za-z][a-z]*(?:_[A-Za-z]++|[A-Z]++[a-z]++|[A-Z]{2,}\Z)++\d?|[A-Z]+(?:_[A-Z]+)+"
 )
+_ENV_PASSWORD = re.compile(r"[A-Za-z]{12,}|(?:[a-z]+-){3,}[a-z]+")
+_LONG_WORD = re.compile(r"[a-z]{20,}|[A-Z]{20,}")
 _NAME = re.compile(r"[^\W\d_](?:[^\s\d_@/\\:;=(){}<>\[\]|$\"\0]|[ \u3000](?! )){0,79}")
 _NAME_WORD = re.compile(r"[^\s,]*[^\s,.]")
 _ORGANISATION = re.compile(r"\b(?:Inc|Corp|Corporation|LLC|Ltd|GmbH|Co|Company|Group|Team|Support|Bot)\b")
@@ -102,7 +105,8 @@ def fits(category: Category, value: str, name: str = "") -> bool:
         case "secret":
             return not (_is_reference(value, name) or _is_message(value))
         case "maybe_secret":
-            return is_like_a_password(value) and not _is_reference(value, name)
+            is_long_word = (_ENV_PASSWORD if name.isupper() else _LONG_WORD).fullmatch(value)
+            return bool(is_long_word or is_like_a_password(value)) and not _is_reference(value, name)
         case "generated_secret":
             return is_generated(value) and not _UUID.fullmatch(value)
         case "cookie":
@@ -127,9 +131,11 @@ def is_like_a_password(value: str) -> bool:
         return is_generated(value)
     if len(value) < 6 or re.search(r"\s", value) or not re.search(r"[^\W\d_]", value):
         return len(value) >= 12 and value.isdigit()
+    if _TECHNICAL.fullmatch(value):
+        return False
     if _UUID.fullmatch(value) or is_generated(value):
         return True
-    if any(each.fullmatch(value) for each in (_TECHNICAL, _SLUG, _POINTER, _EXPRESSION)):
+    if any(each.fullmatch(value) for each in (_SLUG, _POINTER, _EXPRESSION)):
         return False
     return re.search(r"\d|\w[!#$%&*+?@^~]+\w", value) is not None and not re.fullmatch(r"\w+=[\w'\"]*", value)
 
@@ -152,7 +158,9 @@ def is_code(value: str, *, in_code: bool) -> bool:
     """Whether a value without quotes is an expression or a variable. `in_code` tells of its place."""
     if len(value) > 200:
         return False
-    if value.lower() in EVERYDAY or _EXPRESSION.fullmatch(value):
+    if value.lower() in EVERYDAY or "()" in value or _EXPRESSION.fullmatch(value):
+        return True
+    if in_code and value[-1:].isdigit() and names.is_phrase(value[:-1]):  # the second of two fields
         return True
     if _IDENTIFIER.fullmatch(value):
         words = names.words_of(value)
@@ -174,6 +182,8 @@ def _is_reference(value: str, name: str) -> bool:
 def _is_message(value: str) -> bool:
     """Whether it is a label or a validation message, such as `must have 8 characters`."""
     words = re.findall(r"[^\s.,:!]+", value[:200].lower())
+    if re.fullmatch(r"[a-z]+(?:_[a-z]+)+", value[:200]):  # an error's code
+        return value.partition("_")[0] in ("too", "invalid", "not", "missing")
     if len(words) == 1:
         return len(value) > 3 and words[0] in EVERYDAY
     if any(map(is_like_a_password, words)):

@@ -14,6 +14,9 @@ from otel_trajectory.redaction.rules.vocabulary import Category
 SECRETS: tuple[Category, ...] = ("secret", "maybe_secret", "generated_secret")
 """From the most certain to the least."""
 
+OF_A_PERSON = frozenset({"person_name", "birth_date", "ssn", "cn_id", "id_number"})
+"""Where one of these stands, the fields beside it describe a person."""
+
 _MAX_NAME_LENGTH = 80
 _MAX_PHRASE_WORDS = 4
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -30,7 +33,6 @@ _LESS_CERTAIN: dict[Category, Category] = {
     "street_address": "maybe_address",
 }
 _FILLERS = frozenset({"is", "was", "number", "num", "no", "nr", "of", "n"})
-_PERSONAL = frozenset({"person_name", "birth_date", "ssn", "cn_id", "id_number"})
 
 _PHRASES = {phrase: category for category, names in vocabulary.NAMES.items() for phrase in names.split(", ")}
 _UNSPACED_PHRASES = {phrase: category for phrase, category in _PHRASES.items() if _UNSPACED.match(phrase)}
@@ -83,7 +85,12 @@ def _phrases_in(name: str, words: list[str]) -> Iterator[tuple[Category, list[st
         for start in range(max(0, end - _MAX_PHRASE_WORDS), end):
             phrase = "".join(words[start:end])
             category = _CATEGORIES.get(phrase)
-            if not category and phrase.endswith("s") and phrase not in ("tokens", "keys"):
+            if (
+                not category
+                and phrase.endswith("s")
+                and phrase != "keys"
+                and (phrase != "tokens" or not start)
+            ):
                 category = _CATEGORIES.get(phrase[:-1])
             if not category and start == end - 1 and phrase.endswith(vocabulary.GLUED):
                 category = "secret"
@@ -104,8 +111,9 @@ def categories_of(keys: Sequence[str], owner: str = "") -> list[Category | None]
     if not any(plain):
         return categories
     last = "".join(words_of(owner[-_MAX_NAME_LENGTH:])[-1:]).removesuffix("s")
-    is_person = last in vocabulary.PEOPLE or not _PERSONAL.isdisjoint(categories)
-    is_address = "street_address" in categories or category_of(owner) == "maybe_address"
+    is_person = last in vocabulary.PEOPLE or not OF_A_PERSON.isdisjoint(categories)
+    is_person = is_person or category_of(owner) == "maybe_address"
+    is_address = "street_address" in categories or (owner.lower() == "address" and "line1" in keys)
     return [
         category or (own if is_person or (is_address and own != "maybe_name") else None)
         for category, own in zip(categories, plain, strict=True)
@@ -161,11 +169,14 @@ def _pattern_of(phrase: str) -> str:
 
 def _name_pattern() -> str:
     # These are in too much harmless text to look at each, so they have narrower patterns below.
-    common = ("key", "token", "auth", "pass", "sig", "signature", "nif")
-    phrases = sorted(set(_PHRASES) - set(common), key=lambda phrase: (-len(phrase), phrase))
+    common = ("key", "token", "auth", "pass", "nif")
+    # In this order RE2 shares their prefixes, which keeps its states small, and tries the longer one first.
+    phrases = sorted(set(_PHRASES) - set(common), reverse=True)
     latin = [phrase for phrase in phrases if phrase[0] < "\x80"]
     words = "|".join(map(_pattern_of, latin))
-    camel_case = "|".join(sorted({each.title().replace(" ", "") for each in latin if each.isascii()}))
+    camel_case = "|".join(
+        sorted({each.title().replace(" ", "") for each in latin if each.isascii()}, reverse=True)
+    )
     glued, end = "|".join(vocabulary.GLUED), "(?:[^A-Za-z]|[A-Z][a-z]|$)"
     qualifiers = rf"(?:[_.-]?(?i:{'|'.join(sorted(vocabulary.QUALIFIERS))}|\d+))*"
     long_value = rf" ?[:=,]{SPACE}*(?:{QUOTE})?[\w+/=-]{{16}}"
@@ -175,7 +186,7 @@ def _name_pattern() -> str:
             rf"(?:{START}(?i:{words})|{camel_case}|(?i:{glued}))[sS]?{end}",
             rf"(?i:{'|'.join(_pattern_of(phrase) for phrase in phrases if phrase not in latin)})",
             rf"(?:{START}(?:TOKEN|NIF)|_(?:KEY|PASS|AUTH)|[ \"'_]nif){end}",
-            rf"(?:{START}(?i:token)|Token){qualifiers}(?:\b|$)",
+            rf"(?:{START}(?i:token)|Token){qualifiers}(?:\b|s:|$)",
             rf"(?:{START}(?i:auth|pass)|Auth|Pass){qualifiers}{closing}(?: ?[:=>,|]| is | [^\s\\]*\d)",
             rf"(?:{START}(?i:token)|Token|[_.-](?i:key)|Key)[\w-]*{closing}{long_value}",
             r"[?&](?:key|sig|signature)=",
@@ -186,5 +197,7 @@ def _name_pattern() -> str:
 NAME = _name_pattern()
 """Matches in every name that `category_of` knows, and in some that it does not."""
 
-UNNAMED_FIELDS = rf"SecureString|(?i:{'|'.join(sorted(vocabulary.PEOPLE))})s?{QUOTE}:{SPACE}*[\[{{]"
+UNNAMED_FIELDS = (
+    rf"SecureString|line1{QUOTE}:|(?i:{'|'.join(sorted(vocabulary.PEOPLE))})s?{QUOTE}:{SPACE}*[\[{{]"
+)
 """Matches where JSON has fields that the object around them makes sensitive, as a person does a `name`."""

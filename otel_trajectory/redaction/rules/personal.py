@@ -16,8 +16,8 @@ _HAN = r"[\xe4-\xe9][\x80-\xbf]{2}"
 _MAILBOX = rf"(?:\b[OoDd]')?(?:{_LETTER}|\d)(?:{_LETTER}|[\d._+-])*|(?:{_HAN}){{1,4}}"
 _EMAIL = rf"(?:{_MAILBOX})@(?:(?:{_LETTER}|[\d-])+\.)+(?:{_LETTER}){{2,}}"
 _NOT_A_MAILBOX = re.compile(
-    rb"(?:git|no-?reply|ubuntu|ec2-user)@.*|root@.*\.(?:internal|local|lan)|.*@(?:openssh\.com|libssh\.org)"
-    rb"|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service|tgz|patch)|.*@v?\d+\.[\dx]+[.-].*"
+    rb"(?:git|no-?reply|ubuntu|ec2-user|root|deploy)@.*|[^@]{48,}@.*|.*@(?:openssh\.com|libssh\.org)"
+    rb"|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service|tgz|patch|data|weight)|.*@v?\d+\.[\dx]+[.-].*"
     # A product of matrices.
     rb"|.*@(?:self|this|cls|np|torch)\..*|\w\w?@\w+\.(?!com|org|net|edu|gov|example|test)[a-z]{3,}"
 )
@@ -25,7 +25,7 @@ _AS_A_HOST = re.compile(
     rb"(?:\b(?:ssh|scp|sftp|rsync|mosh|ssh-copy-id)"
     rb"""(?: +-\w+(?: +(?:"[^"]*"|[^\s-]\S*))?| +--\S+| +\S*[/.]\S*)*+ +|://)\Z"""
 )
-_AFTER_A_HOST = re.compile(rb":[~/]|: Permission denied|'s password:|\([-\d)]")
+_AFTER_A_HOST = re.compile(rb":[~/]| [\w~/.-]{1,60}\][$#]|: Permission denied|'s password:|\([-\d)]")
 _IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
 
 _CARD = (

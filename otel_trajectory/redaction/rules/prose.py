@@ -9,20 +9,23 @@ from otel_trajectory.redaction.rules import literals, looks, names
 from otel_trajectory.redaction.rules.base import SensitiveValue
 from otel_trajectory.redaction.rules.literals import Literal
 from otel_trajectory.redaction.rules.mentions import Mention
-from otel_trajectory.redaction.rules.vocabulary import ABOUT, LINKS, QUALIFIERS, REFERENCES, Category
+from otel_trajectory.redaction.rules.vocabulary import ABOUT, EVERYDAY, LINKS, QUALIFIERS, REFERENCES
 
 _MAX_WORDS = 10
 _MAX_GAP = 48
-_SPACES = re.compile(r"[ \t,，、)]{0,40}(?:\*\*)?")
+_SPACES = re.compile(r"(?:['’]s)?[ \t,，、)]{0,40}(?:\*\*)?")
 # A run of a script without spaces, a colon or a dash. Any of them ties a name to what follows.
 _TIE = re.compile(r"[\u3040-\ud7af]{1,20}|[:：＝–—→](?:\*\*)?(?:[ \t]{0,8}\r?\n){0,2}")
-_PREDICATE = re.compile(r".*(?:e[dn]|ing|ly|[ai]ble|ive|[ae]nt|al|ary|ore|ect|ong|ue|ory|ous)|.{0,6}")
+_PREDICATE_ENDING = re.compile(r"(?:e[dn]|ing|ly|[ai]ble|ive|[ae]nt|al|ary|ore|ect|ong|ue|ory|ous)\Z")
+_OWNED = re.compile(r"(?i:\b(?:my|our|wi-?fi|mein|mon|mi|minha|mia|мой)) \Z")
+_PREPOSITIONS = frozenset({"for", "in", "on", "at", "under", "of", "from", "user", "commit"})
+_PASSPHRASE = re.compile(r"[a-z]{3,12}(?: [a-z]{3,12}){2,11}(?=[.!]?(?:\Z|\r?\n))")
 _SENTENCE_END = re.compile(r"[.,!]?(?:\s*\Z|\r?\n)|[.,!] ")
 _GAP_END = re.compile(r"\w{4}[.!?] |[。\0;{}<>]|[^:：\s]\s*\n")
-_NUMBER_START = re.compile(r"(?<![A-Za-z\d])(?:[+(]{0,2}\d|[A-Z]|(?<= )[a-z]{3,9}(?= \d))")
+_NUMBER_START = re.compile(r"(?<![A-Za-z\d])(?:[+(]{0,2}\d|[A-Z]|(?<= )[a-z]{3,9}(?= \d)|[a-z]{1,2}\d)")
 _GOES_ON = re.compile(r"[A-Za-z\d%]|[.,]\d| (?:units|users|bytes|times|ms|USD|EUR)\b")
 _VALUE_FIRST = re.compile(
-    r"""(?<!\S)["'`]?([^\s"'`]{4,64})["'`]? (?:is|as|ist|est|es|é) (?:\w{2,8} ){1,3}\Z"""
+    r"""(?<!\S)["'`]?([^\s"'`]{4,64})["'`]? (?:is|as|into|in|ist|est|es|é) (?:\w{2,8} ){1,3}\Z"""
 )
 _CAPITALISED = re.compile(
     r" ?(?:(?:de|van|von|da|del|der|la) )*(?!I\b)[^\W\d_a-z][^\s\d_,.;:|()\"<>&。，、\0]{0,30}"
@@ -51,8 +54,7 @@ def in_sentence(mention: Mention) -> Iterator[SensitiveValue]:
         and (first := _VALUE_FIRST.search(mention.before[-90:]))
     ):
         start = mention.start - len(first.string) + first.start(1)  # "482913 is your verification code"
-        category: Category = "pin" if mention.category == "pin" else "maybe_secret"
-        found = list(mention.values(Literal(start, start + len(first[1]), mention.end), category))
+        found = list(mention.values(Literal(start, start + len(first[1]), mention.end), is_certain=False))
     return iter(found)
 
 
@@ -93,7 +95,8 @@ def _formatted(mention: Mention) -> Iterator[SensitiveValue]:
             continue
         is_tied = not words or words[-1] in LINKS or not gap.isascii() or gap.rstrip().endswith(":")
         is_another_field = bool(words) and re.search(r"[,|\"'].*[:=]|=", gap)
-        if not is_another_field and (is_tied or sum(map(str.isdigit, value[0])) >= 8):
+        is_quantity = bool(words) and re.fullmatch(r"[1-9]\d?(?:[ .]\d{3})+", value[0])
+        if not (is_another_field or is_quantity) and (is_tied or sum(map(str.isdigit, value[0])) >= 8):
             yield from mention.values(Literal(*value.span(), value.end()))
         return
 
@@ -101,7 +104,8 @@ def _formatted(mention: Mention) -> Iterator[SensitiveValue]:
 def _password(mention: Mention) -> Iterator[SensitiveValue]:
     """The first word of the sentence that looks like a password. The less ties it, the more it must."""
     text, position = mention.text, mention.end
-    is_tied, is_certain = True, mention.category == "secret"
+    is_owned = _OWNED.search(mention.before[-12:]) is not None
+    is_tied, is_certain = True, mention.category == "secret" or (is_owned and mention.name == "pass")
     between: list[str] = []
     for _ in range(_MAX_WORDS):
         spaces = _SPACES.match(text, position)
@@ -119,16 +123,25 @@ def _password(mention: Mention) -> Iterator[SensitiveValue]:
         if value.startswith("--"):  # the rest of a command
             return
         if not value or len(value) > 4000:
-            yield from mention.values(literal, "generated_secret")
+            yield from mention.values(literal, is_certain=False)
             return
         if _is_password(mention, literal, between, is_tied=is_tied, is_certain=is_certain):
-            yield from mention.values(literal, "secret")
-            return
+            yield from mention._replace(category="secret").values(literal)
+        elif between == ["is"] and (passphrase := _passphrase(mention, position)):
+            yield from mention.values(passphrase)
         if text.startswith((".", "?", ";"), literal.end) or re.search(r"[=(]", value):
             return
         is_certain = is_certain and not (value.lower() in ABOUT and value != "reset" and not between)
         position, is_tied = literal.after, value.lower() in LINKS
         between.append(value.lower())
+
+
+def _passphrase(mention: Mention, position: int) -> Literal | None:
+    """The rest of the sentence, if it is a few words that do not read as one."""
+    words = _OWNED.search(mention.before[-12:]) and _PASSPHRASE.match(mention.text, position)
+    if not words or any(word in EVERYDAY or _PREDICATE_ENDING.search(word) for word in words[0].split()[:2]):
+        return None
+    return Literal(*words.span(), words.end())
 
 
 def _is_password(
@@ -138,17 +151,13 @@ def _is_password(
     value = text[literal.start : literal.end]
     if re.fullmatch(r"[^@\s]{1,64}@[\w.-]+\.[a-z]{2,}", value):
         return False
+    if mention.name.lower() == "secret" and not between and re.fullmatch(r"[a-z][a-z\d.-]*", value):
+        return False  # the name of a Kubernetes Secret
     if looks.is_like_a_password(value) and not value.isdigit():
         classes = sum(bool(re.search(each, value)) for each in ("[a-z]", "[A-Z]", r"\d", r"[!#$%&*?@^~]"))
         if is_tied and (between or is_certain or mention.name != "pass" or text[mention.end] != " "):
             return is_certain or looks.is_generated(value) or (classes >= 3 and len(value) >= 8)
-        is_named = not REFERENCES.isdisjoint(between[-1:]) or between[-1:] in (
-            [],
-            ["user"],
-            ["for"],
-            ["commit"],
-            ["in"],
-        )
+        is_named = not between or between[-1] in REFERENCES or between[-1] in _PREPOSITIONS
         return (
             not is_named and classes >= 3 and (looks.is_generated(value) or (is_certain and len(value) >= 8))
         )
@@ -163,7 +172,13 @@ def _is_password(
         is_code = text[literal.start - 1] == "`" or not value[:1].isalnum()
         return len(value) >= 4 and not is_code and literal.after > literal.end and len(between) < 5
     if looks.is_slug(value):
-        return bool(between) and len(between) < 5 and re.search(r"\d|-.*-.*-", value) is not None
+        is_stated = bool(between) and len(between) < 5 and re.search(r"\d|-.*-.*-", value) is not None
+        return is_stated or bool(ends_sentence and "_" in value and _OWNED.search(mention.before[-12:]))
     # In "the password is hashed", a word may as well be the sentence going on.
-    is_stated = between in (["is"], ["was"]) and bool(ends_sentence) and "pass" in mention.name.lower()
-    return is_stated and value.isalpha() and not _PREDICATE.fullmatch(value)
+    if not (ends_sentence and value.isalpha() and len(between) == 1 and len(value) >= 7):
+        return False
+    if value.istitle() and _OWNED.search(mention.before[-12:]):
+        return True
+    return (
+        between[0] in ("is", "was") and "pass" in mention.name.lower() and not _PREDICATE_ENDING.search(value)
+    )

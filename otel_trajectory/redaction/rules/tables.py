@@ -1,4 +1,4 @@
-"""Finds the values in a sensitive column: of a Markdown, psql or CSV table, and of an `INSERT`."""
+"""Finds the values in a sensitive column: of a Markdown, HTML, psql or CSV table, and of an `INSERT`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,12 @@ _HEADING = re.compile(r"[^\W\d][\w .#/()'’-]{0,40}|#|")
 _HEADER_LINE = re.compile(r"[^=:{}<>\[\]]*")
 _RULE_LINE = re.compile(r"[-+=|:\s─-╿]*")
 _LINE = re.compile(r".*\n?")
-_COLUMN_LIST = re.compile(r"([\w\s,`\"\[\]]{0,1000})\)\s*VALUES\s*", re.IGNORECASE)
+_COLUMN_LIST = re.compile(r"([\w\s,`\"\[\]]{0,1000})\)\s*(VALUES\s*|FROM stdin;\n)", re.IGNORECASE)
+_HTML_HEADINGS = re.compile(r"</th>(?:\s*+<th[^<>]*+>[^<]*+</th>){0,50}+\s*+</tr>")
+_HTML_ROW = re.compile(
+    r"(?:\s*+</?t(?:head|body)[^<>]*+>)*+\s*+<tr[^<>]*+>(?:\s*+<td[^<>]*+>[^<]*+</td>)++\s*+</tr>"
+)
+_HTML_CELL = re.compile(r"<t[dh]\b[^<>]*+>([^<]*+)")
 _SQL_TOKEN = re.compile(r"\s*(?:N?'((?:[^'\\]|''|\\.)*+)'|\"([^\"]*+)\"|([(),])|([^\s(),;'\"]++))")
 
 
@@ -25,12 +30,19 @@ def column(mention: Mention) -> Iterator[SensitiveValue]:
     """If the name is a column's heading, the values of all the sensitive columns of its table."""
     text = mention.text
     earliest = max(0, mention.start - _MAX_HEADER_LENGTH)
-    if (rest := _COLUMN_LIST.match(text, mention.end)) and (
-        opening := text.rfind("(", earliest, mention.start)
-    ) > 0:
-        yield from _cells(
-            mention, text[opening + 1 : rest.end(1)].split(","), _sql_rows(text, rest.end()), rest.end()
+    rest = _COLUMN_LIST.match(text, mention.end)
+    if rest and (opening := text.rfind("(", earliest, mention.start)) > 0:
+        headings = text[opening + 1 : rest.end(1)].split(",")
+        rows = (
+            _rows(text, rest.end(), r"\t", len(headings)) if ";" in rest[2] else _sql_rows(text, rest.end())
         )
+        yield from _cells(mention, headings, rows, rest.end())
+        return
+    if (row := _HTML_HEADINGS.match(text, mention.end)) and (
+        opening := text.rfind("<tr", earliest, mention.start)
+    ) >= 0:
+        headings = _HTML_CELL.findall(text, opening, row.end())
+        yield from _cells(mention, headings, _html_rows(text, row.end()), row.end())
         return
     start, end = text.rfind("\n", earliest, mention.start) + 1, text.find("\n", mention.end, earliest + 2000)
     if end < 0 or start < earliest:
@@ -61,7 +73,7 @@ def _is_header(text: str, start: int, end: int, delimiter: str, headings: list[s
     above = text[max(0, start - _MAX_HEADER_LENGTH) : max(0, start - 1)].rpartition("\n")[2]
     is_first = len(_split(above, 0, len(above), delimiter)) != len(headings)
     if delimiter in ",;":
-        return is_first and not text.startswith((" ", "\t"), start) and bool(headings[-1])
+        return is_first and not text.startswith(("  ", "\t"), start) and bool(headings[-1])
     return is_first and (delimiter != " {2,}" or len(headings) > 2 or text[start:end].isupper())
 
 
@@ -122,6 +134,12 @@ def _split(text: str, start: int, end: int, delimiter: str) -> list[Literal]:
 @functools.cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     return re.compile(rf'( ?"(?:[^"]|"")*+"(?={delimiter}|\Z)|(?:(?!{delimiter}).)*+)({delimiter})?')
+
+
+def _html_rows(text: str, position: int) -> Iterator[list[Literal]]:
+    while row := _HTML_ROW.match(text, position):
+        position = row.end()
+        yield [Literal(*cell.span(1), position) for cell in _HTML_CELL.finditer(text, *row.span())]
 
 
 def _sql_rows(text: str, position: int) -> Iterator[list[Literal]]:

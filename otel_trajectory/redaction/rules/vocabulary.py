@@ -52,9 +52,9 @@ PEOPLE = _words(f"{_PEOPLE} user member profile")
 NAMES: dict[Category, str] = {
     "secret": (
         "password, passwd, pass phrase, pass code, secret, pwd, pw, psk, secret key base, secret string, "
-        "requirepass, masterauth, storepass, keypass, sshpass, bindpw, rootpw, client key data, "
-        "seed phrase, recovery phrase, mnemonic, security answer, recovery code, backup code, "
-        f"{_each(_KEY_PURPOSES, 'key')}, "
+        "requirepass, snmp server community, masterauth, storepass, keypass, sshpass, bindpw, rootpw, "
+        "client key data, seed phrase, recovery phrase, mnemonic, security answer, recovery code, "
+        f"backup code, {_each(_KEY_PURPOSES, 'key')}, "
         f"{_each('access refresh auth api bearer session security', 'token')}, "
         f"{_each('db sql mysql redis smtp mail ftp ssh admin root user become', 'pass')}, passwort, "
         "kennwort, mot de passe, mdp, contraseña, senha, palavra passe, wachtwoord, hasło, şifre, şifrem, "
@@ -63,10 +63,10 @@ NAMES: dict[Category, str] = {
         "كلمة السر, كلمة مرور, รหัสผ่าน"
     ),
     "maybe_secret": (
-        "token, authorization, credential, creds, auth, pass, clave, parola, phpsessid, jsessionid, "
-        "x amz signature, токен, 令牌, トークン, 토큰"
+        "token, csrftoken, authorization, credential, creds, auth, pass, clave, parola, phpsessid, "
+        "jsessionid, x amz signature, токен, 令牌, トークン, 토큰"
     ),
-    "generated_secret": "key, sig, signature, salt, pepper, pat",
+    "generated_secret": "key, salt, pepper, pat",
     "cookie": "cookie",
     "pin": (
         "pin, cvv, cvc, otp, pin code, security code, verification code, one time code, 2 fa code, "
@@ -79,11 +79,11 @@ NAMES: dict[Category, str] = {
         f"{_each('call text reach contact ring', 'me us him her them')}, telefon, telefonnummer, rufnummer, "
         "handy, handynummer, mobil, mobilnummer, meine nummer, erreichbar, erreichen, téléphone, tél, "
         "portable, mon numéro, appelez, rappeler, joindre, joignable, teléfono, móvil, celular, mi número, "
-        "llámame, llámeme, llamarme, telefone, telemóvel, meu número, ligue, cellulare, mio numero, "
-        "chiamami, telefoon, telefoonnummer, telefonu, numaram, telepon, nomor hp, điện thoại, телефон, "
-        "телефона, телефону, тел, мобильный, мой номер, звоните, позвоните, перезвоните, 电话, 電話, 手机, "
-        "手機, 联系方式, 携帯, 連絡先, 전화, 휴대폰, 핸드폰, 연락처, फ़ोन, फोन, मोबाइल, मेरा नंबर, هاتف, "
-        "جوال, رقمي"
+        "llámame, llámeme, llamarme, ligar, appeler, cel, meu zap, mera number, bel me, ph, telefone, "
+        "telemóvel, meu número, ligue, cellulare, mio numero, chiamami, telefoon, telefoonnummer, telefonu, "
+        "numaram, telepon, nomor hp, điện thoại, телефон, телефона, телефону, тел, мобильный, мой номер, "
+        "звоните, позвоните, перезвоните, 电话, 電話, 手机, 手機, 联系方式, 携帯, 連絡先, 전화, 휴대폰, "
+        "핸드폰, 연락처, फ़ोन, फोन, मोबाइल, मेरा नंबर, هاتف, جوال, رقمي"
     ),
     "card": (
         f"{_each('credit debit', 'card')}, {_each('card cc', 'number num no')}, kartennummer, kreditkarte, "
@@ -97,9 +97,9 @@ NAMES: dict[Category, str] = {
         f"{_each('id identity tax nhs medicare licence license sin pan', 'number')}, identity card, "
         f"{_each('driver drivers driving', 'license licence')}, driver s license, driver s licence, "
         "national insurance, ni number, social insurance, medical record number, mrn, nino, itin, tfn, "
-        "nric, emirates id, aadhaar, aadhar, pan card, my pan, my sin, cpf, rg, cnh, dni, nie, nif, curp, "
-        "rut, cédula, pasaporte, passaporte, passaporto, passeport, reisepass, reisepassnummer, passnummer, "
-        "personalausweis, ausweisnummer, personalausweisnummer, steuer id, steuernummer, "
+        "nric, emirates id, aadhaar, aadhar, pan card, pan no, my pan, my sin, cpf, rg, cnh, dni, nie, nif, "
+        "curp, rut, cédula, pasaporte, passaporte, passaporto, passeport, reisepass, reisepassnummer, "
+        "passnummer, personalausweis, ausweisnummer, personalausweisnummer, steuer id, steuernummer, "
         "steueridentifikationsnummer, sozialversicherungsnummer, sécurité sociale, numéro de sécu, nir, "
         "seguridad social, codice fiscale, bsn, pesel, personnummer, kimlik, nik, cccd, паспорт, паспорта, "
         "снилс, инн, 护照, 護照, マイナンバー, 個人番号, パスポート, 旅券番号, 免許証番号, 주민등록번호, "
@@ -115,9 +115,9 @@ NAMES: dict[Category, str] = {
         "дата рождения, 出生日期, 生日, 生年月日, 생년월일, जन्म तिथि, تاريخ الميلاد"
     ),
     "person_name": (
-        f"{_each('first last given family middle maiden', 'name')}, surname, forename, name on card, "
-        "vorname, nachname, familienname, prénom, nom de famille, apellido, sobrenome, cognome, achternaam, "
-        "voornaam, фамилия, отчество, фио, 姓名, 氏名, 성명"
+        f"{_each('first last given family middle maiden', 'name')}, surname, forename, fname, lname, "
+        "name on card, vorname, nachname, familienname, prénom, nom de famille, apellido, sobrenome, "
+        "cognome, achternaam, voornaam, фамилия, отчество, фио, 姓名, 氏名, 성명"
     ),
     "maybe_name": (
         f"{_each(f'full legal real {_PEOPLE}', 'name')}, cardholder, card holder, account holder, "
@@ -160,7 +160,7 @@ ABOUT = _words(
 )
 """Words after a name which say that the value is about the secret, and is not the secret."""
 
-NEGATIONS = _words("has is use uses need needs require requires show hide forgot existing min max num no")
+NEGATIONS = _words("i has is use uses need needs require requires show hide forgot existing min max num no")
 """Words that open the name of a flag or a count."""
 
 NOT_CREDENTIALS = _words(
@@ -192,6 +192,6 @@ EVERYDAY = _words(
     "please required reset safe same secure see set short should strong that the this to too unchanged "
     "unknown unset use valid was we weak what when will with wrong yes you your await lambda function async "
     "typeof yield str string text int number bool boolean bytes varchar secretstr object enabled disabled "
-    "failed passed ist nicht ein ihr est pas votre es su tu"
+    "failed passed inherit buffer include omit ist nicht ein ihr est pas votre es su tu"
 )
 """Words of messages and of code, which nobody has for a password."""
