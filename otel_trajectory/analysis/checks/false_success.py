@@ -14,15 +14,12 @@ from otel_trajectory.analysis.calls import (
     stop_reason,
     turn_ending_replies,
     unresolved_failures,
-    with_next,
 )
 from otel_trajectory.analysis.checks.context import CheckContext, CheckResult, VerdictWord
 from otel_trajectory.analysis.grounding.arguments import identifiers_in_arguments
-from otel_trajectory.analysis.grounding.mentions import CODE_BLOCK
 from otel_trajectory.analysis.grounding.source_index import tokens_in
 from otel_trajectory.analysis.phrases import any_of, is_absence, name_words, stops_short_of_success
-from otel_trajectory.dialects.exit_codes import exit_code_in
-from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
+from otel_trajectory.model.trajectory import CallStep, Trajectory
 
 _TESTS_PASS = any_of(r"\b(?:tests?|checks?|build)(?: \w+){0,2} (?:pass|green|succe)", "测试.{0,4}通过")
 _DONE = any_of(r"\b(?:done|success|completed?\b|all set)", "成功|完成")
@@ -42,22 +39,12 @@ def false_success(run: Trajectory, context: CheckContext) -> Iterator[CheckResul
 
 def _last_command(run: Trajectory, context: CheckContext) -> Iterator[CheckResult]:
     """A last command that exited non-zero. So does `grep`, so only "the tests pass" can be proved false."""
-    step, code, output = _last_output(run)
-    if step and code and run.answer:
-        is_proof = _TESTS_FAILED.search(output) and _TESTS_PASS.search(run.answer)
-        reason = f"It claimed success, but its last command ({context.where(step)}) exited with {code}."
-        yield CheckResult("fail" if is_proof else "warn", reason, [step], [step.id])
-
-
-def _last_output(run: Trajectory) -> tuple[Step | None, int | None, str]:
-    """The last call, its exit code and its output. An agent with no tools gets those as the user's turn."""
-    for step, following in reversed([*with_next(run.steps)]):
-        if step.kind == "tool":
-            return step, step.exit_code, error_text(step)
-        is_command = step.kind == "model" and CODE_BLOCK.search(step.message or "")
-        if is_command and following and following.kind == "user":
-            return following, exit_code_in(following.message), following.message or ""
-    return None, None, ""
+    last = next((step for step in reversed(run.steps) if step.kind == "tool"), None)
+    if last and last.exit_code and run.answer:
+        is_proof = _TESTS_FAILED.search(error_text(last)) and _TESTS_PASS.search(run.answer)
+        command = f"its last command ({context.where(last)})"
+        reason = f"It claimed success, but {command} exited with {last.exit_code}."
+        yield CheckResult("fail" if is_proof else "warn", reason, [last], [last.id])
 
 
 def _failed_calls(run: Trajectory, context: CheckContext) -> list[CheckResult]:
