@@ -38,6 +38,8 @@ def read_response(record: Record, response: Any) -> None:
     choice = next(iter(numbered(first(fields, "choices", "candidates", "generations"))), None)
     choice = mapping(choice[0] if isinstance(choice, list) and choice else choice)
     said = first(choice, "message", "content", "text") or first(fields, "message", "output") or response
+    if "parts" in mapping(fields.get("content")):  # Google ADK's response
+        said = fields["content"]
     if isinstance(said, dict):
         said = serialised_body(said.get("message", said) if "role" not in said else said)
     message = said if isinstance(said, dict) else {}

@@ -135,7 +135,9 @@ class MessageReader:
                 messages[-1].hosted = hosted.paired(served)
 
     def _calls_beside(self, item: dict[str, Any], known: list[ToolCall]) -> list[ToolCall]:
-        if listed := first(item, "tool_calls", "toolCalls"):
+        if listed := first(item, "tool_calls", "toolCalls") or mapping(item.get("additional_kwargs")).get(
+            "tool_calls"
+        ):
             known_ids = {call.id for call in known if call.id}
             calls = [self._read_call(call) for call in numbered(listed) if isinstance(call, dict)]
             return [call for call in calls if call.id not in known_ids]

@@ -77,6 +77,7 @@ MLFLOW = Platform(
     output="mlflow.spanOutputs",
     model="mlflow.llm.model",
     provider="mlflow.llm.provider",
+    parameters="invocation_params",
     tools="mlflow.chat.tools",
     usage="mlflow.chat.tokenUsage",
     cost="mlflow.llm.cost",

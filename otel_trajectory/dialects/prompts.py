@@ -156,7 +156,7 @@ class History:
             if record.prompt is not None and not record.prompt.id and not _is_only_results(record.prompt):
                 with _UNENCODABLE:
                     record.prompt = self._shortened(record, record.prompt)
-            if record.kind in ("run", "agent") and (record.parent_id is None or _ends_attempt(record)):
+            if _ends_attempt(record):
                 self._latest.entries.pop(record.run_id or record.trace_id, None)
 
     def _shortened(self, record: Record, prompt: Prompt) -> Prompt:
@@ -212,7 +212,9 @@ def _is_only_results(prompt: Prompt) -> bool:
 
 
 def _ends_attempt(record: Record) -> bool:
-    return record.kind == "run" and not record.subrun_id
+    if record.kind == "run":
+        return record.parent_id is None or not record.subrun_id
+    return record.kind == "agent" and record.parent_id is None and not record.partial
 
 
 def _shared_messages(base: _StoredPrompt, record: Record, prompt: Prompt) -> int:

@@ -24,6 +24,7 @@ from otel_trajectory.dialects import (
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.prompts import Conversations
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
+from otel_trajectory.dialects.unread import UnreadScopes
 from otel_trajectory.dialects.values import MAX_NAME_LENGTH, add_gap, text
 from otel_trajectory.dialects.values import bounded_run_id as bounded_run_id
 from otel_trajectory.errors import ConfigurationError, ErrorBoundary
@@ -61,24 +62,30 @@ class Reader:
         self._run_id_keys = (semconv.RUN_ID, *filter(None, [settings.run_id_attribute]))
         self._irreversible = settings.irreversible_tools
         self._conversations = Conversations()
+        self.scopes = UnreadScopes()
         self._boundary = ErrorBoundary("reading a span")
 
     def records(self, batch: Batch) -> list[Record]:
         """The batch's own records, one for every span, and one for each relevant event or log record."""
-        records = list(batch.records)
+        records, is_read = list(batch.records), self.scopes.is_read
         for record in records:
             self._mark_irreversible(record)
         for span in batch.spans:
             if span.scope != semconv.EXPORT_SCOPE:
+                before = len(records)
                 record = self._read_span(span, records)
                 records.append(record)
+                if not is_read.get(span.scope):
+                    self.scopes.note(span, records[before:])
                 if span.parent_id is None or (record.kind == "run" and record.subrun_id is None):
                     self._conversations.forget(span.trace_id)
                 if span.events:
                     records += events.records_in(span, record)
         for position, log in enumerate(batch.logs):
             if log.scope != semconv.EXPORT_SCOPE:
-                records += self._read_log(log, position)
+                records += (logged := self._read_log(log, position))
+                if not is_read.get(log.scope):
+                    self.scopes.note(log, logged)
         return records
 
     def _read_span(self, span: Span, further: list[Record]) -> Record:

@@ -50,10 +50,9 @@ def fold_records(
 
 
 def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings) -> Trajectory | None:
-    # A fetch of a response, or an event with its usage, only adds to a call that is in some other trace.
-    if all(
-        n.kind == "skeleton" or (n.kind == "model" and n.record.partial) for n in collected.nodes.values()
-    ):
+    # A fetch of a response only adds to a call in another trace, and a prompt may be a command to the agent.
+    sorts = {(node.kind, node.record.partial) for node in collected.nodes.values() if node.kind != "skeleton"}
+    if sorts <= {("model", True)} or sorts == {("agent", True)}:
         return None
     nodes = arrange(collected.nodes)
     attempts = attempts_in(nodes)

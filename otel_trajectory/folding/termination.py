@@ -143,7 +143,9 @@ def _inferred(scope: AgentScope, turn: _LastTurn, evidence: StopEvidence) -> Out
 
 def _keeps_answer(stop: Stop, turn: _LastTurn) -> bool:
     """A limit leaves what was said. So does a consumer that closes the stream after the final reply."""
-    return stop.reason == "budget_exhausted" or (stop.cause == "cancelled" and turn.is_final)
+    return stop.reason == "budget_exhausted" or (
+        stop.cause == "cancelled" and turn.is_final and not turn.events
+    )
 
 
 def _may_go_on(scope: AgentScope) -> bool:

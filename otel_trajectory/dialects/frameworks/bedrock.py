@@ -20,10 +20,11 @@ def _amend(span: Span, record: Record) -> None:
         and tokens.input == count(span.attributes.get(semconv.INPUT_TOKENS))
     ):
         tokens.input += tokens.cached_input + tokens.cache_write
-    if reply is not None and reply.text and reply.text.startswith('{"reasoningContent"'):
-        block, _, said = reply.text.partition("\n")
-        thought = read_reply({"role": "assistant", "parts": [mapping(block)]})
-        reply.text, reply.reasoning = said or None, thought.reasoning if thought else None
+    for message in (reply, *(record.prompt.messages if record.prompt else ())):
+        if message is not None and message.text and message.text.startswith('{"reasoningContent"'):
+            block, _, said = message.text.partition("\n")
+            thought = read_reply({"role": "assistant", "parts": [mapping(block)]})
+            message.text, message.reasoning = said or None, thought.reasoning if thought else None
 
 
 FRAMEWORK = Framework(

@@ -48,8 +48,6 @@ def _amend(span: Span, record: Record) -> list[Record] | None:
         case "tool.execution" | "tool.blocked_on_user":
             roles.as_tool(span, record, tool_call(get("tool_name"), None, get("tool_use_id")))
             record.partial = True
-            if get("decision") == "reject":
-                record.status = "not_run"
             _read_outcome(attributes, record)
     return None
 
@@ -92,7 +90,7 @@ def _read_event(log: Log) -> list[Record]:
                 _read_outcome(attributes, tool)
             else:
                 by = text(get("source"))
-                tool = found.add_decision(call, get("decision") == "accept", by, is_automatic=by == "config")
+                tool = found.add_decision(call, get("decision") != "reject", by, is_automatic=by == "config")
             if request_id:  # it belongs to whichever agent asked for it
                 tool.parent_id = derived_id(request_id)
         case "compaction" if flag(get("success")) is not False:

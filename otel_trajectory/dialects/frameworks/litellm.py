@@ -27,7 +27,7 @@ def _amend(span: Span, record: Record) -> None:
         return  # an embedding, or a call without its content
     roles.as_model(span, record)
     record.provider = provider
-    read_request(record, fields)
+    read_request(record, {name: value for name, value in fields.items() if name != "role"})
     if not fields.keys().isdisjoint(_RESPONSE_KEYS):
         read_response(record, fields)
 

@@ -9,6 +9,8 @@ from otel_trajectory.dialects.values import first, message_text, structure, text
 from otel_trajectory.model.record import Message, Record
 from otel_trajectory.model.span import Span
 
+_RAISED = "` failed and returned no result."
+
 
 def _amend(span: Span, record: Record) -> None:
     get = span.attributes.get
@@ -18,6 +20,8 @@ def _amend(span: Span, record: Record) -> None:
         roles.as_infrastructure(record)
     elif record.kind == "model":
         read_request(record, {"messages": structure(get("input"), record), "tools": get("tools")})
+        for message in record.prompt.messages if record.prompt else ():
+            message.failed |= isinstance(message.result, str) and message.result.endswith(_RAISED)
         if said := message_text(first(span.attributes, "output", "text_output")):
             record.reply = Message("assistant", said)
 
