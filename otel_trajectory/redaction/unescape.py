@@ -35,7 +35,8 @@ _ESCAPE = re.compile(
 _COLOURS = re.compile(f"(?:{_COLOUR})+".encode())
 # As cat -n, grep -n, editors and diffs write them. A diff's mark counts as indentation.
 _MARGIN = re.compile(
-    r"^(?: {0,8}\d{1,7}(?:\t|→| ?(?:\||│) ?|: ?|-)|[\w./-]{1,200}[:-]\d{1,7}[:-])|^[+-](?!-{1,4}[^-])".encode(),
+    r"^(?: {0,8}\d{1,7}(?:\t|→| ?(?:\||│) ?|: ?|-)|[\w./-]{1,200}[:-]\d{1,7}[:-])"
+    r"|^[+-](?!-{1,4}[^-])".encode(),
     re.MULTILINE,
 )
 _HAS_MARGIN = re.compile(
