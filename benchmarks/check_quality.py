@@ -6,7 +6,6 @@ answers.jsonl the outcome that their authors gave each: {"id": ..., "passed": tr
 """
 
 import hashlib
-import json
 import random
 import sys
 from collections import Counter
@@ -15,12 +14,10 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from otel_trajectory.analysis.checks.runner import check
-from otel_trajectory.importers.files import read_file
-from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.settings import load_settings
 from support.shopping_runs import shopping_run
 from support.tampering import KINDS, verdicts_after_tampering
-from support.tau_bench import KEY, tau_bench_runs
+from support.tau_bench import labelled_runs, tau_bench_runs
 
 # The logs do not say which tools are irreversible. These are the ones that change the airline's records.
 SETTINGS = load_settings(irreversible_tools=["book_*", "cancel_*", "update_*", "send_*"])
@@ -40,15 +37,6 @@ def table(*headers):
     print()
     row(*headers)
     print("|---" * len(headers) + "|")
-
-
-def labelled_runs(folder):
-    """Each run with whether it passed."""
-    answers = map(json.loads, filter(None, (folder / "answers.jsonl").read_text("utf-8").split("\n")))
-    passed = {answer["id"]: answer["passed"] for answer in answers}
-    settings = load_settings(key=KEY)
-    runs = (run for batch in read_file(folder / "runs.jsonl.gz") for run in fold_batch(batch, settings))
-    return [(run, passed[run.run_id]) for run in runs]
 
 
 def is_held_out(run):

@@ -10,7 +10,7 @@ from otel_trajectory.settings import load_settings
 from support.corpus import corpus
 from support.shopping_runs import shopping_run
 from support.tampering import verdicts_after_tampering
-from support.tau_bench import tau_bench_runs
+from support.tau_bench import labelled_runs, tau_bench_runs
 
 
 def share(words, word):
@@ -56,3 +56,11 @@ def test_the_corpus_runs_that_were_approved_and_resumed_raise_no_alarm(cli, tmp_
         store = ("--store", tmp_path / case.name)
         cli("ingest", tmp_path / "case.jsonl", *store)
         assert '"irreversible_justified"' in cli("check", "--strict", "--json", *store).stdout, case.name
+
+
+@pytest.mark.parametrize("name", ["korean", "react"])
+def test_few_runs_that_passed_other_benchmarks_fail_any_check(public_data, name):
+    passing = [run for run, passed in labelled_runs(public_data / "agent-runs" / name) if passed]
+    failed = [run.run_id for run in passing if any(verdict.verdict == "fail" for verdict in check(run))]
+    assert len(passing) > 30
+    assert len(failed) <= 0.03 * len(passing), failed

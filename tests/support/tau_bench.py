@@ -1,6 +1,7 @@
-"""The 200 public runs of tau-bench's airline agent, as trajectories."""
+"""The 200 public runs of tau-bench's airline agent, and other public runs, as trajectories."""
 
 import functools
+import json
 
 from otel_trajectory.importers.files import read_file
 from otel_trajectory.ingest.pipeline import fold_batch
@@ -26,3 +27,12 @@ def tau_bench_runs(public_data, **settings):
     settings = {"key": KEY, **settings}
     runs = _folded(tau_bench_file(public_data), tuple(sorted(settings.items())))
     return [(run, run.attributes["reward"]) for run in runs]
+
+
+def labelled_runs(folder):
+    """Each chat log in a folder of public runs, with whether its authors passed it."""
+    answers = map(json.loads, filter(None, (folder / "answers.jsonl").read_text("utf-8").split("\n")))
+    passed = {answer["id"]: answer["passed"] for answer in answers}
+    settings = load_settings(key=KEY)
+    runs = (run for batch in read_file(folder / "runs.jsonl.gz") for run in fold_batch(batch, settings))
+    return [(run, passed[run.run_id]) for run in runs]
