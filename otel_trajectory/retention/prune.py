@@ -119,7 +119,7 @@ def _removals(
     for some in map(dict, batched(candidates, _RUNS_PER_STEP)):
         rows = store.indexer.rows(list(some.keys() - store.held(some)))
         revisions = {run_id: row.summary.revision for run_id, row in rows.items()}
-        undecided = [id_ for id_, row in rows.items() if is_plain_success(row) and len(set(some[id_])) > 1]
+        undecided = [id_ for id_, row in rows.items() if row.is_plain_success and len(set(some[id_])) > 1]
         to_sample = [run_id for run_id in undecided if due(rows[run_id]) == "sampled out"]
         folded = {run.run_id: run for run in store.indexer.runs(to_sample, checked=True)}
         rows |= store.indexer.rows(undecided, checked=True)
@@ -144,7 +144,8 @@ def _actions(
     if row.is_open or (summary.cause == "awaiting_approval" and not is_past(policy.max_wait)):
         return None, None
     as_failure: PruneAction | None = "expired" if is_past(policy.keep_failures) else None
-    if not is_plain_success(row):
+    # A check that failed earlier, and has not been run since, gets another chance.
+    if summary.failed_checks or not row.is_plain_success:
         return as_failure, as_failure
     is_grace_over = now.timestamp() - arrived_at >= policy.grace
     if is_past(policy.keep_successes) and (is_grace_over or not row.is_root_owed):

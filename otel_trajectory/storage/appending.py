@@ -92,6 +92,7 @@ def _admitted(database: Database, transaction: Transaction, chunks: list[NewChun
         return chunks
     kept: list[NewChunk] = []
     extended: list[Tombstone] = []
+    forgotten_ids: set[str] = set()
     for chunk, trace_ids, run in zip(chunks, traces, runs, strict=True):
         tombstones = list({*by_run[run], *(each for trace_id in trace_ids for each in by_trace[trace_id])})
         whole, late, erased = admit(chunk.home, chunk.records, chunk.live, tombstones)
@@ -99,9 +100,8 @@ def _admitted(database: Database, transaction: Transaction, chunks: list[NewChun
         if not _are_remarks(erased) and _is_unknown(erased, forgotten):
             at = max(tombstone.forgotten_at for tombstone in forgotten)
             extended += erase_continuation(database, transaction, chunk.home, erased, at)
-        if chunk.live and any(tombstone.run == run for tombstone in forgotten) and _are_remarks(whole):
-            is_reused = any(c.home == chunk.home and not _are_remarks(c.records) for c in kept)
-            whole = whole if is_reused or database.chunk_keys(chunk.home) else []
+        if any(tombstone.run == run for tombstone in forgotten):
+            forgotten_ids.add(chunk.home)
         kept.append(chunk._replace(records=whole))
         if late:
             kept.append(chunk._replace(home=late[0].run_id or chunk.home, records=late))
@@ -109,7 +109,10 @@ def _admitted(database: Database, transaction: Transaction, chunks: list[NewChun
     kept = [
         chunk._replace(records=admit(chunk.home, chunk.records, chunk.live, extended).whole) for chunk in kept
     ]
-    return [chunk for chunk in kept if chunk.records]
+    # A label or a decision that names a forgotten id is about that run, until another run takes the id.
+    forgotten_ids -= {chunk.home for chunk in kept if not _are_remarks(chunk.records)}
+    unused = {home for home in forgotten_ids if not database.chunk_keys(home)}
+    return [chunk for chunk in kept if chunk.records and not (chunk.live and chunk.home in unused)]
 
 
 def _is_unknown(erased: list[Record], tombstones: list[Tombstone]) -> bool:

@@ -31,7 +31,9 @@ _ID_FIELDS = frozenset({"trace_id", "span_id", "parent_id", "attempt_id", "subru
 _USERS_FIELDS = frozenset({"arguments", "result", "attributes", "parameters"})
 
 _CODE_POINTS = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
-_SHORT_ESCAPE = re.compile(r"""(?<!\\)\\++(["'/])""")
+_BACKSLASHES = re.compile(r"""\\++(["'/])?""")
+_PERCENT_ESCAPES = re.compile(r"(?:%[0-9a-fA-F]{2})++")
+_ENTITY = re.compile(r"&#?\w{1,32};")  # without its semicolon, `&region=` would lose `reg`
 _SAME_SIGNS = {
     "'": "\u2018\u2019\u02bc`",
     '"': "\u201c\u201d\u201e",
@@ -50,6 +52,7 @@ _ENDS_ID = re.compile(rf"(?![._-]{_LETTER})")
 _FILE_NAME_ENDING = re.compile(r"[\w.-]{0,200}\.[a-z][a-z0-9]{1,4}(?![\w@])")
 _PHONE = re.compile(r"\+?[\d ().-]+")
 _MIN_PHONE_DIGITS = 7
+_BETWEEN_DIGITS = r"(?:[^\d%\\]|%\w\w|\\++u\w{4}){0,8}"
 _WRITTEN_NUMBER = re.compile(r"(?<![a-z\d])\d(?:[ ().-]{0,3}\d){6,17}(?![a-z\d])")
 # What stands between two parts of a value: punctuation and the names of fields, or else whole other fields.
 _NEXT_FIELD = r"[^\w{}]{1,20}(?:\w{0,20}(?:name|first|last|given|family|middle)\w{0,20}[^\w{}]{1,20}){0,4}"
@@ -61,8 +64,9 @@ def normalised(text: str) -> str:
     for _ in range(_MAX_ESCAPE_LEVELS):
         before = text
         if "\\" in text:
-            text = _SHORT_ESCAPE.sub(r"\1", _CODE_POINTS.sub(_characters, text))
-        if (text := html.unescape(unquote(text))) == before:
+            text = _BACKSLASHES.sub(lambda found: found[1] or "\\", _CODE_POINTS.sub(_characters, text))
+        text = _ENTITY.sub(lambda found: html.unescape(found[0]), _PERCENT_ESCAPES.sub(_unquoted, text))
+        if text == before:
             break
     return text.lower() if text.isascii() else _folded(text).translate(_PLAIN_SIGNS)
 
@@ -70,19 +74,21 @@ def normalised(text: str) -> str:
 class _Part:
     """A value or a part of one: its plain spellings, and the digests of its pseudonyms."""
 
-    def __init__(self, texts: Iterable[str], digests: frozenset[str]) -> None:
+    def __init__(self, texts: Iterable[str], digests: frozenset[str], given: str) -> None:
         spellings = {normalised(text).strip() for text in texts}
-        self.digests, longest_first = digests, sorted(spellings, key=len, reverse=True)
-        self.numbers = {
-            digits
-            for text in spellings
-            if _PHONE.fullmatch(text) and len(digits := re.sub(r"\D", "", text)) >= _MIN_PHONE_DIGITS
-        }
-        self.pattern = "|".join(_SPACE.join(map(re.escape, text.split())) for text in longest_first)
-        # No escape hides ASCII letters and digits, so a text that lacks these need not be decoded.
-        self.anchors = {max(re.findall("[a-z0-9]+", text), key=len, default="") for text in spellings}
-        if self.numbers:  # any two digits may have a space between them
-            self.anchors = {""}
+        digits = {text: re.sub(r"\D", "", text) for text in spellings if _PHONE.fullmatch(text)}
+        numbers = {text: number for text, number in digits.items() if len(number) >= _MIN_PHONE_DIGITS}
+        self.digests, self.numbers = digests, set(numbers.values())
+        # A number has hundreds of spellings, one for each country, and is compared by its digits instead.
+        spellings -= numbers.keys() - {normalised(given).strip()}
+        longest_first = sorted(spellings, key=len, reverse=True)
+        self.pattern = "|".join(_SPACE.join(map(re.escape, text.split())) for text in longest_first) or "(?!)"
+        anchors = set(map(_anchor, spellings))
+        anchors |= {_BETWEEN_DIGITS.join(number[-_MIN_PHONE_DIGITS:]) for number in self.numbers}
+        self._anchors = list(map(re.compile, anchors))
+
+    def may_be_in(self, folded: str, digests: set[str]) -> bool:
+        return bool(digests & self.digests) or any(anchor.search(folded) for anchor in self._anchors)
 
 
 class ValueSearch:
@@ -94,7 +100,7 @@ class ValueSearch:
     def __init__(self, redactor: Redactor, value: str, *, whole_words: bool) -> None:
         self._value, self._key_id, self._whole_words = value, redactor.key_id, whole_words
         forms = redactor.stored_forms(value)
-        (self._whole,), *self._splits = [[_Part(*part) for part in form] for form in forms]
+        (self._whole,), *self._splits = [[_Part(*part, value) for part in form] for form in forms]
         self._texts, self._pattern = forms[0][0].texts, re.compile(self._whole.pattern)
         self._split_patterns = [pattern for parts in self._splits for pattern in _split_patterns(parts)]
 
@@ -120,8 +126,7 @@ class ValueSearch:
             return True
         folded = _folded(records)
         if not any(
-            all(digests & part.digests or any(anchor in folded for anchor in part.anchors) for part in parts)
-            for parts in ([self._whole], *self._splits)
+            all(part.may_be_in(folded, digests) for part in parts) for parts in ([self._whole], *self._splits)
         ):
             return False
         return any(map(self._is_in_text, self._texts_in(msgspec.json.decode(records))))
@@ -165,6 +170,16 @@ class ValueSearch:
         return bool(is_file_name or (_BEGINS_ID.match(text, start) and _ENDS_ID.match(text, end)))
 
 
+def _anchor(text: str) -> str:
+    """A pattern without which records cannot hold the text, and need not be decoded.
+
+    No escape hides ASCII letters and digits. Other letters stand as they are, unless something is escaped.
+    """
+    if plain := max(re.findall("[a-z0-9]+", text), key=len, default=""):
+        return plain
+    return max(re.findall(r"\w+", text), key=len, default="") + r"|\\u|%[c-f]|&#?\w+;"
+
+
 def _split_patterns(parts: list[_Part]) -> Iterator[re.Pattern[str]]:
     """The parts one after another, or with the last first, as in `Okafor, Margaret`."""
     *given, last = [f"(?:{'|'.join([part.pattern, *sorted(part.digests)])})" for part in parts]
@@ -175,6 +190,13 @@ def _split_patterns(parts: list[_Part]) -> Iterator[re.Pattern[str]]:
 
 def _characters(escapes: re.Match[str]) -> str:
     return bytes.fromhex(escapes[0].replace("\\", "").replace("u", "")).decode("utf-16-be", "replace")
+
+
+def _unquoted(escapes: re.Match[str]) -> str:
+    try:
+        return unquote(escapes[0], errors="strict")
+    except UnicodeDecodeError:  # it is no escape, as in `100%Abbey`
+        return escapes[0]
 
 
 def _folded(text: str) -> str:

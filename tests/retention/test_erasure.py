@@ -123,6 +123,9 @@ def test_runs_are_found_by_attributes_also_when_those_were_redacted(store, inges
         ("phone: 07700 900123", "+44 7700 900123", "phone: 07700 900124"),
         ("ring +33 6 12 34 56 78", "06 12 34 56 78", "ring +33 6 12 34 56 79"),
         ("ref 090-1234-5678", "+81 90-1234-5678", "ref 1090-1234-56789"),
+        ("tel=07700%20900123&region=uk", "+44 7700 900123", "tel=07700%20900124"),
+        ("?a=1&regina=100%Abbey", "regina=100%Abbey", "?a=1&ina=100%Abbey"),
+        (json.dumps({"home": "C:\\Users\\nokafor"}), "C:\\Users\\nokafor", "C:\\Users\\okafor"),
         ("OKAFOR, Margaret", "Margaret Okafor", "Okafor met Margaret"),
         ("first=Margaret&last=Okafor", "Margaret Okafor", "first=Margaret&last=Smith&boss=Okafor"),
         (

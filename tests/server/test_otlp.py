@@ -2,6 +2,7 @@ import gzip
 import json
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import pytest
@@ -21,9 +22,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.otlp.protobuf import encode_protobuf
-from support.sample_spans import tool_run
+from otel_trajectory.settings import load_settings
+from support.sample_spans import recorded_run, tool_run
 from support.server_calls import JSON, PROTOBUF, TOKENS, bearer, call, encoded, grpc_call, metrics, read, send
 
 LOGS_EXPORT = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
@@ -325,3 +328,13 @@ def test_metrics_are_accepted_and_dropped_by_either_transport_but_only_from_a_wr
     assert call(guarded, "POST", "/v1/metrics", body, PROTOBUF).status == 401
     with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
         grpc_call(guarded, body, method)
+
+
+def test_live_telemetry_is_aged_by_arrival_and_a_file_by_its_own_times(server):
+    send(server, recorded_run("slow clock", reason=None))
+    with closing(open_sink(load_settings(store=server.url, key="a key that is long enough"))) as files:
+        files.ingest(Batch(recorded_run("old file", reason=None)))
+    states = [
+        read(server, f"/api/summaries/{name}")["termination"] for name in ("slow%20clock", "old%20file")
+    ]
+    assert states == ["running", "error"]

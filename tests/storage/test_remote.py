@@ -87,6 +87,17 @@ def test_filters_mean_the_same_as_locally(remote, local, filters, count):
     assert list(remote.find(runs)) == list(local.find(runs))
 
 
+def test_a_runs_holds_are_read_through_a_server_with_their_reasons_and_dates(tmp_path):
+    with serving(tmp_path / "held") as server, open_store(server.url) as remote:
+        send(server, tool_run("4471"))
+        for reason in ("Legal case 77", "", "Audit"):
+            remote.hold("4471", reason)
+        with open_store(tmp_path / "held") as local:
+            holds = [store.holds_on("4471") for store in (remote, local)]
+    assert [hold.reason for hold in holds[0]] == ["Legal case 77", "Audit"]
+    assert [hold.at for hold in holds[0]] == pytest.approx([hold.at for hold in holds[1]], abs=1e-3)
+
+
 def test_a_page_larger_than_the_apis_is_gathered_from_several(remote, local, monkeypatch):
     monkeypatch.setattr(remote_module, "PAGE_SIZE", 2)
     after = local.page()[1].cursor

@@ -7,6 +7,7 @@ import pytest
 import otel_trajectory as trajectory
 from otel_trajectory.importers.to_records import to_records
 from otel_trajectory.ingest.pipeline import Pipeline
+from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
@@ -14,7 +15,7 @@ from otel_trajectory.store.removal import Removal
 from support.outcomes import attempt
 from support.recording import recording_to
 from support.sample_spans import framework_run, paused_run, resumed_run
-from support.spans import new_trace
+from support.spans import new_id, new_trace
 from support.store_files import everything_in
 
 
@@ -39,6 +40,22 @@ def test_a_late_sub_agent_in_a_trace_of_its_own_is_turned_away_with_what_came_be
         del call.attributes["trajectory.attempt.id"], call.attributes["trajectory.subrun.id"]
     send([before], [start], [after], [helper])
     assert left(store) == ([], 0)
+
+
+def test_a_label_for_a_forgotten_id_is_turned_away_until_another_run_takes_the_id(store, send):
+    def label(value):
+        now = time.time_ns()
+        store.append(
+            [Record("label", "", new_id(), None, now, now, run_id="4471", name="n", result=value)], live=True
+        )
+
+    send(attempt("4471"))
+    forget(store, "4471")
+    label("about her")
+    assert left(store) == ([], 0)
+    send(attempt("4471", age=-1))
+    label("about the new run")
+    assert [each.value for each in store.get("4471").feedback] == ["about the new run"]
 
 
 def test_an_attempt_that_was_still_on_its_way_is_turned_away_but_a_new_one_is_not(store, send):

@@ -143,7 +143,7 @@ class ProcessLock:
 
 @contextmanager
 def mapped(path: Path) -> Iterator[tuple[BinaryIO, mmap.mmap]]:
-    """A database as an unbuffered file and as a map to read. No connection may stay borrowed past the block.
+    """A database as an unbuffered file and as a map to read. Give back any connection within the block.
 
     Closing any handle on a file gives up all of the process's locks on it, SQLite's too. So the connections
     are closed first, and new ones take their locks again.

@@ -20,6 +20,7 @@ class DiskSpace:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._reserve = folder, folder / RESERVE_FILE
+        self._stored = (folder / DATABASE_FILE, folder / f"{DATABASE_FILE}-wal")
 
     def spare(self) -> int:
         """The free bytes beyond the margin, which is negative on a disk that counts as full."""
@@ -31,7 +32,7 @@ class DiskSpace:
 
     def reserve(self) -> None:
         """Bring the file up to its size, which grows with a small store, or as near as there is room for."""
-        stored = sum(_size(self._folder / name) for name in (DATABASE_FILE, f"{DATABASE_FILE}-wal"))
+        stored = sum(map(_size, self._stored))
         if (held := _size(self._reserve)) >= max(stored, _MIN_RESERVE_BYTES):
             return
         wanted = min(max(2 * stored, _MIN_RESERVE_BYTES), _margin(shutil.disk_usage(self._folder).total))
