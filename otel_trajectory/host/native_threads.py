@@ -14,10 +14,15 @@ from _thread import RLock as RLock
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import dropwhile
 from queue import Empty
+from traceback import walk_stack
 from typing import Any
 
+from otel_trajectory.host.process import on_fork
+
 _POLL_SECONDS = 0.001
+_IMPORT_SECONDS = 5.0
 
 _local = threading.local()
 
@@ -70,3 +75,23 @@ def wait(future: Future[Any], timeout: float) -> bool:
     while not future.done() and (waited := time.monotonic() - began) < timeout:
         time.sleep(_POLL_SECONDS + waited / 20)
     return future.done()
+
+
+def _let_imports_finish() -> None:
+    """A child that is forked while a thread of ours imports a module would hang on importing that too."""
+    deadline = time.monotonic() + _IMPORT_SECONDS
+    while _is_importing_elsewhere() and time.monotonic() < deadline:
+        block_on(promise(), _POLL_SECONDS * 10)
+
+
+def _is_importing_elsewhere() -> bool:
+    for top in sys._current_frames().values():
+        if top.f_code is not _is_importing_elsewhere.__code__:
+            modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(top))
+            callers = dropwhile("importlib._bootstrap".__ne__, modules)
+            if any(module.startswith("otel_trajectory.") for module in callers):
+                return True
+    return False
+
+
+on_fork(before=_let_imports_finish)

@@ -6,6 +6,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import textwrap
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -96,3 +97,30 @@ def test_a_host_works_through_an_outage_and_sigterm_interrupts_its_run(
         (["tool"], ("goal_achieved", None), 1)
     ] * 6
     assert (kinds(endless), endless.termination.reason) == (["tool"], "interrupted")
+
+
+def test_under_gevent_a_locked_store_stops_no_greenlet_and_greenlets_are_in_their_run(tmp_path):
+    program = """
+        import gevent.monkey; gevent.monkey.patch_all()
+        import os, sqlite3, time
+        import otel_trajectory as trajectory
+        trajectory.install(exporters=["jsonl:out.jsonl"])
+        def job(name):
+            with trajectory.run("Refund", run_id=name) as run:
+                run.finish(gevent.spawn(trajectory.tool(lambda: 1, name="refund", irreversible=True)).get())
+        job("before")
+        database = sqlite3.connect(os.environ["OTEL_TRAJECTORY_STORE"] + "/trajectories.sqlite3")
+        database.execute("BEGIN IMMEDIATE")
+        during, longest = gevent.spawn(job, "during"), 0
+        for _ in range(60):
+            began = time.monotonic()
+            gevent.sleep(0.05)
+            longest = max(longest, time.monotonic() - began)
+        during.get(timeout=2), database.close(), job("after"), print(longest)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    longest = subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, timeout=120).stdout
+
+    assert float(longest) < 2.5  # SQLite waits 5 seconds for a lock
+    assert [kinds(stored(name)) for name in ("before", "during", "after")] == [["tool"]] * 3
+    assert '"during"' in (tmp_path / "out.jsonl").read_text()

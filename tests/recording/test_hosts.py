@@ -459,3 +459,21 @@ def test_where_the_host_handles_sigterm_a_run_is_interrupted_unless_it_ends(on_a
     )
 
     assert stop(stored("4471")) == ending
+
+
+def test_a_child_forked_while_our_thread_imports_can_import_the_same(tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__, time; __main__.importing.set(); time.sleep(0.3)")
+    run_python(
+        """
+    importing = threading.Event()
+    waiting.MAX_WAIT_SECONDS = 0
+    trajectory.install(slow_detectors=[lambda text: __import__("slow") and []])
+    with trajectory.run("Task"):
+        importing.wait()
+        if not os.fork():
+            signal.alarm(20), __import__("slow"), os._exit(0)
+        assert os.wait()[1] == 0
+    """,
+        cwd=tmp_path,
+        quiet=False,
+    )

@@ -20,7 +20,7 @@ MAX_AWAIT_SECONDS = 3.0
 """For one step of a wait. Awaiting holds up one task, not a thread, so it may take longer."""
 PROMPT_SECONDS = 0.75
 """How long the store may take over a write before that goes to the spool."""
-MAX_WRITE_SECONDS = 60.0
+MAX_WRITE_SECONDS = 120.0
 """How long one write, with its redaction, may take before nobody waits for the writer."""
 MAX_DETECTING_SECONDS = 3.0
 """The same where there are slow detectors, which exist to be kept off the agent's time."""
