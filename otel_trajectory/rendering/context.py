@@ -25,7 +25,7 @@ def context_sizes(run: Trajectory) -> ContextSizes:
     conversations: dict[str | None, tuple[int, int]] = {None: (0, 0)}  # their messages and characters
     for step, whole in run.inputs():
         parts = step.input.messages if step.input else []
-        count, size = conversations.get(step.input and step.input.base, (-1, 0))
+        count, size = conversations.get(step.input.base if step.input else None, (-1, 0))
         if count == sum(part.stop - part.start for part in parts if isinstance(part, Kept)):
             size += sum(_size(part) for part in parts if isinstance(part, Turn))
         else:

@@ -115,7 +115,7 @@ def _turn_lines(writer: Fields, turn: ConversationTurn) -> Iterator[str]:
     run, ending = turn.run, turn.run.termination
     badge = wording.STATES[wording.state_of(ending)]
     state = paint(one_line(wording.ending_label(ending)), badge.colour)
-    facts = dotted(run.started_at and wording.moment(run.started_at), *turn.figures)
+    facts = dotted(wording.moment(run.started_at) if run.started_at else None, *turn.figures)
     yield f"{paint(f'── Turn {turn.number}', 'bold')}  {state}  {paint(facts, 'dim')}"
     if turn.number == 1:
         yield from writer.fields("Earlier", wording.history_lines(run.goal.history, writer.full))

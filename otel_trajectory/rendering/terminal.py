@@ -183,7 +183,7 @@ class _RunWriter(Fields):
         if view.asked_for:
             title += paint(f" → {one_line(view.asked_for)}", "dim")
         tags = [paint(f"[{one_line(tag.text)}]", _TAG_COLOURS[tag.style]) for tag in view.tags]
-        began = view.step.started_at and wording.clock(view.step.started_at, self._run.started_at)
+        began = wording.clock(view.step.started_at, self._run.started_at) if view.step.started_at else None
         figures = paint(dotted(began, *view.figures), "dim")
         yield margin + number + "  ".join(filter(None, [title, *tags, figures]))
         margin += self._indent

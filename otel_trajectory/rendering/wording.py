@@ -230,7 +230,7 @@ def label_mark(label: Label) -> str:
 
 def label_origin(label: Label) -> str:
     """`by ana, 2027-01-31 09:00:00 UTC`, as far as that is known."""
-    return ", ".join(filter(None, [label.by and f"by {label.by}", label.at and moment(label.at)]))
+    return ", ".join(filter(None, [label.by and f"by {label.by}", moment(label.at) if label.at else None]))
 
 
 def label_sentence(label: Label) -> str:

@@ -68,7 +68,7 @@ def test_a_model_steps_whole_input_and_its_fork_command_are_a_click_away(page, s
 
 def test_a_link_to_a_call_outlives_the_late_arrival_of_its_model_span(page, store_folder):
     spans = recorded_run("late", results=["line\n" * 40 + "END"])
-    models = [span for span in spans if span.name.startswith("chat")]
+    models = [span for span in spans if "gen_ai.request.model" in span.attributes]
     with (
         closing(open_sink(Settings(store=str(store_folder)))) as sink,
         serving(store_folder, "--no-grpc") as server,
@@ -76,6 +76,7 @@ def test_a_link_to_a_call_outlives_the_late_arrival_of_its_model_span(page, stor
         sink.ingest(Batch([span for span in spans if span not in models]))
         page.goto(f"{server.url}/runs/late")
         fragment = page.locator(".kind-tool .number").get_attribute("href")
+        expect(page.locator(".step")).to_have_count(1)
         sink.ingest(Batch(models))
         for address in (fragment, fragment.replace("#step-", "?step=")):
             page.goto("about:blank")
