@@ -19,6 +19,8 @@ class _Fields(RecordPart):
 
     prompt: Prompt | None = None
     name: str | None = None
+    requested_model: str | None = None  # which prices the totals on a run
+    provider: str | None = None
     tokens: Tokens | None = None
     estimated_cost_usd: float | None = None
     step_ids: tuple[str, ...] = ()

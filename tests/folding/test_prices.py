@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 import pytest
 from genai_prices import Usage, calc_price
 
-from otel_trajectory.folding.prices import cost_of
-from otel_trajectory.model.record import Tokens
+from otel_trajectory.dialects.tokens import tokens_in_usage
+from otel_trajectory.folding.prices import Cost, cost_of, price_call
+from otel_trajectory.model.record import Record, Tokens
 from otel_trajectory.settings import Price
 
 MILLION = Tokens(1_000_000, 0)
@@ -53,3 +54,51 @@ def test_an_override_covers_dated_versions_and_may_name_a_provider():
     assert cost_of(MILLION, "gpt-4o-2024-08-06", "openai", NOW, prices) == 1
     assert cost_of(MILLION, "gpt-4o", "azure", NOW, prices) == 2
     assert cost_of(MILLION, "gpt-4o-mini", "openai", NOW, prices) == 0.15
+
+
+def priced(tokens, model, overrides=None, **fields):
+    return price_call(Record("model", "", "", model=model, tokens=tokens, **fields), overrides or {}, NOW)
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "cost"),
+    [
+        ("gpt-audio", Tokens(10_000, 10_000, audio_input=9000, audio_output=9000), Cost(0.8765)),
+        ("claude-sonnet-4-5", Tokens(100_000, 0, cache_write=100_000, cache_write_1h=100_000), Cost(0.6)),
+        ("gpt-5", Tokens(100_000, 10_000, tier="priority"), Cost(0.45)),
+        ("gpt-5", Tokens(100_000, 10_000, tier="flex"), Cost(0.1125)),
+        ("gpt-5", Tokens(100_000, 10_000, tier="scale"), Cost(0.225, is_partial=True)),
+        ("deepseek-chat", Tokens(0, 0), Cost(None)),
+        ("gpt-audio", Tokens(1000, 0, audio_input=9000), Cost(0.0025, is_partial=True)),
+    ],
+)
+def test_what_has_a_price_of_its_own_is_priced_or_else_marked_partial(model, tokens, cost):
+    assert priced(tokens, model) == cost
+
+
+def test_a_producers_figure_comes_before_the_list_and_after_the_users_price():
+    assert priced(MILLION, "gpt-4o", estimated_cost_usd=7.0).usd == 7
+    assert priced(MILLION, "gpt-4o", {"gpt-4o": Price(1, 0)}, estimated_cost_usd=7.0).usd == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [("deepseek-r1", "Ollama"), ("deepseek-r1", "ollama_chat"), ("hosted_vllm/gpt-oss-120b", None)],
+)
+def test_a_local_server_is_known_by_any_spelling(model, provider):
+    assert cost_of(MILLION, model, provider, NOW, {}) is None
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_tokens": 1000, "completion_tokens": 9, "prompt_tokens_details": {"cached_tokens": 400}},
+        {"input_tokens": 600, "output_tokens": 9, "cache_read_input_tokens": 400},
+        {"input_tokens": 1000, "output_tokens": 9, "total_tokens": 1009, "cache_read_input_tokens": 400},
+        {"inputTokens": 600, "outputTokens": 9, "totalTokens": 1009, "cacheReadInputTokens": 400},
+        {"promptTokenCount": 1000, "candidatesTokenCount": 9, "cachedContentTokenCount": 400},
+        {"input": 600, "output": 9, "input_cache_read": 400},
+    ],
+)
+def test_every_shape_of_usage_has_its_cached_tokens_inside_the_input(usage):
+    assert tokens_in_usage(usage) == Tokens(1000, 9, 400)

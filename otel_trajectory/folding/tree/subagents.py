@@ -5,7 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.folding import gaps
 from otel_trajectory.folding.tree.matching import mentions, passes_name, passes_task_to
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.model.record import ToolCall
@@ -33,6 +36,9 @@ def _resolve_tools(scope: AgentScope) -> None:
         if inside is None:
             continue
         scope.traces |= inside.traces
+        if tool.record.is_imported and not inside.items and not inside.agent_spans:
+            # An importer marks the place of a sub-agent that has a file of its own.
+            tool.record = replace(tool.record, gaps=(*tool.record.gaps, gaps.MISSING_SUB_RUN))
         if not _delegates(inside):
             tool.inside = next(iter(inside.scopes()), None)
             tool.nested = tuple(item for item in inside.items if isinstance(item, Node))
