@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,12 +14,14 @@ import msgspec
 
 from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.exporters.worker import Exporters
-from otel_trajectory.importers.files import InputFile, input_files
+from otel_trajectory.importers.finding import InputFile, input_files
 from otel_trajectory.ingest.files import STANDARD_INPUT, FileIngester, IngestCounts, StoredRuns
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
+from otel_trajectory.retention.prune import expired_on_arrival
 from otel_trajectory.settings import Settings
+from otel_trajectory.store.base import Store
 
 
 @click.command("ingest")
@@ -30,17 +33,16 @@ from otel_trajectory.settings import Settings
 def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -> None:
     """Take in files, folders or standard input (-). Taking them in again changes nothing.
 
-    It reads OTLP (JSON, JSON Lines, protobuf), Jaeger and Tempo JSON, ATIF, chat logs and our own jsonl
-    export, each also in gzip or zstd. A damaged line is named and skipped. Exits 2 if a named file, or a
-    whole folder, had nothing readable.
+    It reads OTLP, Jaeger and Tempo JSON, console exporters' spans, exports of Langfuse, LangSmith, Phoenix
+    and MLflow, coding agents' own files (such as ~/.claude/projects or ~/.codex/sessions), Inspect logs,
+    ATIF, chat logs and our own jsonl export, each also in gzip or zstd. A damaged line is named and
+    skipped. Exits 2 if a named file, or a whole folder, had nothing readable.
     """
     if not paths and sys.stdin.isatty():
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
     chosen = input_files(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     with ingesting_into(settings) as sink:
-        ingester = FileIngester(
-            sink, StoredRuns(sink.store if isinstance(sink, Pipeline) else opened(settings))
-        )
+        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)).has_run)
         with ProgressLine(_total_bytes(chosen)) as progress:
             ingester.ingest(chosen, progress)
         click.echo(msgspec.json.encode(ingester.counts) if as_json else _sentence(ingester.counts))
@@ -55,12 +57,24 @@ def ingesting_into(settings: Settings) -> Iterator[Sink]:
         if not isinstance(sink, Pipeline):
             yield sink
             return
+        began = time.time()
         with closing(Exporters(sink.store)) as delivery:
             yield sink
             sink.store.refresh()
             delivery.deliver()
         if not (sink.store.is_empty() or sink.store.page(limit=1)):
             click.echo("No agent was found in these spans, so there is no run to list.", err=True)
+        if expired := expired_on_arrival(sink.store, began):
+            click.echo(
+                f"By their own times, {plural(len(expired), 'run')} that this took will be deleted at the "
+                "next prune: the retention policy keeps none so old. To keep them, use another --store, "
+                "`hold` or `retention set`.",
+                err=True,
+            )
+
+
+def store_behind(sink: Sink, settings: Settings) -> Store:
+    return sink.store if isinstance(sink, Pipeline) else opened(settings)
 
 
 def _sentence(counts: IngestCounts) -> str:

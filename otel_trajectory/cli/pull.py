@@ -10,23 +10,25 @@ from itertools import product
 import click
 
 from otel_trajectory import semconv
-from otel_trajectory.cli.ingest import ingesting_into
+from otel_trajectory.cli.ingest import ingesting_into, store_behind
 from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.importers.jaeger_query import JaegerClient, Tag
+from otel_trajectory.importers.gaps import gap_under
+from otel_trajectory.importers.jaeger_query import EARLIEST, JaegerClient, Tag
+from otel_trajectory.ingest.files import StoredRuns
 from otel_trajectory.ingest.pipeline import Sink
-from otel_trajectory.model.query import EPOCH, encodable, parse_moment, parse_pairs
-from otel_trajectory.model.span import Batch
+from otel_trajectory.model.query import encodable, parse_moment, parse_pairs
+from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import pseudonym_key
 
-# Jaeger needs both ends of a range, takes a zero time as none, and may have spans from a clock that is ahead.
-_EARLIEST = EPOCH + timedelta(seconds=1)
+# Jaeger needs both ends of a range, and may have spans from a clock that is ahead.
 _CLOCK_MARGIN = timedelta(days=1)
 _REASONS_SHOWN = 10
+_LOST_LINK = "The run links to a trace, such as an earlier attempt, that Jaeger did not have."
 
 
 @click.command("pull")
@@ -62,6 +64,22 @@ def pull_command(
             batches = jaeger.between(chosen, start, end)
         with ingesting_into(settings) as sink:
             click.echo(_ingest_pages(batches, sink))
+            _note_lost_links(jaeger.lost_links, sink, StoredRuns(store_behind(sink, settings)))
+
+
+def _note_lost_links(links: dict[str, Span], sink: Sink, stored: StoredRuns) -> None:
+    """Put a gap on each run that links to a trace which neither Jaeger nor the store has."""
+    gaps = [
+        # Our own spans link only to earlier attempts and to callers. Another's may link to a mere queue.
+        gap_under(span, "incomplete_trace" if span.scope == semconv.SCOPE else "missing_link", _LOST_LINK)
+        for trace_id, span in links.items()
+        if not stored.has_trace(str(span.attributes[semconv.RUN_ID]), trace_id)
+    ]
+    if gaps:
+        sink.ingest(Batch(gaps))
+        click.echo(
+            f"Jaeger did not have {plural(len(gaps), 'linked trace')}. Each is a gap on its run.", err=True
+        )
 
 
 def _ingest_pages(batches: Iterable[Batch], sink: Sink) -> str:
@@ -79,7 +97,7 @@ def _ingest_pages(batches: Iterable[Batch], sink: Sink) -> str:
 
 
 def _time_range(since: str | None, until: str | None) -> tuple[datetime, datetime]:
-    start = max(parse_moment(since), _EARLIEST) if since else _EARLIEST
+    start = max(parse_moment(since), EARLIEST) if since else EARLIEST
     end = parse_moment(until) if until else datetime.now(UTC) + _CLOCK_MARGIN
     if end <= start:
         raise TrajectoryError("--since must be earlier than --until.")

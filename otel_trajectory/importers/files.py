@@ -1,19 +1,21 @@
-"""Finds the files that a user names, detects their formats and reads them as a stream of batches."""
+"""Detects a file's form, and reads it as a stream of batches."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, cast
 
 import msgspec
 
+from otel_trajectory import semconv
+from otel_trajectory.dialects.values import mapping, parse
 from otel_trajectory.errors import FormatError
-from otel_trajectory.importers.atif_document import files_referred_to
+from otel_trajectory.importers.agents.lines import read_entries, reader_for
+from otel_trajectory.importers.agents.openhands import event_files
 from otel_trajectory.importers.documents import (
     MAX_DOCUMENT_BYTES,
     NOT_JSON,
@@ -25,7 +27,9 @@ from otel_trajectory.importers.documents import (
     ParseError,
     binary_documents,
 )
-from otel_trajectory.importers.json_stream import JsonStream
+from otel_trajectory.importers.gaps import gap_under
+from otel_trajectory.importers.json_stream import SPLIT_ABOVE, JsonStream
+from otel_trajectory.importers.span_exports import may_hold_spans, read_flat_document
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.jaeger import decode_jaeger
 from otel_trajectory.otlp.json import decode_json
@@ -33,8 +37,9 @@ from otel_trajectory.otlp.limits import TooMany, require_few_json_values
 from otel_trajectory.otlp.wire import in_parts, require_few_protobuf_values
 
 KNOWN_FORMS = (
-    "OTLP (JSON, JSON Lines or protobuf), Jaeger and Tempo JSON, ATIF, OpenAI-style chat logs "
-    "and otel-trajectory's own jsonl export, each also in gzip or zstd"
+    "OTLP (JSON, JSON Lines or protobuf), Jaeger and Tempo JSON, console and file exporters' spans, "
+    "exports of Langfuse, LangSmith, Phoenix and MLflow, coding agents' own files, Inspect logs, ATIF, "
+    "chat logs and otel-trajectory's own jsonl export, each also in gzip or zstd"
 )
 
 _Members = dict[str, msgspec.Raw]
@@ -43,40 +48,16 @@ _members_of = msgspec.json.Decoder(_Members).decode
 _OTLP_OPENING = re.compile(rb'\{\s*"resource(?:Spans|Logs|_spans|_logs)"')
 _OTLP_MEMBERS = frozenset({"resourceSpans", "resourceLogs"})
 
+_FLAT_METRICS = frozenset({"resource_metrics", "scopeMetrics", "dataPoints"})
+_PARTIAL = "Tempo returned only part of this trace, which was over its size limit."
+_INSPECT_ARCHIVE = re.compile(
+    rb"PK\x03\x04.{26}(_journal/|samples/|(header|summaries|reductions)\.json)", re.S
+)
+
+MAX_OPENING_ENTRIES = 200
+"""An agent's file may open with this many entries that do not show whose it is."""
 MAX_OPENING_ERRORS = 1000
 """A file is not telemetry if it opens with this many documents that cannot be read."""
-
-
-class InputFile(NamedTuple):
-    path: Path
-    was_named: bool
-    """A named file must be readable. One that merely lies in a named folder may be anything."""
-
-
-def input_files(paths: Iterable[Path], leaving_out: Path) -> list[InputFile]:
-    """Each file once, in order. Hidden files, and ATIF files that another one refers to, are left out."""
-    found: dict[Path, InputFile] = {}
-    for path in paths:
-        if path.is_dir():
-            for file in _files_under(path, leaving_out.resolve()):
-                found.setdefault(file.resolve(), InputFile(file, was_named=False))
-        else:
-            found[path.resolve()] = InputFile(path, was_named=True)
-    if len(found) > 1:
-        for real_path, source in list(found.items()):
-            if real_path in found:
-                for referred in files_referred_to(source.path):
-                    found.pop(referred, None)
-    return list(found.values())
-
-
-def _files_under(folder: Path, leaving_out: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, folders, files in os.walk(folder, onerror=fail):
-        folders[:] = sorted(f for f in folders if f[0] != "." and Path(parent, f).resolve() != leaving_out)
-        yield from filter(Path.is_file, (Path(parent, name) for name in sorted(files) if name[0] != "."))
 
 
 def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
@@ -109,13 +90,56 @@ def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[Par
 def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument | ParseError]:
     decompressed = Decompressed(read)
     stream = decompressed.stream
-    for document in binary_documents(stream) or _joining_messages(JsonStream(stream)):
+    if _INSPECT_ARCHIVE.match(stream.peek(64)):
+        from otel_trajectory.importers.agents.inspect_log import read_archive
+
+        yield from read_archive(stream)
+    elif binary := binary_documents(stream):
+        yield from _read_documents(binary, path)
+    else:
+        yield from _read_json(chain(JsonStream(stream), _events_beside(path)), path)
+    if decompressed.damage:
+        yield decompressed.damage
+
+
+def _events_beside(path: Path | None) -> Iterator[Document | ParseError]:
+    for file in event_files(path):
+        with file.open("rb") as stream:
+            yield from (
+                document._replace(place=file.name)
+                for document in JsonStream(Decompressed(stream.read).stream)
+            )
+
+
+def _read_json(
+    documents: Iterator[Document | ParseError], path: Path | None
+) -> Iterator[ParsedDocument | ParseError]:
+    """Read the documents as the entries of an agent's own file if they open so, or else one by one."""
+    opening = []
+    for document in islice(documents, MAX_OPENING_ENTRIES):
+        opening.append(document)
+        if isinstance(document, Document):
+            members = {} if _OTLP_OPENING.match(document.data) else _members(document.data)
+            if reader := reader_for(_shallow(members)):
+                return read_entries(reader, chain(opening, documents))
+            if "type" not in members or len(document.data) > SPLIT_ABOVE:
+                break
+    return _read_documents(_joining_messages(chain(opening, documents)), path)
+
+
+def _shallow(members: _Members) -> dict[str, Any]:
+    """The members, with an empty object in place of each long value."""
+    return {name: parse(bytes(raw).decode()) if len(raw) < 100 else {} for name, raw in members.items()}
+
+
+def _read_documents(
+    documents: Iterable[Document | ParseError], path: Path | None
+) -> Iterator[ParsedDocument | ParseError]:
+    for document in documents:
         if isinstance(document, Document):
             yield from _read_document(document, path)
         else:
             yield document
-    if decompressed.damage:
-        yield decompressed.damage
 
 
 def _joining_messages(documents: Iterable[Document | ParseError]) -> Iterator[Document | ParseError]:
@@ -194,16 +218,24 @@ def _read_telemetry(data: bytes, members: _Members) -> ParsedDocument | None:
     if not _OTLP_MEMBERS.isdisjoint(members):
         return ParsedDocument(decode_json(data), "OTLP JSON", len(data))
     if "batches" in members or "resourceSpans" in inner:
-        return ParsedDocument(
-            decode_json(data), "Jaeger JSON" if "result" in members else "Tempo JSON", len(data)
-        )
+        batch = decode_json(data)
+        if bytes(members.get("status", b"")) in (b'"PARTIAL"', b"1"):
+            # A trace may hold several runs, and each may lack spans.
+            firsts = {str(span.attributes.get(semconv.RUN_ID)): span for span in batch.spans}
+            batch.spans += [gap_under(span, "incomplete_trace", _PARTIAL) for span in firsts.values()]
+        return ParsedDocument(batch, "Jaeger JSON" if "result" in members else "Tempo JSON", len(data))
     if {"traceID", "spans"} <= members.keys() or _is_jaeger_reply(members):
         return ParsedDocument(decode_jaeger(data), "Jaeger JSON", len(data))
     if "resourceMetrics" in members:
         return ParsedDocument(Batch(), "OTLP JSON", is_metrics=True)
+    if not _FLAT_METRICS.isdisjoint(members):
+        return ParsedDocument(Batch(), is_metrics=True)
     if data.strip() == b"{}":  # how an empty request is written
         return ParsedDocument(Batch(), "OTLP JSON")
-    return None
+    try:
+        return read_flat_document(mapping(data.decode()), len(data)) if may_hold_spans(members) else None
+    except RecursionError:
+        raise FormatError("nested too deeply") from None
 
 
 def _is_jaeger_reply(members: _Members) -> bool:

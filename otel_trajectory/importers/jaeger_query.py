@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
+from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
@@ -25,7 +26,14 @@ from otel_trajectory.otlp.jaeger import decode_jaeger
 from otel_trajectory.otlp.json import decode_json
 from otel_trajectory.otlp.limits import TooMany
 
+EARLIEST = EPOCH + timedelta(seconds=1)
+"""Jaeger takes a zero time as none."""
 PAGE_TRACES = 100
+ROWS_PER_TRACE = 3
+"""Cassandra reads this many rows of its index, one for each span, for each trace that a search asks for."""
+# Elasticsearch opens an index for each day of a search, so the past is searched in stretches.
+STRETCH = timedelta(days=30)
+STRETCHES_BACK = 6
 READ_TIMEOUT = 120
 _TRACE_ID = re.compile("[0-9a-f]{32}")
 RETRIES = urllib3.Retry(3, backoff_factor=0.3, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
@@ -47,6 +55,8 @@ class JaegerClient:
             raise TrajectoryError("Jaeger's address should look like http://localhost:16686.")
         self._client = HttpClient(parsed, {"accept-encoding": "gzip", **headers}, read_timeout=READ_TIMEOUT)
         self.url = self._client.name
+        self.lost_links: dict[str, Span] = {}
+        """The traces that a run links to and Jaeger does not have, each with the span that links to it."""
         self._seen: set[str] = set()
         self._filters_by_attribute = True
 
@@ -62,19 +72,37 @@ class JaegerClient:
                 "such as http://localhost:16686."
             ) from None
 
-    def between(self, services: Iterable[str], since: datetime, until: datetime) -> Iterator[Batch]:
+    def between(self, services: Sequence[str], since: datetime, until: datetime) -> Iterator[Batch]:
         """Traces with a span in the range, and those that their runs link to, such as an earlier attempt."""
-        linked: set[str] = set()
+        linked: dict[str, Span] = {}
         for service in services:
             for page in _pages(partial(self._search, service), service, since, until):
-                linked |= _linked_traces(page)
+                linked |= _linked_traces(page, self._seen)
                 yield self._unseen(page)
         while linked:
-            if (trace_id := linked.pop()) not in self._seen:
-                trace = self._unseen(self._trace(trace_id))
-                self._seen.add(trace_id)  # also if Jaeger no longer has it
-                linked |= _linked_traces(trace)
-                yield trace
+            trace_id, linking = linked.popitem()
+            for page in self._linked_pages(trace_id, linking, services):
+                linked |= _linked_traces(page, self._seen)
+                yield self._unseen(page)
+            if trace_id not in self._seen:
+                self._seen.add(trace_id)
+                self.lost_links[trace_id] = linking
+
+    def _linked_pages(self, trace_id: str, linking: Span, services: Sequence[str]) -> Iterator[Batch]:
+        """Elasticsearch finds a trace by its id for only 72 hours, and an older one by its run."""
+        if trace_id not in self._seen:
+            yield self._trace(trace_id)
+        run_id, until = (
+            str(linking.attributes[semconv.RUN_ID]),
+            EPOCH + timedelta(microseconds=linking.end // 1000),
+        )
+        for _ in range(STRETCHES_BACK):
+            since = max(until - STRETCH, EARLIEST)
+            for service in services if trace_id not in self._seen and since < until else ():
+                yield from _pages(
+                    partial(self._search_for, semconv.RUN_ID, run_id, service), service, since, until
+                )
+            until = since + timedelta(microseconds=1)
 
     def of_runs(
         self,
@@ -129,8 +157,9 @@ class JaegerClient:
         query = {"service": service, "tags": wanted, "start": start, "end": end, "limit": most}
         found = _decoded(self._get("/api/traces", query), decode_jaeger)
         # That API leaves some of a span out, such as how many attributes the SDK dropped.
-        traces = [self._trace(trace_id) for trace_id in _trace_ids(found.spans)]
-        return Batch([span for trace in traces for span in trace.spans], rejected=found.rejected)
+        whole = [span for trace_id in _trace_ids(found.spans) for span in self._trace(trace_id).spans]
+        fetched = _trace_ids(whole)  # Elasticsearch finds only a recent trace by its id
+        return Batch(whole + [s for s in found.spans if s.trace_id not in fetched], rejected=found.rejected)
 
     def _get(self, path: str, query: dict[str, Any]) -> bytes:
         """The reply's body, which is empty for a 404: Jaeger's way to say that nothing matched."""
@@ -165,20 +194,33 @@ def _pages(search: Search, service: str, since: datetime, until: datetime) -> It
         page = search(start, end, most)
         yield page
         if len(_trace_ids(page.spans)) < most:
-            continue
-        if (middle := _middle(page, service, start, end)) is None:
+            if (cut := _possible_cut(page, service, start, end, most)) is not None:
+                ranges.append((start, cut + 1, PAGE_TRACES) if cut + 1 < end else (start, end, most * 2))
+        elif (middle := _middle(page, service, start, end)) is None:
             ranges.append((start, end, most * 2))
         else:  # the halves overlap, because backends differ on whether a range holds its ends
             ranges += [(middle, end, PAGE_TRACES), (start, middle + 1, PAGE_TRACES)]
 
 
+def _possible_cut(page: Batch, service: str, start: int, end: int, most: int) -> int | None:
+    """The time before which a short page may lack traces: Cassandra reads only its newest rows."""
+    rows = sorted(_starts(page, service, start, end))
+    if len(rows) < ROWS_PER_TRACE * most:
+        return None
+    latest = {trace_id: began for began, trace_id in rows}
+    return min(rows[-ROWS_PER_TRACE * most][0], *latest.values())
+
+
+def _starts(page: Batch, service: str, start: int, end: int) -> Iterator[tuple[int, str]]:
+    """When each span that a search could have matched began, with its trace."""
+    for span in page.spans:
+        if start <= span.start // 1000 <= end and span.resource.get("service.name") == service:
+            yield span.start // 1000, span.trace_id
+
+
 def _middle(page: Batch, service: str, start: int, end: int) -> int | None:
     """A time with about half of the page's traces on each side, unless most share a moment at its edge."""
-    first: dict[str, int] = {}
-    for span in page.spans:
-        began = span.start // 1000
-        if start <= began <= end and span.resource.get("service.name") == service:
-            first[span.trace_id] = min(began, first.get(span.trace_id, began))
+    first = {trace_id: began for began, trace_id in sorted(_starts(page, service, start, end), reverse=True)}
     inside = [began for began in first.values() if start < began < end - 1]
     return median_low(inside) if 2 * len(inside) > len(first) else None
 
@@ -206,5 +248,12 @@ def _has(span: Span, name: str, value: str) -> bool:
     return any(str(place.get(name)) == value for place in places)
 
 
-def _linked_traces(page: Batch) -> set[str]:
-    return {link.trace_id for span in page.spans if semconv.RUN_ID in span.attributes for link in span.links}
+def _linked_traces(page: Batch, seen: set[str]) -> dict[str, Span]:
+    """The other traces that the page's runs link to, each with a linking span that has no content."""
+    return {
+        link.trace_id: replace(span, attributes={semconv.RUN_ID: span.attributes[semconv.RUN_ID]}, events=())
+        for span in page.spans
+        if semconv.RUN_ID in span.attributes
+        for link in span.links
+        if link.trace_id not in seen and link.trace_id != span.trace_id
+    }

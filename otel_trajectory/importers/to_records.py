@@ -15,15 +15,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.reader import bounded_run_id
 from otel_trajectory.dialects.tokens import read_tokens
-from otel_trajectory.dialects.values import amount, plain
+from otel_trajectory.dialects.values import amount, bounded_run_id, plain
 from otel_trajectory.dialects.writer import content_attributes
 from otel_trajectory.importers.inputs import Sent, call_of, inputs_of, message_of
 from otel_trajectory.importers.values import derived_id, read_values
 from otel_trajectory.model.labels import is_good
 from otel_trajectory.model.query import epoch_microseconds
 from otel_trajectory.model.record import (
+    FAILURE_CLASS,
+    JUDGEMENT,
     Event,
     Failure,
     Feedback,
@@ -42,6 +43,7 @@ from otel_trajectory.model.trajectory import (
     CallStep,
     CostStep,
     DelegationStep,
+    Judgement,
     Label,
     ModelStep,
     Step,
@@ -132,6 +134,12 @@ class _AttemptWriter:
             self._add(record, span_id, None, start, end)
         for position, label in enumerate(_labels(run) if is_last else ()):
             self._add_label(label, span_id, _nanoseconds(label.at) or position + 1)
+        for time, finding in enumerate(
+            filter(None, [*run.judgements, run.failure_class]) if is_last else (), 1
+        ):
+            record = Record("label", self._trace_id, span_id, None, time, time, run_id=self._run_id)
+            record.source = JUDGEMENT if isinstance(finding, Judgement) else FAILURE_CLASS
+            self._records.append(replace(record, result=finding.model_dump(mode="json")))
         return self._records
 
     def _add_label(self, label: Label, span_id: str, time: int) -> None:

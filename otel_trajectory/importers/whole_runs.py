@@ -9,9 +9,12 @@ import msgspec
 import pydantic
 
 from otel_trajectory.errors import FormatError
+from otel_trajectory.importers.agents import inspect_log
+from otel_trajectory.importers.agents.swe_agent import read_swe_agent, swe_agent_form
 from otel_trajectory.importers.atif import is_export, read_atif, restore
 from otel_trajectory.importers.atif_document import AtifDocument
-from otel_trajectory.importers.chat import message_lists, objects_in, read_chat
+from otel_trajectory.importers.chat import message_lists, read_chat
+from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
 from otel_trajectory.importers.to_records import to_records
 from otel_trajectory.model.span import Batch
@@ -44,6 +47,13 @@ def _read(data: bytes, path: Path | None) -> Iterator[ParsedDocument]:
         yield from _read_atif(msgspec.convert(value, AtifDocument, strict=False), path, len(data))
     elif version is not None and {"run_id", "steps"} <= value.keys():
         yield _exported(Trajectory.model_validate(value), "otel-trajectory export", len(data))
+    elif form := swe_agent_form(value):
+        yield ParsedDocument(read_swe_agent(value, form), form, len(data))
+    elif inspect_log.is_inspect_log(value):
+        for sample in (samples := objects_in(value["samples"])):
+            yield ParsedDocument(
+                inspect_log.read_sample(sample, value["eval"]), inspect_log.FORM, len(data) // len(samples)
+            )
     elif message_lists(value):
         yield ParsedDocument(Batch(records=to_records(read_chat(value))), "chat log", len(data))
     else:

@@ -14,8 +14,9 @@ from typing import IO, BinaryIO, Protocol
 import msgspec
 
 from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound
-from otel_trajectory.importers.documents import ParsedDocument
-from otel_trajectory.importers.files import InputFile, read_stream
+from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
+from otel_trajectory.importers.files import KNOWN_FORMS, read_stream
+from otel_trajectory.importers.finding import InputFile
 from otel_trajectory.ingest.pipeline import Sink
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
@@ -26,6 +27,7 @@ STANDARD_INPUT = Path("-")
 COMMIT_BYTES = 4 * 1024 * 1024
 COMMIT_ITEMS = 4096
 WARNINGS_PER_FILE = 10
+OTHER_FILES_NAMED = 3
 
 
 class IngestCounts(msgspec.Struct):
@@ -58,6 +60,7 @@ class FileIngester:
         self.refused_a_named_file = False
         self._sink = sink
         self._is_stored = is_stored
+        self._other_files: list[str] = []
         self._pending = Batch()
         self._pending_bytes = 0
 
@@ -77,6 +80,11 @@ class FileIngester:
                 else:
                     self._add(batch, size)
             self._commit()
+        if self._other_files:
+            forms = "" if self.counts.files else f" The known ones are {KNOWN_FORMS}."
+            progress.warn(
+                f"Skipped files that are {UNKNOWN_FORM}, such as {', '.join(self._other_files)}.{forms}"
+            )
 
     def _read(self, source: InputFile, progress: Progress) -> Iterator[ParsedDocument]:
         path = None if source.path == STANDARD_INPUT else source.path
@@ -101,8 +109,11 @@ class FileIngester:
     def _refuse(self, source: InputFile, cause: str, progress: Progress) -> None:
         self.counts.unreadable_files += 1
         self.refused_a_named_file |= source.was_named
-        if source.was_named or self.counts.unreadable_files <= WARNINGS_PER_FILE:
+        is_other_file = cause.startswith(UNKNOWN_FORM)  # of which an agent's own folder has many
+        if source.was_named or (self.counts.unreadable_files <= WARNINGS_PER_FILE and not is_other_file):
             progress.warn(f"Skipped {_name(source)}: {cause}")
+        elif is_other_file and len(self._other_files) < OTHER_FILES_NAMED:
+            self._other_files.append(_name(source))
 
     def _count(self, document: ParsedDocument) -> None:
         self.counts.unreadable_parts += len(document.batch.rejected)
@@ -156,14 +167,22 @@ class LatestExports:
 
 
 class StoredRuns:
-    """Tells whether the store has a run, for as long as it answers: a Collector or a write token cannot."""
+    """Tells what the store has, for as long as it answers: a Collector or a write token cannot."""
 
     def __init__(self, store: Store) -> None:
         self._store: Store | None = store
 
-    def __call__(self, run_id: str) -> bool:
+    def has_run(self, run_id: str) -> bool:
+        return self._says(lambda store: bool(store.summary(run_id)))
+
+    def has_trace(self, run_id: str, trace_id: str) -> bool:
+        return self._says(
+            lambda store: any(trace_id in each.trace_ids for each in store.get(run_id).attempts)
+        )
+
+    def _says(self, question: Callable[[Store], bool]) -> bool:
         try:
-            return self._store is not None and bool(self._store.summary(run_id))
+            return self._store is not None and question(self._store)
         except RunNotFound:
             return False
         except ConfigurationError:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import base64
 import re
+from datetime import UTC, datetime
+
+from otel_trajectory.model.query import epoch_microseconds
 
 TRACE_ID_DIGITS = 32
 SPAN_ID_DIGITS = 16
@@ -35,6 +38,28 @@ def checked_time(nanoseconds: float) -> int:
     if not 0 <= nanoseconds <= LATEST_TIME:
         raise Unusable("a time is not between the years 1970 and 2262")
     return int(nanoseconds)
+
+
+def nanoseconds_in(time: object) -> int | None:
+    """A time given in ISO 8601, as seconds and nanoseconds, or as a number in any unit from seconds down.
+
+    One without a zone is taken to be UTC. `None` if it is no time between 1973 and 2262.
+    """
+    match time:
+        case str() if time.isdecimal() and len(time) < 20:
+            return nanoseconds_in(int(time))
+        case str():
+            try:
+                moment = datetime.fromisoformat(time)
+                return nanoseconds_in(epoch_microseconds(moment.replace(tzinfo=moment.tzinfo or UTC)))
+            except (ValueError, OverflowError):
+                return None
+        case [int(seconds), int(rest)]:
+            return nanoseconds_in(seconds * 10**9 + rest)
+        case int() | float():
+            scaled = (time * 1000**power for power in range(4))
+            return next((int(each) for each in scaled if 10**17 <= each <= LATEST_TIME), None)
+    return None
 
 
 def _respelled(text: str, digits: int) -> str:

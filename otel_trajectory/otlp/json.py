@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -27,6 +28,7 @@ LogT = TypeVar("LogT")
 Item = TypeVar("Item")
 Plain = TypeVar("Plain")
 
+_NULL = msgspec.Raw(b"null")
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 _PROTO_SPELLING = re.compile(rb'\s*\{\s*"resource_(?:spans|logs)"')
@@ -65,11 +67,11 @@ class _AnyValue(_JsonMessage):
     bool_value: bool | None = None
     array_value: _Array | None = None
     kvlist_value: _Map | None = None
-    bytes_value: bytes | None = None
+    bytes_value: str | None = None
 
 
 class _KeyValue(_JsonMessage):
-    key: str = ""
+    key: str | None = None
     value: _AnyValue | None = None
 
 
@@ -86,7 +88,7 @@ class _JsonLink(_JsonMessage):
 
 
 class _Status(_JsonMessage):
-    code: int | str = 0
+    code: int | str | None = None
     message: str | None = None
 
 
@@ -119,7 +121,7 @@ class _JsonLog(_JsonMessage):
 class _Origin(_JsonMessage):
     """A resource or an instrumentation scope."""
 
-    name: str | None = None
+    name: Any = None  # which a resource does not have
     attributes: list[_KeyValue] | None = None
 
 
@@ -140,9 +142,10 @@ class _Resourced(_JsonMessage, Generic[SpanT, LogT]):
 class _ExportRequest(_JsonMessage, Generic[SpanT, LogT]):
     resource_spans: list[_Resourced[SpanT, LogT]] | None = None
     resource_logs: list[_Resourced[SpanT, LogT]] | None = None
-    batches: list[_Resourced[SpanT, LogT]] | None = None  # Tempo
-    trace: _ExportRequest[SpanT, LogT] | None = None  # Tempo's v2 API
-    result: _ExportRequest[SpanT, LogT] | None = None  # Jaeger's v3 API
+    # To OTLP these are unknown fields, which may hold anything.
+    batches: msgspec.Raw = _NULL  # Tempo
+    trace: msgspec.Raw = _NULL  # Tempo's v2 API
+    result: msgspec.Raw = _NULL  # Jaeger's v3 API
 
 
 _decode_whole = msgspec.json.Decoder(_ExportRequest[_JsonSpan, _JsonLog], strict=False).decode
@@ -154,18 +157,22 @@ def decode_json(data: bytes) -> Batch:
     require_few_json_values(data)
     try:
         request = _request(data)
+        if request.resource_spans is None and request.resource_logs is None:
+            request = _wrapped(request) or request
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise FormatError(f"Not OTLP/JSON: {cause}") from None
-    request = request.result or request.trace or request
     batch, count = Batch(), 0
-    for group in _joined(request.resource_spans, request.batches, request.resource_logs):
-        resource = _attributes(group.resource.attributes) if group.resource else {}
+    for group in _joined(request.resource_spans, request.resource_logs):
+        try:
+            resource = _attributes(group.resource.attributes) if group.resource else {}
+        except Unusable as error:
+            raise FormatError(f"Not OTLP/JSON: {error}") from None
         for scoped in _joined(group.scope_spans, group.instrumentation_library_spans, group.scope_logs):
             count += len(scoped.spans or ()) + len(scoped.log_records or ())
             require_few(count, "spans or log records")
             origin = scoped.scope or scoped.instrumentation_library
-            scope = (origin and origin.name) or ""
+            scope = origin.name if origin and isinstance(origin.name, str) else ""
             batch.spans += _usable(scoped.spans, _JsonSpan, _span, resource, scope, batch.rejected)
             batch.logs += _usable(scoped.log_records, _JsonLog, _log, resource, scope, batch.rejected)
     return batch
@@ -179,6 +186,14 @@ def _request(data: bytes) -> _ExportRequest[Any, Any]:
     except ValueError:
         # Leave each item as text, to be read alone, so that a bad one costs only itself.
         return _decode_envelope(strict_json(DECODER.decode(data.decode("utf-8-sig", "replace"))))
+
+
+def _wrapped(reply: _ExportRequest[Any, Any]) -> _ExportRequest[Any, Any] | None:
+    """The request inside a reply of Jaeger's or Tempo's."""
+    if bytes(memoryview(reply.batches)[:1]) == b"[":
+        return _request(b'{"resourceSpans":%b}' % reply.batches)
+    inner = (bytes(raw) for raw in (reply.result, reply.trace))
+    return next((_request(data) for data in inner if data.startswith(b"{")), None)
 
 
 def _camel_case(name: re.Match[bytes]) -> bytes:
@@ -219,7 +234,7 @@ def _span(span: _JsonSpan, resource: Attributes, scope: str) -> Span:
         start,
         checked_time(span.end_time_unix_nano or start),
         _attributes(span.attributes),
-        _STATUSES.get(status.code, "unset") if status else "unset",
+        _STATUSES.get(status.code or 0, "unset") if status else "unset",
         (status and status.message) or "",
         tuple([_event(event) for event in span.events]) if span.events else (),
         _links(span.links) if span.links else (),
@@ -260,7 +275,9 @@ def _log(log: _JsonLog, resource: Attributes, scope: str) -> Log:
 
 def _attributes(pairs: list[_KeyValue] | None) -> dict[str, Any]:
     # Most values are text, which is taken here without a call.
-    return {p.key: p.value and (p.value.string_value or _value(p.value)) for p in pairs} if pairs else {}
+    return (
+        {p.key or "": p.value and (p.value.string_value or _value(p.value)) for p in pairs} if pairs else {}
+    )
 
 
 def _value(value: _AnyValue | None) -> Any:
@@ -276,4 +293,9 @@ def _value(value: _AnyValue | None) -> Any:
         return _attributes(value.kvlist_value.values)
     if value.double_value is not None:
         return value.double_value
-    return value.bool_value if value.bytes_value is None else value.bytes_value
+    if value.bytes_value is None:
+        return value.bool_value
+    try:  # protobuf's JSON allows either alphabet, and no padding
+        return base64.b64decode(value.bytes_value.rstrip("=") + "==", altchars=b"-_")
+    except ValueError:
+        raise Unusable("a value of bytes is not base64") from None

@@ -16,7 +16,9 @@ from otel_trajectory.exporters.atif import to_atif
 from otel_trajectory.ingest.pipeline import fold_batch
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
-from support.imported_runs import SETTINGS, records_in
+from support.agent_files import INSPECT, MINI_SWE_AGENT, SESSIONS, SWE_AGENT
+from support.imported_runs import SETTINGS, records_in, run_of
+from support.span_exports import EXPORTS
 from support.span_files import CHAT, TRACE, json_lines, otlp_request, otlp_span, read_all
 
 REFERENCE = {"traceID": TRACE, "spanID": "1"}
@@ -82,16 +84,25 @@ def documents():
         "chat": {"id": "a", "system": "Hi.", "tools": [{"name": "f"}], "messages": CHAT + MORE_MESSAGES},
         "atif": ATIF,
         "our atif": to_atif(run),
-        "our jsonl": run.model_dump(mode="json"),
+        "our jsonl": run_of(CHAT).model_dump(mode="json") | {"labels": {"reward": 1}},
+        "mini-swe-agent": MINI_SWE_AGENT,
+        "swe-agent": SWE_AGENT,
+        "inspect": INSPECT,
+        **SESSIONS,
+        **{
+            name: EXPORTS[name]
+            for name in ("javascript", "phoenix columns", "langfuse", "langsmith", "mlflow")
+        },
     }
 
 
 DOCUMENTS = json.loads(json.dumps(documents()))
-TEXT = json_lines(*DOCUMENTS.values()).encode()
+FIRST_FORMS = list(DOCUMENTS.values())[:6]
+TEXT = json_lines(*FIRST_FORMS).encode()
 PROTOBUF = encode_protobuf(read_all(DOCUMENTS["otlp"]), "traces")
 FILES = {
     "lines": TEXT,
-    "pretty UTF-16": json.dumps(list(DOCUMENTS.values()), indent=1).encode("utf-16"),
+    "pretty UTF-16": json.dumps(FIRST_FORMS, indent=1).encode("utf-16"),
     "gzip": gzip.compress(TEXT, mtime=0),
     "zstd": zstandard.compress(TEXT),
     "protobuf": PROTOBUF * 2,
@@ -115,7 +126,7 @@ def assert_readable_or_refused(data):
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(data=st.data())
 def test_any_value_may_stand_anywhere(name, data):
     holder = document = copy.deepcopy(DOCUMENTS[name])

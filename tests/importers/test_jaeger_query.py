@@ -4,13 +4,14 @@ import json
 import random
 from base64 import b64encode
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import otel_trajectory as trajectory
 from otel_trajectory.importers import jaeger_query, json_stream
 from otel_trajectory.importers.jaeger_query import JaegerClient
 from otel_trajectory.model.query import EPOCH, epoch_microseconds
@@ -38,9 +39,7 @@ def newer_jaeger(starts, *, holds_ends=True, asked=None):
     """It knows only the newer parameters, filters by attribute, and gives any of the matches, in no order."""
 
     def answer(path, query, headers):
-        low, high = (
-            epoch_microseconds(datetime.fromisoformat(query[f"query.startTime{e}"])) for e in ("Min", "Max")
-        )
+        low, high = time_range(query)
         run_id = json.loads(query.get("query.attributes", "{}")).get("run.id")
         matching = [
             (number, start)
@@ -56,7 +55,7 @@ def newer_jaeger(starts, *, holds_ends=True, asked=None):
     return answer
 
 
-def reply(page):
+def reply(page, **members):
     def attributes(name, value):
         return [{"key": name, "value": {"stringValue": value}}]
 
@@ -66,6 +65,7 @@ def reply(page):
             "spanId": f"{number:016x}",
             "startTimeUnixNano": start * 1000,
             "attributes": attributes("run.id", f"run-{number}"),
+            **members,
         }
         for number, start in page
     ]
@@ -154,3 +154,61 @@ def test_a_jaeger_that_is_down_is_named(cli, monkeypatch):
 )
 def test_a_mistake_in_the_call_is_told_before_any_request(cli, arguments, advice):
     assert advice in cli("pull", *arguments, exit_code=2).stderr
+
+
+def time_range(query):
+    return [epoch_microseconds(datetime.fromisoformat(query[f"query.startTime{e}"])) for e in ("Min", "Max")]
+
+
+@given(traces=st.lists(st.lists(st.integers(1, 60), min_size=1, max_size=20), max_size=12))
+def test_a_short_page_from_cassandra_is_not_taken_for_the_whole_range(traces):
+    rows = sorted(((start, n) for n, starts in enumerate(traces, 1) for start in starts), reverse=True)
+
+    def cassandra(path, query, headers):
+        (low, high), depth = time_range(query), int(query["query.searchDepth"])
+        found = list(dict.fromkeys([n for start, n in rows if low < start < high][: 3 * depth]))[:depth]
+        return 200, reply([(n, start) for n in found for start in traces[n - 1]])
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        answering(cassandra) as url,
+        closing(JaegerClient(url, {})) as client,
+    ):
+        patch.setattr(jaeger_query, "PAGE_TRACES", 4)
+        assert numbers(client.between(["shop"], EPOCH, NOW)) == sorted(n for _, n in rows)
+
+
+def elasticsearch(days_old):
+    """It has a run's second attempt, and its first if that has an age. It finds neither by its id."""
+    now = datetime.now(UTC)
+    agent = [
+        {"key": k, "value": {"stringValue": v}}
+        for k, v in (("run.id", "r"), ("gen_ai.operation.name", "invoke_agent"))
+    ]
+    second = (2, epoch_microseconds(now), [{"traceId": f"{1:032x}", "spanId": f"{1:016x}"}])
+    traces = [second, *([(1, epoch_microseconds(now - timedelta(days_old)), [])] if days_old else [])]
+
+    def answer(path, query, headers):
+        if path.endswith("services"):
+            return 200, '{"services": ["shop"]}'
+        for number, start, links in traces if query.get("query.serviceName") else ():
+            if time_range(query)[0] <= start < time_range(query)[1] - 10**6:
+                return 200, reply([(number, start)], attributes=agent, links=links)
+        return 404, "{}"
+
+    return answering(answer)
+
+
+@pytest.mark.parametrize(
+    ("ages", "attempts", "has_gap"), [([40], 2, False), ([None], 1, True), ([4, None], 2, False)]
+)
+def test_a_linked_trace_that_is_not_found_by_its_id_is_searched_for_or_else_is_a_gap(
+    cli, ages, attempts, has_gap
+):
+    for days_old in ages:
+        with elasticsearch(days_old) as url:
+            said = cli("pull", url, "--since", "1d").stderr
+    with trajectory.open_store() as store:
+        run = store.get("r")
+    assert (len(run.attempts), "missing_link" in [gap.kind for gap in run.gaps]) == (attempts, has_gap)
+    assert ("did not have 1 linked trace" in said) == has_gap

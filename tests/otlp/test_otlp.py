@@ -233,3 +233,23 @@ def test_the_reference_examples_are_read(public_data):
     )
     (event,) = decode_json((folder / "events.json").read_bytes()).logs
     assert (event.event_name, event.body["type"]) == ("browser.page_view", 0)
+
+
+@pytest.mark.parametrize("encoded", ["_-8", "_-8=", "/+8", "/+8="])
+def test_json_takes_bytes_in_either_alphabet_with_or_without_padding(encoded):
+    span = otlp_span(1, attributes=[{"key": "a", "value": {"bytesValue": encoded}}])
+    assert decode_json(json.dumps(otlp_request(span)).encode()).spans[0].attributes == {"a": b"\xff\xef"}
+
+
+def test_json_takes_null_for_any_default():
+    span = otlp_span(
+        1, status={"code": None}, attributes=[{"key": None, "value": None}], kind=None, name=None
+    )
+    (read,) = decode_json(json.dumps(otlp_request(span)).encode()).spans
+    assert (read.status, read.attributes) == ("unset", {"": None})
+
+
+@pytest.mark.parametrize("name", ["result", "trace", "batches", "other"])
+@pytest.mark.parametrize("value", ["ok", True, {}, [1], {"resourceSpans": []}])
+def test_json_ignores_an_unknown_field_of_any_name(name, value):
+    assert len(decode_json(json.dumps(otlp_request(otlp_span(1)) | {name: value}).encode()).spans) == 1

@@ -12,18 +12,27 @@ from otel_trajectory.settings import Settings
 SETTINGS = Settings(key="the same key on every way in")
 
 
-def records_in(document):
-    """The records in some bytes, text or JSON value."""
+def _batches(document):
     if not isinstance(document, bytes):
         document = (document if isinstance(document, str) else json.dumps(document)).encode()
-    return [
-        record for parsed in read_stream(io.BytesIO(document).read, None) for record in parsed.batch.records
-    ]
+    return [parsed.batch for parsed in read_stream(io.BytesIO(document).read, None)]
+
+
+def records_in(document):
+    """The records in some bytes, text or JSON value."""
+    return [record for batch in _batches(document) for record in batch.records]
+
+
+def runs_of(*documents):
+    """The runs in the documents, which must be the same when their records are sent as OTLP."""
+    batch = Batch()
+    for part in (part for document in documents for part in _batches(document)):
+        batch = Batch(batch.spans + part.spans, batch.logs + part.logs, [], batch.records + part.records)
+    sent, runs = fold_batch(without_records(batch), SETTINGS), fold_batch(batch, SETTINGS)
+    assert [run.model_dump() for run in sent] == [run.model_dump() for run in runs]
+    return runs
 
 
 def run_of(*documents):
-    """The one run in the documents, which must be the same when its records are sent as OTLP."""
-    batch = Batch(records=[record for document in documents for record in records_in(document)])
-    (sent,), (run,) = fold_batch(without_records(batch), SETTINGS), fold_batch(batch, SETTINGS)
-    assert sent.model_dump() == run.model_dump()
+    (run,) = runs_of(*documents)
     return run
