@@ -9,9 +9,9 @@ import msgspec
 
 from otel_trajectory.model.record import Message, Prompt, ToolDefinition
 
+# How much of a conversation each run repeats. With no limit, a store would grow as the square of a session.
 EARLIER_RUNS = 8
-"""How many runs' messages the next run repeats. With no limit, a store would grow as a session's square."""
-MAX_HISTORY_BYTES = 8 * 1024 * 1024
+MAX_HISTORY_BYTES = 256 * 1024
 LEFT_OUT = (
     "missing_history",
     "The model was also sent older turns, which are only in the earlier runs of this conversation.",
