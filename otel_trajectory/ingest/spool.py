@@ -33,6 +33,7 @@ _LENGTH_BYTES = 8
 _BLOCK_BYTES = 4096
 _TRIM_EVERY_SECONDS = 60.0
 _TRIMS_WHILE_FILLING = 64  # other processes add to the folder too
+_REFUSED_SECONDS = 10.0
 _STALE_DRAFT_SECONDS = 600.0
 
 _FULL = "otel-trajectory is giving up steps, because its spool has reached OTEL_TRAJECTORY_SPOOL_BYTES."
@@ -56,10 +57,18 @@ class Spool:
         self._used = self._added = 0
         self._trimmed_at = -math.inf
         self._warn_once = WarnOnce()
+        self.refused: dict[Path, float] = {}
+        """The entries that the store would not take, and when, on the monotonic clock."""
 
     def waiting(self) -> list[Path]:
         """The entries' files, oldest first."""
         return files_in(self.folder)
+
+    def due(self) -> list[Path]:
+        """Those that are waiting, but for any that the store refused a moment ago."""
+        since = time.monotonic() - _REFUSED_SECONDS
+        self.refused = {path: at for path, at in self.refused.items() if at > since}
+        return [path for path in self.waiting() if path not in self.refused]
 
     def other_stores(self) -> list[str]:
         """The names of the other stores for which something waits on this machine."""
@@ -194,10 +203,11 @@ def _root(settings: Settings) -> Path:
     """Containers and serverless functions often have no home that can be written, but do have `/tmp`."""
     if settings.spool is not None:
         return Path(settings.spool).expanduser().absolute()
-    state = platformdirs.user_state_path("otel-trajectory", appauthor=False)
-    nearest = next(filter(os.path.exists, (state, *state.parents)))
-    if state.is_absolute() and os.access(nearest, os.W_OK) and _is_own(nearest.stat()):
-        return state / "spool"
+    with suppress(RuntimeError):  # there is no home at all
+        state = platformdirs.user_state_path("otel-trajectory", appauthor=False)
+        nearest = next(filter(os.path.exists, (state, *state.parents)))
+        if state.is_absolute() and os.access(nearest, os.W_OK) and _is_own(nearest.stat()):
+            return state / "spool"
     user = os.geteuid() if os.name == "posix" else "user"
     return Path(os.environ.get("TMPDIR") or "/tmp", f"otel-trajectory-spool-{user}")
 

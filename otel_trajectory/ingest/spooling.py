@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.reader import Reader
-from otel_trajectory.errors import FormatError, StoreUnavailable, TrajectoryError, logger
+from otel_trajectory.errors import FormatError, StoreUnavailable, TrajectoryError, WarnOnce, logger
 from otel_trajectory.folding.membership import by_run
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.ingest.spool import Spool, SpoolEntry, files_in, read_entry, write_entry
@@ -26,9 +27,15 @@ from otel_trajectory.store.database import DatabaseStore
 GROUP_BYTES = 1024 * 1024
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
+_warn_once = WarnOnce()
+
 
 class SpoolBusy(StoreUnavailable):
     """Another process is delivering the same spool."""
+
+
+class _Damaged(FormatError):
+    """A spooled batch cannot be decoded."""
 
 
 class _Encoded(msgspec.Struct, omit_defaults=True):
@@ -54,7 +61,7 @@ def decode(data: bytes) -> Batch:
         encoded = msgspec.msgpack.decode(zstandard.decompress(data), type=_Encoded)
         batch = Batch(records=msgspec.json.decode(encoded.records, type=list[Record]))
     except (zstandard.ZstdError, msgspec.DecodeError):
-        raise FormatError("It is damaged.") from None
+        raise _Damaged("It is damaged.") from None
     if encoded.traces or encoded.logs:
         from otel_trajectory.otlp.protobuf import decode_protobuf  # it imports protobuf
 
@@ -82,7 +89,7 @@ def deliveries(spool: Spool, send: Callable[[Batch], None]) -> Generator[None, N
     try:
         with FileLock(spool.folder / "delivery.lock", mode=0o600, blocking=False):
             spool.trim()
-            for group in _groups(spool.waiting()):
+            for group in _groups(spool.due()):
                 _deliver(spool, group, send)
                 yield
     except Timeout:
@@ -177,22 +184,35 @@ def _groups(paths: list[Path]) -> Iterator[dict[Path, SpoolEntry]]:
 
 
 def _deliver(spool: Spool, group: dict[Path, SpoolEntry], send: Callable[[Batch], None]) -> None:
-    """An entry that is damaged or refused is cut down to its outline, so that it cannot block the rest."""
+    """An entry that is damaged or refused must neither block the rest nor be lost to a store's own fault.
+
+    If the store takes its outline, the fault was in the data. If not, it is kept for another try.
+    """
+    if (error := _failure([entry.batch or entry.outline for entry in group.values()], send)) is not None:
+        if len(group) > 1:
+            for path, entry in group.items():
+                _deliver(spool, {path: entry}, send)
+            return
+        [(path, entry)] = group.items()
+        cause = error if isinstance(error, FormatError) else type(error).__name__
+        if not isinstance(_failure([entry.outline], send), _Damaged | None):
+            spool.refused[path] = time.monotonic()
+            _warn_once(f"otel-trajectory keeps spans in its spool that the store refuses: {cause}")
+            return
+        logger.warning("otel-trajectory gave up steps in its spool, in %s: %s", path.name, cause)
+    for path in group:
+        spool.remove(path)
+
+
+def _failure(encoded: list[bytes], send: Callable[[Batch], None]) -> Exception | None:
+    """Send these batches as one, and return why they were refused. Raises if the store is away."""
     try:
-        send(joined(decode(entry.batch or entry.outline) for entry in group.values()))
+        send(joined(map(decode, encoded)))
     except Exception as error:
         if is_transient(error):
             raise
-        for path, entry in group.items():
-            if len(group) > 1:
-                _deliver(spool, {path: entry}, send)
-                continue
-            cause = error if isinstance(error, FormatError) else type(error).__name__
-            logger.warning("otel-trajectory gave up steps in its spool, in %s: %s", path.name, cause)
-            if entry.batch:
-                _deliver(spool, {path: SpoolEntry(entry.outline)}, send)
-    for path in group:
-        spool.remove(path)
+        return error
+    return None
 
 
 def is_transient(error: BaseException) -> bool:

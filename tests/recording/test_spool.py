@@ -1,5 +1,6 @@
 """What cannot reach its store waits on disk, within bounds, until some process delivers it."""
 
+import gzip
 import json
 import os
 import sqlite3
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import zstandard
+from google.rpc.status_pb2 import Status
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
@@ -20,6 +22,7 @@ from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.settings import load_settings
 from support.agents import foreign_call, kinds, lookup_order, refund, stop, stored
 from support.recording import eventually, recording_to, run_python
+from support.scripted_http import scripted_server
 from support.stack import free_addresses
 
 KEY = "a key that is long enough"
@@ -123,6 +126,9 @@ def test_by_default_it_is_in_the_users_state_folder_or_else_a_temporary_one(tmp_
     os.chown(tmp_path, 65534, 65534) if os.geteuid() == 0 else tmp_path.chmod(0o500)
     assert spool_of().folder.is_relative_to(tmp_path / "temporary")
 
+    monkeypatch.delenv("HOME"), monkeypatch.setattr(os, "getuid", lambda: 54321)  # a user with no home at all
+    assert spool_of().folder.is_relative_to(tmp_path / "temporary")
+
 
 def test_a_process_that_only_installs_delivers_under_the_key_of_a_store_that_could_not_be_made(tmp_path):
     (in_the_way := tmp_path / "parent").touch()
@@ -165,6 +171,21 @@ def test_what_is_too_old_or_damaged_leaves_its_starts_its_end_a_gap_and_a_log_li
     run = stored("4471")
     assert ([step.action.name for step in run.steps], stop(run)) == (["refund"], ("goal_achieved", None))
     assert "spans_lost" in [gap.kind for gap in run.gaps] and "gave up steps" in caplog.text
+
+
+@pytest.mark.parametrize("refuses", [b"", b"lookup_order"], ids=["everything", "one step"])
+def test_a_refusal_costs_steps_only_if_the_server_takes_the_rest(hasty, refuses):
+    def reply(request):
+        is_refused = request.body and refuses in gzip.decompress(request.body)
+        return (500, {}, Status(message="It broke.").SerializeToString()) if is_refused else (200, {}, b"")
+
+    with scripted_server(reply) as server, recording_to(patient=False, store=server.url, key=KEY):
+        with trajectory.run("Refund"):
+            lookup_order("A-17")
+        assert trajectory.flush() == bool(refuses)
+
+    assert (b"lookup_order" in text_in(spool_of(store=server.url))) == (not refuses)
+    assert any(b"spans_lost" in gzip.decompress(request.body) for request in server.requests)
 
 
 def test_past_its_size_steps_become_a_gap_and_it_stays_within_the_bound(down, caplog):

@@ -91,12 +91,13 @@ class Sender:
         spool, is_delivered = self._destination.spool, False
         self._deliver_at = time.monotonic() + RETRY_SECONDS
         try:
-            if self._delivery is None and spool.waiting():
+            if self._delivery is None and spool.due():
                 self._delivery = deliveries(spool, self._destination.send)
             if self._delivery is not None and self._timed(self._next_delivery):
                 self._deliver_at = 0.0
                 return
-            is_delivered, self.is_away = True, False
+            is_delivered, self.is_away = not spool.refused, False
+            self.silent_since = min(spool.refused.values(), default=None)
         except Exception as error:
             self._deliver_at = time.monotonic() + RETRY_SECONDS
             if not is_transient(error):

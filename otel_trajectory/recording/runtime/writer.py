@@ -108,7 +108,7 @@ class Writer:
         is_stored = durable.done() and self._deliver_at_exit(durable, store_the_rest)
         if self._oldest() is not None or self._write_began < math.inf:
             logger.warning("otel-trajectory stopped with spans that could be neither stored nor spooled.")
-        elif not is_stored and self.sender.is_away:
+        elif not is_stored and self._destination.spool.waiting():
             folder = self._destination.spool.folder
             logger.warning("otel-trajectory left spans in %s for a later process to deliver.", folder)
         self._jobs.put(None)
@@ -125,17 +125,16 @@ class Writer:
                 durable, delivered = store_the_rest(), self.sender.deliver()
             now = time.monotonic()
             silence_ends = (self.sender.silent_since or now) + waiting.EXIT_SILENCE_SECONDS
-            if now > min(
-                max(silence_ends, began + waiting.PROMPT_SECONDS), began + waiting.MAX_EXIT_DELIVERY_SECONDS
-            ):
+            has_tried = now > began + waiting.PROMPT_SECONDS
+            if (has_tried and now > silence_ends) or now > began + waiting.MAX_EXIT_DELIVERY_SECONDS:
                 return False
 
     def _has_everything(self) -> bool:
         """Whether the store is answering, and has been given what earlier processes left in the spool."""
         if self.sender.is_away or not self._destination.spool.waiting():
             return not self.sender.is_away
-        delivered = self.sender.deliver()
-        return self._is_prompt(delivered) and delivered.result()
+        spool, delivered = self._destination.spool, self.sender.deliver()
+        return self._is_prompt(delivered) and (delivered.result() or bool(spool.refused))
 
     def _do_job(self) -> bool:
         try:
@@ -210,13 +209,12 @@ class Writer:
             sent.result()
 
     def _is_prompt(self, reply: Future[T]) -> bool:
-        """Whether the store answers well and in time. Raises if it refuses the data itself."""
+        """Whether the store answers well and in time."""
         if block_on(reply, waiting.PROMPT_SECONDS):
             if (error := reply.exception()) is None:
                 return True
-            if not self._may_pass(error):
-                raise error
-            self.sender.warn(error)
+            if is_transient(error):  # any other is reported when the spool is delivered
+                self.sender.warn(error)
         self.sender.is_away = True
         return False
 
@@ -234,12 +232,9 @@ class Writer:
         if sent is not None:
             sent.add_done_callback(withdraw)
 
-    def _may_pass(self, error: BaseException) -> bool:
-        return is_transient(error) or not self._destination.is_open
-
     def _recover(self, batches: list[PendingBatch], error: Exception) -> None:
         self._redaction.forget()
-        self._is_failing = self._may_pass(error)
+        self._is_failing = is_transient(error) or not self._destination.is_open
         with self._buffer_lock:
             for pending in reversed(batches):
                 pending.records = None
