@@ -22,10 +22,10 @@ MAX_SPELLINGS = 100_000
 _MAX_LENGTH = 100
 
 _UNSPACED = "\u3040-\ud7af"
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
 _ASCII_NON_WORD = "".join(sign if _WORD.match(sign) else " " for sign in map(chr, range(128)))
 _LINE_BREAK = re.compile(r"\\[nrt]")
-_JOINED = re.compile(rf"[^\W{_UNSPACED}]{{2}}|\d[.,/-]\d")
+_JOINED = re.compile(rf"[^\W_{_UNSPACED}]{{2}}|\d[.,/-]\d")
 _ESCAPE = re.compile(r"\\u[\da-fA-F]{4}|%[\dA-F]{2}|\x1b")
 _NOT_A_NAME = re.compile(
     r"(?i:d[aeiou]s?|del|der|van|von|la|le|al|el|bin|mrs?|ms|dr|jr|sr|the|and|test|user)"
@@ -149,7 +149,7 @@ def _spellings_of(kind: str, value: str) -> set[str]:
             is_street = re.search(r"\d", value) and re.search(r"[^\W\d]", value) and len(value) >= 6
             return {value, value.title(), value.upper(), value.lower()} if is_street else set()
         case "secret":
-            return {value.lstrip("!#$%&*+-@^~")} if len(value) >= 8 and is_like_a_password(value) else set()
+            return {value.lstrip("!#$%&*+-@^_~")} if len(value) >= 8 and is_like_a_password(value) else set()
     return {value.lstrip("+("), "".join(filter(str.isalnum, value))} if len(value) >= 5 else set()
 
 

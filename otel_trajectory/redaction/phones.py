@@ -5,16 +5,30 @@ from __future__ import annotations
 import functools
 import re
 
+_NOT_DIGITS = re.compile(r"\D+")
 _WRITTEN_NUMBER = re.compile(r"[+(]{0,2}\d(?:[ ()./-]{0,3}\d){6,16}")
-# South Korea, Japan, Brazil, Russia, Australia, Germany, Britain, India, Switzerland, Turkey and South Africa
-_COUNTRY_CODES = (82, 81, 55, 7, 61, 49, 44, 91, 41, 90, 27)
+# South Korea, Japan, Brazil, Russia, Australia, Germany, Britain, India, Switzerland, Turkey, Indonesia
+_COUNTRY_CODES = (82, 81, 55, 7, 61, 49, 44, 91, 41, 90, 62)
 
 
 def is_possible(international: str) -> bool:
     """Whether a number that starts with `+` has a country's code, and a length that the country uses."""
+    digits = _NOT_DIGITS.sub("", international)
+    for size in (1, 2, 3):
+        if lengths := _lengths(digits[:size]):
+            return len(digits) - size in lengths or len(digits[size:].removeprefix("0")) in lengths
+    return False
+
+
+@functools.cache
+def _lengths(country_code: str) -> frozenset[int]:
+    """The lengths of a country's numbers. Parsing each number would take ten times as long."""
     import phonenumbers
 
-    return phonenumbers.is_possible_number_string(international, "ZZ")
+    region = phonenumbers.region_code_for_country_code(code := int(country_code))
+    plan = phonenumbers.PhoneMetadata.metadata_for_region_or_calling_code(code, region)
+    numbers = plan and plan.general_desc
+    return frozenset((*numbers.possible_length, *numbers.possible_length_local_only) if numbers else ())
 
 
 @functools.lru_cache(maxsize=256)

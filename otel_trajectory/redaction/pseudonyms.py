@@ -18,6 +18,7 @@ INTEGER_SUFFIX = "_int"
 
 _DIGEST_BYTES = 6
 _NUMBER_KINDS = frozenset({"phone", "card", "iban", "ssn", "cn_id", "id_number", "bank_account", "postcode"})
+_WITH_COUNTRY_CODE = re.compile(r"(?:0086|86)?1([2-9]\d{9})")
 _WORD_KINDS = frozenset({"person_name", "street_address"})
 _KINDS = ("secret", "email", "private_key", "birth_date", *_NUMBER_KINDS, *_WORD_KINDS)
 
@@ -27,11 +28,14 @@ class Pseudonyms:
 
     def __init__(self, key: bytes) -> None:
         self._key = blake2b(key, digest_size=32).digest()
+        self._hash = blake2b(key=self._key, digest_size=_DIGEST_BYTES)
         self.key_id = blake2b(key=self._key, person=b"key id", digest_size=2).hexdigest()
 
     def pseudonym(self, kind: str, value: str) -> str:
         shape = dates.shape_of(value) if kind == "birth_date" else ""
-        return f"[{kind}{shape}:{self.key_id}:{self.digest(_canonical(kind, value), _DIGEST_BYTES)}]"
+        digest = self._hash.copy()  # which spares hashing the key again
+        digest.update(_canonical(kind, value).encode(errors="replace"))
+        return f"[{kind}{shape}:{self.key_id}:{digest.hexdigest()}]"
 
     def digests(self, value: str) -> set[str]:
         """The digest that the value would have as each kind."""
@@ -68,5 +72,5 @@ def _canonical(kind: str, value: str) -> str:
         return value
     compact = "".join(filter(str.isalnum, value)).upper()
     # North American and Chinese mobile numbers are written without their country code as often as with it.
-    national = kind == "phone" and re.fullmatch(r"(?:0086|86)?1([2-9]\d{9})", compact)
+    national = kind == "phone" and _WITH_COUNTRY_CODE.fullmatch(compact)
     return national[1] if national else compact

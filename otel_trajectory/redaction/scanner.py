@@ -90,17 +90,19 @@ def matching_items(items: Sequence[Any]) -> Iterator[tuple[int, bytes | None]]:
 
 
 def _apply_rule(rule: Rule, text: bytes) -> Iterator[SensitiveValue]:
-    pattern, position = _built_in_pattern(rule.pattern), 0
-    while match := pattern.search(text, position):
+    pattern = _built_in_pattern(rule.pattern)
+    matches = pattern.finditer(text)
+    while match := next(matches, None):
         start, end = match.span()
-        found = rule.validate(text, start, end)
-        if found is None:
+        if found := rule.validate(text, start, end):
+            position = max(found.end, start + 1)
+            if found.kind:
+                yield found
+        else:
             # A false candidate may overlap a true one. Only short ones are gone over again, to stay linear.
             position = start + 1 if end - start <= _MAX_RETRIED_LENGTH else end
-            continue
-        position = max(found.end, start + 1)
-        if found.kind:
-            yield found
+        if position != end:
+            matches = pattern.finditer(text, position)
 
 
 def _apply_structure_rule(rule: StructureRule, text: bytes) -> list[SensitiveValue]:

@@ -149,13 +149,20 @@ class ValueRedactor:
         if isinstance(value, Mapping):
             return self._mapping(value, depth + 1, field)
         if isinstance(value, list | tuple):
-            fields = json_fields.of_items(value, field)
-            items = [self.walk(item, depth + 1, own) for item, own in zip(value, fields, strict=False)]
+            items = self._items(value, depth + 1, field)
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, bytes):
             redacted = self._string(readable := value.decode(errors="replace"), depth, field)
             return value if redacted == readable else redacted.encode()
         return f"[{type(value).__name__}]"
+
+    def _items(self, items: Sequence[Any], depth: int, outer: Field) -> list[Any]:
+        if json_fields.is_command(items, outer):
+            words = self.text(" ".join(items), depth).split(" ")
+            if len(words) == len(items):
+                return words
+        fields = json_fields.of_items(items, outer)
+        return [self.walk(item, depth, field) for item, field in zip(items, fields, strict=False)]
 
     def _integer(self, value: int, depth: int, field: Field) -> int | str:
         if value.bit_length() > _MAX_INTEGER_BITS:
@@ -264,13 +271,17 @@ class ValueRedactor:
                 found += self._detectors.find(plain)
             if self.known:
                 found += scanner.in_bytes(readable := plain.decode(), list(self.known.find(readable)))
-            for start, end, kind, name in found:
+            covered = 0
+            for start, end, kind, name in sorted(found, key=lambda each: (each.start, -each.end)):
+                if end <= covered and not name:
+                    continue
                 value = plain[start:end].lstrip(MASK)
                 start, value = end - len(value), value.rstrip(MASK)
                 decoded = value.decode(errors="replace")
                 if value.strip() and not self._is_allowed(decoded) and not (name and self._is_allowed(name)):
                     if name or kind == "person_name":
                         self._remember(kind, decoded)
+                    covered = max(covered, end)
                     end = unescaped.original_offset(start + len(value), is_end=True)
                     yield unescaped.original_offset(start), end, self._pseudonyms.pseudonym(kind, decoded)
 
@@ -281,12 +292,8 @@ def _replaced(text: bytes, replacements: list[_Replacement]) -> bytes:
     for start, end, pseudonym in sorted(replacements, key=lambda each: (each[0], -each[1])):
         if start >= position:
             quote = _quote_for(text, start, end)
-            pieces += [
-                text[position:start],
-                quote,
-                (as_integer(pseudonym) if quote else pseudonym).encode(),
-                quote,
-            ]
+            written = (as_integer(pseudonym) if quote else pseudonym).encode()
+            pieces += [text[position:start], quote, written, quote]
         position = max(position, end)
     return b"".join([*pieces, text[position:]])
 

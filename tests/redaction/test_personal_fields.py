@@ -43,6 +43,7 @@ def result(redactor, value, run_id=None, trace_id="t"):
         ("Dear May Núñez, or NÚÑEZ's", "Dear <person_name> <person_name>, or <person_name>'s"),
         (json.dumps(["to\nNúñez"]), json.dumps(["to\n<person_name>"])),
         ("Born March 12, 1984 (1984-03-12).", "Born <birth_date_text> (<birth_date>)."),
+        ("exports/Núñez_statement.pdf", "exports/<person_name>_statement.pdf"),
         ("Sent to 14 Harewood Terrace in Leeds", "Sent to <street_address> in Leeds"),
         ({"document": "C03005988", "n": 612345678}, {"document": "<id_number>", "n": "<phone_int>"}),
         ("May I book May 15? Mayor may_nunez_3 has 0.612345678", None),

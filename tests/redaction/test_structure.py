@@ -27,6 +27,11 @@ SETTINGS = [
     '$env:API_KEY = "§"',
     "Server=db;Uid=sa;Pwd=§;Encrypt=yes",
     "requirepass §",
+    "RABBIT_COOKIE=§",
+    "become_pass: !unsafe §",
+    "passwords: [§]",
+    "env:\n- value: §\n  name: DB_PASSWORD",
+    "login: ana / §",
     "machine api.example login ana password §",
     "machine api.example\n  login ana\n  password §",
     "db.example:5432:shop:ana:§",
@@ -52,6 +57,11 @@ CODE = [
     'ds.setPassword("§");',
     'req.Header.Set("X-Api-Key", "§")',
     'password := "§"',
+    'signingKey := []byte("§")',
+    'env::var("API_SECRET").unwrap_or_else(|_| "§".into())',
+    'add_argument("--api-key", type=str, default="§")',
+    'mysqli_connect("localhost", "root", "§", "shop");',
+    "UPDATE users SET password = crypt('§', gen_salt('bf'));",
     'const API_KEY: &str = "§";',
     'password: SecretStr = SecretStr("§")',
     "'password' => '§',",
@@ -87,6 +97,7 @@ COMMANDS = [
     "kubectl create secret generic db --from-literal=password=§",
     "--parameters ParameterKey=DBPassword,ParameterValue=§",
     "vault login §",
+    "any-client host -u ana -p § --fast",
     "run --token § --verbose",
 ]
 MARKUP = [
@@ -99,6 +110,8 @@ MARKUP = [
     'Content-Disposition: form-data; name="password"\r\n\r\n§\r\n--x',
     "user=ana&password=§&next=home",
     "| Password | § |",
+    "<tr><th>user</th><th>password</th></tr><tr><td>ana</td><td>§</td></tr>",
+    "COPY users (id, password) FROM stdin;\n1\t§",
     "| user | password |\n|---|---|\n| ana | `§` |\n| bob | § |",
     " id | password\n----+---\n  1 | §\n(1 row)",
     "+----+\n| id | api_key |\n+----+\n| 1 | § |\n+----+",
@@ -137,6 +150,7 @@ JSON = [
     {"columns": ["user", "password"], "rows": [["ana", "§"]]},
     [["user", "role", "password"], ["ana", "admin", "§"]],
     {"args": ["run", "--password", "§"]},
+    {"command": ["mysql", "-u", "root", "-p§"]},
     {"用户密码": "§"},
 ]
 
@@ -178,6 +192,8 @@ def test_a_password_with_punctuation_goes_whole(redactor, place, password):
         ("my mobile no. is §", "98765 43210"),
         ("You can call me on § after 5", "0412 345 678"),
         ("Loja: §", "(11) 98765-4321"),
+        ("मुझे § पर कॉल करें", "98765 43210"),
+        ("Steuer-ID ist §", "12 345 678 901"),
         ("请联系§", "13800138000"),
         ("Meu CPF é §", "529.982.247-25"),
         ("Aadhaar: §", "2341 2341 2346"),
@@ -205,6 +221,26 @@ def test_a_password_with_punctuation_goes_whole(redactor, place, password):
 )
 def test_personal_data_goes_and_nothing_else(redactor, place, value):
     assert marked(redactor, filled(place, value)) == place
+
+
+@pytest.mark.parametrize("passphrase", ["a,long,1", "put tea 4ward", "spare key 12", "ssm+x;1"])
+@pytest.mark.parametrize("place", ["passwords:\n  ana: '§'", "API_PASSWORD='§'", 'user,password\nana,"§"'])
+def test_a_quoted_passphrase_goes_whole(redactor, place, passphrase):
+    assert marked(redactor, place.replace("§", passphrase)) == place
+
+
+@pytest.mark.parametrize(
+    "place", ["[client]\npassword=§\nport=1", '- "MAIL_PASSWORD=§"', "my password is §."]
+)
+def test_a_passphrase_without_quotes_goes_whole(redactor, place):
+    assert marked(redactor, place.replace("§", "purple monkey lamp")) == place
+
+
+def test_a_plain_name_goes_only_beside_a_personal_field(redactor):
+    assert marked(redactor, "Name: Ana Souza\nDOB: 12 Mar 1984") == "Name: §\nDOB: §"
+    assert (
+        marked(redactor, "Name: Blue Bottle\nOpened: 12 Mar 1984") == "Name: Blue Bottle\nOpened: 12 Mar 1984"
+    )
 
 
 def forms_of_a_key():
@@ -244,6 +280,9 @@ def test_a_private_key_in_base64_goes_and_a_certificate_stays(redactor):
         "first_name: str\nlast_name = Column(Text)",
         'fields = ("password", "email")\nuser.get("token", "")\nlogin(request, user)',
         "def login(user,\n          password,\n          remember):\n    pass\n",
+        "example.com/token v0.0.0-20240101120000-1a2b3c4d5e6f\n--- PASS: TestA/bad_password (0.01s)",
+        {"argv": ["autossh", "ana@db.example.com", "uptime"]},
+        "docker run -u ana -p 8080:80 web",
         "y = x@self.weight + q@k.transpose(-2, -1)",
         "PASS: Totals\n--- PASS: TestLogin2 (0.00s)\nPASS src/auth.test.ts\nFirst pass: `a='b'`",
         "ssh -i key.pem deploy@web1.example.com && scp a.txt ana@db.example.com:/tmp",

@@ -16,9 +16,10 @@ _TYPE = r"(?:\??: ?&?[A-Za-z][\w.\[\]<>| ]{1,30}?| string|\[\d*\])(?= = )"
 OPERATOR = re.compile(
     rf"{_AFTER_NAME}(?:{_TYPE})?[ \t]{{0,60}}"
     r"(?P<sign>:=|=>|[!=]==?|\?=|:-(?=\S)|:(?!:|//)|=|：|＝|<-)(?:\*\*(?= ))?[ \t]{0,60}"
-    r"(?:(?:&[a-z][\w-]{0,40}|!!\w{1,10})(?: +|(?=\r?\n)))?"  # a YAML anchor or tag
+    r"(?:(?:&[a-z][\w-]{0,40}|!!\w{1,10}|!unsafe)(?: +|(?=\r?\n)))?"  # a YAML anchor or tag
 )
 _STARTS_LINE = re.compile(r"[\s+*#>-]*(?:export |set |ENV |ARG |\$env:)?")
+_HOLDS_ONE_SETTING = re.compile(r"""\s*(?:- )?["']?""")
 _OPENS_BLOCK = re.compile(r"(?P<scalar>[|>][+\d-]{0,2}|<<-?~?[A-Z]{2,20})?[ \t]{0,60}\r?\n")
 _BLOCK_LINE = re.compile(r"(?m)(?P<indent>[ \t]*)(?P<item>- +)?(?P<key>[\w.-]+:(?: +|$))?(?P<rest>.*)\n?")
 _MAX_BLOCK_LINES = 40
@@ -91,7 +92,11 @@ def _unquoted_secret(mention: Mention, operator: re.Match[str]) -> Iterator[Sens
     if value.isalpha() and not scheme and _WORDS.fullmatch(phrase := text[line.start : line.end]):
         is_label = operator["sign"] == ":"
         is_passphrase = phrase.count(" ") > 1 and EVERYDAY.isdisjoint(phrase.lower().split())
-        if is_passphrase and (phrase.islower() if is_label else is_setting):
+        # Nothing but the value can follow in an INI file, or in a string that holds one variable.
+        is_rest = (
+            operator[0] == "=" and _HOLDS_ONE_SETTING.fullmatch(mention.before) and phrase.count(" ") > 1
+        )
+        if is_rest or (is_passphrase and (phrase.islower() if is_label else is_setting)):
             return mention.values(line)
         if is_label:  # a sentence goes on
             return prose.in_sentence(mention)
@@ -130,4 +135,9 @@ def _block(mention: Mention, position: int, *, is_scalar: bool) -> Iterator[Sens
         key, start = (line["key"] or "").rstrip(": "), line.start("rest")
         literal = literals.quoted_at(text, start) or literals.line_at(text, start, 4000)
         if not (names.is_about(key) or mention.is_code(literal)):
-            yield from mention.values(literal, is_certain=key == "value" or bool(line["item"] and not key))
+            is_value = (
+                key == "value"
+                or (line["item"] and not key)
+                or (literal.quoted and mention.name.endswith("s"))
+            )
+            yield from mention.values(literal, is_certain=bool(is_value))

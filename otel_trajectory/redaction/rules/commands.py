@@ -89,6 +89,12 @@ def _call(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
             yield from _secret(text, end + string.start, end + string.end, "maybe_secret")
 
 
+def _after_user(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """A flag of any command that, beside the one before it, can hardly be anything but a password."""
+    value = literals.literal_at(text[end : end + 400], 0)
+    yield from _secret(text, end + value.start, end + value.end, "maybe_secret")
+
+
 def _last_field(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
     value = literals.word_at(text[end : end + 4000], 0, whole=True)
     yield from _secret(text, end, end + value.end, "secret" if text[end - 1] == ":" else "maybe_secret")
@@ -104,6 +110,7 @@ RULES = (
     StructureRule(
         rf"{START}(?:(?i:login|creds|credentials)(?::| is| are) [\w.@-]+ ?/ ?|sessionid=|\.sid=)", _last_field
     ),
+    StructureRule(r" -u [\w.@-]+ -p | -[ax] (?:SHA|MD5|AES|DES)[\d-]* -[AX] ", _after_user),
     # A line of .pgpass, and one of a cookie jar.
     StructureRule(r"[a-z\d*]:(?:[56]43\d|\*):(?:[A-Za-z_][\w-]*|\*):[A-Za-z_][\w.-]*:", _last_field),
     StructureRule(rf"(?:TRUE|FALSE){BLANK}\d+{BLANK}[\w.-]+{BLANK}", _last_field),

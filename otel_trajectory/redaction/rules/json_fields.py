@@ -117,6 +117,13 @@ def of_items(items: Sequence[Any], outer: Field) -> Iterable[Field]:
     return fields
 
 
+def is_command(items: Sequence[Any], outer: Field) -> bool:
+    """Whether the items are the words of a command, which are read as one line."""
+    return outer.name in ("command", "cmd", "argv") and all(
+        isinstance(word, str) and " " not in word for word in items
+    )
+
+
 def is_plain_number(digits: str, name: str) -> bool:
     """Whether the key says that digits which pass for a card or a phone number are neither."""
     return digits.isascii() and (

@@ -51,11 +51,11 @@ _STAND_IN = re.compile(
     re.IGNORECASE,
 )
 _POINTER = re.compile(
-    r"(?:https?|op|vault|file|s3|gs|ssm|secretsmanager)://\S*|(?:arn|vault|env|ref|file|ssm|(?i:sha\d+))[:+]\S+"
+    r"(?:https?|op|vault|file|s3|gs|ssm|secretsmanager)://\S*|(?:arn|vault|env|file|ssm|(?i:sha\d+)):\S+|ref\+\S+"
     r"|projects/\S+/secrets/\S+|@Microsoft\.KeyVault\(.*|[A-Z]:\\\S*"
     r"|(?:~|\.{0,2})/(?:[a-z_.-]{2,}|Users)(?:/[\w.-]+)*/?"
     r"|[\w./-]+\.(?:pem|key|json|ya?ml|txt|env|py|js|ts|p12|crt|md|html)(?::\d+)*|(?:[a-z][a-z\d_-]*/)+[a-z_-]{3,}"
-    r"|(?:[\^~]|[<>=~]=|[<>]) ?v?\d+(?:\.[\dx*]+)+.*|v?\d+\.\d+\.[\dx*]+(?:-[a-z]+[.\d]*)?"
+    r"|(?:[\^~]|[<>=~]=|[<>]) ?v?\d+(?:\.[\dx*]+)+.*|v?\d+\.\d+\.[\dx*]+(?:-[\w.-]+)?"
     r"|(?:workspace|npm):.*"
 )
 _VARIABLE = re.compile(r"[A-Z]+(?:_[A-Z]+\d?)+|(?:[A-Za-z_]+\.)+[A-Za-z_]{3,}")
@@ -69,7 +69,7 @@ _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
 _EXPRESSION = re.compile(
     r"[&*!$]{0,2}[A-Za-z_][A-Za-z_.](?:[A-Za-z_.?]|::|->|(?:64|256|32)(?=[a-z_(.]))*+"
     r"(?:[(\[<](?:\b[uif]?\d{1,3}\b|[A-Za-z_.=,*:()\[\]<>\"'/ -]|64|256)*+|!)"  # a call or a subscript
-    r"|[&*$]?[A-Za-z_]+(?:(?:\??\.|::|->)[A-Za-z_]{2}\w*)+!?|[{\[(].{0,2}|[{\[(]+[a-z_]+[.(\[,:].*|[*&<][a-z_-]+|![A-Z]?[a-z]+"
+    r"|[&*$]?[A-Za-z_]+(?:(?:\??\.|::|->)[A-Za-z_]{2}\w*)+!?|\[\]\w+\(|[{\[(].{0,2}|[{\[(]+[a-z_]+[.(\[,:].*|[*&<][a-z_-]+|![A-Z]?[a-z]+"
 )
 _IDENTIFIER = re.compile(
     r"_*[A-Za-z][a-z]*(?:_[A-Za-z]++|[A-Z]++[a-z]++|[A-Z]{2,}\Z)++\d?|[A-Z]+(?:_[A-Z]+)+"
@@ -110,7 +110,7 @@ def fits(category: Category, value: str, name: str = "") -> bool:
         case "generated_secret":
             return is_generated(value) and not _UUID.fullmatch(value)
         case "cookie":
-            return bool(re.match(r"[\w.-]+=\S", value)) or is_like_a_password(value)
+            return bool(re.match(r"[\w.-]+=\S", value)) or fits("maybe_secret", value, name)
         case "private_key":
             return re.fullmatch(r"\s*(?:[A-Za-z\d+/]{24,}=*|[A-Za-z\d+/]+=+)\s*", value) is not None
         case "person_name" | "maybe_name":
@@ -131,7 +131,7 @@ def is_like_a_password(value: str) -> bool:
         return is_generated(value)
     if len(value) < 6 or re.search(r"\s", value) or not re.search(r"[^\W\d_]", value):
         return len(value) >= 12 and value.isdigit()
-    if _TECHNICAL.fullmatch(value):
+    if _TECHNICAL.fullmatch(value.strip("()")):
         return False
     if _UUID.fullmatch(value) or is_generated(value):
         return True
@@ -186,9 +186,10 @@ def _is_message(value: str) -> bool:
         return value.partition("_")[0] in ("too", "invalid", "not", "missing")
     if len(words) == 1:
         return len(value) > 3 and words[0] in EVERYDAY
-    if any(map(is_like_a_password, words)):
+    if " " not in value or any(map(is_like_a_password, words)) or re.search(r"\d[a-z]{3}", value[:200]):
         return False
-    return any(map(names.is_phrase, words)) or 3 * sum(word in EVERYDAY for word in words) >= len(words)
+    is_label = any(map(names.is_phrase, words)) and not any(map(str.isdigit, words))
+    return is_label or 3 * sum(word in EVERYDAY for word in words) >= len(words)
 
 
 def _is_name(value: str, *, full: bool) -> bool:

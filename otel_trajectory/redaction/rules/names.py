@@ -198,6 +198,7 @@ NAME = _name_pattern()
 """Matches in every name that `category_of` knows, and in some that it does not."""
 
 UNNAMED_FIELDS = (
-    rf"SecureString|line1{QUOTE}:|(?i:{'|'.join(sorted(vocabulary.PEOPLE))})s?{QUOTE}:{SPACE}*[\[{{]"
+    rf"SecureString|line1{QUOTE}:|,{SPACE}*{QUOTE}-[pPaw]"
+    rf"|(?i:{'|'.join(sorted(vocabulary.PEOPLE))})s?{QUOTE}:{SPACE}*[\[{{]"
 )
 """Matches where JSON has fields that the object around them makes sensitive, as a person does a `name`."""

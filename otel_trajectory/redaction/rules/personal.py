@@ -22,7 +22,7 @@ _NOT_A_MAILBOX = re.compile(
     rb"|.*@(?:self|this|cls|np|torch)\..*|\w\w?@\w+\.(?!com|org|net|edu|gov|example|test)[a-z]{3,}"
 )
 _AS_A_HOST = re.compile(
-    rb"(?:\b(?:ssh|scp|sftp|rsync|mosh|ssh-copy-id)"
+    rb"(?:(?:ssh|scp|sftp|rsync|mosh|ssh-copy-id)"
     rb"""(?: +-\w+(?: +(?:"[^"]*"|[^\s-]\S*))?| +--\S+| +\S*[/.]\S*)*+ +|://)\Z"""
 )
 _AFTER_A_HOST = re.compile(rb":[~/]| [\w~/.-]{1,60}\][$#]|: Permission denied|'s password:|\([-\d)]")
@@ -81,11 +81,16 @@ _INTERNATIONAL_PHONE = (
     rf"|86[ -]?{_CN_MOBILE}"
     r"|[1-9]\d{0,2}[ .-]?(?:\(\d{1,4}\)[ .-]?)?\d(?:[ .-]?\d){6,11})"
 )
+# `+1.4155552671` is no figure, but how domain registries write a number.
+_FIGURE_OR_DATE = re.compile(rb"\+(?!\d\d?\.\d{10}\Z)(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)")
+_BETWEEN_NUMBERS = re.compile(rb"\d  \d")
 
 
 def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    before = text_before(text, start, 200)
-    is_host = _AS_A_HOST.search(before[-120:]) or _AFTER_A_HOST.match(text, end)
+    before = text_before(text, start, 200).rpartition(b"\n")[2]
+    is_host = (before.endswith((b" ", b"/")) and _AS_A_HOST.search(before[-120:])) or _AFTER_A_HOST.match(
+        text, end
+    )
     if is_host or _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(before):
         return base.skip_over(start, end)
     return SensitiveValue(start, end, "email")
@@ -101,8 +106,8 @@ def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> base.Valid
             return None
         # The other layouts are so distinctive that a name such as `order` does not outweigh them.
         could_be_an_order = written.isdigit() if kind == "card" else kind == "phone" and b" " not in written
-        before = text_before(text, start, 60).decode(errors="ignore")
-        if could_be_an_order and (names_a_reference(before) or re.search(r"[/#]\Z", before)):
+        before = text_before(text, start, 60).decode(errors="ignore") if could_be_an_order else ""
+        if could_be_an_order and (names_a_reference(before) or before.endswith(("/", "#"))):
             return None
         if kind == "phone" and written.isdigit() and len(written) < len(text) and written[:1] != b"0":
             # Sizes and ids pass for Chinese mobile numbers, so the text must be Chinese or speak of contact.
@@ -120,12 +125,14 @@ def _without_underscores(text: bytes, start: int, end: int) -> tuple[int, int]:
 
 def _is_part_of_longer_number(text: bytes, start: int, end: int, kind: str) -> bool:
     """Whether the match is part of a decimal, of a longer dashed code, or of a row of numbers."""
-    separators = set(text[start:end].translate(None, b"0123456789"))
-    joint = rb"[.-]" if separators == set(b"-") else rb"\."
     ahead, behind = text[end : end + 2], text_before(text, start, 2)
-    if separators == set(b" ") and kind != "card" and re.fullmatch(rb"\d  \d", behind + ahead):
+    if not (behind[:1].isdigit() or ahead[1:].isdigit()):
+        return False
+    separators = set(text[start:end].translate(None, b"0123456789"))
+    joints = (b".", b"-") if separators == set(b"-") else (b".",)
+    if separators == set(b" ") and kind != "card" and _BETWEEN_NUMBERS.fullmatch(behind + ahead):
         return True
-    return bool(re.fullmatch(rb"\d" + joint, behind) or re.fullmatch(joint + rb"\d", ahead))
+    return (behind[:1].isdigit() and behind[1:] in joints) or (ahead[:1] in joints and ahead[1:].isdigit())
 
 
 def _is_card(written: bytes) -> bool:
@@ -168,13 +175,14 @@ def _is_ssn(written: bytes) -> bool:
     return area not in (b"000", b"666") and group != b"00" and serial != b"0000"
 
 
-def _international_phone(text: bytes, start: int, end: int) -> SensitiveValue | None:
+_national_phone = _number("phone")
+
+
+def _phone(text: bytes, start: int, end: int) -> SensitiveValue | None:
+    if not text.startswith(b"+", start):
+        return _national_phone(text, start, end)
     start, end = _without_underscores(text, start, end)
-    written = text[start:end]
-    is_sum = text_before(text, start, 1).isdigit()
-    is_figure_or_date = re.fullmatch(rb"\+(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)", written)
-    # `+1.4155552671` is how domain registries write a number.
-    if is_sum or (is_figure_or_date and not re.fullmatch(rb"\+\d\d?\.\d{10}", written)):
+    if text_before(text, start, 1).isdigit() or _FIGURE_OR_DATE.fullmatch(text, start, end):
         return None
     # What looks like its last group may be the next figure.
     for last in (end, text.rfind(b" ", start, end)):
@@ -193,8 +201,7 @@ RULES = (
     Rule(rf"{START}{_IBAN}{END}", _iban),
     Rule(rf"{START}(?:{_CARD}){END}", _card),
     Rule(rf"{START}(?:\d{{3}}-\d\d-\d{{4}}|\d{{3}} \d\d \d{{4}}){END}", _number("ssn", _is_ssn)),
-    Rule(rf"{_INTERNATIONAL_PHONE}{END}", _international_phone),
-    Rule(rf"(?:{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE}){END}", _number("phone")),
+    Rule(rf"(?:{_INTERNATIONAL_PHONE}|{START}(?:{_NATIONAL_PHONE})|{_BRACKETED_PHONE}){END}", _phone),
     Rule(
         rf"(?:{START}(?:{_POSSIBLE_PHONE})|{_POSSIBLE_BRACKETED_PHONE}){END}",
         _number("phone", _is_national_phone),

@@ -18,7 +18,8 @@ _NEXT_ARGUMENT = re.compile(
 _FIRST_ARGUMENT = re.compile(rf"""(?:(?P<callee>\w*)\(|\[)\s*b?{QUOTE}(?:[^"'\s,]*|\w*\[\w+={QUOTE})\Z""")
 _SETS = re.compile(r"(?i:env|default|define|set|put|fill|type|header|property|fetch|config|add)")
 _CALL = re.compile(rf"(?:{_CLOSED}\)+\s{{0,40}}\.(?:fill|type|send_?[kK]eys|setValue))?\({OPENS_STRING}")
-_FALLBACK = re.compile(rf"(?:{QUOTE}[\])])? (?:\|\||\?\?|\?:|or|\{{) {OPENS_STRING}")
+_OR_ELSE = r"\.(?:unwrap_or|[oO]r_?[eE]lse|getOrElse)\w*\((?:\|\w*\| )?"
+_FALLBACK = re.compile(rf"(?:{QUOTE}[\])])?(?: (?:\|\||\?\?|\?:|or|\{{) |{_OR_ELSE}){OPENS_STRING}")
 
 _NAMES_A_FIELD = re.compile(
     r"(?i:(?:name|key|id|type|selector|label|field|element|locator|placeholder|variable|header|target)"
@@ -40,7 +41,9 @@ _ELEMENT_TEXT = re.compile(
     rf"(?:(?:{QUOTE})?(?: [^<>\n]{{0,120}})?(?<!/)>|</\w+>\s{{0,80}}<(?:value|string|td|dd)>)\s{{0,80}}"
     r"(?:<value>|<!\[CDATA\[)?(?P<text>[^<\s][^<\n]{0,4000}?)(?:\]\]>)?\s{0,80}</"
 )
-_LAST_CELL = re.compile(r"(?m)(?: {0,80}\| {0,80}|[ \t]{2,80}|\t|,)(?=\S{1,400}[ |]{0,80}\r?$)")
+_LAST_CELL = re.compile(
+    r"(?m)(?: {0,80}\| {0,80}|[ \t]{2,80}|\t|,| (?=\S{0,40}\d))(?=\S{1,400}[ |]{0,80}\r?$)"
+)
 
 _NEAR_A_LOGIN = re.compile(r"(?i:user|login|account|mail)")
 _PLAIN_FIELD = re.compile(rf"(?im)(?:^[ *-]*|[\"'(]|, )({'|'.join(IN_A_PERSON)})\b")

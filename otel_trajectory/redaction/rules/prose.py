@@ -27,6 +27,7 @@ _GOES_ON = re.compile(r"[A-Za-z\d%]|[.,]\d| (?:units|users|bytes|times|ms|USD|EU
 _VALUE_FIRST = re.compile(
     r"""(?<!\S)["'`]?([^\s"'`]{4,64})["'`]? (?:is|as|into|in|ist|est|es|é) (?:\w{2,8} ){1,3}\Z"""
 )
+_NUMBER_FIRST = re.compile(r"(?<![\w.+-])(\d(?:[ -]?\d){8,11}) ?[^\0-\x7f]{1,4} ?\Z")
 _CAPITALISED = re.compile(
     r" ?(?:(?:de|van|von|da|del|der|la) )*(?!I\b)[^\W\d_a-z][^\s\d_,.;:|()\"<>&。，、\0]{0,30}"
 )
@@ -55,6 +56,9 @@ def in_sentence(mention: Mention) -> Iterator[SensitiveValue]:
     ):
         start = mention.start - len(first.string) + first.start(1)  # "482913 is your verification code"
         found = list(mention.values(Literal(start, start + len(first[1]), mention.end), is_certain=False))
+    if not found and mention.category == "phone" and not mention.name.isascii():  # the verb may come last
+        number = _NUMBER_FIRST.search(mention.text, max(0, mention.start - 30), mention.start)
+        found = list(mention.values(Literal(*number.span(1), mention.end))) if number else []
     return iter(found)
 
 
@@ -95,8 +99,12 @@ def _formatted(mention: Mention) -> Iterator[SensitiveValue]:
             continue
         is_tied = not words or words[-1] in LINKS or not gap.isascii() or gap.rstrip().endswith(":")
         is_another_field = bool(words) and re.search(r"[,|\"'].*[:=]|=", gap)
-        is_quantity = bool(words) and re.fullmatch(r"[1-9]\d?(?:[ .]\d{3})+", value[0])
-        if not (is_another_field or is_quantity) and (is_tied or sum(map(str.isdigit, value[0])) >= 8):
+        is_quantity = (
+            words and mention.category == "phone" and re.fullmatch(r"[1-9]\d?(?:[ .]\d{3})+", value[0])
+        )
+        if not (is_another_field or is_quantity) and (
+            is_tied or sum(map(str.isdigit, value[0])) >= 7 + (mention.category == "phone")
+        ):
             yield from mention.values(Literal(*value.span(), value.end()))
         return
 

@@ -79,11 +79,11 @@ NAMES: dict[Category, str] = {
         f"{_each('call text reach contact ring', 'me us him her them')}, telefon, telefonnummer, rufnummer, "
         "handy, handynummer, mobil, mobilnummer, meine nummer, erreichbar, erreichen, téléphone, tél, "
         "portable, mon numéro, appelez, rappeler, joindre, joignable, teléfono, móvil, celular, mi número, "
-        "llámame, llámeme, llamarme, ligar, appeler, cel, meu zap, mera number, bel me, ph, telefone, "
-        "telemóvel, meu número, ligue, cellulare, mio numero, chiamami, telefoon, telefoonnummer, telefonu, "
-        "numaram, telepon, nomor hp, điện thoại, телефон, телефона, телефону, тел, мобильный, мой номер, "
-        "звоните, позвоните, перезвоните, 电话, 電話, 手机, 手機, 联系方式, 携帯, 連絡先, 전화, 휴대폰, "
-        "핸드폰, 연락처, फ़ोन, फोन, मोबाइल, मेरा नंबर, هاتف, جوال, رقمي"
+        "llámame, llámeme, llamarme, ligar, appeler, cel, meu zap, mera number, bel me, hubungi, कॉल, ph, "
+        "telefone, telemóvel, meu número, ligue, cellulare, mio numero, chiamami, telefoon, telefoonnummer, "
+        "telefonu, numaram, telepon, nomor hp, điện thoại, телефон, телефона, телефону, тел, мобильный, "
+        "мой номер, звоните, позвоните, перезвоните, 电话, 電話, 手机, 手機, 联系方式, 携帯, 連絡先, 전화, "
+        "휴대폰, 핸드폰, 연락처, फ़ोन, फोन, मोबाइल, मेरा नंबर, هاتف, جوال, رقمي"
     ),
     "card": (
         f"{_each('credit debit', 'card')}, {_each('card cc', 'number num no')}, kartennummer, kreditkarte, "
@@ -182,7 +182,7 @@ REFERENCES = _words(
 
 LINKS = _words(
     "is was to be now as it's its still reads ist lautet war auf est c'est es era sería é è e era to jest "
-    "adalah là är это на هي هو - – — = -> => →"
+    "adalah saya là är это на هي هو - – — = -> => →"
 )
 """Words that tie a name to its value in a sentence."""
 
