@@ -113,7 +113,9 @@ def test_the_manual_has_exactly_the_routes_that_exist():
         for method in route.methods - {"HEAD"}
     }
 
-    assert set(re.findall(r"^\| `([A-Z]+) (/api/[\w/]+)", (DOCS / "api.md").read_text(), re.M)) == served
+    assert (
+        set(re.findall(r"(?:^\||,) `([A-Z]+) (/api/[\w/-]+)", (DOCS / "api.md").read_text(), re.M)) == served
+    )
 
 
 def test_the_manual_names_every_filter_and_field():
