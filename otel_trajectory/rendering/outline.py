@@ -48,13 +48,17 @@ class AttemptBreak:
     def beginning(self) -> str:
         before, after = self.before, self.after
         began = f"Attempt {after.number} began"
-        if after.started_at is None:
-            return f"{began}."
-        began += f" at {wording.moment(after.started_at)}"
         if after.overlaps:
-            return f"{began}, while attempt {', '.join(map(str, after.overlaps))} was still working."
+            return f"{began} while attempt {', '.join(map(str, after.overlaps))} was still working."
         wait = wording.seconds_between(before.ended_at, after.started_at)
-        return f"{began}." if wait is None or wait < 0 else f"{began}, {wording.duration(wait)} later."
+        return f"{began}." if wait is None or wait < 0 else f"{began} {wording.duration(wait)} later."
+
+    @property
+    def times(self) -> str:
+        """When the one was last active and the other began, as far as that is known."""
+        ends = (self.before, "until", self.before.ended_at), (self.after, "from", self.after.started_at)
+        known = [f"{attempt.number} ran {edge} {wording.moment(at)}" for attempt, edge, at in ends if at]
+        return f"Attempt {', and '.join(known)}." if known else ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -102,6 +102,7 @@ class _RunWriter(Fields):
                 yield ""
                 yield from self.block("── ", entry.ending, "yellow")
                 yield from self.block("── ", entry.beginning, "yellow")
+                yield from self.block("── ", entry.times, "dim") if entry.times else ()
                 yield from self.field("New task", entry.after.task)
                 yield ""
             elif isinstance(entry, SubrunEnd):
@@ -145,6 +146,7 @@ class _RunWriter(Fields):
         yield from self.field("Stopped" if ending else "State", label, wording.STATES[state].colour)
         if ending and (state != "goal_achieved" or ending.message):
             yield from self.field("", wording.termination_sentence(ending))
+        yield from self.field("Ended", wording.moment(run.ended_at) if run.ended_at else None)
         yield from self.field("Answer", run.answer, lines=LINES_OF_GOAL_AND_ANSWER)
         yield from self.field("Steps", self._outline.step_counts() or "none")
         if (seconds := self._outline.elapsed_seconds()) is not None:

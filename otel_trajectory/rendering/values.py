@@ -10,7 +10,7 @@ from otel_trajectory.model.json_values import parsed, to_json, to_text
 
 _MAX_DEPTH = 8
 _PROGRAM_OUTPUT = re.compile(
-    r"""^(?:\S+@\S+:\S*[#$]|\$|>>>)[ ]          # a prompt
+    r"""^(?:[\w.-]+@[\w.-]+:\S*[#$]|\$|>>>)[ ]  # a prompt
     | ^(?:Traceback[ ]\(|diff[ ]--git[ ]|@@[ ])
     | [^\s|*.-](?:[ ]{3,}|\t)[^\s|]            # columns
     | \\x1b\[ | [\x1b│├└]""",

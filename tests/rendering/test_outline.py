@@ -47,9 +47,7 @@ def test_an_attempt_with_no_steps_yet_still_gets_its_break():
 def test_overlapping_attempts_are_not_said_to_have_waited():
     second = Attempt(number=2, overlaps=[1], **during(5, 9))
     overlap = AttemptBreak(Attempt(number=1, **during(0, 8)), second)
-    assert (
-        overlap.beginning == "Attempt 2 began at 2027-03-01 09:00:05 UTC, while attempt 1 was still working."
-    )
+    assert overlap.beginning == "Attempt 2 began while attempt 1 was still working."
 
 
 def test_tries_at_one_call_are_counted_and_grouped_with_the_model_call_between():

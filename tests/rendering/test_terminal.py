@@ -29,7 +29,8 @@ Started   2027-03-01 09:00:00 UTC
     with    {"order_id": "A-17"}
 
 ── Attempt 1 went silent without ending, as a killed process does.
-── Attempt 2 began at 2027-03-01 10:00:04 UTC, 1h 00m later.
+── Attempt 2 began 1h 00m later.
+── Attempt 1 ran until 2027-03-01 09:00:04 UTC, and 2 ran from 2027-03-01 10:00:04 UTC.
 
  5  sub-run shipping  10:00:04 · 2.0s
     goal    Check the carrier
@@ -42,6 +43,7 @@ Started   2027-03-01 09:00:00 UTC
     said    Refunded.
 
 Stopped   ✓ goal_achieved, declared
+Ended     2027-03-01 10:00:08 UTC
 Answer    Refunded.
 Steps     2 model calls, 4 tool calls, 1 sub-run
 Time      1h 00m · 2 attempts, 1h 00m waiting

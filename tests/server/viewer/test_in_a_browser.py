@@ -114,11 +114,13 @@ def test_comparing_shows_the_look_up_that_the_lucky_guess_skipped(page, demo_sit
     page.goto(f"{demo_site}/runs/refund")
     page.locator(".actions").get_by_role("link", name="Compare").click()
     page.get_by_role("row").filter(has_text="guessed-").get_by_role("link").click()
-    expect(page.locator(".pair.dropped").filter(has_text="lookup_order")).to_contain_text("only in A")
+    expect(page.locator(".pair.dropped").filter(has_text="lookup_order")).to_contain_text(
+        ["asked for lookup_order", "They part here"]
+    )
     expect(page.get_by_role("row").filter(has_text="check.grounded")).to_contain_text(
         re.compile("✓ pass\\s+✗ fail")
     )
-    left, right = (side.bounding_box() for side in page.locator(".pair.same").last.locator(".step").all())
+    left, right = (side.bounding_box() for side in page.locator(".pair.same").first.locator(".step").all())
     assert left["y"] == right["y"] and left["x"] < right["x"]
 
 
