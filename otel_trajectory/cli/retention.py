@@ -18,7 +18,6 @@ from otel_trajectory.cli.deleting import (
     opened_database,
     yes_option,
 )
-from otel_trajectory.cli.forget import forget_command as forget_command
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import parse_duration

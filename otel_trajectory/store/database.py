@@ -258,6 +258,17 @@ class DatabaseStore(Store):
         """Run the checks on the matching runs that have not had them, so that their summaries tell."""
         self._selection(runs, checked=True)
 
+    def unread_scopes(self) -> list[str]:
+        """The instrumentation scopes whose telemetry looked like an agent's and yielded no run, this week."""
+        noted = self.database.meta("unread_scopes") or {}
+        return sorted(scope for scope, at in noted.items() if at > time.time() - 7 * 86_400)
+
+    def note_scope(self, scope: str, *, is_read: bool) -> None:
+        noted = self.database.meta("unread_scopes") or {}
+        if noted.pop(scope, None) or not is_read:
+            latest = [*noted.items(), *([] if is_read else [(scope, int(time.time()))])]
+            self.database.set_meta("unread_scopes", dict(latest[-50:]))
+
     def tidy(self) -> None:
         """Keep the indexer's backlog short, and infrastructure out, unless another worker is doing so."""
         with self.lease("tidy") as won:
