@@ -106,5 +106,5 @@ def _name(cause: str, counts: Counter[str]) -> str:
         return bool(_PARTICULAR.search(word)) or (may_be_a_name and is_rare)
 
     words = ["…" if is_particular(n, word) else word for n, word in enumerate(cause.split())]
-    name = re.sub("…( …)+", "…", " ".join(words)).removeprefix("The agent ").rstrip(".。")
+    name = re.sub("…( …)+", "…", " ".join(words)).rstrip(".。")
     return name if len(name) <= _MAX_NAME_LENGTH else name[:_MAX_NAME_LENGTH].rpartition(" ")[0] + "…"
