@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from otel_trajectory.redaction.values import RedactionPolicy
 
 MAX_RUN_ID_LENGTH = 200
+_LONG_NUMBER = re.compile(r"[\d +().-]{10,}")
 _RUN_DIGEST = re.compile(r"run-[0-9a-f]{24}")
 
 
@@ -110,6 +111,12 @@ class Redactor:
         without its country code, and a date in other layouts. The others are a name or an address in parts.
         """
         return stored_forms(value, self._pseudonyms, self.text)
+
+    def attribute_forms(self, name: str, value: str) -> set[str]:
+        """What a run's attribute may be stored as, since stored runs were redacted under other rules too."""
+        [redacted] = self.value({name: value}).values()
+        kinds = ("phone", "card") if _LONG_NUMBER.fullmatch(value) else ()
+        return {value, redacted, *(self._pseudonyms.pseudonym(kind, value) for kind in kinds)}
 
     @functools.cached_property
     def _policy(self) -> RedactionPolicy:
