@@ -120,7 +120,7 @@ def _read_json(
         opening.append(document)
         if isinstance(document, Document):
             members = {} if _OTLP_OPENING.match(document.data) else _members(document.data)
-            if reader := reader_for(_shallow(members)):
+            if reader := reader_for(_shallow(members), Batch()):
                 return read_entries(reader, chain(opening, documents))
             if "type" not in members or len(document.data) > SPLIT_ABOVE:
                 break

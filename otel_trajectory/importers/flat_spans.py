@@ -35,7 +35,11 @@ _LAST_WORD = re.compile(r".*[._]")  # of STATUS_CODE_OK or SpanKind.SERVER
 
 
 def is_span(members: Json) -> bool:
-    return not members.keys().isdisjoint(_STARTS) and not members.keys().isdisjoint((*_CONTEXTS, *_SPAN_IDS))
+    """Whether the members are a span's. A chat log may have a start time and a context too."""
+    return all(
+        not members.keys().isdisjoint(names)
+        for names in (_STARTS, (*_CONTEXTS, *_SPAN_IDS), ("name",), ("attributes", "span_kind"))
+    )
 
 
 def is_log(members: Json) -> bool:

@@ -72,7 +72,9 @@ def _items(document: Json) -> Iterator[Json]:
 
 
 def _reader_for(item: Json) -> tuple[str, Callable[[Json], Span | Log]] | None:
-    if "run_type" in item and "id" in item:
+    if "messages" in item:
+        return None
+    if {"run_type", "id", "start_time"} <= item.keys():
         return "LangSmith", _langsmith_span
     if is_span(item):
         return ("Phoenix", _phoenix_span) if "span_kind" in item else (FLAT, span_of)

@@ -54,8 +54,8 @@ def nanoseconds_in(time: object) -> int | None:
                 return nanoseconds_in(epoch_microseconds(moment.replace(tzinfo=moment.tzinfo or UTC)))
             except (ValueError, OverflowError):
                 return None
-        case [int(seconds), int(rest)]:
-            return nanoseconds_in(seconds * 10**9 + rest)
+        case [int() | float() as seconds, int() | float() as rest]:
+            return nanoseconds_in(int(seconds) * 10**9 + int(rest))
         case int() | float():
             scaled = (time * 1000**power for power in range(4))
             return next((int(each) for each in scaled if 10**17 <= each <= LATEST_TIME), None)

@@ -343,7 +343,7 @@ def test_mini_swe_agent_has_commands_in_its_replies_and_submits_its_answer():
     ]
     assert calls == [(COMMAND, 1, "ok"), ({"command": "echo done"}, None, "ok")]
     assert (run.answer, run.termination.reason, run.usage.cost_usd) == ("+12", "goal_achieved", 0.25)
-    assert (run.labels, run.attributes) == ({"outcome": "fail"}, {"instance_id": "jars-1"})
+    assert (run.labels, run.attributes) == ({"outcome": "fail"}, {"instance_id": "jars-1", "resolved": False})
 
 
 @pytest.mark.parametrize(
@@ -404,3 +404,14 @@ def test_an_inspect_sample_is_a_run_with_its_scores_and_without_its_grader(log):
 def test_an_inspect_sample_says_which_limit_it_met():
     log = INSPECT | {"samples": [INSPECT_SAMPLE | {"limit": {"type": "token"}}]}
     assert run_of(log).termination.cause == "max_tokens"
+
+
+def test_the_files_of_different_agents_may_come_end_to_end():
+    text = "".join(json_lines(*entries).replace('"s1"', f'"{name}"') for name, entries in SESSIONS.items())
+    assert {run.agent: run.answer for run in runs_of(text)} == dict.fromkeys(SESSIONS, ANSWER)
+
+
+def test_a_codex_turn_that_begins_with_a_compaction_still_has_its_prompt_as_its_task():
+    compaction = [codex_usage(5, 5000, 0, 9), {"type": "compacted", "payload": {"message": "Summary"}}]
+    run = run_of(json_lines(*CODEX[:2], *compaction, *CODEX[2:]))
+    assert (run.goal.task, run.answer, run.usage.input_tokens) == (TASK, ANSWER, 7100)

@@ -33,6 +33,7 @@ def test_a_traces_session_is_its_conversation_and_its_scores_are_labels(name):
 def test_phoenixs_bare_otlp_spans_are_read():
     attributes = [{"key": "a", "value": {"string_value": "b", "int_value": None}}]
     span = {
+        "name": "a",
         "trace_id": TRACE,
         "span_id": "0" * 15 + "1",
         "start_time_unix_nano": START,
@@ -63,3 +64,15 @@ def test_a_span_with_no_time_costs_only_itself():
 def test_a_trace_that_tempo_cut_short_has_a_gap(status, is_whole):
     run = run_of({"trace": otlp_request(otlp_span(1)), "status": status})
     assert ("incomplete_trace" not in [gap.kind for gap in run.gaps]) == is_whole
+
+
+@pytest.mark.parametrize("name", ["messages", "data"])
+def test_a_chat_log_with_members_like_a_spans_is_still_a_chat_log(name):
+    log = {
+        "name": "a",
+        "context": "support",
+        "span_id": "1",
+        "start_time": "2026-01-02",
+        name: [TASK, ANSWER],
+    }
+    assert run_of(log).answer == ANSWER["content"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 from otel_trajectory.dialects import stops
@@ -18,6 +19,7 @@ from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.values import derived_id
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Stop, Tokens
+from otel_trajectory.model.span import Batch
 
 _COMMAND = re.compile(r"<command-(name|args)>([^<]*)")
 # Claude Code writes these in the user's name.
@@ -36,8 +38,8 @@ _TOTALS = {
 class ClaudeCodeReader(SessionReader):
     form, agent = "Claude Code", "claude-code"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, out: Batch) -> None:
+        super().__init__(out)
         self._command: tuple[str, str] | None = None  # which is a run only if the model answers it
         self._streamed = _StreamedUsage()
 
@@ -220,26 +222,22 @@ class _StreamedUsage:
         """`usage` leaves out sub-agents. `modelUsage` and the cost have them, but run on over a session."""
         before, self._before = self._before, result
         calls, self._inputs = self._inputs.values(), {}
-        spent: Counter[str] = Counter()
-        for sign, entry in ((1, result), (-1, before)):
-            for usage in mapping(entry.get("modelUsage")).values():
-                spent.update(
-                    {name: sign * (count(mapping(usage).get(key)) or 0) for key, name in _TOTALS.items()}
-                )
-        own = tokens_in_usage(mapping(result.get("usage")))
+        spent = _counts(result)
+        spent.subtract(_counts(before))
+        own, whole = tokens_in_usage(mapping(result.get("usage"))), tokens_in_usage(spent)
         cost = (amount(result.get("total_cost_usd")) or 0) - (amount(before.get("total_cost_usd")) or 0)
-        whole = tokens_in_usage(dict(spent))
         # The first result of a resumed session also counts what was spent before this file began.
-        stated = mapping(result.get("modelUsage"))
-        is_resumed = not before and any(
-            sum(
-                count(mapping(stated.get(model or "")).get(key)) or 0
-                for key in _TOTALS
-                if key != "outputTokens"
-            )
-            > sum(tokens for each, tokens in calls if each == model)
-            for model in {model for model, _ in calls}
-        )
+        stated = tokens_in_usage(_counts(result, {model for model, _ in calls})) or Tokens()
+        is_resumed = not before and (stated.input or 0) > sum(given for _, given in calls)
         if is_resumed or cost < 0 or min(spent.values(), default=0) < 0:
             return own, None
         return (whole if whole and whole.input else own), cost or None
+
+
+def _counts(result: Json, models: Container[str | None] | None = None) -> Counter[str]:
+    """A session's tokens so far, of these models or of all, under the API's names."""
+    counts: Counter[str] = Counter()
+    for model, usage in mapping(result.get("modelUsage")).items():
+        if models is None or model in models:
+            counts.update({name: count(mapping(usage).get(key)) or 0 for key, name in _TOTALS.items()})
+    return counts

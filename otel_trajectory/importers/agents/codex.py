@@ -14,6 +14,7 @@ from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.values import derived_id
 from otel_trajectory.model.json_values import Json, parsed
 from otel_trajectory.model.record import Message, Stop, Tokens
+from otel_trajectory.model.span import Batch
 
 _COUNTS = (
     "input_tokens",
@@ -34,8 +35,8 @@ _LIMITS = {"context_window_exceeded": stops.MAX_TOKENS}
 class CodexReader(SessionReader):
     form, agent = "Codex", "codex"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, out: Batch) -> None:
+        super().__init__(out)
         self._meta: Json = {}
         self._turn_id: str | None = None
         self._calls = 0  # made in this run. A reply's items have no id in common
@@ -67,6 +68,8 @@ class CodexReader(SessionReader):
             case "event_msg":
                 self._read_event(payload)
             case "compacted":
+                if self._early_usage:  # a turn may begin with this, before its prompt is written
+                    self._begin_turn(entry, None)
                 self._settle_usage()
                 context = payload.get("replacement_history") or payload.get("message")
                 self.main.compact(read_messages(context), is_counted=True)

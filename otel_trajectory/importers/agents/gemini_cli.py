@@ -10,6 +10,7 @@ from otel_trajectory.importers.agents.reader import SessionReader, tokens_named
 from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Stop
+from otel_trajectory.model.span import Batch
 
 _NOT_TYPED = ("<session_context>", "<hook_context>", "System: ")
 _REFUSED = ("[Operation Cancelled]", "Tool execution denied by policy", 'Tool execution for "')
@@ -19,8 +20,8 @@ _SETTLED = ("success", "error", "cancelled")
 class GeminiCliReader(SessionReader):
     form, agent = "Gemini CLI", "gemini-cli"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, out: Batch) -> None:
+        super().__init__(out)
         self._held: list[Json] = []  # the last reply, which may yet change, and what has followed it
         self._seen: set[str] = set()
 

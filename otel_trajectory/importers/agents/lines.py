@@ -23,8 +23,8 @@ PIECE_BYTES = 4 * 1024 * 1024
 _READERS = (ClaudeCodeReader, CodexReader, GeminiCliReader, CopilotCliReader, OpenHandsReader)
 
 
-def reader_for(entry: Json) -> SessionReader | None:
-    return next((reader() for reader in _READERS if reader.recognises(entry)), None)
+def reader_for(entry: Json, out: Batch) -> SessionReader | None:
+    return next((reader(out) for reader in _READERS if reader.recognises(entry)), None)
 
 
 def read_entries(
@@ -42,7 +42,11 @@ def read_entries(
         known, size = len(out.records), size + len(entry.data)
         try:
             require_few_json_values(entry.data)
-            reader.read(mapping(msgspec.json.decode(entry.data)))
+            value = mapping(msgspec.json.decode(entry.data))
+            if not reader.recognises(value) and (other := reader_for(value, out)):  # files given end to end
+                reader.close()
+                reader = other
+            reader.read(value)
         except (FormatError, RecursionError, msgspec.DecodeError) as error:
             yield ParseError(entry.place, str(error))
         ends = [at + 1 for at in range(known, len(out.records)) if out.records[at].kind == "run"]

@@ -13,6 +13,7 @@ from otel_trajectory.importers.agents.reader import SessionReader, tokens_named
 from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Stop
+from otel_trajectory.model.span import Batch
 
 STATE_FILE = "base_state.json"
 _COUNTS = (
@@ -36,14 +37,14 @@ def event_files(state_file: Path | None) -> list[Path]:
 class OpenHandsReader(SessionReader):
     form, agent = "OpenHands", "openhands"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, out: Batch) -> None:
+        super().__init__(out)
         self._spent: dict[str | None, tuple[Json, object]] = {}  # by response, its usage and its cost
 
     @staticmethod
     def recognises(entry: Json) -> bool:
         is_event = entry.get("kind") in ("SystemPromptEvent", "MessageEvent") and "source" in entry
-        return is_event or {"id", "agent", "execution_status"} <= entry.keys()
+        return is_event or {"id", "agent", "execution_status", "stats"} <= entry.keys()
 
     def read(self, entry: Json) -> None:
         if "execution_status" in entry:

@@ -19,8 +19,8 @@ class SessionReader(ABC):
     form: ClassVar[str]
     agent: ClassVar[str]
 
-    def __init__(self) -> None:
-        self.out = Batch()
+    def __init__(self, out: Batch) -> None:
+        self.out = out
         self.main = Session(self.out, self.agent, None)
         self._sub_agents: dict[str, Session] = {}
 

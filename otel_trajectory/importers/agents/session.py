@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.messages import merge_reply
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tools import read_result
-from otel_trajectory.dialects.values import amount, message_text, plain, text
+from otel_trajectory.dialects.values import amount, bounded_run_id, message_text, plain, text
 from otel_trajectory.importers.agents.context import LEFT_OUT, Context
 from otel_trajectory.importers.values import derived_id
 from otel_trajectory.model.json_values import Json, to_text
@@ -41,6 +43,7 @@ class Session:
         self.last_reply: Record | None = None
         self._out, self._sub_agent_id = out, sub_agent_id
         self._now = self._waiting_since = self._events = 0
+        self._start: Record | None = None
         self._reply_key: object = None
         self._calls: dict[str | None, list[Record]] = {}
         self._after_reply: list[Message] = []
@@ -60,7 +63,8 @@ class Session:
             self.say(task)
             return
         self.end_run()
-        run_id = key if len(key) >= _UUID_DIGITS else f"{self.conversation_id or self.agent}-{key}"[-1000:]
+        is_unique = len(key) >= _UUID_DIGITS or not self.conversation_id
+        run_id = bounded_run_id(key if is_unique else f"{self.conversation_id}-{key}")
         trace_id = _trace_id(self._sub_agent_id or run_id)
         run = self.run = Record(
             "run", trace_id, trace_id[SPAN_ID_DIGITS:], start=self._tick(), name=self.agent
@@ -70,7 +74,7 @@ class Session:
         else:
             run.run_id, run.attempt_id = run_id, trace_id[:SPAN_ID_DIGITS]
         self._events = 0
-        start = self._record("start", "start", name=self.agent, conversation_id=self.conversation_id)
+        start = self._start = self._record("start", "", name=self.agent, conversation_id=self.conversation_id)
         self._waiting_since = start.end
         start.task, start.attributes = message_text(task), plain(self.attributes) or None
         self._out.records.append(start)
@@ -83,8 +87,12 @@ class Session:
         self.show(Message("user", start.task))
 
     def say(self, words: str | None) -> None:
-        """Add what the user said while the agent was working."""
-        self._add_event(Record("event", "", "", event=Event("user", message_text(words))))
+        """Add what the user said while the agent was working. In a run that has no task, it is the task."""
+        if self.run and self._start and self._start.task is None:
+            self._start = replace(self._start, task=message_text(words))
+            self._out.records.append(self._start)
+        else:
+            self._add_event(Record("event", "", "", event=Event("user", message_text(words))))
         self.show(Message("user", message_text(words)))
 
     def show(self, message: Message) -> None:
@@ -105,6 +113,8 @@ class Session:
         if self.run is None:
             self.prompt(to_text(key), None)
         if key != self._reply_key or self.last_reply is None:
+            if self.run and piece:  # it has gone on after all
+                self.run.ending = self.run.answer = None
             self._close_reply()
             self._reply_key, self.last_reply = key, self._record("model", key, source=semconv.SCOPE)
             self.last_reply.start = min(self._waiting_since + 1, self.last_reply.start)

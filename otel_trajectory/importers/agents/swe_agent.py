@@ -17,6 +17,8 @@ from otel_trajectory.model.record import Feedback, Message, Stop, ToolCall
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.limits import require_few
 
+_NO_ATTRIBUTES = ("id", "trajectory_format", "replay_config")
+
 
 def swe_agent_form(log: Json) -> str | None:
     info = mapping(log.get("info"))
@@ -36,7 +38,9 @@ def read_swe_agent(log: Json, form: str) -> Batch:
     session = Session(out, form.lower(), None)
     config = mapping(info.get("config")) or mapping(mapping(log.get("replay_config")).get("agent"))
     session.model = text(first(mapping(config.get("model")), "model_name", "name"))
-    session.attributes = {name: log[name] for name in ("instance_id", "environment") if text(log.get(name))}
+    session.attributes = {
+        k: v for k, v in log.items() if isinstance(v, str | int | float) and k not in _NO_ATTRIBUTES
+    }
     replies = [position for position, message in enumerate(messages) if _is_reply(message)]
     opening = messages[: replies[0]] if replies else [m for m in messages if m.get("role") != "exit"]
     run_id = text(log.get("id")) or derived_id(
