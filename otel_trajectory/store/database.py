@@ -372,9 +372,30 @@ class DatabaseStore(Store):
             require_check(name, self.settings)  # a mistyped name would match nothing
         if runs.irreversible is not None:
             self.indexer.refresh_irreversible(candidates)
+        selection = self._in_any_form(runs, stored)
         if runs.held is None:
+            return selection
+        return selection.among([hold.run_id for hold in self.holds()], wanted=runs.held)
+
+    def _in_any_form(self, runs: RunFilter, stored: RunFilter) -> Selection:
+        """The selection of `stored`, but with the runs whose attributes were redacted under other rules."""
+        if stored is runs:
             return select(stored)
-        return select(stored).among([hold.run_id for hold in self.holds()], wanted=runs.held)
+
+        def having(name: str, forms: set[str]) -> list[str]:
+            filters = (select(RunFilter(where={name: form}, replays=runs.replays)) for form in forms)
+            pages = (page for each in filters for page in self.database.summaries.pages(each, 1000))
+            return [run_id for page in pages for run_id in page]
+
+        where, listed = dict(stored.where), []
+        for name in runs.where.keys() & where.keys():
+            if others := having(name, self.redactor.attribute_forms(name, runs.where[name]) - {where[name]}):
+                current = having(name, {where.pop(name)})
+                listed.append(others + current)
+        selection = select(msgspec.structs.replace(stored, where=where))
+        for run_ids in listed:
+            selection = selection.among(run_ids)
+        return selection
 
     def _as_stored(self, runs: RunFilter) -> RunFilter:
         """The filter with its values redacted, so that an email finds the runs that hold its pseudonym."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ _PRAGMAS = """
     PRAGMA journal_size_limit = 16777216;
 """
 _BUSY_SECONDS = 5
+_BUSY_POLL_SECONDS = 0.02
 _LOCK_POLL_SECONDS = 0.002
 
 _pools: weakref.WeakSet[ConnectionPool] = weakref.WeakSet()
@@ -72,6 +74,20 @@ class ConnectionPool:
                     connection.close()
                 self._borrowed -= 1
                 _pools_changed.notify_all()
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """A connection in a transaction. Another program's lock is waited for with no connection borrowed,
+        or each fork of the host would wait for it too.
+        """
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            with self.borrow() as connection:
+                if _begin(connection, must=time.monotonic() > deadline):
+                    with connection:
+                        yield connection
+                    return
+            time.sleep(_BUSY_POLL_SECONDS)
 
     def close(self) -> None:
         with _pools_changed:
@@ -156,6 +172,19 @@ def mapped(path: Path) -> Iterator[tuple[BinaryIO, mmap.mmap]]:
             with _pools_changed:
                 _drain_pools()
                 handles.close()
+
+
+def _begin(connection: sqlite3.Connection, *, must: bool) -> bool:
+    connection.execute("PRAGMA busy_timeout = 0")
+    try:
+        connection.execute("BEGIN IMMEDIATE")
+    except sqlite3.OperationalError as error:
+        if must or not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+            raise
+        return False
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
+    return True
 
 
 def _close_all(connections: list[sqlite3.Connection]) -> None:

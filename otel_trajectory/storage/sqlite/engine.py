@@ -91,8 +91,7 @@ class SqliteEngine(Engine):
         return 0
 
     def write(self, transaction: Transaction) -> None:
-        with self.write_lock(), self._with_room(), self._connections.borrow() as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
+        with self.write_lock(), self._with_room(), self._connections.writing() as connection:
             apply(connection, transaction)
 
     def require_room(self, size: int) -> None:
