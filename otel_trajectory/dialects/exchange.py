@@ -9,10 +9,11 @@ from otel_trajectory.dialects.parameters import read_parameters
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import service_tier, tokens_in_usage
-from otel_trajectory.dialects.values import first, mapping, numbered, text
-from otel_trajectory.model.record import Record
+from otel_trajectory.dialects.values import first, mapping, message_text, numbered, text
+from otel_trajectory.model.record import Message, Record
 
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
+_ENVELOPE_KEYS = frozenset({"role", "type", "choices", "candidates", "output", "usage", "error"})
 _FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
 
 
@@ -45,6 +46,8 @@ def read_response(record: Record, response: Any) -> None:
     message = said if isinstance(said, dict) else {}
     if (reply := read_reply(said)) and (reply.text or reply.calls or reply.reasoning or reply.hosted):
         record.reply = reply
+    elif fields and said is fields and _ENVELOPE_KEYS.isdisjoint(fields):  # a structured answer
+        record.reply = Message("assistant", message_text(fields))
     holders = (choice, fields, mapping(message.get("response_metadata")))
     stated = next(filter(None, (first(holder, *_FINISH_KEYS) for holder in holders)), None)
     stated = stated or mapping(fields.get("incomplete_details")).get("reason")

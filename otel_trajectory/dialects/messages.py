@@ -135,9 +135,10 @@ class MessageReader:
                 messages[-1].hosted = hosted.paired(served)
 
     def _calls_beside(self, item: dict[str, Any], known: list[ToolCall]) -> list[ToolCall]:
-        if listed := first(item, "tool_calls", "toolCalls") or mapping(item.get("additional_kwargs")).get(
-            "tool_calls"
-        ):
+        listed = item.get("tool_calls") or item.get("toolCalls")
+        if not listed and "additional_kwargs" in item:
+            listed = mapping(item["additional_kwargs"]).get("tool_calls")
+        if listed:
             known_ids = {call.id for call in known if call.id}
             calls = [self._read_call(call) for call in numbered(listed) if isinstance(call, dict)]
             return [call for call in calls if call.id not in known_ids]

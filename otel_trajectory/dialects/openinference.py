@@ -147,11 +147,13 @@ def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
     messages = []
     for item in unflatten(attributes, prefix):
         message = dict(mapping(mapping(item).get("message")))
-        if parts := [mapping(part).get("message_content") for part in numbered(message.get("contents"))]:
+        if listed := numbered(message.get("contents")):
+            parts = [mapping(part).get("message_content") for part in listed]
             said = message.get("content")
             has_text = any(mapping(part).get("type", "text") == "text" for part in parts)
             message["content"] = [*map(_part, parts), *([] if has_text else [said])]
-        message["tool_calls"] = [_call(call) for call in numbered(message.get("tool_calls"))]
+        if "tool_calls" in message:
+            message["tool_calls"] = [_call(call) for call in numbered(message["tool_calls"])]
         if name := message.get("function_call_name"):
             message["function_call"] = {
                 "name": name,

@@ -66,8 +66,10 @@ def read_parameters(request: Mapping[str, Any]) -> dict[str, Any] | None:
 
 def parameters_in(attributes: Attributes) -> dict[str, Any] | None:
     """The parameters that a span or an event has as attributes of their own."""
+    if not (keys := _KEYS.intersection(attributes)):
+        return None
     found: dict[str, Any] = {}
-    for key in sorted(_KEYS.intersection(attributes)):
+    for key in sorted(keys):
         if key in _ATTRIBUTES:
             _add(found, _ATTRIBUTES[key], attributes[key])
         elif key == semconv.REQUEST_PARAMETERS:
@@ -92,6 +94,8 @@ def parameter_attributes(parameters: Mapping[str, Any] | None) -> dict[str, Any]
 
 
 def _add(found: dict[str, Any], name: str, value: Any) -> None:
+    if value is None:
+        return
     if type(value) is str and name not in _NOT_NUMBERS:
         value = parse(value.lower())  # some backends keep every attribute as text
     value = content(value)

@@ -67,7 +67,7 @@ class Reader:
 
     def records(self, batch: Batch) -> list[Record]:
         """The batch's own records, one for every span, and one for each relevant event or log record."""
-        records, is_read = list(batch.records), self.scopes.is_read
+        records, is_read, plain = list(batch.records), self.scopes.is_read, self.scopes.plain_names
         for record in records:
             self._mark_irreversible(record)
         for span in batch.spans:
@@ -75,7 +75,9 @@ class Reader:
                 before = len(records)
                 record = self._read_span(span, records)
                 records.append(record)
-                if not is_read.get(span.scope):
+                if not is_read.get(span.scope) and (
+                    record.kind != "skeleton" or (span.scope, span.name) not in plain
+                ):
                     self.scopes.note(span, records[before:])
                 if span.parent_id is None or (record.kind == "run" and record.subrun_id is None):
                     self._conversations.forget(span.trace_id)

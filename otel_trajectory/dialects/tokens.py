@@ -134,6 +134,7 @@ _RAW_NAMES = {
     for spelling in spellings.split()
 }
 _BESIDE_THE_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens")  # as Anthropic counts them
+_LONGEST_NAME = 40
 _RAW_COUNT = re.compile(r"""\b([a-z_1]{9,27})\\?["']?(?:=|: ?)(\d{1,12})\b""")
 _RAW_TIER = re.compile(r"""service_tier\\?["']?(?:=|: ?)\\?["'](\w+)""")
 _CAPITAL = re.compile("(?=[A-Z])")
@@ -161,8 +162,11 @@ def service_tier(value: object) -> str | None:
 def tokens_in_response(raw: str) -> Tokens | None:
     """The counts at the end of a serialised response, be that JSON or a Python repr."""
     tail = raw[-_USAGE_TAIL_LENGTH:]
-    counts = {_RAW_NAMES[key]: int(number) for key, number in _RAW_COUNT.findall(tail) if key in _RAW_NAMES}
-    if (tokens := _reconciled(counts)) is not None and (tier := _RAW_TIER.search(tail)):
+    if (first_count := tail.find("_token")) < 0:
+        return None
+    found = _RAW_COUNT.findall(tail, max(first_count - _LONGEST_NAME, 0))
+    tokens = _reconciled({_RAW_NAMES[key]: int(number) for key, number in found if key in _RAW_NAMES})
+    if tokens is not None and (tier := _RAW_TIER.search(tail)):
         tokens.tier = service_tier(tier[1])
     return tokens
 

@@ -12,6 +12,7 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Log, Span
 
 _MAX_SCOPES = 256
+_MAX_PLAIN_NAMES = 4096
 _WORK = frozenset({"run", "start", "agent", "model", "tool", "event", "content", "label"})
 _AGENT_KEY = re.compile(
     r"(^|[.:_])(llm|gen_?ai(?!\.(conversation|agent)\.)|prompts?|completions?|token_?(count|usage)"
@@ -25,6 +26,7 @@ class UnreadScopes:
 
     def __init__(self) -> None:
         self.is_read: dict[str, bool] = {}  # of the scopes that gave work, or looked as if they should
+        self.plain_names: set[tuple[str, str]] = set()  # scope and name of spans that need no second look
 
     def note(self, item: Span | Log, records: list[Record]) -> None:
         """Take note of the records that a span or a log record gave."""
@@ -35,6 +37,10 @@ class UnreadScopes:
             self.is_read[scope] = True
         elif scope not in self.is_read and self._looks_like_an_agents(item, records):
             self.is_read[scope] = False
+        elif isinstance(item, Span) and not registry.knows(scope) and len(item.name) < MAX_NAME_LENGTH:
+            if len(self.plain_names) == _MAX_PLAIN_NAMES:
+                self.plain_names.clear()
+            self.plain_names.add((scope, item.name))
 
     def _looks_like_an_agents(self, item: Span | Log, records: list[Record]) -> bool:
         if (

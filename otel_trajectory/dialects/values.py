@@ -188,21 +188,27 @@ def message_text(value: Any) -> str | None:
 def unflatten(attributes: Attributes, prefix: str) -> list[Any]:
     """The list spread over keys such as `prefix.0.message.role`. Inner lists stay keyed by number."""
     root: dict[str, Any] = {}
-    for key, value in attributes.items():
-        if key.startswith(prefix):
-            *path, last = key[len(prefix) :].split(".", MAX_DEPTH)
+    branches = {"": root}  # by path, as most keys share theirs with the key before
+    for key in [key for key in attributes if key.startswith(prefix)]:
+        path, _, last = key[len(prefix) :].rpartition(".")
+        if (node := branches.get(path)) is None:
             node = root
-            for name in path:
+            for name in path.split(".", MAX_DEPTH):
                 if type(child := node.get(name)) is not _Branch:
                     child = node[name] = _Branch()
                 node = child
-            node.setdefault(last, value)
+            branches[path] = node
+        node.setdefault(last, attributes[key])
     return numbered(root)
 
 
 def numbered(value: object) -> list[Any]:
     """The items of a list, or of an object whose keys are their positions."""
+    if value is None:
+        return []
     if isinstance(value, dict):
+        if len(value) == 1 and "0" in value:
+            return [value["0"]]
         positions = [key for key in value if isinstance(key, str) and key.isdecimal()]
         return [value[key] for key in sorted(positions, key=lambda key: (len(key), key))]
     return list(value) if isinstance(value, list | tuple) else []

@@ -29,7 +29,7 @@ def _amend(span: Span, record: Record) -> list[Record] | None:
     """Read the agent's own attributes, which older versions have without GenAI's."""
     attributes = span.attributes
     get = attributes.get
-    match span.name.removeprefix("claude_code."):
+    match str(get("span.type") or span.name).removeprefix("claude_code."):
         case "interaction":
             roles.as_agent(span, record, _AGENT)
             record.task = captured(get("user_prompt"))

@@ -161,6 +161,7 @@ def _take_echo(model: Node, echo: Record) -> None:
         tokens=tokens,
         reply=echo.reply if record.reply is None or record.gaps else record.reply,
         model=record.model or echo.model,
+        cost_usd=echo.cost_usd if record.cost_usd is None else record.cost_usd,
         finish_reason=record.finish_reason or echo.finish_reason,
     )
 

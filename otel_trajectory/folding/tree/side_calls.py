@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from otel_trajectory.folding.tree.nodes import AgentScope, Node
 
+_CHAT = r"(chat|conversation|thread|session)"
 _ASKS_FOR_A_TITLE = re.compile(
-    r"\b(title|name|rename)\b[^.\n]{0,60}\b(chat|conversation|thread|session)\b"
-    r"|\b(chat|conversation|thread|session) (title|name)\b"
-    r"|\b(generate|create|write|suggest) an? [^.\n]{0,40}\btitle\b",
+    rf"\b(name|rename|title) (for |of )?(this|the|a) (following )?{_CHAT}\b|\b{_CHAT} title"
+    rf"|\b(generate|create|write|suggest) an? [^.\n]{{0,40}}\btitle\b[^.\n]{{0,100}}\b({_CHAT}|message)",
     re.I,
 )
 _SEARCHED_LENGTH = 300
