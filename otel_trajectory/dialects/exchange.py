@@ -48,6 +48,7 @@ def read_response(record: Record, response: Any) -> None:
         record.reply = reply
     elif fields and said is fields and _ENVELOPE_KEYS.isdisjoint(fields):  # a structured answer
         record.reply = Message("assistant", message_text(fields))
+        return
     holders = (choice, fields, mapping(message.get("response_metadata")))
     stated = next(filter(None, (first(holder, *_FINISH_KEYS) for holder in holders)), None)
     stated = stated or mapping(fields.get("incomplete_details")).get("reason")

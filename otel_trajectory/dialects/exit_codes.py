@@ -40,5 +40,6 @@ def exit_code_in(result: Any) -> int | None:
 
 
 def exit_code(value: object) -> int | None:
-    """A stated exit code, which some backends keep as text."""
-    return int(str(value)) if type(value) in (int, str) and re.fullmatch(r"-?\d{1,10}", str(value)) else None
+    """A stated exit code, which some backends keep as text or as a fraction."""
+    found = re.fullmatch(r"(-?\d{1,10})(\.0)?", str(value)) if type(value) in (int, float, str) else None
+    return int(found[1]) if found else None

@@ -106,7 +106,7 @@ def _id_of(record: Record) -> str | None:
 
 def _sort_of(record: Record) -> object:
     """A call has one part of each sort: a request and an outcome, from each source."""
-    return record.source, record.tokens is not None or record.failure is not None
+    return record.source, record.kind == "tool" or record.tokens is not None or record.failure is not None
 
 
 def _may_be_part(part: Record, whole: Record) -> bool:
@@ -132,16 +132,8 @@ def _merge(whole: Node, part: Node) -> None:
     mine.gaps += tuple(gap for gap in theirs.gaps if gap not in mine.gaps)
     mine.finish_reason = theirs.finish_reason or mine.finish_reason
     mine.tokens, mine.reply = _fuller(mine.tokens, theirs.tokens), _with_reply(mine.reply, theirs.reply)
-    if mine.call is not None and theirs.call is not None:
-        given = (each.call.arguments for each in (mine, theirs) if each.call is not None)
-        mine.call = replace(
-            mine.call, arguments=max(given, key=lambda a: len(a) if type(a) is dict else -(a is None))
-        )
-        if mine.partial or theirs.status != "unfinished":
-            mine.status = max(mine.status, theirs.status, key=_STATUSES.index)
-        mine.silent = False
-        if theirs.start < theirs.end and theirs.start < mine.end:  # the wait for permission is not the call
-            mine.start = max(mine.start, theirs.start)
+    if mine.call is not None:
+        _merge_execution(mine, theirs)
     elif mine.partial:
         mine.start = min(mine.start, theirs.start)
     if mine.partial:
@@ -154,9 +146,22 @@ def _merge(whole: Node, part: Node) -> None:
     part.parent, part.duplicate_of = whole, whole if whole.kind == "tool" else None
 
 
+def _merge_execution(mine: Record, theirs: Record) -> None:
+    assert mine.call is not None and theirs.call is not None
+    known, told = mine.call.arguments, theirs.call.arguments
+    if known is None or (isinstance(known, dict) and isinstance(told, dict) and len(told) > len(known)):
+        mine.call = replace(mine.call, arguments=told)  # a span may have only the main argument
+    if mine.partial or theirs.status != "unfinished":
+        mine.status = max(mine.status, theirs.status, key=_STATUSES.index)
+    mine.silent = False
+    if theirs.start < min(theirs.end, mine.end):  # the wait for permission is not the call
+        mine.start = max(mine.start, theirs.start)
+
+
 def _is_logged_subagent(node: Node | None) -> bool:
-    is_logged = node is not None and node.kind == "agent" and node.record.partial
-    return is_logged and node is not None and node.parent is not None and node.parent.record.partial
+    if node is None or node.parent is None:
+        return False
+    return node.kind == "agent" and node.record.partial and node.parent.record.partial
 
 
 def _retire(node: Node) -> None:
