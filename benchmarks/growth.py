@@ -1,5 +1,7 @@
 """Awkward shapes at one and ten times the size. Time and memory should grow no faster than the job."""
 
+import itertools
+import json
 import multiprocessing
 import re
 import tempfile
@@ -99,6 +101,27 @@ def large_file(folder, megabytes):
     return seconds(lambda: CliRunner().invoke(command_line, arguments, catch_exceptions=False))
 
 
+def large_transcript(folder, megabytes):
+    """One Claude Code session, with 20 commands to a prompt and 4 KB of output to a command."""
+    file, rounds = Path(folder, "session.jsonl"), itertools.count()
+    with file.open("w") as lines:
+        while lines.tell() < megabytes * 10**6:
+            key = str(number := next(rounds))
+            call = {"type": "tool_use", "id": key, "name": "Bash", "input": {"command": f"cat {key}"}}
+            output = {"type": "tool_result", "tool_use_id": key, "content": f"Line {key} of a file. " * 200}
+            turns = [("user", f"Task {key}")] * (number % 20 == 0) + [
+                ("assistant", [call]),
+                ("user", [output]),
+            ]
+            for role, content in turns:
+                message = {"id": key, "role": role, "content": content}
+                print(
+                    json.dumps({"type": role, "uuid": key, "sessionId": "s", "message": message}), file=lines
+                )
+    arguments = ["ingest", str(file), "--store", f"{folder}/store"]
+    return seconds(lambda: CliRunner().invoke(command_line, arguments, catch_exceptions=False))
+
+
 CASES = [
     ("A run of 100,000 steps, 20 a batch", one_long_run, 100_000),
     ("1,000 levels of sub-runs", nested_sub_runs, 1000),
@@ -106,6 +129,7 @@ CASES = [
     ("1,000 runs open at once", runs_open_at_once, 1000),
     ("Replaying 5,000 calls, and the diff", replayed_calls, 5000),
     ("A 1 GB file of OTLP JSON", large_file, 1000),
+    ("A 1 GB transcript of a coding agent", large_transcript, 1000),
 ]
 
 

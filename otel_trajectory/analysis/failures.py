@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -16,7 +16,6 @@ from otel_trajectory.analysis.calls import (
 )
 from otel_trajectory.analysis.outcome import bad_labels, failed_tasks, failed_verdicts, has_failed
 from otel_trajectory.model.json_values import leaves
-from otel_trajectory.model.labels import is_good
 from otel_trajectory.model.query import UNCLASSIFIED, Verdict
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Termination, Trajectory
@@ -35,14 +34,6 @@ _VARIABLE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _REPEATED_PLACEHOLDERS = re.compile(r"#(?:[ ,]*#)+")
-
-
-def failing_labels(labels: Mapping[str, Any]) -> list[str]:
-    return sorted(name for name, value in labels.items() if is_good(name, value) is False)
-
-
-def has_failing_label(labels: Mapping[str, Any]) -> bool:
-    return bool(failing_labels(labels))
 
 
 def failure_class(trajectory: Trajectory, verdicts: Iterable[Verdict]) -> str | None:
