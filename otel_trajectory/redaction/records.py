@@ -54,7 +54,7 @@ _METADATA: dict[type[Struct], str] = {
         "parent_subrun_id called_from handoff replay_of started_by_run name conversation_id failure gaps "
         "budget max_turns ending model requested_model provider response_id prompt reply finish_reason "
         "tokens cost_usd estimated_cost_usd call status silent as_of max_age event "
-        "partial step_ids release exit_code feedback"
+        "partial late step_ids release exit_code feedback"
     ),
     model.Prompt: "tools messages id extends kept",
     Message: "role calls call_id name failed denied hosted",
