@@ -112,6 +112,10 @@ class Redactor:
         """
         return stored_forms(value, self._pseudonyms, self.text)
 
+    def digests(self, value: str) -> set[str]:
+        """The digest that the value, just as it is written, would have as each kind."""
+        return self._pseudonyms.digests(value)
+
     def attribute_forms(self, name: str, value: str) -> set[str]:
         """What a run's attribute may be stored as, since stored runs were redacted under other rules too."""
         [redacted] = self.value({name: value}).values()

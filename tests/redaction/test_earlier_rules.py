@@ -2,6 +2,11 @@
 
 import pytest
 
+import otel_trajectory as trajectory
+from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.record import Record
+from support.spans import new_id
+
 
 @pytest.mark.parametrize(
     ("value", "released"),
@@ -16,3 +21,16 @@ import pytest
 )
 def test_a_value_keeps_the_pseudonym_that_the_release_gave_it(redactor, value, released):
     assert redactor.text(value) == released
+
+
+def test_a_filter_finds_an_attribute_that_the_release_redacted_differently():
+    with trajectory.open_store() as store:
+
+        def start(run_id, **attributes):
+            return Record("run", new_id(32), new_id(), start=1, end=2, run_id=run_id, attributes=attributes)
+
+        as_a_phone = store.redactor.text("18234567890")
+        store.append([start("old", last_name="Okafor", build=as_a_phone), start("other", last_name="Li")])
+        store.append(store.redactor.records([start("new", last_name="Okafor", build="18234567890")]))
+        for where in ({"last_name": "Okafor"}, {"build": "18234567890"}):
+            assert {run.run_id for run in store.summaries(RunFilter(where=where))} == {"old", "new"}
