@@ -26,6 +26,10 @@ REMEDIES: dict[str, tuple[str, ...]] = {
         "To deliver them now:",
         "otel-trajectory doctor --deliver",
     ),
+    "unread_scope": (
+        "Some telemetry yields no run.",
+        "See docs/dialects.md for what is read, and for how to add a dialect of your own.",
+    ),
     "no_runs": (
         "The store holds no run. A trace with no model call, tool call or agent in it is not one.",
         "Call `trajectory.install()` and switch on your framework's instrumentation (docs/frameworks.md), "

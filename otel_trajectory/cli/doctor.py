@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from itertools import islice
 
 import click
+from msgspec.structs import replace
 
 from otel_trajectory.analysis.doctor import MAX_EXAMPLES, Problem, diagnose, problem_for
 from otel_trajectory.cli.options import (
@@ -18,6 +19,7 @@ from otel_trajectory.cli.options import (
     with_filters,
     with_settings,
 )
+from otel_trajectory.dialects.unread import unread_message
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.ingest import spooling
 from otel_trajectory.ingest.spool import Spool
@@ -71,6 +73,8 @@ def doctor_command(
         _report(problems, 0, as_json)
         raise
     problems += found
+    for scope in store.unread_scopes() if isinstance(store, DatabaseStore) else ():
+        problems.append(replace(problem_for("unread_scope"), message=unread_message(scope)))
     if not examined and runs == EVERY_RUN:
         problems += [] if problems else [problem_for("no_runs")]
     elif isinstance(store, DatabaseStore) and load_policy(store) is None:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from otel_trajectory.dialects.prompts import History
 from otel_trajectory.dialects.reader import Reader
-from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
+from otel_trajectory.dialects.unread import unread_message
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable, logger
 from otel_trajectory.folding.membership import by_run
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.redaction.redactor import Redactor
@@ -84,6 +85,7 @@ class Pipeline:
         self._reader = Reader(store.settings)
         self._key = pseudonym_key(store.settings)
         self._preparer = RecordPreparer(self._key, store.redactor)
+        self._noted_scopes: dict[str, bool] = {}
         self._lock = threading.RLock()
         self._next_tidy = time.monotonic() + TIDY_EVERY_SECONDS
 
@@ -95,7 +97,19 @@ class Pipeline:
                 except BaseException:
                     self._preparer.forget()
                     raise
+            self.note_scopes(self._reader.scopes.is_read)
             self.tidy_if_due()
+
+    def note_scopes(self, are_read: dict[str, bool]) -> None:
+        """Warn of each scope that yields no run, and leave word of it for `doctor`."""
+        are_read = are_read.copy()  # a recorder's reader is on another thread
+        changed, self._noted_scopes = are_read.items() - self._noted_scopes.items(), are_read
+        for scope, is_read in sorted(changed):
+            name = "".join(filter(str.isprintable, self.store.redactor.text(scope)))
+            if not is_read:
+                logger.warning("otel-trajectory: %s", unread_message(name))
+            with suppress(StoreUnavailable):
+                self.store.note_scope(name, is_read=is_read)
 
     def removals(self, records: list[Record]) -> Removals:
         trace_ids = {record.trace_id for record in records}

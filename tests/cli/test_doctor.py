@@ -167,3 +167,21 @@ def test_a_reused_run_id_is_named_with_its_tasks_and_their_failures(findings):
         "'None' holds 4 tasks, and 2 of those before the last failed"
         in findings()["several_tasks"]["message"]
     )
+
+
+def test_a_scope_that_yields_no_run_is_named_until_it_is_read(cli, findings, tmp_path, caplog):
+    def ingest(span):
+        (path := tmp_path / "spans.json").write_text(json.dumps(otlp_request(span)))
+        cli("ingest", str(path))
+
+    ingest(otlp_span(1, attributes=[{"key": "acme.llm.prompt", "value": {"stringValue": "Hi"}}]))
+    assert "scope lib " in caplog.text
+    assert "scope lib " in findings()["unread_scope"]["message"]
+    ingest(otlp_span(2))
+    assert "unread_scope" not in findings()
+
+
+def test_a_scope_that_yields_no_run_in_a_recording_process_is_named_too(findings):
+    with recording_to() as recording:
+        recording.tracer.start_span("ask", attributes={"acme.llm.prompt": "Hi"}).end()
+    assert "scope another-library " in findings()["unread_scope"]["message"]

@@ -46,7 +46,7 @@ def prices():
         pytest.param(CHAT | {semconv.RESPONSE_MODEL: "prod-eu-1"}, CALL_COST, id="deployment"),
         pytest.param(UNLISTED | {"gen_ai.usage.cost": 2.5}, 2.5, id="estimate"),
         pytest.param(UNCOUNTED | {"gen_ai.usage.cost": 2.5}, 2.5, id="estimate-without-tokens"),
-        pytest.param(CHAT | {"gen_ai.usage.cost": 2.5}, CALL_COST, id="list-price-over-estimate"),
+        pytest.param(CHAT | {"gen_ai.usage.cost": 2.5}, 2.5, id="stated-over-list-price"),
         pytest.param(CHAT | {semconv.COST_USD: 0.4}, 0.4, id="stated"),
         pytest.param(UNCOUNTED | {semconv.COST_USD: 0.4}, 0.4, id="stated-without-tokens"),
     ],

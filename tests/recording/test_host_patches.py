@@ -74,7 +74,7 @@ def test_a_forked_child_does_not_repeat_its_parents_span_ids():
         from opentelemetry import trace
         trajectory.install()
         child = os.fork()
-        os.write(1, b"%d\n" % trace.get_tracer("x").start_span("work").context.span_id)
+        os.write(1, b"%d " % trace.get_tracer("x").start_span("work").context.span_id)
         os.waitpid(child, 0) if child else os._exit(0)
     """)
     assert len(set(span_ids.split())) == 2

@@ -14,8 +14,8 @@ from otel_trajectory.recording.runtime.recorder import recorders
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.store import accounts
 from support.agents import CALL_COST, ask, kinds, lookup_order, run_span, stop, stored
-from support.otlp_endpoint import http_endpoint
 from support.recording import eventually, recording_to, run_python, start_python
+from support.scripted_http import scripted_server
 from support.serving import serving
 
 KEY = "a key that two hosts share"
@@ -213,7 +213,8 @@ def test_a_redelivered_task_shows_as_an_attempt_that_overlaps_the_first(recordin
 
 
 def test_where_no_store_can_tell_a_budget_holds_within_the_process_and_is_a_gap():
-    with http_endpoint() as collector, recording_to(store=collector.url, key=KEY) as recording:
+    collector = scripted_server(lambda request: (200 if request.path.startswith("/v1/") else 404, {}, b""))
+    with collector as running, recording_to(store=running.url, key=KEY) as recording:
         for _ in range(3):
             with (
                 suppress(trajectory.BudgetExhausted),

@@ -35,6 +35,8 @@ class Destination:
             self.key = pseudonym_key(settings, if_missing=self.spool.saved_key())
         except StoreUnavailable:
             self.key = self.spool.make_key()
+        self.scopes: dict[str, bool] = {}
+        """Whether each instrumentation scope has yielded a run, as the recorder's reader keeps it."""
         self._sink: Sink | None = None
         self._maintenance: Maintenance | None = None
         self._accounts: Accounts | None = None
@@ -80,6 +82,7 @@ class Destination:
 
     def tidy(self) -> None:
         if isinstance(self._sink, Pipeline):
+            self._sink.note_scopes(self.scopes)
             self._sink.tidy_if_due()
 
     def read_account(self, run_id: str) -> Callable[[], Account] | None:

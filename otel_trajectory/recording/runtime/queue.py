@@ -53,6 +53,8 @@ class SpanQueue:
         self.writer, self._observers = writer, observers
         self._tick, self._tick_period, self._ticked_at = tick, tick_period, time.monotonic()
         self._reader = Reader(settings)
+        if writer is not None:
+            writer.destination.scopes = self._reader.scopes.is_read
         self._unread: deque[tuple[ReadableSpan | Log, SpanExtras | None, int]] = deque()
         self._unread_size, self._max_unread_size = 0, settings.buffer_bytes * UNREAD_SHARE
         # The garbage collector can close a run anywhere, so all that closing uses must be re-entrant.

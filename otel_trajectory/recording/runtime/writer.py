@@ -34,7 +34,7 @@ class Writer:
 
     def __init__(self, settings: Settings, warn_once: Callable[[str], None]) -> None:
         self._settings, self._warn_once = settings, warn_once
-        self._destination = destination = Destination(settings)
+        self.destination = destination = Destination(settings)
         self._redaction = Redaction(settings, destination.key)
         self._buffer = WriteBuffer(settings.buffer_bytes)
         self._buffer_lock = RLock()
@@ -81,7 +81,7 @@ class Writer:
         def job() -> None:
             try:
                 if self._write_through(through, promise()) and self._has_everything():
-                    reply = self.sender.submit(partial(question, self._destination))
+                    reply = self.sender.submit(partial(question, self.destination))
                     reply.add_done_callback(lambda _: answer.set_result(_result(reply)))
                     self.sender.is_away |= not block_on(answer, waiting.PROMPT_SECONDS)
             finally:
@@ -108,8 +108,8 @@ class Writer:
         is_stored = durable.done() and self._deliver_at_exit(durable, store_the_rest)
         if self._oldest() is not None or self._write_began < math.inf:
             logger.warning("otel-trajectory stopped with spans that could be neither stored nor spooled.")
-        elif not is_stored and self._destination.spool.waiting():
-            folder = self._destination.spool.folder
+        elif not is_stored and self.destination.spool.waiting():
+            folder = self.destination.spool.folder
             logger.warning("otel-trajectory left spans in %s for a later process to deliver.", folder)
         self._jobs.put(None)
         wait(self.sender.stop(), waiting.EXIT_SILENCE_SECONDS if is_stored else 0)
@@ -131,9 +131,9 @@ class Writer:
 
     def _has_everything(self) -> bool:
         """Whether the store is answering, and has been given what earlier processes left in the spool."""
-        if self.sender.is_away or not self._destination.spool.waiting():
+        if self.sender.is_away or not self.destination.spool.waiting():
             return not self.sender.is_away
-        spool, delivered = self._destination.spool, self.sender.deliver()
+        spool, delivered = self.destination.spool, self.sender.deliver()
         return self._is_prompt(delivered) and (delivered.result() or bool(spool.refused))
 
     def _do_job(self) -> bool:
@@ -185,7 +185,7 @@ class Writer:
         return not self._is_failing
 
     def _write(self, batches: list[PendingBatch]) -> None:
-        destination, sender = self._destination, self.sender
+        destination, sender = self.destination, self.sender
         if self._redaction.key != destination.key:  # the store's own has become readable
             self._redaction = Redaction(self._settings, destination.key)
         batch = joined(pending.batch for pending in batches)
@@ -219,7 +219,7 @@ class Writer:
         return False
 
     def _spool(self, batch: Batch, redacted: Batch, sent: Future[None] | None) -> None:
-        spool = self._destination.spool
+        spool = self.destination.spool
         path, is_whole = spool.add(self._redaction.spool_entry(batch, redacted))
         if not is_whole:
             self._redaction.forget()
@@ -234,7 +234,7 @@ class Writer:
 
     def _recover(self, batches: list[PendingBatch], error: Exception) -> None:
         self._redaction.forget()
-        self._is_failing = is_transient(error) or not self._destination.is_open
+        self._is_failing = is_transient(error) or not self.destination.is_open
         with self._buffer_lock:
             for pending in reversed(batches):
                 pending.records = None
