@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks.framework import Framework
 from otel_trajectory.dialects.tools import read_result, tool_call
-from otel_trajectory.dialects.values import message_text, parse, text
+from otel_trajectory.dialects.values import message_text, text
 from otel_trajectory.model.record import Failure, Record
 from otel_trajectory.model.span import Span
+
+_OPENS_AS_JSON = re.compile(r"""\s*(["\[{\d-]|true\b|false\b|null\b|$)""")
 
 
 def _amend(span: Span, record: Record) -> None:
@@ -17,8 +21,8 @@ def _amend(span: Span, record: Record) -> None:
         call = tool_call(name, get("spring.ai.tool.call.arguments"), get("spring.ai.tool.call.id"))
         roles.as_tool(span, record, call)
         read_result(record, result)
-        # What a tool returns is written as JSON. The message of an exception takes its place as it is.
-        if isinstance(result, str) and result and parse(result, span) is span:
+        # What a tool returns is quoted, unless it opens as JSON. An exception's message is left as it is.
+        if isinstance(result, str) and not _OPENS_AS_JSON.match(result):
             record.failure = record.failure or Failure(None, message_text(result))
     elif get("spring.ai.kind") == "chat_client":
         record.conversation_id = text(get("spring.ai.chat.client.conversation.id"))
