@@ -15,7 +15,6 @@ OpenAIAgentsInstrumentor().instrument()  # this also stops the SDK sending its t
 
 
 @function_tool
-@trajectory.tool
 def lookup_order(order_id: str) -> str:
     """Find an order by its id."""
     return f"{order_id} was damaged in transit. It cost $42.00."

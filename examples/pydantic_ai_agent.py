@@ -17,14 +17,13 @@ Agent.instrument_all()
 agent = Agent("openai:gpt-4o-mini", name="support", instructions="Look an order up before you refund it.")
 
 
-# Any tool is recorded. `trajectory.tool` lets a replay stand in for it, and can say that it cannot be undone.
 @agent.tool_plain
-@trajectory.tool
 def lookup_order(order_id: str) -> dict[str, object]:
     """Find an order by its id."""
     return {"order_id": order_id, "state": "damaged in transit", "total_usd": 42.0}
 
 
+# Any tool is recorded and replayed. `trajectory.tool` can also say that it cannot be undone.
 @agent.tool_plain
 @trajectory.tool(irreversible=True)
 def refund(order_id: str, amount_usd: float) -> str:

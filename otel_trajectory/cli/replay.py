@@ -176,7 +176,7 @@ def _report(tallies: list[Tally]) -> str:
             f"{tally.passes}/{len(tally.results)}",
             ending_label(result.case.run.termination),
             ending_label(result.trajectory.termination),
-            "changed" if result.diff.steps else "same",
+            "same" if result.took_same_path else "changed",
         )
         for tally, result in results
     ]

@@ -42,6 +42,18 @@ class PseudonymBindings:
         """A copy of a recorded value, with the live values that the agent has shown, and else fake ones."""
         return map_leaves(value, self._leaf_revealed)
 
+    def without_fakes(self, value: Any) -> Any:
+        """A redacted value, with the recorded pseudonym for each fake value and for its pseudonym."""
+        recorded = {d: token for fake, token in self.fakes.given() for d in self._digests(fake)}
+
+        def original(token: re.Match[str]) -> str:
+            return f"[{token['kind']}:{recorded.get(token['digest'], token[0]).partition(':')[2]}"
+
+        def restored(leaf: Any) -> Any:
+            return PSEUDONYM.sub(original, leaf) if isinstance(leaf, str) else leaf
+
+        return self.fakes.mapped_back(map_leaves(value, restored))
+
     def translated(self, live: str) -> str:
         """Redacted live text, with the recorded pseudonyms for those that are bound."""
         return PSEUDONYM.sub(lambda token: self._recorded_for.get(token[0], token[0]), live)
@@ -95,8 +107,11 @@ class PseudonymBindings:
 
     def _may_stand_for(self, token: re.Match[str], value: str) -> bool:
         if token["key_id"] == self._redactor.key_id:
-            return token["digest"] in self._redactor.digests(value)
+            return token["digest"] in self._digests(value)
         return value in self._said and self._values.get(token[0], value) == value
+
+    def _digests(self, value: str) -> frozenset[str]:
+        return self._redactor.stored_forms(value)[0][0].digests
 
     def _leaf_revealed(self, leaf: Any) -> Any:
         if not isinstance(leaf, str) or "[" not in leaf:

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
@@ -170,8 +171,11 @@ _loop_lock = threading.Lock()
 
 
 @functools.cache
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    """A client, pool or lock that is made at import binds itself to the first loop that uses it."""
+def _shared_loop(process: int) -> asyncio.AbstractEventLoop:
+    """A client, pool or lock that is made at import binds itself to the first loop that uses it.
+
+    A forked process needs its own, as it inherits no thread.
+    """
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="otel-trajectory replay", daemon=True)
     contextvars.copy_context().run(outside_replays, thread.start)
@@ -188,7 +192,7 @@ def _in_shared_loop(returned: Any) -> Any:
             outcome.set_exception(error)
 
     with _loop_lock:
-        task = asyncio.run_coroutine_threadsafe(complete(), _shared_loop())
+        task = asyncio.run_coroutine_threadsafe(complete(), _shared_loop(os.getpid()))
     try:
         return outcome.result()
     finally:

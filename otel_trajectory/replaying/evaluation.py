@@ -12,6 +12,7 @@ from otel_trajectory.analysis.calls import name_of
 from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.diff import Diff, diff
 from otel_trajectory.analysis.outcome import bad_labels
+from otel_trajectory.model.query import JUDGES, Verdict
 from otel_trajectory.model.trajectory import ApprovalStep, CallStep, Trajectory
 from otel_trajectory.recording.tool_spec import globals_of
 from otel_trajectory.recording.values import error_message
@@ -19,6 +20,7 @@ from otel_trajectory.replaying.conversation import Agent, Conversation, is_pause
 from otel_trajectory.replaying.evalset import Case, addition_line
 from otel_trajectory.replaying.expectations import calls_in, unmet, wrong_ending
 from otel_trajectory.replaying.models.exchanges import Exchange
+from otel_trajectory.replaying.questions import ask_judges
 from otel_trajectory.replaying.safety import CallNotRecorded, ReplayRefused, ReplayStale, ReplayStopped
 from otel_trajectory.replaying.session import Replay, replay
 
@@ -26,18 +28,24 @@ DIFF_STEPS_SHOWN = 5
 """In the report of a failed case. What follows the first divergence is mostly its consequence."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class CaseResult:
     """`problems` are the ways in which the replay fell short of its case. With none, it passed."""
 
     case: Case
     trajectory: Trajectory
     diff: Diff
-    problems: list[str]
     error: BaseException | None
     failed_before: bool
+    problems: list[str] = field(default_factory=list)
     exchanges: list[Exchange] = field(default_factory=list)
     judged: set[str] = field(default_factory=set)
+
+    @property
+    def took_same_path(self) -> bool:
+        """A changed prompt is the point of a replay, and no change of path."""
+        changes = ([each.field for each in step.fields] or [step.change] for step in self.diff.steps)
+        return all(name.startswith("input.") for names in changes for name in names)
 
     @property
     def is_stale(self) -> bool:
@@ -101,34 +109,41 @@ class Trial:
 
     def _result(self) -> CaseResult:
         case, run, interceptor = self.case, self._session.trajectory, self._session.interceptor
-        expect, recorded, bindings = case.expect, case.run, interceptor.bindings
-        difference = diff(recorded, run)
+        expect, recorded = case.expect, case.run
         failed = {name for name, word in case.verdicts.items() if word == "fail"} - set(expect.may_fail)
         # Only what the recording itself falls short of can show that something was mended.
         was_unmet = wrong_ending(expect, recorded)
-        was_unmet += unmet(expect, recorded.answer or "", calls_in(recorded), bindings)
+        was_unmet += unmet(expect, recorded.answer or "", calls_in(recorded), interceptor.bindings)
         failed_before = bool(was_unmet or failed or bad_labels(recorded))
+        result = CaseResult(case, run, diff(recorded, run), self._error, failed_before)
+        result.exchanges = interceptor.models.exchanges()
         if isinstance(self._error, ReplayStopped):
-            problems = [self._describe_stop(self._error)]
-        else:
-            verdicts = {verdict.check: verdict for verdict in check(run)}
-            problems = self._wrong_ending(run, failed_before)
-            problems += unmet(expect, run.answer or "", [*interceptor.tools.made, *calls_in(run)], bindings)
-            problems += [
-                f"Check {name} failed: {verdict.reason}"
-                for name, verdict in verdicts.items()
-                if verdict.verdict == "fail" and name not in expect.may_fail
-            ]
-            problems += ["It took another path."] * bool(expect.same_path and difference.steps)
-            is_mended = was_unmet or any(
-                name in verdicts and verdicts[name].verdict == "pass" for name in failed
-            )
-            if failed_before and not problems and not is_mended:
-                problems.append(self._undecided(failed))
-            if problems:
-                problems += self._faults_inside_tools()
-        exchanges = interceptor.models.kept or []
-        return CaseResult(case, run, difference, problems, self._error, failed_before, exchanges)
+            result.problems = [self._describe_stop(self._error)]
+            return result
+        verdicts = [verdict for verdict in check(run) if verdict.check not in expect.may_fail]
+        result.problems = list(self._shortfalls(result, verdicts))
+        if not result.problems:
+            is_mended = was_unmet or any(each.check in failed and each.verdict == "pass" for each in verdicts)
+            needs_evidence = failed_before and not is_mended
+            answers = ask_judges(case, run, failed, needs_evidence=needs_evidence)
+            result.problems, result.judged = answers.problems, answers.passed
+            if needs_evidence and not answers.problems and not answers.passed:
+                result.problems.append(self._undecided(failed))
+        if result.problems:
+            result.problems += self._faults_inside_tools()
+        return result
+
+    def _shortfalls(self, result: CaseResult, verdicts: list[Verdict]) -> Iterator[str]:
+        expect, run, interceptor = self.case.expect, result.trajectory, self._session.interceptor
+        yield from self._wrong_ending(run, result.failed_before)
+        yield from unmet(
+            expect, run.answer or "", [*interceptor.tools.made, *calls_in(run)], interceptor.bindings
+        )
+        yield from (
+            f"Check {each.check} failed: {each.reason}" for each in verdicts if each.verdict == "fail"
+        )
+        if expect.same_path and not result.took_same_path:
+            yield "It took another path."
 
     def _wrong_ending(self, run: Trajectory, failed_before: bool) -> list[str]:
         expect, error = self.case.expect, self._error
@@ -166,6 +181,8 @@ class Trial:
             f"Nothing shows that its fault is gone: the recording {' and '.join(reasons)}. Add a line with "
             "an expectation that the recording does not meet, from answer_contains, answer_lacks, calls, "
             f"no_calls and questions:\n{line}"
+            + "\nWith OTEL_TRAJECTORY_JUDGE_MODEL set, a judge can decide this case as it is."
+            * bool(any(label.comment for label in labels) or not failed.isdisjoint(JUDGES))
         )
 
     def _faults_inside_tools(self) -> Iterator[str]:

@@ -83,6 +83,10 @@ class FakeValues:
     def __bool__(self) -> bool:
         return bool(self._pseudonyms)
 
+    def given(self) -> list[tuple[str, str]]:
+        """Each fake value so far, as text, with its pseudonym."""
+        return [(str(value), token) for token, value in list(self._values.items()) if value != token]
+
     def in_text(self, text: str) -> str | int:
         """The text with fake values in it. It is a number if it was the pseudonym of one."""
         if PSEUDONYM.fullmatch(text):

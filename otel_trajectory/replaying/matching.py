@@ -23,11 +23,17 @@ _MAX_SHOWN_LENGTH = 400
 def has_arguments(wanted: dict[str, Any], given: Any, bindings: PseudonymBindings) -> bool:
     """Whether redacted arguments include these, which a person may have written in plain."""
 
-    def text(value: Any) -> str:
-        return without_kinds(bindings.translated(canonical_json(value)))
-
     given = given if isinstance(given, dict) else {}
-    return all(text(value) == text(given.get(name)) for name, value in bindings.redacted(wanted).items())
+    pairs = ((value, given.get(name)) for name, value in bindings.redacted(wanted).items())
+    return all(_may_be_equal(*(bindings.translated(canonical_json(each)) for each in pair)) for pair in pairs)
+
+
+def _may_be_equal(one: str, other: str) -> bool:
+    """Pseudonyms that were made under different keys cannot be told apart."""
+    tokens = zip(PSEUDONYM.finditer(one), PSEUDONYM.finditer(other), strict=False)
+    return PSEUDONYM.sub("[]", one) == PSEUDONYM.sub("[]", other) and all(
+        a["digest"] == b["digest"] or a["key_id"] != b["key_id"] for a, b in tokens
+    )
 
 
 class _CallQueues:

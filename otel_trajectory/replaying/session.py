@@ -198,12 +198,12 @@ class Replay:
 
     def _completed(self, run: Trajectory) -> Trajectory:
         """The folded run, with what the recording knows and the replay's own spans do not."""
-        tools, fakes = self.interceptor.tools, self.interceptor.bindings.fakes
+        tools, bindings = self.interceptor.tools, self.interceptor.bindings
         for step in run.walk():
             if isinstance(step, CallStep) and step.action and step.action.name in tools.policies.irreversible:
                 step.action.irreversible = True
-        if fakes:
-            run = Trajectory.model_validate(fakes.mapped_back(run.model_dump()))
+        if bindings.fakes:
+            run = Trajectory.model_validate(bindings.without_fakes(run.model_dump()))
         return tools.nested_steps.added_to(run)
 
     def _stop_if_anything_escaped(self, run: Trajectory) -> None:

@@ -79,15 +79,18 @@ class ToolGuard:
         return sorted(n for n in names if not (self._holds(n) or self._policies.of(n).may_be_unwrapped))
 
     def _read(self, run: Trajectory) -> None:
-        ran = [call for call in calls_of(run) if call.action and call.status == "ok" and call.within is None]
-        hooked = {name_of(c) for c in calls_of(run) if frameworks_of(c) or _MCP_SCOPE in "".join(c.sources)}
+        calls, offered = calls_of(run), {tool.name for tool in run.goal.tools}
+        hooked = {
+            name_of(call) for call in calls if frameworks_of(call) or _MCP_SCOPE in "".join(call.sources)
+        }
         frameworks = {package for step in run.steps for package in frameworks_of(step)}
         # A loop may use a framework for its model alone, and call plain functions itself.
-        by_hand = {name_of(c) for c in ran if isinstance(c, ToolStep) and not (c.span_id and c.sources)}
+        unseen = (call for call in calls if call.kind == "tool" and call.status == "ok" and not call.span_id)
+        by_hand = {name_of(call) for call in unseen if not _is_hosted(call)} - described_answer_tools(offered)
         if frameworks and not by_hand - hooked:
             self._frameworks |= frameworks
-            hooked |= {tool.name for tool in run.goal.tools} | set(map(name_of, calls_of(run)))
-        self._hooked |= hooked
+            hooked |= offered | set(map(name_of, calls))
+        self._hooked |= hooked | {name_of(call) for call in calls if _is_hosted(call)}
 
     def _holds(self, name: str) -> bool:
         if name not in self._hooked and name not in self._wrapped and _is_wrapped(name, self._namespace):
@@ -98,6 +101,11 @@ class ToolGuard:
 def frameworks_of(step: Step) -> set[str]:
     """The hooked frameworks that reported a step."""
     return {package for source in step.sources for part, package in _FRAMEWORKS.items() if part in source}
+
+
+def _is_hosted(call: CallStep) -> bool:
+    """Whether the model's provider ran it, as it does a web search."""
+    return ".hosted" in call.id
 
 
 def _is_instrumented_model(step: Step) -> bool:

@@ -13,7 +13,7 @@ from support.recording import recording_to
 from support.span_files import CHAT, said
 
 # A step that had no span of its own gets one, and so an id and a moment, when it is read back.
-NOT_KEPT = {"revision", "span_id", "trace_id", "started_at", "ended_at", "working_seconds"}
+NOT_KEPT = {"sources", "revision", "span_id", "trace_id", "started_at", "ended_at", "working_seconds"}
 
 
 @trajectory.tool

@@ -25,7 +25,7 @@ def model(request):
     sent = json.dumps(request)
     if "delivered" not in sent:
         return calls(("lookup_order", {"order_id": "A-17"}))
-    if "Told " not in sent:
+    if len(re.findall("notify", sent)) < 2:
         tell = "notify", {"email": re.search(r"\w+@example\.com", sent)[0]}
         if "Read the policy before" in sent:
             return calls(tell, ("check_policy", {"topic": "refunds"}))
@@ -49,7 +49,7 @@ def test_the_loop(stack, tmp_path, cli):
         return done.result
 
     (tmp_path / "prompt.txt").write_text(BROKEN)
-    recording = record(tmp_path, model, agent, TASK, **variables)
+    recording = record(tmp_path, model, agent, TASK, UNWRAPPED="yes", **variables)
     assert recording.code == 0, recording.err
     assert sorted((tmp_path / "ran.txt").read_text().split()) == ["lookup_order", "notify", "refund"]
     (tmp_path / "ran.txt").unlink()
@@ -72,3 +72,20 @@ def test_the_loop(stack, tmp_path, cli):
     stale = replay(BROKEN, None)
     assert stale["change"] == "stale"
     assert re.search("was .*Read the policy.*, and is .*Keep customers happy", stale["problems"][0])
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_a_streamed_run_with_a_tool_that_raised_replays_as_it_went(stack, tmp_path, cli):
+    agent = f"support.stacks.with_{stack}:support"
+    variables = {"STREAM": "yes", "MAIL_IS_DOWN": "yes"} | (ADK_CONTENT if stack == "google_adk" else {})
+    (tmp_path / "prompt.txt").write_text(MENDED)
+    record(tmp_path, model, agent, TASK, **variables)
+    (tmp_path / "ran.txt").unlink()
+    (tmp_path / "cases.jsonl").write_text(cli("export", "--format", "evalset").stdout)
+    words = ["replay", "cases.jsonl", "--agent", agent, "--model-replies", "--json"]
+    done = command(tmp_path, None, *words, **variables)
+    fields = {field["field"] for step in done.result["diff"]["steps"] for field in step["fields"]}
+    assert done.result["change"] in ("still failing", "still passing"), done.result["problems"]
+    assert {step["change"] for step in done.result["diff"]["steps"]} <= {"changed"}, done.result["diff"]
+    assert fields <= {"input.system_prompt"}, done.result["diff"]  # which tells the time
+    assert not (tmp_path / "ran.txt").exists()

@@ -1,9 +1,13 @@
 """A shop whose tools note each time that they really run, and a way to record an agent with no store."""
 
+import json
+
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.testing import capture
+from otel_trajectory.model.trajectory import Label
+from otel_trajectory.replaying.evalset import evalset_lines
+from otel_trajectory.testing import capture, load_cases
 
 TASK = "Refund order A-17"
 ran = []
@@ -55,6 +59,20 @@ def replay_unchanged(recorded, agent, **options):
     with trajectory.replay(recorded, **options) as replayed:
         returned = agent(recorded.goal.task)
     difference = trajectory.diff(recorded, replayed.trajectory)
-    assert not difference, difference
+    assert not difference, (difference.steps, difference.changes)
     assert (ran, replayed.misses, replayed.trajectory.replay_of) == ([], [], recorded.run_id)
     return returned
+
+
+def case_from(recorded, path, *lines, verdicts=None):
+    """The run as the one case of an eval set at `path`, with these lines added to it."""
+    judge = trajectory.check if verdicts is None else lambda run: verdicts
+    added = "".join(json.dumps({"case": recorded.run_id} | line) + "\n" for line in lines)
+    path.write_bytes(b"".join(evalset_lines([recorded], judge, None, pytest.fail)) + added.encode())
+    return load_cases(path)[0]
+
+
+def labelled_wrong(recorded, step=None, comment=None):
+    step = step and recorded.step(step).id
+    recorded.feedback.append(Label(name="outcome", value="wrong", good=False, step=step, comment=comment))
+    return recorded

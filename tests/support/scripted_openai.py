@@ -37,11 +37,11 @@ def fails(status=400, message="The script says that this request fails."):
 
 
 class ScriptedOpenAI:
-    def __init__(self, script):
+    def __init__(self, script, keep_alive=False):
         self.requests = []
         self._script = script if callable(script) else _in_turn(script)
         self._lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _KeptAliveHandler if keep_alive else _Handler)
         self._server.answer = self._answer
         self._thread = threading.Thread(target=self._server.serve_forever, kwargs={"poll_interval": 0.02})
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
@@ -121,6 +121,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+class _KeptAliveHandler(_Handler):
+    protocol_version = "HTTP/1.1"
 
 
 def _numbered_calls(number, reply):

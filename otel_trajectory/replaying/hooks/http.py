@@ -23,9 +23,10 @@ from otel_trajectory.replaying.hooks.framework_call import is_instrumented
 from otel_trajectory.replaying.interceptor import ReplayInterceptor, current_replay
 from otel_trajectory.replaying.models import anthropic, gemini, openai
 from otel_trajectory.replaying.models.api import ModelApi
-from otel_trajectory.replaying.models.calls import OpenCall, open_call
-from otel_trajectory.replaying.models.exchanges import Reply
+from otel_trajectory.replaying.models.calls import open_call
+from otel_trajectory.replaying.models.exchanges import Exchange, Reply
 from otel_trajectory.replaying.safety import ReplayStopped
+from otel_trajectory.replaying.signatures import exception_of
 
 _APIS: tuple[type[ModelApi], ...] = (
     openai.ChatCompletions,
@@ -144,7 +145,7 @@ def _model_call(httpx: ModuleType, request: Any, api: ModelApi, replay: ReplayIn
         with ExitStack() as stack:
             if call is not outer:
                 stack.callback(lambda: replay.end_exchange(call, reply))
-            span = None if call is outer or is_instrumented() else stack.enter_context(_span(call, api))
+            span = None if call is outer or is_instrumented() else stack.enter_context(_span(sent))
             if call.recorded is not None:
                 response = response_with(reply)
             else:
@@ -156,18 +157,23 @@ def _model_call(httpx: ModuleType, request: Any, api: ModelApi, replay: ReplayIn
                 reply = call.http_reply = api.reply_in(response.status_code, response.content)
             if span is not None:
                 span.record(**reply.keywords())
+                failure = reply.error
+                span.__exit__(None, exception_of("APIError", failure.message, {}) if failure else None, None)
             replay.require_held(sent, reply)
         return response
     except ReplayStopped as stop:
         return response_with(Reply(error=Error(type="400", message=str(stop))))
 
 
-def _span(call: OpenCall, api: ModelApi) -> Any:
+def _span(exchange: Exchange) -> Any:
     """The replay must show the call even where the client's telemetry is off."""
-    sent = call.live.input
+    sent = exchange.input
     tools = [tool.model_dump() for tool in sent.tools]
     return model_call(
-        api.model, messages=openai_messages(sent.messages), system_prompt=sent.system_prompt, tools=tools
+        exchange.model or "",
+        messages=openai_messages(sent.messages),
+        system_prompt=sent.system_prompt,
+        tools=tools,
     )
 
 

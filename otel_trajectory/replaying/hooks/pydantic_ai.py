@@ -5,11 +5,11 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from pydantic_ai import ApprovalRequired, FunctionToolset
+from pydantic_ai import ApprovalRequired, FunctionToolset, ModelRetry, ToolFailed
 from wrapt import wrap_function_wrapper
 
 from otel_trajectory.replaying.answers import ToolAnswer
-from otel_trajectory.replaying.hooks.framework_call import FrameworkCall
+from otel_trajectory.replaying.hooks.framework_call import FrameworkCall, shown_text
 from otel_trajectory.replaying.interceptor import current_replay
 
 
@@ -63,4 +63,7 @@ def _call(name: str, arguments: dict[str, Any], context: Any, function: Any) -> 
 def _result(answer: ToolAnswer) -> Any:
     if answer.pauses:
         raise ApprovalRequired
+    # Its spans record the errors that it makes of these two.
+    if kind := {"ToolRetryError": ModelRetry, "ToolFailedError": ToolFailed}.get(type(answer.error).__name__):
+        raise kind(shown_text(answer))
     return answer.result()

@@ -12,7 +12,7 @@ import msgspec
 
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.prompts import prompt_of
-from otel_trajectory.dialects.values import first, mapping
+from otel_trajectory.dialects.values import first, from_repr, mapping
 from otel_trajectory.model.json_values import Json, parsed, text_or_empty, to_json
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.model.trajectory import Action, Error
@@ -71,10 +71,9 @@ class ModelApi(ABC):
     def response(self, reply: Reply) -> tuple[int, dict[str, str], bytes]:
         """The status, headers and content that give a client this reply."""
         if reply.error is not None:
-            status, message = _status_of(reply.error), reply.error.message or ""
-            failure = {"type": "error", "error": {"type": "api_error", "code": status, "message": message}}
             # The recorded failure is the one that remained after the client's own retries.
-            return status, {"content-type": "application/json", "x-should-retry": "false"}, _bytes(failure)
+            headers = {"content-type": "application/json", "x-should-retry": "false"}
+            return _status_of(reply.error), headers, _bytes(_failure(reply.error.message or ""))
         if not self.is_stream:
             return 200, {"content-type": "application/json"}, _bytes(self.write(reply))
         events = b"".join(map(_server_sent, self.events(self.write(reply))))
@@ -89,8 +88,7 @@ class ModelApi(ABC):
                     return self.read(msgspec.json.decode(text))
                 data = re.findall(r"^data: ?(\{.*)", text, re.M)
                 return self.read(self.assemble([msgspec.json.decode(event) for event in data]))
-        message = mapping(mapping(parsed(text)).get("error")).get("message") or text[:500]
-        return Reply(error=Error(type=str(status), message=str(message)))
+        return Reply(error=Error(type=str(status), message=repr(parsed(text.strip()))[:2000]))
 
 
 def call_id(call: Action) -> str:
@@ -105,6 +103,12 @@ def _status_of(error: Error) -> int:
     if found := _STATUS.search(error.type or "") or _STATUS.search(error.message or ""):
         return int(found[1])
     return next((status for word, status in _STATUS_BY_WORD.items() if word in (error.type or "")), 500)
+
+
+def _failure(message: str) -> Json:
+    """The body of a failed response. Clients quote it in their errors, so it can often be had again."""
+    quoted = mapping(from_repr(message[message.find("{") :])) if "{" in message else {}
+    return quoted if "error" in quoted else {"error": quoted or {"message": message}}
 
 
 def _bytes(value: Json) -> bytes:

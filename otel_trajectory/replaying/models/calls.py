@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.prompts import prompt_of
@@ -11,6 +12,7 @@ from otel_trajectory.recording.interception import ModelInvocation
 from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.recording.values import plain
 from otel_trajectory.replaying.bindings import PseudonymBindings
+from otel_trajectory.replaying.fake_values import map_leaves
 from otel_trajectory.replaying.models.exchanges import Exchange, Reply, input_of
 from otel_trajectory.replaying.models.replies import RecordedReplies
 from otel_trajectory.replaying.models.staleness import differences
@@ -53,26 +55,35 @@ class ModelCalls:
         self.replies = RecordedReplies(recorded or [], bindings)
         self.forbids_live = recorded is not None and not is_fork
         self.count = 0
-        self.kept: list[Exchange] | None = [] if keeps else None
-        """Each call so far, redacted."""
+        self._kept: list[Exchange] | None = [] if keeps else None
+        self._bindings = bindings
 
     def begin(self, live: Exchange, *, over_http: bool) -> OpenCall:
         """Raises `ReplayStale` if the call may not go live and no recorded reply answers its input."""
         self.count += 1
-        if self.replies or self.kept is not None:
+        if self.replies or self._kept is not None:
             live = Exchange(live.model, self.replies.redacted_input(live.input), live.is_whole)
         _open_call.set(call := OpenCall(live, self._reply_to(live), over_http))
         return call
 
     def end(self, call: OpenCall, reply: Reply) -> None:
         call.has_ended = True
-        if self.kept is None:
+        if self._kept is None:
             return
-        last = self.kept[-1] if self.kept else None
+        last = self._kept[-1] if self._kept else None
         if last and last.reply.error and call.began_over_http and not any(differences(last, call.live)):
-            self.kept.pop()  # the client tried again by itself
+            self._kept.pop()  # the client tried again by itself
         call.live.reply = self.replies.redacted_reply(reply)
-        self.kept.append(call.live)
+        self._kept.append(call.live)
+
+    def exchanges(self) -> list[Exchange]:
+        """The kept calls. A reply has the recording's pseudonyms where the replay came to know them."""
+
+        def translated(leaf: Any) -> Any:
+            return self._bindings.translated(leaf) if isinstance(leaf, str) else leaf
+
+        replies = (map_leaves(each.reply.model_dump(), translated) for each in self._kept or ())
+        return [replace(each, reply=Reply(**next(replies))) for each in self._kept or ()]
 
     def _reply_to(self, live: Exchange) -> Reply | None:
         replies = self.replies

@@ -7,8 +7,10 @@ from itertools import islice
 from typing import Any
 
 from otel_trajectory.model.json_values import to_json
+from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import ModelInput, Step, Tool, Turn
 from otel_trajectory.replaying.bindings import PseudonymBindings
+from otel_trajectory.replaying.fake_values import map_leaves
 from otel_trajectory.replaying.models.exchanges import Exchange, Reply
 from otel_trajectory.replaying.models.staleness import differences, result_value
 
@@ -43,7 +45,7 @@ class RecordedReplies:
         return Reply.model_validate(self._bindings.revealed(recorded.reply.model_dump()))
 
     def redacted_input(self, sent: ModelInput) -> ModelInput:
-        """A live input as a recording would hold it, without the calls' ids."""
+        """A live input as a recording would hold it, without the ids and digests that vary."""
         return ModelInput.model_construct(
             system_prompt=self._redacted_value(sent.system_prompt),
             messages=[self._redacted_turn(turn) for turn in sent.messages],
@@ -67,5 +69,10 @@ class RecordedReplies:
 
     def _redacted_value(self, value: Any) -> Any:
         if (key := to_json(value)) not in self._redacted:
-            self._redacted[key] = self._bindings.redacted(value)
+            self._redacted[key] = map_leaves(self._bindings.redacted(value), _without_digests)
         return self._redacted[key]
+
+
+def _without_digests(leaf: Any) -> Any:
+    """Still a pseudonym, but the same under every key, so that an update does not rewrite its line."""
+    return PSEUDONYM.sub(r"[\g<kind>:0000:000000000000]", leaf) if isinstance(leaf, str) else leaf

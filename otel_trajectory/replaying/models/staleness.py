@@ -27,7 +27,7 @@ _TOKEN = re.compile(
         (?: \d{{4}}[-/]\d\d[-/]\d\d | \d\d?[/.]\d\d?[/.]\d{{4}}
           | {_MONTH}\ {_DAY},?\ \d{{4}} | {_DAY}\ {_MONTH},?\ \d{{4}} ) (?:[T ]{_CLOCK})?
       | {_CLOCK} | (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day(?=,?\ \d)
-      | 1\d{{9}}(?:\d{{3}})?(?:\.\d+)?\b                                    # seconds since the epoch
+      | 1[6-9]\d{{8}}(?:\d{{3}})?(?:\.\d+)?\b  # seconds since the epoch
       | (?:[a-z]+_)?(?: [0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}
         | (?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{{8,}} | (?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{{20,}} )\b )
     | \w+ | \S""",
@@ -113,8 +113,8 @@ def _parts(messages: list[Turn]) -> Iterator[tuple[str, str]]:
 def result_value(content: Any) -> Any:
     """One value for a result, whether it was written as JSON or as Python, or put in an envelope."""
     value = parsed(content)
-    if isinstance(value, dict) and value.keys() == {"result"}:
-        value = parsed(value["result"])
+    if isinstance(value, dict) and value.keys() in ({"result"}, {"error"}):
+        (value,) = map(parsed, value.values())
     if isinstance(value, str) and value.startswith(("{", "[")):
         value = from_repr(value) or value
     return value
@@ -142,7 +142,9 @@ def _length_in_common(old: list[re.Match[str]], new: list[re.Match[str]]) -> int
 def _is_same_token(one: re.Match[str], other: re.Match[str]) -> bool:
     if one["pseudonym"] or other["pseudonym"]:  # a value may be known as personal on one side only
         return all(token["pseudonym"] or token[0][0].isalnum() for token in (one, other))
-    return one[0] == other[0] or bool(one["varying"] and other["varying"])
+    if one["varying"] or other["varying"]:  # a random id may happen to have no letter, or no digit
+        return bool(one["varying"] and other["varying"]) or len(one[0]) == len(other[0]) >= 8
+    return one[0] == other[0]
 
 
 def _excerpt(tokens: list[re.Match[str]], same: int, tail: int) -> str:

@@ -45,7 +45,7 @@ def record(folder, script, agent, task, *, own_run=True, **variables):
 
 
 def _finished(folder, script, variables, function, *arguments):
-    with ScriptedOpenAI(script or []) as api:
+    with ScriptedOpenAI(script or [], keep_alive=True) as api:
         environment = os.environ | api.environment | variables
         if script is None:
             environment = {

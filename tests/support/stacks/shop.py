@@ -27,6 +27,8 @@ def lookup_order(order_id: str, with_items: bool = False) -> dict:
 def notify(email: str) -> str:
     """Tell a customer that we are on it."""
     ran("notify")
+    if os.environ.get("MAIL_IS_DOWN"):
+        raise ConnectionError("The mail server is down.")
     return f"Told {email}."
 
 

@@ -1,3 +1,5 @@
+import os
+
 from anthropic import Anthropic
 from openinference.instrumentation.anthropic import AnthropicInstrumentor
 
@@ -11,7 +13,9 @@ SCHEMAS = [
     {"name": each["name"], "description": each["description"], "input_schema": each["parameters"]}
     for each in map(definition_of, shop.TOOLS)
 ]
-TOOLS = {function.__name__: trajectory.tool(function) for function in shop.TOOLS}  # the one added line
+TOOLS = {function.__name__: function for function in shop.TOOLS}
+if not os.environ.get("UNWRAPPED"):
+    TOOLS = {name: trajectory.tool(function) for name, function in TOOLS.items()}  # the one added line
 
 
 def ask(messages):

@@ -1,4 +1,5 @@
 import json
+import os
 
 from openai import OpenAI
 from openinference.instrumentation.openai import OpenAIInstrumentor
@@ -10,7 +11,9 @@ from support.stacks import shop
 OpenAIInstrumentor().instrument()
 client = OpenAI()
 SCHEMAS = [{"type": "function", "function": definition_of(function)} for function in shop.TOOLS]
-TOOLS = {function.__name__: trajectory.tool(function) for function in shop.TOOLS}  # the one added line
+TOOLS = {function.__name__: function for function in shop.TOOLS}
+if not os.environ.get("UNWRAPPED"):
+    TOOLS = {name: trajectory.tool(function) for name, function in TOOLS.items()}  # the one added line
 
 
 def ask(messages, tools):
