@@ -98,7 +98,8 @@ def _read_item(item: Any, number: int) -> tuple[Message, ...]:
     """The messages in one item. The Responses API's built-in tools are read as its functions are."""
     if is_message(item):
         # In a log, `id` is the message's and not its call's.
-        messages = _read(item | {"role": item["role"].lower(), "id": None})
+        read = _read(item | {"role": item["role"].lower(), "id": None})
+        messages = tuple(each for message in read for each in _with_hosted_calls_first(message))
         return tuple(replace(m, name=item[SPEAKER]) for m in messages) if SPEAKER in item else messages
     if not isinstance(item, dict) or not isinstance(kind := item.get("type"), str):
         raise FormatError(f"message {number} has no role")
@@ -115,6 +116,15 @@ def _read_item(item: Any, number: int) -> tuple[Message, ...]:
     # The provider ran this tool itself, so the item has its result too.
     result, failed = item.get("output") or item.get("results"), item.get("status") == "failed"
     return *request, Message("tool", call_id=text(item.get("id")), result=result, failed=failed)
+
+
+def _with_hosted_calls_first(message: Message) -> list[Message]:
+    """A reply for which the provider ran tools, as their calls, their results, and then the rest."""
+    results = [each for each in message.hosted if each.calls]
+    if not results:
+        return [message]
+    request = Message("assistant", calls=tuple(each.calls[0] for each in results))
+    return [request, *(replace(each, calls=()) for each in results), replace(message, hosted=())]
 
 
 def _continues(last: Message, message: Message, has_role: bool) -> bool:

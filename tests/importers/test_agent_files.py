@@ -415,3 +415,57 @@ def test_a_codex_turn_that_begins_with_a_compaction_still_has_its_prompt_as_its_
     compaction = [codex_usage(5, 5000, 0, 9), {"type": "compacted", "payload": {"message": "Summary"}}]
     run = run_of(json_lines(*CODEX[:2], *compaction, *CODEX[2:]))
     assert (run.goal.task, run.answer, run.usage.input_tokens) == (TASK, ANSWER, 7100)
+
+
+def test_codexs_own_words_for_a_failed_tool_are_a_failure():
+    output = codex_item("function_call_output", call_id="c1", output="apply_patch verification failed: no")
+    assert run_of(json_lines(*CODEX[:6], output, *CODEX[9:])).steps[1].status == "failed"
+
+
+@pytest.mark.parametrize(("before", "reason"), [(7, "error"), (8, "goal_achieved")])
+def test_an_error_in_a_gemini_chat_ends_the_run_unless_it_has_answered(before, reason):
+    error = {"id": "e", "type": "error", "content": "Quota exceeded."}
+    assert run_of(json_lines(*GEMINI_CLI[:before], error)).termination.reason == reason
+
+
+SEARCH = {"type": "server_tool_use", "id": "w", "name": "web_search", "input": {"query": "jars"}}
+FOUND = {
+    "type": "web_search_tool_result",
+    "tool_use_id": "w",
+    "content": {"type": "web_search_tool_result_error", "error_code": "unavailable"},
+}
+SAID = {"type": "text", "text": ANSWER}
+
+
+@pytest.mark.parametrize(
+    ("log", "status"),
+    [
+        (
+            json_lines(
+                *timed(
+                    [claude_user("p1", TASK), *(claude_reply("m", block) for block in (SEARCH, FOUND, SAID))]
+                )
+            ),
+            "failed",
+        ),
+        (
+            json_lines(
+                *CODEX[:5],
+                codex_item("web_search_call", status="completed", action={"query": "jars"}),
+                *CODEX[11:],
+            ),
+            "ok",
+        ),
+        (
+            [{"role": "user", "content": TASK}, {"role": "assistant", "content": [SEARCH, FOUND, SAID]}],
+            "failed",
+        ),
+    ],
+    ids=["claude code", "codex", "chat log"],
+)
+def test_a_tool_that_the_provider_ran_is_a_step(log, status):
+    run = run_of(log)
+    calls = [
+        (step.action.name, step.action.arguments, step.status) for step in run.steps if step.kind == "tool"
+    ]
+    assert (calls, run.answer) == ([("web_search", {"query": "jars"}, status)], ANSWER)

@@ -101,9 +101,9 @@ class ClaudeCodeReader(SessionReader):
                 name: entry[name] for name in ("cwd", "gitBranch") if text(entry.get(name))
             }
         if call_id := text(entry.get("parent_tool_use_id")):
-            for caller in self.sessions():
-                caller.delegate(call_id, f"{conversation_id}.{call_id}")
-            session = self.sub_agent(f"{conversation_id}.{call_id}")
+            session = self.sub_agent(sub_agent_id := f"{conversation_id}.{call_id}")
+            for caller in self.sessions() if session.run is None else ():
+                caller.delegate(call_id, sub_agent_id)
         elif entry.get("isSidechain") or "agentId" in entry:
             session = self.sub_agent(f"{self.main.conversation_id}.{entry.get('agentId')}")
         else:
@@ -135,7 +135,7 @@ class ClaudeCodeReader(SessionReader):
         """A stream has a sub-agent's last reply only in the result of the call that started it."""
         if "agentId" in outcome and "content" in outcome:
             session = self.sub_agent(f"{self.main.conversation_id}.{call_id}")
-            if (last := session.last_reply) and last.reply and last.reply.calls:
+            if session.run and not session.has_answered:
                 record = session.reply("hand-back", Message("assistant", read_text(outcome["content"])))
                 self._streamed.note(
                     record.span_id, session.model, tokens_in_usage(mapping(outcome.get("usage")))

@@ -29,6 +29,11 @@ _NOT_TYPED = re.compile(
     r"|subagent_notification|skill)>)"
 )
 _REFUSED = re.compile(r"(\w+ failed[^\n]{0,200}?\bRejected\(|(exec command |patch )?rejected(:| by user))")
+# A rollout has no flag for a tool's failure, only these words of Codex's own.
+_FAILED = re.compile(
+    r"(apply_patch verification|exec_command|write_stdin) failed|unable to \w+ image at|execution error: "
+    r"|failed to parse function arguments|unsupported (custom tool )?call: |aborted by user"
+)
 _LIMITS = {"context_window_exceeded": stops.MAX_TOKENS}
 
 
@@ -125,7 +130,8 @@ class CodexReader(SessionReader):
             not ran and _REFUSED.match(text(output) or "")
         ):
             session.decide(call_id, granted=False)
-        failed = False if ran else True if outcome.get("status") == "failed" else None
+        is_error = outcome.get("status") == "failed" or _FAILED.match(text(output) or "")
+        failed = False if ran else True if is_error else None
         if (record := session.result(call_id, output, failed, denied=denied)) and code is not None:
             record.exit_code = code
 

@@ -71,10 +71,12 @@ class GeminiCliReader(SessionReader):
                 session.show(Message("user", said))
             case "user":
                 session.prompt(str(message["id"]), read_text(message.get("displayContent") or said))
-            case "error" if session.run and said.startswith("[API Error"):
+            case "error" if session.run and not session.has_answered:
                 session.fail(message["id"], said)
             case "info" if said.startswith("Request cancelled"):
                 session.stop(stops.CANCELLED)
+            case "info" if said.startswith("The session has reached the maximum"):
+                session.stop(stops.MAX_STEPS)
 
     def _read_reply(self, message: Json, said: str, responses: dict[str | None, Json]) -> None:
         session, calls = self.main, objects_in(message.get("toolCalls"))

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_trajectory import semconv
+from otel_trajectory.dialects import hosted
 from otel_trajectory.dialects.frameworks import registry
 from otel_trajectory.dialects.messages import merge_reply
 from otel_trajectory.dialects.stops import finish_reason
@@ -52,6 +53,14 @@ class Session:
     @property
     def is_sub_agent(self) -> bool:
         return self._sub_agent_id is not None
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether the run's last model call asked for no tool, so that nothing more is expected."""
+        last = self.last_reply
+        return (
+            last is not None and last.finish_reason != "tool_call" and not (last.reply and last.reply.calls)
+        )
 
     def at(self, time: object) -> None:
         """Move the clock to the time of the entry that is being read, but never back."""
@@ -207,14 +216,9 @@ class Session:
     def end_run(self, *, if_over: bool = False) -> None:
         """Write what is left of the run. With `if_over`, one that stops in mid-turn is left running."""
         self._close_reply()
-        if run := self.run:
-            last = self.last_reply
-            is_over = run.ending or (
-                last and last.finish_reason != "tool_call" and not (last.reply and last.reply.calls)
-            )
-            if is_over or not if_over or self._sub_agent_id:
-                run.end = self._waiting_since + 1
-                self._out.records.append(run)
+        if (run := self.run) and (run.ending or self.has_answered or self.is_sub_agent or not if_over):
+            run.end = self._waiting_since + 1
+            self._out.records.append(run)
         self.run, self.last_reply, self._calls = None, None, {}
 
     def close(self) -> None:
@@ -223,6 +227,8 @@ class Session:
 
     def _close_reply(self) -> None:
         if self._reply_key is not None and (record := self.last_reply):
+            if record.reply and record.tokens:
+                hosted.count_searches(record.reply, record.tokens)
             self._out.records.append(record)
             for message in filter(None, [record.reply, *self._after_reply]):
                 self.context.add(message)
