@@ -42,7 +42,7 @@ def read_response(record: Record, response: Any) -> None:
     if "parts" in mapping(fields.get("content")):  # Google ADK's response
         said = fields["content"]
     if isinstance(said, dict):
-        said = serialised_body(said.get("message", said) if "role" not in said else said)
+        said = serialised_body(said if "role" in said else mapping(said.get("message")) or said)
     message = said if isinstance(said, dict) else {}
     if (reply := read_reply(said)) and (reply.text or reply.calls or reply.reasoning or reply.hosted):
         record.reply = reply

@@ -5,10 +5,11 @@ script. `made/` has small inputs in each producer's shape, which are model-label
 """
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from otel_trajectory.ingest.pipeline import Pipeline, fold_batch
 from otel_trajectory.model.span import Batch
@@ -79,3 +80,55 @@ def test_a_store_that_gets_one_item_at_a_time_makes_the_same_run(name, tmp_path)
         folded.termination,
         folded.usage,
     )
+
+
+SPOILED = (
+    None,
+    True,
+    -1,
+    1e300,
+    "",
+    "[",
+    '{"a',
+    "null",
+    "[null]",
+    '[[], {"a": 1}]',
+    "{}",
+    [],
+    [None],
+    {"a": []},
+    b"\xff",
+)
+
+
+def spoiled(value, random):
+    """The value, or one part of it if it is JSON, replaced by something of another type."""
+    if isinstance(value, str) and value.startswith(("[", "{")) and random.random() < 0.8:
+        with suppress(ValueError):
+            return json.dumps(spoiled(json.loads(value), random), default=str)
+    if isinstance(value, dict | list) and value and random.random() < 0.8:
+        copy = value.copy()
+        place = random.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+        copy[place] = spoiled(copy[place], random)
+        return copy
+    return random.choice(SPOILED)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("made/")])
+def test_spoiled_values_never_raise(name):
+    random, whole = Random(name), telemetry(name)
+    for _ in range(5):
+        spans = [replace(span, attributes=spoiled_attributes(span, random)) for span in whole.spans]
+        logs = [
+            replace(log, attributes=spoiled_attributes(log, random), body=spoiled(log.body, random))
+            for log in whole.logs
+        ]
+        for run in fold_batch(Batch(spans, logs), SETTINGS):
+            assert not any(gap.kind == "unreadable" for gap in run.gaps)
+
+
+def spoiled_attributes(item, random):
+    return {
+        key: spoiled(value, random) if random.random() < 0.2 else value
+        for key, value in item.attributes.items()
+    }
