@@ -9,7 +9,6 @@ NO_GOAL = ("no_goal", "The telemetry does not say what the task was.")
 NO_MODEL_CALLS = ("no_model_calls", "No model call was recorded, so usage and cost are incomplete.")
 NO_USAGE = ("no_usage", "Some model calls have no token counts, so usage and cost are incomplete.")
 MISSING_PARENT = ("missing_parent", "Some spans' parents never arrived, so steps may be absent or misplaced.")
-MISSING_SUB_RUN = ("missing_sub_run", "A sub-agent has a file of its own, which was not ingested.")
 MISSING_HISTORY = ("missing_history", "A prompt builds on an earlier one that is not in the store.")
 SEVERAL_TASKS = ("several_tasks", "The run holds several tasks. Its goal and answer are the last one's.")
 

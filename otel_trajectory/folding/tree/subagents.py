@@ -8,11 +8,11 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from otel_trajectory.dialects.frameworks import registry
-from otel_trajectory.folding import gaps
 from otel_trajectory.folding.tree.matching import mentions, passes_name, passes_task_to
 from otel_trajectory.folding.tree.nodes import AgentScope, Node, in_order
 from otel_trajectory.model.record import ToolCall
 
+_MISSING_SUB_RUN = ("missing_sub_run", "A sub-agent has a file of its own, which was not ingested.")
 _MAX_WAITING = 16  # waiting requests that a model call is checked against
 
 
@@ -38,7 +38,7 @@ def _resolve_tools(scope: AgentScope) -> None:
         scope.traces |= inside.traces
         if tool.record.is_imported and not inside.items and not inside.agent_spans:
             # An importer marks the place of a sub-agent that has a file of its own.
-            tool.record = replace(tool.record, gaps=(*tool.record.gaps, gaps.MISSING_SUB_RUN))
+            tool.record = replace(tool.record, gaps=(*tool.record.gaps, _MISSING_SUB_RUN))
         if not _delegates(inside):
             tool.inside = next(iter(inside.scopes()), None)
             tool.nested = tuple(item for item in inside.items if isinstance(item, Node))
