@@ -1,0 +1,1 @@
+"""Compares two groups of runs. `analysis.diff` compares two single runs."""
