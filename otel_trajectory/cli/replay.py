@@ -114,7 +114,7 @@ def _stored_case(run_id: str, settings: Settings) -> Case:
 
 
 def _needs_no_key(cases: list[Case], options: dict[str, Any]) -> bool:
-    if options["model_replies"] is not None:
+    if options["model_replies"] is not None and not options["from_step"]:
         return bool(options["model_replies"])
     is_live = options["update"] or options["from_step"] or options["model"]
     return not is_live and any(case.replies for case in cases) and not any(map(_calls_live_model, cases))

@@ -19,7 +19,7 @@ from otel_trajectory.replaying.signatures import ToolSignature, exception_of
 _SECONDS_TO_CANCEL = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ToolAnswer:
     """A call's outcome. A failed call has both `error` and `content` if a framework told the model of it."""
 
@@ -60,9 +60,9 @@ class ToolAnswer:
 
 
 def recorded_answer(step: CallStep, signature: ToolSignature, bindings: PseudonymBindings) -> ToolAnswer:
-    content, failure, error = bindings.revealed(result_of(step)), step.error or Error(), None
+    content, error = bindings.revealed(result_of(step)), None
     # A failure with no type was reported by the result, which is then what the function returned.
-    if step.status == "failed" and (content is None or failure.type):
+    if step.status == "failed" and ((failure := step.error or Error()).type or content is None):
         error = exception_of(failure.type, bindings.revealed(failure.message), signature.namespace)
     return ToolAnswer(signature, content, error, step.status == "failed", step, _age_now(step), replaces=step)
 

@@ -76,7 +76,7 @@ class Trial:
         is_fork = options.get("from_step") is not None
         if update and (model_replies or is_fork or options.get("model")):
             raise ReplayRefused("An update records the agent's own live model, from the first step.")
-        if model_replies is None:
+        if model_replies is None or is_fork:  # a fork's steps are those of the original run
             model_replies = bool(case.replies) and not (update or is_fork or options.get("model"))
         chosen = replay(case.run, model_replies=model_replies, **options).options
         replies = case.replies if model_replies and case.replies else chosen.replies

@@ -116,14 +116,16 @@ class ReplayInterceptor(Interceptor):
         """The call's answer, or `None` if it is to run."""
         with self._stopping(call.name):
             answer = self.tools.answer(call, can_pause)
-            if isinstance(answer, ToolAnswer) and answer.replaces is not None:
+            if self.models.replies and isinstance(answer, ToolAnswer) and answer.replaces is not None:
                 self.models.replies.skip(self.tools.nested_steps.steps_inside(answer.replaces))
         return answer() if callable(answer) else answer  # the user's function runs with no lock held
 
     def begin_model_call(self, call: ModelInvocation) -> Mapping[str, Any] | None:
         if (outer := open_call()) is not None and outer.began_over_http:
             return None
-        began = self.begin_exchange(exchange_of(call), over_http=False)
+        began = self.begin_exchange(
+            exchange_of(call, with_messages=self.models.needs_messages), over_http=False
+        )
         if began.recorded is None:
             return None
         if (failure := began.recorded.error) is not None:
@@ -133,10 +135,11 @@ class ReplayInterceptor(Interceptor):
 
     def end_model_call(self, reply: Message | None, error: BaseException | None) -> None:
         if (call := open_call()) is not None and not call.began_over_http:
-            failure = error and Error(type=type(error).__name__, message=error_message(error))
-            self.end_exchange(
-                call, call.http_reply if call.http_reply and not error else Reply.of(reply, error=failure)
+            failure = (
+                None if error is None else Error(type=type(error).__name__, message=error_message(error))
             )
+            known = None if failure else call.recorded or call.http_reply
+            self.end_exchange(call, known or Reply.of(reply, error=failure))
 
     def begin_exchange(self, live: Exchange, *, over_http: bool) -> OpenCall:
         with self._stopping(live.model or "The model"):

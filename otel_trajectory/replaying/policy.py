@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -60,13 +61,14 @@ class ToolPolicies:
 
     def __init__(self, recorded: Trajectory, options: ReplayOptions) -> None:
         self._options = options
+        self.of = functools.cache(self._policy_of)
         calls = [step for step in recorded.walk() if isinstance(step, CallStep) and step.action]
         offered = (tool.name for run in runs_in(recorded) for tool in run.goal.tools if tool.irreversible)
         self.irreversible = {*offered, *(name_of(s) for s in calls if s.action and s.action.irreversible)}
         """As the recording knows them, perhaps from a setting that this process lacks."""
         self.handoffs = {name_of(step) for step in calls if isinstance(step, DelegationStep) and step.handoff}
 
-    def of(self, name: str, irreversible: bool = False) -> ToolPolicy:
+    def _policy_of(self, name: str, irreversible: bool = False) -> ToolPolicy:
         options = self._options
         is_named = name in options.live or name in options.enter
         is_covered = not (irreversible or name in self.irreversible) and _is_among(name, options.live)

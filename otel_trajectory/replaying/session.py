@@ -61,10 +61,8 @@ def replay(
         raise ReplayRefused(f"replay needs a Trajectory, as from store.get(), not {type(recorded).__name__}.")
     if not callable(on_miss) and on_miss not in ("stop", "error"):
         raise ReplayRefused(f'on_miss is "stop", "error" or a function, not {on_miss!r}.')
-    if model_replies and (from_step is not None or model is not None):
-        raise ReplayRefused(
-            "model_replies lets no model call go live, so it cannot go with from_step or model."
-        )
+    if model_replies and from_step is None and model is not None:
+        raise ReplayRefused("With model_replies no call is live, so there is none to send to another model.")
     fork = None if from_step is None else _id_of_step(recorded, from_step)
     options = ReplayOptions(
         on_miss=on_miss,
@@ -220,7 +218,7 @@ class Replay:
         if names := (done & set(tool_names(run))) - interceptor.tools.seen - self.options.live:
             interceptor.stop(f"These tools ran for real: {', '.join(sorted(names))}. {HOW_TO_WRAP}")
         models = sum(step.kind == "model" and step.status == "ok" for step in run.walk())
-        if interceptor.models.forbids_live and models > interceptor.models.count:
+        if interceptor.models.must_be_recorded and models > interceptor.models.count:
             interceptor.stop(
                 "A model answered that a replay cannot stand in for, such as one inside this process. "
                 "Put its calls in trajectory.model_call, and use `call.replayed`."

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
-from typing import Any
 
 from otel_trajectory.model.trajectory import Action, Trajectory
 from otel_trajectory.recording.interception import ToolInvocation
@@ -76,7 +74,7 @@ class ToolCalls:
         raise CallNotRecorded(self._recorded.describe_miss(name, arguments), name, arguments)
 
     def _signature_of(self, call: ToolInvocation) -> ToolSignature:
-        function: Any = inspect.unwrap(call.function)
+        function = call.function
         key = call.name, id(getattr(function, "__code__", function))
         if key not in self._signatures:
             self._signatures[key] = ToolSignature(call.function, call.form)

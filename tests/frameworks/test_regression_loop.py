@@ -25,7 +25,7 @@ def model(request):
     sent = json.dumps(request)
     if "delivered" not in sent:
         return calls(("lookup_order", {"order_id": "A-17"}))
-    if len(re.findall("notify", sent)) < 2:
+    if not re.search("Told |mail server|Error executing|rror occurred", sent):
         tell = "notify", {"email": re.search(r"\w+@example\.com", sent)[0]}
         if "Read the policy before" in sent:
             return calls(tell, ("check_policy", {"topic": "refunds"}))

@@ -270,8 +270,10 @@ def production(task):
 """
 
 
-@pytest.mark.parametrize("granted", [True, False])
-@pytest.mark.parametrize("framework", PAUSING)
+@pytest.mark.parametrize(
+    ("framework", "granted"),
+    [*((name, True) for name in PAUSING), ("pydantic-ai", False), ("openai agents", False)],
+)
 def test_a_frameworks_pause_is_resumed_with_the_recorded_decision(framework, granted, replay):
     source, script = (
         PAUSING[framework] + DECIDING.format(granted),

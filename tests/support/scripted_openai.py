@@ -211,6 +211,9 @@ def _halves(text):
 def _response_events(response):
     events = [{"type": "response.created", "response": {**response, "status": "in_progress", "output": []}}]
     for index, item in enumerate(response["output"]):
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0, "logprobs": []}
+        pieces = _halves(item["content"][0]["text"]) if "content" in item else ()
+        events += ({"type": "response.output_text.delta", "delta": piece, **place} for piece in pieces)
         events += (
             {"type": f"response.output_item.{s}", "output_index": index, "item": item}
             for s in ("added", "done")

@@ -108,7 +108,7 @@ def _refusing(original: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
 def _refuse_if_model(replay: ReplayInterceptor, path: str) -> None:
     outer = open_call()
-    must_be_recorded = replay.models.forbids_live or replay.models.replies or (outer and outer.recorded)
+    must_be_recorded = replay.models.must_be_recorded or (outer and outer.recorded)
     if must_be_recorded and (found := _ANY_MODEL_PATH.search(path)):
         raise replay.stop(
             f"A request to {found[0]} was not sent: a replay cannot answer it from the recording. Put it in "

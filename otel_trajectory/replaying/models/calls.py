@@ -40,9 +40,10 @@ def open_call() -> OpenCall | None:
     return None if call is None or call.has_ended else call
 
 
-def exchange_of(call: ModelInvocation) -> Exchange:
+def exchange_of(call: ModelInvocation, *, with_messages: bool) -> Exchange:
+    messages = read_messages(plain(call.messages)) if with_messages else ()
     tools = [definition_of(tool) for tool in call.tools]
-    prompt = prompt_of(read_messages(plain(call.messages)), call.system_prompt, tools)
+    prompt = prompt_of(messages, call.system_prompt, tools)
     return Exchange(str(call.model), input_of(prompt, plain(call.parameters or {})))
 
 
@@ -53,15 +54,25 @@ class ModelCalls:
         self, recorded: list[Exchange] | None, bindings: PseudonymBindings, *, is_fork: bool, keeps: bool
     ) -> None:
         self.replies = RecordedReplies(recorded or [], bindings)
-        self.forbids_live = recorded is not None and not is_fork
+        self._forbids_live = recorded is not None and not is_fork
         self.count = 0
         self._kept: list[Exchange] | None = [] if keeps else None
         self._bindings = bindings
 
+    @property
+    def needs_messages(self) -> bool:
+        """Reading them takes longer at every call, and a call that is only passed on needs none."""
+        return bool(self.replies) or self._kept is not None
+
+    @property
+    def must_be_recorded(self) -> bool:
+        """Whether the next call may not go live."""
+        return self._forbids_live or bool(self.replies)
+
     def begin(self, live: Exchange, *, over_http: bool) -> OpenCall:
         """Raises `ReplayStale` if the call may not go live and no recorded reply answers its input."""
         self.count += 1
-        if self.replies or self._kept is not None:
+        if self.needs_messages:
             live = Exchange(live.model, self.replies.redacted_input(live.input), live.is_whole)
         _open_call.set(call := OpenCall(live, self._reply_to(live), over_http))
         return call
@@ -88,7 +99,7 @@ class ModelCalls:
     def _reply_to(self, live: Exchange) -> Reply | None:
         replies = self.replies
         if not replies:
-            if self.forbids_live:
+            if self._forbids_live:
                 raise ReplayStale(
                     f"The recording has no more replies, and the agent called {live.model} again.\n"
                     f"{_HOW_TO_UPDATE}"
@@ -96,7 +107,7 @@ class ModelCalls:
             return None
         if (recorded := replies.same_as(live)) is None:
             recorded = replies.nearest(live)
-            if self.forbids_live:  # a fork keeps to the recorded path whatever its prompt has become
+            if self._forbids_live:  # a fork keeps to the recorded path whatever its prompt has become
                 changes = "".join(f"\n  {change}" for change in differences(recorded, live))
                 raise ReplayStale(
                     f"The recorded reply of {recorded.name} is stale, as the model's input has changed:"

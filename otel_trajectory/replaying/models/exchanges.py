@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from otel_trajectory.analysis.calls import runs_in
 from otel_trajectory.folding.steps.inputs import turn_of
@@ -29,10 +29,10 @@ class Reply(BaseModel, extra="forbid"):
 
     message: str | None = None
     reasoning: str | None = None
-    tool_calls: list[Action] = []
+    tool_calls: list[Action] = Field(default_factory=list)
     finish_reason: str | None = None
     model: str | None = None
-    usage: Usage = Usage()
+    usage: Usage = Field(default_factory=Usage)
     error: Error | None = None
 
     @classmethod

@@ -42,6 +42,8 @@ class RecordedReplies:
 
     def take(self, recorded: Exchange) -> Reply:
         del self._waiting[recorded.step_id or id(recorded)]
+        if not PSEUDONYM.search(recorded.reply.model_dump_json()):
+            return recorded.reply.model_copy(deep=bool(recorded.reply.tool_calls))
         return Reply.model_validate(self._bindings.revealed(recorded.reply.model_dump()))
 
     def redacted_input(self, sent: ModelInput) -> ModelInput:
