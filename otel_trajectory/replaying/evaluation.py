@@ -111,7 +111,8 @@ class Trial:
         case, run, interceptor = self.case, self._session.trajectory, self._session.interceptor
         expect, recorded = case.expect, case.run
         failed = {name for name, word in case.verdicts.items() if word == "fail"} - set(expect.may_fail)
-        # Only what the recording itself falls short of can show that something was mended.
+        # Only what the recording itself falls short of, by today's checks, can show a fault to be gone.
+        failed -= {each.check for each in (check(recorded) if failed else ()) if each.verdict == "pass"}
         was_unmet = wrong_ending(expect, recorded)
         was_unmet += unmet(expect, recorded.answer or "", calls_in(recorded), interceptor.bindings)
         failed_before = bool(was_unmet or failed or bad_labels(recorded))

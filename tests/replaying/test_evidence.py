@@ -80,6 +80,15 @@ def test_a_check_that_failed_must_pass_and_not_merely_be_absent(path, monkeypatc
     case.replay(saying("Gladly."))
 
 
+def test_a_check_that_no_longer_fails_the_recording_is_no_evidence(path):
+    recorded = labelled_wrong(record(saying(RUDE)))
+    case = case_from(
+        recorded, path, verdicts=[Verdict(recorded.run_id, "retry_masked", "fail", "An old rule.")]
+    )
+    with pytest.raises(AssertionError, match="Nothing shows"):
+        case.replay(saying(RUDE))
+
+
 def is_polite(run):
     return "Obviously" not in run.answer
 
