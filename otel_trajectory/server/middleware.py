@@ -71,7 +71,7 @@ class AccessMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         action = _action_of(scope["method"], scope["path"])
-        started, request.state.role = False, None
+        started, request.state.role, request.state.user = False, None, None
 
         async def send_with_headers(message: Message) -> None:
             nonlocal started
