@@ -80,6 +80,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     write_token: str | None = None
     read_token: str | None = None
     change_token: str | None = None
+    reviewer_tokens: dict[str, str] = {}
+    user_header: str | None = None
 
     def __repr__(self) -> str:
         # Keys, tokens and a store's URL are secrets, and reprs end up in logs and crash reports.

@@ -33,7 +33,7 @@ _USUAL_REPLY_TOKENS = 500
 _MESSAGE_TOKENS = 32  # that a chat template adds
 _EXAMPLE_TOKENS = 6000
 
-JudgeNames = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+JudgeNames = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | Judge]
 
 
 def judge(
