@@ -2,11 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 Conclusion = Literal["worse", "better", "different", "no_difference", "too_few_runs"]
+
+
+class Metric(NamedTuple):
+    words: str  # with `{}` for its subject
+    unit: Literal["share", "dollars", "seconds", "number"]
+    is_harmful: bool = True  # more of it is worse
+    is_count: bool = False  # it is zero, and not unknown, for a run that lacks it
+
+
+METRICS = {
+    "failure_rate": Metric("Failed runs", "share", is_count=True),
+    "failure_class": Metric("Failure class “{}”", "share", is_count=True),
+    "check": Metric("Fails the check {}", "share"),
+    "judge": Metric("Fails the judge {}", "share"),
+    "label": Metric("Bad {} label", "share"),
+    "label_mean": Metric("Mean {} label", "number"),  # its name says which way is worse
+    "tool_errors": Metric("Failed calls of {}", "share"),
+    "cost": Metric("Cost per run", "dollars"),
+    "seconds": Metric("Time per run", "seconds"),
+    "tokens": Metric("Tokens per run", "number"),
+    "steps": Metric("Steps per run", "number"),
+    "tool_seconds": Metric("Time per call of {}", "seconds"),
+    "tool_use": Metric("Calls of {} per run", "number", is_harmful=False, is_count=True),
+    "check_warning": Metric("Warned by the check {}", "share", is_harmful=False, is_count=True),
+    "label_value": Metric("Labelled {}", "share", is_harmful=False, is_count=True),
+}
+"""The metrics that are compared, in the order in which they are reported."""
 
 
 class RunMetrics(Struct, array_like=True, gc=False):
@@ -35,7 +62,7 @@ class ComparedGroup(Struct, kw_only=True):
 class MetricDifference(Struct, kw_only=True):
     """A difference in one metric that is unlikely to be chance. `a` and `b` are shares or means."""
 
-    metric: str
+    metric: str  # a key of `METRICS`
     subject: str | None  # the failure class, check, judge, label or tool
     a: float
     b: float
@@ -43,7 +70,7 @@ class MetricDifference(Struct, kw_only=True):
     worse: bool
     better: bool
     p: float  # before the correction for many tests
-    examples: tuple[str, ...] = ()  # runs of the group in which the metric is higher
+    examples: tuple[str, ...] = ()  # of the group in which it is worse or, if neither is, higher
     diff: tuple[str, str] | None = None  # a good run and a bad one, of one task if there are such
 
 
