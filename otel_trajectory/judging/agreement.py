@@ -87,20 +87,18 @@ def agreement(runs: Iterable[tuple[Trajectory, list[Verdict]]], label: str) -> l
 
 
 def _row(check: str, model: str | None, verdicts: dict[str, str], is_bad: dict[str, bool]) -> Agreement:
-    counts = Counter((verdict == "fail", is_bad[run_id]) for run_id, verdict in verdicts.items())
-    caught, false_alarms = counts[True, True], counts[True, False]
-    recall = wilson(caught, caught + counts[False, True])
-    specificity = wilson(counts[False, False], counts[False, False] + false_alarms)
+    pairs = [(verdict == "fail", is_bad[run_id]) for run_id, verdict in verdicts.items()]
+    caught, bad_runs = pairs.count((True, True)), sum(bad for _, bad in pairs)
     rates = {
-        "precision": wilson(caught, caught + false_alarms),
-        "recall": recall,
-        "balanced_accuracy": recall and specificity and _mean(recall, specificity),
+        "precision": wilson(caught, sum(alarm for alarm, _ in pairs)),
+        "recall": wilson(caught, bad_runs),
+        "balanced_accuracy": balanced_accuracy(pairs),
     }
     return Agreement(
         check=check,
         model=model,
         runs=len(verdicts),
-        bad_runs=caught + counts[False, True],
+        bad_runs=bad_runs,
         unknown=sum(verdict == "unknown" for verdict in verdicts.values()),
         **{name: rate.value if rate else None for name, rate in rates.items()},
         intervals={name: (rate.low, rate.high) for name, rate in rates.items() if rate},
@@ -109,8 +107,15 @@ def _row(check: str, model: str | None, verdicts: dict[str, str], is_bad: dict[s
     )
 
 
-def _mean(one: Rate, other: Rate) -> Rate:
-    """The mean of two independent shares. Distances to a bound add as squares (Newcombe's method)."""
+def balanced_accuracy(pairs: list[tuple[bool, bool]]) -> Rate | None:
+    """The mean of recall and specificity, from whether each run raised an alarm and whether it is bad.
+
+    Their distances to each bound add as squares, which is Newcombe's method.
+    """
+    counts = Counter(pairs)
+    one, other = (wilson(counts[bad, bad], counts[bad, bad] + counts[not bad, bad]) for bad in (True, False))
+    if one is None or other is None:
+        return None
     value = (one.value + other.value) / 2
     below = math.hypot(one.value - one.low, other.value - other.low) / 2
     above = math.hypot(one.high - one.value, other.high - other.value) / 2
