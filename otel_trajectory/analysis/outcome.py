@@ -24,6 +24,13 @@ def has_failed(run: Trajectory, verdicts: Iterable[Verdict] = ()) -> bool:
     )
 
 
+def is_success(run: Trajectory, verdicts: Iterable[Verdict] = ()) -> bool:
+    """Whether a run has stopped and not failed, and achieved its goal or was found right by a reviewer."""
+    if run.termination is None or has_failed(run, verdicts):
+        return False
+    return run.termination.reason == "goal_achieved" or bool(reviewed_outcome(run))
+
+
 def bad_labels(run: Trajectory) -> list[Label]:
     return [label for label in run.current_labels() if label.good is False]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
-from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.query import GROUPINGS, RunFilter, groupings
 from otel_trajectory.rendering.listing import runs_table, stats_table
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
@@ -120,26 +120,27 @@ def _show_conversation(store: Store, conversation_id: str, full: bool, as_json: 
 @click.command("stats")
 @click.option(
     "--by",
+    multiple=True,
     metavar="GROUP",
-    help="agent, model, tool, day, termination, cause, failure, check, label.NAME, or an attribute's name.",
+    help=f"{', '.join(GROUPINGS)}, label.NAME, or an attribute's name. Repeat it to group by several.",
 )
 @json_option
 @with_filters
 @with_settings
-def stats_command(settings: Settings, runs: RunFilter, by: str | None, as_json: bool) -> None:
+def stats_command(settings: Settings, runs: RunFilter, by: tuple[str, ...], as_json: bool) -> None:
     """Total runs: cost, time to finish, terminations, retries and fallbacks.
 
-    A success is a run that achieved its goal and has no failing label. `--by failure` ranks the ways in
-    which runs fail by what they cost.
+    A success achieved its goal, has no bad label, and failed no check or judge. `--by failure` ranks the
+    ways in which runs fail by what they cost.
     """
     store = opened(settings)
     rows = store.stats(by, runs)
     if as_json:
         print_json_lines(rows)
-    elif any(row.runs and (by is None or row.group is not None) for row in rows):
-        click.echo(stats_table(by, rows))
+    elif any(row.runs and (not by or row.group is not None) for row in rows):
+        click.echo(stats_table(groupings(by), rows))
     elif store.page(runs, limit=1):
-        click.echo(one_line(f"None of these runs has a value for {by!r}."), err=True)
+        click.echo(one_line(f"None of these runs has a value for {' or '.join(map(repr, by))}."), err=True)
     else:
         _explain_no_runs(runs)
 

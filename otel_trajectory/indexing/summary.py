@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from statistics import fmean
 from typing import Any, NamedTuple
 
-from otel_trajectory.analysis.outcome import bad_labels
+from otel_trajectory.analysis.fingerprints import prompt_fingerprint, tools_fingerprint
+from otel_trajectory.analysis.outcome import failed_tasks, has_failed, is_success, judges_verdicts
 from otel_trajectory.indexing.arrival import Arrival
 from otel_trajectory.model.json_values import to_text
-from otel_trajectory.model.query import STATES, RunSummary, epoch_microseconds
-from otel_trajectory.model.trajectory import BaseStep, Trajectory
-from otel_trajectory.storage.summaries import ANY, CHECKED, facet_of, settings_facet
+from otel_trajectory.model.labels import OUTCOME
+from otel_trajectory.model.query import STATES, RunSummary, Verdict, epoch_microseconds
+from otel_trajectory.model.trajectory import Label, Step, Trajectory
+from otel_trajectory.storage.selection import ANY, CHECKED, MEAN, facet_of, settings_facet
 from otel_trajectory.storage.tables import CLOCK_AHEAD, EVERY, Facet, Measures, SummaryRow, SummarySettings
 
 MAX_TASK_LENGTH = 200
 # A count that no real run reaches, and that a million runs can be summed over without overflow.
 _MAX_COUNT = 2**40
+_MAX_LABEL = 1e100
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class CheckSummary(NamedTuple):
@@ -26,6 +31,7 @@ class CheckSummary(NamedTuple):
     failed: tuple[str, ...]
     failure: str | None
     failure_cause: str | None
+    verdicts: Sequence[Verdict] = ()
 
 
 def summarise(
@@ -42,9 +48,16 @@ def summarise(
         [started_at, *(attempt.ended_at for attempt in trajectory.attempts if attempt.ended_at)]
     )
     last_seen_at = datetime.fromtimestamp(arrival.last_seen(last_stated.timestamp()), UTC)
+    labels, by_judges = trajectory.current_labels(), judges_verdicts(trajectory)
+    verdicts = [*by_judges, *(checked.verdicts if checked else ())]
+    failed = bool(checked and checked.failure) or has_failed(trajectory, verdicts)
+    is_known = checked is not None or failed or termination is None
     summary = RunSummary(
         run_id=trajectory.run_id,
         agent=trajectory.agent,
+        release=trajectory.release,
+        prompt=prompt_fingerprint(trajectory.goal),
+        tools=tools_fingerprint(trajectory.goal),
         task=trajectory.goal.task and trajectory.goal.task[:MAX_TASK_LENGTH],
         termination=termination.reason if termination else "running",
         cause=termination.cause if termination else None,
@@ -64,6 +77,14 @@ def summarise(
         conversation_id=trajectory.conversation_id,
         attributes=trajectory.attributes,
         labels=trajectory.labels,
+        bad_labels=tuple(sorted({label.name for label in labels if label.good is False})),
+        failed=failed if is_known else None,
+        succeeded=(not failed and is_success(trajectory, verdicts)) if is_known else None,
+        judged=any(label.good is not None for label in labels)
+        or any(each.verdict == "fail" or (each.verdict == "pass" and bool(each.model)) for each in verdicts),
+        reviewed=any(label.name.lower() == OUTCOME for label in labels),
+        verdicts={each.check: each.verdict for each in verdicts if each.examined},
+        judges=tuple(each.check for each in by_judges),
         gaps=tuple(sorted({gap.kind for gap in trajectory.gaps})),
         failed_checks=checked.failed if checked else None,
         failure=checked.failure if checked else None,
@@ -74,8 +95,9 @@ def summarise(
     )
     facets = [
         *_summary_facets(summary),
-        *_call_facets("model", [(m.model, m, m.usage.cost_usd) for m in models if m.status != "not_run"]),
-        *_call_facets("tool", [(action.name, call, None) for action, call in actions]),
+        *_call_facets("model", [(model.model, model) for model in models if model.status != "not_run"]),
+        *_call_facets("tool", [(action.name, call) for action, call in actions]),
+        *_label_facets(labels),
         Facet(CHECKED, checked.check_set if checked else ""),
         settings_facet(settings),
         *[CLOCK_AHEAD] * (started_at > last_seen_at),
@@ -91,7 +113,7 @@ def summarise(
     )
     return SummaryRow(
         summary,
-        _measures(summary, has_bad_label=bool(bad_labels(trajectory))),
+        _measures(summary, trajectory),
         distinct,
         ended_attempts,
         settings,
@@ -102,18 +124,29 @@ def summarise(
     )
 
 
+def keep_fingerprints(row: SummaryRow, before: SummaryRow) -> None:
+    """Give a sampled-out run the fingerprints that it had. Or else a prompt would seem only ever to fail."""
+    if row.summary.sampled_out:
+        row.summary.prompt, row.summary.tools = before.summary.prompt, before.summary.tools
+        names = ("prompt", "tools")
+        row.facets = [each for each in row.facets if each.facet not in names]
+        row.facets += [each for each in before.facets if each.facet in names]
+
+
 def _seconds(trajectory: Trajectory) -> float | None:
     if trajectory.termination and trajectory.started_at and trajectory.ended_at:
         return (trajectory.ended_at - trajectory.started_at).total_seconds()
     return None
 
 
-def _measures(summary: RunSummary, *, has_bad_label: bool) -> Measures:
+def _measures(summary: RunSummary, run: Trajectory) -> Measures:
+    tasks = sum(bool(attempt.task) for attempt in run.attempts) if "several_tasks" in summary.gaps else 1
+    failed_stops = len(failed_tasks(run)) + (summary.termination in ("error", "budget_exhausted"))
     return Measures(
         started_at=epoch_microseconds(summary.started_at),
         replay=int(summary.replay_of is not None),
         termination=STATES.index(summary.termination),
-        success=int(summary.termination == "goal_achieved" and not has_bad_label),
+        success=int(bool(summary.succeeded)),
         duration=None if summary.seconds is None else round(summary.seconds * 1e6),
         attempts=summary.attempts,
         steps=summary.steps,
@@ -124,6 +157,11 @@ def _measures(summary: RunSummary, *, has_bad_label: bool) -> Measures:
         output_tokens=summary.output_tokens and min(summary.output_tokens, _MAX_COUNT),
         cost=summary.cost_usd,
         unpriced=int(summary.cost_usd is None or summary.cost_partial),
+        failed=int(bool(summary.failed)),
+        judged=int(summary.judged),
+        reviewed=int(summary.reviewed),
+        tasks=max(tasks, 1),
+        failed_tasks=max(failed_stops, int(bool(summary.failed))),
     )
 
 
@@ -133,11 +171,13 @@ def _summary_facets(summary: RunSummary) -> Iterator[Facet]:
         "termination": summary.termination,
         "cause": summary.cause,
         "agent": summary.agent,
+        "release": summary.release,
+        "prompt": summary.prompt,
+        "tools": summary.tools,
         "conversation": summary.conversation_id,
         "day": summary.started_at.astimezone(UTC).date().isoformat(),
         "failure": summary.failure,
         **{f"where.{name}": value for name, value in summary.attributes.items()},
-        **{f"label.{name}": value for name, value in summary.labels.items()},
     }
     yield from (facet_of(name, to_text(value)) for name, value in named.items() if value is not None)
     yield from (facet_of("check", name) for name in summary.failed_checks or ())
@@ -147,13 +187,40 @@ def _summary_facets(summary: RunSummary) -> Iterator[Facet]:
         yield Facet(ANY, "check")
 
 
-def _call_facets(name: str, calls: list[tuple[str | None, BaseStep, float | None]]) -> Iterator[Facet]:
-    """A facet with totals for each model or tool, from the name, step and cost of each call."""
-    groups: dict[str, list[tuple[bool, float | None]]] = {}
-    for value, step, cost in calls:
+def _label_facets(labels: list[Label]) -> Iterator[Facet]:
+    """Every author's value of each label, and the mean of those that are numbers."""
+    numbers: dict[str, list[float]] = {}
+    for label in labels:
+        is_number = type(label.value) in (int, float) and abs(label.value) < _MAX_LABEL
+        number = float(label.value) if is_number else None
+        yield facet_of(f"label.{label.name}", to_text(label.value))._replace(number=number)
+        if number is not None:
+            numbers.setdefault(label.name, []).append(number)
+    yield from (facet_of(MEAN, name)._replace(number=fmean(some)) for name, some in numbers.items())
+
+
+def _call_facets(name: str, calls: list[tuple[str | None, Step]]) -> Iterator[Facet]:
+    """A facet with totals for each model or tool, from the name and the step of each call."""
+    groups: dict[str, list[Step]] = {}
+    for value, step in calls:
         if value:
-            groups.setdefault(value, []).append((step.status == "failed", cost))
+            groups.setdefault(value, []).append(step)
     for value, group in groups.items():
-        costs = [cost for _, cost in group if cost is not None]
-        failed = sum(failed for failed, _ in group)
-        yield Facet(*facet_of(name, value)[:2], len(group), failed, sum(costs) if costs else None)
+        models = [step for step in group if step.kind == "model"]
+        costs = [model.usage.cost_usd for model in models if model.usage.cost_usd is not None]
+        unpriced = (m.usage.cost_partial or (m.usage.cost_usd is None and m.status == "ok") for m in models)
+        exits = [step.exit_code for step in group if step.kind == "tool" and step.exit_code is not None]
+        durations = (
+            (step.ended_at - step.started_at) // _MICROSECOND
+            for step in group
+            if step.started_at and step.ended_at and step.status != "unfinished"
+        )
+        yield Facet(
+            *facet_of(name, value)[:2],
+            calls=len(group),
+            failed_calls=sum(step.status == "failed" for step in group),
+            own_cost=sum(costs) if costs else None,
+            unpriced_calls=sum(unpriced) if models else None,
+            nonzero_exits=sum(map(bool, exits)) if exits else None,
+            call_durations=",".join(map(str, durations)) or None,
+        )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, get_args
 
@@ -22,29 +23,57 @@ JUDGES = ("task_done", "claims_supported", "stopped_rightly", "actions_needed")
 UNCLASSIFIED = "other causes"
 """The failure class of runs whose stated cause is like no other, or has not been classed yet."""
 
+GROUPINGS = ("agent", "release", "prompt", "tools", "model", "tool", "day", "hour", "termination", "cause")
+GROUPINGS += ("conversation", "failure", "check")
+"""What `stats` groups by, besides `label.NAME` and the name of an attribute."""
+MAX_GROUPINGS = 4
+NO_GROUP = "(none)"
+TREND_PARTS = 12
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdwy])")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_COMPARISON = re.compile(
+    r"([<>]=?) *([+-]?(?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:[eE][+-]?\d\d?)?)", re.ASCII
+)
+_LABEL_BOUND = re.compile(r"([^=<>]*[^=<> ]) *([<>].*)")
+_AMOUNT = re.compile(r"\d{1,3}(?:,\d{3}){1,4}(?:\.\d+)?|\d{0,15}\.\d+(?:e-\d+)?|\d{1,15}(?:e-\d+)?", re.ASCII)
+
+Values = str | tuple[str, ...]
 
 
 class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Which runs. Every field that is set must hold; several terminations mean any of them."""
+    """Which runs. Every field that is set must hold.
+
+    Several values mean any of them, except for `model`, `tool`, `label` and `failed_check`. A run can have
+    several of those, and must have all that are given.
+    """
 
     termination: tuple[State, ...] = ()
-    cause: str | None = None
-    agent: str | None = None
-    model: str | None = None
-    tool: str | None = None
-    conversation: str | None = None
+    cause: Values | None = None
+    agent: Values | None = None
+    release: Values | None = None
+    prompt: Values | None = None  # the system prompt's fingerprint
+    tools: Values | None = None  # the tool list's fingerprint
+    model: Values | None = None
+    tool: Values | None = None
+    conversation: Values | None = None
     since: datetime | None = None
     until: datetime | None = None
-    where: dict[str, str] = {}
-    label: dict[str, str] = {}
-    failed_check: str | None = None  # a check's name, or "any"
-    failure: str | None = None  # a failure class, or "any"
+    where: dict[str, Values] = {}
+    label: dict[str, Values] = {}  # a value may be a bound, such as "<0.5"
+    without: tuple[str, ...] = ()  # groupings of `stats` for which the run has no value
+    failed_check: Values | None = None  # a check's name, or "any"
+    failure: Values | None = None  # a failure class, or "any"
     search: str | None = None
     min_cost: float | None = None
     min_steps: int | None = None
     min_seconds: float | None = None
+    failed: bool | None = None
+    succeeded: bool | None = None
+    judged: bool | None = None
+    reviewed: bool | None = None
+    unpriced: bool | None = None
     retried: bool | None = None
     fell_back: bool | None = None
     resumed: bool | None = None
@@ -54,20 +83,114 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> RunFilter:
-        """A filter from what people type: `since="2h"`, `where=["tenant=acme"]`, `termination="error"`."""
-        values = {name: value for name, value in given.items() if value not in (None, "", (), [])}
-        if isinstance(values.get("termination"), str):
-            values["termination"] = values["termination"].split(",")
-        for name in {"since", "until"} & values.keys():
-            values[name] = parse_moment(values[name])
-        for name in {"where", "label"} & values.keys():
-            values[name] = {key: to_text(value) for key, value in parse_pairs(values[name]).items()}
+        """A filter from what people type: `since="2h"`, `where=["tenant=acme"]`, `label="score<0.5"`."""
+        values = {}
+        for name, value in given.items():
+            if name not in cls.__struct_fields__:
+                raise TrajectoryError(f"There is no filter {name!r}")
+            several = value if isinstance(value, list | tuple) else [value]
+            if typed := [each for each in several if each not in (None, "", {})]:
+                values[name] = typed
+        parsed = {name: _read_filter(name, typed) for name, typed in values.items()}
+        if (day := values.get("since")) and day == values.get("until") and _DATE.fullmatch(str(day[-1])):
+            parsed["until"] = min(parsed["since"], LAST_DAY) + timedelta(days=1)
         try:
-            parsed = msgspec.convert(values, cls, strict=False)
-            msgspec.json.encode(parsed)  # refuses text that is not valid Unicode
-            return parsed
+            runs = msgspec.convert(parsed, cls, strict=False)
+            msgspec.json.encode(runs)  # refuses text that is not valid Unicode
+            return runs
         except (msgspec.ValidationError, UnicodeEncodeError) as error:
             raise TrajectoryError(f"Bad filter: {error}") from None
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """The filter as the fields of a query string, which `parse` reads back."""
+        for name, value in msgspec.to_builtins(self).items():
+            if not isinstance(value, dict):
+                several = value if isinstance(value, list | tuple) else [value]
+                yield from ((name, to_text(each)) for each in several)
+            elif any("=" in key for key in value):
+                raise TrajectoryError(f"A server cannot filter {name} on a name that holds '='.")
+            else:
+                yield from ((name, f"{key}={text}") for key in value for text in each_value(value[key]))
+
+    @property
+    def needs_checks(self) -> bool:
+        asked = (self.failure, self.failed_check, self.failed, self.succeeded, self.judged)
+        return any(each is not None for each in asked) or not {"failure", "check"}.isdisjoint(self.without)
+
+
+_FLAGS = {field.name for field in msgspec.structs.fields(RunFilter) if field.type in (bool, bool | None)}
+
+
+def _read_filter(name: str, typed: list[Any]) -> Any:
+    """One field's value. Of a field that takes one value, the last stands."""
+    last = typed[-1]
+    match name:
+        case "termination":
+            states = [state for text in typed for state in str(text).split(",") if state]
+            if unknown := set(states).difference(STATES):
+                raise TrajectoryError(f"{min(unknown)!r} is not a termination: give {', '.join(STATES)}")
+            return list(dict.fromkeys(states))
+        case "since" | "until":
+            return parse_moment(last.strip() if isinstance(last, str) else last)
+        case "where" | "label":
+            return _named_values(typed, takes_bounds=name == "label")
+        case "without":
+            return typed
+        case "search":
+            return str(last).strip() or None
+        case "min_cost":
+            return _amount(str(last).replace("$", ""), "an amount of dollars, such as 0.50")
+        case "min_steps":
+            return math.ceil(_amount(str(last), "a number of steps, such as 20"))
+        case "min_seconds" if _DURATION.fullmatch(str(last).strip()):
+            return parse_duration(last)
+        case "min_seconds":
+            return _amount(str(last), "a length of time, such as 90, 2m or 1h")
+        case _ if name in _FLAGS:
+            if (word := str(last).lower()) not in ("true", "yes", "1", "false", "no", "0"):
+                raise TrajectoryError(f"{name} should be true or false")
+            return word in ("true", "yes", "1")
+    return _one_or_several(typed)
+
+
+def _named_values(typed: list[Any], *, takes_bounds: bool) -> dict[str, Any]:
+    found: dict[str, list[str]] = {}
+    for each in typed:
+        bound = _LABEL_BOUND.fullmatch(each.strip()) if takes_bounds and isinstance(each, str) else None
+        pairs = {bound[1]: bound[2]} if bound and parse_comparison(bound[2]) else parse_pairs(each)
+        for name, value in pairs.items():
+            if isinstance(each, str) and name.endswith(" "):  # as in `tenant = acme`
+                name, value = name.strip(), value.strip()
+            found.setdefault(name, []).extend(map(to_text, value if isinstance(value, tuple) else [value]))
+    return {name: _one_or_several(values) for name, values in found.items()}
+
+
+def _one_or_several(values: list[Any]) -> Any:
+    distinct = tuple(dict.fromkeys(values))
+    return distinct[0] if len(distinct) == 1 else distinct
+
+
+def _amount(text: str, wanted: str) -> float:
+    if not _AMOUNT.fullmatch(text := text.strip()):
+        raise TrajectoryError(f"{text[:20] + '…' * (len(text) > 20)!r} is not {wanted}")
+    return float(text.replace(",", ""))
+
+
+def each_value(values: Values | None) -> tuple[str, ...]:
+    return () if values is None else (values,) if isinstance(values, str) else values
+
+
+def parse_comparison(text: str) -> tuple[str, float] | None:
+    """The sign and the number of a bound such as `<0.5` or `>= 3`."""
+    return (found[1], float(found[2])) if (found := _COMPARISON.fullmatch(text)) else None
+
+
+def groupings(by: str | Sequence[str] | None) -> list[str]:
+    """What `stats` is to group by, each once."""
+    names = list(dict.fromkeys(filter(None, [by] if isinstance(by, str) else by or ())))
+    if len(names) > MAX_GROUPINGS:
+        raise TrajectoryError(f"Totals can be grouped by at most {MAX_GROUPINGS} things at once")
+    return list(map(encodable, names))
 
 
 class RunSummary(Struct, kw_only=True, gc=False):
@@ -75,6 +198,9 @@ class RunSummary(Struct, kw_only=True, gc=False):
 
     run_id: str
     agent: str | None = None
+    release: str | None = None
+    prompt: str | None = None  # the system prompt's fingerprint
+    tools: str | None = None  # the tool list's fingerprint
     task: str | None = None  # its opening only
     termination: State
     cause: str | None = None
@@ -94,7 +220,14 @@ class RunSummary(Struct, kw_only=True, gc=False):
     conversation_id: str | None = None
     attributes: dict[str, Any] = {}
     labels: dict[str, Any] = {}
+    bad_labels: tuple[str, ...] = ()  # the names of those that are bad, by any author
     gaps: tuple[str, ...] = ()  # their kinds
+    failed: bool | None = None  # None while only the checks, which have not been run, can tell
+    succeeded: bool | None = None  # likewise. A run that is going, or merely interrupted, has done neither
+    judged: bool = False  # a label says good or bad, a judge pass or fail, or a check fail
+    reviewed: bool = False  # it has an `outcome` label
+    verdicts: dict[str, str] = {}  # each judge's word, and that of each check that had something to examine
+    judges: tuple[str, ...] = ()  # which of those are judges
     failed_checks: tuple[str, ...] | None = None  # None until the checks have been run
     failure: str | None = None
     failure_cause: str | None = None  # in a reviewer's or a judge's words
@@ -110,13 +243,19 @@ class RunSummary(Struct, kw_only=True, gc=False):
 
 
 class StatsRow(Struct, kw_only=True):
-    """Totals for one group of runs. A success is `goal_achieved` with no failing label."""
+    """Totals for one group of runs."""
 
-    group: str | None
+    group: str | None  # under several groupings, their values joined by " / "
+    groups: tuple[str | None, ...] = ()  # the value of each grouping
     runs: int
     terminations: dict[str, int]
     successes: int
+    failures: int = 0
+    judged: int = 0
+    tasks: int = 0  # more than `runs` where a run's id was reused
+    failed_tasks: int = 0
     cost_usd: float | None
+    cost_partial: bool = False  # the three costs are lower bounds
     unpriced_runs: int  # whose cost is unknown or partial
     cost_per_run: float | None
     cost_per_success: float | None
@@ -127,10 +266,16 @@ class StatsRow(Struct, kw_only=True):
     fallbacks: int
     p50_seconds: float | None
     p95_seconds: float | None
-    calls: int | None = None  # by model or tool: calls to it, how many failed, and a model's own cost
+    label_means: dict[str, float] = {}
+    calls: int | None = None  # this and what follows are by model or tool, and are of its own calls
     failed_calls: int | None = None
+    nonzero_exits: int | None = None
+    call_p50_seconds: float | None = None
+    call_p95_seconds: float | None = None
     own_cost_usd: float | None = None
+    unpriced_calls: int | None = None
     examples: tuple[str, ...] = ()  # by failure: the costliest runs
+    trend: tuple[int, ...] = ()  # by failure: its runs in equal parts of the time that all the runs span
 
 
 def encodable(text: str) -> str:
@@ -175,6 +320,7 @@ def parse_moment(moment: str | datetime | timedelta) -> datetime:
 
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+LAST_DAY = datetime(9999, 12, 30, tzinfo=UTC)  # the last that another day follows
 
 
 def epoch_microseconds(moment: datetime) -> int:

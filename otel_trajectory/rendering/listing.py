@@ -2,39 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
-from otel_trajectory.model.query import RunSummary, StatsRow
+from otel_trajectory.model.query import NO_GROUP, TREND_PARTS, RunSummary, StatsRow
 from otel_trajectory.rendering import wording
-from otel_trajectory.rendering.text import Styled, one_line, reading_width, shorten, table, wrap
+from otel_trajectory.rendering.text import (
+    Styled,
+    one_line,
+    reading_width,
+    shorten,
+    table,
+    terminal_width,
+    wrap,
+)
 
-NO_GROUP = "(none)"
 _MAX_TASK_WIDTH = 80
 # The columns that a narrow terminal loses, in order.
 _OPTIONAL_RUN_COLUMNS = ("AGENT", "TIME", "STEPS", "STARTED", "COST", "NOTES")
-_OPTIONAL_TOTALS = ("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "PER SUCCESS", "COST", "CALLS", "RUNS")
+_OPTIONAL_TOTALS = ("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "CALL P95", "PER SUCCESS", "COST")
+_OPTIONAL_TOTALS += ("TERMINATIONS", "CALL P50", "CALLS", "RUNS")
 _UNPRICED = "Some runs have calls with no known price. `otel-trajectory doctor` names the models."
+_UNJUDGED = (
+    "Judged runs have a label, a judge's verdict or a failed check. For the rest, a success may be wrong."
+)
+_REUSED = "Some runs hold several tasks, as when one id is reused. `otel-trajectory doctor` names them."
+_TREND = f"A trend counts runs in {TREND_PARTS} equal parts of the time from the first run to the last."
+_FAILURE_FIGURES_WIDTH = 34
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+class Figure(NamedTuple):
+    """A column of totals. `only` is the filter, beyond its row's, for the runs that it counts."""
+
+    words: Callable[[StatsRow], str]
+    only: Mapping[str, str] = MappingProxyType({})
 
 
 def total_cost(row: StatsRow) -> str:
     """The group's cost, as a lower bound if any of its runs is not fully priced."""
-    return wording.money(row.cost_usd, row.unpriced_runs > 0)
+    return wording.money(row.cost_usd, row.cost_partial)
 
 
-_Column = Callable[[StatsRow], str]
-_TOTALS: dict[str, _Column] = {
-    "Cost": total_cost,
-    "Per run": lambda row: wording.money(row.cost_per_run),
-    "Per success": lambda row: wording.money(row.cost_per_success),
-    "p50": lambda row: wording.duration(row.p50_seconds),
-    "p95": lambda row: wording.duration(row.p95_seconds),
-    "Retries": lambda row: wording.number(row.retries),
-    "Fallbacks": lambda row: wording.number(row.fallbacks),
-}
-_CALLS: dict[str, _Column] = {
-    "Calls": lambda row: wording.number(row.calls),
-    "Failed": lambda row: wording.number(row.failed_calls),
-}
+def success_rate(row: StatsRow) -> str:
+    """Successes as a share of the runs that have stopped."""
+    return wording.share(row.successes, row.runs - row.terminations.get("running", 0))
+
+
+def _count(field: str, **only: str) -> Figure:
+    return Figure(lambda row: wording.number(getattr(row, field)), only)
+
+
+def _time(field: str) -> Figure:
+    return Figure(lambda row: wording.duration(getattr(row, field)))
+
+
+def _mean(name: str) -> Figure:
+    return Figure(lambda row: f"{row.label_means[name]:.4g}" if name in row.label_means else wording.UNKNOWN)
+
+
+def stats_columns(by: Sequence[str], rows: Sequence[StatsRow]) -> dict[str, Figure]:
+    """Each column of figures that these rows have, under its heading."""
+    columns = {
+        "Runs": _count("runs"),
+        "Success": Figure(success_rate, {"succeeded": "true"}),
+        "Judged": _count("judged", judged="true"),
+    }
+    if any(row.tasks > row.runs for row in rows):
+        columns |= {"Tasks": _count("tasks"), "Failed tasks": _count("failed_tasks")}
+    labels = sorted({name for row in rows for name in row.label_means})
+    columns |= {f"Mean {name}": _mean(name) for name in labels}
+    called = next((name for name in by if name in ("model", "tool")), None)
+    if called:
+        columns |= {"Calls": _count("calls"), "Failed": _count("failed_calls")}
+        if any(row.nonzero_exits is not None for row in rows):
+            columns["Non-zero exits"] = _count("nonzero_exits")
+        columns |= {"Call p50": _time("call_p50_seconds"), "Call p95": _time("call_p95_seconds")}
+    if called == "model":
+        columns["Own cost"] = Figure(lambda row: wording.money(row.own_cost_usd, bool(row.unpriced_calls)))
+    return columns | {
+        "Cost": Figure(total_cost),
+        "Per run": Figure(lambda row: wording.money(row.cost_per_run, row.cost_partial)),
+        "Per success": Figure(lambda row: wording.money(row.cost_per_success, row.cost_partial)),
+        **({} if called else {"p50": _time("p50_seconds"), "p95": _time("p95_seconds")}),
+        "Retries": _count("retries"),
+        "Fallbacks": _count("fallbacks"),
+    }
 
 
 def _notes(run: RunSummary) -> list[str]:
@@ -66,37 +122,28 @@ def runs_table(runs: Sequence[RunSummary]) -> str:
     return table(headers, rows, right=right, flexible=flexible, optional=_OPTIONAL_RUN_COLUMNS)
 
 
-def success_rate(row: StatsRow) -> str:
-    """Successes as a share of the runs that have stopped."""
-    stopped = row.runs - row.terminations.get("running", 0)
-    return wording.share(row.successes, stopped)
-
-
-def stats_columns(by: str | None) -> dict[str, _Column]:
-    """Each column of figures under its heading."""
-    columns: dict[str, _Column] = {"Runs": lambda row: wording.number(row.runs), "Success": success_rate}
-    if by in ("model", "tool"):
-        columns |= _CALLS
-    if by == "model":
-        columns["Own cost"] = lambda row: wording.money(row.own_cost_usd)
-    return columns | _TOTALS
-
-
-def stats_table(by: str | None, rows: Sequence[StatsRow]) -> str:
-    if by == "failure":
-        return _failures_table(rows)
-    columns = stats_columns(by)
+def stats_table(by: Sequence[str], rows: Sequence[StatsRow]) -> str:
+    if "failure" in by:
+        return _failures_table(by, rows)
+    columns = stats_columns(by, rows)
     cells: list[list[str | Styled]] = [
-        [_group(by, row), *(column(row) for column in columns.values()), _terminations(row)] for row in rows
+        [*_groups(row), *(column.words(row) for column in columns.values()), _terminations(row)]
+        for row in rows
     ]
-    group, figures = (by or "").upper(), [heading.upper() for heading in columns]
-    optional = [name for name in _OPTIONAL_TOTALS if name in figures and name != group]
-    text = table([group, *figures, "TERMINATIONS"], cells, right=figures, optional=optional)
+    groups, figures = _headings(by), [one_line(heading).upper() for heading in columns]
+    optional = [
+        name for name in _OPTIONAL_TOTALS if name in (*figures, "TERMINATIONS") and name not in groups
+    ]
+    text = table([*groups, *figures, "TERMINATIONS"], cells, right=figures, optional=optional)
     return "\n".join([text, "", *_legend(rows)])
 
 
-def _group(by: str | None, row: StatsRow) -> Styled:
-    return Styled("all runs" if by is None else NO_GROUP if row.group is None else row.group, "bold")
+def _headings(by: Sequence[str]) -> list[str]:
+    return [one_line(name).upper() for name in by] or [""]
+
+
+def _groups(row: StatsRow) -> list[Styled]:
+    return [Styled(NO_GROUP if group is None else group, "bold") for group in row.groups or ["all runs"]]
 
 
 def _terminations(row: StatsRow) -> str:
@@ -108,13 +155,27 @@ def _legend(rows: Sequence[StatsRow]) -> Iterator[str]:
     labels, columns = list(map(wording.state_label, seen)), reading_width()
     line = "   ".join(labels)
     yield line if len(line) <= columns else "\n".join(labels)
-    if any(row.unpriced_runs for row in rows):
-        yield from wrap(_UNPRICED, columns)
+    notes = {
+        _UNJUDGED: any(row.successes and row.judged < row.runs for row in rows),
+        _UNPRICED: any(row.cost_partial for row in rows),
+        _REUSED: any(row.tasks > row.runs for row in rows),
+    }
+    yield from (line for note, applies in notes.items() if applies for line in wrap(note, columns))
 
 
-def _failures_table(rows: Sequence[StatsRow]) -> str:
-    cells: list[list[str | Styled]] = [
-        [_group("failure", row), wording.number(row.runs), total_cost(row), " ".join(row.examples)]
-        for row in rows
-    ]
-    return table(["FAILURE", "RUNS", "COST", "COSTLIEST RUNS"], cells, right=["RUNS", "COST"])
+def _failures_table(by: Sequence[str], rows: Sequence[StatsRow]) -> str:
+    """A class's name may be a sentence, so it comes last and is wrapped, with its examples under it."""
+    room = max((terminal_width() or sys.maxsize) - _FAILURE_FIGURES_WIDTH, 20)
+    cells: list[list[str | Styled]] = []
+    for row in rows:
+        first, *rest = [Styled(line, "bold") for line in wrap(one_line(row.group or NO_GROUP), room)]
+        rest += [Styled(line, "dim") for line in wrap(one_line(f"costliest: {' '.join(row.examples)}"), room)]
+        cells.append([wording.number(row.runs), total_cost(row), _sparkline(row.trend), first])
+        cells += [["", "", "", line] for line in rest]
+    text = table(["RUNS", "COST", "TREND", " / ".join(_headings(by))], cells, right=["RUNS", "COST"])
+    return "\n".join([text, "", *wrap(_TREND, reading_width())])
+
+
+def _sparkline(counts: Sequence[int]) -> str:
+    highest = max(counts, default=0)
+    return "".join(_BARS[math.ceil(len(_BARS) * count / highest) - 1] if count else "·" for count in counts)

@@ -50,12 +50,7 @@ register_url_convertor("text", TextConvertor())
 
 def run_filter(query: QueryParams, ignore: Collection[str] = ()) -> RunFilter:
     """The filter in a query string. An unknown name is an error, or a typo would match every run."""
-    given: dict[str, str | list[str]] = {name: query[name] for name in query if name not in ignore}
-    for name in given.keys() & {"where", "label"}:
-        given[name] = [pair for pair in query.getlist(name) if pair]
-    if "termination" in given:
-        given["termination"] = ",".join(filter(None, query.getlist("termination")))
-    return RunFilter.parse(given)
+    return RunFilter.parse({name: query.getlist(name) for name in query if name not in ignore})
 
 
 def page_of_runs(
@@ -132,7 +127,7 @@ class Api:
 
     def stats(self, request: Request) -> Response:
         query = request.query_params
-        return json_response(self._store.stats(query.get("by") or None, run_filter(query, ignore=["by"])))
+        return json_response(self._store.stats(query.getlist("by"), run_filter(query, ignore=["by"])))
 
     def diff(self, request: Request) -> Response:
         pair = _parameters(request, DiffQuery)

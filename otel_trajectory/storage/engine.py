@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +14,7 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.storage.tables import AnyRow, Facet, Transaction
+from otel_trajectory.storage.tables import AnyRow, Transaction
 
 Sql = tuple[Any, ...]  # a piece of SQL, then its parameters
 
@@ -23,12 +23,18 @@ Sql = tuple[Any, ...]  # a piece of SQL, then its parameters
 class SqlDifferences:
     """The pieces of SQL over summaries that engines cannot share."""
 
-    runs_with_facet: Callable[[Facet], Sql]  # what follows FROM, up to and including a first condition
-    runs_by_facet: Callable[[str], Sql]  # the same with a row for each value of the facet, in `value`
-    has_facet: Callable[[Facet], Sql]
-    lacks_facet: Callable[[str], Sql]  # for use with the runs of `EVERY`
-    # An aggregate of `duration`, and what gives the nearest-rank median and 95th percentile from its result.
+    # What follows FROM, up to and including a first condition, for the runs with any of a facet's values.
+    runs_with_facet: Callable[[str, list[str]], Sql]
+    # The same with a row for each value of the first facet, in `value` and with its totals, times each value
+    # of the others, in `value1` and so on. Those are NULL for a run that has none.
+    runs_by_facets: Callable[[Sequence[str]], Sql]
+    has_facet: Callable[[str, list[str]], Sql]
+    has_number: Callable[[str, Sql], Sql]  # whether some value of a facet meets a condition on `number`
+    lacks_facet: Callable[[str], Sql]
+    facet_values: str  # a query for each facet's name and its first `?` values
+    # Aggregates of `duration` and `call_durations`, and the nearest-rank median and 95th percentile of one.
     durations: str
+    call_durations: str
     percentiles: Callable[[Any], tuple[int | None, int | None]]
 
 

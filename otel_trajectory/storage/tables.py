@@ -237,6 +237,11 @@ class Measures(NamedTuple):
     output_tokens: int | None
     cost: float | None
     unpriced: int
+    failed: int = 0
+    judged: int = 0
+    reviewed: int = 0
+    tasks: int = 1
+    failed_tasks: int = 0
 
 
 class Facet(NamedTuple):
@@ -247,7 +252,14 @@ class Facet(NamedTuple):
     calls: int | None = None
     failed_calls: int | None = None
     own_cost: float | None = None
+    unpriced_calls: int | None = None
+    nonzero_exits: int | None = None
+    call_durations: str | None = None  # microseconds, joined by commas
+    number: float | None = None  # of a numeric label
 
+
+# The columns that summaries gained in format 2.
+ADDED_MEASURES, ADDED_TO_FACETS = Measures._fields[14:], Facet._fields[5:]
 
 EVERY = Facet("", "")  # the facet that every run has
 CLOCK_AHEAD = Facet("clock", "ahead")  # a run that says it began after it arrived

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
@@ -42,9 +42,11 @@ class Store(ABC):
         """Up to `limit` matching runs, newest first, following the summary whose `cursor` is `after`."""
 
     @abstractmethod
-    def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
-        """Totals in one row, or by `agent`, `model`, `tool`, `day`, `termination`, `cause`, `failure`,
-        `check`, `label.NAME` or the name of a run attribute."""
+    def stats(self, by: str | Sequence[str] | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
+        """Totals in one row, or by one or several of `GROUPINGS`, `label.NAME` and the names of attributes.
+
+        Runs that have not had the checks get them first, since a run that fails one is no success.
+        """
 
     @abstractmethod
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:

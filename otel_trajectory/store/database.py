@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from functools import cached_property
@@ -24,6 +24,7 @@ from otel_trajectory.model.query import (
     StatsRow,
     encodable,
     epoch_microseconds,
+    groupings,
 )
 from otel_trajectory.model.record import FAILURE_CLASS, JUDGEMENT, Record
 from otel_trajectory.settings import Settings, load_settings
@@ -32,7 +33,7 @@ from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database
 from otel_trajectory.storage.folder import is_folder, is_remote, pseudonym_key, with_absolute_store
 from otel_trajectory.storage.outbox import Outbox, drop_lapsed_subscribers
-from otel_trajectory.storage.summaries import ANY, Selection, facet_of, select
+from otel_trajectory.storage.selection import Selection, facet_of, select
 from otel_trajectory.storage.tables import (
     CLOCK_AHEAD,
     Chunk,
@@ -47,8 +48,8 @@ from otel_trajectory.storage.tables import (
     batched,
 )
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
+from otel_trajectory.store.finder import Match, RunFinder
 from otel_trajectory.store.removal import Removal, remove_runs
-from otel_trajectory.store.search import ValueSearch
 
 if TYPE_CHECKING:
     from otel_trajectory.model.query import Verdict
@@ -80,6 +81,7 @@ class DatabaseStore(Store):
         self.settings = settings = with_absolute_store(settings)
         self.database = Database(settings, may_be_read_only=may_be_read_only)
         self.indexer = Indexer(self.database, settings)
+        self._finder = RunFinder(self.database, self.indexer, settings, lambda: self.redactor)
         if not is_folder(settings):
             self._require_same_key()
 
@@ -123,20 +125,39 @@ class DatabaseStore(Store):
     def page(
         self, runs: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
     ) -> list[RunSummary]:
-        selection = self._selection(runs)
         if runs.search:
-            return self._summaries(list(islice(self._searched(selection, runs.search, after), limit)))
-        return self._summaries(
-            [run_id for run_id, _ in self.database.summaries.newest(selection.after(after), limit)]
-        )
+            return self._summaries(
+                [match.run_id for match in islice(self._finder.matches(runs, after), limit)]
+            )
+        newest = self.database.summaries.newest(self._finder.selection(runs).after(after), limit)
+        return self._summaries([run_id for run_id, _ in newest])
 
-    def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
-        selection = self._selection(runs, checked=by in ("failure", "check"))
-        if by == "failure" and self.classify_failures():
-            selection = self._selection(runs, checked=True)
-        if runs.search:
-            selection = selection.among(list(self._searched(selection, runs.search)))
-        return self.database.summaries.stats(by, selection)
+    def search(
+        self, runs: RunFilter, *, limit: int, after: str | None = None
+    ) -> list[tuple[RunSummary, Match]]:
+        """As `page` with `runs.search`, but whole words come first. `after` is the cursor of a `Match`."""
+        matches = {match.run_id: match for match in islice(self._finder.best_first(runs, after), limit)}
+        return [(summary, matches[summary.run_id]) for summary in self._summaries(list(matches))]
+
+    def count(self, runs: RunFilter = EVERY_RUN) -> int:
+        """How many runs match. Unlike `stats`, it runs the checks only if the filter needs them."""
+        return self.database.summaries.count(self._finder.searched(runs))
+
+    def stats(self, by: str | Sequence[str] | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
+        return self.stats_by_each([by], runs)[0]
+
+    def stats_by_each(self, each: list[str | Sequence[str] | None], runs: RunFilter) -> list[list[StatsRow]]:
+        """`stats` by each of several groupings, for the price of one search."""
+        if any("failure" in groupings(by) for by in each):
+            self.run_checks(runs)
+            self.classify_failures()
+        selection = self._finder.searched(runs, checked=True)
+        return [self.database.summaries.stats(by, selection) for by in each]
+
+    def known_values(self, limit: int) -> dict[str, list[str]]:
+        """The first values that runs have for each grouping, with attributes as `where.NAME`."""
+        self.refresh()
+        return self.database.summaries.values(limit)
 
     def classify_failures(self) -> int:
         """Put the runs that have a stated cause in classes, and return how many."""
@@ -256,7 +277,7 @@ class DatabaseStore(Store):
 
     def run_checks(self, runs: RunFilter = EVERY_RUN) -> None:
         """Run the checks on the matching runs that have not had them, so that their summaries tell."""
-        self._selection(runs, checked=True)
+        self._finder.selection(runs, checked=True)
 
     def unread_scopes(self) -> list[str]:
         """The instrumentation scopes whose telemetry looked like an agent's and yielded no run, this week."""
@@ -351,70 +372,6 @@ class DatabaseStore(Store):
         self.database.put(counts)
         if not self.database.summaries.rows([counts.run_id]):  # it was removed while being exported
             self.database.delete(counts)
-
-    def _selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
-        """The runs that match, but for `search`, with their rows up to date."""
-        wants_checks = checked or bool(runs.failure or runs.failed_check)
-        stored = self._as_stored(runs)
-        candidates = select(
-            msgspec.structs.replace(stored, failure=None, failed_check=None, irreversible=None)
-        )
-        self.indexer.refresh(check=wants_checks and candidates == select(EVERY_RUN))
-        if wants_checks:
-            self.indexer.refresh_checks(candidates)
-        if (
-            (name := runs.failed_check)
-            and name != ANY
-            and not self.database.summaries.newest(select(RunFilter(failed_check=name)), 1)
-        ):
-            from otel_trajectory.analysis.checks.runner import require_check  # it imports pydantic
-
-            require_check(name, self.settings)  # a mistyped name would match nothing
-        if runs.irreversible is not None:
-            self.indexer.refresh_irreversible(candidates)
-        selection = self._in_any_form(runs, stored)
-        if runs.held is None:
-            return selection
-        return selection.among([hold.run_id for hold in self.holds()], wanted=runs.held)
-
-    def _in_any_form(self, runs: RunFilter, stored: RunFilter) -> Selection:
-        """The selection of `stored`, but with the runs whose attributes were redacted under other rules."""
-        if stored is runs:
-            return select(stored)
-
-        def having(name: str, forms: set[str]) -> list[str]:
-            filters = (select(RunFilter(where={name: form}, replays=runs.replays)) for form in forms)
-            pages = (page for each in filters for page in self.database.summaries.pages(each, 1000))
-            return [run_id for page in pages for run_id in page]
-
-        where, listed = dict(stored.where), []
-        for name in runs.where.keys() & where.keys():
-            if others := having(name, self.redactor.attribute_forms(name, runs.where[name]) - {where[name]}):
-                current = having(name, {where.pop(name)})
-                listed.append(others + current)
-        selection = select(msgspec.structs.replace(stored, where=where))
-        for run_ids in listed:
-            selection = selection.among(run_ids)
-        return selection
-
-    def _as_stored(self, runs: RunFilter) -> RunFilter:
-        """The filter with its values redacted, so that an email finds the runs that hold its pseudonym."""
-        if not (runs.where or runs.label or runs.conversation) or self.is_empty():
-            return runs
-        return msgspec.structs.replace(
-            runs,
-            where=self.redactor.value(runs.where),
-            label=self.redactor.value(runs.label),
-            conversation=runs.conversation and self.redactor.text(runs.conversation),
-        )
-
-    def _searched(self, selection: Selection, text: str, after: str | None = None) -> Iterator[str]:
-        search = None
-        for run_ids in self.database.summaries.pages(selection, _RUNS_PER_READ, after):
-            search = search or ValueSearch(
-                self.redactor, text, whole_words=False
-            )  # an empty store has no key
-            yield from (run_id for run_id, chunks in self.chunks(run_ids) if search.finds(chunks))
 
     def _summaries(self, run_ids: list[str]) -> list[RunSummary]:
         rows = self.indexer.rows(run_ids)

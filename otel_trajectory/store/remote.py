@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -11,8 +11,7 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.folding.meter import Account
-from otel_trajectory.model.json_values import to_text
-from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict
+from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict, groupings
 from otel_trajectory.otlp.http_client import store_client
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.tables import Hold
@@ -85,8 +84,8 @@ class RemoteStore(Store):
                 break
         return found
 
-    def stats(self, by: str | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
-        return self._read("/api/stats?" + _query(runs, by=by), list[StatsRow])
+    def stats(self, by: str | Sequence[str] | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
+        return self._read("/api/stats?" + _query(runs, by=groupings(by)), list[StatsRow])
 
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:
         run_id = run if isinstance(run, str) else run.run_id
@@ -163,14 +162,4 @@ def _path(collection: str, run_id: str) -> str:
 
 def _query(runs: RunFilter, **others: Any) -> str:
     given = [(name, value) for name, value in others.items() if value is not None]
-    return urlencode([*_filter_pairs(runs), *given], errors="surrogatepass")
-
-
-def _filter_pairs(runs: RunFilter) -> Iterator[tuple[str, str]]:
-    for name, value in msgspec.to_builtins(runs).items():
-        if not isinstance(value, dict):
-            yield name, ",".join(value) if name == "termination" else to_text(value)
-        elif any("=" in key for key in value):
-            raise TrajectoryError(f"A server cannot filter {name} on a name that holds '='.")
-        else:
-            yield from ((name, f"{key}={text}") for key, text in value.items())
+    return urlencode([*runs.pairs(), *given], doseq=True, errors="surrogatepass")

@@ -9,7 +9,8 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -34,6 +35,8 @@ _CODE_POINTS = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
 _BACKSLASHES = re.compile(r"""\\++(["'/])?""")
 _PERCENT_ESCAPES = re.compile(r"(?:%[0-9a-fA-F]{2})++")
 _ENTITY = re.compile(r"&#?\w{1,32};")  # without its semicolon, `&region=` would lose `reg`
+# Three patterns, because one that begins with a fixed sign is searched for many times faster.
+_ESCAPED_LETTERS = tuple(map(re.compile, (r"\\u", "%[c-f]", r"&#?\w+;")))
 _SAME_SIGNS = {
     "'": "\u2018\u2019\u02bc`",
     '"': "\u201c\u201d\u201e",
@@ -71,6 +74,37 @@ def normalised(text: str) -> str:
     return text.lower() if text.isascii() else _folded(text).translate(_PLAIN_SIGNS)
 
 
+class Occurrence(NamedTuple):
+    """Where in a text a value is, and whether it stands there as whole words."""
+
+    text: str
+    start: int
+    end: int
+    is_whole: bool
+
+
+class SearchedRecords:
+    """Records as a JSON array, with each form that a search may need made at most once."""
+
+    def __init__(self, json: str) -> None:
+        self._json = json
+        self.pseudonyms: list[tuple[str, str]] = KEY_AND_DIGEST.findall(json)
+        self.folded = _folded(json)
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> SearchedRecords:
+        return cls(json_of(chunk).decode())
+
+    @cached_property
+    def decoded(self) -> Any:
+        return msgspec.json.decode(self._json)
+
+    @cached_property
+    def has_escapes(self) -> bool:
+        """Whether some letter outside ASCII may be written as an escape."""
+        return any(pattern.search(self.folded) for pattern in _ESCAPED_LETTERS)
+
+
 class _Part:
     """A value or a part of one: its plain spellings, and the digests of its pseudonyms."""
 
@@ -86,9 +120,14 @@ class _Part:
         anchors = set(map(_anchor, spellings))
         anchors |= {_BETWEEN_DIGITS.join(number[-_MIN_PHONE_DIGITS:]) for number in self.numbers}
         self._anchors = list(map(re.compile, anchors))
+        self._may_be_escaped = not all(anchor.isascii() for anchor in anchors)
 
-    def may_be_in(self, folded: str, digests: set[str]) -> bool:
-        return bool(digests & self.digests) or any(anchor.search(folded) for anchor in self._anchors)
+    def may_be_in(self, records: SearchedRecords, digests: set[str]) -> bool:
+        return (
+            bool(digests & self.digests)
+            or any(anchor.search(records.folded) for anchor in self._anchors)
+            or (self._may_be_escaped and records.has_escapes)
+        )
 
 
 class ValueSearch:
@@ -121,15 +160,24 @@ class ValueSearch:
 
     def is_in(self, records: str) -> bool:
         """Whether the value is in these records, given as a JSON array."""
-        digests = {digest for key_id, digest in KEY_AND_DIGEST.findall(records) if key_id == self._key_id}
-        if digests & self._whole.digests:
-            return True
-        folded = _folded(records)
+        return any(self.occurrences(SearchedRecords(records)))
+
+    def occurrences(self, records: SearchedRecords) -> Iterator[Occurrence]:
+        digests = {digest for key_id, digest in records.pseudonyms if key_id == self._key_id}
         if not any(
-            all(part.may_be_in(folded, digests) for part in parts) for parts in ([self._whole], *self._splits)
+            all(part.may_be_in(records, digests) for part in parts)
+            for parts in ([self._whole], *self._splits)
         ):
-            return False
-        return any(map(self._is_in_text, self._texts_in(msgspec.json.decode(records))))
+            return
+        pseudonyms = digests & self._whole.digests
+        for text in self._texts_in(records.decoded):
+            found = PSEUDONYM.finditer(text) if pseudonyms else ()
+            yield from (
+                Occurrence(text, *each.span(), True) for each in found if each["digest"] in pseudonyms
+            )
+            yield from (each for each in self._in_text(text) if each.is_whole or not self._whole_words)
+        if pseudonyms:  # it may be only in a field that holds no text
+            yield Occurrence("", 0, 0, True)
 
     def _texts_in(self, value: Any) -> Iterator[str]:
         if isinstance(value, str):
@@ -144,17 +192,21 @@ class ValueSearch:
                 elif name not in _OUR_FIELDS and (name not in _ID_FIELDS or inner == self._value):
                     yield from self._texts_in(inner)
 
-    def _is_in_text(self, text: str) -> bool:
-        text = normalised(text)
-        if any(self._stands_alone(match) for match in self._pattern.finditer(text)):
-            return True
-        if numbers := self._whole.numbers:
-            written = (re.sub(r"\D", "", found) for found in _WRITTEN_NUMBER.findall(text))
-            if any(digits in numbers or digits.removeprefix("0") in numbers for digits in written):
-                return True
+    def _in_text(self, written: str) -> Iterator[Occurrence]:
+        text = normalised(written)
+        shown = written if len(written) == len(text) else text  # with its capitals, if positions carry over
+        for match in self._pattern.finditer(text):
+            yield Occurrence(shown, *match.span(), self._stands_alone(match))
+        for match in _WRITTEN_NUMBER.finditer(text) if self._whole.numbers else ():
+            digits = re.sub(r"\D", "", match[0])
+            if not self._whole.numbers.isdisjoint((digits, digits.removeprefix("0"))):
+                yield Occurrence(shown, *match.span(), True)
         if self._splits:
             text = PSEUDONYM.sub(self._placeholder, text)
-        return any(self._stands_alone(m) for pattern in self._split_patterns for m in pattern.finditer(text))
+        for match in (each for pattern in self._split_patterns for each in pattern.finditer(text)):
+            yield Occurrence(
+                shown if len(shown) == len(text) else text, *match.span(), self._stands_alone(match)
+            )
 
     def _placeholder(self, pseudonym: re.Match[str]) -> str:
         """A part's pseudonym as its digest, which `_split_patterns` know, and any other as one word."""
@@ -162,8 +214,6 @@ class ValueSearch:
 
     def _stands_alone(self, match: re.Match[str]) -> bool:
         text, (start, end) = match.string, match.span()
-        if not self._whole_words:
-            return True
         if not (_BEGINS_WORD.match(text, start) and _ENDS_WORD.match(text, end)):
             return False
         is_file_name = "@" not in self._value and _FILE_NAME_ENDING.match(text, end)
@@ -177,7 +227,7 @@ def _anchor(text: str) -> str:
     """
     if plain := max(re.findall("[a-z0-9]+", text), key=len, default=""):
         return plain
-    return max(re.findall(r"\w+", text), key=len, default="") + r"|\\u|%[c-f]|&#?\w+;"
+    return max(re.findall(r"\w+", text), key=len, default="")
 
 
 def _split_patterns(parts: list[_Part]) -> Iterator[re.Pattern[str]]:
@@ -200,4 +250,4 @@ def _unquoted(escapes: re.Match[str]) -> str:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()

@@ -96,7 +96,7 @@ class ClickHouseClient:
         """By default it reads the final version of each row, and none that is deleted."""
         with self._as_store_fault():
             result = self._client.query(
-                sql.replace("?", "%s"),
+                (sql.replace("%", "%%") if parameters else sql).replace("?", "%s"),
                 parameters,
                 settings={"final": int(not every_version)},
                 column_formats={"body": "bytes"},

@@ -18,10 +18,10 @@ import msgspec
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.storage.clickhouse import schema
 from otel_trajectory.storage.clickhouse.client import ClickHouseClient
-from otel_trajectory.storage.engine import Engine, Sql, SqlDifferences, refuse_newer_format, to_values
+from otel_trajectory.storage.clickhouse.queries import SQL
+from otel_trajectory.storage.engine import Engine, refuse_newer_format, to_values
 from otel_trajectory.storage.migrations import from_format_1
 from otel_trajectory.storage.tables import (
-    EVERY,
     ChunkOwner,
     DirtyMark,
     Facet,
@@ -46,40 +46,10 @@ MARGIN_BYTES = 256 * 2**20
 
 _KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
 _NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
-_FACET_ARRAYS = {"value": "values", "calls": "calls", "failed_calls": "failed_calls", "own_cost": "own_costs"}
-
-
-def _has_facet(facet: Facet) -> Sql:
-    if facet == EVERY:
-        return ("1",)
-    return "arrayExists((n, v) -> n = ? AND v = ?, facet_names, facet_values)", facet.facet, facet.value
-
-
-def _runs_with_facet(facet: Facet) -> Sql:
-    condition, *parameters = _has_facet(facet)
-    return f"summaries WHERE {condition}", *parameters
-
-
-def _runs_by_facet(name: str) -> Sql:
-    if name == EVERY.facet:
-        return ("(SELECT *, '' AS value FROM summaries) WHERE 1",)
-    joined = [
-        f"arrayFilter((x, n) -> n = ?, facet_{array}, facet_names) AS {alias}"
-        for alias, array in _FACET_ARRAYS.items()
-    ]
-    return f"summaries ARRAY JOIN {', '.join(joined)} WHERE 1", *[name] * len(joined)
 
 
 class ClickHouseEngine(Engine):
-    sql = SqlDifferences(
-        runs_with_facet=_runs_with_facet,
-        runs_by_facet=_runs_by_facet,
-        has_facet=_has_facet,
-        lacks_facet=lambda name: ("NOT has(facet_names, ?)", name),
-        # ClickHouse takes the element at floor(level * count), so just under each level is the nearest rank.
-        durations="(count(duration), quantilesExact(0.5 - 1e-12, 0.95 - 1e-12)(duration))",
-        percentiles=lambda found: tuple(found[1]) if found[0] else (None, None),
-    )
+    sql = SQL
 
     def __init__(self, url: str) -> None:
         self._client = ClickHouseClient(url)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from otel_trajectory.storage.engine import columns_of
-from otel_trajectory.storage.tables import TABLES, Chunk, key_length
+from otel_trajectory.storage.tables import ADDED_MEASURES, ADDED_TO_FACETS, TABLES, Chunk, Facet, key_length
 
 
 class MergeTree(NamedTuple):
@@ -71,15 +71,26 @@ SUMMARIES = MergeTree(
         "output_tokens": "Nullable(Int64)",
         "cost": "Nullable(Float64)",
         "unpriced": "UInt8",
+        "failed": "UInt8",
+        "judged": "UInt8",
+        "reviewed": "UInt8",
+        "tasks": "Int64",
+        "failed_tasks": "Int64",
         "facet_names": "Array(LowCardinality(String))",
         "facet_values": "Array(LowCardinality(String))",
         "facet_calls": "Array(Nullable(Int64))",
         "facet_failed_calls": "Array(Nullable(Int64))",
         "facet_own_costs": "Array(Nullable(Float64))",
+        "facet_unpriced_calls": "Array(Nullable(Int64))",
+        "facet_nonzero_exits": "Array(Nullable(Int64))",
+        "facet_call_durations": "Array(Nullable(String))",
+        "facet_numbers": "Array(Nullable(Float64))",
     },
     ("run_id",),
     "run_id",
 )
+FACET_ARRAYS = dict(zip(Facet._fields, list(SUMMARIES.columns)[-len(Facet._fields) :], strict=True))
+"""The column of `summaries` that holds each field of a run's facets."""
 LEASES = MergeTree("leases", {"name": "String", "id": "String"}, ("name", "id"), "name")
 
 
@@ -169,8 +180,17 @@ def purge_rows(table: MergeTree, cluster: str | None, deleted: list[tuple[int, i
 
 
 def add_format_2_columns(cluster: str | None) -> list[str]:
-    names = dict.fromkeys((physical_name(CHUNKS, cluster), CHUNKS.name))
-    return [f"ALTER TABLE {name}{on_cluster(cluster)} ADD COLUMN IF NOT EXISTS live UInt8" for name in names]
+    """An older row's new arrays are as long as its others, since they are read side by side."""
+    padded = " DEFAULT arrayMap(name -> NULL, facet_names)"
+    summaries = dict.fromkeys(ADDED_MEASURES, "") | {FACET_ARRAYS[field]: padded for field in ADDED_TO_FACETS}
+    return [
+        f"ALTER TABLE {name}{on_cluster(cluster)} "
+        + ", ".join(
+            f"ADD COLUMN IF NOT EXISTS {c} {table.columns[c]}{default}" for c, default in added.items()
+        )
+        for table, added in ((CHUNKS, {"live": ""}), (SUMMARIES, summaries))
+        for name in dict.fromkeys((physical_name(table, cluster), table.name))
+    ]
 
 
 def clear_format_1_state(cluster: str | None) -> str:

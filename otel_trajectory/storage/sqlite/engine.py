@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import os
 import shutil
 import sqlite3
@@ -14,15 +13,14 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.storage.engine import Engine, SqlDifferences, refuse_newer_format
+from otel_trajectory.storage.engine import Engine, refuse_newer_format
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
 from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock, mapped
 from otel_trajectory.storage.sqlite.pages import MAX_PAGES, clear_leftovers, pages_with_leftovers
-from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply, as_lines
+from otel_trajectory.storage.sqlite.queries import SQL
+from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply
 from otel_trajectory.storage.sqlite.space import DiskSpace
 from otel_trajectory.storage.tables import Transaction
 
@@ -30,32 +28,11 @@ WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops w
 MEMBERSHIP_TIMEOUT_SECONDS = 300
 MIN_REUSABLE_BYTES = 512 * 1024
 
-_HAS_FACET = (
-    "EXISTS (SELECT 1 FROM facets AS f "
-    "WHERE f.facet = ? AND f.value = ? AND f.started_at = r.started_at AND f.run_id = r.run_id)"
-)
-
-
-def _percentiles(joined: str | None) -> tuple[int | None, int | None]:
-    if joined is None:
-        return None, None
-    durations = sorted(msgspec.json.decode(f"[{joined}]"))
-    median, high = (durations[math.ceil(len(durations) * percent / 100) - 1] for percent in (50, 95))
-    return median, high
-
 
 class SqliteEngine(Engine):
     """A store that does not exist reads as empty, and is made by the first write."""
 
-    sql = SqlDifferences(
-        runs_with_facet=lambda facet: ("facets AS r WHERE facet = ? AND value = ?", *facet[:2]),
-        runs_by_facet=lambda name: ("facets AS r WHERE facet = ?", name),
-        has_facet=lambda facet: (_HAS_FACET, *facet[:2]),
-        lacks_facet=lambda name: ("instr(names, ?) = 0", as_lines([name])),
-        # Sorting in Python is several times faster than SQLite's window functions.
-        durations="group_concat(duration)",
-        percentiles=_percentiles,
-    )
+    sql = SQL
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

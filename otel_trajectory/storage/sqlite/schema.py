@@ -9,7 +9,17 @@ import msgspec
 
 from otel_trajectory.storage.engine import columns_of, to_values
 from otel_trajectory.storage.migrations import from_format_1
-from otel_trajectory.storage.tables import TABLES, Chunk, Facet, Measures, SummaryRow, Transaction, key_length
+from otel_trajectory.storage.tables import (
+    ADDED_MEASURES,
+    ADDED_TO_FACETS,
+    TABLES,
+    Chunk,
+    Facet,
+    Measures,
+    SummaryRow,
+    Transaction,
+    key_length,
+)
 
 _FORMAT_1 = """
     CREATE TABLE chunks (
@@ -64,6 +74,9 @@ def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
             connection.execute(f"CREATE INDEX {name}_{also_by} ON {name} ({also_by})")
             connection.execute(f"CREATE VIEW {name}_by_{also_by} AS SELECT * FROM {name}")
     connection.execute("ALTER TABLE chunks ADD COLUMN live INTEGER NOT NULL DEFAULT 0")
+    for column in (*columns_of(Measures), *columns_of(Facet)):
+        if column.name in (*ADDED_MEASURES, *ADDED_TO_FACETS):
+            connection.execute(f"ALTER TABLE facets ADD COLUMN {column.name} {_COLUMN_TYPES[column.kind]}")
     state = connection.execute("SELECT kind, key, item, value FROM state").fetchall()
     run_ids = (run_id for (run_id,) in connection.execute("SELECT run_id FROM summaries"))
     apply(connection, from_format_1(state, run_ids))

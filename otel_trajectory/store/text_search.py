@@ -1,0 +1,76 @@
+"""`--search`: the words and quoted phrases that a person types, and where a run holds them."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.storage.tables import Chunk
+from otel_trajectory.store.search import Occurrence, SearchedRecords, ValueSearch
+
+if TYPE_CHECKING:
+    from otel_trajectory.redaction.redactor import Redactor
+
+MAX_TERMS = 32
+_TERM = re.compile(r'(?<!\S)["“”]([^"“”]+)["“”](?!\S)|(\S+)')
+_MIN_ID_PREFIX = 4  # anything shorter begins many ids by chance
+_CONTEXT = 60
+
+
+class Excerpt(NamedTuple):
+    """The text that matched, with some of what stands around it."""
+
+    before: str
+    match: str
+    after: str
+
+
+class TextSearch:
+    """Finds runs that hold every word, anywhere and in any order. What is in quotes must stand whole."""
+
+    def __init__(self, redactor: Redactor, text: str) -> None:
+        terms = [(quoted.strip() or word, bool(quoted)) for quoted, word in _TERM.findall(text)]
+        self._text = " ".join(term for term, _ in terms)
+        self._terms = [ValueSearch(redactor, term, whole_words=q) for term, q in terms[:MAX_TERMS] if term]
+        # A name or a phone number is one value, whose pseudonym none of its words would find.
+        is_phrase = len(terms) > 1 and not any(quoted for _, quoted in terms)
+        self._phrase = ValueSearch(redactor, self._text, whole_words=False) if is_phrase else None
+        if len(terms) > MAX_TERMS:
+            self._terms = []
+            if not self._phrase:
+                raise TrajectoryError(f"A search with quotes can have at most {MAX_TERMS} terms")
+
+    def find(self, run_id: str, chunks: list[Chunk]) -> tuple[bool, Excerpt | None] | None:
+        """If the run matches: whether as whole words, and an excerpt unless it was by the start of its id."""
+        if len(self._text) >= _MIN_ID_PREFIX and run_id.lower().startswith(self._text.lower()):
+            return True, None
+        records = list(map(SearchedRecords.of, chunks))
+        ways = filter(None, [[self._phrase] if self._phrase else None, self._terms])
+        found = [occurrences for terms in ways if (occurrences := _each_in(terms, records))]
+        if not found:
+            return None
+        best = max(found, key=lambda occurrences: all(each.is_whole for each in occurrences))
+        return all(each.is_whole for each in best), _excerpt(best[0])
+
+
+def _each_in(terms: list[ValueSearch], records: list[SearchedRecords]) -> list[Occurrence]:
+    """The best occurrence of each term, or none at all if one is missing."""
+    found = []
+    for term in terms:
+        best = None
+        for occurrence in (each for some in records for each in term.occurrences(some)):
+            best = occurrence if best is None or occurrence.is_whole else best
+            if best.is_whole:
+                break
+        if best is None:
+            return []
+        found.append(best)
+    return found
+
+
+def _excerpt(occurrence: Occurrence) -> Excerpt:
+    text, start, end, _ = occurrence
+    before = "…" * (start > _CONTEXT) + text[max(start - _CONTEXT, 0) : start]
+    after = text[end : end + 2 * _CONTEXT] + "…" * (len(text) > end + 2 * _CONTEXT)
+    return Excerpt(before, text[start:end][: 4 * _CONTEXT], after)
