@@ -75,6 +75,14 @@ class HoldBody(msgspec.Struct, forbid_unknown_fields=True):
     reason: str = ""
 
 
+class FeedbackBody(msgspec.Struct, forbid_unknown_fields=True):
+    labels: dict[str, Any]
+    good: bool | None = None
+    by: str | None = None
+    comment: str | None = None
+    step: str | int | None = None
+
+
 class Api:
     """The endpoints. Starlette runs those that are not `async` in its thread pool."""
 
@@ -93,7 +101,7 @@ class Api:
             Route("/api/ids/{prefix:text}", self.resolve),
             Route("/api/stats", self.stats),
             Route("/api/diff", self.diff),
-            Route("/api/labels/{run_id:text}", self.label, methods=["PATCH"]),
+            Route("/api/labels/{run_id:text}", self.label, methods=["PATCH", "POST"]),
             Route("/api/judgements/{run_id:text}", partial(self.annotate, Judgement), methods=["PUT"]),
             Route(
                 "/api/failure-classes/{run_id:text}", partial(self.annotate, FailureClass), methods=["PUT"]
@@ -134,7 +142,15 @@ class Api:
         return json_response(diff(self._store.get(pair.a), self._store.get(pair.b), settings=self._settings))
 
     async def label(self, request: Request) -> Response:
-        return await _change(request, self._store.label, await _body(request, dict[str, Any]))
+        if request.method == "PATCH":
+            said = FeedbackBody(await _body(request, dict[str, Any]))
+        else:
+            said = await _body(request, FeedbackBody)
+        if (user := request.state.user) and said.by not in (None, "", user):
+            raise HTTPException(403, f"You are signed in as {user!r}, and cannot label as anyone else.")
+        by = user or said.by
+        label = partial(self._store.label, good=said.good, by=by, comment=said.comment, step=said.step)
+        return await _change(request, label, said.labels)
 
     async def annotate(self, shape: type[Judgement | FailureClass], request: Request) -> Response:
         try:

@@ -44,7 +44,7 @@ def add_chunk(transaction: Transaction, new: NewChunk) -> None:
     stated = "" if chunk.home == chunk.trace_id else chunk.home
     # The mark's id comes from the chunk, so that a repeated batch does not add to the indexer's work.
     mark = DirtyMark(
-        "trace" if chunk.trace_id else "run",
+        "trace" if chunk.trace_id else "run" if new.records[0].run_id else "unnamed_run",
         chunk.trace_id or chunk.home,
         chunk.key + stated,
         len(new.records),

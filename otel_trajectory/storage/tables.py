@@ -126,6 +126,31 @@ class MetricCounts(NamedTuple):
     cost_usd: float = 0.0
 
 
+class CountedOutcome(NamedTuple):
+    """What one consumer's metrics have counted of a run's outcome, so that a change can be taken back."""
+
+    run_id: str
+    consumer: str
+    series: str = "[]"  # JSON
+
+
+class StoredVerdict(NamedTuple):
+    """What a user's own check said of a run. It stands while the three digests do."""
+
+    run_id: str
+    definition: str
+    content: str = ""
+    labels: str = ""  # empty unless the check read them
+    verdict: str = ""  # JSON
+
+
+class ResponseKey(NamedTuple):
+    """The digest of a model response's id, by which a label can name its run. A forgotten run's id is ""."""
+
+    key: str
+    run_id: str
+
+
 class ChunkOwner(NamedTuple):
     """The run of a chunk that states none. A chunk with no such row belongs to its home."""
 
@@ -160,10 +185,10 @@ class WaitingRun(NamedTuple):
     """A run that needs another look though no record arrives. It spares a scan of every summary.
 
     An `open` run turns abandoned if it stays silent, an `unchecked` one has ended and not had the checks, and
-    a `stray` id has logs or labels but no run.
+    a `stray` id has logs or labels but no run. An `uncounted` one has changed since `/metrics` last looked.
     """
 
-    state: Literal["open", "unchecked", "stray"]
+    state: Literal["open", "unchecked", "stray", "uncounted"]
     run_id: str
     last_seen_at: float = 0.0
 
@@ -211,6 +236,9 @@ TABLES: dict[Any, Table] = {
     Subscriber: Table("subscribers"),
     OutboxEntry: Table("outbox"),
     MetricCounts: Table("metric_counts"),
+    CountedOutcome: Table("counted_outcomes"),
+    StoredVerdict: Table("own_verdicts"),
+    ResponseKey: Table("response_keys", also_by="run_id"),
     ChunkOwner: Table("chunk_owners", also_by="run_id"),
     TraceLink: Table("trace_links", also_by="target"),
     StoredResumeKey: Table("resume_keys", also_by="trace_id"),

@@ -53,8 +53,20 @@ class Store(ABC):
         """What each check says about a run, given by its id or as read. Raises `RunNotFound`."""
 
     @abstractmethod
-    def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
-        """Say whether the result was right. A later value replaces an earlier one; `None` removes it."""
+    def label(
+        self,
+        run_id: str,
+        labels: Mapping[str, Any],
+        *,
+        good: bool | None = None,
+        by: str | None = None,
+        comment: str | None = None,
+        step: str | int | None = None,
+    ) -> None:
+        """Give feedback on a run. An author's later value replaces their earlier one; `None` takes it back.
+
+        `good` says whether a value is praise or a complaint, and `step` is a step's number or id.
+        """
 
     @abstractmethod
     def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:

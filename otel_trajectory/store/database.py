@@ -26,7 +26,7 @@ from otel_trajectory.model.query import (
     epoch_microseconds,
     groupings,
 )
-from otel_trajectory.model.record import FAILURE_CLASS, JUDGEMENT, Record
+from otel_trajectory.model.record import FAILURE_CLASS, JUDGEMENT, Feedback, Record
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.appending import NewChunk, append
 from otel_trajectory.storage.chunks import unpack
@@ -178,10 +178,21 @@ class DatabaseStore(Store):
         indexed = self.indexer.recent(run)
         return indexed.verdicts if indexed else check(run, settings=self.settings)
 
-    def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
+    def label(
+        self,
+        run_id: str,
+        labels: Mapping[str, Any],
+        *,
+        good: bool | None = None,
+        by: str | None = None,
+        comment: str | None = None,
+        step: str | int | None = None,
+    ) -> None:
         if not all(isinstance(name, str) and name for name in labels):
             raise TrajectoryError("A label needs a name")
-        self._add_labels(run_id, [{"name": name, "result": value} for name, value in labels.items()])
+        step_id = None if step is None else self.get(run_id).step(step).id
+        said = Feedback(good, str(by) if by else None, comment or None, step_id)
+        self._add_labels(run_id, [{"name": k, "result": v, "feedback": said} for k, v in labels.items()])
 
     def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:
         source = JUDGEMENT if hasattr(annotation, "judge") else FAILURE_CLASS

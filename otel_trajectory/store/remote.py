@@ -91,8 +91,18 @@ class RemoteStore(Store):
         run_id = run if isinstance(run, str) else run.run_id
         return self._read(_path("verdicts", run_id), list[Verdict])
 
-    def label(self, run_id: str, labels: Mapping[str, Any]) -> None:
-        self._change("PATCH", _path("labels", run_id), dict(labels))
+    def label(
+        self,
+        run_id: str,
+        labels: Mapping[str, Any],
+        *,
+        good: bool | None = None,
+        by: str | None = None,
+        comment: str | None = None,
+        step: str | int | None = None,
+    ) -> None:
+        said = {"good": good, "by": by and str(by), "comment": comment, "step": step}
+        self._change("POST", _path("labels", run_id), {"labels": dict(labels), **said})
 
     def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:
         collection = "judgements" if hasattr(annotation, "judge") else "failure-classes"

@@ -14,7 +14,16 @@ from otel_trajectory.storage import outbox
 from otel_trajectory.storage.appending import NewChunk, add_chunk
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database, new_generation
-from otel_trajectory.storage.tables import Chunk, ChunkOwner, Hold, MetricCounts, Tombstone, Transaction
+from otel_trajectory.storage.tables import (
+    Chunk,
+    ChunkOwner,
+    CountedOutcome,
+    Hold,
+    MetricCounts,
+    StoredVerdict,
+    Tombstone,
+    Transaction,
+)
 from otel_trajectory.storage.tombstones import digest_of, tombstones_for
 
 if TYPE_CHECKING:
@@ -59,12 +68,13 @@ def remove_runs(database: Database, removals: list[Removal]) -> list[str]:
             before.mark_dirty("run", run_id)
             removing.delete(*chunks[run_id])
             removing.delete(*(ChunkOwner(c.home, c.key, run_id) for c in chunks[run_id] if c.home != run_id))
+            removing.delete(*database.find(StoredVerdict, run_id=run_id))
             if removal.stub:
                 _leave_stub(before, removing, removal.stub, chunks[run_id], shared)
             else:
                 _update_tombstones(database, before, removal, chunks[run_id], shared)
                 removing.summaries[run_id] = None
-                removing.delete(MetricCounts(run_id))
+                removing.delete(MetricCounts(run_id), *database.find(CountedOutcome, run_id=run_id))
         removing.put(new_generation())
         outbox.enqueue(database, removing, [r.run_id for r in going.values() if r.forget], forgotten=True)
         erased = {c.trace_id for run_id in going if going[run_id].forget for c in chunks[run_id]} - shared
