@@ -100,6 +100,7 @@ class Api:
             Route("/api/spent/{run_id:text}", self.spent),
             Route("/api/ids/{prefix:text}", self.resolve),
             Route("/api/stats", self.stats),
+            Route("/api/compare", self.compare),
             Route("/api/diff", self.diff),
             Route("/api/labels/{run_id:text}", self.label, methods=["PATCH", "POST"]),
             Route("/api/judgements/{run_id:text}", partial(self.annotate, Judgement), methods=["PUT"]),
@@ -136,6 +137,10 @@ class Api:
     def stats(self, request: Request) -> Response:
         query = request.query_params
         return json_response(self._store.stats(query.getlist("by"), run_filter(query, ignore=["by"])))
+
+    def compare(self, request: Request) -> Response:
+        pair, runs = _parameters(request, DiffQuery), run_filter(request.query_params, ignore=["a", "b"])
+        return json_response(self._store.compare(pair.a, pair.b, runs))
 
     def diff(self, request: Request) -> Response:
         pair = _parameters(request, DiffQuery)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from otel_trajectory.model.comparison import RunMetrics
 from otel_trajectory.model.query import StatsRow, groupings
 from otel_trajectory.storage.engine import Engine
 from otel_trajectory.storage.selection import CHECKED, Selection, settings_facet  # noqa: F401
@@ -14,7 +15,15 @@ from otel_trajectory.storage.tables import SummaryRow, batched
 
 _RUNS_PER_QUERY = 500
 
+
+class _MetricsOnly(msgspec.Struct, gc=False):
+    """A `SummaryRow` with its other fields skipped, which is several times faster to read."""
+
+    metrics: RunMetrics | None = None
+
+
 _row_decoder = msgspec.json.Decoder(SummaryRow)
+_metrics_decoder = msgspec.json.Decoder(_MetricsOnly)
 
 
 class Summaries:
@@ -31,6 +40,19 @@ class Summaries:
                 "SELECT run_id, body FROM summaries WHERE run_id IN ?", some
             )
         }
+
+    def metrics(self, selection: Selection) -> list[RunMetrics]:
+        """The metrics of the selected runs that have them, in no set order."""
+        source, *parameters = selection.source(self._engine.sql)
+        run_ids = sorted(
+            run_id for (run_id,) in self._engine.query(f"SELECT run_id FROM {source}", *parameters)
+        )
+        return [
+            metrics
+            for some in batched(run_ids, 10 * _RUNS_PER_QUERY)
+            for (body,) in self._engine.query("SELECT body FROM summaries WHERE run_id IN ?", some)
+            if (metrics := _metrics_decoder.decode(body).metrics)
+        ]
 
     def with_prefix(self, prefix: str, limit: int) -> list[str]:
         sql = "SELECT run_id FROM summaries WHERE run_id >= ? AND run_id < ? ORDER BY run_id LIMIT ?"

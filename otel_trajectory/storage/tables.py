@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from otel_trajectory.model.comparison import RunMetrics
 from otel_trajectory.model.query import RunSummary
 
 T = TypeVar("T")
@@ -308,6 +309,7 @@ class SummaryRow(Struct):
     arrived_at: int = 0  # when the last of its spans was stored
     is_root_owed: bool = False  # a span that may yet tell how it ended has not arrived
     other_attributes: dict[str, list[str]] = {}  # values that only an earlier attempt or a sub-run has
+    metrics: RunMetrics | None = None  # once it has ended and has been checked
 
 
 class Transaction:

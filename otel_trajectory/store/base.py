@@ -12,6 +12,7 @@ from otel_trajectory.errors import RunNotFound, TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 
 if TYPE_CHECKING:
+    from otel_trajectory.model.comparison import GroupComparison
     from otel_trajectory.model.query import Verdict
     from otel_trajectory.model.trajectory import FailureClass, Judgement, Trajectory
     from otel_trajectory.storage.tables import Hold
@@ -46,6 +47,13 @@ class Store(ABC):
         """Totals in one row, or by one or several of `GROUPINGS`, `label.NAME` and the names of attributes.
 
         Runs that have not had the checks get them first, since a run that fails one is no success.
+        """
+
+    @abstractmethod
+    def compare(self, a: str, b: str, runs: RunFilter = EVERY_RUN) -> GroupComparison:
+        """What differs, by more than chance, between two groups of the matching runs.
+
+        A group is `NAME=VALUE` for a filter or an attribute, or several: `release=v2,since=7d`.
         """
 
     @abstractmethod

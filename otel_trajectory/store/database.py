@@ -52,6 +52,7 @@ from otel_trajectory.store.finder import Match, RunFinder
 from otel_trajectory.store.removal import Removal, remove_runs
 
 if TYPE_CHECKING:
+    from otel_trajectory.model.comparison import GroupComparison, RunMetrics
     from otel_trajectory.model.query import Verdict
     from otel_trajectory.model.trajectory import FailureClass, Judgement, Trajectory
     from otel_trajectory.redaction.redactor import Redactor
@@ -148,16 +149,27 @@ class DatabaseStore(Store):
 
     def stats_by_each(self, each: list[str | Sequence[str] | None], runs: RunFilter) -> list[list[StatsRow]]:
         """`stats` by each of several groupings, for the price of one search."""
-        if any("failure" in groupings(by) for by in each):
-            self.run_checks(runs)
-            self.classify_failures()
-        selection = self._finder.searched(runs, checked=True)
+        by_failure = any("failure" in groupings(by) for by in each)
+        selection = self._classified(runs) if by_failure else self._finder.searched(runs, checked=True)
         return [self.database.summaries.stats(by, selection) for by in each]
 
     def known_values(self, limit: int) -> dict[str, list[str]]:
         """The first values that runs have for each grouping, with attributes as `where.NAME`."""
         self.refresh()
         return self.database.summaries.values(limit)
+
+    def compare(self, a: str, b: str, runs: RunFilter = EVERY_RUN) -> GroupComparison:
+        from otel_trajectory.analysis.comparing.groups import compare_groups  # it imports pydantic
+
+        return compare_groups(a, b, runs, self._metrics, self.get)
+
+    def _metrics(self, runs: RunFilter) -> list[RunMetrics]:
+        return self.database.summaries.metrics(self._classified(runs))
+
+    def _classified(self, runs: RunFilter) -> Selection:
+        """The matching runs, checked, and with their failures in classes."""
+        selection = self._finder.searched(runs, checked=True)
+        return self._finder.searched(runs, checked=True) if self.classify_failures() else selection
 
     def classify_failures(self) -> int:
         """Put the runs that have a stated cause in classes, and return how many."""

@@ -11,6 +11,7 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.folding.meter import Account
+from otel_trajectory.model.comparison import GroupComparison
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict, groupings
 from otel_trajectory.otlp.http_client import store_client
 from otel_trajectory.settings import Settings
@@ -86,6 +87,9 @@ class RemoteStore(Store):
 
     def stats(self, by: str | Sequence[str] | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
         return self._read("/api/stats?" + _query(runs, by=groupings(by)), list[StatsRow])
+
+    def compare(self, a: str, b: str, runs: RunFilter = EVERY_RUN) -> GroupComparison:
+        return self._read("/api/compare?" + _query(runs, a=a, b=b), GroupComparison)
 
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:
         run_id = run if isinstance(run, str) else run.run_id

@@ -64,6 +64,19 @@ FILTERS = [
     ({"search": "pat@example.com"}, "e"),
     ({"search": "%"}, ""),
     ({"search": "tool"}, ""),
+    ({"search": "éclair  refund "}, "a"),
+    ({"search": '"refund éclair"'}, ""),
+    ({"agent": ["buyer", "clerk"], "until": "2026-01-03"}, "cba"),
+    ({"where": ["tenant = acme", "tenant=o'neil?"]}, "ba"),
+    ({"tool": ["order", "lookup"]}, ""),
+    ({"without": ["tenant", "agent"]}, "d"),
+    ({"without": "label.outcome", "agent": "clerk"}, "eba"),
+    ({"since": "2026-01-01", "until": "2026-01-01"}, "ba"),
+    ({"min_cost": "$0.01", "min_seconds": "2m"}, "e"),
+    ({"failed": True}, "cb"),
+    ({"succeeded": "true"}, "eda"),
+    ({"reviewed": True, "judged": True}, "c"),
+    ({"unpriced": True}, "d"),
 ]
 
 
@@ -78,7 +91,7 @@ def test_totals_leave_unknown_costs_out_and_say_so(runs):
     [total] = runs.stats()
     assert (total.runs, total.successes, total.unpriced_runs) == (5, 3, 1)
     assert total.terminations == {"goal_achieved": 4, "error": 1}
-    assert (total.cost_usd, total.cost_per_run, total.cost_per_success) == (0.035, 0.00875, 0.0175)
+    assert (total.cost_usd, total.cost_per_run, total.cost_per_success) == (0.035, 0.007, 0.011666667)
     assert (total.input_tokens, total.output_tokens, total.steps) == (12_000, 1_200, 20)
 
 
@@ -151,6 +164,9 @@ def test_percentiles_are_nearest_rank(store, send, count, median, high):
         {"since": "999999999y"},
         {"where": ["tenant"]},
         {"colour": "red"},
+        {"min_steps": "9" * 400},
+        {"min_cost": "nan"},
+        {"failed": "perhaps"},
         {"agent": "\udcff"},
     ],
 )
