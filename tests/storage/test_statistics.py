@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 
 from otel_trajectory import semconv
+from otel_trajectory.folding.annotations import content_digest
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.trajectory import Judgement
 from otel_trajectory.rendering.listing import stats_table
@@ -21,8 +22,6 @@ def ids(store, **filters):
 
 
 def judgement(store, run_id, verdict):
-    from otel_trajectory.folding.annotations import content_digest
-
     return Judgement(judge="task_done", model="m", verdict=verdict, content=content_digest(store.get(run_id)))
 
 
@@ -125,7 +124,11 @@ def test_a_reused_id_shows_its_tasks_and_their_failures(store, send):
 
 def test_releases_prompts_and_tool_lists_are_filters_and_groupings(store, send):
     def run(run_id, release, prompt, tools):
-        goal = {semconv.RELEASE: release, semconv.SYSTEM_PROMPT: prompt, semconv.TOOLS: tools}
+        goal = {
+            semconv.RELEASE: release,
+            semconv.SYSTEM_INSTRUCTIONS: prompt,
+            semconv.TOOL_DEFINITIONS: tools,
+        }
         return recorded_run(run_id, goal=goal)
 
     send(
