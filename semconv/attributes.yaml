@@ -371,6 +371,16 @@ groups:
         type: int
         brief: Grows with every record of the run. Of two copies, keep the higher.
         examples: [41]
+      - id: trajectory.outcome
+        stability: development
+        type: string
+        brief: Whether a run that ended has `failed`, is a `success`, or is `other`, as when it was interrupted.
+        examples: [failed]
+      - id: trajectory.failure_class
+        stability: development
+        type: string
+        brief: The class of a failed run.
+        examples: [abandoned]
       - id: trajectory.pseudonym.key_id
         stability: development
         type: string

@@ -11,6 +11,8 @@ groups:
         requirement_level: required
       - ref: gen_ai.agent.name
         requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
 
   - id: metric.trajectory.attempt.duration
     type: metric
@@ -23,6 +25,8 @@ groups:
       - ref: trajectory.termination.reason
         requirement_level: required
       - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
         requirement_level: recommended
 
   - id: metric.trajectory.attempt.steps
@@ -37,6 +41,8 @@ groups:
         requirement_level: required
       - ref: gen_ai.agent.name
         requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
 
   - id: metric.trajectory.tokens
     type: metric
@@ -50,6 +56,8 @@ groups:
         requirement_level: required
       - ref: gen_ai.agent.name
         requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
 
   - id: metric.trajectory.cost
     type: metric
@@ -60,4 +68,138 @@ groups:
     brief: Spend, by agent.
     attributes:
       - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+
+  - id: metric.trajectory.runs
+    type: metric
+    metric_name: trajectory.runs
+    instrument: counter
+    unit: "{run}"
+    stability: development
+    brief: Runs that ended, by agent, release, outcome and failure class.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: trajectory.outcome
+        requirement_level: recommended
+      - ref: trajectory.failure_class
+        requirement_level: recommended
+
+  - id: metric.trajectory.runs.retracted
+    type: metric
+    metric_name: trajectory.runs.retracted
+    instrument: counter
+    unit: "{run}"
+    stability: development
+    brief: Earlier counts of `trajectory.runs` that no longer hold.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: trajectory.outcome
+        requirement_level: recommended
+      - ref: trajectory.failure_class
+        requirement_level: recommended
+
+  - id: metric.trajectory.check.failures
+    type: metric
+    metric_name: trajectory.check.failures
+    instrument: counter
+    unit: "{run}"
+    stability: development
+    brief: Failed runs, by agent, release and each check or judge that failed them.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: gen_ai.evaluation.name
+        requirement_level: recommended
+
+  - id: metric.trajectory.check.failures.retracted
+    type: metric
+    metric_name: trajectory.check.failures.retracted
+    instrument: counter
+    unit: "{run}"
+    stability: development
+    brief: Earlier counts of `trajectory.check.failures` that no longer hold.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: gen_ai.evaluation.name
+        requirement_level: recommended
+
+  - id: metric.trajectory.irreversible.failures
+    type: metric
+    metric_name: trajectory.irreversible.failures
+    instrument: counter
+    unit: "{call}"
+    stability: development
+    brief: Irreversible calls that a failed check cites, by agent, release, check and tool.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: gen_ai.evaluation.name
+        requirement_level: recommended
+      - ref: gen_ai.tool.name
+        requirement_level: recommended
+
+  - id: metric.trajectory.irreversible.failures.retracted
+    type: metric
+    metric_name: trajectory.irreversible.failures.retracted
+    instrument: counter
+    unit: "{call}"
+    stability: development
+    brief: Earlier counts of `trajectory.irreversible.failures` that no longer hold.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: gen_ai.evaluation.name
+        requirement_level: recommended
+      - ref: gen_ai.tool.name
+        requirement_level: recommended
+
+  - id: metric.trajectory.tool.calls
+    type: metric
+    metric_name: trajectory.tool.calls
+    instrument: counter
+    unit: "{call}"
+    stability: development
+    brief: Tool calls of runs that ended, by agent, release, tool and status.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: gen_ai.tool.name
+        requirement_level: recommended
+      - ref: trajectory.step.status
+        requirement_level: recommended
+
+  - id: metric.trajectory.tool.calls.retracted
+    type: metric
+    metric_name: trajectory.tool.calls.retracted
+    instrument: counter
+    unit: "{call}"
+    stability: development
+    brief: Earlier counts of `trajectory.tool.calls` that no longer hold.
+    attributes:
+      - ref: gen_ai.agent.name
+        requirement_level: recommended
+      - ref: trajectory.release
+        requirement_level: recommended
+      - ref: gen_ai.tool.name
+        requirement_level: recommended
+      - ref: trajectory.step.status
         requirement_level: recommended
