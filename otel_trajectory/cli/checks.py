@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import click
@@ -30,6 +30,7 @@ from otel_trajectory.model.query import RunFilter, Verdict, parse_pairs
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import FAULTS, VERDICTS, judge_lines, plural, unexamined_sentence
 from otel_trajectory.settings import Settings
+from otel_trajectory.store.database import DatabaseStore
 
 _UNEXAMINED = "with nothing to examine"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -46,6 +47,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
     help="Run only this check, which may be your own. May be repeated.",
 )
 @click.option("--skip", multiple=True, metavar="NAME", help="Leave this check out. May be repeated.")
+@click.option("--fresh", is_flag=True, help="Run your own checks again, though their verdicts are stored.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @click.option(
     "--junit",
@@ -61,6 +63,7 @@ def check_command(
     run_ids: tuple[str, ...],
     chosen: tuple[str, ...],
     skip: tuple[str, ...],
+    fresh: bool,
     strict: bool,
     junit: str | None,
     as_json: bool,
@@ -79,9 +82,13 @@ def check_command(
     report = _open_report(junit) if junit else None
     reported: list[list[Verdict]] = []
     counts: Counter[str] = Counter()
-    for trajectory in chosen_runs(opened(settings), run_ids, runs):
+    store = opened(settings)
+    for trajectory in chosen_runs(store, run_ids, runs):
         with redirect_stdout(sys.stderr):  # what a user's check prints is no result
-            verdicts = checker.run(trajectory)
+            if isinstance(store, DatabaseStore):
+                verdicts = store.indexer.verdicts(trajectory, checker, fresh=fresh)
+            else:
+                verdicts = checker.run(trajectory)
         counts.update(["runs", *map(_outcome, verdicts)])
         if report:
             reported.append(verdicts)
@@ -180,24 +187,37 @@ def _xml_safe(text: str) -> str:
 @click.command("label")
 @click.argument("run")
 @click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
+@click.option("--good/--bad", default=None, help="Whether it is praise or a complaint, if that is not plain.")
+@click.option("--by", metavar="NAME", help="Its author.")
+@click.option("--comment", metavar="TEXT", help="What was right or wrong.")
+@click.option("--step", metavar="STEP", help="The number or id of the step that it is about.")
 @json_option
 @with_settings
-def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json: bool) -> None:
+def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json: bool, **said: Any) -> None:
     """Say whether a run's result was right, as in `label RUN outcome=fail`, and print its labels.
 
-    A later value replaces an earlier one, and `NAME=` removes the label.
+    An author's later value replaces their earlier one, and `NAME=` takes it back.
     """
     changes = {name: label_value(text) for name, text in parse_pairs(pairs).items()}
+    if not changes and (given := [name for name, value in said.items() if value is not None]):
+        raise click.UsageError(f"There is no NAME=VALUE for --{given[0]} to go with.")
     store = opened(settings)
     run_id = store.resolve(run)
     if changes:
-        store.label(run_id, changes)
-    labels = store.summary(run_id).labels
+        store.label(run_id, changes, **said)
+    labelled = store.get(run_id)
     if as_json:
-        print_json_lines([{"run_id": run_id, "labels": labels}])
+        print_json_lines([{"run_id": run_id, "labels": labelled.labels}])
         return
-    for name, value in labels.items():
-        click.echo(one_line(f"{name}={to_text(value)}"))
+    numbers = {step.id: number for number, step in labelled.numbered()}
+    for label in labelled.current_labels():
+        step = numbers.get(label.step or "")
+        details = [
+            label.by and f"by {label.by}",
+            step and f"at step {step}",
+            label.comment and f"“{label.comment}”",
+        ]
+        click.echo(one_line(" ".join(filter(None, [f"{label.name}={to_text(label.value)}", *details]))))
 
 
 @click.command("diff")

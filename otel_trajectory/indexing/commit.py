@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
+from otel_trajectory.indexing.responses import attach_labels, update_response_keys
 from otel_trajectory.indexing.resumes import replace_resume_keys
 from otel_trajectory.storage import outbox
 from otel_trajectory.storage.database import Database, grouped
 from otel_trajectory.storage.tables import (
     ChunkOwner,
+    CountedOutcome,
     DirtyMark,
     Hold,
+    StoredVerdict,
     SummaryRow,
     SummarySettings,
     Transaction,
@@ -28,12 +32,15 @@ def commit_runs(
     marks: dict[str, list[DirtyMark]],
     before: dict[str, SummaryRow],
 ) -> list[str]:
-    """Write what follows from some folds, and return the ids that someone indexed or removed meanwhile.
+    """Write what follows from some folds, and return the ids to look at again.
+
+    Those are the ones that someone indexed or removed meanwhile, or that prove to have more labels.
 
     `marks` has each id that was folded, with the marks that it had by then, and `before` has its summary.
     An id that is not in `runs` has no run.
     """
     with database.write_lock():
+        labelled = attach_labels(database, marks)
         marks_now, rows_now = database.run_marks(marks), database.summaries.rows(list(marks))
 
         def is_current(run_id: str) -> bool:
@@ -47,10 +54,15 @@ def commit_runs(
         for run_id in current:
             transaction.delete(*marks[run_id])
             transaction.delete(*(WaitingRun(state, run_id) for state in ("open", "unchecked", "stray")))
-        _write_runs(database, transaction, [runs[id_] for id_ in current if id_ in runs], before)
-        _write_absent(database, transaction, [id_ for id_ in current if id_ not in runs], before)
+        present, absent = [runs[id_] for id_ in current if id_ in runs], [i for i in current if i not in runs]
+        _write_runs(database, transaction, present, before)
+        _write_absent(database, transaction, absent, before)
+        responses = {run.run_id: run.response_keys for run in present}
+        keys = update_response_keys(database, transaction, responses, absent)
         database.commit(transaction)
-    return [run_id for run_id in marks if run_id not in current]
+        # Only now, so that of two servers that index a run and its label at once, one sees both.
+        labelled |= attach_labels(database, keys)
+    return [run_id for run_id in marks if run_id not in current or run_id in labelled]
 
 
 def _write_runs(
@@ -71,6 +83,7 @@ def _write_runs(
     replace_resume_keys(database, transaction, traces, [key for run in runs for key in run.resume_keys])
     changed = [run.run_id for run in runs if _needs_export(run.row, before.get(run.run_id))]
     outbox.enqueue(database, transaction, changed)
+    transaction.put(*(WaitingRun("uncounted", run_id, time.time()) for run_id in changed))
 
 
 def _write_absent(
@@ -80,10 +93,14 @@ def _write_absent(
     for run_id, chunks in database.chunks_of_runs(run_ids).items():
         # Another server may be writing a row from an earlier look, so one is deleted regardless.
         transaction.summaries[run_id] = None
+        transaction.delete(WaitingRun("uncounted", run_id))
         if not all(chunk.skeletal for chunk in chunks):
             transaction.put(WaitingRun("stray", run_id, max(chunk.received_at for chunk in chunks)))
     gone = [run_id for run_id in run_ids if run_id in before]
     transaction.delete(*database.find(Hold, run_id=gone))  # they went with the chunks
+    transaction.delete(
+        *database.find(StoredVerdict, run_id=gone), *database.find(CountedOutcome, run_id=gone)
+    )
     # A trace that now belongs only to runs with a `run.id` takes no part in joins.
     owners = database.find(ChunkOwner, home=gone)
     unnamed = database.homes_of_traces({owner.run_id for owner in owners})

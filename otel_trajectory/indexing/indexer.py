@@ -8,11 +8,10 @@ No lock is held meanwhile: the commit finds out whether anyone else got there fi
 from __future__ import annotations
 
 import hashlib
-import inspect
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ import msgspec
 from cachetools import TTLCache
 
 from otel_trajectory.indexing.commit import commit_runs
+from otel_trajectory.indexing.definitions import definition_of
 from otel_trajectory.indexing.membership import assign_chunks
 from otel_trajectory.indexing.resumes import match_resume_keys
 from otel_trajectory.model.json_values import to_json
@@ -27,7 +27,6 @@ from otel_trajectory.settings import Price, Settings, is_irreversible
 from otel_trajectory.storage.database import Database
 from otel_trajectory.storage.summaries import CHECKED, Selection, settings_facet
 from otel_trajectory.storage.tables import (
-    RUN_SCOPES,
     DirtyMark,
     Facet,
     StoredPrice,
@@ -38,12 +37,17 @@ from otel_trajectory.storage.tables import (
 )
 
 if TYPE_CHECKING:
+    from otel_trajectory.analysis.checks.runner import Checker
+    from otel_trajectory.indexing.own_checks import OwnChecks
     from otel_trajectory.indexing.runs import IndexedRun
+    from otel_trajectory.model.query import Verdict
     from otel_trajectory.model.trajectory import Trajectory
 
 # Raise this in a release whose fold gives stored runs other summaries. Stores then index them all again.
-FOLD_EDITION = 2
+FOLD_EDITION = 3
 RUNS_PER_TRANSACTION = 64
+# What has no run id comes first, since it may prove to be part of a run that has one.
+_SCOPES = ("unnamed_run", "run")
 # A run that has only just begun is likely to end soon, and can be folded once then.
 _YOUNG_SECONDS = 10
 # A join is found by folding, and the joined run must then be folded again.
@@ -70,6 +74,8 @@ class Indexer:
             _RECENT_BYTES, _RECENT_SECONDS, getsizeof=lambda run: run.stored_bytes
         )
         self._indexing_seconds = 0.0
+        # Read now, or a file that is edited while we run would be taken for the code that we loaded.
+        self._definitions = {id(check): (check, definition_of(check)) for check in settings.checks}
         # Prices live in the store, or a run would cost one thing to its recorder and another to a reader.
         prices = {
             StoredPrice(name, *msgspec.structs.astuple(price)) for name, price in settings.prices.items()
@@ -88,12 +94,18 @@ class Indexer:
         """Put every chunk in its run. Runs without a run id must be folded for that, to be joined."""
         self._index_dirty(("unnamed_run",), _is_dirty, _never)
 
+    def settle_run(self, run_id: str) -> None:
+        """As `settle_membership`, and give this run the waiting labels that name one of its responses."""
+        self.settle_membership()
+        if self._database.find(WaitingRun, state="stray", limit=1):
+            self.rows([run_id])
+
     def refresh(self, *, check: bool = False) -> None:
         """Index every run that is dirty, has fallen silent, or was summarised under outdated settings.
 
         With `check`, the dirty ones are checked too, which saves folding them again for that.
         """
-        self._index_dirty(RUN_SCOPES, _is_dirty, _always if check else _never)
+        self._index_dirty(_SCOPES, _is_dirty, _always if check else _never)
         self._index_silent(_never)
         ours = _summary_settings(self.fold_settings())
         for theirs in self._database.find(SummarySettings):
@@ -132,7 +144,7 @@ class Indexer:
             return trajectory.termination is not None and has_time()
 
         started, self._indexing_seconds = time.monotonic(), 0.0
-        self._index_dirty(RUN_SCOPES, self._is_ready, should_check)
+        self._index_dirty(_SCOPES, self._is_ready, should_check)
         self._index_silent(should_check)
         for run_ids in self._database.pending_keys(WaitingRun, "unchecked", _RUNS_CHECKED_LATE):
             if not has_time():
@@ -158,6 +170,34 @@ class Indexer:
             runs[run.run_id] = run
         self._remember(runs.values())
         return [runs[run_id] for run_id in run_ids if run_id in runs]
+
+    def verdicts(
+        self, trajectory: Trajectory, checker: Checker | None = None, *, fresh: bool = False
+    ) -> list[Verdict]:
+        """What our checks, or those of `checker`, say of a run. `fresh` runs a user's own again."""
+        if checker is None and not fresh and (indexed := self.recent(trajectory)):
+            return indexed.verdicts
+        return self._check(trajectory, checker, fresh=fresh)
+
+    def _check(self, trajectory: Trajectory, checker: Checker | None = None, **how: bool) -> list[Verdict]:
+        return (checker or self._checker).run(trajectory, partial(self._own_checks.run, **how))
+
+    @cached_property
+    def _checker(self) -> Checker:
+        from otel_trajectory.analysis.checks.runner import Checker  # it compiles many patterns
+
+        return Checker(None, self._settings)
+
+    @cached_property
+    def _own_checks(self) -> OwnChecks:
+        from otel_trajectory.indexing.own_checks import OwnChecks  # it imports pydantic
+
+        return OwnChecks(self._database, self._settings, self._definition)
+
+    def _definition(self, check: Any) -> str:
+        if id(check) not in self._definitions:
+            self._definitions[id(check)] = check, definition_of(check)
+        return self._definitions[id(check)][1]
 
     def recent(self, trajectory: Trajectory) -> IndexedRun | None:
         """The indexed run whose trajectory is this very object, if it is still remembered."""
@@ -274,7 +314,7 @@ class Indexer:
         settings = self.fold_settings()
         made_under = _summary_settings(settings)
         for run_id, chunks in stored.items():
-            if run := fold_run(run_id, chunks, settings):
+            if run := fold_run(run_id, chunks, settings, partial(self._check, indexing=True)):
                 run.summarise(made_under, self._check_set if should_check(run.trajectory) else None)
                 yield run
 
@@ -292,7 +332,7 @@ class Indexer:
 
         settings = self._settings
         told = (settings.max_data_age, settings.approval_required, settings.irreversible_tools)
-        return _digest([version("otel-trajectory"), told, [_definition(check) for check in settings.checks]])
+        return _digest([version("otel-trajectory"), told, list(map(self._definition, settings.checks))])
 
     @contextmanager
     def _claim(self, run_ids: list[str]) -> Iterator[None]:
@@ -325,18 +365,6 @@ def _never(*_: object) -> bool:
 def _summary_settings(settings: Settings) -> SummarySettings:
     prices, tools = sorted(settings.prices.items()), sorted(settings.irreversible_tools)
     return SummarySettings(FOLD_EDITION, _digest(prices), _digest(tools), float(settings.abandoned_after))
-
-
-def _definition(check: Any) -> list[str]:
-    """What defines a user's check. Its whole module counts, since it may use the helpers beside it."""
-    if isinstance(check, partial):
-        return [*_definition(check.func), repr((check.args, check.keywords))]
-    function = inspect.unwrap(check) if inspect.isroutine(check) else type(check)
-    name = check if isinstance(check, str) else function.__qualname__
-    with suppress(OSError, TypeError):  # it has no file
-        return [name, inspect.getsource(inspect.getmodule(function) or function)]
-    code = getattr(function, "__code__", None)
-    return [name, repr((code.co_code, code.co_consts))] if code else [name]
 
 
 def _digest(value: Any) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from otel_trajectory.folding.membership import Ancestry, Membership, by_trace
+from otel_trajectory.indexing.responses import response_key
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database, grouped
@@ -24,7 +25,13 @@ def group_by_home(records: Iterable[Record]) -> Iterator[tuple[str, list[Record]
     Records without a run id are grouped by the span at which their known ancestry ends, so that whichever
     run that span proves to be in can own the chunk whole.
     """
+    untraced: dict[str, list[Record]] = {}
     for trace_id, members in by_trace(records).items():
+        if not trace_id:  # labels, each of which names a run or else a model's response
+            for record in members:
+                if home := record.run_id or (record.response_id and response_key(record.response_id)):
+                    untraced.setdefault(home, []).append(record)
+            continue
         stated = {record.run_id for record in members}
         if len(stated) == 1 and (run_id := stated.pop()):
             yield run_id, members
@@ -35,8 +42,8 @@ def group_by_home(records: Iterable[Record]) -> Iterator[tuple[str, list[Record]
             reached = (record.run_id, "") if record.run_id else ancestry.climb(record.span_id)
             groups.setdefault(reached, []).append(record)
         for (run_id, _), group in groups.items():
-            if home := run_id or trace_id:
-                yield home, group
+            yield run_id or trace_id, group
+    yield from untraced.items()
 
 
 def assign_chunks(database: Database) -> None:

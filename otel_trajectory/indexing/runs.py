@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 from otel_trajectory.analysis.calls import runs_in
@@ -10,6 +11,7 @@ from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.resume import ResumeKey, resume_keys
 from otel_trajectory.indexing.arrival import Arrival, is_root_owed, read_chunks
+from otel_trajectory.indexing.responses import response_key
 from otel_trajectory.indexing.summary import CheckSummary, summarise
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import Verdict
@@ -23,6 +25,8 @@ from otel_trajectory.storage.tables import (
     SummarySettings,
 )
 
+Check = Callable[[Trajectory], list[Verdict]]
+
 _folding = ErrorBoundary("folding a run")
 
 
@@ -31,22 +35,19 @@ class IndexedRun:
 
     row: SummaryRow
 
-    def __init__(
-        self, trajectory: Trajectory, chunks: list[Chunk], arrival: Arrival, settings: Settings
-    ) -> None:
-        self.run_id, self.trajectory, self._settings = trajectory.run_id, trajectory, settings
+    def __init__(self, trajectory: Trajectory, chunks: list[Chunk], arrival: Arrival, check: Check) -> None:
+        self.run_id, self.trajectory, self._check = trajectory.run_id, trajectory, check
         self.stored_bytes, self.arrival = unpacked_bytes(chunks), arrival
         self.is_root_owed = False
         self.other_attributes: dict[str, list[str]] = {}
         is_unnamed = any(chunk.trace_id == self.run_id for chunk in chunks)
         self.joinable_traces = {chunk.trace_id for chunk in chunks} if is_unnamed else set()
         self.resume_keys: list[ResumeKey] = []
+        self.response_keys: set[str] = set()
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        from otel_trajectory.analysis.checks.runner import check  # it compiles many patterns
-
-        return check(self.trajectory, settings=self._settings)
+        return self._check(self.trajectory)
 
     def summarise(self, settings: SummarySettings, check_set: str | None) -> None:
         """Make the run's row. With `check_set`, which names the checks, it has their results too."""
@@ -74,21 +75,24 @@ class IndexedRun:
             row.ended_attempts = max(row.ended_attempts, before.ended_attempts)
 
 
-def fold_run(run_id: str, chunks: list[Chunk], settings: Settings) -> IndexedRun | None:
+def fold_run(run_id: str, chunks: list[Chunk], settings: Settings, check: Check) -> IndexedRun | None:
     """The run in these chunks, of which there is at least one, or `None` if there is no agent in them."""
     with _folding:
         records, arrival = read_chunks(chunks, settings.abandoned_after)
         if (trajectory := fold_records(run_id, records, now=arrival.senders_now, settings=settings)) is None:
             return None
-        run = IndexedRun(trajectory, chunks, arrival, settings)
+        run = IndexedRun(trajectory, chunks, arrival, check)
         run.is_root_owed, run.other_attributes = is_root_owed(records), _other_attributes(records, trajectory)
         run.resume_keys = resume_keys(records, trajectory) if run.joinable_traces else []
+        if not trajectory.replay_of:  # which may repeat the responses of the run that it replays
+            ids = {record.response_id for record in records if record.kind != "label"}
+            run.response_keys = {response_key(id_) for id_ in ids if id_}
         return run
     # One run that cannot be folded must neither block every list nor vanish from them.
     gap = Gap(kind="unreadable", message="The records of this run could not be folded.")
     unreadable = Trajectory(run_id=run_id, termination=Termination(reason="unknown"), gaps=[gap])
     times = [chunk.received_at for chunk in chunks]
-    return IndexedRun(unreadable, chunks, Arrival(min(times), max(times), 0, 0), settings)
+    return IndexedRun(unreadable, chunks, Arrival(min(times), max(times), 0, 0), check)
 
 
 def _other_attributes(records: list[Record], trajectory: Trajectory) -> dict[str, list[str]]:

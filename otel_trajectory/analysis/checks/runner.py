@@ -29,7 +29,10 @@ from otel_trajectory.settings import Settings, load_settings
 
 UserCheck = Callable[[Trajectory], Any]
 CheckSelection = Iterable[str | UserCheck] | str | UserCheck | None
-_BoundCheck = Callable[[CheckContext], CheckResult | Verdict]
+RunUserCheck = Callable[[str, UserCheck, Trajectory], Verdict]
+_BoundCheck = Callable[[CheckContext, RunUserCheck], CheckResult | Verdict]
+
+CRASHED = "The check crashed"
 
 BUILT_IN = {
     rule.__name__: rule
@@ -87,9 +90,10 @@ class Checker:
         self._checks = {name: bound for name, bound in chosen.items() if name not in skipped}
         self._settings = settings
 
-    def run(self, trajectory: Trajectory) -> list[Verdict]:
+    def run(self, trajectory: Trajectory, run_own: RunUserCheck | None = None) -> list[Verdict]:
+        """The verdicts. `run_own` stands in for `run_user_check`, as a store's does to keep its results."""
         context = CheckContext(trajectory, self._settings)
-        results = {name: bound(context) for name, bound in self._checks.items()}
+        results = {name: bound(context, run_own or run_user_check) for name, bound in self._checks.items()}
         verdicts = _built_in_verdicts(
             context, {name: r for name, r in results.items() if isinstance(r, CheckResult)}
         )
@@ -144,11 +148,15 @@ def _by_name(items: Iterable[Any], known: dict[str, _BoundCheck]) -> dict[str, _
         named = function.func if isinstance(function, partial) else function
         stem = getattr(named, "__name__", type(function).__name__)
         name = next(each for each in chain([stem], (f"{stem} {n}" for n in count(2))) if each not in bound)
-        bound[name] = partial(_run_user_check, name, function)
+        bound[name] = partial(_run_own, name, function)
     return bound
 
 
-def _run_built_in(name: str, context: CheckContext) -> CheckResult:
+def _run_own(name: str, function: UserCheck, context: CheckContext, run_own: RunUserCheck) -> Verdict:
+    return run_own(name, function, context.trajectory)
+
+
+def _run_built_in(name: str, context: CheckContext, _: RunUserCheck) -> CheckResult:
     with _boundary:
         return BUILT_IN[name](context)
     return CheckResult("unknown", "The check could not read this run.")
@@ -167,20 +175,22 @@ def _built_in_verdicts(context: CheckContext, results: dict[str, CheckResult]) -
             else:
                 own.append(part)
                 reported_by.update({fault: name for fault in part.faults if fault not in reported_by})
-        verdict = _verdict(context, name, result.verdict, joined_reasons(own) or result.reason, result.steps)
+        verdict = _verdict(
+            context.trajectory, name, result.verdict, joined_reasons(own) or result.reason, result.steps
+        )
         verdicts[name] = replace(verdict, examined=result.examined, same_as=None if own else same_as)
     return verdicts
 
 
-def _run_user_check(name: str, function: UserCheck, context: CheckContext) -> Verdict:
+def run_user_check(name: str, function: UserCheck, run: Trajectory) -> Verdict:
     if inspect.iscoroutinefunction(function):
-        return _verdict(context, name, "unknown", "A check must be a plain function, and this one is async.")
+        return _verdict(run, name, "unknown", "A check must be a plain function, and this one is async.")
     try:
-        return _verdict(context, name, *_normalized(function(context.trajectory)))
+        return _verdict(run, name, *_normalized(function(run)))
     except AssertionError as error:
-        return _verdict(context, name, "fail", str(error) or "An assertion failed.")
+        return _verdict(run, name, "fail", str(error) or "An assertion failed.")
     except (Exception, SystemExit) as error:
-        return _verdict(context, name, "unknown", f"The check crashed: {type(error).__name__}: {error}")
+        return _verdict(run, name, "unknown", f"{CRASHED}: {type(error).__name__}: {error}")
 
 
 def _normalized(result: Any) -> tuple[Any, ...]:
@@ -201,7 +211,7 @@ def _normalized(result: Any) -> tuple[Any, ...]:
     raise TypeError(f"it returned {result!r:.60}, not a bool, a verdict word or (word, reason, steps)")
 
 
-def _verdict(context: CheckContext, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
+def _verdict(run: Trajectory, name: str, word: Any, reason: str, steps: Iterable[Any] = ()) -> Verdict:
     ids = list(dict.fromkeys(getattr(step, "id", step) for step in steps if step is not None))
     reason = encodable(reason)  # a lone surrogate could not be stored or printed
-    return Verdict(context.trajectory.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))
+    return Verdict(run.run_id, name, word, reason, msgspec.convert(ids, tuple[str, ...]))
