@@ -23,6 +23,7 @@ from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.errors import ConfigurationError, TrajectoryError, WarnOnce, logger
 from otel_trajectory.exporters.events import forgotten_event, trajectory_event, verdict_event
+from otel_trajectory.exporters.outcomes import COST, METRICS, OutcomeCounter, SeriesLimit
 from otel_trajectory.exporters.protocol import TrajectoryExporter
 from otel_trajectory.host.otlp_replies import watch_replies
 from otel_trajectory.host.sdk_patches import logs_api, logs_sdk, suppress_instrumentation
@@ -36,8 +37,6 @@ MAX_REQUEST_BYTES = 3_000_000
 _SCOPE = InstrumentationScope(semconv.EXPORT_SCOPE)
 
 MAX_REASON_LENGTH = 1000
-MAX_AGENTS = 200
-OTHER_AGENT = "_OTHER"
 _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 14_400)
 _STEPS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 100, 200, 500, 1000)
 
@@ -68,6 +67,7 @@ class OtlpExporter(TrajectoryExporter):
         if self._metrics:
             for trajectory in trajectories:
                 self._metrics.count(trajectory)
+            self._metrics.outcomes.count([trajectory.run_id for trajectory in trajectories])
             self._meters.force_flush()
 
     def forget(self, run_ids: Sequence[str]) -> None:
@@ -185,16 +185,20 @@ def _variable(signal: str, name: str) -> str:
 class RunMetrics:
     def __init__(self, meter: Meter, store: DatabaseStore) -> None:
         self._store = store
-        self._agents: set[str] = set()
-        self._attempts = meter.create_counter(semconv.METRIC_ATTEMPTS, "{attempt}", "Attempts that ended")
+        self._limit = SeriesLimit()
+        self.outcomes = OutcomeCounter(store, OtlpExporter.name, METRICS, self._add)
+        counters = {name: metric[:2] for name, metric in METRICS.items()} | {
+            semconv.METRIC_ATTEMPTS: ("{attempt}", "Attempts that ended"),
+            semconv.METRIC_TOKENS: ("{token}", "Tokens that runs used"),
+            semconv.METRIC_COST: COST[:2],
+        }
+        self._counters = {name: meter.create_counter(name, *about) for name, about in counters.items()}
         self._duration = meter.create_histogram(
             semconv.METRIC_DURATION, "s", "Length of an attempt", explicit_bucket_boundaries_advisory=_SECONDS
         )
         self._steps = meter.create_histogram(
             semconv.METRIC_STEPS, "{step}", "Steps in an attempt", explicit_bucket_boundaries_advisory=_STEPS
         )
-        self._tokens = meter.create_counter(semconv.METRIC_TOKENS, "{token}", "Tokens that runs used")
-        self._cost = meter.create_counter(semconv.METRIC_COST, "{USD}", "Known cost of runs")
 
     def count(self, trajectory: Trajectory) -> None:
         """Add what is new: attempts that ended, and usage, which spans that come late can still raise."""
@@ -211,32 +215,28 @@ class RunMetrics:
             return
         # Noted first, so that a crash loses a count and never repeats one.
         self._store.save_metric_counts(after)
-        agent = self._agent_attribute(trajectory.agent)
+        source = {semconv.AGENT_NAME: trajectory.agent, semconv.RELEASE: trajectory.release}
         steps = _steps_by_attempt(trajectory)
         for attempt in attempts:
-            self._count_attempt(attempt, steps[attempt.number], agent)
+            self._count_attempt(attempt, steps[attempt.number], source)
         if added := after.input_tokens - before.input_tokens:
-            self._tokens.add(added, agent | {semconv.TOKEN_TYPE: "input"})
+            self._add(semconv.METRIC_TOKENS, added, source | {semconv.TOKEN_TYPE: "input"})
         if added := after.output_tokens - before.output_tokens:
-            self._tokens.add(added, agent | {semconv.TOKEN_TYPE: "output"})
+            self._add(semconv.METRIC_TOKENS, added, source | {semconv.TOKEN_TYPE: "output"})
         if spent := after.cost_usd - before.cost_usd:
-            self._cost.add(spent, agent)
+            self._add(semconv.METRIC_COST, spent, source)
 
-    def _count_attempt(self, attempt: Attempt, steps: int, agent: dict[str, str]) -> None:
+    def _count_attempt(self, attempt: Attempt, steps: int, source: dict[str, str | None]) -> None:
         assert attempt.termination
-        attributes = agent | {semconv.TERMINATION_REASON: attempt.termination.reason}
-        self._attempts.add(1, attributes)
+        reason = {semconv.TERMINATION_REASON: attempt.termination.reason}
+        attributes = self._limit.apply(semconv.METRIC_ATTEMPTS, source | reason)
+        self._counters[semconv.METRIC_ATTEMPTS].add(1, attributes)
         self._steps.record(steps, attributes)
         if attempt.started_at and attempt.ended_at:
             self._duration.record(max(0, (attempt.ended_at - attempt.started_at).total_seconds()), attributes)
 
-    def _agent_attribute(self, agent: str | None) -> dict[str, str]:
-        """Some programs put an id in the agent's name, which would make a series for every run."""
-        if agent is None:
-            return {}
-        if len(self._agents) < MAX_AGENTS:
-            self._agents.add(agent)
-        return {semconv.AGENT_NAME: agent[:256] if agent in self._agents else OTHER_AGENT}
+    def _add(self, name: str, amount: float, attributes: dict[str, str | None]) -> None:
+        self._counters[name].add(amount, self._limit.apply(name, attributes))
 
 
 def _uncounted(trajectory: Trajectory, counted: MetricCounts) -> list[Attempt]:

@@ -128,7 +128,7 @@ class ExportWorker:
         store.indexer.settle_membership()
         runs = [
             run
-            for run in store.indexer.runs(run_ids)
+            for run in store.indexer.runs(run_ids, checked=self._name == "otlp")  # it counts outcomes
             if run.row.ended_attempts and not run.row.summary.replay_of
         ]
         shared = [as_sampled(store, run) if store.settings.export_sampled else run.trajectory for run in runs]

@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.exporters import otlp
+from otel_trajectory.exporters import outcomes
 from otel_trajectory.exporters import worker as worker_module
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.trajectory import Trajectory
@@ -109,7 +109,7 @@ def test_an_abandoned_attempt_that_ends_after_all_is_not_counted_again(endpoint)
 
 
 def test_agents_named_after_their_runs_make_only_so_many_series(endpoint, monkeypatch):
-    monkeypatch.setattr(otlp, "MAX_AGENTS", 2)
+    monkeypatch.setattr(outcomes, "MAX_VALUES", 2)
     with exporting("otlp") as worker:
         worker.deliver(*(recorded_run(str(n), agent=f"agent-{n}") for n in range(5)))
     totals = endpoint.totals("trajectory.attempts")

@@ -1,0 +1,69 @@
+"""The outcomes of runs in `/metrics`. They are counted when someone scrapes, so ingest never waits for it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+
+from prometheus_client import CollectorRegistry, Counter
+
+from otel_trajectory import semconv
+from otel_trajectory.exporters.outcomes import COST, METRICS, OutcomeCounter, SeriesLimit
+from otel_trajectory.storage.tables import WaitingRun
+from otel_trajectory.store.database import DatabaseStore
+
+COUNTING_SECONDS = 2  # for each scrape. What is left waits for the next
+# A first scrape must not report a store's whole history as news.
+MAX_AGE_SECONDS = 86_400
+_RUNS_AT_ONCE = 64
+
+
+class OutcomeMetrics:
+    """Counters under the names that the OTLP metrics get in Prometheus, so that the same rules fit both."""
+
+    def __init__(self, store: DatabaseStore) -> None:
+        self.registry = CollectorRegistry()
+        self._store, self._limit, self._lock = store, SeriesLimit(), threading.Lock()
+        # With series of its own for each process, no rule has to guess whether a counter began anew.
+        self._process = os.urandom(4).hex()
+        metrics = METRICS | {semconv.METRIC_COST: COST}
+        self._counters = {
+            name: Counter(
+                name.replace(".", "_"),
+                metric.description,
+                ["process", *(key.replace(".", "_") for key in metric.attributes)],
+                registry=self.registry,
+            )
+            for name, metric in metrics.items()
+        }
+        self._outcomes = OutcomeCounter(store, "scrape", metrics, self._add)
+
+    def catch_up(self) -> None:
+        """Count the runs that have changed, unless another server of this store is doing so."""
+        deadline = time.monotonic() + COUNTING_SECONDS
+        if not self._lock.acquire(timeout=COUNTING_SECONDS):
+            return
+        try:
+            with self._store.lease("count outcomes") as ours:
+                if ours:
+                    self._store.indexer.refresh_ready(lambda: time.monotonic() < deadline)
+                    while self._count_some() and time.monotonic() < deadline:
+                        pass
+        finally:
+            self._lock.release()
+
+    def _count_some(self) -> bool:
+        database = self._store.database
+        waiting = database.find(WaitingRun, state="uncounted", limit=_RUNS_AT_ONCE)
+        self._outcomes.count(
+            [run.run_id for run in waiting if run.last_seen_at > time.time() - MAX_AGE_SECONDS]
+        )
+        with database.write_lock():  # one that changed again meanwhile has another time, and stays
+            again = database.find(WaitingRun, state="uncounted", run_id=[run.run_id for run in waiting])
+            database.delete(*set(waiting).intersection(again))
+        return bool(waiting)
+
+    def _add(self, name: str, amount: float, attributes: dict[str, str | None]) -> None:
+        known = self._limit.apply(name, attributes)
+        self._counters[name].labels(self._process, *(known.get(key, "") for key in attributes)).inc(amount)
