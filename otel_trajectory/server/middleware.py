@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from otel_trajectory.server.access import CHANGERS, EVERY_ROLE, READERS, WRITERS, Access, Role
+from otel_trajectory.server.access import CHANGERS, EVERY_ROLE, READERS, WRITERS, Access, Holder, Role
 from otel_trajectory.server.listening import is_loopback
 from otel_trajectory.server.monitoring import ServerMetrics, log_event
 from otel_trajectory.server.responses import (
@@ -91,7 +91,8 @@ class AccessMiddleware:
                 await response(scope, receive, send_with_headers)
 
     async def _authorize(self, request: Request, action: RequestAction) -> None:
-        role = request.state.role = await self._role_of(request, action)
+        role, name = await self._holder_of(request, action) or (None, None)
+        request.state.role, request.state.user = role, name or self._proxys_user(request.headers)
         request.state.can_change = self.access.is_open or role in CHANGERS
         if self.access.is_open:
             _refuse_rebinding(request.headers, self.own_host)
@@ -101,15 +102,20 @@ class AccessMiddleware:
         if action != "write":
             _refuse_large_body(request)
 
-    async def _role_of(self, request: Request, action: RequestAction) -> Role | None:
+    async def _holder_of(self, request: Request, action: RequestAction) -> Holder | None:
         if self.access.is_open or action == "public":
             return None
-        if role := self.access.role_of_header(request.headers.get("authorization", "")):
-            return role
+        if holder := self.access.holder_of_header(request.headers.get("authorization", "")):
+            return holder
         session = self.access.session_of(request.cookies.get(cookie_name(request), ""))
         if session is None or await asyncio.to_thread(self.has_session_ended, session.id):
             return None
-        return session.role
+        return session.holder
+
+    def _proxys_user(self, headers: Headers) -> str | None:
+        """The header only names a user, and grants nothing. A proxy that appends puts its own value last."""
+        values = headers.getlist(self.access.user_header) if self.access.user_header else []
+        return values[-1].encode("latin-1").decode(errors="replace").strip() or None if values else None
 
     def _record(self, request: Request, action: RequestAction, status: int) -> None:
         self.metrics.requests.labels("http", action, status).inc()
@@ -118,6 +124,7 @@ class AccessMiddleware:
                 action,
                 client=request.client and request.client.host,
                 token=request.state.role,
+                **({"user": self._loggable(user)} if (user := request.state.user) else {}),
                 method=request.method,
                 path=self._loggable(request.scope["path"]),
                 query=[self._loggable("=".join(pair)) for pair in request.query_params.multi_items()],

@@ -85,7 +85,8 @@ class GrpcServer:
     ) -> bytes:
         try:
             metadata = dict(context.invocation_metadata() or ())
-            self._access.require(self._access.role_of_header(str(metadata.get("authorization"))), WRITERS)
+            holder = self._access.holder_of_header(str(metadata.get("authorization")))
+            self._access.require(holder.role if holder else None, WRITERS)
             if signal == "metrics":
                 reply = await self._drop_body(context)
             else:

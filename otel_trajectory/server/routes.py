@@ -19,11 +19,12 @@ from starlette.routing import BaseRoute, Route
 
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.otlp.protobuf import Signal
-from otel_trajectory.server.access import Access
+from otel_trajectory.server.access import READERS, Access
 from otel_trajectory.server.api import Api
 from otel_trajectory.server.middleware import AccessMiddleware, error_response
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import DECOMPRESSORS, OtlpRequest, RequestLimiter, check_size
+from otel_trajectory.server.outcome_metrics import COUNTING_SECONDS, OutcomeMetrics
 from otel_trajectory.server.receiver import Receiver
 from otel_trajectory.server.responses import (
     JSON,
@@ -32,6 +33,7 @@ from otel_trajectory.server.responses import (
     media_type,
     otlp_response,
 )
+from otel_trajectory.server.viewer.queue import Queues
 from otel_trajectory.server.viewer.routes import viewer_routes
 from otel_trajectory.server.viewer.sign_in import sign_in_routes
 from otel_trajectory.store.database import DatabaseStore
@@ -49,7 +51,7 @@ def build_app(
         routes=[
             *otlp_routes(receiver),
             *Api(store, store.settings).routes(),
-            *_monitoring_routes(store, metrics),
+            *_monitoring_routes(store, metrics, access),
             *sign_in_routes(access, store),
             *viewer_routes(store),
         ],
@@ -67,10 +69,14 @@ def build_app(
     )
     # Such a redirect would name our own scheme and host, which are wrong behind a proxy.
     app.router.redirect_slashes = False
+    app.state.queues, app.state.redact = Queues(store), store.redactor.text
     return app
 
 
-def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics) -> list[BaseRoute]:
+def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics, access: Access) -> list[BaseRoute]:
+    outcomes = OutcomeMetrics(store)
+    outcomes.registry.register(metrics.registry)
+
     async def health(request: Request) -> Response:
         # Not in the pool that pages share, so that slow queries cannot make the server look dead.
         await asyncio.to_thread(store.ping)
@@ -80,8 +86,12 @@ def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics) -> list[Bas
         if "otlp" in store.settings.exporters:
             with suppress(StoreUnavailable):  # the other metrics matter most then
                 metrics.export_rejected.set(await asyncio.to_thread(store.outbox("otlp").rejected))
+        # A failure class can quote an error or a reviewer's note, which the write token must not reveal.
+        if may_read := access.is_open or request.state.role in READERS:
+            with suppress(StoreUnavailable, TimeoutError):  # after a timeout it goes on, for the next scrape
+                await asyncio.wait_for(asyncio.to_thread(outcomes.catch_up), 2 * COUNTING_SECONDS)
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(metrics.registry), media_type=content_type)
+        return Response(encode(outcomes.registry if may_read else metrics.registry), media_type=content_type)
 
     return [Route("/healthz", health), Route("/metrics", scrape)]
 

@@ -6,7 +6,7 @@ import grpc
 import pytest
 from google.rpc.status_pb2 import Status
 
-from otel_trajectory.server.access import SESSION_SECONDS, Access
+from otel_trajectory.server.access import SESSION_SECONDS, Access, Holder
 from otel_trajectory.settings import Settings
 from support.sample_spans import tool_run
 from support.server_calls import JSON, PROTOBUF, TOKENS, bearer, call, encoded, grpc_call, read, send
@@ -152,11 +152,11 @@ def test_a_copied_cookie_is_of_no_use_on_any_server_once_its_session_is_signed_o
 
 
 def test_a_session_outlives_a_restart_but_not_its_time_or_its_token(monkeypatch):
-    cookie = Access(Settings(**TOKENS)).new_session("read")
+    cookie = Access(Settings(**TOKENS)).new_session(Holder("read"))
     expiry, session_id, signature = cookie.split(".")
     restarted = Access(Settings(**TOKENS))
 
-    assert restarted.session_of(cookie).role == "read"
+    assert restarted.session_of(cookie).holder == Holder("read")
     assert restarted.session_of(f"{int(expiry) + 1}.{session_id}.{signature}") is None
     assert restarted.session_of(f"{expiry}.{'0' * 32}.{signature}") is None
     assert Access(Settings(**TOKENS | {"read_token": "another"})).session_of(cookie) is None

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime
+from urllib.parse import urlencode
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from otel_trajectory.errors import RunNotFound
-from otel_trajectory.model.labels import label_value
+from otel_trajectory.model.labels import OUTCOME, label_value
 from otel_trajectory.model.query import RunSummary
+from otel_trajectory.model.trajectory import Label, Trajectory
 from otel_trajectory.rendering.html import RunPage, report_html
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.server.viewer.pages import VALUE_LIMIT, PageRequest
+from otel_trajectory.server.viewer.review import progress_in
 
 STEPS_PER_PAGE = 150
 
@@ -33,23 +36,34 @@ def run_page(request: PageRequest) -> Response:
         target = outline.find(wanted).id if (wanted := request.fields.get("step")) else None
     except RunNotFound as missing:
         error = str(missing)
-    place = {name: request.fields[name] for name in ("step", "from") if name in request.fields}
+    place = {name: request.fields[name] for name in ("step", "from", "queue") if name in request.fields}
     refresh = None
     if verdicts is None:
         refresh = run_url(run_id, **place, checks="wait")
     elif summary.termination == "running":
         refresh = run_url(run_id, **place, checks="wait", seen=_version(summary))
+    own = _own_labels(request, outline.trajectory)
     return request.render(
         "run.html",
         page=RunPage(
             outline, request.settings, _shown_steps(request, outline, target), VALUE_LIMIT, True, target
         ),
         error=error,
+        own_labels=own,
+        mine=next((label for label in own if label.name == OUTCOME), None),
+        progress=progress_in(request, queue, run_id) if (queue := request.fields.get("queue")) else None,
         holds=[(hold.reason, datetime.fromtimestamp(hold.at, UTC)) for hold in store.holds_on(run_id)],
         unchecked=verdicts is None,
         refresh=refresh,
         steps_per_page=STEPS_PER_PAGE,
     )
+
+
+def _own_labels(request: PageRequest, run: Trajectory) -> list[Label]:
+    """The labels of whoever is looking. A name that is an email address is stored as its pseudonym."""
+    user = request.http.state.user
+    author = user and request.http.app.state.redact(user)
+    return [label for label in run.current_labels() if label.by == author]
 
 
 def _version(summary: RunSummary) -> str:
@@ -80,10 +94,20 @@ def download(request: PageRequest) -> Response:
 
 
 def label(request: PageRequest) -> Response:
-    """Set a label, or remove it if the value is empty."""
+    """Set a label, or take it back if the value is empty. Then go on in the queue, or back to the run."""
+    fields = request.fields
     run_id, name = request.required("run"), request.required("name").strip()
-    request.store.label(run_id, {name: label_value(request.fields.get("value", "").strip())})
-    return RedirectResponse(run_url(run_id), 303)
+    value = label_value(fields.get("value", "").strip())
+    step = fields.get("step") if value == "fail" else None  # the step that went wrong
+    comment = None if value is None else fields.get("comment", "").strip()
+    request.store.label(run_id, {name: value}, by=request.http.state.user, comment=comment, step=step or None)
+    if "next" in fields:
+        return RedirectResponse(
+            "/review?" + urlencode({"queue": request.required("queue"), "after": run_id}), 303
+        )
+    return RedirectResponse(
+        run_url(run_id, **{key: fields[key] for key in ("from", "queue") if fields.get(key)}), 303
+    )
 
 
 def hold(request: PageRequest) -> Response:

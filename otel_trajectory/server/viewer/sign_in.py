@@ -39,15 +39,15 @@ def sign_in_routes(access: Access, store: DatabaseStore) -> list[BaseRoute]:
     async def sign_in(request: Request) -> Response:
         fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
         destination = _own_path(fields.get("next", "/"))
-        role = access.role_of_token(fields.get("token", "").strip())
-        if role is None or role not in READERS:
+        holder = access.holder_of_token(fields.get("token", "").strip())
+        if holder is None or holder.role not in READERS:
             return sign_in_page(destination, "That is neither the read token nor the change token.")
-        request.state.role = role
+        request.state.role, request.state.user = holder
         await end_session(request)  # once its cookie is replaced, nobody could sign it out
         response = RedirectResponse(destination, 303)
         response.set_cookie(
             cookie_name(request),
-            access.new_session(role),
+            access.new_session(holder),
             max_age=SESSION_SECONDS,
             # A proxy that ends TLS hides it from us, but the browser names the origin that it sees.
             secure=request.headers.get("origin", request.scope["scheme"]).startswith("https"),
