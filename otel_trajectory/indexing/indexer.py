@@ -25,7 +25,7 @@ from otel_trajectory.indexing.resumes import match_resume_keys
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.settings import Price, Settings, is_irreversible
 from otel_trajectory.storage.database import Database
-from otel_trajectory.storage.summaries import CHECKED, Selection, settings_facet
+from otel_trajectory.storage.selection import CHECKED, Selection, settings_facet
 from otel_trajectory.storage.tables import (
     DirtyMark,
     Facet,

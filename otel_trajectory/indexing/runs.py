@@ -6,13 +6,14 @@ from collections.abc import Callable
 from functools import cached_property
 
 from otel_trajectory.analysis.calls import runs_in
+from otel_trajectory.analysis.comparing.metrics import run_metrics
 from otel_trajectory.analysis.failures import failure_class, stated_cause
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.folding.fold import fold_records
 from otel_trajectory.folding.resume import ResumeKey, resume_keys
 from otel_trajectory.indexing.arrival import Arrival, is_root_owed, read_chunks
 from otel_trajectory.indexing.responses import response_key
-from otel_trajectory.indexing.summary import CheckSummary, summarise
+from otel_trajectory.indexing.summary import CheckSummary, keep_fingerprints, summarise
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.record import Record
@@ -54,10 +55,11 @@ class IndexedRun:
         checked = None
         if check_set is not None:
             failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
-            causes = (cause(self.trajectory, self.verdicts) for cause in (failure_class, stated_cause))
-            checked = CheckSummary(check_set, failed, *causes)
+            failure, cause = (of(self.trajectory, self.verdicts) for of in (failure_class, stated_cause))
+            checked = CheckSummary(check_set, failed, failure, cause, self.verdicts)
         self.row = summarise(self.trajectory, self.arrival, settings, checked)
         self.row.is_root_owed, self.row.other_attributes = self.is_root_owed, self.other_attributes
+        self.row.metrics = checked and run_metrics(self.trajectory, self.verdicts, checked.failure)
 
     def last_sign_of_life(self) -> float:
         """In epoch seconds, by our clock. A sub-run can outlive the attempt that started it."""
@@ -67,6 +69,7 @@ class IndexedRun:
     def carry_over(self, before: SummaryRow) -> None:
         """Keep what the run's last row knew and a process with other settings cannot find out."""
         row = self.row
+        keep_fingerprints(row, before)
         ran = {verdict.check for verdict in self.verdicts} if row.summary.failed_checks is not None else set()
         row.earlier_failures = tuple(
             sorted({*before.earlier_failures, *(before.summary.failed_checks or ())} - ran)
