@@ -45,8 +45,8 @@ class RunMetrics(Struct, array_like=True, gc=False):
     conversation: str | None = None
     failure: str | None = None
     unreviewed_failure: str | None = None  # its failure class if no judge had read it and it had no label
-    prompt: str | None = None  # a digest of the system prompt
-    tools: str | None = None  # a digest of the tools' definitions
+    prompt: str | None = None  # the system prompt's fingerprint
+    tools: str | None = None  # the tool list's fingerprint
     models: tuple[str, ...] = ()
     sampled_out: bool = False
 

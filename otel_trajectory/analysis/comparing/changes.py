@@ -36,7 +36,7 @@ def setup_changes(
                 typical = max(runs, key=lambda run: own[(value := getattr(run, what))] - other.get(value, 0))
                 texts.append([lines_of(read(run.run_id).goal)[:_MAX_LINES] for run in (typical, runs[-1])])
             is_shifted = _differ(*shares, min(map(len, known)))
-            # A prompt that names its user or the date differs in every run, so compare what runs share.
+            # A prompt that names its user differs in every run, so compare what runs share.
             steady = [[line for line in one if line in set(another)] for one, another in texts]
             is_templated = all(max(each.values()) < _MIN_SHIFT for each in shares)
             if is_shifted or (is_templated and steady[0] != steady[1]):

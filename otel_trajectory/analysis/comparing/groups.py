@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-import msgspec
 from msgspec.structs import replace
 
 from otel_trajectory.analysis.comparing.blocks import IsCount, Layout
@@ -23,7 +23,7 @@ from otel_trajectory.model.comparison import (
     MetricDifference,
     RunMetrics,
 )
-from otel_trajectory.model.query import RunFilter, parse_pairs
+from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.trajectory import Trajectory
 
 _NEXT_TERM = re.compile(r",\s*(?=[\w.-]+=)")
@@ -59,23 +59,23 @@ def compare_groups(
 
 def group_filter(group: str, among: RunFilter) -> RunFilter:
     """The filter for a group such as `release=v2,tenant=acme`. Its terms replace the same ones of `among`."""
-    given = msgspec.to_builtins(among)
-    for typed, value in parse_pairs(_NEXT_TERM.split(group)).items():
-        name, value = typed.strip(), value.strip()
-        if not value:
-            raise TrajectoryError(f"{name!r} needs a value in the group {group!r}.")
+    given: dict[str, list[str]] = defaultdict(list)
+    for term in _NEXT_TERM.split(group):
+        name, _, value = map(str.strip, term.partition("="))
+        if not (name and value):
+            raise TrajectoryError(f"The group {group!r} should be NAME=VALUE, such as release=v2.")
         kind, _, key = name.partition(".")
-        if name == "day":
-            given |= {"since": value, "until": f"{value}T23:59:59.999999"}
-        elif (field := name.replace("-", "_")) in RunFilter.__struct_fields__ and kind not in (
-            "where",
-            "label",
-        ):
-            given[field] = value
+        if key and kind in ("where", "label"):
+            given[kind].append(f"{key}={value}")
+        elif name == "day":
+            given["since"] = given["until"] = [value]
+        elif (field := name.replace("-", "_")) in RunFilter.__struct_fields__:
+            given[field].append(value)
         else:
-            kind, key = (kind, key) if key and kind in ("where", "label") else ("where", name)
-            given[kind] = given.get(kind, {}) | {key: value}
-    return RunFilter.parse(given)
+            given["where"].append(f"{name}={value}")
+    own = RunFilter.parse(given)
+    terms = {name: getattr(own, name) for name in given}
+    return replace(among, **terms | {"where": among.where | own.where, "label": among.label | own.label})
 
 
 def compare_metrics(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from otel_trajectory.analysis.failures import failure_class
+from otel_trajectory.analysis.fingerprints import prompt_fingerprint, tools_fingerprint
 from otel_trajectory.model.comparison import RunMetrics
 from otel_trajectory.model.json_values import digest, to_text
 from otel_trajectory.model.query import Verdict
@@ -23,7 +24,6 @@ def run_metrics(run: Trajectory, verdicts: list[Verdict], failure: str | None) -
     steps, goal = list(run.walk()), run.goal
     values = [*_totals(run, steps), *_verdicts(verdicts), *_labels(run), *_tools(steps)]
     asked = [turn.content for turn in goal.history if turn.role == "user"]
-    tools = sorted(goal.tools, key=lambda tool: tool.name)
     return RunMetrics(
         run.run_id,
         {key: round(value, 9) for key, value in values if value is not None and abs(value) < _MAX_VALUE},
@@ -31,8 +31,8 @@ def run_metrics(run: Trajectory, verdicts: list[Verdict], failure: str | None) -
         conversation=run.conversation_id,
         failure=failure,
         unreviewed_failure=failure and _unreviewed_failure(run, verdicts, failure),
-        prompt=digest(goal.system_prompt) if goal.system_prompt else None,
-        tools=digest([[tool.name, tool.description, tool.parameters] for tool in tools]) if tools else None,
+        prompt=prompt_fingerprint(goal),
+        tools=tools_fingerprint(goal),
         models=tuple(sorted({step.model for step in steps if step.kind == "model" and step.model})),
         sampled_out=run.sampled_out,
     )
