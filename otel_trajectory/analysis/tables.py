@@ -23,6 +23,16 @@ if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Step, Trajectory
 
 Kind = Literal["text", "integer", "number", "flag", "time", "texts", "map", "json"]
+_SQL_TYPES: dict[Kind, str] = {
+    "text": "VARCHAR",
+    "integer": "BIGINT",
+    "number": "DOUBLE",
+    "flag": "BOOLEAN",
+    "time": "TIMESTAMPTZ",
+    "texts": "VARCHAR[]",
+    "map": "MAP",
+    "json": "JSON text",
+}
 MAX_ERROR_LENGTH = 200
 
 
@@ -89,6 +99,9 @@ _RUN_ID = _own("run_id", "text", "The run's id")
 _RUNS = {
     **_RUN_ID,
     **_own("agent", "text", "The top agent"),
+    **_own("release", "text", "As given, or else `service.version`"),
+    **_own("prompt", "text", "The fingerprint of the system prompt"),
+    **_own("tools", "text", "The fingerprint of the tool list"),
     **_own("started_at", "time", "When it began"),
     **_own(
         "termination",
@@ -96,6 +109,8 @@ _RUNS = {
         "`goal_achieved`, `budget_exhausted`, `error`, `interrupted`, `unknown` or `running`",
     ),
     **_own("cause", "text", "Of the termination, such as `max_steps`"),
+    **_own("failed", "flag", "It ended badly, has a bad label, or failed a check or a judge", "checks"),
+    **_own("succeeded", "flag", "It counts as a success in `stats`", "checks"),
     **_own("failure", "text", "Its failure class", "checks"),
     **_own("failed_checks", "texts", "The checks and judges that it failed", "checks"),
     **_own("seconds", "number", "From start to end"),
@@ -212,6 +227,18 @@ def columns_named(table: str, names: Sequence[str] = ()) -> dict[str, TableColum
 
 def needs(columns: dict[str, TableColumn], what: Literal["content", "checks"]) -> bool:
     return any(column.needs == what for column in columns.values())
+
+
+def describe_tables() -> str:
+    """Every table and column, in Markdown."""
+    lines = []
+    for table, columns in TABLE_COLUMNS.items():
+        lines += [f"### {table}", "", "| Column | Type | Meaning |", "|---|---|---|"]
+        for name, column in columns.items():
+            kind = _SQL_TYPES[column.kind] + ", content" * (column.needs == "content")
+            lines.append(f"| `{name}` | {kind} | {column.meaning} |")
+        lines.append("")
+    return "\n".join(lines).rstrip()
 
 
 def pack_rows(run: Trajectory, verdicts: Iterable[Verdict]) -> bytes:

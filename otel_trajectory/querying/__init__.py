@@ -1,0 +1,1 @@
+"""The tables of runs, steps, verdicts and labels as Arrow, and SQL and Parquet over them."""

@@ -1,0 +1,67 @@
+"""Reads the tables that SQL is run over, a page at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from otel_trajectory.analysis.tables import (
+    add_folded_rows,
+    add_stored_rows,
+    add_summaries,
+    columns_named,
+    needs,
+)
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.indexing.indexer import Indexer
+from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.tables import TablePage, TableQuery
+from otel_trajectory.storage.summaries import Summaries
+from otel_trajectory.store.finder import RunFinder
+
+RUNS_PER_PAGE, FOLDED_RUNS_PER_PAGE = 5000, 20
+_ROWS_PER_PAGE = 50_000  # a page of long runs ends early
+
+
+def read_page(
+    summaries: Summaries, indexer: Indexer, finder: RunFinder, query: TableQuery, runs: RunFilter
+) -> TablePage:
+    columns = columns_named(query.table, query.columns)
+    is_folded, checked = needs(columns, "content"), needs(columns, "checks")
+    page: dict[str, list[Any]] = {name: [] for name in columns}
+
+    def add(run_ids: list[str]) -> None:
+        if is_folded:
+            for run in indexer.runs(run_ids):
+                add_folded_rows(page, query.table, run.trajectory, run.row.summary)
+        elif query.table == "runs":
+            add_summaries(page, [row.summary for row in summaries.table_rows(run_ids)])
+        else:
+            add_stored_rows(
+                page,
+                query.table,
+                [(row.summary.run_id, row.table_rows) for row in summaries.table_rows(run_ids)],
+            )
+
+    if len(query.run_ids) > FOLDED_RUNS_PER_PAGE:
+        raise TrajectoryError(f"Name at most {FOLDED_RUNS_PER_PAGE} runs at a time")
+    if query.run_ids:
+        indexer.rows(list(query.run_ids), checked=checked)
+        add(list(dict.fromkeys(query.run_ids)))
+        return TablePage(page)
+    size = FOLDED_RUNS_PER_PAGE if is_folded else RUNS_PER_PAGE
+    selection = finder.selection(runs, checked=checked)
+    cursors = dict(summaries.newest(selection.after(query.after), size))
+    for run_ids in _growing_batches(list(cursors)):
+        add(finder.holding(selection.among(run_ids), runs.search) if runs.search else run_ids)
+        if max(map(len, page.values())) >= _ROWS_PER_PAGE:
+            return TablePage(page, cursors[run_ids[-1]])
+    return TablePage(page, cursors.popitem()[1] if len(cursors) == size else None)
+
+
+def _growing_batches(run_ids: list[str]) -> Iterator[list[str]]:
+    """Few runs at first, in case they are long, and then many, to save trips to the database."""
+    start, size = 0, FOLDED_RUNS_PER_PAGE
+    while start < len(run_ids):
+        yield run_ids[start : start + size]
+        start, size = start + size, min(3 * size, 1000)
