@@ -20,7 +20,7 @@ from otel_trajectory.recording.values import error_message, plain_text
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.replaying.answers import ToolAnswer
 from otel_trajectory.replaying.bindings import PseudonymBindings
-from otel_trajectory.replaying.models.calls import ModelCalls, OpenCall, exchange_of, open_call
+from otel_trajectory.replaying.models.calls import ModelCalls, OpenCall, open_call
 from otel_trajectory.replaying.models.exchanges import Exchange, Reply
 from otel_trajectory.replaying.policy import ReplayOptions
 from otel_trajectory.replaying.safety import AgentHalt, ReplayStopped
@@ -123,9 +123,7 @@ class ReplayInterceptor(Interceptor):
     def begin_model_call(self, call: ModelInvocation) -> Mapping[str, Any] | None:
         if (outer := open_call()) is not None and outer.began_over_http:
             return None
-        began = self.begin_exchange(
-            exchange_of(call, with_messages=self.models.needs_messages), over_http=False
-        )
+        began = self.begin_exchange(self.models.exchange_of(call), over_http=False)
         if began.recorded is None:
             return None
         if (failure := began.recorded.error) is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import urllib.request
+from contextlib import nullcontext
 
 import httpx
 import pytest
@@ -12,7 +13,7 @@ from otel_trajectory.model.trajectory import ModelInput
 from otel_trajectory.replaying.models.exchanges import Exchange
 from otel_trajectory.replaying.models.staleness import differences
 from otel_trajectory.replaying.safety import ReplayRefused, ReplayStopped
-from otel_trajectory.testing import load_cases
+from otel_trajectory.testing import capture, load_cases
 from support import replaying
 from support.replaying import TASK, case_from, find_order, ran, record
 from support.scripted_openai import ScriptedOpenAI, calls, fails, says
@@ -219,3 +220,25 @@ def test_async_cases_share_one_event_loop(tmp_path):
     case.replay(agent)
     case.replay(agent)
     assert loops[0] is loops[1] and loops[0].is_running()
+
+
+@pytest.mark.parametrize("edited", [None, 0, 1, 5])
+def test_an_edit_to_any_earlier_message_of_a_growing_history_is_stale(edited):
+    def chat(edited=None):
+        history = [{"role": "system", "content": "Be brief."}]
+        for number in range(4):
+            history.append({"role": "user", "content": f"Question {number}"})
+            if number == 3 and edited is not None:
+                history[edited]["content"] = "Something else"
+            with trajectory.model_call("m", messages=history) as call:
+                if not call.replayed:
+                    call.record("Answer")
+            history.append({"role": "assistant", "content": "Answer"})
+
+    with capture() as captured, trajectory.run("Question 0"):
+        chat()
+    expected = (
+        nullcontext() if edited is None else pytest.raises(trajectory.ReplayStopped, match="Something else")
+    )
+    with expected, trajectory.replay(captured.trajectory, model_replies=True):
+        chat(edited)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.folding.steps.inputs import turn_of
+from otel_trajectory.model.record import Message
+from otel_trajectory.model.trajectory import Turn
 from otel_trajectory.recording.interception import ModelInvocation
 from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.recording.values import plain
@@ -40,11 +44,12 @@ def open_call() -> OpenCall | None:
     return None if call is None or call.has_ended else call
 
 
-def exchange_of(call: ModelInvocation, *, with_messages: bool) -> Exchange:
-    messages = read_messages(plain(call.messages)) if with_messages else ()
-    tools = [definition_of(tool) for tool in call.tools]
-    prompt = prompt_of(messages, call.system_prompt, tools)
-    return Exchange(str(call.model), input_of(prompt, plain(call.parameters or {})))
+class _ReadMessages(NamedTuple):
+    """A call's messages: as given, and then as its leading system messages and the turns after them."""
+
+    given: list[Any]
+    leading: tuple[Message, ...]
+    turns: list[Turn]
 
 
 class ModelCalls:
@@ -58,6 +63,7 @@ class ModelCalls:
         self.count = 0
         self._kept: list[Exchange] | None = [] if keeps else None
         self._bindings = bindings
+        self._last_read = _ReadMessages([], (), [])
 
     @property
     def needs_messages(self) -> bool:
@@ -68,6 +74,22 @@ class ModelCalls:
     def must_be_recorded(self) -> bool:
         """Whether the next call may not go live."""
         return self._forbids_live or bool(self.replies)
+
+    def exchange_of(self, call: ModelInvocation) -> Exchange:
+        """A `model_call`'s input. Of messages that carry on from the last call's, only the new are read."""
+        given: Any = call.messages if self.needs_messages else None
+        last = self._last_read  # read once, since threads do this outside the lock
+        if not (last.turns and type(given) is list and given[: len(last.given)] == last.given):
+            last = _ReadMessages([], (), [])
+        new = plain(given[len(last.given) :] if last.given else given)
+        messages = read_messages(new)
+        leading = last.leading if last.given else tuple(takewhile(lambda m: m.role == "system", messages))
+        tools = [definition_of(tool) for tool in call.tools]
+        sent = input_of(prompt_of(leading, call.system_prompt, tools), plain(call.parameters or {}))
+        sent.messages = [*last.turns, *map(turn_of, messages[0 if last.given else len(leading) :])]
+        if type(new) is list:
+            self._last_read = _ReadMessages([*last.given, *new], leading, sent.messages)
+        return Exchange(str(call.model), sent)
 
     def begin(self, live: Exchange, *, over_http: bool) -> OpenCall:
         """Raises `ReplayStale` if the call may not go live and no recorded reply answers its input."""

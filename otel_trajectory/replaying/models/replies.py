@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -23,7 +24,10 @@ class RecordedReplies:
     def __init__(self, exchanges: list[Exchange], bindings: PseudonymBindings) -> None:
         self._waiting = {exchange.step_id or id(exchange): exchange for exchange in exchanges}
         self._bindings = bindings
-        self._redacted: dict[str, Any] = {}  # every call repeats the messages of the one before
+        self._redacted: dict[str, Any] = {}
+        # Most calls repeat the messages of the one before.
+        self._last_messages: tuple[list[Turn], list[Turn]] = [], []  # as sent, and as redacted
+        self._matched: tuple[list[Turn], list[Turn]] = [], []  # as recorded, and live
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -33,7 +37,10 @@ class RecordedReplies:
             self._waiting.pop(step.id, None)
 
     def same_as(self, live: Exchange) -> Exchange | None:
-        return next((each for each in self._waiting.values() if not any(differences(each, live))), None)
+        same = next((each for each in self._waiting.values() if self._is_same(each, live)), None)
+        if same and same.input.messages and live.input.messages:
+            self._matched = same.input.messages, live.input.messages
+        return same
 
     def nearest(self, live: Exchange) -> Exchange:
         """The first of those that differ least. There must be one left."""
@@ -48,9 +55,13 @@ class RecordedReplies:
 
     def redacted_input(self, sent: ModelInput) -> ModelInput:
         """A live input as a recording would hold it, without the ids and digests that vary."""
+        before, redacted = self._last_messages
+        redacted = redacted if sent.messages[: len(before)] == before else []
+        redacted = [*redacted, *map(self._redacted_turn, sent.messages[len(redacted) :])]
+        self._last_messages = sent.messages, redacted
         return ModelInput.model_construct(
             system_prompt=self._redacted_value(sent.system_prompt),
-            messages=[self._redacted_turn(turn) for turn in sent.messages],
+            messages=redacted,
             tools=[Tool(**self._redacted_value(tool.model_dump())) for tool in sent.tools],
             parameters=self._redacted_value(sent.parameters),
         )
@@ -64,6 +75,13 @@ class RecordedReplies:
             call.arguments = self._bindings.redacted(source.arguments, source.name)
         return redacted
 
+    def _is_same(self, recorded: Exchange, live: Exchange) -> bool:
+        """If both carry on from the last pair that matched, their new messages are enough to compare."""
+        rests = [_beyond(each, known) for each, known in zip((recorded, live), self._matched, strict=True)]
+        if rests[0] and rests[1] and not any(differences(rests[0], rests[1])):
+            return True
+        return not any(differences(recorded, live))
+
     def _redacted_turn(self, turn: Turn) -> Turn:
         calls = [call.model_copy(update={"arguments": None, "call_id": None}) for call in turn.tool_calls]
         content = result_value(turn.content) if turn.role == "tool" else turn.content
@@ -73,6 +91,14 @@ class RecordedReplies:
         if (key := to_json(value)) not in self._redacted:
             self._redacted[key] = map_leaves(self._bindings.redacted(value), _without_digests)
         return self._redacted[key]
+
+
+def _beyond(exchange: Exchange, known: list[Turn]) -> Exchange | None:
+    """The call with only the messages that it adds to `known`, if it has all of those and more."""
+    messages = exchange.input.messages
+    if not 0 < len(known) < len(messages) or messages[: len(known)] != known:
+        return None
+    return replace(exchange, input=exchange.input.model_copy(update={"messages": messages[len(known) :]}))
 
 
 def _without_digests(leaf: Any) -> Any:
