@@ -7,7 +7,7 @@ import platform
 import sqlite3
 from importlib.metadata import version
 
-USUAL = ("receiver", "in_process", "stages", "dialects", "many_runs", "features", "growth")
+USUAL = ("receiver", "in_process", "stages", "dialects", "many_runs", "sql", "features", "growth")
 ON_REQUEST = ("viewer", "clickhouse", "soak")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -15,6 +15,8 @@ from .model.query import RunFilter as RunFilter
 from .model.query import Verdict as Verdict
 from .model.record import Budget as Budget
 from .model.trajectory import Trajectory as Trajectory
+from .querying.public import sql as sql
+from .querying.public import table as table
 from .recording.install import flush as flush
 from .recording.install import install as install
 from .recording.labels import label as label

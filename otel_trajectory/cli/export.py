@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
 from otel_trajectory.cli.options import chosen_runs, json_option, opened, with_filters, with_settings
+from otel_trajectory.cli.sql import export_parquet
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
 
-FORMATS = ("jsonl", "atif", "csv", "evalset")
+FORMATS = ("jsonl", "atif", "csv", "evalset", "parquet")
 
 
 def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -31,6 +34,14 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
     help="For evalset: only the newest N runs of each failure class.",
 )
 @click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="For parquet: write a file for each table here.",
+)
+@click.option("--table", metavar="NAME", help="For parquet: only runs, steps, verdicts or labels.")
+@click.option(
     "--schema",
     is_flag=True,
     expose_value=False,
@@ -44,20 +55,27 @@ def export_command(
     form: str,
     as_json: bool,
     per_class: int | None,
+    output: Path | None,
+    table: str | None,
     runs: RunFilter,
     settings: Settings,
 ) -> None:
     """Write runs to standard output: those named, or all that match the filters, newest first.
 
     jsonl is one trajectory a line, atif one ATIF document a line, csv one row a run, and evalset one case a
-    line for `replay`.
+    line for `replay`. parquet is the tables of `sql`.
     """
-    if as_json and form == "csv":
-        raise click.UsageError("--json cannot go with --format csv.")
+    if as_json and form in ("csv", "parquet"):
+        raise click.UsageError(f"--json cannot go with --format {form}.")
+    if (output or table) and form != "parquet":
+        raise click.UsageError("--output and --table are for --format parquet.")
     if per_class and form != "evalset":
         raise click.UsageError("--per-class is for --format evalset.")
     store = opened(settings)
     chosen = chosen_runs(store, run_ids, runs)
+    if form == "parquet":
+        export_parquet(store, run_ids, runs, output, table)
+        return
     if form == "evalset":
         from otel_trajectory.replaying.evalset import evalset_lines  # loads the SDK
 

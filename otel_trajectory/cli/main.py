@@ -28,6 +28,8 @@ COMMAND_MODULES = {
     "agreement": "judge",
     "rename-class": "judge",
     "diff": "checks",
+    "sql": "sql",
+    "mcp": "sql",
     "replay": "replay",
     "export": "export",
     "serve": "serve",
