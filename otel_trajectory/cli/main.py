@@ -28,6 +28,7 @@ COMMAND_MODULES = {
     "agreement": "judge",
     "rename-class": "judge",
     "diff": "checks",
+    "compare": "compare",
     "sql": "sql",
     "mcp": "sql",
     "replay": "replay",
