@@ -24,7 +24,7 @@ _MAX_TASK_WIDTH = 80
 # The columns that a narrow terminal loses, in order.
 _OPTIONAL_RUN_COLUMNS = ("AGENT", "TIME", "STEPS", "STARTED", "COST", "NOTES")
 _OPTIONAL_TOTALS = ("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "CALL P95", "PER SUCCESS", "COST")
-_OPTIONAL_TOTALS += ("TERMINATIONS", "CALL P50", "CALLS", "RUNS")
+_OPTIONAL_TOTALS += ("OWN COST", "CALLS", "TERMINATIONS", "CALL P50", "RUNS")
 _UNPRICED = "Some runs have calls with no known price. `otel-trajectory doctor` names the models."
 _UNJUDGED = (
     "Judged runs have a label, a judge's verdict or a failed check. For the rest, a success may be wrong."
@@ -39,7 +39,7 @@ class Figure(NamedTuple):
     """A column of totals. `only` is the filter, beyond its row's, for the runs that it counts."""
 
     words: Callable[[StatsRow], str]
-    only: Mapping[str, str] = MappingProxyType({})
+    only: Mapping[str, bool] = MappingProxyType({})
 
 
 def total_cost(row: StatsRow) -> str:
@@ -52,7 +52,7 @@ def success_rate(row: StatsRow) -> str:
     return wording.share(row.successes, row.runs - row.terminations.get("running", 0))
 
 
-def _count(field: str, **only: str) -> Figure:
+def _count(field: str, **only: bool) -> Figure:
     return Figure(lambda row: wording.number(getattr(row, field)), only)
 
 
@@ -68,11 +68,11 @@ def stats_columns(by: Sequence[str], rows: Sequence[StatsRow]) -> dict[str, Figu
     """Each column of figures that these rows have, under its heading."""
     columns = {
         "Runs": _count("runs"),
-        "Success": Figure(success_rate, {"succeeded": "true"}),
-        "Judged": _count("judged", judged="true"),
+        "Success": Figure(success_rate, {"succeeded": True}),
+        "Judged": _count("judged", judged=True),
     }
     if any(row.tasks > row.runs for row in rows):
-        columns |= {"Tasks": _count("tasks"), "Failed tasks": _count("failed_tasks")}
+        columns |= {"Tasks": _count("tasks"), "Failed tasks": _count("failed_tasks", failed=True)}
     labels = sorted({name for row in rows for name in row.label_means})
     columns |= {f"Mean {name}": _mean(name) for name in labels}
     called = next((name for name in by if name in ("model", "tool")), None)
@@ -88,14 +88,15 @@ def stats_columns(by: Sequence[str], rows: Sequence[StatsRow]) -> dict[str, Figu
         "Per run": Figure(lambda row: wording.money(row.cost_per_run, row.cost_partial)),
         "Per success": Figure(lambda row: wording.money(row.cost_per_success, row.cost_partial)),
         **({} if called else {"p50": _time("p50_seconds"), "p95": _time("p95_seconds")}),
-        "Retries": _count("retries"),
-        "Fallbacks": _count("fallbacks"),
+        "Retries": _count("retries", retried=True),
+        "Fallbacks": _count("fallbacks", fell_back=True),
     }
 
 
 def _notes(run: RunSummary) -> list[str]:
     """The NOTES column, with the most important first, as its end may be cut off."""
     notes = [f"✗ {check}" for check in run.failed_checks or ()]
+    notes += [f"last heard {wording.ago(run.last_seen_at)}"] if run.termination == "running" else []
     notes += [run.cause] if run.cause else []
     notes += [wording.plural(run.attempts, "attempt")] if run.attempts > 1 else []
     notes += [wording.pairs(run.labels)] if run.labels else []

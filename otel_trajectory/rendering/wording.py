@@ -112,15 +112,15 @@ def clock(when: datetime, start: datetime | None) -> str:
     return f"{when:%H:%M:%S}" if same_day else f"{when:%Y-%m-%d %H:%M:%S}"
 
 
-def ago(when: datetime, now: datetime | None = None) -> str:
-    """How long ago, in one unit, or the date after a week."""
+def ago(when: datetime, now: datetime | None = None, *, by_seconds: bool = False) -> str:
+    """How long ago, in one unit, or the date after a week. `by_seconds` divides the first minute in tens."""
     seconds = ((now or datetime.now(UTC)) - when).total_seconds()
     if not -60 < seconds < 7 * 86_400:
         return f"{when.astimezone(UTC):%Y-%m-%d}"
     for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
         if seconds >= size:
             return f"{seconds // size:.0f}{unit} ago"
-    return "just now"
+    return f"{seconds // 10:.0f}0s ago" if by_seconds and seconds >= 10 else "just now"
 
 
 def number(amount: int | None) -> str:

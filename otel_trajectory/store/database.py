@@ -119,7 +119,7 @@ class DatabaseStore(Store):
     def summary(self, run_id: str) -> RunSummary:
         self.indexer.settle_membership()
         for stored_id in self._stored_ids(run_id):
-            if found := self._summaries([stored_id]):
+            if found := self.summaries_of([stored_id]):
                 return found[0]
         raise RunNotFound(f"No run has the id {run_id!r}")
 
@@ -127,18 +127,18 @@ class DatabaseStore(Store):
         self, runs: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
     ) -> list[RunSummary]:
         if runs.search:
-            return self._summaries(
+            return self.summaries_of(
                 [match.run_id for match in islice(self._finder.matches(runs, after), limit)]
             )
         newest = self.database.summaries.newest(self._finder.selection(runs).after(after), limit)
-        return self._summaries([run_id for run_id, _ in newest])
+        return self.summaries_of([run_id for run_id, _ in newest])
 
     def search(
         self, runs: RunFilter, *, limit: int, after: str | None = None
     ) -> list[tuple[RunSummary, Match]]:
         """As `page` with `runs.search`, but whole words come first. `after` is the cursor of a `Match`."""
         matches = {match.run_id: match for match in islice(self._finder.best_first(runs, after), limit)}
-        return [(summary, matches[summary.run_id]) for summary in self._summaries(list(matches))]
+        return [(summary, matches[summary.run_id]) for summary in self.summaries_of(list(matches))]
 
     def count(self, runs: RunFilter = EVERY_RUN) -> int:
         """How many runs match. Unlike `stats`, it runs the checks only if the filter needs them."""
@@ -396,7 +396,8 @@ class DatabaseStore(Store):
         if not self.database.summaries.rows([counts.run_id]):  # it was removed while being exported
             self.database.delete(counts)
 
-    def _summaries(self, run_ids: list[str]) -> list[RunSummary]:
+    def summaries_of(self, run_ids: list[str]) -> list[RunSummary]:
+        """The summaries of those of these runs that exist, by their stored ids."""
         rows = self.indexer.rows(run_ids)
         held = self.held(run_ids)
         return [

@@ -3,6 +3,17 @@
 
 const MIN_PAUSE_MS = 1000;
 const MAX_PAUSE_MS = 5000;
+const LONGEST_PAUSE_MS = 30_000;
+const LATE_MS = 8000;
+const GIVE_UP_MS = 120_000;
+const NOTICES = {
+  late: "Not updating: the server is taking a long time to answer.",
+  unreachable: "Not updating: the server cannot be reached. Trying again.",
+  failing: "Not updating: the server reports a fault. Trying again.",
+  signedOut: "Not updating: your session has ended.",
+  gone: "Not updating: this is no longer in the store.",
+  selected: "Updates are waiting while text is selected.",
+};
 const TARGET = ".step:is(:target, .target, :has(> :target))";
 const main = document.querySelector("main");
 const connection = document.getElementById("connection");
@@ -34,24 +45,45 @@ function swap(part, fresh) {
   }
 }
 
-// Resolves to whether anything changed.
+function tell(words) {
+  connection.hidden = !words;
+  if (connection.firstChild.textContent !== words) connection.firstChild.textContent = words;
+  const signIn = connection.querySelector("a");
+  signIn.hidden = words !== NOTICES.signedOut;
+  signIn.search = new URLSearchParams({ next: location.pathname + location.search });
+}
+
+function holdsSelection(part) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(part, true);
+}
+
+// Resolves to whether anything changed, and to the notice to show if something could not.
 async function refresh() {
-  const response = await fetch(main.dataset.refresh);
-  if (response.status === 204) return false;
-  if (!response.ok) throw new Error(response.statusText);
+  const response = await fetch(main.dataset.refresh, {
+    headers: { "X-Refresh": "1" },
+    redirect: "manual", // as a sign-in proxy answers once its session is over
+    signal: AbortSignal.timeout(GIVE_UP_MS),
+  });
+  if (response.status === 204) return [false, ""];
+  if (response.status === 401 || response.type === "opaqueredirect") return [false, NOTICES.signedOut];
+  if (response.status === 404) return [false, NOTICES.gone];
+  if (!response.ok) return [false, NOTICES.failing];
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const parts = [...page.querySelectorAll("[data-live]")];
   if (parts.length !== served.size || !parts.every((part) => served.has(part.id))) {
     location.reload(); // it has become another page, as an empty store's does with its first run
-    return false;
+    return [false, ""];
   }
-  main.dataset.refresh = page.querySelector("main").dataset.refresh;
   const changed = parts.filter((part) => served.get(part.id) !== part.outerHTML);
-  for (const fresh of changed) {
+  const free = changed.filter((part) => !holdsSelection(document.getElementById(part.id)));
+  for (const fresh of free) {
     served.set(fresh.id, fresh.outerHTML);
     swap(document.getElementById(fresh.id), fresh);
   }
-  return changed.length > 0;
+  if (free.length < changed.length) return [true, NOTICES.selected];
+  main.dataset.refresh = page.querySelector("main").dataset.refresh;
+  return [changed.length > 0, ""];
 }
 
 // A page that is quiet, or slow to make, is asked for less often.
@@ -59,18 +91,20 @@ async function poll() {
   let pause = document.getElementById("pending") ? 0 : MIN_PAUSE_MS;
   while (main.dataset.refresh) {
     await new Promise((wake) => setTimeout(wake, pause));
-    const started = performance.now();
-    let changed = false;
-    if (!document.hidden && getSelection().type !== "Range") {
-      try {
-        changed = await refresh();
-        connection.hidden = true;
-      } catch {
-        connection.hidden = false;
-      }
+    if (document.hidden) {
+      await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
     }
-    const took = Math.min(performance.now() - started, MAX_PAUSE_MS);
-    pause = Math.max(changed ? 0 : Math.min(1.25 * pause, MAX_PAUSE_MS), MIN_PAUSE_MS, 4 * took);
+    const started = performance.now();
+    const late = setTimeout(tell, LATE_MS, NOTICES.late);
+    const [changed, notice] = await refresh().catch(() => [false, NOTICES.unreachable]);
+    clearTimeout(late);
+    tell(notice);
+    if (notice === NOTICES.gone) return;
+    if (notice === NOTICES.signedOut) {
+      await new Promise((wake) => addEventListener("focus", wake, { once: true })); // another tab may sign in
+    }
+    const took = notice ? 0 : performance.now() - started;
+    pause = Math.max(changed ? 0 : Math.min(1.25 * pause, MAX_PAUSE_MS), MIN_PAUSE_MS, Math.min(4 * took, LONGEST_PAUSE_MS));
   }
 }
 
@@ -105,6 +139,11 @@ document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) {
     if (!menu.contains(event.target)) menu.open = false;
   }
+});
+
+// Going back can restore what was typed, which the address and the list then no longer match.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) for (const form of document.querySelectorAll(".toolbar form")) form.reset();
 });
 
 addEventListener("hashchange", () => document.querySelector(".target")?.classList.remove("target"));

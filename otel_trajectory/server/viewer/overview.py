@@ -2,165 +2,204 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
-from typing import NamedTuple
+from datetime import UTC, datetime, time, timedelta
+from typing import Any
+from urllib.parse import urlencode
 
 from msgspec.structs import replace
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from otel_trajectory.model.query import RunFilter, StatsRow
-from otel_trajectory.rendering import listing, wording
+from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.model.query import (
+    GROUPINGS,
+    LAST_DAY,
+    UNCLASSIFIED,
+    RunFilter,
+    StatsRow,
+    each_value,
+    groupings,
+    parse_moment,
+)
 from otel_trajectory.server.api import run_filter
 from otel_trajectory.server.viewer.pages import PageRequest
+from otel_trajectory.server.viewer.plots import UNITS, TimeAxis, plots, start_of
 from otel_trajectory.server.viewer.runs import welcome_page
 from otel_trajectory.store.base import EVERY_RUN
+from otel_trajectory.store.database import DatabaseStore
+from otel_trajectory.store.failure_classes import rename_failure_class
 
 DEFAULT_DAYS = 30
-MAX_DAYS = 366
-_MIN_DAYS = 14
-# From the baseline up: failures lie on the baseline, where days are easiest to compare.
-_STACKING_ORDER = ("error", "budget_exhausted", "interrupted", "unknown", "running", "goal_achieved")
-_FILTERS_NAMED_AS_GROUPS = ("agent", "model", "tool", "termination", "cause", "failure")
+ROWS_PER_PAGE = 20
+OWN_FIELDS = ("by", "period", "from", "failures_from")
+_USUAL_GROUPINGS = ("agent", "release", "model", "tool", "prompt", "tools", "day")
+_CLOCKS_DIFFER_BY = timedelta(hours=1)
+_LONGEST_PERIOD = timedelta(days=366)
+_TICK = timedelta(microseconds=1)
 
 
 def overview_page(request: PageRequest) -> Response:
-    store, by = request.store, request.fields.get("by") or "agent"
-    runs = run_filter(request.fields, ignore=["by"])
-    newest = store.page(runs, limit=1)
-    if not newest:
-        return welcome_page(request) if runs == EVERY_RUN else request.render("overview.html", total=None)
-    if runs.since is None:
-        # Counted back from the newest run and not from today, so that an old import shows something.
-        last_day = _midnight(newest[0].started_at.astimezone(UTC).date())
-        runs = replace(runs, since=last_day - timedelta(days=DEFAULT_DAYS - 1))
+    store, by = request.store, groupings(request.fields.getlist("by")) or ["agent"]
+    asked = run_filter(request.fields, ignore=OWN_FIELDS)
+    # Links must mean the same runs when they are clicked, so `7d` becomes a time, and a short one to read.
+    asked = replace(asked, since=_whole_second(asked.since), until=_whole_second(asked.until))
+    runs = asked if asked.since or request.fields.get("period") == "all" else _latest_month(store, asked)
+    totals, days, failures, groups = store.stats_by_each([None, "day", "failure", by], runs)
+    if not (totals and days) and asked == EVERY_RUN:
+        return welcome_page(request)
+    page = {"own_fields": OWN_FIELDS, "default_since": None if asked.since else runs.since}
+    if not (totals and days):
+        return request.render("overview.html", total=None, **page)
+    axis, rows = _plotted(store, runs, days, is_stated=asked.since is not None)
+    failures_page = Page(failures, request.position("failures_from"))
     return request.render(
         "overview.html",
-        total=store.stats(None, runs)[0],
-        plots=day_plots(store.stats("day", runs)),
-        failures=store.stats("failure", runs),
+        total=totals[0],
+        axis=axis,
+        plots=plots(axis, rows),
+        before_plots=sum(row.runs for row in rows if start_of(row) < axis.slots[0]),
+        after_plots=sum(row.runs for row in rows if start_of(row) > axis.slots[-1]),
+        failures=failures_page,
+        renamable=_stated_classes(store, failures_page.shown),
         by=by,
-        groups=store.stats(by, runs),
-        links=ListLinks(request, runs),
+        choices=_grouping_choices(store),
+        groups=Page(groups[::-1] if by[0] in UNITS else groups, request.position("from")),
+        links=ListLinks(runs),
+        **page,
     )
 
 
-class PlotBar(NamedTuple):
-    """One day's part of one series. It links to that day's runs, or to those with this `termination`."""
+def rename_class(request: PageRequest) -> Response:
+    """Rename a failure class, or merge it into the class that has the new name."""
+    rename_failure_class(request.store, request.required("old"), request.required("new"))
+    return RedirectResponse(f"/overview?{request.http.url.query}#failures", 303)
 
-    series: str
-    low: float
-    high: float
-    words: str
-    termination: str | None = None
+
+def _whole_second(moment: datetime | None) -> datetime | None:
+    return moment and moment.replace(microsecond=0)
+
+
+def _latest_month(store: DatabaseStore, runs: RunFilter) -> RunFilter:
+    """Counted back from the newest run that is not dated ahead, so that an old import shows something."""
+    soon = datetime.now(UTC) + _CLOCKS_DIFFER_BY
+    for newest in store.page(replace(runs, until=min(runs.until or soon, soon)), limit=1):
+        last_day = max(newest.started_at.astimezone(UTC).toordinal() - DEFAULT_DAYS + 1, 1)
+        return replace(runs, since=datetime.combine(datetime.fromordinal(last_day), time(), UTC))
+    return runs
+
+
+def _plotted(
+    store: DatabaseStore, runs: RunFilter, days: list[StatsRow], *, is_stated: bool
+) -> tuple[TimeAxis, list[StatsRow]]:
+    """The axis and its totals. It is of the period that was stated, or else of the runs not dated ahead."""
+    now = datetime.now(UTC)
+
+    def axis_of(rows: list[StatsRow]) -> TimeAxis:
+        starts = [start_of(row) for row in rows]
+        first, last = (
+            starts[0],
+            max((at for at in starts if at < now + _CLOCKS_DIFFER_BY), default=starts[-1]),
+        )
+        if is_stated and runs.since:
+            end = max(min(runs.until - _TICK if runs.until else now, now), last)
+            if end - runs.since <= _LONGEST_PERIOD:
+                first, last = runs.since, end
+        return TimeAxis.over(first, last, runs.since)
+
+    if (axis := axis_of(days)).unit == "hour" and (hours := store.stats("hour", runs)):
+        by_hour = axis_of(hours)
+        return by_hour, hours if by_hour.unit == "hour" else days
+    return axis, days
+
+
+def _stated_classes(store: DatabaseStore, failures: Sequence[StatsRow]) -> list[str]:
+    """The classes of causes that judges or reviewers gave. Only those can be renamed."""
+    examples = store.summaries_of([run_id for row in failures for run_id in row.examples])
+    return sorted({run.failure or UNCLASSIFIED for run in examples if run.failure_cause} - {UNCLASSIFIED})
+
+
+def _grouping_choices(store: DatabaseStore) -> list[str]:
+    """What the store's runs can be grouped by: the usual things, each attribute and each label."""
+    known = store.known_values(1)
+    own = [name for kind in ("where.", "label.") for name in known if name.startswith(kind)]
+    short = [
+        name if name.removeprefix("where.") in GROUPINGS else name.removeprefix("where.") for name in own
+    ]
+    return [*(name for name in _USUAL_GROUPINGS if name in known), *short]
 
 
 @dataclass(frozen=True)
-class Plot:
-    """Stacked bars by day. `slot` and `height` are percentages of the plot's width and height."""
+class Page:
+    """One page of a table's rows. A position past the end means the last page."""
 
-    days: list[date]
-    bars: dict[date, list[PlotBar]]
-    in_words: Callable[[float], str]
-    ceiling: float
+    rows: Sequence[StatsRow]
+    position: int
 
     @property
-    def slot(self) -> float:
-        return 100 / len(self.days)
+    def start(self) -> int:
+        return min(self.position, max(len(self.rows) - 1, 0)) // ROWS_PER_PAGE * ROWS_PER_PAGE
 
-    def height(self, amount: float) -> float:
-        return round(100 * amount / self.ceiling, 2)
+    @property
+    def shown(self) -> Sequence[StatsRow]:
+        return self.rows[self.start : self.start + ROWS_PER_PAGE]
 
+    @property
+    def previous(self) -> int | None:
+        return self.start - ROWS_PER_PAGE if self.start else None
 
-def day_plots(rows: Sequence[StatsRow]) -> dict[str, Plot]:
-    """Terminations, cost and time to finish, from `stats("day")`. Idle days keep their places."""
-    by_day = {date.fromisoformat(row.group): row for row in rows if row.group}
-    last = max(by_day)
-    count = min(max((last - min(by_day)).days + 1, _MIN_DAYS), MAX_DAYS)
-    days = [last - timedelta(days=back) for back in reversed(range(count))]
-
-    def plot(
-        bars_of: Callable[[StatsRow], Iterable[PlotBar]], in_words: Callable[[float], str], least: float
-    ) -> Plot:
-        bars = {day: stack for day in days if day in by_day and (stack := list(bars_of(by_day[day])))}
-        highest = max((bar.high for stack in bars.values() for bar in stack), default=0)
-        return Plot(days, bars, in_words, _ceiling(highest, least))
-
-    return {
-        "terminations": plot(_termination_bars, lambda runs: wording.number(round(runs)), 2),
-        "cost": plot(_cost_bars, wording.money, 0.0002),
-        "time": plot(_time_bars, wording.duration, 0.002),
-    }
-
-
-def _ceiling(highest: float, least: float) -> float:
-    """A round number at or above `highest`, whose half is round too."""
-    highest = max(highest, least)
-    power = 10.0 ** math.floor(math.log10(highest))
-    candidates = (step * power for step in (1, 1.2, 1.6, 2, 2.8, 4, 6, 8, 10))
-    return next(candidate for candidate in candidates if candidate >= highest * 0.999999)
-
-
-def _termination_bars(row: StatsRow) -> Iterable[PlotBar]:
-    low = 0
-    for state in _STACKING_ORDER:
-        if count := row.terminations.get(state, 0):
-            yield PlotBar(state, low, low + count, f"{count:,} {wording.STATES[state].words}", state)
-            low += count
-
-
-def _cost_bars(row: StatsRow) -> Iterable[PlotBar]:
-    if row.cost_usd is not None:
-        cost = listing.total_cost(row)
-        yield PlotBar("cost", 0, max(row.cost_usd, 0), f"{cost} for {wording.plural(row.runs, 'run')}")
-
-
-def _time_bars(row: StatsRow) -> Iterable[PlotBar]:
-    if row.p50_seconds is not None and row.p95_seconds is not None:
-        yield PlotBar("p50", 0, row.p50_seconds, f"half within {wording.duration(row.p50_seconds)}")
-        yield PlotBar(
-            "p95", row.p50_seconds, row.p95_seconds, f"95% within {wording.duration(row.p95_seconds)}"
-        )
+    @property
+    def following(self) -> int | None:
+        return self.start + ROWS_PER_PAGE if self.start + ROWS_PER_PAGE < len(self.rows) else None
 
 
 @dataclass(frozen=True)
 class ListLinks:
-    """Addresses of the lists of exactly the runs that a figure counts."""
+    """Narrows a filter to exactly the runs that a figure counts, and gives the address of their list."""
 
-    request: PageRequest
     runs: RunFilter
 
-    @property
-    def since(self) -> str:
-        return self.request.fields.get("since") or _filter_time(self.runs.since)
+    def url(self, **only: Any) -> str | None:
+        """`None` if the filter rules those runs out, or if no address can hold it."""
+        if any(getattr(self.runs, name) is (not flag) for name, flag in only.items()):
+            return None
+        try:
+            return f"/?{urlencode(list(replace(self.runs, **only).pairs()))}"
+        except TrajectoryError:
+            return None
 
-    def where(self, **filters: str | list[str]) -> str:
-        return self.request.url("/", **{"by": None, "since": self.since, **filters})
+    def between(self, start: datetime | None, end: datetime | None) -> ListLinks:
+        since = max(filter(None, [start, self.runs.since]), default=None)
+        until = min(filter(None, [end, self.runs.until]), default=None)
+        return ListLinks(replace(self.runs, since=since, until=until))
 
-    def day(self, day: date, termination: str | None = None) -> str:
-        start, end = _midnight(day), _midnight(day + timedelta(days=1))
-        start, end = max(start, self.runs.since or start), min(end, self.runs.until or end)
-        narrowed = {"termination": termination} if termination else {}
-        return self.where(since=_filter_time(start), until=_filter_time(end), **narrowed)
+    def slot(self, start: datetime, unit: str) -> ListLinks:
+        return self.between(start, start + UNITS[unit] if start <= LAST_DAY else None)
 
-    def group(self, by: str, group: str) -> str:
-        if by == "day":
-            return self.day(date.fromisoformat(group))
-        if by == "check":
-            return self.where(failed_check=group)
-        if by in _FILTERS_NAMED_AS_GROUPS:
-            return self.where(**{by: group})
-        name = "label" if by.startswith("label.") else "where"
-        pair = f"{by.removeprefix('label.')}={group}"
-        return self.where(**{name: [*self.request.fields.getlist(name), pair]})
+    def after(self, axis: TimeAxis) -> ListLinks:
+        return self.between(axis.slots[-1] + UNITS[axis.unit], None)
 
+    def row(self, by: Sequence[str], row: StatsRow) -> ListLinks:
+        links = self
+        for name, group in zip(by, row.groups, strict=True):
+            is_period = name in UNITS and group
+            links = links.slot(parse_moment(group or ""), name) if is_period else links._group(name, group)
+        return links
 
-def _midnight(day: date) -> datetime:
-    return datetime.combine(day, time(), UTC)
-
-
-def _filter_time(moment: datetime | None) -> str:
-    """A time as a filter takes it, and as a bare date where it can be."""
-    return moment.isoformat(timespec="seconds").removesuffix("T00:00:00+00:00") if moment else ""
+    def _group(self, by: str, group: str | None) -> ListLinks:
+        """A value of which a run can have several is added to the filter's. Any other replaces them."""
+        runs = self.runs
+        narrowed: dict[str, Any]
+        if group is None:
+            narrowed = {"without": (*runs.without, by)}
+        elif by in ("model", "tool", "check"):
+            field = "failed_check" if by == "check" else by
+            narrowed = {field: tuple(dict.fromkeys([*each_value(getattr(runs, field)), group]))}
+        elif by.startswith("label."):
+            name = by.removeprefix("label.")
+            narrowed = {"label": runs.label | {name: (*each_value(runs.label.get(name)), group)}}
+        elif by in GROUPINGS:
+            narrowed = {by: (group,)}
+        else:
+            narrowed = {"where": runs.where | {by.removeprefix("where."): group}}
+        return ListLinks(replace(runs, **narrowed))

@@ -21,6 +21,7 @@ from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.templating import environment
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import Store
+from otel_trajectory.store.database import DatabaseStore
 
 VALUE_LIMIT = 20_000
 _MAX_STEPS_CHECKED_AT_ONCE = 500
@@ -85,10 +86,15 @@ class PageRequest:
 
     http: Request
     fields: QueryParams
-    store: Store
+    store: DatabaseStore
     settings: Settings
     verdicts: VerdictCache
     outlines: OutlineCache
+
+    @property
+    def is_refresh(self) -> bool:
+        """Whether the script is asking again, and will use only the page's `data-live` parts."""
+        return "x-refresh" in self.http.headers
 
     def required(self, name: str) -> str:
         if not (value := self.fields.get(name, "")):
@@ -112,7 +118,7 @@ class PageRequest:
     def url_without(self, path: str, name: str, value: str) -> str:
         """The first page of `path` with this request's fields, less one value of one of them."""
         others = [other for other in self.fields.getlist(name) if other != value]
-        return self.url(path, **{"after": None, name: others})
+        return self.url(path, **{"after": None, "from": None, "failures_from": None, name: others})
 
     def render(self, template: str, status: int = 200, **values: Any) -> Response:
         return _render(template, status, request=self, **values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from starlette.concurrency import run_in_threadpool
@@ -16,13 +17,22 @@ from otel_trajectory.server.viewer import comparison, conversation, overview, ru
 from otel_trajectory.server.viewer.pages import OutlineCache, PageRequest, VerdictCache
 from otel_trajectory.store.database import DatabaseStore
 
+# What mail, chat and advertising systems add to an address that is shared.
+_TRACKING = re.compile(r"utm_\w*|\w*clid|mc_[ce]id|_hs\w+|_ga|_gl|ref")
+
+
+def _own_fields(request: Request) -> QueryParams:
+    return QueryParams(
+        [pair for pair in request.query_params.multi_items() if not _TRACKING.fullmatch(pair[0])]
+    )
+
 
 def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
     verdicts, outlines = VerdictCache(store), OutlineCache(store)
 
     def route(method: str, path: str, view: Callable[[PageRequest], Response]) -> Route:
         async def endpoint(request: Request) -> Response:
-            fields = QueryParams(await request.body()) if method == "POST" else request.query_params
+            fields = QueryParams(await request.body()) if method == "POST" else _own_fields(request)
             return await run_in_threadpool(
                 view, PageRequest(request, fields, store, store.settings, verdicts, outlines)
             )
@@ -39,6 +49,7 @@ def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
         route("GET", "/compare", comparison.compare_page),
         route("GET", "/overview", overview.overview_page),
         route("POST", "/label", run.label),
+        route("POST", "/failure-class", overview.rename_class),
         route("POST", "/hold", run.hold),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
