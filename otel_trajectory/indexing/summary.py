@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.fingerprints import prompt_fingerprint, tools_fingerprint
 from otel_trajectory.analysis.outcome import failed_tasks, has_failed, is_success, judges_verdicts
+from otel_trajectory.analysis.tables import pack_rows
 from otel_trajectory.indexing.arrival import Arrival
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.labels import OUTCOME
@@ -121,6 +122,7 @@ def summarise(
         is_plain_success,
         any(stop is not None and stop.cause == "abandoned" for stop in stops),
         arrived_at=arrival.last,
+        table_rows=pack_rows(trajectory, checked.verdicts if checked else ()),
     )
 
 

@@ -21,6 +21,7 @@ from starlette.routing import BaseRoute, Route
 from otel_trajectory.analysis.diff import diff
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary
+from otel_trajectory.model.tables import TableQuery
 from otel_trajectory.model.trajectory import FailureClass, Judgement
 from otel_trajectory.server.responses import JSON, json_response, media_type
 from otel_trajectory.settings import Settings
@@ -101,6 +102,7 @@ class Api:
             Route("/api/ids/{prefix:text}", self.resolve),
             Route("/api/stats", self.stats),
             Route("/api/compare", self.compare),
+            Route("/api/tables/{table}", self.table),
             Route("/api/diff", self.diff),
             Route("/api/labels/{run_id:text}", self.label, methods=["PATCH", "POST"]),
             Route("/api/judgements/{run_id:text}", partial(self.annotate, Judgement), methods=["PUT"]),
@@ -141,6 +143,18 @@ class Api:
     def compare(self, request: Request) -> Response:
         pair, runs = _parameters(request, DiffQuery), run_filter(request.query_params, ignore=["a", "b"])
         return json_response(self._store.compare(pair.a, pair.b, runs))
+
+    def table(self, request: Request) -> Response:
+        """Rows only: SQL is never taken over HTTP."""
+        given = request.query_params
+        columns, run_ids = (
+            tuple(filter(None, given.get("columns", "").split(","))),
+            tuple(given.getlist("run")),
+        )
+        query = TableQuery(request.path_params["table"], columns, run_ids, given.get("after") or None)
+        return json_response(
+            self._store.table_page(query, run_filter(given, ignore=["columns", "run", "after"]))
+        )
 
     def diff(self, request: Request) -> Response:
         pair = _parameters(request, DiffQuery)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from otel_trajectory.model.comparison import RunMetrics
-from otel_trajectory.model.query import StatsRow, groupings
+from otel_trajectory.model.query import RunSummary, StatsRow, groupings
 from otel_trajectory.storage.engine import Engine
-from otel_trajectory.storage.selection import CHECKED, Selection, settings_facet  # noqa: F401
+from otel_trajectory.storage.selection import CHECKED, Selection
 from otel_trajectory.storage.statistics import Statistics
 from otel_trajectory.storage.tables import SummaryRow, batched
 
@@ -22,6 +22,14 @@ class _MetricsOnly(msgspec.Struct, gc=False):
     metrics: RunMetrics | None = None
 
 
+class TableRows(msgspec.Struct, gc=False):
+    """The fields of a `SummaryRow` that SQL reads."""
+
+    summary: RunSummary
+    table_rows: bytes
+
+
+_table_rows_decoder = msgspec.json.Decoder(TableRows)
 _row_decoder = msgspec.json.Decoder(SummaryRow)
 _metrics_decoder = msgspec.json.Decoder(_MetricsOnly)
 
@@ -53,6 +61,12 @@ class Summaries:
             for (body,) in self._engine.query("SELECT body FROM summaries WHERE run_id IN ?", some)
             if (metrics := _metrics_decoder.decode(body).metrics)
         ]
+
+    def table_rows(self, run_ids: list[str]) -> list[TableRows]:
+        """Those of these runs that exist, in their order."""
+        sql = "SELECT run_id, body FROM summaries WHERE run_id IN ?"
+        bodies = dict(self._engine.query(sql, run_ids)) if run_ids else {}
+        return [_table_rows_decoder.decode(bodies[run_id]) for run_id in run_ids if run_id in bodies]
 
     def with_prefix(self, prefix: str, limit: int) -> list[str]:
         sql = "SELECT run_id FROM summaries WHERE run_id >= ? AND run_id < ? ORDER BY run_id LIMIT ?"

@@ -310,6 +310,7 @@ class SummaryRow(Struct):
     is_root_owed: bool = False  # a span that may yet tell how it ended has not arrived
     other_attributes: dict[str, list[str]] = {}  # values that only an earlier attempt or a sub-run has
     metrics: RunMetrics | None = None  # once it has ended and has been checked
+    table_rows: bytes = b""  # its steps, verdicts and labels, as `analysis.tables` packs them for SQL
 
 
 class Transaction:

@@ -14,6 +14,7 @@ from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
 if TYPE_CHECKING:
     from otel_trajectory.model.comparison import GroupComparison
     from otel_trajectory.model.query import Verdict
+    from otel_trajectory.model.tables import TablePage, TableQuery
     from otel_trajectory.model.trajectory import FailureClass, Judgement, Trajectory
     from otel_trajectory.storage.tables import Hold
 
@@ -55,6 +56,10 @@ class Store(ABC):
 
         A group is `NAME=VALUE` for a filter or an attribute, or several: `release=v2,since=7d`.
         """
+
+    @abstractmethod
+    def table_page(self, query: TableQuery, runs: RunFilter = EVERY_RUN) -> TablePage:
+        """Some rows of `runs`, `steps`, `verdicts` or `labels`. `otel_trajectory.table` gives them all."""
 
     @abstractmethod
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:

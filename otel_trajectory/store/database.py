@@ -27,6 +27,7 @@ from otel_trajectory.model.query import (
     groupings,
 )
 from otel_trajectory.model.record import FAILURE_CLASS, JUDGEMENT, Feedback, Record
+from otel_trajectory.model.tables import TablePage, TableQuery
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.appending import NewChunk, append
 from otel_trajectory.storage.chunks import unpack
@@ -50,6 +51,7 @@ from otel_trajectory.storage.tables import (
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 from otel_trajectory.store.finder import Match, RunFinder
 from otel_trajectory.store.removal import Removal, remove_runs
+from otel_trajectory.store.tables import read_page
 
 if TYPE_CHECKING:
     from otel_trajectory.model.comparison import GroupComparison, RunMetrics
@@ -94,7 +96,7 @@ class DatabaseStore(Store):
 
     def get(self, run_id: str) -> Trajectory:
         for stored_id in self._stored_ids(run_id):
-            self.indexer.settle_membership()
+            self.indexer.settle_run(stored_id)
             if chunks := self.database.chunks_of_runs([stored_id])[stored_id]:
                 from otel_trajectory.folding.fold import fold_records  # it imports pydantic
 
@@ -166,6 +168,11 @@ class DatabaseStore(Store):
     def _metrics(self, runs: RunFilter) -> list[RunMetrics]:
         return self.database.summaries.metrics(self._classified(runs))
 
+    def table_page(self, query: TableQuery, runs: RunFilter = EVERY_RUN) -> TablePage:
+        if "failure" in query.columns and not (query.after or query.run_ids):
+            self._classified(runs)
+        return read_page(self.database.summaries, self.indexer, self._finder, query, runs)
+
     def _classified(self, runs: RunFilter) -> Selection:
         """The matching runs, checked, and with their failures in classes."""
         selection = self._finder.searched(runs, checked=True)
@@ -183,12 +190,7 @@ class DatabaseStore(Store):
         return 0
 
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:
-        from otel_trajectory.analysis.checks.runner import check  # it imports pydantic
-
-        if isinstance(run, str):
-            run = self.get(run)
-        indexed = self.indexer.recent(run)
-        return indexed.verdicts if indexed else check(run, settings=self.settings)
+        return self.indexer.verdicts(self.get(run) if isinstance(run, str) else run)
 
     def label(
         self,

@@ -64,7 +64,11 @@ class RunFinder:
         selection = self.selection(runs, checked=checked)
         if not runs.search:
             return selection
-        return selection.among([match.run_id for match in self._scan(selection, runs.search, None)])
+        return selection.among(self.holding(selection, runs.search))
+
+    def holding(self, selection: Selection, text: str) -> list[str]:
+        """The ids of the selected runs in which a search finds the text, newest first."""
+        return [match.run_id for match in self._scan(selection, text, None)]
 
     def matches(self, runs: RunFilter, after: str | None) -> Iterator[Match]:
         """The runs that match a filter that has a `search`, newest first."""

@@ -13,6 +13,7 @@ from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavail
 from otel_trajectory.folding.meter import Account
 from otel_trajectory.model.comparison import GroupComparison
 from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow, Verdict, groupings
+from otel_trajectory.model.tables import TablePage, TableQuery
 from otel_trajectory.otlp.http_client import store_client
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.tables import Hold
@@ -90,6 +91,10 @@ class RemoteStore(Store):
 
     def compare(self, a: str, b: str, runs: RunFilter = EVERY_RUN) -> GroupComparison:
         return self._read("/api/compare?" + _query(runs, a=a, b=b), GroupComparison)
+
+    def table_page(self, query: TableQuery, runs: RunFilter = EVERY_RUN) -> TablePage:
+        given = _query(runs, columns=",".join(query.columns), run=query.run_ids, after=query.after)
+        return self._read(f"{_path('tables', query.table)}?{given}", TablePage)
 
     def verdicts(self, run: str | Trajectory) -> list[Verdict]:
         run_id = run if isinstance(run, str) else run.run_id

@@ -124,13 +124,13 @@ def test_show_gives_a_conversation_oldest_first_with_labels_and_totals(cli):
 
 def test_stats_totals_every_run_and_counts_a_resumed_one_once(cli, demo):
     row = cli("stats").stdout.splitlines()[1].split()
-    assert row[:4] == ["all", "runs", "9", "67%"] and row[-4:] == ["✓6", "▲1", "✗1", "‖1"]
+    assert row[:5] == ["all", "runs", "9", "44%", "3"] and row[-4:] == ["✓6", "▲1", "✗1", "‖1"]
 
 
 def test_stats_by_tool_counts_calls_and_failures(cli, demo):
     header, *rows = (line.split() for line in cli("stats", "--by", "tool").stdout.splitlines() if line)
-    assert header[:5] == ["TOOL", "RUNS", "SUCCESS", "CALLS", "FAILED"]
-    assert ["track_parcel", "1", "100%", "2", "1"] in [row[:5] for row in rows]
+    assert header[:6] == ["TOOL", "RUNS", "SUCCESS", "JUDGED", "CALLS", "FAILED"]
+    assert ["track_parcel", "1", "100%", "0", "2", "1"] in [row[:6] for row in rows]
 
 
 @pytest.mark.parametrize("columns", [60, 80])
@@ -139,7 +139,7 @@ def test_stats_leaves_out_columns_to_fit_a_narrow_terminal(cli, demo, monkeypatc
     monkeypatch.setattr(text, "terminal_width", lambda: columns)
     lines = cli("stats", "--by", by).stdout.splitlines()
     assert max(map(text.width, lines)) <= columns
-    assert {by.upper(), "SUCCESS", "TERMINATIONS"} <= set(lines[0].split())
+    assert {by.upper(), "SUCCESS", "JUDGED"} <= set(lines[0].split())
 
 
 def test_each_failure_class_names_its_runs_and_filters_the_list(cli, demo):
@@ -147,4 +147,4 @@ def test_each_failure_class_names_its_runs_and_filters_the_list(cli, demo):
     for row in map(json.loads, cli("stats", "--by", "failure", "--json").stdout.splitlines()):
         assert row["group"] in table and row["examples"][0] in table
         assert row["examples"][0] in cli("list", "--failure", row["group"]).stdout
-    assert len(table.splitlines()) == 5
+    assert table.count("costliest:") == 4

@@ -13,7 +13,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from otel_trajectory.rendering.templating import STATIC
-from otel_trajectory.server.viewer import comparison, conversation, overview, run, runs, step
+from otel_trajectory.server.viewer import comparison, conversation, groups, overview, review, run, runs, step
 from otel_trajectory.server.viewer.pages import OutlineCache, PageRequest, VerdictCache
 from otel_trajectory.store.database import DatabaseStore
 
@@ -47,7 +47,10 @@ def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
         route("GET", "/conversation", conversation.conversation_page),
         route("GET", "/download", run.download),
         route("GET", "/compare", comparison.compare_page),
+        route("GET", "/groups", groups.groups_page),
         route("GET", "/overview", overview.overview_page),
+        route("GET", "/review", review.review_page),
+        route("GET", "/agreement", review.agreement_page),
         route("POST", "/label", run.label),
         route("POST", "/failure-class", overview.rename_class),
         route("POST", "/hold", run.hold),

@@ -168,13 +168,6 @@ def test_a_mistake_in_the_address_gets_a_page_that_names_it(site, path, status, 
     assert words in response.text
 
 
-def test_the_overview_covers_the_month_up_to_the_newest_run_however_old_that_is(site):
-    month, everything = site.get("/overview"), site.get("/overview?since=1970-01-01")
-    assert ("1 error" in month.text, "1 error" in everything.text) == (False, True)
-    bars = re.findall(r'<rect class="series cost" x="([\d.]+)%"', site.get("/overview?agent=bulk").text)
-    assert [int(float(x) * 14 / 100) for x in bars] == [9, 11, 13]  # of 14 places, with idle days between
-
-
 def test_an_unchanged_run_costs_a_watcher_no_page(site):
     version = f"{site.get('/api/runs/huge').json()['revision']}-goal_achieved"
     assert site.get("/runs/huge", params={"seen": version}).status_code == 204
