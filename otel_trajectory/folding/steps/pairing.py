@@ -159,7 +159,8 @@ class Pairing:
 
     def _reassigned(self, node: Node, ran: ToolCall) -> Call | None:
         """Take back a request that was paired, by name alone, with a span that has other arguments."""
-        holder = next((call for call in self._turn[:CANDIDATES] if call.fits_better(ran)), None)
+        requested = self._turn[:CANDIDATES] if self._model is not None and self._model.requests else ()
+        holder = next((call for call in requested if call.fits_better(ran)), None)
         if holder is None or holder.request is None:
             return None
         call = Call(node.id, self._attempt, holder.request, holder.asked_by)
