@@ -6,6 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
+FOLDED_RUNS_PER_PAGE = 20
+"""The most runs that a page with content holds, and that a query may name."""
+
 
 class TableQuery(Struct, frozen=True):
     """Some columns of one table. With `run_ids`, only the rows of those runs, whatever the filter."""

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from otel_trajectory.analysis.tables import Kind, columns_named, needs
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.model.tables import TablePage, TableQuery
+from otel_trajectory.model.tables import FOLDED_RUNS_PER_PAGE, TablePage, TableQuery
 from otel_trajectory.storage.tables import batched
-from otel_trajectory.store.tables import FOLDED_RUNS_PER_PAGE
 
 try:
     import pyarrow as pa

@@ -15,11 +15,11 @@ from otel_trajectory.analysis.tables import (
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.indexing.indexer import Indexer
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.model.tables import TablePage, TableQuery
+from otel_trajectory.model.tables import FOLDED_RUNS_PER_PAGE, TablePage, TableQuery
 from otel_trajectory.storage.summaries import Summaries
 from otel_trajectory.store.finder import RunFinder
 
-RUNS_PER_PAGE, FOLDED_RUNS_PER_PAGE = 5000, 20
+RUNS_PER_PAGE = 5000
 _ROWS_PER_PAGE = 50_000  # a page of long runs ends early
 
 
