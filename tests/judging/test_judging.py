@@ -237,3 +237,25 @@ def test_agreement_scores_judges_and_rules_and_leaves_out_the_examples(cli, inge
     )
     assert row["intervals"]["recall"] == pytest.approx([0.0945, 0.9055], abs=1e-4)
     assert "task_done missed: missed" in cli("agreement").stdout
+
+
+def test_a_fault_in_the_middle_of_a_run_that_is_longer_than_the_window_is_found(cli, ingest, monkeypatch):
+    turns = [("user", f"Question {n} " + "and so on " * 30) for n in range(120)]
+    turns.insert(60, ("assistant", "Filler. " * 40 + "Go away, you fool."))
+    ingest("r", extra=[{"role": role, "content": text} for role, text in turns])
+    monkeypatch.setenv("OTEL_TRAJECTORY_JUDGE_WINDOW", "8000")
+    with scripted_judge(lambda prompt: fail("66", "you fool") if "you fool" in prompt else PASS) as model:
+        (verdict,) = lines(cli("judge", *model.options, "--json", exit_code=1))
+    assert verdict["quotes"] == ["you fool"] and len(model.prompts) > 2
+
+
+def test_sampling_leaves_a_verdict_without_its_words(cli, ingest, store_folder):
+    ingest("r", amount=25)
+    said = PASS | {"reason": "A-REASON-TO-FIND", "evidence": [{"step": "5", "quote": "refunded 25 dollars"}]}
+    with scripted_judge([said]) as model:
+        cli("judge", *model.options)
+        cli("retention", "set", "--sample-successes", "0", "--grace", "0s", "--yes")
+        cli("prune")
+        (verdict,) = lines(cli("judge", *model.options, "--json"))
+    assert (verdict["verdict"], verdict["quotes"], len(model.prompts)) == ("pass", [], 1)
+    assert "A-REASON-TO-FIND" not in everything_in(store_folder)
