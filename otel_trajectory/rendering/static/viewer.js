@@ -89,6 +89,7 @@ async function refresh() {
 // A page that is quiet, or slow to make, is asked for less often.
 async function poll() {
   let pause = document.getElementById("pending") ? 0 : MIN_PAUSE_MS;
+  let tookBefore = 0;
   while (main.dataset.refresh) {
     await new Promise((wake) => setTimeout(wake, pause));
     if (document.hidden) {
@@ -104,7 +105,10 @@ async function poll() {
       await new Promise((wake) => addEventListener("focus", wake, { once: true })); // another tab may sign in
     }
     const took = notice ? 0 : performance.now() - started;
-    pause = Math.max(changed ? 0 : Math.min(1.25 * pause, MAX_PAUSE_MS), MIN_PAUSE_MS, Math.min(4 * took, LONGEST_PAUSE_MS));
+    const usual = Math.min(took, tookBefore); // one slow answer may be a hiccup
+    tookBefore = took;
+    const whenQuiet = changed ? 0 : Math.min(1.25 * pause, MAX_PAUSE_MS);
+    pause = Math.max(whenQuiet, MIN_PAUSE_MS, Math.min(4 * usual, LONGEST_PAUSE_MS));
   }
 }
 
