@@ -26,7 +26,14 @@ VerdictWord = Literal["pass", "warn", "fail", "unknown"]
 
 _MAX_LISTED = 4
 _MAX_EXCERPT_LENGTH = 80
-_STEP_GAPS = ("missing_parent", "missing_sub_run", "unreadable", "spans_lost", "incomplete_trace")
+_STEP_GAPS = (
+    "missing_parent",
+    "missing_sub_run",
+    "unreadable",
+    "spans_lost",
+    "incomplete_trace",
+    "tool_outside_run",
+)
 _SOURCE_GAPS = (*_STEP_GAPS, "cut_content", "content_shed", "withheld", "missing_history")
 
 
