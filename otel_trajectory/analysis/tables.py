@@ -20,7 +20,7 @@ from otel_trajectory.model.json_values import parsed, to_json, to_text
 from otel_trajectory.model.query import RunSummary, Verdict, epoch_microseconds
 
 if TYPE_CHECKING:
-    from otel_trajectory.model.trajectory import Step, Trajectory
+    from otel_trajectory.model.trajectory import Trajectory
 
 Kind = Literal["text", "integer", "number", "flag", "time", "texts", "map", "json"]
 _SQL_TYPES: dict[Kind, str] = {
@@ -66,15 +66,10 @@ def _field(name: str, part: str | None = None) -> Callable[[_StepRow], Any]:
     return lambda row: (whole := row.fields.get(name)) and getattr(whole, part)
 
 
-def _step_name(row: _StepRow) -> str | None:
-    step = row.step
-    if step.kind == "delegation" and step.run.agent:
-        return str(step.run.agent)
-    return (
-        action.name
-        if (action := row.fields.get("action"))
-        else row.fields.get("model") or row.fields.get("name")
-    )
+def _step_name(row: _StepRow) -> Any:
+    fields, action = row.fields, row.fields.get("action")
+    sub_agent = row.step.kind == "delegation" and row.step.run.agent
+    return sub_agent or (action and action.name) or fields.get("model") or fields.get("name")
 
 
 def _step_seconds(row: _StepRow) -> float | None:
@@ -295,7 +290,6 @@ def add_folded_rows(page: dict[str, list[Any]], table: str, run: Trajectory, sum
 
 def _step_rows(run: Trajectory) -> Iterator[_StepRow]:
     agents = {"": run.agent}
-    step: Step
     for position, (number, step) in enumerate(run.numbered(), 1):
         if step.kind == "delegation":
             agents[number] = step.run.agent

@@ -21,16 +21,14 @@ _ROW_GROUP_BYTES = 32 * 2**20
 def write_table(read: ReadPage, table: str, run_ids: list[str] | None, file: BinaryIO) -> int:
     """Write every column for these runs, or for all that `read` gives, and return the number of rows."""
     schema, group, size, rows = schema_of(table), [], 0, 0
-    sink = pa.PythonFile(file, mode="w")
-    writer = ParquetWriter(sink, schema, compression="zstd")
-    for batch in batches(read, table, (), run_ids):
-        group.append(batch)
-        size, rows = size + batch.nbytes, rows + batch.num_rows
-        if size >= _ROW_GROUP_BYTES:
-            writer.write_table(pa.Table.from_batches(group, schema))
-            group, size = [], 0
-    writer.write_table(pa.Table.from_batches(group, schema))
-    writer.close()
+    with ParquetWriter(pa.PythonFile(file, mode="w"), schema, compression="zstd") as writer:
+        for batch in batches(read, table, (), run_ids):
+            group.append(batch)
+            size, rows = size + batch.nbytes, rows + batch.num_rows
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group, schema))
+                group, size = [], 0
+        writer.write_table(pa.Table.from_batches(group, schema))
     return rows
 
 
