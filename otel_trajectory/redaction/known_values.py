@@ -38,20 +38,25 @@ _BEFORE_A_MONTH = re.compile(r"(?:\d(?:st|nd|rd|th)?|\bin|\bof) (?:April|May|Jun
 
 
 class _Spellings:
-    """The kind of each spelling, and for each first word the lengths of the spellings that open with it."""
+    """The kind of each spelling, and for each first word the lengths of the spellings that open with it.
+
+    `rare_words` has one word of each, without which a text need not be searched.
+    """
 
     def __init__(self) -> None:
         self.kinds: dict[str, str] = {}
         self.lengths: dict[str, tuple[int, ...]] = {}
+        self.rare_words: set[str] = set()
 
     def add(self, spelling: str, kind: str) -> None:
         if len(self.kinds) >= MAX_SPELLINGS_IN_A_RUN:  # the older half goes, so that this is rare
             kept = list(self.kinds.items())[MAX_SPELLINGS_IN_A_RUN // 2 :]
-            self.kinds, self.lengths = {}, {}
+            self.kinds, self.lengths, self.rare_words = {}, {}, set()
             for each in kept:
                 self.add(*each)
         if first := _WORD.match(spelling):
             self.kinds[spelling] = kind
+            self.rare_words.add(max(_words(spelling), key=_rarity))
             self.lengths[first[0]] = tuple(
                 sorted({len(spelling), *self.lengths.get(first[0], ())}, reverse=True)
             )
@@ -94,13 +99,11 @@ class KnownValues:
             return False
         if _ESCAPE.search(text):
             return True
-        return not table.lengths.keys().isdisjoint(
-            _words(_LINE_BREAK.sub(" ", text) if "\\" in text else text)
-        )
+        return not table.rare_words.isdisjoint(_words(_LINE_BREAK.sub(" ", text) if "\\" in text else text))
 
     def find(self, text: str) -> Iterator[SensitiveValue]:
         """Each known value that stands as whole words in the text, in character offsets."""
-        if (table := self._table()) is None or table.lengths.keys().isdisjoint(_words(text)):
+        if (table := self._table()) is None or table.rare_words.isdisjoint(_words(text)):
             return
         for word in _WORD.finditer(text):
             for length in table.lengths.get(word[0], ()):
@@ -131,6 +134,11 @@ class KnownValues:
 
 def _words(text: str) -> list[str]:
     return text.translate(_ASCII_NON_WORD).split() if text.isascii() else _WORD.findall(text)
+
+
+def _rarity(word: str) -> tuple[bool, int]:
+    """A year or a house number says more than `May` or `Street`, and any word more than `4`."""
+    return len(word) > 2 and not word.isalpha(), len(word)
 
 
 def _spellings_of(kind: str, value: str) -> set[str]:

@@ -60,7 +60,7 @@ def as_text(value: object) -> object:
 
 def _canonical(kind: str, value: str) -> str:
     """One spelling for the ways that a value is written, so that all of them share a pseudonym."""
-    if kind == "email":
+    if kind in ("email", "mailbox"):
         return value.lower()
     if kind == "private_key":
         return "".join(value.split())

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 import re
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from otel_trajectory.redaction.values import RedactionPolicy
 
 MAX_RUN_ID_LENGTH = 200
+_MAX_VALUES_IN_AN_ID = 3
 _LONG_NUMBER = re.compile(r"[\d +().-]{10,}")
 _RUN_DIGEST = re.compile(r"run-[0-9a-f]{24}")
 
@@ -92,6 +94,25 @@ class Redactor:
         """The id itself or, if it is sensitive or unfit to travel in a header, its digest."""
         return self._stored_run_id(run_id)
 
+    def run_id_forms(self, run_id: str) -> list[str]:
+        """What the id may be stored as: `run_id`'s answer first, and then digests that earlier rules gave it.
+
+        They took more numbers for phones and cards, and every `user@host` for an email address.
+        """
+        from otel_trajectory.redaction.rules.personal import ONCE_SENSITIVE
+
+        pieces = ONCE_SENSITIVE.split(run_id[:MAX_RUN_ID_LENGTH], maxsplit=_MAX_VALUES_IN_AN_ID)
+        choices = [
+            (piece, self._pseudonyms.pseudonym("email" if "@" in piece else _number_kind(piece), piece))
+            if index % 2
+            else (piece,)
+            for index, piece in enumerate(pieces)
+        ]
+        earlier = (
+            self.without_slow_detectors.text("".join(each)) for each in islice(product(*choices), 1, None)
+        )
+        return [self.run_id(run_id), *(self._run_digest(each) for each in earlier)]
+
     def records(self, records: list[Record]) -> list[Record]:
         """The records as they may be stored. Each can be encoded as JSON, and lists its pseudonyms."""
         from otel_trajectory.redaction.records import redact_records
@@ -143,4 +164,11 @@ class Redactor:
             run_id = redacted  # so that it agrees with the same id redacted on its way here
         elif redacted == run_id and len(run_id) <= MAX_RUN_ID_LENGTH and run_id.isprintable():
             return run_id
+        return self._run_digest(run_id)
+
+    def _run_digest(self, run_id: str) -> str:
         return "run-" + self._pseudonyms.digest(run_id, 12)
+
+
+def _number_kind(number: str) -> str:
+    return "card" if re.fullmatch(r"[2-6]\d{12,}", number) else "phone"

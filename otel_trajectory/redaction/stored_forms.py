@@ -12,6 +12,9 @@ from otel_trajectory.redaction import dates, phones
 from otel_trajectory.redaction.pseudonyms import Pseudonyms
 
 _FULL_NAME = re.compile(r"[^\W\d_][^\s\d_,@]*(?:,? [^\W\d_][^\s\d_,@]*){1,5}")
+_JOINED_MAILBOX = re.compile(r"([^\s@_-]+(?:[_-][^\s@_-]+)*)[_-]([^\s@_-]+@\S+)")
+# Forms and file names drop a name's accents, and often its apostrophes too.
+_LEFT_OUT = ("[\u0300-\u036f]", "[\u0300-\u036f'’]")
 _UNSPACED_NAME = re.compile(r"[\u3400-\u9fff\uac00-\ud7af]{2,5}")
 
 
@@ -41,11 +44,19 @@ def stored_forms(value: str, pseudonyms: Pseudonyms, redact: Callable[[str], str
 
 
 def _splits(value: str) -> list[list[str]]:
-    """A name as given name and family name, and an address as its lines."""
+    """A name as given name and family name, an address as its lines, and a mailbox as a file name has it."""
+    if email := _JOINED_MAILBOX.fullmatch(value):
+        return [[*re.split("[_-]", email[1]), email[2]]]
     if _UNSPACED_NAME.fullmatch(value):
         return [[value[:length], value[length:]] for length in (1, 2) if length < len(value)]
     if _FULL_NAME.fullmatch(value):
         words = value.replace(",", "").split()
-        return [words] if len(words) == 2 else [words, [words[0], words[-1]]]
+        splits = [words] if len(words) == 2 else [words, [words[0], words[-1]]]
+        plain = (
+            [re.sub(signs, "", unicodedata.normalize("NFD", word)) for word in split]
+            for split in splits
+            for signs in _LEFT_OUT
+        )
+        return list(map(list, dict.fromkeys(tuple(split) for split in (*splits, *plain) if all(split))))
     lines = [line for line in value.split(", ") if line]
     return [lines] if len(lines) > 1 else []

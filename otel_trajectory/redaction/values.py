@@ -27,6 +27,7 @@ TOO_LARGE = "[cut: integer too large]"
 WITHHELD = "[withheld: a detector failed]"
 
 _MAX_PASSES = 8
+_MAX_CLEAN_TEXTS = 20_000
 _MIN_SENSITIVE_NUMBER = 10**6
 _MAX_INTEGER_BITS = 8192
 _OPENS_JSON = re.compile(r'\s*[\[{"]')
@@ -85,6 +86,8 @@ class ValueRedactor:
         self._warn_once = WarnOnce()
         # Only the built-in patterns are known to match in encoded JSON, so detectors must see every string.
         self.has_detectors = bool(detectors)
+        # The hashes of texts in which nothing was found. Keys, system prompts and short values recur.
+        self._clean: set[int] = set()
         self.known: KnownValues | None = None
         self.without_known = self
 
@@ -98,16 +101,23 @@ class ValueRedactor:
         return self.known is not None and self.known.may_be_in(text)
 
     def text(self, text: str, depth: int = 0) -> str:
+        if hash(text) in self._clean and not self.may_hold_known(text):
+            return text
         try:
             encoded = text.encode()
         except UnicodeEncodeError:
             return self.text(whole_characters(text), depth)
         matched = scanner.matching_patterns(encoded)
-        if not (matched or (self.has_detectors and text and text != WITHHELD) or self.may_hold_known(text)):
-            return text
-        if _OPENS_JSON.match(text) and (redacted := self._json(text, depth)) is not None:
-            return redacted
-        return self._plain_text(encoded, matched)
+        redacted = text
+        if matched or (self.has_detectors and text and text != WITHHELD) or self.may_hold_known(text):
+            as_json = self._json(text, depth) if _OPENS_JSON.match(text) else None
+            redacted = as_json or self._plain_text(encoded, matched)
+        # An escape may hide a value that some run comes to know later.
+        if redacted == text and scanner.HAS_ESCAPE not in matched:
+            if len(self._clean) >= _MAX_CLEAN_TEXTS:
+                self._clean.clear()
+            self._clean.add(hash(text))
+        return redacted
 
     def name(self, name: str, depth: int = 0) -> str:
         """Redact a key, or the name of a tool or a model.
@@ -177,8 +187,7 @@ class ValueRedactor:
     def _mapping(self, mapping: Mapping[Any, Any], depth: int, outer: Field) -> dict[str, Any]:
         keys = [key if isinstance(key, str) else str(self.walk(key, depth)) for key in mapping]
         values = list(mapping.values())
-        # One search of all the keys spares one for each.
-        new_keys = keys if self._is_clean("\n".join(keys)) else [self.name(key, depth) for key in keys]
+        new_keys = keys if self._are_clean(keys) else [self.name(key, depth) for key in keys]
         fields = json_fields.of_object(keys, values, outer)
         if new_keys != keys:  # a second pass would see only the redacted keys, and must find nothing new
             again = json_fields.of_object(new_keys, values, outer)
@@ -196,6 +205,9 @@ class ValueRedactor:
         if category is None:
             if self._for_code_names and _KEY_OF_A_NAME.fullmatch(name):
                 return self.name(text, depth)
+            if variable := json_fields.variable_in(text, name):
+                value = self._string(text[len(variable.name) + 1 :], depth, variable)
+                return self.text(f"{variable.name}={value}", depth)
             if not (text.isdigit() and json_fields.is_plain_number(text, name)):
                 return self.text(text, depth)
             return self._plain_text(text.encode(), []) if self.has_detectors or self.known else text
@@ -223,10 +235,8 @@ class ValueRedactor:
             position = last
         return "".join([*pieces, value[position:]])
 
-    def _is_clean(self, text: str) -> bool:
-        return text.isascii() and not (
-            self.has_detectors or scanner.matching_patterns(text.encode()) or self.may_hold_known(text)
-        )
+    def _are_clean(self, keys: list[str]) -> bool:
+        return self._clean.issuperset(map(hash, keys)) and not self.may_hold_known("\n".join(keys))
 
     def _remember(self, kind: str, value: str) -> None:
         if self.known is not None:

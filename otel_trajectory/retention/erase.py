@@ -65,7 +65,7 @@ def holding_values(store: DatabaseStore, values: Sequence[str]) -> Matches:
             f"A value needs at least {MIN_VALUE_LENGTH} characters, or it would match too much"
         )
     wanted = [ValueSearch(store.redactor, value.strip(), whole_words=True) for value in values]
-    as_run_ids = {store.redactor.run_id(value) for value in values}
+    as_run_ids = {form for value in values for form in store.redactor.run_id_forms(value)}
     found = Matches(
         [], [], lambda records: any(value.is_in(msgspec.json.encode(records).decode()) for value in wanted)
     )
@@ -149,7 +149,7 @@ def erase(
 def was_forgotten(store: DatabaseStore, run_id: str) -> bool:
     """Whether the log of deletions shows that a run with this id was erased."""
     logged = {fingerprint for entry in store.deletions() for fingerprint in entry.fingerprints}
-    return bool(logged) and not logged.isdisjoint(_fingerprints(store, [store.redactor.run_id(run_id)]))
+    return bool(logged) and not logged.isdisjoint(_fingerprints(store, store.redactor.run_id_forms(run_id)))
 
 
 def _log(store: DatabaseStore, entry_id: str, erased: list[Target], chosen_by: str) -> None:

@@ -34,3 +34,18 @@ def test_a_filter_finds_an_attribute_that_the_release_redacted_differently():
         store.append(store.redactor.records([start("new", last_name="Okafor", build="18234567890")]))
         for where in ({"last_name": "Okafor"}, {"build": "18234567890"}):
             assert {run.run_id for run in store.summaries(RunFilter(where=where))} == {"old", "new"}
+
+
+RELEASED_RUN_IDS = {
+    "gh-18234567890": "run-299e81d28f78d8e5d51bcbaa",
+    "ci/415-555-0123": "run-5cf1af5838c649cde50645f6",
+    "x-4111111111111111003": "run-65a71260a2bea1457e3559ed",
+    "deploy@web.example": "run-0770da984b510e36acd2d7e6",
+    "a-18234567890-b-15520917364": "run-22297e0e2373d40ad70c9995",
+    "ana@example.com/18234567890": "run-3d84856b80b2f6a91e4ae75e",
+}
+
+
+@pytest.mark.parametrize(("run_id", "released"), RELEASED_RUN_IDS.items())
+def test_a_run_id_has_the_digest_that_the_release_gave_it_among_its_forms(redactor, run_id, released):
+    assert released in redactor.run_id_forms(run_id)

@@ -248,7 +248,10 @@ def forms_of_a_key():
     lines = key.splitlines()
     numbered = "".join(f"{number:6}\t{line}\n" for number, line in enumerate(lines[:4], 1))
     yield from (lines, [{"line": line} for line in lines], numbered, "\n".join(lines[1:]))
-    yield from ("".join(f"{mark}{line}\n" for line in lines[:4]) for mark in ("+", "-", "# ", "key.pem:1:"))
+    yield from (
+        "".join(f"{mark}{line}\n" for line in lines[:4])
+        for mark in ("+", "-", "# ", "key.pem:1:", "web-1  | ")
+    )
     yield from (repr(lines[:4]), " +\n".join(f'"{line}\\n"' for line in lines[:4]))
 
 
@@ -309,3 +312,55 @@ def test_a_private_key_in_base64_goes_and_a_certificate_stays(redactor):
 )
 def test_harmless_content_stays_whole(redactor, content):
     assert marked(redactor, content) == content
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        ({"Env": ["PATH=/bin", "DB_PASSWORD=§"]}, "otter pond 7"),
+        ("jwt.sign(claims, '§', { algorithm: 'HS256' })", "keep-it-quiet"),
+        ('mqtt.username_pw_set("hub", "§")', "thermostat"),
+        ('resource "azurerm_key_vault_secret" "db" {\n  name = "db"\n  value = "§"\n}', "Tr0ub4dor"),
+        ("<password><![CDATA[§]]></password>", "a<b>&9c"),
+        ("cy.get('input[name=password]').type('§')", "Tr0ub4dor"),
+        ("   id last_name  age\n0  11 §   31\n", "van Dijke"),
+        ("smbclient //files/a -U 'ana%§'", "Tr0ub4dor"),
+        ("mosquitto_pub -u hub -P § -t a", "gr8/wall"),
+        ("xfreerdp /v:desk /u:ana /p:§", "Tr0ub4dor"),
+        ("curl --user 'ana:§' localhost", "two w0rds"),
+        ("$ cat /etc/rsyncd.secrets\n# users\nana:§\nbo:§\n$ ls", "Tr0ub4dor"),
+        ('$ cat userlist.txt\n"ana" "§"', "Tr0ub4dor"),
+        ("mudei a senha para § ontem", "abacaxi77x"),
+        ("probé con la contraseña § ayer", "girasol_81"),
+        ("আমার মোবাইল নম্বর §", "01811-223344"),
+        ("Tel § 2019. 3. 14.", "02 555 0134"),
+        ("전화 (§ 바로", "031-555-0134"),
+        ("saved §.csv, §.json and §-2024.pdf", "ana@example.com"),
+    ],
+    ids=str,
+)
+def test_a_value_goes_whole_from_a_place_that_sets_its_bounds(redactor, place, value):
+    assert marked(redactor, filled(place, value)) == place
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "implementation 'io.acme:acme-jwt:1.2.0'\ndeploy --set-secrets=DB_PASS=db-pass:latest",
+        "c := Config{Password: *passwordFlag}\nval secret: CharArray by lazy { load() }",
+        "gram = A.T@A.values\napi_key: os.environ/OPENAI_API_KEY",
+        "git push apps@paas.example.com:shop main\nssh \\\n  -A \\\n  ci@build.example.com",
+        "$ cat /etc/passwd\nroot:x:0:0:root:/root:/bin/bash\nsshd:x:101:65534::/run/sshd:/usr/sbin/nologin",
+        "$ cat tokens.py\nimport base64\nfrom hashlib import blake2b\n",
+        "jwt.decode(token, key, 'HS256') logo@2x.min.png",
+    ],
+)
+def test_coordinates_types_and_remotes_stay_whole(redactor, content):
+    assert marked(redactor, content) == content
+
+
+def test_a_text_that_was_clean_loses_a_value_that_its_run_learns_later(redactor):
+    run, texts = redactor.in_run("learns later"), ["Dear Ms O'Neill", "Dear Ms O&#39;Neill"]
+    assert list(map(run.text, texts)) == texts
+    run.value({"last_name": "O'Neill"})
+    assert not any("Neill" in run.text(text) for text in texts)

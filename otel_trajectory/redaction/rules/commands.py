@@ -12,6 +12,7 @@ from otel_trajectory.redaction.rules.base import (
     START,
     SensitiveValue,
     StructureRule,
+    skip_over,
     text_before,
 )
 from otel_trajectory.redaction.rules.vocabulary import Category
@@ -30,7 +31,10 @@ _COMMANDS = {
     "curl|lftp": rf"{_ARGUMENTS} -u(?:\w+:| \w+,)",
     "ssh-keygen": f"{_ARGUMENTS} -[NP] +",
     "openssl": f"{_ARGUMENTS} (?:-k +|pass:)",
-    "smbclient|rpcclient": rf"{_ARGUMENTS} -U ?[\w\\/.-]+%",
+    "smbclient|rpcclient": rf"{_ARGUMENTS} -U ?['\"]?[\w\\/.-]+%",
+    "xfreerdp|wfreerdp|signtool|cmdkey|schtasks|psexec": f"{_ARGUMENTS} [/-](?i:r?p|pass)[: ]",
+    "nmcli": rf"{_ARGUMENTS} (?:password|[\w.-]+\.psk) ",
+    "mc alias set": rf"(?: {_WORD}){{3}} ",
     "sqlplus|expdp|impdp": r"(?: -\w+)* \w+/(?=[^\s@]+@)",
     "htpasswd": rf"(?: -\w+)*? -\w*b\w*(?: -\w+)*(?: {_WORD}){{1,2}} (?!-)",
     "net user|add_user|change_password|wpa_passphrase": rf" {_WORD} (?![/*])",
@@ -39,13 +43,24 @@ _COMMANDS = {
 }
 _PIPED = re.compile(r"""\b(?:echo|printf)(?: -n)? (["']?)([^\n|]{1,200})\1 ?\Z""")
 # Calls that take a user's name and then a password, and calls that take a password or a key somewhere.
-_LOGIN = r"[Ll]og_?[Ii]n|[Ss]ign_?[Ii]n(?:With\w+)?|[Aa]uth(?:enticate)?|Credentials?"
+_LOGIN = r"[Ll]og_?[Ii]n|[Ss]ign_?[Ii]n(?:With\w+)?|[Aa]uth(?:enticate)?|Credentials?|_pw_set|WiFi\.begin"
 _TAKES_A_SECRET = (
     r"getConnection|_connect|PDO|bind_s|create_(?:super)?user|jwt\.(?:sign|encode|decode|verify)"
     r"|bcrypt\.\w+|Fernet|createHmac|hmac\.new"
 )
 _NEXT_STRING = re.compile(r"""(?:\{[^{}]*\}|[^\n(){}"']|(?<=,)\s+)*?(?=b?\\*["'])""")
 _MAX_ARGUMENTS = 5
+_WITH_A_SLASH = re.compile(r"[\w-]+/[\w-]+")
+_SIGNING_ALGORITHM = re.compile(r"[A-Z]S\d+|EdDSA|none")
+# A command that shows a file of credentials, and a line of one: a few fields, of which the last is secret.
+_SHOWS_CREDENTIALS = (
+    r"(?:cat|type|less|head|tail) [^\s\\]*(?:passw|secrets|userlist|credentials|token)[^\s\\]*\r?"
+)
+_SOURCE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|rb|java|php|c|h|cpp|cs|md|sh|log)\s*\Z")
+_CREDENTIAL_LINE = re.compile(
+    r"""(?:#.{0,200}|(?:[^\s=(){}]{1,100}(?<!:)(?::|[ \t]{1,40})){0,5}?"""
+    r""""?(?P<last>[^\s:"]{6,200})"?(?:[ \t]+\*)?)(?:\r?\n|\Z)"""
+)
 
 
 def _secret(text: str, start: int, end: int, category: Category = "secret") -> Iterator[SensitiveValue]:
@@ -58,7 +73,12 @@ def _after_command(lead: str, text: str, start: int, end: int) -> Iterator[Sensi
         window = text[match.end() : match.end() + 400]
         value = literals.literal_at(window, 0)
         length = len(window[: value.end].rpartition("@")[0]) if match[0].endswith("/") else value.end
-        yield from _secret(text, match.end() + value.start, match.end() + length)
+        first, last = match.end() + value.start, match.end() + length
+        # These commands take the password itself, so what looks like a relative path is none.
+        if _WITH_A_SLASH.fullmatch(text, first, last):
+            yield SensitiveValue(first, last, "secret")
+        else:
+            yield from _secret(text, first, last)
 
 
 def _piped(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
@@ -83,7 +103,10 @@ def _call(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
     for number, string in enumerate(strings[:_MAX_ARGUMENTS]):
         value = window[string.start : string.end]
         is_first = not window[: string.start].strip("b\\\"' \n")
-        if is_login and number == 1 and len(strings) == 2:
+        is_key = "jwt." in text[start:end] and number == 0 and not is_first
+        if (is_login and number == 1 and len(strings) == 2) or (
+            is_key and not _SIGNING_ALGORITHM.fullmatch(value)
+        ):
             yield from _secret(text, end + string.start, end + string.end)
         elif not (is_login and is_first) and not re.search(r"://|@\w+\.|\A\w+[:=].", value):
             yield from _secret(text, end + string.start, end + string.end, "maybe_secret")
@@ -100,7 +123,19 @@ def _last_field(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
     yield from _secret(text, end, end + value.end, "secret" if text[end - 1] == ":" else "maybe_secret")
 
 
+def _credential_file(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """The last field of each line of a file whose name says that it holds credentials."""
+    if _SOURCE_FILE.search(text, start, end):
+        return
+    while line := _CREDENTIAL_LINE.match(text, end):
+        if line["last"] and "=" not in line["last"].rstrip("="):
+            yield from _secret(text, *line.span("last"), "maybe_secret")
+        end = line.end()
+    yield skip_over(start, end)
+
+
 RULES = (
+    StructureRule(rf"{START}{_SHOWS_CREDENTIALS}(?:\n|\\+[rn])", _credential_file),
     *(
         StructureRule(f"{START}(?:{command}) ", functools.partial(_after_command, lead))
         for command, lead in _COMMANDS.items()

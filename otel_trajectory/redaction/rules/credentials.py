@@ -56,9 +56,11 @@ _KEY_OPENING = (
 _BASE64 = rb"[A-Za-z0-9+/=]"
 # Between two lines of a key there may be quotes, commas and comment signs.
 _LINE_BREAK = rb"""[\s"',\\#>*-]{1,80}+(?:\+\s+["'])?"""
+# A log puts its own prefix before each line.
+_LOGGED_LINE = rb"\r?\n[^\n]{1,160}?[ :|\]]%b{60,}+" % _BASE64
 _KEY_LINES = re.compile(
-    rb"(?:\s+[A-Za-z-]+: [\w ,.-]+)*+(?:(?:%b)?%b{16,}+)++(?:\r?\n%b++(?![ :]))?"
-    % (_LINE_BREAK, _BASE64, _BASE64)
+    rb"(?:\s+[A-Za-z-]+: [\w ,.-]+)*+(?:(?:%b)?%b{16,}+|%b)++(?:\r?\n%b++(?![ :]))?"
+    % (_LINE_BREAK, _BASE64, _LOGGED_LINE, _BASE64)
 )
 _KEY_LINES_REVERSED = re.compile(rb"\s*%b*+(?:\s+%b{40,}+)*+" % (_BASE64, _BASE64))
 _PASSWORD_HASH = (
@@ -67,6 +69,8 @@ _PASSWORD_HASH = (
 
 # A password may have a slash that should have been escaped, but a number and a slash are a port and a path.
 _URL_PASSWORD = r"""://[^\s:/?#"'\\\[]*:(?:[^\s/"\x00]+|[^\s/"@\d\x00][^\s"@\x00]*)@"""
+
+_USER_AND_PASSWORD = rf"""{QUOTE}[\w.@-]+:[^\n"'\\\x00]+|[\w.@-]+:[^\s"'\\\x00]+"""
 
 
 def _whole_pem(text: bytes, start: int, end: int) -> SensitiveValue | None:
@@ -158,5 +162,5 @@ RULES = (
     Rule(_PASSWORD_HASH, base.whole_match("secret")),
     Rule(rf"://{_URLSAFE}{{20,}}@", _token_as_user),
     Rule(_URL_PASSWORD, _password_after_user),
-    Rule(rf"""{SPACE}(?:-u|--user)(?:=|{BLANK}+)(?:{QUOTE})?[\w.@-]+:[^\s"'\\\x00]+""", _password_after_user),
+    Rule(rf"""{SPACE}(?:-u|--user)(?:=|{BLANK}+)(?:{_USER_AND_PASSWORD})""", _password_after_user),
 )

@@ -21,6 +21,7 @@ _CONTACT_KEY = re.compile(
     r"(?i:to|from|number|.*(?:contact|caller|callee|recipient|sender|sms).*)|.*[^\0-\x7f].*|"
 )
 _NAMING_WORD = re.compile(r"[\w.-]+")
+_VARIABLE = re.compile(r"[A-Z_][A-Z\d_]{0,80}(?==[^=\n]*\Z)")
 _PEM_HEADER = re.compile(PEM_HEADER)
 _MAX_LABEL_LENGTH = 120
 _MAX_CACHED_LENGTH = 1000
@@ -122,6 +123,13 @@ def is_command(items: Sequence[Any], outer: Field) -> bool:
     return outer.name in ("command", "cmd", "argv") and all(
         isinstance(word, str) and " " not in word for word in items
     )
+
+
+def variable_in(text: str, key: str) -> Field | None:
+    """The field of a sensitive `NAME=value` in an environment's list, where the value is all the rest."""
+    variable = key in ("Env", "env", "environment") and _VARIABLE.match(text)
+    category = names.category_of(variable[0]) if variable else None
+    return Field(variable[0], category) if variable and category else None
 
 
 def is_plain_number(digits: str, name: str) -> bool:

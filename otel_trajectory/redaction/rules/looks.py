@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from otel_trajectory.redaction.rules import names
-from otel_trajectory.redaction.rules.vocabulary import EVERYDAY, Category
+from otel_trajectory.redaction.rules.vocabulary import EVERYDAY, TYPES, Category
 
 _DATE = (
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-]\d\d:?\d\d)?)?"
@@ -19,7 +19,8 @@ FORMATS: dict[Category, re.Pattern[str]] = {
     "pin": re.compile(r"\d{3}[ -]\d{3}|\d{3,8}"),
     "phone": re.compile(
         rf"{_NOT_A_DATE}(?!\d+\.\d+(?![\d.])|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?![\d.]))"
-        r"\(?\+?\(?\d(?:(?:[ ()/-]{0,2}|\.| [/-] )\d){6,14}"
+        r"(?:\((?=[+\d ]{1,8}\)))?\+?(?:(?<=\+)\()?\d"
+        r"(?:(?! (?:19|20)\d\d[./-] ?\d\d?[./-])(?:[ ()/-]{0,2}|\.| [/-] )\d){6,14}"
     ),
     "card": re.compile(r"\d(?:[ -]?\d){11,18}"),
     "iban": re.compile(r"[A-Za-z]{2}\d\d(?:[A-Za-z\d]{11,30}|(?: [A-Za-z]{4})?(?: \d{1,4}){3,7})"),
@@ -56,7 +57,7 @@ _POINTER = re.compile(
     r"|(?:~|\.{0,2})/(?:[a-z_.-]{2,}|Users)(?:/[\w.-]+)*/?"
     r"|[\w./-]+\.(?:pem|key|json|ya?ml|txt|env|py|js|ts|p12|crt|md|html)(?::\d+)*|(?:[a-z][a-z\d_-]*/)+[a-z_-]{3,}"
     r"|(?:[\^~]|[<>=~]=|[<>]) ?v?\d+(?:\.[\dx*]+)+.*|v?\d+\.\d+\.[\dx*]+(?:-[\w.-]+)?"
-    r"|(?:workspace|npm):.*"
+    r"|(?:workspace|npm):.*|(?:\w+=)?[a-z][\w./-]*:(?:latest|v?\d+\.\d+\.\d[\w.-]*)|[a-z.]+[/:][A-Z]+(?:_[A-Z]+)+"
 )
 _VARIABLE = re.compile(r"[A-Z]+(?:_[A-Z]+\d?)+|(?:[A-Za-z_]+\.)+[A-Za-z_]{3,}")
 _SLUG = re.compile(r"(?:[a-z]{2,}\d{0,2}|\d{1,4})(?:[_.-](?:[a-z]+\d{0,2}|\d{1,2}|0\d{3}))+")
@@ -137,7 +138,9 @@ def is_like_a_password(value: str) -> bool:
         return True
     if any(each.fullmatch(value) for each in (_SLUG, _POINTER, _EXPRESSION)):
         return False
-    return re.search(r"\d|\w[!#$%&*+?@^~]+\w", value) is not None and not re.fullmatch(r"\w+=[\w'\"]*", value)
+    return re.search(r"\d|\w[!#$%&*+?@^~\])}]+\w", value) is not None and not re.fullmatch(
+        r"\w+=[\w'\"]*", value
+    )
 
 
 def is_slug(value: str) -> bool:
@@ -162,10 +165,10 @@ def is_code(value: str, *, in_code: bool) -> bool:
         return True
     if in_code and value[-1:].isdigit() and names.is_phrase(value[:-1]):  # the second of two fields
         return True
-    if _IDENTIFIER.fullmatch(value):
+    if _IDENTIFIER.fullmatch(value := value.lstrip("*&")):
         words = names.words_of(value)
         is_readable = len(value) > 3 * len(words) and not value[-1].isdigit()
-        return names.mentions_a_secret(value) or (in_code and is_readable)
+        return names.mentions_a_secret(value) or words[-1] in TYPES or (in_code and is_readable)
     return False
 
 

@@ -15,18 +15,31 @@ _LETTER = r"[A-Za-z]|[\xc3-\xd3][\x80-\xbf]"
 _HAN = r"[\xe4-\xe9][\x80-\xbf]{2}"
 _MAILBOX = rf"(?:\b[OoDd]')?(?:{_LETTER}|\d)(?:{_LETTER}|[\d._+-])*|(?:{_HAN}){{1,4}}"
 _EMAIL = rf"(?:{_MAILBOX})@(?:(?:{_LETTER}|[\d-])+\.)+(?:{_LETTER}){{2,}}"
+_EXTENSIONS = (
+    rb"png|jpe?g|gif|svg|webp|jsonl?|ya?ml|txt|t?gz|tar|csv|pdf|xlsx?|docx?|html?|xml|eml|vcf|log|bak|zip"
+)
 _NOT_A_MAILBOX = re.compile(
-    rb"(?:git|no-?reply|ubuntu|ec2-user|root|deploy)@.*|[^@]{48,}@.*|.*@(?:openssh\.com|libssh\.org)"
-    rb"|.*\.(?:png|jpe?g|gif|svg|webp|js|css|json|ya?ml|txt|service|tgz|patch|data|weight)|.*@v?\d+\.[\dx]+[.-].*"
+    rb"(?:git|no-?reply|ubuntu|ec2-user|root|deploy|ssh-remote\+.*)@.*|[^@]{48,}@.*|LL@li\.org"
+    rb"|.*@(?:openssh\.com|libssh\.org|mail\.gmail\.com)"  # ciphers, and ids of messages
+    rb"|.*\.(?:%b|js|css|service|patch|data|weight)|.*@v?\d+\.[\dx]+[.-].*"
     # A product of matrices.
-    rb"|.*@(?:self|this|cls|np|torch)\..*|\w\w?@\w+\.(?!com|org|net|edu|gov|example|test)[a-z]{3,}"
+    rb"|.*@(?:self|this|cls|np|torch)\..*|(?:\w\w?|\w+\.T)@\w+\.(?!com|org|net|edu|gov|example|test)[a-z]{3,}"
+    % _EXTENSIONS
+)
+# An address in a file's name, as in `export_ana@example.com.csv`, but not `logo@2x.min.png`.
+_IN_A_FILE_NAME = re.compile(
+    rb"(?:(?P<piece>[^_@-]++)[_-])?[^@]++@(?!\d+x\.)(?P<domain>[A-Za-z\d.-]+?\.[A-Za-z]{2,}+)"
+    rb"(?:(?:[_-]|\.\d)[\w-]*+)?\.(?:%b)\b" % _EXTENSIONS
 )
 _AS_A_HOST = re.compile(
     rb"(?:(?:ssh|scp|sftp|rsync|mosh|ssh-copy-id)"
     rb"""(?: +-\w+(?: +(?:"[^"]*"|[^\s-]\S*))?| +--\S+| +\S*[/.]\S*)*+ +|://)\Z"""
 )
+_BEFORE_A_REMOTE = re.compile(rb"\b(?:git|hg|svn|borg|restic|scp|rsync|sshfs) (?:\S+ +)*\Z")
 _AFTER_A_HOST = re.compile(rb":[~/]| [\w~/.-]{1,60}\][$#]|: Permission denied|'s password:|\([-\d)]")
 _IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
+
+_MAX_FILE_NAME_LENGTH = 256
 
 _CARD = (
     r"[2-6]\d{13,18}"
@@ -83,17 +96,37 @@ _INTERNATIONAL_PHONE = (
 )
 # `+1.4155552671` is no figure, but how domain registries write a number.
 _FIGURE_OR_DATE = re.compile(rb"\+(?!\d\d?\.\d{10}\Z)(?:\d{1,9}|\d+\.\d{1,6}|\d{1,3}\.\d+|\d{4}-\d\d-\d\d.*)")
+ONCE_SENSITIVE = re.compile(
+    rf"([A-Za-z\d][\w.+-]*@[A-Za-z\d.-]+\.[A-Za-z]{{2,}}|(?:{_INTERNATIONAL_PHONE}|{_BRACKETED_PHONE}"
+    rf"|(?<![A-Za-z\d])(?:[2-6]\d{{12,18}}|{_NATIONAL_PHONE}))(?![A-Za-z\d]))"
+)
+"""What the rules of store format 1 may have replaced, and these may leave. Only for short texts."""
 _BETWEEN_NUMBERS = re.compile(rb"\d  \d")
 
 
 def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
-    before = text_before(text, start, 200).rpartition(b"\n")[2]
-    is_host = (before.endswith((b" ", b"/")) and _AS_A_HOST.search(before[-120:])) or _AFTER_A_HOST.match(
-        text, end
-    )
-    if is_host or _NOT_A_MAILBOX.fullmatch(text, start, end) or _IN_URL_PASSWORD.search(before):
+    before = text_before(text, start, 200).replace(b"\\\n", b"").rpartition(b"\n")[2]
+    file_name = _IN_A_FILE_NAME.match(text, start, start + _MAX_FILE_NAME_LENGTH)
+    last = file_name.end("domain") if file_name else end
+    if (
+        _is_host(text, before, end)
+        or _NOT_A_MAILBOX.fullmatch(text, start, last)
+        or _IN_URL_PASSWORD.search(before)
+    ):
         return base.skip_over(start, end)
-    return SensitiveValue(start, end, "email")
+    if file_name and file_name["piece"]:
+        # Where the address begins is not known, so each piece gets a pseudonym by which it can be found.
+        return SensitiveValue(*file_name.span("piece"), "mailbox")
+    return SensitiveValue(start, last, "email")
+
+
+def _is_host(text: bytes, before: bytes, end: int) -> bool:
+    """Whether the `user@host` that ends at `end` is one that a command connects to."""
+    return bool(
+        (before.endswith((b" ", b"/")) and _AS_A_HOST.search(before[-120:]))
+        or _AFTER_A_HOST.match(text, end)
+        or (text.startswith(b":", end) and _BEFORE_A_REMOTE.search(before[-120:]))
+    )
 
 
 def _number(kind: str, is_valid: Callable[[bytes], object] = bool) -> base.Validator:

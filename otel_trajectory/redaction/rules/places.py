@@ -11,7 +11,7 @@ from otel_trajectory.redaction.rules.literals import OPENS_STRING, QUOTE, Litera
 from otel_trajectory.redaction.rules.mentions import Mention, mention_at
 from otel_trajectory.redaction.rules.vocabulary import EVERYDAY, IN_A_PERSON
 
-_CLOSED = rf"(?:{QUOTE}\]?){{1,2}}"
+_CLOSED = rf"\]?(?:{QUOTE}\]?){{1,2}}"
 _NEXT_ARGUMENT = re.compile(
     rf"{_CLOSED},(?:\s{{0,40}}|[^()\n]{{0,80}}\b(?P<default>default\w*) ?[=:] ?){OPENS_STRING}"
 )
@@ -31,6 +31,9 @@ _VALUE_AFTER = re.compile(
     rf"{_VALUE_FIELD}(?:(?:{QUOTE})?[ \t]*[:=]|(?<=-value)|(?<=-body)|(?<=-string))[ \t]*"
     rf"|{QUOTE}\r?\n\r?\n(?=.{{1,400}}\r?\n--)"  # a part of a form
 )
+_IN_A_RESOURCE = re.compile(
+    r'" "[\w-]{1,80}" \{[^{}]{0,400}?\n\s{1,20}(?:value|secret_string|secret_data) += '
+)
 _VALUE_BEFORE = re.compile(
     rf"\b{_VALUE_FIELD}(?:{QUOTE})?[:=] ?{OPENS_STRING}(?=[^{{}}<>\n]*\Z)|- value: (?=.*\n +name: \Z)"
 )
@@ -39,7 +42,7 @@ _CHANGED_VALUE = re.compile(rf" -> |,?\r?\n[+ ]\s{{0,80}}(?:{QUOTE})?value(?:{QU
 _OPENS_TAG = re.compile(r"<(?:\w+:)?\Z|<(?:key|t[dh]|dt)>\Z")
 _ELEMENT_TEXT = re.compile(
     rf"(?:(?:{QUOTE})?(?: [^<>\n]{{0,120}})?(?<!/)>|</\w+>\s{{0,80}}<(?:value|string|td|dd)>)\s{{0,80}}"
-    r"(?:<value>|<!\[CDATA\[)?(?P<text>[^<\s][^<\n]{0,4000}?)(?:\]\]>)?\s{0,80}</"
+    r"(?:<value>|(?P<raw><!\[CDATA\[))?(?P<text>(?(raw).{1,400}?|[^<\s][^<\n]{0,4000}?))(?(raw)\]\]>)\s{0,80}</"
 )
 _LAST_CELL = re.compile(
     r"(?m)(?: {0,80}\| {0,80}|[ \t]{2,80}|\t|,| (?=\S{0,40}\d))(?=\S{1,400}[ |]{0,80}\r?$)"
@@ -110,7 +113,9 @@ def _paired(mention: Mention) -> Iterator[SensitiveValue]:
         element := _ELEMENT_TEXT.match(text, mention.end)
     ):
         yield from mention.values(Literal(*element.span("text"), element.end()))
-    elif is_field and (lead := _VALUE_AFTER.match(text, mention.end)):
+    elif lead := (is_field and _VALUE_AFTER.match(text, mention.end)) or _IN_A_RESOURCE.match(
+        text, mention.end
+    ):
         literal = literals.literal_at(text, lead.end())
         if not literal.quoted and mention.category not in names.SECRETS:
             literal = literals.line_at(text, lead.end(), 200)

@@ -22,7 +22,9 @@ _PREPOSITIONS = frozenset({"for", "in", "on", "at", "under", "of", "from", "user
 _PASSPHRASE = re.compile(r"[a-z]{3,12}(?: [a-z]{3,12}){2,11}(?=[.!]?(?:\Z|\r?\n))")
 _SENTENCE_END = re.compile(r"[.,!]?(?:\s*\Z|\r?\n)|[.,!] ")
 _GAP_END = re.compile(r"\w{4}[.!?] |[。\0;{}<>]|[^:：\s]\s*\n")
-_NUMBER_START = re.compile(r"(?<![A-Za-z\d])(?:[+(]{0,2}\d|[A-Z]|(?<= )[a-z]{3,9}(?= \d)|[a-z]{1,2}\d)")
+_NUMBER_START = re.compile(
+    r"(?<![A-Za-z\d])(?:[+(](?=[+(]?\d)|\d|[A-Z]|(?<= )[a-z]{3,9}(?= \d)|[a-z]{1,2}\d)"
+)
 _GOES_ON = re.compile(r"[A-Za-z\d%]|[.,]\d| (?:units|users|bytes|times|ms|USD|EUR)\b")
 _VALUE_FIRST = re.compile(
     r"""(?<!\S)["'`]?([^\s"'`]{4,64})["'`]? (?:is|as|into|in|ist|est|es|é) (?:\w{2,8} ){1,3}\Z"""
@@ -180,8 +182,8 @@ def _is_password(
         is_code = text[literal.start - 1] == "`" or not value[:1].isalnum()
         return len(value) >= 4 and not is_code and literal.after > literal.end and len(between) < 5
     if looks.is_slug(value):
-        is_stated = bool(between) and len(between) < 5 and re.search(r"\d|-.*-.*-", value) is not None
-        return is_stated or bool(ends_sentence and "_" in value and _OWNED.search(mention.before[-12:]))
+        is_stated = len(between) < 5 and re.search(r"\d|-.*-.*-" if between else r"[a-z]_?\d{2,4}\Z", value)
+        return bool(is_stated or (ends_sentence and "_" in value and _OWNED.search(mention.before[-12:])))
     # In "the password is hashed", a word may as well be the sentence going on.
     if not (ends_sentence and value.isalpha() and len(between) == 1 and len(value) >= 7):
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from otel_trajectory.redaction.rules import looks, names
 from otel_trajectory.redaction.rules.base import SensitiveValue, skip_over
@@ -17,6 +18,9 @@ _HEADING = re.compile(r"[^\W\d][\w .#/()'’-]{0,40}|#|")
 _HEADER_LINE = re.compile(r"[^=:{}<>\[\]]*")
 _RULE_LINE = re.compile(r"[-+=|:\s─-╿]*")
 _LINE = re.compile(r".*\n?")
+_FRAME_HEADER = re.compile(r" (?: ++\w++)++\r?")
+_FRAME_ROW = re.compile(r"\d++ .*+\n?")
+_FRAME_WORD = re.compile(r"\S+")
 _COLUMN_LIST = re.compile(r"([\w\s,`\"\[\]]{0,1000})\)\s*(VALUES\s*|FROM stdin;\n)", re.IGNORECASE)
 _HTML_HEADINGS = re.compile(r"</th>(?:\s*+<th[^<>]*+>[^<]*+</th>){0,50}+\s*+</tr>")
 _HTML_ROW = re.compile(
@@ -49,6 +53,12 @@ def column(mention: Mention) -> Iterator[SensitiveValue]:
         return
     if not _HEADER_LINE.fullmatch(text, start, end):
         return
+    if _FRAME_HEADER.fullmatch(text, start, end):
+        words = list(_FRAME_WORD.finditer(text[start:end]))
+        rows = _frame_rows(text, end + 1, [word.end() for word in words])
+        if found := list(_cells(mention, [word[0] for word in words], rows, end)):
+            yield from found
+            return
     for delimiter in _DELIMITERS:
         if not re.search(delimiter, text[start:end].strip()):
             continue
@@ -134,6 +144,18 @@ def _split(text: str, start: int, end: int, delimiter: str) -> list[Literal]:
 @functools.cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     return re.compile(rf'( ?"(?:[^"]|"")*+"(?={delimiter}|\Z)|(?:(?!{delimiter}).)*+)({delimiter})?')
+
+
+def _frame_rows(text: str, position: int, edges: list[int]) -> Iterator[list[Literal]]:
+    """The rows of a data frame as pandas prints it: an index, and cells that end where their headings do."""
+    while line := _FRAME_ROW.match(text, position):
+        ends = [word.end() for word in _FRAME_WORD.finditer(text, *line.span())]
+        if len(ends) != len(edges) + 1:  # some cell has a space in it
+            if ends[-1] - position != edges[-1]:
+                return
+            ends = [ends[0], *(position + edge for edge in edges)]
+        yield [Literal(last - len(text[first:last].lstrip()), last, last) for first, last in pairwise(ends)]
+        position = line.end()
 
 
 def _html_rows(text: str, position: int) -> Iterator[list[Literal]]:

@@ -60,7 +60,7 @@ NAMES: dict[Category, str] = {
         "kennwort, mot de passe, mdp, contraseña, senha, palavra passe, wachtwoord, hasło, şifre, şifrem, "
         "parolam, kata sandi, mật khẩu, lösenord, mi clave, la clave, parola d ordine, пароль, пароля, "
         "паролем, パスワード, 비밀번호, 비번, 密码, 密碼, 口令, 密钥, 秘钥, 私钥, पासवर्ड, كلمة المرور, "
-        "كلمة السر, كلمة مرور, รหัสผ่าน"
+        "كلمة السر, كلمة مرور, รหัสผ่าน, پاس ورڈ, পাসওয়ার্ড, পাসওয়ার্ড"
     ),
     "maybe_secret": (
         "token, csrftoken, authorization, credential, creds, auth, pass, clave, parola, phpsessid, "
@@ -83,7 +83,8 @@ NAMES: dict[Category, str] = {
         "telefone, telemóvel, meu número, ligue, cellulare, mio numero, chiamami, telefoon, telefoonnummer, "
         "telefonu, numaram, telepon, nomor hp, điện thoại, телефон, телефона, телефону, тел, мобильный, "
         "мой номер, звоните, позвоните, перезвоните, 电话, 電話, 手机, 手機, 联系方式, 携帯, 連絡先, 전화, "
-        "휴대폰, 핸드폰, 연락처, फ़ोन, फोन, मोबाइल, मेरा नंबर, هاتف, جوال, رقمي"
+        "휴대폰, 핸드폰, 연락처, फ़ोन, फोन, मोबाइल, मेरा नंबर, هاتف, جوال, رقمي, "
+        "موبايل, اتصل, واتساب, موبائل, فون نمبر, মোবাইল, ফোন, márcame, márqueme, contáctame, me liga"
     ),
     "card": (
         f"{_each('credit debit', 'card')}, {_each('card cc', 'number num no')}, kartennummer, kreditkarte, "
@@ -103,7 +104,8 @@ NAMES: dict[Category, str] = {
         "steueridentifikationsnummer, sozialversicherungsnummer, sécurité sociale, numéro de sécu, nir, "
         "seguridad social, codice fiscale, bsn, pesel, personnummer, kimlik, nik, cccd, паспорт, паспорта, "
         "снилс, инн, 护照, 護照, マイナンバー, 個人番号, パスポート, 旅券番号, 免許証番号, 주민등록번호, "
-        "주민번호, 여권, आधार, पासपोर्ट, الهوية, هويتي, جواز, الرقم القومي"
+        "주민번호, 여권, आधार, पासपोर्ट, الهوية, هويتي, جواز, الرقم القومي, "
+        "identifikationsnummer, nid, cnic, شناختی کارڈ, পরিচয়পত্র, পরিচয়পত্র, পাসপোর্ট"
     ),
     "bank_account": (
         f"bank account, {_each('account acct', 'number no')}, kontonummer, numéro de compte, "
@@ -181,10 +183,13 @@ REFERENCES = _words(
 """Words that mark the number after them as an order number, a size or the like."""
 
 LINKS = _words(
-    "is was to be now as it's its still reads ist lautet war auf est c'est es era sería é è e era to jest "
-    "adalah saya là är это на هي هو - – — = -> => →"
+    "is was to be now as it's its still reads ist lautet war auf est c'est es era sería é è e para por to "
+    "jest adalah saya là är это на هي هو - – — = -> => →"
 )
 """Words that tie a name to its value in a sentence."""
+
+TYPES = _words("array string str bytes buffer list map type ref")
+"""Words that end the name of a type."""
 
 EVERYDAY = _words(
     "a an and any are at be blank can cannot characters do does empty enter expired for from here if in "
@@ -192,6 +197,6 @@ EVERYDAY = _words(
     "please required reset safe same secure see set short should strong that the this to too unchanged "
     "unknown unset use valid was we weak what when will with wrong yes you your await lambda function async "
     "typeof yield str string text int number bool boolean bytes varchar secretstr object enabled disabled "
-    "failed passed inherit buffer include omit ist nicht ein ihr est pas votre es su tu"
+    "failed passed inherit buffer include omit latest ist nicht ein ihr est pas votre es su tu"
 )
 """Words of messages and of code, which nobody has for a password."""
