@@ -42,6 +42,10 @@ REMEDIES: dict[str, tuple[str, ...]] = {
     ),
     "spans_lost": ("Spans were lost because the store could not keep up or be written.", *_KEEP_UP),
     "content_shed": ("Content was given up because the store could not keep up or be written.", *_KEEP_UP),
+    "tool_outside_run": (
+        "An irreversible tool was called outside any run while runs were open, so they may lack a step.",
+        "Pass work that goes through a queue of your own through `trajectory.carry`, or give it a run.",
+    ),
     "several_tasks": (
         "One run id was used for several tasks, so they read as attempts of one run and share a budget.",
         "Give each task a `run_id` of its own, or none. Turns of one chat share a `conversation_id` instead.",

@@ -5,7 +5,7 @@ As greenlets, our threads would freeze the application whenever a store blocks i
 
 from __future__ import annotations
 
-import contextvars
+import _thread
 import sys
 import threading
 import time
@@ -33,17 +33,18 @@ def has_greenlets() -> bool:
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
-def start_thread(name: str, target: Callable[[], object]) -> None:
-    """Start a daemon thread that inherits no context."""
+def start_thread(target: Callable[[], object]) -> None:
+    """Start a daemon thread that inherits no context.
+
+    It is no `threading.Thread`, which fails at its end if gevent has patched the process since.
+    """
 
     def run() -> None:
         _local.is_ours = True
         target()
 
-    if has_greenlets():
-        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(run, ())
-    else:
-        contextvars.Context().run(threading.Thread(target=run, name=name, daemon=True).start)
+    monkey = sys.modules.get("gevent.monkey")
+    (monkey.get_original("_thread", "start_new_thread") if monkey else _thread.start_new_thread)(run, ())
 
 
 def is_our_thread() -> bool:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from subprocess import Popen
 from types import FrameType
 from typing import Any
 
@@ -111,14 +112,31 @@ class EnvironmentCarrier(dict[str, str], os._Environ):  # type: ignore[misc, typ
     """
 
     def __ror__(self, other: Any) -> Any:
-        if other is not os.environ:
-            return super().__ror__(other)
-        # The vendors' state of an inherited trace must not go with ours.
-        kept = {name: value for name, value in other.items() if name != "TRACESTATE" or not self}
-        return kept | {name.upper().replace("-", "_"): value for name, value in self.items()}
+        return _with_variables(other, self) if other is os.environ else super().__ror__(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+@functools.cache
+def pass_carriers_to_subprocesses() -> None:
+    """Have `Popen` add the variables for a carrier that was merged into its `env` in any other way."""
+    start = Popen.__init__
+
+    @functools.wraps(start)
+    def with_variables(*args: Any, **kwargs: Any) -> None:
+        if isinstance(env := kwargs.get("env"), Mapping) and "traceparent" in env:
+            headers = {name: env[name] for name in ("traceparent", "tracestate", "baggage") if name in env}
+            kwargs["env"] = _with_variables(env, headers)
+        start(*args, **kwargs)
+
+    Popen.__init__ = with_variables  # type: ignore[method-assign]
+
+
+def _with_variables(environment: Mapping[str, str], headers: Mapping[str, str]) -> dict[str, str]:
+    # The vendors' state of an inherited trace must not go with ours.
+    kept = {name: value for name, value in environment.items() if name != "TRACESTATE" or not headers}
+    return kept | {name.upper().replace("-", "_"): value for name, value in headers.items()}
 
 
 @functools.cache

@@ -79,6 +79,7 @@ class ActiveAttempt:
         self._start_marker: list[RecordedSpan] = []  # while it is held back
         self._prior: Future[Callable[[], Account] | None] | None = None
         self._prior_lock = RLock()
+        self._gap_kinds: set[str] = set()
         self._knows_prior_spend = not placement.may_have_prior_attempts
         self._closed = threading.Lock()  # taken by the first to close it, and never released
 
@@ -133,6 +134,12 @@ class ActiveAttempt:
         if not self.is_tentative:
             ending = {semconv.TERMINATION_REASON: stop.reason, semconv.TERMINATION_CAUSE: stop.cause}
             self._marker(semconv.KIND_HEARTBEAT, ending | {semconv.TERMINATION_SOURCE: "inferred"}).end()
+
+    def add_gap(self, kind: str, message: str) -> None:
+        """Record a gap on the run, unless this attempt already has one of the kind."""
+        if not self.is_tentative and kind not in self._gap_kinds:
+            self._gap_kinds.add(kind)
+            self._marker(semconv.KIND_GAP, {semconv.EVENT_NAME: kind, semconv.EVENT_MESSAGE: message}).end()
 
     def after_fork(self) -> None:
         """In a forked child it is the parent's to end, and a pool's later runs are no part of it."""
@@ -296,8 +303,7 @@ class ActiveAttempt:
         if self.meter.budget is not None and semconv.SUBRUN_ID not in self.scope.ids:
             self.recorder.remember_account(self.scope.run_id, Account(spent, self.meter.budget))
         if not self._knows_prior_spend and self.meter.budget is not None and self.recorder.collects:
-            gap = {semconv.EVENT_NAME: "budget_unknown", semconv.EVENT_MESSAGE: UNKNOWN_SPEND}
-            self._marker(semconv.KIND_GAP, gap).end()
+            self.add_gap("budget_unknown", UNKNOWN_SPEND)
 
     def _marker(
         self, kind: str, attributes: Mapping[str, Any], links: Sequence[trace.Link] = ()

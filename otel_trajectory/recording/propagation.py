@@ -19,7 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from otel_trajectory import semconv
 from otel_trajectory.folding.meter import Account
 from otel_trajectory.host.generator_context import await_in, variables_with
-from otel_trajectory.host.process import EnvironmentCarrier
+from otel_trajectory.host.process import EnvironmentCarrier, pass_carriers_to_subprocesses
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.interception import Interceptor
 from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
@@ -53,8 +53,9 @@ class Carried:
 def inject() -> dict[str, str]:
     """A carrier for `run(..., parent=carrier)` elsewhere: W3C headers that hold nothing but ids.
 
-    In `os.environ | inject()` they take the upper-case names that OpenTelemetry gives them as variables.
+    In a subprocess's environment they take the upper-case names that OpenTelemetry gives them as variables.
     """
+    pass_carriers_to_subprocesses()
     scope = current_scope(trust_baggage=recorders.current.settings.trust_baggage)
     return EnvironmentCarrier(carrier_for(scope.ids if scope else {}, trace.get_current_span()))
 
@@ -191,7 +192,11 @@ def place(
         recorder.warn_once("otel-trajectory was given a `resume` carrier that names no run, and ignored it.")
     caller = extract(parent) if parent else Carried(None, None, None)
     asked = None if run_id is None or run_id == "" else recorder.redactor.run_id(plain_text(run_id))
-    if paused is not None and paused.scope is not None and asked in (None, paused.scope.run_id):
+    if (
+        paused is not None
+        and paused.scope is not None
+        and (asked is None or paused.scope.run_id in recorder.redactor.run_id_forms(plain_text(run_id)))
+    ):
         placement = _attempt(paused.scope.run_id, around, caller, interceptor)
         placement.account, placement.links_to_last_attempt = paused.account, paused.span is not None
         placement.links += [Link(paused.span)] if paused.span else []

@@ -27,6 +27,9 @@ from otel_trajectory.settings import is_irreversible
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+MAY_BE_ITS_CALL = (
+    "An irreversible tool was called outside any run while this one was open, and may be its step."
+)
 OUTSIDE_ANY_RUN = (
     "otel-trajectory saw a tool called outside any run while one was open. If it belongs to that run and "
     "went through a queue of your own, pass the function through otel_trajectory.carry()."
@@ -144,6 +147,8 @@ class _WrappedToolCall(WrappedCall):
             self._context = trace.set_span_in_context(parent, self._context)
         elif recorder.has_open_attempts:
             recorder.warn_once(OUTSIDE_ANY_RUN)
+            for attempt in recorder.open_attempts() if self._irreversible and self._scope is None else ():
+                attempt.add_gap("tool_outside_run", MAY_BE_ITS_CALL)
 
     def perform(self) -> Any:
         spec, interceptor = self._spec, current_interceptor(self._scope)

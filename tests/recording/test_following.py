@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import queue
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
@@ -129,3 +131,25 @@ def test_a_carrier_is_upper_case_in_an_environment_and_lower_case_elsewhere(reco
     assert sorted({"accept": "*"} | carrier) == ["accept", "baggage", "traceparent"]
     assert json.loads(json.dumps(carrier)) == carrier and type(pickle.loads(pickle.dumps(carrier))) is dict
     assert kinds(recording.get("4471")) == ["delegation"]
+
+
+def test_a_carrier_reaches_a_child_in_upper_case_however_it_was_merged(recording):
+    command = [sys.executable, "-c", "import os; print(os.environ['TRACEPARENT'], os.environ['BAGGAGE'])"]
+    with trajectory.run("Task"):
+        carrier = trajectory.inject()
+        seen = subprocess.check_output(
+            command, env={**os.environ, "TRACEPARENT": "old", **carrier}, text=True
+        )
+
+    assert seen.split() == [carrier["traceparent"], carrier["baggage"]]
+
+
+@pytest.mark.parametrize(("tool", "gaps"), [(refund, ["tool_outside_run"]), (lookup_order, [])])
+def test_an_irreversible_call_that_no_run_claims_is_a_gap_on_those_that_are_open(recording, tool, gaps):
+    jobs = queue.Queue()
+    worker = threading.Thread(target=lambda: [tool(jobs.get()) for _ in ORDERS])
+    worker.start()
+    with trajectory.run("Task") as run:
+        list(map(jobs.put, ORDERS)), worker.join()
+
+    assert [gap.kind for gap in recording.get(run).gaps] == gaps

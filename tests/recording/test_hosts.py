@@ -232,7 +232,7 @@ def test_without_install_the_agent_works_budgets_hold_and_it_says_so_once(store_
         + """
     import logging
     logging.basicConfig(stream=sys.stdout, format="%(message)s")
-    assert refund("A-17") == "Refunded A-17" and threading.active_count() == 1
+    assert refund("A-17") == "Refunded A-17" and len(sys._current_frames()) == 1
     for _ in range(2):
         with trajectory.run("Task", budget=trajectory.Budget(steps=1)) as run:
             lookup_order("A-17")
@@ -338,7 +338,7 @@ def test_recording_a_new_run_loads_nothing_heavy():
         IMPORTS
         + """
     trajectory.install()
-    assert threading.active_count() == 1
+    assert len(sys._current_frames()) == 1
     with trajectory.run("Task", run_id="new", tools=[refund], budget=trajectory.Budget(steps=9)) as run:
         ask("refund"), refund("A-17"), run.check_budget()
     print([name for name in ("pydantic", "genai_prices", "google.protobuf", "grpc") if name in sys.modules])

@@ -5,9 +5,10 @@ import json
 import os
 import sqlite3
 import stat
-import threading
+import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from traceback import walk_stack
 
 import pytest
 import zstandard
@@ -57,8 +58,13 @@ def refund_run(run_id="4471", order=EMAIL):
         run.finish(refund(order))
 
 
+def is_sending():
+    frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    return any(frame.f_globals["__name__"].endswith("runtime.sender") for frame in frames)
+
+
 def deliver_as_its_server(down):
-    eventually(lambda: "otel-trajectory-sender" not in [thread.name for thread in threading.enumerate()])
+    eventually(lambda: not is_sending())
     with trajectory.open_store(key=KEY) as store:
         deliver_spools(store, port=int(down["store"].rpartition(":")[2]))
 

@@ -67,7 +67,7 @@ class SpanQueue:
         self._is_woken = False
         self._write_at: float | None = None
         self._must_wait = False
-        self._ended = waiting.start_loop("queue", self._handle_request)
+        self._ended = waiting.start_loop(self._handle_request)
 
     def put(self, item: ReadableSpan | Log, extras: SpanExtras | None) -> None:
         size = _characters(item, extras)

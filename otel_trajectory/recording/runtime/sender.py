@@ -38,7 +38,7 @@ class Sender:
         self._deliver_at = 0.0
         self._awaiting_delivery: list[Future[bool]] = []
         self.opened = self.submit(destination.open)
-        self._ended = waiting.start_loop("sender", self._step)
+        self._ended = waiting.start_loop(self._step)
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         """Use the destination. The future has the result or the exception."""

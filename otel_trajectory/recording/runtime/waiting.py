@@ -34,7 +34,7 @@ WaitSteps = Generator[Future[Any], None, None]
 _boundary = ErrorBoundary("recording")
 
 
-def start_loop(name: str, step: Callable[[], bool]) -> Future[None]:
+def start_loop(step: Callable[[], bool]) -> Future[None]:
     """Call `step` on a new thread until it returns False, outliving any failure. The future is then done."""
     ended = promise()
 
@@ -50,7 +50,7 @@ def start_loop(name: str, step: Callable[[], bool]) -> Future[None]:
                     threading.ExceptHookArgs((type(error), error, error.__traceback__, None))
                 )
 
-    start_thread(f"otel-trajectory-{name}", loop)
+    start_thread(loop)
     return ended
 
 
@@ -63,7 +63,7 @@ def in_background(work: Callable[[], object]) -> Future[None]:
             left.pop()()
         return False
 
-    return start_loop("background", once)
+    return start_loop(once)
 
 
 def settle(future: Future[T], work: Callable[[], T]) -> None:

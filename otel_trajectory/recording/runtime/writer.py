@@ -43,7 +43,7 @@ class Writer:
         self._write_began = math.inf
         self._is_failing = False  # neither the store nor the spool took the last write
         self.sender = Sender(destination, warn_once)
-        waiting.start_loop("writer", self._do_job)
+        waiting.start_loop(self._do_job)
 
     @property
     def is_stalled(self) -> bool:
