@@ -353,6 +353,8 @@ def test_a_value_goes_whole_from_a_place_that_sets_its_bounds(redactor, place, v
         "$ cat /etc/passwd\nroot:x:0:0:root:/root:/bin/bash\nsshd:x:101:65534::/run/sshd:/usr/sbin/nologin",
         "$ cat tokens.py\nimport base64\nfrom hashlib import blake2b\n",
         "jwt.decode(token, key, 'HS256') logo@2x.min.png",
+        "send_mail('Hi', 'from@example.com', ['to@example.com'])",
+        "cat passwd\n" + "a:" * 300 + "(",
     ],
 )
 def test_coordinates_types_and_remotes_stay_whole(redactor, content):

@@ -19,7 +19,8 @@ _EXTENSIONS = (
     rb"png|jpe?g|gif|svg|webp|jsonl?|ya?ml|txt|t?gz|tar|csv|pdf|xlsx?|docx?|html?|xml|eml|vcf|log|bak|zip"
 )
 _NOT_A_MAILBOX = re.compile(
-    rb"(?:git|no-?reply|ubuntu|ec2-user|root|deploy|ssh-remote\+.*)@.*|[^@]{48,}@.*|LL@li\.org"
+    rb"(?:git|no-?reply|ubuntu|ec2-user|root|deploy|ssh-remote\+.*)@.*|[^@]{48,}@.*"
+    rb"|LL@li\.org|(?:foo|bar|baz|from|to)@example\.\w+"  # placeholders, of which the first is gettext's
     rb"|.*@(?:openssh\.com|libssh\.org|mail\.gmail\.com)"  # ciphers, and ids of messages
     rb"|.*\.(?:%b|js|css|service|patch|data|weight)|.*@v?\d+\.[\dx]+[.-].*"
     # A product of matrices.
