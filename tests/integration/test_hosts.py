@@ -124,3 +124,23 @@ def test_under_gevent_a_locked_store_stops_no_greenlet_and_greenlets_are_in_thei
     assert float(longest) < 2.5  # SQLite waits 5 seconds for a lock
     assert [kinds(stored(name)) for name in ("before", "during", "after")] == [["tool"]] * 3
     assert '"during"' in (tmp_path / "out.jsonl").read_text()
+
+
+def test_gevent_may_patch_a_process_that_is_already_recording(tmp_path):
+    program = """
+        import otel_trajectory as trajectory
+        trajectory.install()
+        refund = trajectory.tool(lambda: 1, name="refund", irreversible=True)
+        with trajectory.run("Refund", run_id="across"):
+            refund()
+            import gevent.monkey; gevent.monkey.patch_all()
+            refund()
+        trajectory.install(buffer_bytes=10**8)  # which ends the first threads
+        with trajectory.run("Refund", run_id="after"):
+            gevent.spawn(refund).get()
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    ended = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True, timeout=120)
+
+    assert "Traceback" not in ended.stderr
+    assert [kinds(stored(name)) for name in ("across", "after")] == [["tool"] * 2, ["tool"]]
