@@ -140,11 +140,12 @@ class OutcomeCounter:
                 yield semconv.METRIC_IRREVERSIBLE_FAILURES, 1, check, tool_name
 
     def _cited_irreversible_calls(self, run_id: str) -> Iterator[tuple[str, str]]:
+        """The check and the tool for each such call. One that several checks cite is given once."""
         for run in self._store.indexer.runs([run_id]):
             calls = (
                 step for step in run.trajectory.walk() if step.kind == "tool" and step.status != "not_run"
             )
             tools = {call.id: call.action.name for call in calls if call.action.irreversible}
-            for verdict in run.verdicts:
+            for verdict in sorted(run.verdicts, key=lambda verdict: verdict.same_as is not None):
                 if verdict.verdict == "fail":
-                    yield from ((verdict.check, tools[step]) for step in verdict.steps if step in tools)
+                    yield from ((verdict.check, tools.pop(step)) for step in verdict.steps if step in tools)

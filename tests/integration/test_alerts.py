@@ -8,8 +8,8 @@ from contextlib import suppress
 import httpx
 
 import otel_trajectory as trajectory
+from support.broken_release import record_releases
 from support.recording import recording_to
-from support.releases import record_releases
 from support.sample_spans import recorded_run
 from support.server_calls import TOKENS, bearer, send
 from support.serving import serving

@@ -25,19 +25,19 @@ from support.sample_spans import recorded_run
 def calls(monkeypatch):
     """Counts the folds and the checks of each run."""
     counts = Counter()
-    fold, check = indexed_runs.fold_records, runner.check
+    fold, check = indexed_runs.fold_records, runner.Checker.run
 
     def counting_fold(run_id, *args, **kwargs):
         counts[f"fold {run_id}"] += 1
         return fold(run_id, *args, **kwargs)
 
-    def counting_check(run, **kwargs):
+    def counting_check(checker, run, *args):
         counts[f"check {run.run_id}"] += 1
-        return check(run, **kwargs)
+        return check(checker, run, *args)
 
     monkeypatch.setattr(indexed_runs, "fold_records", counting_fold)
     monkeypatch.setattr("otel_trajectory.folding.fold.fold_records", counting_fold)
-    monkeypatch.setattr(runner, "check", counting_check)
+    monkeypatch.setattr(runner.Checker, "run", counting_check)
     return counts
 
 
