@@ -1,7 +1,7 @@
 // Reviewing works without this. It adds keys, labels that leave the page where it is, and a draft of the note.
 "use strict";
 {
-  const RELABELLED = ["identity", "findings", "label-menu", "review"];
+  const RELABELLED = ["identity", "outcome", "findings", "label-menu", "review"];
   const byId = (id) => document.getElementById(id);
   const run = byId("review").elements.run.value;
   const queue = byId("review").elements.queue?.value;
@@ -29,7 +29,11 @@
     const isReview = form === byId("review");
     if (isReview) sessionStorage.removeItem("draft");
     for (const id of RELABELLED) if (isReview || id !== "review") byId(id).replaceWith(page.getElementById(id));
-    if (isReview) mark(byId("marked").value, byId("marked").dataset.number);
+    for (const step of page.querySelectorAll(".step")) {
+      const [shown, fresh] = [byId(step.id)?.querySelector("header"), step.querySelector("header")];
+      if (shown && shown.textContent !== fresh.textContent) shown.replaceWith(fresh); // it has other tags
+    }
+    mark(byId("marked").value, byId("marked").dataset.number);
   }
 
   document.addEventListener("submit", async (event) => {

@@ -5,9 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, takewhile
+from heapq import nsmallest
+from itertools import chain, count, takewhile
 
 from cachetools import TTLCache
+from msgspec.structs import replace
 from starlette.datastructures import QueryParams
 
 from otel_trajectory.judging.agreement import agreement_in
@@ -19,7 +21,7 @@ from otel_trajectory.server.api import run_filter
 from otel_trajectory.storage.tables import batched
 from otel_trajectory.store.database import DatabaseStore
 
-MAX_RUNS = 2000  # the newest of a filter
+MAX_RUNS = 2000  # the newest of a filter that have no review
 RANDOM_EVERY = 5
 CLAIM_SECONDS = 300
 QUEUE_FIELDS = ("began", "disagree", "against")
@@ -33,9 +35,10 @@ class Queue:
 
     order: list[str]
     shuffled: list[str]
-    """All the runs, reviewed ones too, so that any start of this list is a random sample of the filter."""
+    """Reviewed runs are in this too, so that any start of it is a random sample of the filter."""
     is_second_look: bool = False
-    """Its runs have labels already, with which a check disagrees."""
+    """Its runs have labels already, as when a check disagrees with them."""
+    is_cut: bool = False
 
 
 class Queues:
@@ -85,11 +88,18 @@ class Queues:
             rows = agreement_in(store, fields.get("against", OUTCOME), among)
             run_ids = [id_ for row in rows if row.check == check for id_ in row.false_alarms + row.missed]
             return Queue(run_ids, [], is_second_look=True)
-        found = [run.run_id for run in store.summaries(among, limit=MAX_RUNS) if run.termination != "running"]
-        shuffled = sorted(found, key=digest)
-        waiting = [run.run_id for run in self._summaries(shuffled) if not run.reviewed]
+        if among.reviewed:
+            return Queue(
+                [run.run_id for run in store.summaries(among, limit=MAX_RUNS)], [], is_second_look=True
+            )
+        newest = list(store.summaries(replace(among, reviewed=False), limit=MAX_RUNS))
+        if is_cut := len(newest) == MAX_RUNS:
+            among = replace(among, since=newest[-1].started_at)
+        waiting = sorted((run.run_id for run in newest if run.termination != "running"), key=digest)
+        reviewed = (run.run_id for run in store.summaries(replace(among, reviewed=True)))
+        shuffled = nsmallest(MAX_RUNS, chain(waiting, reviewed), key=digest)
         ranked = sorted(self._summaries(waiting, checked=True), key=suspicion, reverse=True)
-        return Queue(mixed([run.run_id for run in ranked], waiting), shuffled)
+        return Queue(mixed([run.run_id for run in ranked], waiting), shuffled, is_cut=is_cut)
 
     def _summaries(self, run_ids: list[str], *, checked: bool = False) -> Iterator[RunSummary]:
         for some in batched(run_ids, _RUNS_PER_READ):

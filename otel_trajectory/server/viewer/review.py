@@ -14,7 +14,7 @@ from otel_trajectory.model.labels import OUTCOME
 from otel_trajectory.rendering.links import run_url
 from otel_trajectory.server.api import run_filter
 from otel_trajectory.server.viewer.pages import PageRequest
-from otel_trajectory.server.viewer.queue import MAX_RUNS, QUEUE_FIELDS, Queues
+from otel_trajectory.server.viewer.queue import QUEUE_FIELDS, Queues
 
 
 class Progress(NamedTuple):
@@ -24,7 +24,6 @@ class Progress(NamedTuple):
     fields: list[tuple[str, str]]
     position: int
     length: int
-    is_second_look: bool
     sample_size: int
     wrong: Rate | None
     is_cut: bool
@@ -38,10 +37,9 @@ def progress_in(request: PageRequest, name: str, run_id: str | None) -> Progress
         [pair for pair in QueryParams(name).multi_items() if pair[0] != "began"],
         queue.order.index(run_id) + 1 if run_id in queue.order else 0,
         len(queue.order),
-        queue.is_second_look,
         size,
         wilson(wrong, size),
-        len(queue.shuffled) >= MAX_RUNS,
+        queue.is_cut,
     )
 
 

@@ -96,6 +96,7 @@ def test_labelling_keeps_the_place_in_a_long_run(page, site):
     before = step.bounding_box()["y"]
     page.locator("#review").get_by_role("button", name="Wrong").click()
     expect(page.locator("#label-menu summary")).to_have_text("Label: wrong")
+    expect(step.locator(".tag")).to_contain_text("outcome")
     assert step.bounding_box()["y"] == pytest.approx(before, abs=1)
     run = store.get("long")
     assert (run.feedback[0].step, run.feedback[0].comment) == (run.step(180).id, "It read the same page")
@@ -129,6 +130,16 @@ def test_two_reviewers_get_different_runs_and_suspicious_ones_do_not_bias_the_ra
         found, size = queues.sample(queue)
         assert size >= 5
         assert found == len(wrong.intersection(queue.shuffled[:size])) < len(wrong)
+
+
+def test_older_runs_get_their_turn_once_the_newest_are_reviewed(store_folder, monkeypatch):
+    monkeypatch.setattr("otel_trajectory.server.viewer.queue.MAX_RUNS", 2)
+    store_runs(store_folder, *(tool_run(f"r{number}", start=10**9 + number) for number in range(5)))
+    with open_store() as store:
+        for run_id in ("r3", "r4"):
+            store.label(run_id, {"outcome": "pass"})
+        queue = Queues(store).get("began=1")
+        assert (sorted(queue.order), queue.is_cut) == (["r1", "r2"], True)
 
 
 def test_every_fifth_run_is_the_next_of_the_random_order():
