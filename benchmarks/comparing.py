@@ -50,15 +50,17 @@ def fill(sink, groups):
         sink.ingest(Batch(release_run(release, 0)))
         sink.store.run_checks()
         template = sink.store.database.summaries.rows([f"{release}-0"])[f"{release}-0"]
-        random = Random(release)
+        random, measures = Random(release), template.measures
         for some in batched(runs, 10_000):
             transaction = Transaction()
             for run in some:
+                measures = measures._replace(started_at=measures.started_at + 1000)
                 run_id = random.randbytes(16).hex()
                 tools = [key.partition(" ")[2] for key in run.values if key.startswith("tool_use")]
                 transaction.summaries[run_id] = replace(
                     template,
                     summary=replace(template.summary, run_id=run_id),
+                    measures=measures,
                     facets=template.facets + [Facet("tool", tool) for tool in tools if tool != "refund"],
                     metrics=replace(run, run_id=run_id),
                 )
@@ -79,7 +81,7 @@ def timing_row(name, design):
 
 def main(peers, times=1000):
     print_table(
-        f"{times:,} comparisons of identical releases, and {times // 2:,} with one failure class at 15% for 5%",
+        f"{times:,} comparisons of identical releases, and {times // 2:,} with one class up from 5% to 15%",
         ["Runs in each group", "Any finding, if identical", "Worse, if identical", "The rise is found"],
         (simulation_row(name, design, times) for name, design in DESIGNS.items()),
     )

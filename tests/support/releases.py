@@ -14,10 +14,11 @@ TIMEOUT = "tool refund: TimeoutError: no reply after #"
 
 def release_run(release, number, *, fails=False, price=1):
     t = new_trace(run_id=f"{release}-{number}", seed=f"{release}-{number}")
-    task, model = f"Refund order A-{number}", "gpt-4o" if release == "v1" else "gpt-4.1"
+    task, model = f"Refund order A-{number}", "gpt-4.1" if release == "v2" else "gpt-4o"
     run = t.run(task, end={"reason": "error" if fails else "goal_achieved"})
-    tools = [{"type": "function", "name": name} for name in ["refund", *["search"] * (release != "v1")]]
-    given = [says("system", PROMPTS.get(release, PROMPTS["v1"])), says("user", task)]
+    tools = [{"type": "function", "name": name} for name in ["refund", *["search"] * (release == "v2")]]
+    prompt = PROMPTS["v2" if release == "v2" else "v1"]
+    given = [says("system", prompt), says("user", task)]
     t.model(
         run,
         asks(("c1", "refund", {"order": f"A-{number}"})),

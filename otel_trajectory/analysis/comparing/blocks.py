@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from otel_trajectory.model.comparison import RunMetrics
 
@@ -119,13 +120,17 @@ class Layout:
 
     def _add_pair(self, block: Block, a: Values, b: Values) -> None:
         """A value that is known of only one of the two, such as a judge's verdict, joins the rest."""
-        block.a.add(a)
-        block.b.add(b)
-        for key in a.keys() ^ b.keys():
-            known, other, rest = (
-                (block.a, block.b, self._rest.a) if key in a else (block.b, block.a, self._rest.b)
-            )
-            if self._is_count(key):
-                other.columns[key].append(0)
+        block.a.size = block.b.size = block.a.size + 1
+        columns_a, columns_b, is_count = block.a.columns, block.b.columns, self._is_count
+        for key, value in a.items():
+            if key in b or is_count(key):
+                columns_a[key].append(value)
+                columns_b[key].append(b.get(key, 0.0))
             else:
-                rest.columns[key].append(known.columns[key].pop())
+                self._rest.a.columns[key].append(value)
+        for key in filterfalse(a.__contains__, b):
+            if is_count(key):
+                columns_a[key].append(0.0)
+                columns_b[key].append(b[key])
+            else:
+                self._rest.b.columns[key].append(b[key])

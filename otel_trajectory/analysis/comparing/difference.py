@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import heapq
 import math
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from operator import mul, sub
+from itertools import chain, repeat
+from operator import floordiv, sub
 from typing import NamedTuple
 
-from otel_trajectory.analysis.comparing.blocks import Block
+from otel_trajectory.analysis.comparing.blocks import Block, Side
 from otel_trajectory.analysis.comparing.permutation import Scores, tail
 from otel_trajectory.analysis.comparing.probability import Z, t_quantile, wilson_interval
 
 _OUTLIER_FACTOR = 3
+_MAX_SCORES, _STEPS_PER_DEVIATION = 1000, 100
 
 
 class MetricTest(NamedTuple):
@@ -36,7 +38,7 @@ class MetricTest(NamedTuple):
 
 def compare_metric(blocks: Sequence[Block], key: str, *, is_count: bool, is_share: bool) -> MetricTest | None:
     """The test of one metric, or `None` if no block has it for both groups."""
-    columns = [(block.a.columns.get(key, []), block.b.columns.get(key, [])) for block in blocks]
+    columns = [(_packed(block.a, key), _packed(block.b, key)) for block in blocks]
     if not is_share and (cap := _outlier_cap([*chain.from_iterable(chain.from_iterable(columns))])):
         columns = [([min(x, cap) for x in a], [min(x, cap) for x in b]) for a, b in columns]
     totals = _Totals()
@@ -49,6 +51,11 @@ def compare_metric(blocks: Sequence[Block], key: str, *, is_count: bool, is_shar
     return totals.result(is_share) if totals.weight else None
 
 
+def _packed(side: Side, key: str) -> list[float]:
+    """A column as new floats, which lie together in memory and so make each later pass much faster."""
+    return array("d", side.columns.get(key, ())).tolist()
+
+
 def _outlier_cap(values: list[float]) -> float | None:
     """Where to cap the few values that are far beyond all others, if any are. They would hide any change."""
     if not (largest := heapq.nlargest(round(len(values) ** (1 / 3)) + 1, values)):
@@ -57,14 +64,14 @@ def _outlier_cap(values: list[float]) -> float | None:
 
 
 class _Sample:
-    """`size` values, of which those that are not given are zero. Most metrics have few different ones."""
+    """`size` values, of which those that are not given are zero."""
 
     def __init__(self, values: list[float], size: int, weight: float) -> None:
-        self.size, self.weight, self.counts = size, weight, Counter(values)
-        self.counts[0] += size - len(values)
-        self.mean = math.fsum(values) / size
-        distances = [value - self.mean for value in self.counts]
-        self._squares: float = sum(map(mul, map(mul, distances, distances), self.counts.values()))
+        self.values, self.size, self.weight = values, size, weight
+        self.mean, self.zeros = sum(values) / size, size - len(values) + values.count(0.0)
+        self._squares = (
+            math.dist(values, [self.mean] * len(values)) ** 2 + (size - len(values)) * self.mean**2
+        )
 
     def squares(self, centre: float) -> float:
         """The sum of the values' squared distances from `centre`."""
@@ -72,8 +79,16 @@ class _Sample:
 
 
 def _rescaled(samples: list[_Sample], centre: float, scale: float, size: int | None = None) -> Scores:
-    values = [(value - centre) * scale for each in samples for value in each.counts]
-    return Scores(values, [count for each in samples for count in each.counts.values()], size)
+    """The samples' values as scores. Very many are rounded, finely enough to make no difference."""
+    values, total = [*chain.from_iterable(each.values for each in samples)], sum(s.size for s in samples)
+    step = math.sqrt(sum(each.squares(centre) for each in samples) / total) / _STEPS_PER_DEVIATION
+    if step and len(set(values[: 2 * _MAX_SCORES])) > _MAX_SCORES:
+        counts = Counter(map(floordiv, values, repeat(step)))
+        scores = [(number + 0.5) * step for number in counts]
+    else:
+        scores = list(counts := Counter(values))
+    scores = [(score - centre) * scale for score in (*scores, 0)]
+    return Scores(scores, [*counts.values(), total - len(values)], size)
 
 
 @dataclass
@@ -97,17 +112,19 @@ class _Totals:
         centre = (m * left.mean + n * right.mean) / size
         self.variance += inflation * weight * (left.squares(centre) + right.squares(centre)) / (size - 1)
         # At the most extreme, the smaller group is dealt all the unusual values that it has room for.
-        unusual = size - max(left.counts[x] + right.counts[x] for x in {0, 1, *a[:1], *b[:1]})
+        zeros = left.zeros + right.zeros
+        others = {*a[:1], *b[:1]} - {0} if zeros < size / 2 else ()
+        unusual = size - max([zeros, *(a.count(x) + b.count(x) for x in others)])
         self.least_chance *= math.prod((min(m, n) - k) / (size - k) for k in range(min(unusual, m, n, 100)))
-        self.nonzero += size - left.counts[0] - right.counts[0]
+        self.nonzero += size - zeros
 
     def add_pairs(self, a: list[float], b: list[float], size: int, weight: float) -> None:
         changes = _Sample(list(map(sub, b, a)), size, weight)
         self._add_means(weight * size, sum(a) / size, sum(b) / size)
         self.pairs.append(changes)
         self.variance += weight**2 * changes.squares(0)
-        self.least_chance *= 0.5 ** (size - changes.counts[0])
-        self.nonzero += 2 * len(a) - a.count(0) - b.count(0)
+        self.least_chance *= 0.5 ** (size - changes.zeros)
+        self.nonzero += 2 * len(a) - a.count(0.0) - b.count(0.0)
 
     def _add_means(self, weight: float, a: float, b: float) -> None:
         self.weight += weight

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from itertools import chain, islice
 from statistics import fmean
 
 from otel_trajectory.analysis.comparing.blocks import IsCount
@@ -21,7 +19,7 @@ _FAILURES = ("failure_rate", "failure_class")
 _SPENDING = ("cost", "tokens", "seconds", "steps")
 # With enough runs everything differs. Amounts that differ by less than this are of no use to anyone.
 _MIN_CHANGE, _MIN_SECONDS = 0.05, 0.01
-_EXAMPLES, _CANDIDATES = 3, 200
+_EXAMPLES, _PAIRS, _CANDIDATES = 3, 30, 1000  # the last two bound the search in a large group
 
 
 def findings(
@@ -34,13 +32,13 @@ def findings(
     # Apart, so that many real improvements do not lower the bar for calling something worse.
     worse = discoveries({key: p for key, p in chances.items() if harm[key] > 0}, allowances)
     others = discoveries({key: p for key, p in chances.items() if harm[key] <= 0}, allowances)
-    harm |= dict.fromkeys(_not_faults(worse, tests, harm, a, b), 0)
-    harm |= dict.fromkeys(_not_faults(others, tests, {key: -sign for key, sign in harm.items()}, b, a), 0)
-    examples = _Examples(a, b, is_count)
+    harm |= dict.fromkeys(_not_faults(worse, harm, a, b), 0)
+    harm |= dict.fromkeys(_not_faults(others, {key: -sign for key, sign in harm.items()}, b, a), 0)
     found = []
     for key in (*worse, *others):
         test, (metric, _, subject) = tests[key], key.partition(" ")
-        shown, pair = examples.of(key, rises=test.b > test.a)
+        own, other = (b, a) if (test.b > test.a) == (_harm(key) >= 0) else (a, b)
+        shown, pair = _examples(key, own, other, 0 if is_count(key) else None)
         found.append(
             MetricDifference(
                 metric=metric,
@@ -94,7 +92,6 @@ def _matters(key: str, test: MetricTest) -> bool:
 
 def _not_faults(
     found: list[str],
-    tests: Mapping[str, MetricTest],
     harm: Mapping[str, int],
     before: Sequence[RunMetrics],
     after: Sequence[RunMetrics],
@@ -106,7 +103,7 @@ def _not_faults(
         faults = {
             key for key in rises if _when_done(key, after) > (1 + _MIN_CHANGE) * _when_done(key, before)
         }
-    if "cost" not in faults and ("cost" in tests or any("cost" in run.values for run in after)):
+    if "cost" not in faults and all(any("cost" in run.values for run in runs) for runs in (before, after)):
         faults.discard("tokens")  # tokens stand in for a cost that is not known
     if faults == {"steps"}:
         faults.clear()
@@ -122,32 +119,21 @@ def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-class _Examples:
-    """Chooses the runs that show a difference."""
+def _examples(
+    key: str, own: Sequence[RunMetrics], other: Sequence[RunMetrics], missing: float | None
+) -> tuple[tuple[str, ...], tuple[str, str] | None]:
+    """The runs of `own` that show a metric most, and a better run of `other` beside one of those."""
+    sign = _harm(key) or 1
+    showing = (run for run in own if run.values.get(key) or (sign < 0 and key in run.values))
+    worst = sorted(islice(showing, _CANDIDATES), key=lambda run: -sign * run.values[key])
 
-    def __init__(self, a: Sequence[RunMetrics], b: Sequence[RunMetrics], is_count: IsCount) -> None:
-        self._groups, self._is_count = (a, b), is_count
-
-    def of(self, key: str, *, rises: bool) -> tuple[tuple[str, ...], tuple[str, str] | None]:
-        """The runs that show it most, and a run of the other group with one of those to set beside it."""
-        sign, missing = _harm(key) or 1, 0 if self._is_count(key) else None
-        other, own = self._groups if rises == (sign > 0) else self._groups[::-1]
-        known = [(sign * run.values[key], run) for run in own if key in run.values]
-        worst = heapq.nlargest(_CANDIDATES, known, key=itemgetter(0))
-        if METRICS[key.partition(" ")[0]].unit == "share":
-            worst = [(value, run) for value, run in worst if value]
-        tasks = {run.task for _, run in worst} - {None}
-        by_task: dict[str | None, list[tuple[bool, float, str]]] = defaultdict(list)
-        for run in other:
-            is_wanted = run.task in tasks or len(by_task[None]) < _CANDIDATES
-            if is_wanted and (value := run.values.get(key, missing)) is not None:
-                for task in {None, run.task}:
-                    by_task[task].append((bool(run.failure), sign * value, run.run_id))
-        best = {task: min(some) for task, some in by_task.items() if some}
-        pairs = (
-            (best[task][2], run.run_id)
-            for same_task in (True, False)
-            for value, run in worst
-            if (task := run.task if same_task else None) in best and best[task][1] < value
-        )
-        return tuple(run.run_id for _, run in worst[:_EXAMPLES]), next(pairs, None)
+    by_task = {run.task: run for run in reversed(worst[:_PAIRS]) if run.task}
+    of_one_task = ((run, by_task[run.task]) for run in other if run.task in by_task)
+    of_any = ((run, bad) for bad in worst[:1] for run in other)
+    better = (
+        (good, bad)
+        for good, bad in chain(of_one_task, of_any)
+        if (value := good.values.get(key, missing)) is not None and sign * (bad.values[key] - value) > 0
+    )
+    pair = min(islice(better, _PAIRS), key=lambda pair: pair[0].failure is not None, default=None)
+    return tuple(run.run_id for run in worst[:_EXAMPLES]), pair and (pair[0].run_id, pair[1].run_id)

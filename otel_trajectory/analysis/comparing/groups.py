@@ -14,6 +14,7 @@ from otel_trajectory.analysis.comparing.blocks import IsCount, Layout
 from otel_trajectory.analysis.comparing.changes import setup_changes
 from otel_trajectory.analysis.comparing.difference import MetricTest, compare_metric
 from otel_trajectory.analysis.comparing.findings import findings
+from otel_trajectory.analysis.comparing.probability import standard_errors_apart
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.comparison import (
     METRICS,
@@ -41,7 +42,7 @@ def compare_groups(
 ) -> GroupComparison:
     """Compare the groups that `a` and `b` name. `measure` gives matching runs, and `read` one by its id."""
     filters = group_filter(a, among), group_filter(b, among)
-    groups = [sorted(measure(each), key=lambda run: run.run_id) for each in filters]
+    groups = list(map(measure, filters))
     for name, runs in zip((a, b), groups, strict=True):
         if not runs:
             raise TrajectoryError(f"No run that has ended is in the group {name!r}.")
@@ -104,6 +105,9 @@ def compare_metrics(
         if key.partition(" ")[0] in ("judge", "label", "cost")
         and not (test and (test.weight >= _MIN_WEIGHT or test.p <= _MAX_LEAST_P))
     ]
+    notes = list(_notes(layout, totals, uneven, scarce if has_enough else []))
+    if layout.paired_tasks and failures and not uneven and _is_down_to_the_mix(totals, failures):
+        notes.append("The groups did the tasks in different shares, which explains their failure rates.")
     return GroupComparison(
         a=totals[0],
         b=totals[1],
@@ -112,7 +116,7 @@ def compare_metrics(
         tests=len(tested),
         paired_tasks=layout.paired_tasks,
         detectable_rise=failures and _detectable_rise(failures),
-        notes=list(_notes(layout, totals, uneven, scarce if has_enough else [])),
+        notes=notes,
     )
 
 
@@ -142,8 +146,7 @@ def _unevenly_reviewed(a: Sequence[RunMetrics], b: Sequence[RunMetrics], is_coun
     def is_uneven(key: str) -> bool:
         score = key.replace("label ", "label_mean ", 1)
         m, n = (sum(key in run.values or score in run.values for run in runs) for runs in (a, b))
-        share = (m + n) / (len(a) + len(b))
-        return (m / len(a) - n / len(b)) ** 2 > 4 * share * (1 - share) * (1 / len(a) + 1 / len(b))
+        return standard_errors_apart(m, len(a), n, len(b)) > 2
 
     return sorted(key for key in keys if not is_count(key) and is_uneven(key))
 
@@ -168,6 +171,12 @@ def _detectable_rise(failures: MetricTest) -> float | None:
         middle = min(failures.a + rise / 2, 0.99)
         rise = _DETECTABLE_Z * math.sqrt(middle * (1 - middle) / failures.weight)
     return float(f"{rise:.2g}") if failures.a + rise < 1 else None
+
+
+def _is_down_to_the_mix(totals: list[ComparedGroup], failures: MetricTest) -> bool:
+    a, b = totals
+    is_apart = standard_errors_apart(a.failed, a.runs, b.failed, b.runs) > 3
+    return is_apart and abs(failures.b - failures.a) < abs(b.failed / b.runs - a.failed / a.runs) / 2
 
 
 def _notes(

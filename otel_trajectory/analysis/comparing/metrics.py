@@ -32,7 +32,7 @@ def run_metrics(run: Trajectory, verdicts: list[Verdict], failure: str | None) -
         failure=failure,
         unreviewed_failure=failure and _unreviewed_failure(run, verdicts, failure),
         prompt=prompt_fingerprint(goal),
-        tools=tools_fingerprint(goal),
+        tools=None if run.sampled_out else tools_fingerprint(goal),
         models=tuple(sorted({step.model for step in steps if step.kind == "model" and step.model})),
         sampled_out=run.sampled_out,
     )

@@ -7,13 +7,11 @@ the small chances that many tests call for. This is close in all of them, and ne
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import mul
 from typing import NamedTuple
 
 _MIN_Z = 1.5  # nothing nearer to zero is a finding, so there a normal distribution will do
-_MAX_VALUES, _BINS_PER_DEVIATION = 1000, 40
 _MAX_STEPS = 60
 
 
@@ -30,7 +28,7 @@ def tail(value: float, variance: float, blocks: Callable[[], Sequence[Scores]]) 
     deviation = math.sqrt(variance)
     if (z := abs(value) / deviation) < _MIN_Z:
         return _normal_tail(z)
-    parts = [_Tilted(_binned(block), math.copysign(1 / deviation, value)) for block in blocks()]
+    parts = [_Tilted(block, math.copysign(1 / deviation, value)) for block in blocks()]
 
     def excess(tilt: float) -> tuple[float, float]:
         means, variances = zip(*(part.moments(tilt) for part in parts), strict=True)
@@ -91,17 +89,6 @@ class _Tilted:
         chances = [(1 + math.tanh((shift + tilt * score) / 2)) / 2 for score in self._scores]
         taken = list(map(mul, chances, self._counts))
         return taken, [count * (1 - chance) for count, chance in zip(taken, chances, strict=True)]
-
-
-def _binned(block: Scores) -> Scores:
-    """A block of many different scores, with them rounded finely enough to make no difference."""
-    if len(block.values) <= _MAX_VALUES:
-        return block
-    step = math.hypot(*block.values) / math.sqrt(len(block.values)) / _BINS_PER_DEVIATION
-    bins: defaultdict[int, int] = defaultdict(int)
-    for score, count in zip(block.values, block.counts, strict=True):
-        bins[round(score / step)] += count
-    return Scores([number * step for number in bins], list(bins.values()), block.size)
 
 
 def _root(function: Callable[[float], tuple[float, float]], x: float, tolerance: float) -> float:

@@ -15,6 +15,13 @@ def wilson_interval(share: float, total: float) -> tuple[float, float]:
     return max(low, 0.0), min(high, 1.0)
 
 
+def standard_errors_apart(count_a: int, total_a: int, count_b: int, total_b: int) -> float:
+    """How far apart two shares are. It is rough, and is not what findings rest on."""
+    share = (count_a + count_b) / (total_a + total_b)
+    error = math.sqrt(share * (1 - share) * (1 / total_a + 1 / total_b))
+    return abs(count_a / total_a - count_b / total_b) / error if error else 0
+
+
 def t_quantile(freedom: float) -> float:
     """The 97.5th percentile of Student's t, by Fisher's expansion. It is a little low under 3 degrees."""
     return Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3 + 1.5895 / freedom**4
