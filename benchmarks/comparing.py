@@ -21,15 +21,14 @@ from support.releases import release_run
 from support.simulated_groups import TIMEOUT, Release, paired, simulate, unpaired
 
 DESIGNS = {
-    "300, all different tasks": unpaired(300, 300),
-    "300, the same 300 tasks": paired(300, 300),
-    "300, the same 30 tasks": paired(300, 30),
-    "300, the same 5 tasks": paired(300, 5),
-    "300, the same 30 tasks, whose trials go well or badly together": paired(300, 30, drift=0.7),
-    "300, 30 different tasks each": unpaired(300, 300, trials=10),
-    "300, in conversations of 5": unpaired(300, 300, turns=5),
-    "1,000 against 30": unpaired(1000, 30),
-    "30": unpaired(30, 30),
+    "300, all different tasks": (unpaired(300, 300), 1000),
+    "300, the same 300 tasks": (paired(300, 300), 400),
+    "300, the same 30 tasks": (paired(300, 30), 400),
+    "300, the same 5 tasks": (paired(300, 5), 400),
+    "300, the same 30 tasks, whose trials go well or badly together": (paired(300, 30, drift=0.7), 400),
+    "300, in conversations of 5": (unpaired(300, 300, turns=5), 400),
+    "1,000 against 30": (unpaired(1000, 30), 400),
+    "30": (unpaired(30, 30), 400),
 }
 WORSE = Release(timeouts=0.15, price=1.2)
 
@@ -41,7 +40,7 @@ def simulation_row(name, design, times):
     )
     found = [any(each.subject == TIMEOUT and each.worse for each in one.findings) for one in risen]
     shares = ([bool(one.findings) for one in same], [one.worse for one in same], found)
-    return name, *(f"{sum(some) / len(some):.1%}" for some in shares)
+    return name, times, *(f"{sum(some) / len(some):.1%}" for some in shares)
 
 
 def fill(sink, groups):
@@ -79,11 +78,17 @@ def timing_row(name, design):
         return name, median_seconds(run, times=3)
 
 
-def main(peers, times=1000):
+def main(peers):
     print_table(
-        f"{times:,} comparisons of identical releases, and {times // 2:,} with one class up from 5% to 15%",
-        ["Runs in each group", "Any finding, if identical", "Worse, if identical", "The rise is found"],
-        (simulation_row(name, design, times) for name, design in DESIGNS.items()),
+        "Identical releases, and half as many comparisons with one failure class up from 5% to 15%",
+        [
+            "Runs in each group",
+            "Comparisons",
+            "Any finding, if identical",
+            "Worse, if identical",
+            "The rise is found",
+        ],
+        (simulation_row(name, *each) for name, each in DESIGNS.items()),
     )
     sizes = {
         "300": unpaired(300, 300),

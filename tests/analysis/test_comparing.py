@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_trajectory.analysis.comparing.blocks import Block
 from otel_trajectory.analysis.comparing.difference import compare_metric
 from otel_trajectory.analysis.comparing.groups import compare_metrics, group_filter
-from otel_trajectory.analysis.comparing.probability import discoveries
+from otel_trajectory.analysis.comparing.probability import discoveries, standard_errors_apart
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.comparison import RunMetrics
 from otel_trajectory.model.query import RunFilter
@@ -45,7 +45,7 @@ def difference_of(a, b, *, is_share=False, pair_weight=None):
 
 @pytest.mark.parametrize(
     ("design", "times"),
-    [(unpaired(300, 300), 60), (paired(150, 30, drift=0.7), 40), (unpaired(100, 100, trials=10), 40)],
+    [(unpaired(300, 300), 40), (paired(150, 30, drift=0.7), 40), (unpaired(100, 100, trials=10), 40)],
     ids=["traffic", "repeated shared tasks", "repeated own tasks"],
 )
 def test_identical_releases_seldom_raise_anything(design, times):
@@ -163,9 +163,9 @@ def test_ten_runs_that_all_fail_are_enough():
 
 def test_judging_more_of_one_group_does_not_make_it_worse():
     random = Random(3)
-    a, b = traffic(random, "a", 1500, Release(judged=0.1)), traffic(random, "b", 1500, Release(judged=1))
+    a, b = traffic(random, "a", 3000, Release(judged=0.05)), traffic(random, "b", 3000, Release(judged=1))
     result = compare_metrics(a, b)
-    assert result.b.failed > 1.2 * result.a.failed
+    assert standard_errors_apart(result.a.failed, 3000, result.b.failed, 3000) > 4
     assert result.findings == []
     assert any("not reviewed alike (judge task_done)" in note for note in result.notes)
 

@@ -12,8 +12,8 @@ PROMPTS = {
 TIMEOUT = "tool refund: TimeoutError: no reply after #"
 
 
-def release_run(release, number, *, fails=False, price=1):
-    t = new_trace(run_id=f"{release}-{number}", seed=f"{release}-{number}")
+def release_run(release, number, *, fails=False, price=1, start=None):
+    t = new_trace(run_id=f"{release}-{number}", seed=f"{release}-{number}", start=start)
     task, model = f"Refund order A-{number}", "gpt-4.1" if release == "v2" else "gpt-4o"
     run = t.run(task, end={"reason": "error" if fails else "goal_achieved"})
     tools = [{"type": "function", "name": name} for name in ["refund", *["search"] * (release == "v2")]]

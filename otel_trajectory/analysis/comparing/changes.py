@@ -24,7 +24,7 @@ def setup_changes(
 ) -> Iterator[SetupChange]:
     """What the groups were given in clearly different shares. `read` gives a run by its id."""
     shares = [_shares([model for run in runs for model in run.models], len(runs)) for runs in (a, b)]
-    if _differ(*shares, min(len(a), len(b))):
+    if _differ(shares[0], shares[1], min(len(a), len(b))):
         yield SetupChange(what="model", a=_commonest(shares[0]), b=_commonest(shares[1]))
     for what in _LINES_OF:
         with suppress(RunNotFound):  # it was removed meanwhile
@@ -54,7 +54,7 @@ def _text_change(
         shared = set(first).intersection(*others)
         return [line for line in first if line in shared]
 
-    if _differ(*shares, min(map(len, known))):
+    if _differ(shares[0], shares[1], min(map(len, known))):
         old, new = typical(0), typical(1)
     elif all(max(each.values()) < _MIN_SHIFT for each in shares):
         old, new = steady(0), steady(1)  # it names its user, say, and so differs in every run

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
@@ -91,7 +91,11 @@ def compare_metrics(
     ]
     a, b = ([_with_failure(run, unreviewed=bool(uneven)) for run in runs] for runs in (a, b))
     layout = Layout(a, b, is_count)
-    keys = {key for block in layout.blocks for side in (block.a, block.b) for key in side.columns}
+    sizes: Counter[str] = Counter()
+    for block in layout.blocks:
+        for key, column in (*block.a.columns.items(), *block.b.columns.items()):
+            sizes[key] += len(column)
+    keys = [key for key, size in sizes.items() if size > 2]  # a label may have another value in every run
     tests = {
         key: compare_metric(layout.blocks, key, is_count=is_count(key), is_share=_is_share(key))
         for key in sorted({"failure_rate", *keys})

@@ -31,5 +31,5 @@ def test_from_choosing_two_releases_to_a_good_and_a_bad_run(page, store_folder):
         page.get_by_role("link", name="30 runs").last.click()
         expect(page.locator(".runs tbody tr")).to_have_count(30)
         page.go_back()
-        first.get_by_role("link", name="See one beside").click()
+        first.get_by_role("link", name="Diff two runs").click()
         expect(page.locator("main")).to_contain_text("TimeoutError")
