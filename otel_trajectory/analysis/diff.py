@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, product
 from typing import Any, Literal, NamedTuple
 
@@ -23,9 +23,10 @@ from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.inputs import input_notes
 from otel_trajectory.analysis.rewording import is_rewording
 from otel_trajectory.model.json_values import canonical_json
+from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Tool, Trajectory
-from otel_trajectory.settings import Settings, load_settings
+from otel_trajectory.settings import Settings
 
 
 class Change(Struct, frozen=True):
@@ -89,11 +90,25 @@ class Diff(Struct, frozen=True):
         return bool(self.steps or self.changes)
 
 
-def diff(a: Trajectory, b: Trajectory, *, settings: Settings | None = None) -> Diff:
-    """Align the paths of two runs, into their sub-runs. Parallel calls in another order are no difference."""
+def diff(
+    a: Trajectory,
+    b: Trajectory,
+    *,
+    settings: Settings | None = None,
+    verdicts: Callable[[Trajectory], list[Verdict]] | None = None,
+) -> Diff:
+    """Align the paths of two runs, into their sub-runs. Parallel calls in another order are no difference.
+
+    Pass a store's `verdicts` to use what it has kept, instead of running a user's own checks again.
+    """
+    verdicts = verdicts or partial(check, settings=settings)
     comparison = _Comparison(a, b)
     steps = tuple(comparison.steps(a, b, "", ""))
-    changes = (*comparison.goals(a, b), *comparison.outcomes(a, b), *_verdict_changes(a, b, settings))
+    changes = (
+        *comparison.goals(a, b),
+        *comparison.outcomes(a, b),
+        *_verdict_changes(verdicts(a), verdicts(b)),
+    )
     return Diff(_totals(a), _totals(b), min(steps, key=_remoteness, default=None), steps, changes)
 
 
@@ -280,9 +295,10 @@ def _termination_text(run: Trajectory) -> str:
     return f"{termination.reason}/{termination.cause}" if has_cause else termination.reason
 
 
-def _verdict_changes(a: Trajectory, b: Trajectory, settings: Settings | None) -> Iterator[Change]:
-    settings = settings or load_settings()
-    for old, new in zip(check(a, settings=settings), check(b, settings=settings), strict=True):
+def _verdict_changes(a: list[Verdict], b: list[Verdict]) -> Iterator[Change]:
+    later = {verdict.check: verdict for verdict in b}
+    for old in a:
+        new = later.get(old.check, old)  # a judge may have read only one of the runs
         if old.verdict != new.verdict and {old.verdict, new.verdict} != {"pass", "unknown"}:
             yield Change(f"check.{old.check}", old.verdict, new.verdict)
 

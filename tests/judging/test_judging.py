@@ -259,3 +259,10 @@ def test_sampling_leaves_a_verdict_without_its_words(cli, ingest, store_folder):
         (verdict,) = lines(cli("judge", *model.options, "--json"))
     assert (verdict["verdict"], verdict["quotes"], len(model.prompts)) == ("pass", [], 1)
     assert "A-REASON-TO-FIND" not in everything_in(store_folder)
+
+
+def test_a_judged_run_can_be_compared_with_one_that_is_not(cli, ingest):
+    ingest("judged", "other")
+    with scripted_judge([WRONG_AMOUNT]) as model:
+        cli("judge", "judged", *model.options, exit_code=1)
+    assert lines(cli("diff", "judged", "other", "--json"))[0]["changes"] == []

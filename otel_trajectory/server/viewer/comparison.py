@@ -53,7 +53,7 @@ def compare_page(request: PageRequest) -> Response:
         outline.with_verdicts(request.verdicts.get(outline.trajectory, wait=False) or ())
         for outline in map(request.outlines.get, chosen.values())
     )
-    difference = diff(a.trajectory, b.trajectory, settings=request.settings)
+    difference = diff(a.trajectory, b.trajectory, verdicts=request.store.verdicts)
     rows = _rows(aligned(a.trajectory, b.trajectory), difference)
     rows = rows if "unfolded" in request.fields else list(_folded(rows, difference))
     first = next(
