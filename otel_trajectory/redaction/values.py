@@ -301,7 +301,7 @@ def _replaced(text: bytes, replacements: list[_Replacement]) -> bytes:
     pieces, position = [], 0
     for start, end, pseudonym in sorted(replacements, key=lambda each: (each[0], -each[1])):
         if start >= position:
-            quote = _quote_for(text, start, end)
+            quote = _quote_for(text, start, end) if text[start:end].isdigit() else b""
             written = (as_integer(pseudonym) if quote else pseudonym).encode()
             pieces += [text[position:start], quote, written, quote]
         position = max(position, end)

@@ -33,6 +33,8 @@ _COMMANDS = {
     "openssl": f"{_ARGUMENTS} (?:-k +|pass:)",
     "smbclient|rpcclient": rf"{_ARGUMENTS} -U ?['\"]?[\w\\/.-]+%",
     "xfreerdp|wfreerdp|signtool|cmdkey|schtasks|psexec": f"{_ARGUMENTS} [/-](?i:r?p|pass)[: ]",
+    "secret set|kv put": f"{_ARGUMENTS} (?:--value[ =]|value=)",
+    "net use": rf"{_ARGUMENTS} /(?i:user):\S+ (?![/*])",
     "nmcli": rf"{_ARGUMENTS} (?:password|[\w.-]+\.psk) ",
     "mc alias set": rf"(?: {_WORD}){{3}} ",
     "sqlplus|expdp|impdp": r"(?: -\w+)* \w+/(?=[^\s@]+@)",
@@ -45,18 +47,23 @@ _PIPED = re.compile(r"""\b(?:echo|printf)(?: -n)? (["']?)([^\n|]{1,200})\1 ?\Z""
 # Calls that take a user's name and then a password, and calls that take a password or a key somewhere.
 _LOGIN = r"[Ll]og_?[Ii]n|[Ss]ign_?[Ii]n(?:With\w+)?|[Aa]uth(?:enticate)?|Credentials?|_pw_set|WiFi\.begin"
 _TAKES_A_SECRET = (
-    r"getConnection|_connect|PDO|bind_s|create_(?:super)?user|jwt\.(?:sign|encode|decode|verify)"
+    r"getConnection|FTP|_connect|PDO|bind_s|create_(?:super)?user|jwt\.(?:sign|encode|decode|verify)"
     r"|bcrypt\.\w+|Fernet|createHmac|hmac\.new"
 )
 _NEXT_STRING = re.compile(r"""(?:\{[^{}]*\}|[^\n(){}"']|(?<=,)\s+)*?(?=b?\\*["'])""")
 _MAX_ARGUMENTS = 5
 _WITH_A_SLASH = re.compile(r"[\w-]+/[\w-]+")
+_PLAIN_PASSWORD = re.compile(r"[\w!#%&*+@^-]{8,}")
+_HAS_NO_PASSWORD = re.compile(
+    r"\b(?:mkdir|cp|install|grep|git|mvn|gradlew?|cargo|dotnet|wget|tsc|pytest)\b.*\Z"
+)
+_BEFORE_A_HOST = re.compile(r"\w:([^\s:]+)@(?:tcp|unix)\(\Z|thin:\w+/(\S+)@\Z")
 _SIGNING_ALGORITHM = re.compile(r"[A-Z]S\d+|EdDSA|none")
 # A command that shows a file of credentials, and a line of one: a few fields, of which the last is secret.
 _SHOWS_CREDENTIALS = (
-    r"(?:cat|type|less|head|tail) [^\s\\]*(?:passw|secrets|userlist|credentials|token)[^\s\\]*\r?"
+    r"(?:cat|type|less|head|tail) [^\s\\]*(?:passw|secrets|userlist|credentials|tokens?\b)[^\s\\]*\r?"
 )
-_SOURCE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|rb|java|php|c|h|cpp|cs|md|sh|log)\s*\Z")
+_SOURCE_FILE = re.compile(r"\.(?:py|[jt]sx?|go|rs|rb|java|php|c|h|cpp|cs|md|sh|log|csv)\s*\Z")
 _CREDENTIAL_LINE = re.compile(
     r"""(?:#.{0,200}|(?:[^\s=(){}:]{1,100}+(?::|[ \t]{1,40}+)){0,5}?"""
     r""""?(?P<last>[^\s:"]{6,200}+)"?(?:[ \t]+\*)?)(?:\r?\n|\Z)"""
@@ -118,6 +125,21 @@ def _after_user(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
     yield from _secret(text, end + value.start, end + value.end, "maybe_secret")
 
 
+def _after_any_flag(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """`-p` of an unknown command is as often a port or a project, so the value must be a strong password."""
+    value = literals.literal_at(window := text[end : end + 400], 0)
+    word = window[value.start : value.end]
+    is_strong = _PLAIN_PASSWORD.fullmatch(word) and looks.character_classes(word) >= 3
+    if is_strong and not _HAS_NO_PASSWORD.search(text_before(text, start, 80)):
+        yield from _secret(text, end + value.start, end + value.end, "maybe_secret")
+
+
+def _in_connection_string(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
+    """Go's `user:password@tcp(host)`, and Oracle's `thin:user/password@host`."""
+    if password := _BEFORE_A_HOST.search(text, max(0, end - 200), end):
+        yield from _secret(text, *password.span(password.lastindex or 0))
+
+
 def _last_field(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
     value = literals.word_at(text[end : end + 4000], 0, whole=True)
     yield from _secret(text, end, end + value.end, "secret" if text[end - 1] == ":" else "maybe_secret")
@@ -140,12 +162,18 @@ RULES = (
         StructureRule(f"{START}(?:{command}) ", functools.partial(_after_command, lead))
         for command, lead in _COMMANDS.items()
     ),
-    StructureRule(r"\| ?(?:sudo -S|(?:sudo )?chpasswd|passwd --stdin|\w+(?: \w+)? login )", _piped),
+    StructureRule(
+        r"\| ?(?:sudo -S|(?:sudo )?chpasswd|passwd --stdin"
+        r"|\w+(?: \w+)? (?:login|secrets? (?:create|put|set)) )",
+        _piped,
+    ),
     StructureRule(rf"(?:{_LOGIN}|{_TAKES_A_SECRET})(?: ?= ?)?\(", _call),
     StructureRule(
         rf"{START}(?:(?i:login|creds|credentials)(?::| is| are) [\w.@-]+ ?/ ?|sessionid=|\.sid=)", _last_field
     ),
     StructureRule(r" -u [\w.@-]+ -p | -[ax] (?:SHA|MD5|AES|DES)[\d-]* -[AX] ", _after_user),
+    StructureRule(r" -(?:[pP]|pw) ", _after_any_flag),
+    StructureRule(r"@(?:tcp|unix)\(|thin:\w+/[^\s@]+@", _in_connection_string),
     # A line of .pgpass, and one of a cookie jar.
     StructureRule(r"[a-z\d*]:(?:[56]43\d|\*):(?:[A-Za-z_][\w-]*|\*):[A-Za-z_][\w.-]*:", _last_field),
     StructureRule(rf"(?:TRUE|FALSE){BLANK}\d+{BLANK}[\w.-]+{BLANK}", _last_field),

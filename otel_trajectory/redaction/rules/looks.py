@@ -143,6 +143,11 @@ def is_like_a_password(value: str) -> bool:
     )
 
 
+def character_classes(value: str) -> int:
+    """How many it has of small letters, capitals, digits and symbols."""
+    return sum(bool(re.search(each, value)) for each in ("[a-z]", "[A-Z]", r"\d", r"[!#$%&*?@^~]"))
+
+
 def is_slug(value: str) -> bool:
     """Whether it is a few words with dashes, as the names of things are, and some passwords."""
     return len(value) < 100 and _SLUG.fullmatch(value) is not None and not _TECHNICAL.fullmatch(value)

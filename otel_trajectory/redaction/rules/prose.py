@@ -161,10 +161,10 @@ def _is_password(
     value = text[literal.start : literal.end]
     if re.fullmatch(r"[^@\s]{1,64}@[\w.-]+\.[a-z]{2,}", value):
         return False
-    if mention.name.lower() == "secret" and not between and re.fullmatch(r"[a-z][a-z\d.-]*", value):
+    if mention.name.lower() == "secret" and not between and re.fullmatch(r"[a-z][a-z\d._-]*", value):
         return False  # the name of a Kubernetes Secret
     if looks.is_like_a_password(value) and not value.isdigit():
-        classes = sum(bool(re.search(each, value)) for each in ("[a-z]", "[A-Z]", r"\d", r"[!#$%&*?@^~]"))
+        classes = looks.character_classes(value)
         if is_tied and (between or is_certain or mention.name != "pass" or text[mention.end] != " "):
             return is_certain or looks.is_generated(value) or (classes >= 3 and len(value) >= 8)
         is_named = not between or between[-1] in REFERENCES or between[-1] in _PREPOSITIONS
@@ -182,6 +182,8 @@ def _is_password(
         is_code = text[literal.start - 1] == "`" or not value[:1].isalnum()
         return len(value) >= 4 and not is_code and literal.after > literal.end and len(between) < 5
     if looks.is_slug(value):
+        if not between and names.words_of(value)[0] in ABOUT:  # as in "the password field_01"
+            return False
         is_stated = len(between) < 5 and re.search(r"\d|-.*-.*-" if between else r"[a-z]_?\d{2,4}\Z", value)
         return bool(is_stated or (ends_sentence and "_" in value and _OWNED.search(mention.before[-12:])))
     # In "the password is hashed", a word may as well be the sentence going on.
