@@ -52,6 +52,7 @@ def read_response(record: Record, response: Any) -> None:
     holders = (choice, fields, mapping(message.get("response_metadata")))
     stated = next(filter(None, (first(holder, *_FINISH_KEYS) for holder in holders)), None)
     stated = stated or mapping(fields.get("incomplete_details")).get("reason")
+    stated = "refusal" if message.get("refusal") else stated  # OpenAI calls that an ordinary stop
     record.finish_reason = finish_reason(stated) or record.finish_reason
     record.model = record.model or text(first(fields, "model", "modelVersion", "model_version"))
     record.response_id = record.response_id or text(first(fields, "id", "responseId"))

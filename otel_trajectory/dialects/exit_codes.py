@@ -19,7 +19,7 @@ _HEADER = re.compile(
 _FOOTER = re.compile(
     r"(?:^\[?Exit [Cc]ode:?|^<(?:shellId: \S+ completed|exited) with exit code"
     r"|^\[Command finished with exit code)"
-    r" (-?\d{1,10})[>\]]?(?:\n(?:Signal: |Background PIDs: |Process Group PGID: |</).*)*\s*\Z",
+    r" (-?\d{1,10})(?:\.0)?[>\]]?(?:\n(?:Signal: |Background PIDs: |Process Group PGID: |</).*)*\s*\Z",
     re.M,
 )
 
@@ -41,5 +41,5 @@ def exit_code_in(result: Any) -> int | None:
 
 def exit_code(value: object) -> int | None:
     """A stated exit code, which some backends keep as text or as a fraction."""
-    found = re.fullmatch(r"(-?\d{1,10})(\.0)?", str(value)) if type(value) in (int, float, str) else None
+    found = re.fullmatch(r"(-?\d{1,10})(\.0+)?", str(value)) if type(value) in (int, float, str) else None
     return int(found[1]) if found else None

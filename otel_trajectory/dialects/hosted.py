@@ -21,7 +21,9 @@ RESULTS = frozenset(
     | {"web_fetch_tool_result", "code_execution_tool_result", "bash_code_execution_tool_result"}
     | {"text_editor_code_execution_tool_result", "tool_search_tool_result"}
 )
-PARTS = CALLS | RESULTS
+GEMINI_CODE = frozenset({"executableCode", "executable_code"})
+GEMINI_PARTS = GEMINI_CODE | {"codeExecutionResult", "code_execution_result"}
+PARTS = CALLS | RESULTS | GEMINI_PARTS
 _OUTPUT_KEYS = ("output", "outputs", "results", "result", "error")
 _NOT_ARGUMENTS = frozenset({"type", "id", "name", "status", "server_label", *_OUTPUT_KEYS})
 
@@ -29,6 +31,14 @@ _NOT_ARGUMENTS = frozenset({"type", "id", "name", "status", "server_label", *_OU
 def read_part(kind: str, part: dict[str, Any]) -> Message:
     """A part of one of the types in `PARTS`, as a result that has its call if the part does."""
     call_id = first(part, "tool_use_id", "tool_call_id", "id")
+    if kind in GEMINI_CODE:
+        arguments = {name: part[name] for name in ("language", "code") if name in part}
+        return Message(
+            "tool", calls=(tool_call("code_execution", arguments, call_id),), call_id=text(call_id)
+        )
+    if kind in GEMINI_PARTS:
+        failed = str(part.get("outcome")).upper().endswith(("_FAILED", "_EXCEEDED"))
+        return replace(tool_message(part.get("output"), call_id), failed=failed)
     if kind in RESULTS:
         value = first(part, "server_tool_call_response", "content")
         return tool_message(value, call_id, failed=part.get("is_error") is True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from otel_trajectory import semconv
-from otel_trajectory.dialects.values import first, flag, message_text, plain, text
-from otel_trajectory.model.record import Feedback, Record
+from otel_trajectory.dialects.values import first, flag, mapping, message_text, plain, text
+from otel_trajectory.model.json_values import to_json
+from otel_trajectory.model.record import FAILURE_CLASS, JUDGEMENT, Feedback, Record
 from otel_trajectory.model.span import Attributes
 
 
@@ -14,6 +15,9 @@ def read_label(attributes: Attributes, record: Record) -> bool:
     """Make this the record of the label that an evaluation gives, and return whether it gives one."""
     get = attributes.get
     record.kind, record.name = "label", text(get(semconv.EVALUATION_NAME))
+    if record.name is None and (source := text(get(semconv.KIND))) in (JUDGEMENT, FAILURE_CLASS):
+        record.source, record.result = source, plain(mapping(get(semconv.EVALUATION_EXPLANATION)))
+        return bool(record.result)
     record.result = plain(first(attributes, semconv.EVALUATION_LABEL, semconv.EVALUATION_SCORE))
     record.response_id = text(get(semconv.RESPONSE_ID))
     feedback = Feedback(
@@ -28,6 +32,13 @@ def read_label(attributes: Attributes, record: Record) -> bool:
 
 def label_attributes(record: Record) -> dict[str, Any]:
     """The attributes that `read_label` reads as this label."""
+    if record.name is None:  # a judgement or a failure class, from an export
+        whole = to_json(record.result)
+        return {
+            semconv.RUN_ID: record.run_id,
+            semconv.KIND: record.source,
+            semconv.EVALUATION_EXPLANATION: whole,
+        }
     said = record.feedback or Feedback()
     holder = semconv.EVALUATION_SCORE if type(record.result) in (int, float) else semconv.EVALUATION_LABEL
     values = {

@@ -38,6 +38,7 @@ _TYPE_BY_KEY = {
     **dict.fromkeys(("function_call", "functionCall", "toolUse", "tool_call", "toolRequest"), "tool_call"),
     **dict.fromkeys(("function_response", "functionResponse", "toolResult", "toolResponse"), "tool_result"),
     "reasoningContent": "reasoning",
+    **{key: key for key in hosted.GEMINI_PARTS},
 }
 _PART_KINDS = {
     **dict.fromkeys(("system-prompt", "user-prompt"), "text"),
@@ -109,7 +110,9 @@ class MessageReader:
         texts, thoughts, calls, served, count = [], [], [], [], len(messages)
         for given in parts:
             kind, part = _typed(given) if isinstance(given, dict) else ("text", given)
-            if kind in _CALL:
+            if kind in _CALL and part.get("providerExecuted") is True:
+                served.append(_as_hosted(self._read_call(part)))
+            elif kind in _CALL:
                 calls.append(self._read_call(part))
             elif kind in _RESULT:
                 messages.append(self._read_result(part))
@@ -125,8 +128,8 @@ class MessageReader:
             calls += self._calls_beside(item, calls)
             if not thoughts and (thought := item.get("reasoning_content") or item.get("reasoning")):
                 thoughts.append(_thought({"content": thought}))
-        if calls and (len(messages) > count or any(call.name in hosted.ITEMS for call in calls)):
-            served += _take_hosted(calls, messages, count)
+        if (calls or served) and (len(messages) > count or any(call.name in hosted.ITEMS for call in calls)):
+            served += _take_hosted(calls, served, messages, count)
         said = _joined(texts)
         if said or calls or (len(messages) == count and role != "tool"):
             reasoning = _joined(thoughts) if thoughts else None
@@ -238,17 +241,26 @@ def _pydantic_ai_messages(item: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"role": "system" if p["part_kind"] == "system-prompt" else "user", "parts": [p]} for p in parts]
 
 
-def _take_hosted(calls: list[ToolCall], messages: list[Message], since: int) -> list[Message]:
-    """Take out the calls that the provider ran: those answered in the same message, or with its names."""
+def _take_hosted(
+    calls: list[ToolCall], served: list[Message], messages: list[Message], since: int
+) -> list[Message]:
+    """Take out the calls that the provider ran: those answered in the same message, or with its names.
+
+    Their results are taken out too, as are those of the calls already known to be `served`.
+    """
     answered = {result.call_id for result in messages[since:] if result.call_id}
     ran = [call for call in calls if call.id in answered or call.name in hosted.ITEMS]
-    ids = {call.id for call in ran}
+    ids = {call.id for call in ran} | {each.call_id for each in served}
     results = [result for result in messages[since:] if result.call_id in ids]
     calls[:] = [call for call in calls if call.id not in answered and call.name not in hosted.ITEMS]
     messages[since:] = [result for result in messages[since:] if result.call_id not in ids]
     for call in ran:
         call.name = call.name.removesuffix("_call") if call.name in hosted.ITEMS else call.name
-    return [*(Message("tool", calls=(call,), call_id=call.id, name=call.name) for call in ran), *results]
+    return [*map(_as_hosted, ran), *results]
+
+
+def _as_hosted(call: ToolCall) -> Message:
+    return Message("tool", calls=(call,), call_id=call.id, name=call.name)
 
 
 def _holds_results(body: Any) -> bool:

@@ -42,6 +42,7 @@ _HOSTED_MARKERS = (
     '_generation_call"',
     '"server_tool_use"',
 )
+_INCOMPLETE = re.compile(r'"incomplete_details": ?\{"reason": ?"(\w+)"')
 _RESPONSE_ID = re.compile(r"""\bid\\?["']?(?:=|: ?)\\?["']((?:chatcmpl-|resp_|msg_)[\w-]{1,100})""")
 
 
@@ -135,6 +136,8 @@ def _read_raw_response(raw: str, record: Record) -> None:
         record.tokens = record.tokens.detailed_by(counted) if record.tokens else counted
     if _FROM_LOCAL_CACHE.search(raw, max(len(raw) - 1500, 0)):
         record.cost_usd = 0.0
+    if record.finish_reason is None and (found := _INCOMPLETE.search(raw)):
+        record.finish_reason = found[1]
     if record.reply is None or any(marker in raw for marker in _HOSTED_MARKERS):
         response = parse(raw)
         listed = isinstance(response, list) and len(response) == 1

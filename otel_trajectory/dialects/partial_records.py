@@ -7,6 +7,9 @@ event that is sent twice counts once. The fold joins the parts of a call to each
 from __future__ import annotations
 
 import hashlib
+from bisect import bisect_right, insort
+from collections.abc import Collection
+from operator import itemgetter
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -16,6 +19,8 @@ from otel_trajectory.model.record import Event, Record, RecordKind, ToolCall
 from otel_trajectory.model.span import Log
 
 _HIDDEN = ("<REDACTED>", "[REDACTED]")
+_CONVERSATION = "conversation.id"
+_CONVERSATIONS_KEPT, _PROMPTS_KEPT = 2048, 256
 
 
 def derived_id(*parts: object, digits: int = 16) -> str:
@@ -25,6 +30,44 @@ def derived_id(*parts: object, digits: int = 16) -> str:
 def captured(value: Any) -> str | None:
     """Text, unless it is the placeholder for content that the agent was not told to capture."""
     return None if value in _HIDDEN else message_text(value)
+
+
+class PromptTraces:
+    """Gives each event that has no trace the trace of its conversation's latest prompt.
+
+    This is for an agent whose events name their conversation and not their prompt. It remembers prompts
+    between batches, so an event whose prompt it has not seen is left as it is.
+    """
+
+    def __init__(self, prompt_events: Collection[str]) -> None:
+        self._names = prompt_events
+        self._prompts: dict[str, list[tuple[int, str, str]]] = {}  # times, trace ids and span ids, in order
+
+    def placed(self, logs: list[Log]) -> list[Log]:
+        for log in logs:
+            if _CONVERSATION in log.attributes and text(log.attributes.get("event.name")) in self._names:
+                self._note(log)
+        return [log if log.trace_id else self._in_trace(log) for log in logs] if self._prompts else logs
+
+    def _note(self, prompt: Log) -> None:
+        key = _conversation_of(prompt)
+        known = self._prompts[key] = self._prompts.pop(key, [])  # the least recent goes first
+        trace_id = prompt.trace_id or derived_id(key, prompt.time, digits=32)
+        insort(known, (prompt.time, trace_id, prompt.span_id or ""))
+        del known[:-_PROMPTS_KEPT]
+        if len(self._prompts) > _CONVERSATIONS_KEPT:
+            del self._prompts[next(iter(self._prompts))]
+
+    def _in_trace(self, log: Log) -> Log:
+        known = self._prompts.get(_conversation_of(log), []) if _CONVERSATION in log.attributes else []
+        if not (begun := bisect_right(known, log.time, key=itemgetter(0))):
+            return log
+        _, trace_id, span_id = known[begun - 1]
+        return replace(log, trace_id=trace_id, span_id=span_id or None)
+
+
+def _conversation_of(log: Log) -> str:
+    return derived_id(log.attributes[_CONVERSATION])
 
 
 class PartialRecords:

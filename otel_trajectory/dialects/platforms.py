@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.exchange import read_request, read_response, read_usage
-from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.dialects.frameworks import langchain, registry
 from otel_trajectory.dialects.parameters import read_parameters
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
@@ -120,7 +120,8 @@ def read(span: Span, record: Record, platform: Platform) -> None:
     given, returned = get(platform.input), get(platform.output)
     if record.failure is None and word(platform.level) == "ERROR":
         message = message_text(get(platform.error))
-        record.failure, record.ending = Failure(None, message), registry.stop_for_error(None, message)
+        kind = registry.printed_error_type(message)
+        record.failure, record.ending = Failure(kind, message), registry.stop_for_error(kind, message)
     match role := platform.roles.get((word(platform.type) or "").lower()):
         case "model" | "embedding":
             (roles.as_model if role == "model" else roles.as_embedding)(span, record)
@@ -145,6 +146,8 @@ def read(span: Span, record: Record, platform: Platform) -> None:
             record.kind, record.name = "group", span.name
             if span.parent_id is None:
                 roles.read_input_and_output(record, given, returned)
+            else:
+                langchain.read_echoed_reply(record, returned)
     record.conversation_id = word(platform.conversation) or record.conversation_id
     record.release = word(platform.release) or text(span.resource.get(platform.release))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,6 +21,7 @@ from otel_trajectory.dialects import (
     vercel,
 )
 from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.dialects.partial_records import PromptTraces
 from otel_trajectory.dialects.prompts import Conversations
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL
 from otel_trajectory.dialects.unread import UnreadScopes
@@ -46,7 +46,6 @@ _MARKERS = _AGENT_ATTRIBUTES.union(platforms.BY_MARKER)
 _UNREADABLE = ("unreadable", "A span could not be read, so only its place in the trace was kept.")
 _DROPPED = ("dropped_attributes", "A span passed the SDK's limit on attributes or events, and lost some.")
 
-_LEADING_TYPE = re.compile(r"([A-Za-z_][\w.]*(?:Error|Exception|Exceeded|Interrupt))(?:: |\(|$)")
 _END_OF_STREAM = ("StopIteration", "StopAsyncIteration")
 
 
@@ -62,6 +61,7 @@ class Reader:
         self._run_id_keys = (semconv.RUN_ID, *filter(None, [settings.run_id_attribute]))
         self._irreversible = settings.irreversible_tools
         self._conversations = Conversations()
+        self._prompt_traces = PromptTraces(registry.PROMPT_EVENTS)
         self.scopes = UnreadScopes()
         self._boundary = ErrorBoundary("reading a span")
 
@@ -83,7 +83,7 @@ class Reader:
                     self._conversations.forget(span.trace_id)
                 if span.events:
                     records += events.records_in(span, record)
-        for position, log in enumerate(batch.logs):
+        for position, log in enumerate(self._prompt_traces.placed(batch.logs)):
             if log.scope != semconv.EXPORT_SCOPE:
                 records += (logged := self._read_log(log, position))
                 if not is_read.get(log.scope):
@@ -261,9 +261,7 @@ def _exception(span: Span) -> tuple[str | None, str | None]:
     message = text(raised.get("exception.message")) or status or text(span.attributes.get("error.message"))
     # Some emitters know an exception only as its printed form, and raise a plain one with that text.
     is_vague = kind in (None, "Exception") and span.scope != semconv.SCOPE
-    if is_vague and (leading := _LEADING_TYPE.match(message or "", 0, 200)):
-        kind = leading[1]
-    return kind, message
+    return (is_vague and registry.printed_error_type(message)) or kind, message
 
 
 def _ends_a_stream(span: Span, name: str | None) -> bool:

@@ -8,6 +8,7 @@ AWAITING_APPROVAL = Stop("interrupted", "awaiting_approval")
 DENIED = Stop("interrupted", "denied")
 CANCELLED = Stop("interrupted", "cancelled")
 GUARDRAIL = Stop("interrupted", "guardrail")
+FILTERED = Stop("error", "content_filter")
 MAX_STEPS = Stop("budget_exhausted", "max_steps")
 MAX_TOKENS = Stop("budget_exhausted", "max_tokens")
 MAX_COST = Stop("budget_exhausted", "max_cost")
@@ -18,11 +19,13 @@ COMMON_FINISH_REASONS = {
     "cancelled": CANCELLED,
     "guardrail": GUARDRAIL,
     **dict.fromkeys(("max_turns", "max_steps", "max_iterations", "error_max_turns"), MAX_STEPS),
+    "error_max_budget_usd": MAX_COST,
     **dict.fromkeys(
         ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), MAX_TOKENS
     ),
     "time_budget": MAX_SECONDS,
-    **dict.fromkeys(("content_filter", "content-filter", "refusal"), Stop("error", "content_filter")),
+    **dict.fromkeys(("content_filter", "content-filter", "refusal"), FILTERED),
+    "pause_turn": Stop("interrupted", "paused"),  # the provider's own tools were still at work
     "error": Stop("error"),
     "tool_failure": Stop("error", "tool_failure"),
 }

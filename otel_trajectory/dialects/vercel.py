@@ -7,7 +7,7 @@ from otel_trajectory.dialects.messages import read_messages, read_reply
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tools import read_result, tool_call
-from otel_trajectory.dialects.values import first, mapping, structure, text
+from otel_trajectory.dialects.values import first, mapping, numbered, structure, text
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Span
 
@@ -53,10 +53,9 @@ def _read_content(span: Span, record: Record, conversations: Conversations) -> N
     messages = conversations.messages(attributes.get("ai.prompt.messages"), record)
     record.prompt = prompt_of(messages, tools=attributes.get("ai.prompt.tools"))
     record.finish_reason = finish_reason(attributes.get("ai.response.finishReason")) or record.finish_reason
-    reply = {
-        "content": first(attributes, "ai.response.text", "ai.response.object", "ai.result.text"),
-        "reasoning": attributes.get("ai.response.reasoning"),
-        "tool_calls": structure(first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"), record),
-    }
-    if any(reply.values()):
-        record.reply = read_reply({"role": "assistant", **reply})
+    said = first(attributes, "ai.response.text", "ai.response.object", "ai.result.text")
+    reasoning = attributes.get("ai.response.reasoning")
+    calls = numbered(structure(first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"), record))
+    if said or reasoning or calls:
+        parts = [said, *({**call, "type": "tool-call"} for call in calls if isinstance(call, dict))]
+        record.reply = read_reply({"role": "assistant", "content": parts, "reasoning": reasoning})

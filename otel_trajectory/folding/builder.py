@@ -8,7 +8,13 @@ from itertools import pairwise
 from msgspec import Struct
 
 from otel_trajectory.folding import gaps
-from otel_trajectory.folding.steps.build import CallSteps, ModelSteps, event_step, is_answer_call
+from otel_trajectory.folding.steps.build import (
+    CallSteps,
+    ModelSteps,
+    event_step,
+    implied_refusal,
+    is_answer_call,
+)
 from otel_trajectory.folding.steps.calls import Call
 from otel_trajectory.folding.steps.goal import goal_of
 from otel_trajectory.folding.steps.inputs import Inputs
@@ -182,7 +188,10 @@ class RunBuilder:
             if isinstance(entry, Call):
                 if not is_answer_call(entry):
                     unseen = _status_if_unseen(entry, stops[entry.attempt - 1], sees_tools)
-                    yield calls.step(entry, unseen, self._built.get(entry))
+                    step = calls.step(entry, unseen, self._built.get(entry))
+                    if step.status == "not_run" and (refusal := implied_refusal(entry, plan.pairing.denials)):
+                        yield refusal
+                    yield step
                 elif entry.asked_by in asked:
                     asked[entry.asked_by].answer_call = calls.action(entry)
             elif isinstance(entry, PairedNode):

@@ -136,6 +136,8 @@ def _inferred(scope: AgentScope, turn: _LastTurn, evidence: StopEvidence) -> Out
         return Outcome(interruption)
     if _may_go_on(scope) and not evidence.is_silent:
         return Outcome(None)
+    if _may_go_on(scope) and _ended_on_unseen_reply(turn):
+        return Outcome(_ACHIEVED)
     if evidence.is_out_of_steps:
         return Outcome(_OUT_OF_STEPS)
     return Outcome(Stop("interrupted", "call_not_run") if evidence.left_calls_unrun else _UNKNOWN)
@@ -151,6 +153,14 @@ def _keeps_answer(stop: Stop, turn: _LastTurn) -> bool:
 def _may_go_on(scope: AgentScope) -> bool:
     """Whether a top agent is known only from events, none of which marks its end."""
     return bool(scope.agent_spans) and all(s.record.partial and s.parent is None for s in scope.agent_spans)
+
+
+def _ended_on_unseen_reply(turn: _LastTurn) -> bool:
+    """Whether the last model call was completed with nothing known of its reply, and no tool followed."""
+    if turn.model is None or turn.tools:
+        return False
+    model = turn.model.record
+    return model.tokens is not None and model.reply is None and model.finish_reason is None
 
 
 def _interruption_in_tools(turn: _LastTurn, evidence: StopEvidence) -> Stop | None:

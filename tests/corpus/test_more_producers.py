@@ -21,7 +21,7 @@ SCENARIOS = {
     "llm_error": ("model check_stock model:failed", "error"),
     "pause": ("model check_stock model place_order:not_run", "interrupted"),
     "resume": ("model check_stock model place_order model", "goal_achieved"),
-    "deny": ("model check_stock model place_order:not_run model", "goal_achieved"),
+    "deny": ("model check_stock model denied place_order:not_run model", "goal_achieved"),
 }
 # The telemetry of these does not hold what the scenario did: the paused call, or what a resume settles.
 UNTOLD = {"mastra/pause", "agno-openllmetry/resume", "langgraph-openlit/resume", "langgraph-openlit/deny"}
@@ -36,6 +36,8 @@ def only_run(name):
 
 
 def word(step):
+    if step.kind == "approval":
+        return step.decision
     name = "model" if step.kind == "model" else step.action.name.rpartition("-")[2]
     return name if step.status == "ok" else f"{name}:{step.status}"
 

@@ -4,7 +4,11 @@ import json
 
 import pytest
 
-from otel_trajectory.model.span import Log
+from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.folding.fold import fold_records
+from otel_trajectory.folding.membership import by_run
+from otel_trajectory.model.span import Batch, Log
+from otel_trajectory.settings import Settings
 from support.spans import nanoseconds
 
 CLAUDE_SPANS = "com.anthropic.claude_code.tracing"
@@ -135,10 +139,10 @@ def test_a_tools_outcome_is_read_from_its_child_span_even_with_no_id(t, child, f
     turn = t.span(None, name="claude_code.interaction", scope=CLAUDE_SPANS)
     tool = t.span(turn, {"tool_name": "Bash"}, name="claude_code.tool", scope=CLAUDE_SPANS)
     t.span(tool, fields, name=f"claude_code.tool.{child}", scope=CLAUDE_SPANS)
-    assert outline(t.fold()) == f"Bash:{status}"
+    assert outline(t.fold()) == ("denied " if status == "not_run" else "") + f"Bash:{status}"
 
 
-def test_codex_events_alone_make_one_run_of_a_conversation(t):
+def test_codex_events_alone_make_a_run_of_each_prompt(t):
     codex(t, "user_prompt", 0, prompt="Count the jars.")
     codex(t, "api_request", 0.5, http__response__status_code=500, error__message="Try again")
     codex_call(t, 1)
@@ -147,9 +151,19 @@ def test_codex_events_alone_make_one_run_of_a_conversation(t):
     codex_call(t, 4)
     codex(t, "user_prompt", 10, prompt="And now?")
     codex_call(t, 11)
-    run = t.fold()
-    assert outline(run) == "model:failed model exec_command model user model"
-    assert (run.goal.task, run.steps[2].exit_code, run.usage.input_tokens) == ("Count the jars.", 1, 300)
+    reader = Reader(Settings())
+    in_batches = [record for each in t.logs for record in reader.records(Batch(logs=[each]))]
+    for records in in_batches, Reader(Settings()).records(Batch(logs=t.logs[::-1])):
+        runs = [
+            fold_records(run_id, members, now=nanoseconds(3600), settings=Settings())
+            for run_id, members in by_run(records, {}).items()
+        ]
+        assert sorted(
+            (r.goal.task, outline(r), r.usage.input_tokens, r.termination.reason) for r in runs
+        ) == [
+            ("And now?", "model", 100, "goal_achieved"),
+            ("Count the jars.", "model:failed model exec_command model", 200, "goal_achieved"),
+        ]
 
 
 def test_a_codex_turn_gives_its_compaction_the_usage_that_is_left_over(t):
@@ -198,5 +212,36 @@ def test_an_openhands_action_that_was_rejected_is_not_run(t):
         "lmnr.span.output": json.dumps(result),
     }
     t.span(t.agent(), attributes, name="TerminalAction", scope="lmnr.tracer")
-    [step] = t.fold().steps
-    assert (step.status, step.action.arguments) == ("not_run", {"command": "ls"})
+    refusal, step = t.fold().steps
+    assert (refusal.decision, step.status, step.action.arguments) == ("denied", "not_run", {"command": "ls"})
+
+
+@pytest.mark.parametrize(("refuses", "reason"), [(False, "goal_achieved"), (True, "error")])
+def test_events_with_no_reply_end_as_their_last_call_did_once_they_fall_silent(t, refuses, reason):
+    claude_call(t, 1, "r1")
+    assert t.fold(after=1).termination is None
+    if refuses:
+        claude(t, "api_refusal", 1, request_id="r1")
+    assert (outline(t.fold()), t.fold(after=3600).termination.reason) == ("model", reason)
+
+
+@pytest.mark.parametrize(
+    ("stated", "reason"),
+    [("MAX_TOKENS", "budget_exhausted"), ("RECITATION", "error"), ("MALFORMED_FUNCTION_CALL", "error")],
+)
+def test_a_gemini_reply_that_was_stopped_is_no_success(t, stated, reason):
+    chunks = [{"candidates": [{"content": {"parts": [{"text": "I wi"}]}, "finishReason": stated}]}]
+    log(t, "gemini-cli", "gemini_cli.api_response", 1, response_text=json.dumps(chunks), prompt_id="p")
+    assert t.fold().termination.reason == reason
+
+
+def test_the_agent_sdk_states_its_limit_and_a_sub_agents_task_and_answer(t):
+    kind, scope = "openinference.span.kind", "openinference.instrumentation.claude_agent_sdk"
+    query = t.span(None, {kind: "AGENT", "input.value": "Count."}, scope=scope)
+    query.status, query.status_message = "error", "Result error: error_max_turns"
+    call = {"input.value": '{"prompt": "Look."}', "output.value": '{"agentId": "a", "content": "Nine."}'}
+    tool = t.span(query, {kind: "TOOL", "tool.name": "Agent", **call}, scope=scope)
+    t.span(t.span(tool, {kind: "AGENT"}, scope=scope), {kind: "TOOL", "tool.name": "Bash"}, scope=scope)
+    run = t.fold()
+    assert (run.steps[0].run.goal.task, run.steps[0].run.answer) == ("Look.", "Nine.")
+    assert run.termination.cause == "max_steps"

@@ -1,5 +1,7 @@
 """What the provider does on its side, and operations outside the conventions, are steps too."""
 
+import json
+
 import pytest
 
 from otel_trajectory.dialects.messages import read_reply
@@ -17,6 +19,16 @@ FAILED_REFUNDS = {
     "anthropic": [
         {"type": "mcp_tool_use", **CALL, "input": ORDER},
         {"type": "mcp_tool_result", "tool_use_id": "m1", "is_error": True, "content": "Declined"},
+    ],
+    "vercel": [
+        {
+            "type": "tool-call",
+            "toolCallId": "m1",
+            "toolName": "refund",
+            "input": ORDER,
+            "providerExecuted": True,
+        },
+        {"type": "tool-result", "toolCallId": "m1", "output": {"type": "error-text", "value": "Declined"}},
     ],
     "pydantic-ai": [
         {"type": "tool_call", **CALL, "arguments": ORDER, "builtin": True},
@@ -79,3 +91,33 @@ def test_an_unknown_operation_is_read_by_the_model_or_the_tool_that_it_names(t):
     t.model(agent, model="tts-1", tokens=(), more={"gen_ai.operation.name": "tts"})
     run = t.fold()
     assert ([step.kind for step in run.steps], run.answer) == (["tool", "model", "cost"], "In Leeds.")
+
+
+def test_code_that_gemini_ran_is_a_step_with_its_outcome(t):
+    parts = [
+        {"executableCode": {"language": "PYTHON", "code": "1 / 0"}},
+        {"codeExecutionResult": {"outcome": "OUTCOME_FAILED", "output": "division by zero"}},
+        {"executable_code": {"language": "PYTHON", "code": "print(2)"}, "text": None},
+        {"code_execution_result": {"outcome": "OUTCOME_OK", "output": "two"}},
+    ]
+    t.model(t.agent(), {"role": "model", "parts": [*parts, {"text": "Two."}]})
+    run = t.fold()
+    seen = [(step.action.arguments["code"], step.status, step.observation.content) for step in run.steps[:-1]]
+    assert (seen, run.answer) == (
+        [("1 / 0", "failed", "division by zero"), ("print(2)", "ok", "two")],
+        "Two.",
+    )
+
+
+def test_a_call_that_vercel_says_the_provider_ran_leaves_nothing_undone(t):
+    call = {"toolCallId": "w1", "toolName": "web_search", "input": "{}", "providerExecuted": True}
+    said = {"ai.response.toolCalls": json.dumps([call]), "ai.response.text": "Teal."}
+    t.span(t.agent(), {"ai.operationId": "ai.generateText.doGenerate", **said}, scope="ai")
+    run = t.fold()
+    assert (run.steps[0].action.name, run.steps[0].status, run.answer) == ("web_search", "ok", "Teal.")
+
+
+@pytest.mark.parametrize("result", [{"exit_code": 1.0}, "Exit code: 1.0\nNo.", "No.\nExit code: 1.0"])
+def test_an_exit_code_may_be_written_with_a_point(t, result):
+    t.tool(t.agent(), "shell", returned=result)
+    assert t.fold().steps[0].exit_code == 1

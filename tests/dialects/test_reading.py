@@ -66,7 +66,7 @@ def test_each_token_is_counted_once_under_any_spelling(t, usage, wanted):
 )
 def test_a_result_may_report_failure_under_a_frameworks_ok_span(t, returned, status):
     t.tool(t.agent(), "look", returned=returned, status="ok", scope="strands.telemetry.tracer")
-    assert t.fold().steps[0].status == status
+    assert t.fold().steps[-1].status == status
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_a_refusal_settles_the_call_too(t):
     t.model(
         t.agent(attributes=THREAD), "I may not.", [TASK, REQUEST, result("c1", "The tool call was denied.")]
     )
-    assert outlines(t) == ["model refund:not_run model"]
+    assert outlines(t) == ["model approval refund:not_run model"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.exit_codes import exit_code_in
 from otel_trajectory.dialects.frameworks.framework import Framework
 from otel_trajectory.dialects.partial_records import PartialRecords, captured, derived_id
-from otel_trajectory.dialects.stops import finish_reason
+from otel_trajectory.dialects.stops import COMMON_FINISH_REASONS, DENIED, finish_reason
 from otel_trajectory.dialects.tokens import service_tier
 from otel_trajectory.dialects.tools import tool_call
 from otel_trajectory.dialects.values import amount, content, count, first, flag, mapping, message_text, text
@@ -70,7 +70,7 @@ def _read_event(log: Log) -> list[Record]:
     match name := str(get("event.name")).removeprefix("claude_code."):
         case "user_prompt":
             found.agent.task = captured(get("prompt"))
-        case "api_request" | "api_error" | "assistant_response":
+        case "api_request" | "api_error" | "api_refusal" | "assistant_response":
             if purpose := _side_purpose(attributes):
                 is_agent = str(get("query_source")).startswith("agent:")
                 found.enter_subagent(purpose, None if is_agent else request_id)
@@ -79,6 +79,8 @@ def _read_event(log: Log) -> list[Record]:
                 model.span_id = derived_id(model.span_id, name)
                 if said := captured(get("response")):
                     model.reply = Message("assistant", said)
+            elif name == "api_refusal":
+                model.span_id, model.finish_reason = derived_id(model.span_id, name), "refusal"
             else:
                 model.span_id = derived_id(request_id) if request_id else model.span_id
                 _read_request(attributes, model)
@@ -126,7 +128,7 @@ def _read_request(attributes: Attributes, model: Record) -> None:
 def _read_outcome(attributes: Attributes, tool: Record) -> None:
     get = attributes.get
     if "reject" in (get("decision_type"), get("decision")):
-        tool.status = "not_run"
+        tool.status, tool.ending = "not_run", DENIED
     elif (success := flag(get("success"))) is not None:
         tool.status = "ok" if success else "failed"
         if not success:
@@ -148,6 +150,8 @@ def _amend_openinference(span: Span, record: Record) -> None:
     if record.kind == "agent":
         record.requested_model, record.provider = text(get("llm.model_name")), "anthropic"
         record.estimated_cost_usd = amount(get("llm.cost.total"))
+        subtype = text(get("error.type")) or span.status_message.removeprefix("Result error: ")
+        record.ending = COMMON_FINISH_REASONS.get(subtype) or record.ending
 
 
 FRAMEWORK = Framework(

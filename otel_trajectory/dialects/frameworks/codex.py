@@ -1,6 +1,6 @@
 """OpenAI's Codex CLI: events, and spans that repeat them without their content.
 
-With tracing on, each turn is a trace and so a run. Events alone name no turn, so the conversation is the run.
+With tracing on, each turn is a trace and so a run. An event with no trace belongs to the prompt before it.
 """
 
 from __future__ import annotations
@@ -50,13 +50,12 @@ def _read_event(log: Log) -> list[Record]:
     match get("event.name"):
         case "codex.user_prompt":
             found.agent.task = captured(get("prompt"))
-            if not log.trace_id:
-                found.add("event", event=Event("user", found.agent.task))
         case "codex.api_request" | "codex.websocket_request" if get("endpoint") != "/models":
             _add_model_call(found, attributes)
         case "codex.sse_event" if "input_token_count" in attributes or "error.message" in attributes:
             _add_model_call(found, attributes)
-            return found.records  # it never has the turn's trace, so it must not make a run by itself
+            if not log.trace_id:  # its turn may have a trace, so it must not make a run by itself
+                return found.records
         case "codex.tool_decision":
             call, by = tool_call(get("tool_name"), None, get("call_id")), text(get("source"))
             allowed = str(get("decision")).startswith("approved")
@@ -83,4 +82,6 @@ def _add_model_call(found: PartialRecords, attributes: Attributes) -> None:
         model.ending = Stop("error", model.failure.type, model.failure.message)
 
 
-FRAMEWORK = Framework(scopes={"codex": _amend}, log_scopes={"codex_otel": _read_event})
+FRAMEWORK = Framework(
+    scopes={"codex": _amend}, log_scopes={"codex_otel": _read_event}, prompt_event="codex.user_prompt"
+)

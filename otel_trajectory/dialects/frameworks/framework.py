@@ -60,6 +60,7 @@ class Framework(Struct, frozen=True, kw_only=True):
     # A part of the name of each of its instrumentation scopes, with that scope's quirk. The first match wins.
     scopes: Mapping[str, Quirk | None] = {}
     log_scopes: Mapping[str, LogReader] = {}  # likewise, for its log records
+    prompt_event: str | None = None  # the event that begins a run, if the later ones do not name that run
     # Readers of its own span events. Each is given the event, its span and the span's record.
     span_events: Mapping[str, Callable[[SpanEvent, Span, Record], Record]] = {}
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import Framework
+from otel_trajectory.dialects.stops import FILTERED
 from otel_trajectory.dialects.values import count
 from otel_trajectory.model.record import Record, Stop
 from otel_trajectory.model.span import Span
+
+_FILTERS = ("safety", "recitation", "blocklist", "prohibited_content", "spii", "language")
+_BAD_CALLS = ("malformed_function_call", "unexpected_tool_call")
 
 
 def _amend(span: Span, record: Record) -> None:
@@ -17,5 +21,9 @@ def _amend(span: Span, record: Record) -> None:
 
 
 FRAMEWORK = Framework(
-    scopes={"google_generativeai": _amend}, finish_reasons={"safety": Stop("error", "content_filter")}
+    scopes={"google_generativeai": _amend},
+    finish_reasons={
+        **{kind + reason: FILTERED for reason in _FILTERS for kind in ("", "image_")},
+        **{reason: Stop("error", reason) for reason in _BAD_CALLS},
+    },
 )

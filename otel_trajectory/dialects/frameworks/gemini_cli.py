@@ -13,7 +13,7 @@ from otel_trajectory.dialects.exchange import read_request, read_response, read_
 from otel_trajectory.dialects.frameworks.framework import Framework
 from otel_trajectory.dialects.messages import read_reply
 from otel_trajectory.dialects.partial_records import PartialRecords, captured
-from otel_trajectory.dialects.stops import finish_reason
+from otel_trajectory.dialects.stops import DENIED, finish_reason
 from otel_trajectory.dialects.tools import read_result, tool_call
 from otel_trajectory.dialects.values import (
     bounded_run_id,
@@ -77,7 +77,9 @@ def _read_outcome(outcome: dict[str, Any], tool: Record) -> None:
     elif outcome.get("status") == "error":
         tool.status, tool.failure = "failed", Failure(None, message_text(response.get("error")))
     elif outcome.get("status") == "cancelled":
-        tool.status, tool.failure = "not_run" if outcome.get("outcome") == "cancel" else "unfinished", None
+        was_refused = outcome.get("outcome") == "cancel"
+        tool.status, tool.ending = ("not_run", DENIED) if was_refused else ("unfinished", None)
+        tool.failure = None
 
 
 def _read_event(log: Log) -> list[Record] | None:
@@ -116,14 +118,17 @@ def _read_call(attributes: Attributes, model: Record) -> None:
     read_usage(model, {key: value for key, value in attributes.items() if key.endswith("_token_count")})
     chunks = structure(get("response_text"), model)
     if isinstance(chunks, list):  # of a stream
-        candidates = (
+        candidates = [
             mapping(each) for chunk in chunks for each in numbered(mapping(chunk).get("candidates"))[:1]
-        )
+        ]
+        model.finish_reason = finish_reason([each.get("finishReason") for each in candidates])
         parts = [part for each in candidates for part in numbered(mapping(each.get("content")).get("parts"))]
         model.reply = read_reply({"role": "model", "parts": _rejoined(parts)})
     elif chunks:
         read_response(model, chunks)
-    model.response_id, model.finish_reason = None, finish_reason(get("finish_reasons"))
+    model.response_id = None
+    if model.finish_reason in (None, "stop"):
+        model.finish_reason = finish_reason(get("finish_reasons")) or model.finish_reason
     if error := message_text(first(attributes, "error", "error.message")):
         model.failure = Failure(text(first(attributes, "error_type", "error.type")), error)
         model.ending = Stop("error", model.failure.type, error)

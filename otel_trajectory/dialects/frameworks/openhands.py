@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from otel_trajectory.dialects.frameworks.framework import Framework
+from otel_trajectory.dialects.stops import DENIED
 from otel_trajectory.dialects.tools import read_result
 from otel_trajectory.dialects.values import first, mapping, message_text
 from otel_trajectory.model.record import Failure, Record, ToolCall
@@ -32,7 +33,7 @@ def _amend_action(record: Record, call: ToolCall) -> None:
         failure = Failure(None, message_text(record.result)) if observation["is_error"] is True else None
         record.status, record.failure, record.exit_code = "failed" if failure else "ok", failure, code
     elif isinstance(record.result, str) and record.result.startswith("Action rejected: "):
-        record.status = "not_run"
+        record.status, record.ending = "not_run", DENIED
 
 
 FRAMEWORK = Framework(scopes={"lmnr": _amend})

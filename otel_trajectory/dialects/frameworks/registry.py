@@ -75,6 +75,7 @@ FRAMEWORKS: tuple[Framework, ...] = (
 )
 
 SPAN_EVENT_READERS = {name: read for each in FRAMEWORKS for name, read in each.span_events.items()}
+PROMPT_EVENTS = frozenset(each.prompt_event for each in FRAMEWORKS if each.prompt_event)
 _FINISH_REASONS = COMMON_FINISH_REASONS | {
     reason: stop for each in FRAMEWORKS for reason, stop in each.finish_reasons.items()
 }
@@ -85,6 +86,7 @@ _ANSWER_RESULT = "|".join(each.answer_result for each in FRAMEWORKS if each.answ
 _ANSWER_SCAFFOLDING = "|".join(each.answer_scaffolding for each in FRAMEWORKS if each.answer_scaffolding)
 _PRINTED_RESULT = "|".join(each.printed_result for each in FRAMEWORKS if each.printed_result)
 _ITEM_ID_PREFIXES = tuple(prefix for each in FRAMEWORKS for prefix in each.item_id_prefixes)
+_LEADING_TYPE = r"([A-Za-z_][\w.]*(?:Error|Exception|Exceeded|Interrupt))(?:: |\(|$)"
 _HANDOFF_RESULTS = tuple(each.is_handoff_result for each in FRAMEWORKS if each.is_handoff_result)
 
 
@@ -143,6 +145,12 @@ def _planned_stop(
 ) -> Stop | None:
     rules = (rule for each in frameworks if each.defines(module) for rule in each.errors if rule.name == name)
     return next(filter(None, (rule.stop_for(name, message) for rule in rules)), None)
+
+
+def printed_error_type(message: str | None) -> str | None:
+    """The type with which an exception's printed form begins."""
+    found = _compiled(_LEADING_TYPE).match(message or "", 0, 200)
+    return found[1] if found else None
 
 
 def is_control_flow(error_type: str | None) -> bool:

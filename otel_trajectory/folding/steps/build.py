@@ -231,6 +231,16 @@ class CallSteps:
             self._retryable[key] = step, node.end if node is not None else 0
 
 
+def implied_refusal(call: Call, recorded: set[str | None]) -> ApprovalStep | None:
+    """The step for a refusal that shows only in a call's span or result, unless an approval `recorded` it."""
+    tool, is_denied = call.tool, call.is_denied or (call.result is not None and call.result.denied)
+    if tool is None or not is_denied or tool.name in recorded or (tool.id and tool.id in recorded):
+        return None
+    return ApprovalStep(
+        id=f"{call.id}.denied", attempt=call.attempt, name=tool.name, decision="denied", call_id=tool.id
+    )
+
+
 def is_answer_call(call: Call) -> bool:
     """Whether a call is only a framework's way to give the answer, and so is no step."""
     tool, ran = call.tool, call.execution.record if call.execution is not None else None

@@ -30,6 +30,9 @@ class Pairing:
     def __init__(self, attempts: list[AgentScope]) -> None:
         self.entries: list[PairedNode | Call | None] = []
         self.left: list[Literal["paused", "unrun", None]] = []  # the calls that each attempt left undone
+        self.denials: set[str | None] = (
+            set()
+        )  # the call's id, or else the tool's name, of each denied approval
         self._attempt = 0
         self._model: Node | None = None
         self._turn: list[Call] = []
@@ -188,6 +191,7 @@ class Pairing:
             return
         self._user_is_recorded |= event.kind == "user"
         if event.decision == "denied":
+            self.denials.add(event.call_id or node.record.name)
             for call in self._turn:
                 tool = call.tool
                 if tool is not None and (call.execution is None or call.is_paused):

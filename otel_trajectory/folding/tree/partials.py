@@ -185,13 +185,10 @@ def _with_reply(mine: Message | None, theirs: Message | None) -> Message | None:
 
 
 def _drop_repeats(nodes: list[Node]) -> None:
-    """Drop the sub-agents whose calls all had spans, and the user's message that is its agent's task."""
+    """Drop the sub-agents whose calls all had spans."""
     parents = {node.parent for node in nodes if node.kind != "skeleton"}
     for node in nodes:
-        record, parent = node.record, node.parent
-        is_said = record.partial and record.event is not None and record.event.kind == "user"
-        is_task = is_said and parent is not None and node.start == parent.start
-        if is_task or (_is_logged_subagent(node) and node not in parents):
+        if _is_logged_subagent(node) and node not in parents:
             _retire(node)
 
 

@@ -1,4 +1,4 @@
-"""Mends a model call from the calls beside it, where its own span leaves something out or adds to it."""
+"""Mends a model call or a sub-agent from the calls beside it, where its own span is not enough."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from otel_trajectory.dialects.frameworks import registry
+from otel_trajectory.dialects.messages import read_text
+from otel_trajectory.dialects.values import mapping, text
 from otel_trajectory.folding.tree.nodes import Node, in_order
-from otel_trajectory.model.record import Message, Tokens
+from otel_trajectory.model.record import Message, Record, Tokens
 
 
 def mend_turns(nodes: list[Node]) -> None:
@@ -16,6 +18,8 @@ def mend_turns(nodes: list[Node]) -> None:
     for node in nodes:
         if node.kind == "model" and registry.needs_mending(node.record.source or ""):
             siblings.setdefault(node.parent, []).append(node)
+        elif node.kind == "agent" and node.parent is not None and node.parent.record.call is not None:
+            _complete_from_tool(node, node.parent.record)
     for calls in siblings.values():
         calls.sort(key=in_order)
         for earlier, later in pairwise(calls):
@@ -27,6 +31,14 @@ def tokens_beyond(total: Tokens, part: Tokens) -> Tokens:
     """What is left of a sum without a part of it."""
     names = ("input", "output", "cached_input", "cache_write", "reasoning")
     return replace(total, **{n: max((getattr(total, n) or 0) - (getattr(part, n) or 0), 0) for n in names})
+
+
+def _complete_from_tool(agent: Node, tool: Record) -> None:
+    """Take the task and answer that a sub-agent's span lacks from a call such as Claude Code's `Agent`."""
+    record, task = agent.record, text(mapping(tool.call and tool.call.arguments).get("prompt"))
+    if task and record.task is None and record.prompt is None:
+        answer = record.answer or read_text(mapping(tool.result).get("content"))
+        agent.record = replace(record, task=task, answer=answer)
 
 
 def _recover_requests(model: Node, following: Node) -> None:
