@@ -15,8 +15,9 @@ import msgspec
 from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.importers.finding import InputFile, input_files
-from otel_trajectory.ingest.files import STANDARD_INPUT, FileIngester, IngestCounts, StoredRuns
+from otel_trajectory.ingest.files import STANDARD_INPUT, FileIngester, IngestCounts
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
+from otel_trajectory.ingest.stored import StoredRuns
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.retention.prune import expired_on_arrival
@@ -42,7 +43,7 @@ def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
     chosen = input_files(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     with ingesting_into(settings) as sink:
-        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)).has_run)
+        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)))
         with ProgressLine(_total_bytes(chosen)) as progress:
             ingester.ingest(chosen, progress)
         click.echo(msgspec.json.encode(ingester.counts) if as_json else _sentence(ingester.counts))
@@ -86,6 +87,7 @@ def _sentence(counts: IngestCounts) -> str:
         (counts.unreadable_parts, "unreadable part", ""),
         (counts.metric_batches, "request", " of metrics"),
         (counts.runs_already_stored, "exported run", " that the store already has"),
+        (counts.prompts_taken_live, "prompt", " that the store has from the agent's telemetry"),
     ]
     skipped = [plural(count, noun) + rest for count, noun, rest in left_out if count]
     return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken

@@ -15,8 +15,8 @@ from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.importers.gaps import gap_under
 from otel_trajectory.importers.jaeger_query import EARLIEST, JaegerClient, Tag
-from otel_trajectory.ingest.files import StoredRuns
 from otel_trajectory.ingest.pipeline import Sink
+from otel_trajectory.ingest.stored import StoredRuns
 from otel_trajectory.model.query import encodable, parse_moment, parse_pairs
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.redaction.redactor import Redactor

@@ -14,7 +14,7 @@ from otel_trajectory.folding.tree.nodes import Node
 from otel_trajectory.importers.chat_messages import messages_in, objects_in, text_of
 from otel_trajectory.importers.documents import is_message
 from otel_trajectory.importers.outcomes import stated_outcome, stated_termination
-from otel_trajectory.importers.speakers import with_commands_as_calls
+from otel_trajectory.importers.speakers import with_agents_as_assistants, with_commands_as_calls
 from otel_trajectory.importers.values import derived_id
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Record, ToolCall
@@ -43,8 +43,11 @@ def message_lists(log: Json) -> list[str]:
     return ["messages"] if "messages" in names else names
 
 
-def read_chat(log: Json) -> Trajectory:
-    """The run in an object with one list of messages. Its other plain members are the run's attributes."""
+def read_chat(log: Json, *, is_plain: bool = False) -> Trajectory:
+    """The run in an object with one list of messages. Its other plain members are the run's attributes.
+
+    With `is_plain`, a user's turn is the user's, even if it holds an agent's words or a command's output.
+    """
     name, *others = sorted(message_lists(log))
     if others and ("input" not in name or others != [name.replace("input", "output")]):
         raise FormatError("it has several lists of messages; call the one that is the run `messages`")
@@ -52,9 +55,9 @@ def read_chat(log: Json) -> Trajectory:
     system = [Message("system", text_of(instructions))] if instructions else []
     choices = objects_in(log.get("choices"))[:1]
     items = log[name] + (log[others[0]][:1] if others else objects_in([c.get("message") for c in choices]))
-    messages = messages_in(items)
+    messages = messages_in(items if is_plain else with_agents_as_assistants(items))
     require_few(sum(1 + len(message.calls) for message in messages), "steps")
-    goal, rest = _split_goal(system + with_commands_as_calls(messages))
+    goal, rest = _split_goal(system + (messages if is_plain else with_commands_as_calls(messages)))
     if goal.task is None and any(message.role == "assistant" and message.name for message in rest):
         goal.task = text_of(first(log, "task", "question"))  # agents that talk among themselves have no user
     goal.tools = tools_of(log.get("tools") or log.get("functions"))

@@ -11,7 +11,7 @@ from otel_trajectory.dialects.messages import MessageReader, merge_reply
 from otel_trajectory.dialects.values import text
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.documents import is_message
-from otel_trajectory.importers.speakers import SPEAKER, with_agents_as_assistants
+from otel_trajectory.importers.speakers import SPEAKER
 from otel_trajectory.model.json_values import Json, parsed, to_text
 from otel_trajectory.model.record import Message, ToolCall
 from otel_trajectory.otlp.limits import require_few
@@ -85,7 +85,7 @@ def messages_in(items: list[Any]) -> list[Message]:
     """One message for each turn and each result. Raises `FormatError` for an item that is not a message."""
     require_few(len(items), "messages")
     turns: list[list[Message]] = []
-    for number, item in enumerate(with_agents_as_assistants(items), 1):
+    for number, item in enumerate(items, 1):
         for message in _read_item(item, number):
             if turns and _continues(turns[-1][-1], message, has_role=is_message(item)):
                 turns[-1].append(message)

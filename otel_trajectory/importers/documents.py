@@ -8,11 +8,14 @@ import itertools
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import zstandard
 
 from otel_trajectory.model.span import Batch
+
+if TYPE_CHECKING:
+    from otel_trajectory.model.trajectory import Trajectory
 
 UNKNOWN_FORM = "not in a known form"
 NOT_JSON = "not JSON"
@@ -53,6 +56,10 @@ class ParsedDocument(NamedTuple):
     is_metrics: bool = False
     export_of: tuple[str, int] | None = None
     """The run's id and revision, if the document is one of our exports."""
+    plain_reading: Trajectory | None = None
+    """A log with each message in its stated role, as format 1 stored it, if it may now read otherwise."""
+    is_session: bool = False
+    """Whether it is from the file of an agent that may also have sent telemetry."""
 
 
 def is_message(value: Any) -> bool:

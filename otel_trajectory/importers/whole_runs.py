@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -17,8 +18,9 @@ from otel_trajectory.importers.chat import message_lists, read_chat
 from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
 from otel_trajectory.importers.to_records import to_records
+from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.span import Batch
-from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.model.trajectory import Step, Trajectory
 from otel_trajectory.otlp.limits import require_few
 
 
@@ -48,16 +50,31 @@ def _read(data: bytes, path: Path | None) -> Iterator[ParsedDocument]:
     elif version is not None and {"run_id", "steps"} <= value.keys():
         yield _exported(Trajectory.model_validate(value), "otel-trajectory export", len(data))
     elif form := swe_agent_form(value):
-        yield ParsedDocument(read_swe_agent(value, form), form, len(data))
+        yield ParsedDocument(
+            read_swe_agent(value, form), form, len(data), plain_reading=_as_plain_chat(value)
+        )
     elif inspect_log.is_inspect_log(value):
         for sample in (samples := objects_in(value["samples"])):
             yield ParsedDocument(
                 inspect_log.read_sample(sample, value["eval"]), inspect_log.FORM, len(data) // len(samples)
             )
     elif message_lists(value):
-        yield ParsedDocument(Batch(records=to_records(read_chat(value))), "chat log", len(data))
+        run = read_chat(value)
+        plain = _as_plain_chat(value) if any(map(_may_be_inferred, run.steps)) else None
+        yield ParsedDocument(Batch(records=to_records(run)), "chat log", len(data), plain_reading=plain)
     else:
         raise FormatError(UNKNOWN_FORM)
+
+
+def _may_be_inferred(step: Step) -> bool:
+    """Whether a step is a named agent's turn or a call with no id, which a user's turn may have given."""
+    return (step.kind == "model" and bool(step.agent)) or (step.kind == "tool" and not step.action.call_id)
+
+
+def _as_plain_chat(log: Json) -> Trajectory | None:
+    with suppress(FormatError):
+        return read_chat(log, is_plain=True) if message_lists(log) else None
+    return None
 
 
 def _read_atif(document: AtifDocument, path: Path | None, size: int) -> Iterator[ParsedDocument]:

@@ -13,14 +13,14 @@ from typing import IO, BinaryIO, Protocol
 
 import msgspec
 
-from otel_trajectory.errors import ConfigurationError, FormatError, RunNotFound
+from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
 from otel_trajectory.importers.files import KNOWN_FORMS, read_stream
 from otel_trajectory.importers.finding import InputFile
 from otel_trajectory.ingest.pipeline import Sink
+from otel_trajectory.ingest.stored import LivePrompts, StoredRuns
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
-from otel_trajectory.store.base import Store
 
 STANDARD_INPUT = Path("-")
 # Each commit waits for the disk, so small pieces and small files are stored together.
@@ -41,6 +41,7 @@ class IngestCounts(msgspec.Struct):
     unreadable_parts: int = 0
     metric_batches: int = 0
     runs_already_stored: int = 0
+    prompts_taken_live: int = 0
 
 
 class Progress(Protocol):
@@ -55,11 +56,11 @@ class Progress(Protocol):
 class FileIngester:
     """Moves files into a sink, and counts what it took and what it skipped."""
 
-    def __init__(self, sink: Sink, is_stored: Callable[[str], bool]) -> None:
+    def __init__(self, sink: Sink, stored: StoredRuns) -> None:
         self.counts = IngestCounts()
         self.refused_a_named_file = False
         self._sink = sink
-        self._is_stored = is_stored
+        self._stored, self._live = stored, LivePrompts(stored)
         self._other_files: list[str] = []
         self._pending = Batch()
         self._pending_bytes = 0
@@ -72,10 +73,13 @@ class FileIngester:
                     if document.export_of:
                         exports.add(*document.export_of, document.batch.records)
                     else:
-                        self._add(document.batch, document.size)
+                        self._add(self._new_in(document), document.size)
             self._commit()
+            self.counts.prompts_taken_live = self._live.count
             for run_id, batch, size in exports:
-                if self._is_stored(run_id):  # laid over the run's own records, an export would double them
+                if self._stored.has_run(
+                    run_id
+                ):  # laid over the run's own records, an export would double them
                     self.counts.runs_already_stored += 1
                 else:
                     self._add(batch, size)
@@ -85,6 +89,11 @@ class FileIngester:
             progress.warn(
                 f"Skipped files that are {UNKNOWN_FORM}, such as {', '.join(self._other_files)}.{forms}"
             )
+
+    def _new_in(self, document: ParsedDocument) -> Batch:
+        if document.plain_reading:
+            return self._stored.in_stored_reading(document.batch, document.plain_reading)
+        return self._live.without_them(document.batch) if document.is_session else document.batch
 
     def _read(self, source: InputFile, progress: Progress) -> Iterator[ParsedDocument]:
         path = None if source.path == STANDARD_INPUT else source.path
@@ -164,30 +173,6 @@ class LatestExports:
     @cached_property
     def _file(self) -> IO[bytes]:
         return tempfile.TemporaryFile()
-
-
-class StoredRuns:
-    """Tells what the store has, for as long as it answers: a Collector or a write token cannot."""
-
-    def __init__(self, store: Store) -> None:
-        self._store: Store | None = store
-
-    def has_run(self, run_id: str) -> bool:
-        return self._says(lambda store: bool(store.summary(run_id)))
-
-    def has_trace(self, run_id: str, trace_id: str) -> bool:
-        return self._says(
-            lambda store: any(trace_id in each.trace_ids for each in store.get(run_id).attempts)
-        )
-
-    def _says(self, question: Callable[[Store], bool]) -> bool:
-        try:
-            return self._store is not None and question(self._store)
-        except RunNotFound:
-            return False
-        except ConfigurationError:
-            self._store = None
-            return False
 
 
 def _length(batch: Batch) -> int:

@@ -469,3 +469,63 @@ def test_a_tool_that_the_provider_ran_is_a_step(log, status):
         (step.action.name, step.action.arguments, step.status) for step in run.steps if step.kind == "tool"
     ]
     assert (calls, run.answer) == ([("web_search", {"query": "jars"}, status)], ANSWER)
+
+
+def test_each_turn_of_codex_exec_is_a_run_with_its_own_usage():
+    def turn(*items, **usage):
+        done = ({"type": "item.completed", "item": {"id": f"i{n}", **item}} for n, item in enumerate(items))
+        end = {"type": "turn.completed", "usage": usage} if usage else {"type": "turn.failed"}
+        return [{"type": "thread.started", "thread_id": "s1"}, {"type": "turn.started"}, *done, end]
+
+    ran = {"type": "command_execution", "command": "ls", "exit_code": 1.0, "status": "failed"}
+    declined = {"type": "file_change", "changes": [], "status": "declined"}
+    said = {"type": "agent_message", "text": ANSWER}
+    turns = turn(ran, declined, said, input_tokens=900, output_tokens=9)
+    turns += turn(said, input_tokens=1000, output_tokens=10) + turn(ran)
+    runs = {(run.usage.input_tokens, run.termination.reason): run for run in runs_of(json_lines(*turns))}
+    assert runs.keys() == {(900, "goal_achieved"), (100, "goal_achieved"), (None, "error")}
+    first = runs[900, "goal_achieved"]
+    calls = [(step.action.name, step.status, step.exit_code) for step in first.steps if step.kind == "tool"]
+    assert (calls, first.answer) == ([("exec_command", "ok", 1), ("apply_patch", "not_run", None)], ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("last", "ending"),
+    [
+        ({"action": "finish", "args": {"final_thought": ANSWER}}, ("goal_achieved", ANSWER)),
+        (
+            {
+                "observation": "agent_state_changed",
+                "extras": {"agent_state": "error", "reason": "Agent reached maximum iteration."},
+            },
+            ("budget_exhausted", None),
+        ),
+    ],
+)
+def test_a_trajectory_of_openhands_from_before_its_sdk_is_read(last, ending):
+    calls = [{"id": key, "function": {"name": "execute_bash", "arguments": "{}"}} for key in "ab"]
+    response = {
+        "id": "r1",
+        "choices": [{"message": {"role": "assistant", "tool_calls": calls}}],
+        "usage": {"prompt_tokens": 900, "completion_tokens": 9},
+    }
+    asked = [
+        {"action": "run", "args": {}, "tool_call_metadata": {"tool_call_id": key, "model_response": response}}
+        for key in "ab"
+    ]
+    events = [
+        {"source": "user", "action": "message", "args": {"content": TASK}},
+        asked[0],
+        {"observation": "run", "cause": 1, "content": "No.", "extras": {"metadata": {"exit_code": 1}}},
+        asked[1],
+        {"observation": "user_rejected", "cause": 3, "content": "Rejected.", "extras": {}},
+        last,
+    ]
+    run = run_of(json.dumps(timed({"id": n, "source": "agent", **each} for n, each in enumerate(events))))
+    seen = [(step.action.name, step.status, step.exit_code) for step in run.steps if step.kind == "tool"]
+    assert seen == [("execute_bash", "ok", 1), ("execute_bash", "not_run", None)]
+    assert (run.goal.task, run.usage.input_tokens, (run.termination.reason, run.answer)) == (
+        TASK,
+        900,
+        ending,
+    )

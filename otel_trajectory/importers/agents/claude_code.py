@@ -26,7 +26,6 @@ _COMMAND = re.compile(r"<command-(name|args)>([^<]*)")
 _NOT_TYPED = ("<local-command-", "<bash-", "<task-notification>", "<system-reminder>")
 _INTERRUPTED = "[Request interrupted by user"
 _REFUSED = re.compile(r"The user doesn't want to (proceed|take)|Claude requested permissions to ")
-_RESULTS = {"error_max_turns": stops.MAX_STEPS, "error_max_budget_usd": stops.MAX_COST}
 _TOTALS = {
     "inputTokens": "input_tokens",
     "outputTokens": "output_tokens",
@@ -173,7 +172,8 @@ class ClaudeCodeReader(SessionReader):
             session.stop(stops.CANCELLED)
         elif subtype != "success" or entry.get("is_error"):
             message = said or read_text(entry.get("errors"))
-            session.stop(_RESULTS.get(subtype) or Stop("error", text(entry.get("terminal_reason")), message))
+            error = Stop("error", text(entry.get("terminal_reason")), message)
+            session.stop(stops.COMMON_FINISH_REASONS.get(subtype, error))
         elif stop := stops.COMMON_FINISH_REASONS.get(text(entry.get("stop_reason")) or ""):
             session.stop(stop, said)
         else:

@@ -10,9 +10,11 @@ from otel_trajectory.dialects.values import mapping
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.agents.claude_code import ClaudeCodeReader
 from otel_trajectory.importers.agents.codex import CodexReader
+from otel_trajectory.importers.agents.codex_exec import CodexExecReader
 from otel_trajectory.importers.agents.copilot_cli import CopilotCliReader
 from otel_trajectory.importers.agents.gemini_cli import GeminiCliReader
 from otel_trajectory.importers.agents.openhands import OpenHandsReader
+from otel_trajectory.importers.agents.openhands_legacy import LegacyOpenHandsReader
 from otel_trajectory.importers.agents.reader import SessionReader
 from otel_trajectory.importers.documents import Document, ParsedDocument, ParseError
 from otel_trajectory.model.json_values import Json
@@ -20,7 +22,15 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.limits import require_few_json_values
 
 PIECE_BYTES = 4 * 1024 * 1024
-_READERS = (ClaudeCodeReader, CodexReader, GeminiCliReader, CopilotCliReader, OpenHandsReader)
+_READERS = (
+    ClaudeCodeReader,
+    CodexReader,
+    CodexExecReader,
+    GeminiCliReader,
+    CopilotCliReader,
+    OpenHandsReader,
+    LegacyOpenHandsReader,
+)
 
 
 def reader_for(entry: Json, out: Batch) -> SessionReader | None:
@@ -51,10 +61,10 @@ def read_entries(
             yield ParseError(entry.place, str(error))
         ends = [at + 1 for at in range(known, len(out.records)) if out.records[at].kind == "run"]
         if ends or size >= PIECE_BYTES:
-            yield ParsedDocument(_taken(out, ends[-1] if ends else None), reader.form, size)
+            yield ParsedDocument(_taken(out, ends[-1] if ends else None), reader.form, size, is_session=True)
             size = 0
     reader.close()
-    yield ParsedDocument(_taken(out, None), reader.form, size)
+    yield ParsedDocument(_taken(out, None), reader.form, size, is_session=True)
 
 
 def _taken(out: Batch, count: int | None) -> Batch:

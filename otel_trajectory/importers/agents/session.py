@@ -167,7 +167,7 @@ class Session:
         if denied or failed is not None:
             record.status = "not_run" if denied else "failed" if failed else "ok"
             said = record.result if isinstance(record.result, str) else None
-            record.failure = Failure(None, said) if record.status == "failed" else None
+            record.failure = Failure(None, said or None) if record.status == "failed" else None
         self._out.records.append(record)
         self.show(Message("tool", call_id=call.id, result=record.result))
         return record
