@@ -8,12 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 from otel_trajectory.analysis.comparing.blocks import Block
+from otel_trajectory.analysis.comparing.changes import setup_changes
 from otel_trajectory.analysis.comparing.difference import compare_metric
 from otel_trajectory.analysis.comparing.groups import compare_metrics, group_filter
 from otel_trajectory.analysis.comparing.probability import discoveries, standard_errors_apart
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.comparison import RunMetrics
 from otel_trajectory.model.query import RunFilter
+from otel_trajectory.model.trajectory import Goal, Trajectory
 from support.simulated_groups import TIMEOUT, Release, paired, simulate, traffic, unpaired
 
 
@@ -154,7 +156,17 @@ def test_runs_that_lost_their_task_by_crashing_still_count():
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_a_few_runs_are_too_few_to_tell(size):
     result = compare_metrics(group("a", size), group("b", size, fails=lambda n: True))
-    assert (result.conclusion, result.findings) == ("too_few_runs", [])
+    assert (result.conclusion, result.findings, result.detectable_rise) == ("too_few_runs", [], None)
+
+
+def test_the_rise_that_could_be_missed_is_about_what_the_simulation_finds():
+    a, b = (group(name, 300, fails=lambda n: n < 15) for name in "ab")
+    assert 0.085 < compare_metrics(a, b).detectable_rise < 0.1
+
+
+def test_a_small_group_that_all_costs_far_more_is_not_taken_for_outliers():
+    a, b = group("a", 1000, lambda n: {"cost": 1}), group("b", 6, lambda n: {"cost": 100})
+    assert [(each.a, each.b) for each in compare_metrics(a, b).findings] == [(1, 100)]
 
 
 def test_ten_runs_that_all_fail_are_enough():
@@ -280,3 +292,15 @@ def test_a_group_is_filters_and_attributes_on_top_of_the_shared_filter(text, exp
 def test_a_group_that_cannot_be_read_is_refused(text):
     with pytest.raises(TrajectoryError):
         group_filter(text, RunFilter())
+
+
+def test_a_prompt_that_differs_in_every_run_is_compared_by_what_its_runs_share():
+    def changes(rules):
+        def read(run_id):
+            return Trajectory(run_id=run_id, goal=Goal(system_prompt=f"Help {run_id}.\n{rules[run_id[0]]}"))
+
+        a, b = (group(name, 50, prompt=lambda n, name=name: f"{name}{n}") for name in "ab")
+        return [change.lines for change in setup_changes(a, b, read)]
+
+    assert changes({"a": "Be brief.", "b": "Be brief."}) == []
+    assert changes({"a": "Be brief.", "b": "Be quick."}) == [("-Be brief.", "+Be quick.")]

@@ -39,7 +39,8 @@ class MetricTest(NamedTuple):
 def compare_metric(blocks: Sequence[Block], key: str, *, is_count: bool, is_share: bool) -> MetricTest | None:
     """The test of one metric, or `None` if no block has it for both groups."""
     columns = [(_packed(block.a, key), _packed(block.b, key)) for block in blocks]
-    if not is_share and (cap := _outlier_cap([*chain.from_iterable(chain.from_iterable(columns))])):
+    smaller = min(sum(block.a.size for block in blocks), sum(block.b.size for block in blocks))
+    if not is_share and (cap := _outlier_cap([*chain.from_iterable(chain.from_iterable(columns))], smaller)):
         columns = [([min(x, cap) for x in a], [min(x, cap) for x in b]) for a, b in columns]
     totals = _Totals()
     for block, (a, b) in zip(blocks, columns, strict=True):
@@ -56,9 +57,10 @@ def _packed(side: Side, key: str) -> list[float]:
     return array("d", side.columns.get(key, ())).tolist()
 
 
-def _outlier_cap(values: list[float]) -> float | None:
+def _outlier_cap(values: list[float], smaller_group: int) -> float | None:
     """Where to cap the few values that are far beyond all others, if any are. They would hide any change."""
-    if not (largest := heapq.nlargest(round(len(values) ** (1 / 3)) + 1, values)):
+    few = min(round(len(values) ** (1 / 3)), smaller_group // 4)
+    if not (largest := heapq.nlargest(few + 1, values)):
         return None
     return cap if 0 < (cap := _OUTLIER_FACTOR * largest[-1]) < largest[0] else None
 

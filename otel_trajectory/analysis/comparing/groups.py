@@ -170,11 +170,10 @@ def _conclusion(found: list[MetricDifference], has_enough: bool) -> Conclusion:
 
 
 def _detectable_rise(failures: MetricTest) -> float | None:
-    rise = 1 - failures.a
-    for _ in range(20):
-        middle = min(failures.a + rise / 2, 0.99)
-        rise = _DETECTABLE_Z * math.sqrt(middle * (1 - middle) / failures.weight)
-    return float(f"{rise:.2g}") if failures.a + rise < 1 else None
+    """The rise that is `_DETECTABLE_Z` standard errors at the rate halfway up it, if that is possible."""
+    rate, ratio = failures.a, _DETECTABLE_Z**2 / failures.weight
+    rise = (ratio * (1 - 2 * rate) + math.sqrt(ratio**2 + 16 * ratio * abs(rate * (1 - rate)))) / (4 + ratio)
+    return float(f"{rise:.2g}") if rate + rise < 1 else None
 
 
 def _is_down_to_the_mix(totals: list[ComparedGroup], failures: MetricTest) -> bool:
