@@ -74,6 +74,7 @@ class _Story:
         self._texts.update([self._task, *(text_or_empty(turn.content) for turn in goal.history)])
         self._results: dict[str | None, deque[Any]] = predecessor._results if predecessor else {}
         self._sent_results: set[str | None] = set()
+        self._called: set[str] = set()  # since the last model step
         self._recent: deque[Any] = deque(maxlen=_RECENT)
         self._letters = lru_cache(2 * _RECENT)(_letters)
 
@@ -81,6 +82,10 @@ class _Story:
         fields = vars(step)  # `getattr` is slow for a field that a model lacks
         contents = [fields.get("message"), fields.get("reasoning")]
         seen = observation.content if (observation := fields.get("observation")) else None
+        if step.kind == "model":
+            self._called = set()
+        elif action := fields.get("action"):
+            self._called.add(action.name)
         if isinstance(step, CallStep) and step.action and step.action.call_id:
             # What a failed call or a handoff returns is for its framework to put into words.
             is_plain = step.status == "ok" and not (step.kind == "delegation" and step.handoff)
@@ -116,7 +121,9 @@ class _Story:
                 yield from _result_note(turn.content, returned[-1])
         elif (text := text_or_empty(turn.content)) not in self._texts:
             self._texts.add(text)
-            if len(self._unexplained(text)) >= _MIN_ADDED:
+            # Some frameworks repeat a reply's calls, which are steps, as text.
+            is_echo = turn.role == "assistant" and any(name in text for name in self._called)
+            if not is_echo and len(self._unexplained(text)) >= _MIN_ADDED:
                 yield InputNote("added", f"Text that no step gave, in {_MESSAGES[turn.role]}", text)
 
     def _unexplained(self, text: str) -> str:

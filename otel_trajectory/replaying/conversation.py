@@ -119,7 +119,8 @@ class Conversation:
             s for s in self._recorded.steps if isinstance(s, ApprovalStep) and s.decision != "requested"
         )
         since = paused.ended_at
-        decided = [s for s in approvals if not (since and s.started_at) or s.started_at >= since]
+        recorded = (s for s in approvals if s.span_id)  # one that the fold inferred may be of any pause
+        decided = [s for s in recorded if not (since and s.started_at) or s.started_at >= since]
         for step in decided:
             if step.started_at and resumed.started_at and step.started_at < resumed.started_at:
                 with attach(self._session.interceptor.run_ids[0]) as run:

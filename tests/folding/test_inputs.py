@@ -128,6 +128,11 @@ def test_a_result_in_another_notation_is_nothing_to_note(t, written):
     assert notes_after_a_lookup(t, SYSTEM, TASK, LOOKUP, result("c1", written)) == []
 
 
+def test_calls_that_are_repeated_as_text_are_nothing_to_note(t):
+    echo = says("assistant", "Calling tools: [{'id': 'c1', 'type': 'function', 'name': 'lookup'}]")
+    assert notes_after_a_lookup(t, SYSTEM, TASK, echo, result("c1", ORDER)) == []
+
+
 def test_a_prompt_that_has_only_its_new_messages_is_nothing_to_note(t):
     assert notes_after_a_lookup(t, result("c1", ORDER), more={}) == []
 
