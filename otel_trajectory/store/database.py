@@ -412,8 +412,8 @@ class DatabaseStore(Store):
         """The id as given and then, if that is not found, the digest that a sensitive id is stored under."""
         run_id = str(run_id)  # `run` takes a number or a UUID too
         yield encodable(run_id)
-        if not self.is_empty() and (digest := self.redactor.run_id(run_id)) != run_id:
-            yield digest
+        if not self.is_empty():
+            yield from (form for form in self.redactor.run_id_forms(run_id) if form != run_id)
 
     def _require_same_key(self) -> None:
         # Every key that has asked is noted and the first one wins, so that two first starts cannot both pass.

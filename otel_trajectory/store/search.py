@@ -44,6 +44,7 @@ _SAME_SIGNS = {
 }
 _PLAIN_SIGNS = {ord(sign): plain for plain, signs in _SAME_SIGNS.items() for sign in signs}
 _PLAIN_SIGNS |= dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"), "")  # which are invisible
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,40}m")
 _MAX_ESCAPE_LEVELS = 3
 
 _SPACE = r"(?:[\s+_.-]|\\+[nrt]){1,20}"  # as a space is written in prose, a query or a file name
@@ -59,6 +60,9 @@ _BETWEEN_DIGITS = r"(?:[^\d%\\]|%\w\w|\\++u\w{4}){0,8}"
 _WRITTEN_NUMBER = re.compile(r"(?<![a-z\d])\d(?:[ ().-]{0,3}\d){6,17}(?![a-z\d])")
 # What stands between two parts of a value: punctuation and the names of fields, or else whole other fields.
 _NEXT_FIELD = r"[^\w{}]{1,20}(?:\w{0,20}(?:name|first|last|given|family|middle)\w{0,20}[^\w{}]{1,20}){0,4}"
+_IN_A_NAME = (
+    r"(?: [a-z]\.? |(?: ?</?\w{1,8}> ?){0,4})"  # an initial, tags, or nothing as in `MariaSantos.pdf`
+)
 _SAME_OBJECT = r"""["'][^{}]{0,1000}?:\s*["']"""
 
 
@@ -71,6 +75,7 @@ def normalised(text: str) -> str:
         text = _ENTITY.sub(lambda found: html.unescape(found[0]), _PERCENT_ESCAPES.sub(_unquoted, text))
         if text == before:
             break
+    text = _COLOUR.sub("", text)
     return text.lower() if text.isascii() else _folded(text).translate(_PLAIN_SIGNS)
 
 
@@ -120,7 +125,7 @@ class _Part:
         anchors = set(map(_anchor, spellings))
         anchors |= {_BETWEEN_DIGITS.join(number[-_MIN_PHONE_DIGITS:]) for number in self.numbers}
         self._anchors = list(map(re.compile, anchors))
-        self._may_be_escaped = not all(anchor.isascii() for anchor in anchors)
+        self._may_be_escaped = "ß" in given or not all(anchor.isascii() for anchor in anchors)
 
     def may_be_in(self, records: SearchedRecords, digests: set[str]) -> bool:
         return (
@@ -216,7 +221,7 @@ class ValueSearch:
         text, (start, end) = match.string, match.span()
         if not (_BEGINS_WORD.match(text, start) and _ENDS_WORD.match(text, end)):
             return False
-        is_file_name = "@" not in self._value and _FILE_NAME_ENDING.match(text, end)
+        is_file_name = "@" not in match[0] and _FILE_NAME_ENDING.match(text, end)
         return bool(is_file_name or (_BEGINS_ID.match(text, start) and _ENDS_ID.match(text, end)))
 
 
@@ -233,7 +238,7 @@ def _anchor(text: str) -> str:
 def _split_patterns(parts: list[_Part]) -> Iterator[re.Pattern[str]]:
     """The parts one after another, or with the last first, as in `Okafor, Margaret`."""
     *given, last = [f"(?:{'|'.join([part.pattern, *sorted(part.digests)])})" for part in parts]
-    gap = f"(?:{_SPACE}|{_NEXT_FIELD}|{_SAME_OBJECT})"
+    gap = f"(?:{_SPACE}|{_IN_A_NAME}|{_NEXT_FIELD}|{_SAME_OBJECT})"
     yield re.compile(gap.join([*given, last]))
     yield re.compile(rf"{last}(?! \w){gap}{gap.join(given)}")
 
