@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -14,6 +15,7 @@ from otel_trajectory.storage.statistics import Statistics
 from otel_trajectory.storage.tables import SummaryRow, batched
 
 _RUNS_PER_QUERY = 500
+_SLOW_SECONDS = 0.25
 
 
 class _MetricsOnly(msgspec.Struct, gc=False):
@@ -39,6 +41,7 @@ class Summaries:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._values: dict[int, tuple[dict[str, list[str]], float]] = {}
 
     def rows(self, run_ids: list[str]) -> dict[str, SummaryRow]:
         return {
@@ -52,12 +55,10 @@ class Summaries:
     def metrics(self, selection: Selection) -> list[RunMetrics]:
         """The metrics of the selected runs that have them, in no set order."""
         source, *parameters = selection.source(self._engine.sql)
-        run_ids = sorted(
-            run_id for (run_id,) in self._engine.query(f"SELECT run_id FROM {source}", *parameters)
-        )
+        run_ids = [run_id for (run_id,) in self._engine.query(f"SELECT run_id FROM {source}", *parameters)]
         return [
             metrics
-            for some in batched(run_ids, 10 * _RUNS_PER_QUERY)
+            for some in batched(run_ids, 4 * _RUNS_PER_QUERY)
             for (body,) in self._engine.query("SELECT body FROM summaries WHERE run_id IN ?", some)
             if (metrics := _metrics_decoder.decode(body).metrics)
         ]
@@ -100,10 +101,15 @@ class Summaries:
         return sum(count for (count,) in self._engine.query(f"SELECT count(*) FROM {source}", *parameters))
 
     def values(self, limit: int) -> dict[str, list[str]]:
-        """Each facet's first values, in order."""
-        found: dict[str, list[str]] = {}
-        for facet, value in sorted(self._engine.query(self._engine.sql.facet_values, limit)):
-            found.setdefault(facet, []).append(value)
+        """Each facet's first values, in order. Where that takes a slow scan, they may be a little old."""
+        started = time.monotonic()
+        found, good_until = self._values.get(limit, ({}, 0.0))
+        if started >= good_until:
+            found = {}
+            for facet, value in sorted(self._engine.query(self._engine.sql.facet_values, limit)):
+                found.setdefault(facet, []).append(value)
+            if (took := time.monotonic() - started) > _SLOW_SECONDS:
+                self._values[limit] = found, started + 100 * took
         return found
 
     def stats(self, by: str | Sequence[str] | None, selection: Selection) -> list[StatsRow]:

@@ -30,13 +30,14 @@ _FACET_VALUES = """
 
 
 def _runs_by_facets(names: Sequence[str]) -> Sql:
-    # No index leads from a run to its facets. The LIMIT has SQLite copy a facet's rows out and index those.
-    joins = [
-        f"LEFT JOIN (SELECT run_id AS run{n}, value AS value{n} FROM facets WHERE facet = ? LIMIT -1) "
-        f"ON run{n} = r.run_id"
-        for n in range(1, len(names))
-    ]
-    return f"facets AS r {' '.join(joins)} WHERE facet = ?", *names[1:], names[0]
+    if len(names) == 1:
+        return "facets AS r WHERE facet = ?", *names
+    # No index leads from a run to its other facets, and a join without one is quadratic. Its body lists them.
+    listed = "json_each((SELECT CAST(body AS TEXT) FROM summaries WHERE run_id = f.run_id), '$.facets')"
+    others = range(1, len(names))
+    values = ", ".join(f"json_extract(j{n}.value, '$[1]') AS value{n}" for n in others)
+    joins = " ".join(f"LEFT JOIN {listed} AS j{n} ON json_extract(j{n}.value, '$[0]') = ?" for n in others)
+    return f"(SELECT f.*, {values} FROM facets AS f {joins}) AS r WHERE facet = ?", *names[1:], names[0]
 
 
 def _has_number(name: str, condition: Sql) -> Sql:
