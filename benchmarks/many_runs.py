@@ -31,13 +31,14 @@ READS = {
     "`stats --by day`": lambda store: store.stats("day"),
     "`stats --by tenant`": lambda store: store.stats("tenant"),
     "`stats --by model`": lambda store: store.stats("model"),
+    "`stats --by agent --by tenant`": lambda store: store.stats(["agent", "tenant"]),
 }
 
 
 def ingest_real_runs(sink):
     for batch in batches(whole_runs(range(REAL_RUNS))):
         sink.ingest(batch)
-    sink.store.refresh()
+    sink.store.run_checks()
 
 
 def add_lookalikes(store, count):

@@ -54,7 +54,7 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     with click.progressbar(length=source.chunk_count(), label="Copying", file=sys.stderr) as bar:
         for copied in copy_store(source, target):
             bar.update(copied)
-    runs = sum(row.runs for row in target.stats())
+    runs = target.count()
     click.echo(f"Copied. The target holds {runs:,} runs. Its retention policy was not changed.", err=True)
     if is_folder(from_settings) and not settings.key:
         key_file = printable(str(Path(source.settings.store, KEY_FILE)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,17 +96,16 @@ def judge_command(settings: Settings, runs: RunFilter, run_ids: tuple[str, ...],
             one_line(f"Wrote {plural(count, 'request')} to {path}.{_CAPPED * panel.is_capped}"), err=True
         )
     else:
-        total = len(run_ids) or sum(row.runs for row in store.stats(None, runs))
-        asked = _with_progress(panel.ask(chosen, cap, options["concurrency"]), total)
+        asked: Iterable[list[Verdict]] = panel.ask(chosen, cap, options["concurrency"])
+        if sys.stderr.isatty():
+            asked = _with_progress(asked, len(run_ids) or sum(1 for _ in store.summaries(runs)))
         status = _report(asked, as_json, in_full=bool(run_ids))
         at_most = "at most " * (not panel.is_priced)
         click.echo(f"It cost {at_most}${cap.spent:,.4f}.{_CAPPED * panel.is_capped}", err=True)
         sys.exit(status)
 
 
-def _with_progress(verdicts: Iterator[list[Verdict]], total: int) -> Iterable[list[Verdict]]:
-    if not sys.stderr.isatty():
-        return verdicts
+def _with_progress(verdicts: Iterable[list[Verdict]], total: int) -> Iterable[list[Verdict]]:
     from rich.console import Console
     from rich.progress import track
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otel_trajectory.analysis.comparing.probability import wilson_interval
 from otel_trajectory.model.json_values import digest
 from otel_trajectory.model.query import RunFilter, Verdict
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.store.base import Store
 
 ANY_RULE = "any rule"
-_Z = 1.959964  # for 95% intervals
 
 
 class Rate(Struct, frozen=True):
@@ -46,9 +46,7 @@ def wilson(count: int, total: int) -> Rate | None:
     """The share `count` of `total` with Wilson's interval, which holds for small counts too."""
     if not total:
         return None
-    spread = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
-    low, high = ((count + _Z**2 / 2 + sign * spread) / (total + _Z**2) for sign in (-1, 1))
-    return Rate(count / total, max(low, 0.0), min(high, 1.0))
+    return Rate(count / total, *wilson_interval(count / total, total))
 
 
 def agreement_in(store: Store, label: str, among: RunFilter) -> list[Agreement]:
