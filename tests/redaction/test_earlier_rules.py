@@ -49,3 +49,10 @@ RELEASED_RUN_IDS = {
 @pytest.mark.parametrize(("run_id", "released"), RELEASED_RUN_IDS.items())
 def test_a_run_id_has_the_digest_that_the_release_gave_it_among_its_forms(redactor, run_id, released):
     assert released in redactor.run_id_forms(run_id)
+
+
+def test_a_run_is_found_by_an_id_that_only_the_release_digested():
+    digest = RELEASED_RUN_IDS["gh-18234567890"]
+    with trajectory.open_store(key="the key of these tests") as store:
+        store.append([Record("run", new_id(32), new_id(), start=1, end=2, run_id=digest)])
+        assert store.get("gh-18234567890").run_id == store.resolve("gh-18234567890") == digest

@@ -240,3 +240,26 @@ def test_a_run_that_waits_in_a_spool_for_the_stores_server_is_erased_too(store, 
     assert "Erased 1 run" in cli("forget", *way, "--yes").stderr
     deliver_spools(store, port=1)
     assert stored(store) == {"other", "4472"}
+
+
+@pytest.mark.parametrize(
+    ("value", "written"),
+    [
+        ("ana.b@example.com", "export_ana.b@example.com.csv"),
+        ("ana_b@example.com", "Invoice-Ana_B@example.com_2024.pdf"),
+        ("José O'Neill", "cv/jose-oneill.pdf"),
+    ],
+)
+def test_a_value_is_found_inside_a_file_name(store, ingest, cli, value, written):
+    ingest(attempt("theirs", says=written), attempt("other", says="export_bo@example.com.csv, jose.pdf"))
+    cli("forget", "--value", value, "--yes")
+    assert stored(store) == {"other"}
+
+
+def test_usage_events_that_joined_no_run_expire(store):
+    counts = {"event.name": "codex.sse_event", "conversation.id": "c-1", "input_token_count": 900}
+    Pipeline(store).ingest(Batch(logs=[Log("", "", 1, "", None, counts, scope="codex_otel")]))
+    assert (stored(store), store.chunk_count()) == (set(), 1)
+    store.set_retention_policy(Policy(keep_failures=0))
+    prune(store, now=datetime.now(UTC) + timedelta(hours=1))
+    assert store.chunk_count() == 0
