@@ -10,11 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import msgspec
-
 from otel_trajectory import semconv
-from otel_trajectory.model.json_values import to_json
-from otel_trajectory.storage.tables import CountedOutcome, SummaryRow, Transaction
+from otel_trajectory.indexing.counts import Series
+from otel_trajectory.storage.tables import SummaryRow
 from otel_trajectory.store.database import DatabaseStore
 
 MAX_VALUES = 200  # of one attribute
@@ -22,9 +20,6 @@ MAX_SERIES = 2000  # of one metric, with names in them
 MAX_VALUE_LENGTH = 256
 OTHER = "_OTHER"
 RETRACTED = ".retracted"
-
-Series = tuple[str, tuple[str, ...]]
-"""A metric's name and the values of its attributes. One that is not known is empty."""
 
 
 class Metric(NamedTuple):
@@ -91,27 +86,14 @@ class OutcomeCounter:
         self._store, self._consumer, self._metrics, self._add = store, consumer, metrics, add
 
     def count(self, run_ids: list[str]) -> None:
-        database, transaction = self._store.database, Transaction()
         rows = self._store.indexer.rows(run_ids, checked=True)
         current = {
             run_id: self._series_of(row)
             for run_id, row in rows.items()
             if row.summary.termination != "running" and not row.summary.replay_of
         }
-        changes: list[tuple[Series, float]] = []
-        with database.write_lock():
-            stored = database.find(CountedOutcome, consumer=self._consumer, run_id=current)
-            counted = {row.run_id: row.series for row in stored}
-            for run_id in database.summaries.rows(list(current)):  # some may have been removed meanwhile
-                now = current[run_id]
-                before = dict(msgspec.json.decode(counted.get(run_id, "[]"), type=list[tuple[Series, float]]))
-                if now != before:
-                    transaction.put(CountedOutcome(run_id, self._consumer, to_json(list(now.items()))))
-                    changes += [
-                        (series, now.get(series, 0) - before.get(series, 0)) for series in before | now
-                    ]
-            database.commit(transaction)  # noted first, so that a crash loses a count and never repeats one
-        for (name, values), change in changes:
+        # Noted first, so that a crash loses a count and never repeats one.
+        for (name, values), change in self._store.indexer.counts.replace(self._consumer, current):
             name += RETRACTED * (change < 0)
             if change and (metric := self._metrics.get(name)):
                 self._add(name, abs(change), dict(zip(metric.attributes, values, strict=True)))

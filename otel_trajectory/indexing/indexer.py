@@ -19,6 +19,7 @@ import msgspec
 from cachetools import TTLCache
 
 from otel_trajectory.indexing.commit import commit_runs
+from otel_trajectory.indexing.counts import OutcomeCounts
 from otel_trajectory.indexing.definitions import definition_of
 from otel_trajectory.indexing.membership import assign_chunks
 from otel_trajectory.indexing.resumes import match_resume_keys
@@ -68,6 +69,7 @@ class Indexer:
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings = database, settings
+        self.counts = OutcomeCounts(database)
         self._changed = threading.Condition()
         self._in_progress: set[str] = set()
         self._recent: TTLCache[str, IndexedRun] = TTLCache(
@@ -177,10 +179,10 @@ class Indexer:
         """What our checks, or those of `checker`, say of a run. `fresh` runs a user's own again."""
         if checker is None and not fresh and (indexed := self.recent(trajectory)):
             return indexed.verdicts
-        return self._check(trajectory, checker, fresh=fresh)
+        return (checker or self._checker).run(trajectory, partial(self._own_checks.run, fresh=fresh))
 
-    def _check(self, trajectory: Trajectory, checker: Checker | None = None, **how: bool) -> list[Verdict]:
-        return (checker or self._checker).run(trajectory, partial(self._own_checks.run, **how))
+    def _check(self, trajectory: Trajectory) -> list[Verdict]:
+        return self._checker.run(trajectory, partial(self._own_checks.run, indexing=True))
 
     @cached_property
     def _checker(self) -> Checker:
@@ -314,7 +316,7 @@ class Indexer:
         settings = self.fold_settings()
         made_under = _summary_settings(settings)
         for run_id, chunks in stored.items():
-            if run := fold_run(run_id, chunks, settings, partial(self._check, indexing=True)):
+            if run := fold_run(run_id, chunks, settings, self._check):
                 run.summarise(made_under, self._check_set if should_check(run.trajectory) else None)
                 yield run
 

@@ -10,7 +10,6 @@ from prometheus_client import CollectorRegistry, Counter
 
 from otel_trajectory import semconv
 from otel_trajectory.exporters.outcomes import COST, METRICS, OutcomeCounter, SeriesLimit
-from otel_trajectory.storage.tables import WaitingRun
 from otel_trajectory.store.database import DatabaseStore
 
 COUNTING_SECONDS = 2  # for each scrape. What is left waits for the next
@@ -54,14 +53,9 @@ class OutcomeMetrics:
             self._lock.release()
 
     def _count_some(self) -> bool:
-        database = self._store.database
-        waiting = database.find(WaitingRun, state="uncounted", limit=_RUNS_AT_ONCE)
-        self._outcomes.count(
-            [run.run_id for run in waiting if run.last_seen_at > time.time() - MAX_AGE_SECONDS]
-        )
-        with database.write_lock():  # one that changed again meanwhile has another time, and stays
-            again = database.find(WaitingRun, state="uncounted", run_id=[run.run_id for run in waiting])
-            database.delete(*set(waiting).intersection(again))
+        waiting, since = self._store.indexer.counts.waiting(_RUNS_AT_ONCE), time.time() - MAX_AGE_SECONDS
+        self._outcomes.count([run.run_id for run in waiting if run.last_seen_at > since])
+        self._store.indexer.counts.acknowledge(waiting)
         return bool(waiting)
 
     def _add(self, name: str, amount: float, attributes: dict[str, str | None]) -> None:
