@@ -5,7 +5,9 @@ from itertools import permutations
 
 import pytest
 
+import otel_trajectory as trajectory
 from otel_trajectory import open_store, semconv
+from otel_trajectory.host.sdk_patches import logs_api
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp.protobuf import encode_protobuf
@@ -13,8 +15,9 @@ from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.settings import load_settings
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal
+from support.recording import recording_to
 from support.sample_spans import framework_run, recorded_run
-from support.server_calls import PROTOBUF, call, send
+from support.server_calls import PROTOBUF, TOKENS, call, send
 from support.serving import serving
 from support.spans import new_trace
 
@@ -104,3 +107,18 @@ def test_feedback_reaches_a_server_by_otlp_and_by_the_command(store_folder, cli)
         assert "no step '9'" in cli(*label, "--step", "9", exit_code=2).stderr
         run = remote.get("r")
         assert [(each.good, each.step) for each in run.feedback] == [(False, None), (False, run.steps[0].id)]
+
+
+def test_an_application_gives_feedback_with_only_the_write_token(store_folder):
+    key = "a key that the fleet shares"
+    with serving(store_folder, "--no-grpc", key=key, **TOKENS) as server:
+        with recording_to(store=server.url, token=TOKENS["write_token"], key=key) as recording:
+            with trajectory.run("Track it", run_id="r"), trajectory.model_call("gpt-4o") as model:
+                model.record("Sent.", response_id="chatcmpl-1")
+            [event] = evaluation().logs
+            record = logs_api.LogRecord(event_name=event.event_name, attributes=event.attributes)
+            recording.logger_provider.get_logger("evaluator").emit(record)
+            trajectory.label("r", "score", 0.4, by="user-81")
+            assert trajectory.flush(60)
+        with open_store(server.url, token=TOKENS["read_token"]) as remote:
+            assert remote.get("r").labels == {"thumbs": "down", "score": 0.4}
