@@ -23,8 +23,10 @@ JUDGES = ("task_done", "claims_supported", "stopped_rightly", "actions_needed")
 UNCLASSIFIED = "other causes"
 """The failure class of runs whose stated cause is like no other, or has not been classed yet."""
 
-GROUPINGS = ("agent", "release", "prompt", "tools", "model", "tool", "day", "hour", "termination", "cause")
-GROUPINGS += ("conversation", "failure", "check")
+GROUPINGS = (
+    *("agent", "release", "prompt", "tools", "model", "tool", "day", "hour"),
+    *("termination", "cause", "conversation", "failure", "check"),
+)
 """What `stats` groups by, besides `label.NAME` and the name of an attribute."""
 MAX_GROUPINGS = 4
 NO_GROUP = "(none)"

@@ -23,8 +23,10 @@ from otel_trajectory.rendering.text import (
 _MAX_TASK_WIDTH = 80
 # The columns that a narrow terminal loses, in order.
 _OPTIONAL_RUN_COLUMNS = ("AGENT", "TIME", "STEPS", "STARTED", "COST", "NOTES")
-_OPTIONAL_TOTALS = ("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "CALL P95", "PER SUCCESS", "COST")
-_OPTIONAL_TOTALS += ("OWN COST", "CALLS", "TERMINATIONS", "CALL P50", "RUNS")
+_OPTIONAL_TOTALS = (
+    *("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "CALL P95", "PER SUCCESS", "COST"),
+    *("OWN COST", "CALLS", "TERMINATIONS", "CALL P50", "RUNS"),
+)
 _UNPRICED = "Some runs have calls with no known price. `otel-trajectory doctor` names the models."
 _UNJUDGED = (
     "Judged runs have a label, a judge's verdict or a failed check. For the rest, a success may be wrong."

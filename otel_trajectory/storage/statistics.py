@@ -17,8 +17,10 @@ _PERIODS = {"day": 86_400 * 10**6, "hour": 3600 * 10**6}
 _CALLED = ("model", "tool")
 # Runs with no value get a row of their own, except under these.
 _WITHOUT_REMAINDER = (*_CALLED, "failure", "check", "termination", "day", EVERY.facet)
-_SUMMED = ("success", "failed", "judged", "tasks", "failed_tasks", "cost", "unpriced")
-_SUMMED += ("input_tokens", "output_tokens", "steps", "retries", "fallbacks")
+_SUMMED = (
+    *("success", "failed", "judged", "tasks", "failed_tasks", "cost", "unpriced"),
+    *("input_tokens", "output_tokens", "steps", "retries", "fallbacks"),
+)
 _CALL_TOTALS = ("calls", "failed_calls", "own_cost", "unpriced_calls", "nonzero_exits")
 
 Groups = tuple[str | None, ...]
