@@ -32,7 +32,7 @@ def read_part(kind: str, part: dict[str, Any]) -> Message:
     """A part of one of the types in `PARTS`, as a result that has its call if the part does."""
     call_id = first(part, "tool_use_id", "tool_call_id", "id")
     if kind in GEMINI_CODE:
-        arguments = {name: part[name] for name in ("language", "code") if name in part}
+        arguments: Any = {name: part[name] for name in ("language", "code") if name in part}
         return Message(
             "tool", calls=(tool_call("code_execution", arguments, call_id),), call_id=text(call_id)
         )

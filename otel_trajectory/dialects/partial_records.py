@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from otel_trajectory.dialects.values import amount, message_text, text
+from otel_trajectory.dialects.values import MAX_NAME_LENGTH, amount, message_text, text
 from otel_trajectory.model.record import Event, Record, RecordKind, ToolCall
 from otel_trajectory.model.span import Log
 
@@ -67,7 +67,7 @@ class PromptTraces:
 
 
 def _conversation_of(log: Log) -> str:
-    return derived_id(log.attributes[_CONVERSATION])
+    return str(log.attributes[_CONVERSATION])[:MAX_NAME_LENGTH]
 
 
 class PartialRecords:

@@ -117,6 +117,19 @@ def test_a_call_that_vercel_says_the_provider_ran_leaves_nothing_undone(t):
     assert (run.steps[0].action.name, run.steps[0].status, run.answer) == ("web_search", "ok", "Teal.")
 
 
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"output": '{"role": "assistant", "refusal": "I cannot."}'}, "error"),
+        ({"level": "ERROR", "status_message": "GraphRecursionError('Too deep')"}, "budget_exhausted"),
+    ],
+)
+def test_a_refusal_or_a_limit_that_a_platform_only_prints_is_read(t, fields, reason):
+    named = {f"langfuse.observation.{key}": value for key, value in {"type": "generation", **fields}.items()}
+    t.span(t.agent(), named, scope="langfuse-sdk")
+    assert t.fold().termination.reason == reason
+
+
 @pytest.mark.parametrize("result", [{"exit_code": 1.0}, "Exit code: 1.0\nNo.", "No.\nExit code: 1.0"])
 def test_an_exit_code_may_be_written_with_a_point(t, result):
     t.tool(t.agent(), "shell", returned=result)
