@@ -102,7 +102,7 @@ class Api:
             Route("/api/ids/{prefix:text}", self.resolve),
             Route("/api/stats", self.stats),
             Route("/api/compare", self.compare),
-            Route("/api/tables/{table}", self.table),
+            Route("/api/tables/{name:text}", self.table),
             Route("/api/diff", self.diff),
             Route("/api/labels/{run_id:text}", self.label, methods=["PATCH", "POST"]),
             Route("/api/judgements/{run_id:text}", partial(self.annotate, Judgement), methods=["PUT"]),
@@ -151,7 +151,7 @@ class Api:
             tuple(filter(None, given.get("columns", "").split(","))),
             tuple(given.getlist("run")),
         )
-        query = TableQuery(request.path_params["table"], columns, run_ids, given.get("after") or None)
+        query = TableQuery(request.path_params["name"], columns, run_ids, given.get("after") or None)
         return json_response(
             self._store.table_page(query, run_filter(given, ignore=["columns", "run", "after"]))
         )
