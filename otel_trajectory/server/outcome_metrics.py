@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-import threading
 import time
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter
 
 from otel_trajectory import semconv
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.exporters.outcomes import COST, METRICS, OutcomeCounter, SeriesLimit
 from otel_trajectory.store.database import DatabaseStore
 
@@ -17,13 +19,16 @@ COUNTING_SECONDS = 2  # for each scrape. What is left waits for the next
 MAX_AGE_SECONDS = 86_400
 _RUNS_AT_ONCE = 64
 
+_boundary = ErrorBoundary("counting outcomes")
+
 
 class OutcomeMetrics:
     """Counters under the names that the OTLP metrics get in Prometheus, so that the same rules fit both."""
 
     def __init__(self, store: DatabaseStore) -> None:
         self.registry = CollectorRegistry()
-        self._store, self._limit, self._lock = store, SeriesLimit(), threading.Lock()
+        self._store, self._limit = store, SeriesLimit()
+        self._counting: asyncio.Task[None] | None = None
         # With series of its own for each process, no rule has to guess whether a counter began anew.
         self._process = os.urandom(4).hex()
         metrics = METRICS | {semconv.METRIC_COST: COST}
@@ -38,19 +43,20 @@ class OutcomeMetrics:
         }
         self._outcomes = OutcomeCounter(store, "scrape", metrics, self._add)
 
-    def catch_up(self) -> None:
-        """Count the runs that have changed, unless another server of this store is doing so."""
+    async def catch_up(self, *, wait: bool) -> None:
+        """Count the runs that have changed. What is not waited for shows in the next scrape."""
+        if self._counting is None or self._counting.done():
+            self._counting = asyncio.create_task(asyncio.to_thread(self._count))
+        if wait:
+            await asyncio.wait([self._counting], timeout=2 * COUNTING_SECONDS)
+
+    def _count(self) -> None:
         deadline = time.monotonic() + COUNTING_SECONDS
-        if not self._lock.acquire(timeout=COUNTING_SECONDS):
-            return
-        try:
-            with self._store.lease("count outcomes") as ours:
-                if ours:
-                    self._store.indexer.refresh_ready(lambda: time.monotonic() < deadline)
-                    while self._count_some() and time.monotonic() < deadline:
-                        pass
-        finally:
-            self._lock.release()
+        with _boundary, suppress(StoreUnavailable), self._store.lease("count outcomes") as ours:
+            if ours:  # or else another server of this store is counting
+                self._store.indexer.refresh_ready(lambda: time.monotonic() < deadline)
+                while self._count_some() and time.monotonic() < deadline:
+                    pass
 
     def _count_some(self) -> bool:
         waiting, since = self._store.indexer.counts.waiting(_RUNS_AT_ONCE), time.time() - MAX_AGE_SECONDS

@@ -24,7 +24,7 @@ from otel_trajectory.server.api import Api
 from otel_trajectory.server.middleware import AccessMiddleware, error_response
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import DECOMPRESSORS, OtlpRequest, RequestLimiter, check_size
-from otel_trajectory.server.outcome_metrics import COUNTING_SECONDS, OutcomeMetrics
+from otel_trajectory.server.outcome_metrics import OutcomeMetrics
 from otel_trajectory.server.receiver import Receiver
 from otel_trajectory.server.responses import (
     JSON,
@@ -88,8 +88,9 @@ def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics, access: Acc
                 metrics.export_rejected.set(await asyncio.to_thread(store.outbox("otlp").rejected))
         # A failure class can quote an error or a reviewer's note, which the write token must not reveal.
         if may_read := access.is_open or request.state.role in READERS:
-            with suppress(StoreUnavailable, TimeoutError):  # after a timeout it goes on, for the next scrape
-                await asyncio.wait_for(asyncio.to_thread(outcomes.catch_up), 2 * COUNTING_SECONDS)
+            # While writers wait for the store, so would we, and that is when the other metrics matter most.
+            is_busy = metrics.registry.get_sample_value("otel_trajectory_waiting_requests")
+            await outcomes.catch_up(wait=not is_busy)
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(outcomes.registry if may_read else metrics.registry), media_type=content_type)
 
