@@ -516,9 +516,9 @@ def test_a_trajectory_of_openhands_from_before_its_sdk_is_read(last, ending):
     events = [
         {"source": "user", "action": "message", "args": {"content": TASK}},
         asked[0],
-        {"observation": "run", "cause": 1, "content": "No.", "extras": {"metadata": {"exit_code": 1}}},
+        {"observation": "run", "cause": 1.0, "content": "No.", "extras": {"metadata": {"exit_code": 1}}},
         asked[1],
-        {"observation": "user_rejected", "cause": 3, "content": "Rejected.", "extras": {}},
+        {"observation": "user_rejected", "cause": "3", "content": "Rejected.", "extras": {}},
         last,
     ]
     run = run_of(json.dumps(timed({"id": n, "source": "agent", **each} for n, each in enumerate(events))))

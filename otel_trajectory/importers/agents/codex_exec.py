@@ -85,5 +85,6 @@ class CodexExecReader(SessionReader):
     def _own_usage(self, total: Json) -> dict[str, int]:
         """Usage runs on over a thread."""
         before, self._before = self._before, total
-        own = {name: (count(value) or 0) - (count(before.get(name)) or 0) for name, value in total.items()}
-        return own if min(own.values(), default=0) >= 0 else total
+        counts = {name: number for name, value in total.items() if (number := count(value)) is not None}
+        own = {name: number - (count(before.get(name)) or 0) for name, number in counts.items()}
+        return own if min(own.values(), default=0) >= 0 else counts

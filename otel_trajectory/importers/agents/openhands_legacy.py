@@ -7,7 +7,7 @@ from otel_trajectory.dialects.exit_codes import exit_code
 from otel_trajectory.dialects.messages import out_of_envelope, read_reply
 from otel_trajectory.dialects.tokens import tokens_in_usage
 from otel_trajectory.dialects.tools import tool_call, tool_definitions
-from otel_trajectory.dialects.values import mapping, message_text, text
+from otel_trajectory.dialects.values import count, mapping, message_text, text
 from otel_trajectory.importers.agents.reader import SessionReader
 from otel_trajectory.importers.values import derived_id
 from otel_trajectory.model.json_values import Json
@@ -23,7 +23,9 @@ class LegacyOpenHandsReader(SessionReader):
 
     def __init__(self, out: Batch) -> None:
         super().__init__(out)
-        self._call_ids: dict[str, str | None] = {}  # by the id of each action that awaits its observation
+        self._call_ids: dict[
+            int | None, str | None
+        ] = {}  # by the id of each action that awaits its observation
 
     @staticmethod
     def recognises(entry: Json) -> bool:
@@ -46,14 +48,14 @@ class LegacyOpenHandsReader(SessionReader):
                 session.reply(str(entry.get("id")), Message("assistant", message_text(args.get("content"))))
             case {"action": "condensation"}:
                 session.compact([Message("user", message_text(args.get("summary")))], is_counted=False)
-            case {"action": str(action), "source": "agent"} if action not in _NOT_CALLS:
+            case {"action": str(action)} if action not in _NOT_CALLS and entry.get("source") != "user":
                 self._read_action(entry, action, args)
             case {"observation": "agent_state_changed"} if extras.get("agent_state") == "error":
                 reason = text(extras.get("reason")) or ""
                 limits = (stop for words, stop in _LIMITS.items() if words in reason)
                 session.stop(next(limits, Stop("error", None, reason or None)))
-            case {"observation": str(kind), "cause": int(cause)} if str(cause) in self._call_ids:
-                call_id = self._call_ids.pop(str(cause))
+            case {"observation": str(kind), "cause": cause} if count(cause) in self._call_ids:
+                call_id = self._call_ids.pop(count(cause))
                 if denied := kind == "user_rejected":
                     session.decide(call_id, granted=False)
                 if record := session.result(call_id, entry.get("content"), kind == "error", denied=denied):
@@ -77,6 +79,6 @@ class LegacyOpenHandsReader(SessionReader):
             piece = Message("assistant", message_text(answer))
         session.reply(text(response.get("id")) or key, piece)
         session.spend(tokens_in_usage(mapping(response.get("usage"))))
-        self._call_ids[key] = call.id
+        self._call_ids[count(entry.get("id"))] = call.id
         if action == "finish":
             session.stop(Stop("goal_achieved"), piece.text)
