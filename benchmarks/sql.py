@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,14 +15,16 @@ from mcp import Client, StdioServerParameters
 from msgspec.structs import replace
 
 from benchmarks.report import print_table
-from benchmarks.traffic import batches, whole_runs
+from benchmarks.servers import Ours
+from benchmarks.traffic import batches, run_spans
 from otel_trajectory.analysis.tables import pack_rows
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.tables import Transaction, batched
 
 COMMAND = str(Path(sys.executable).with_name("otel-trajectory"))
-REAL_RUNS, STEPS_PER_RUN = 100, 40
+REAL_RUNS, STEPS = 100, 1_000_000
+KEY = "a key for the benchmark"
 TOTALS = "SELECT kind, name, count(*) AS n, sum(seconds), sum(cost_usd) FROM steps GROUP BY ALL"
 QUERIES = {
     "`SELECT 1`": "SELECT 1",
@@ -40,11 +43,19 @@ CALLS = {
 }
 
 
-def index_real_runs(sink):
+class Serving(Ours):
+    def __init__(self, folder):
+        self._variables = {"OTEL_TRAJECTORY_STORE": folder, "OTEL_TRAJECTORY_KEY": KEY}
+
+    def command(self):
+        return super().command()[0], self._variables
+
+
+def index_real_runs(sink, rounds):
     """Ingest some runs, and return the share of indexing's CPU time that goes to packing their rows."""
-    for batch in batches(whole_runs(range(REAL_RUNS))):
+    for batch in batches(span for number in range(REAL_RUNS) for span in run_spans(number, rounds=rounds)):
         sink.ingest(batch)
-    sink.store.get("run-0")  # which imports the fold
+    sink.store.summary("run-0")  # which imports the fold
     started = time.process_time()
     sink.store.refresh()
     indexing, runs = time.process_time() - started, list(sink.store.find())
@@ -67,11 +78,23 @@ def add_copies(store, numbers):
         store.database.commit(transaction)
 
 
+def fill(place, steps=STEPS, steps_per_run=40):
+    """Make a store, and return what `index_real_runs` does."""
+    with closing(open_sink(load_settings(store=place, key=KEY))) as sink:
+        share = index_real_runs(sink, steps_per_run // 2)
+        add_copies(sink.store, range(REAL_RUNS, steps // steps_per_run))
+    return share
+
+
 def measured(place, query):
     """The rows of the whole command, and its seconds, CPU seconds and peak MB."""
     started, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as output:
-        process = psutil.Popen([COMMAND, "sql", "--json", "--store", place, query], stdout=output)
+        process = psutil.Popen(
+            [COMMAND, "sql", "--json", "--store", place, query],
+            stdout=output,
+            env=os.environ | {"OTEL_TRAJECTORY_KEY": KEY},
+        )
         while process.status() != psutil.STATUS_ZOMBIE:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)
@@ -82,7 +105,7 @@ def measured(place, query):
         return list(map(json.loads, output)), figures
 
 
-def totalled(place, steps):
+def totalled(place, steps=STEPS):
     rows, figures = measured(place, TOTALS)
     assert sum(row["n"] for row in rows) == steps
     return figures
@@ -90,7 +113,11 @@ def totalled(place, steps):
 
 async def tool_seconds(folder):
     rows = []
-    async with Client(StdioServerParameters(command=COMMAND, args=["mcp", "--store", folder])) as client:
+    async with Client(
+        StdioServerParameters(
+            command=COMMAND, args=["mcp", "--store", folder], env={"OTEL_TRAJECTORY_KEY": KEY}
+        )
+    ) as client:
         for name, arguments in CALLS.items():
             started = time.perf_counter()
             assert not (await client.call_tool(name, arguments)).is_error
@@ -98,15 +125,22 @@ async def tool_seconds(folder):
     return rows
 
 
-def main(peers, steps=1_000_000):
-    runs = steps // STEPS_PER_RUN
-    with tempfile.TemporaryDirectory() as folder, closing(open_sink(load_settings(store=folder))) as sink:
-        share = index_real_runs(sink)
-        add_copies(sink.store, range(REAL_RUNS, runs))
-        rows = [(name, *measured(folder, query)[1]) for name, query in QUERIES.items()]
-        calls = asyncio.run(tool_seconds(folder))
-        add_copies(sink.store, range(runs, 3 * runs))
-        rows.append(("The same count over three times as many", *totalled(folder, 3 * steps)))
-    print_table(f"`sql` over {steps:,} steps in {runs:,} runs", ["Query", "s", "CPU s", "Peak MB"], rows)
+def main(peers):
+    with tempfile.TemporaryDirectory() as parent:
+        usual, short, large, clickhouse = (
+            f"{parent}/{name}" for name in ("usual", "short", "large", "clickhouse")
+        )
+        share = fill(usual)
+        rows = [(name, *measured(usual, query)[1]) for name, query in QUERIES.items()]
+        calls = asyncio.run(tool_seconds(usual))
+        with Serving(usual) as server:
+            rows.append(("That count, through a server", *totalled(f"http://127.0.0.1:{server.port}")))
+        fill(clickhouse := f"clickhouse+chdb://{clickhouse}")
+        rows.append(("That count, on embedded ClickHouse", *totalled(clickhouse)))
+        fill(short, steps_per_run=10)
+        rows.append(("That count, in runs of 10 steps", *totalled(short)))
+        fill(large, 3 * STEPS)
+        rows.append(("That count, over three million steps", *totalled(large, 3 * STEPS)))
+    print_table(f"`sql` over {STEPS:,} steps, in runs of 40", ["Query", "s", "CPU s", "Peak MB"], rows)
     print_table("MCP tools on that store", ["Tool", "s"], calls)
     print(f"\nPacking rows takes {share:.1%} of the time of indexing, without the checks.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from otel_trajectory.analysis.tables import (
@@ -20,7 +19,8 @@ from otel_trajectory.storage.summaries import Summaries
 from otel_trajectory.store.finder import RunFinder
 
 RUNS_PER_PAGE = 5000
-_ROWS_PER_PAGE = 50_000  # a page of long runs ends early
+_RUNS_PER_READ = 2500
+_VALUES_PER_PAGE = 1_000_000  # a page of long runs ends early
 
 
 def read_page(
@@ -52,16 +52,13 @@ def read_page(
     size = FOLDED_RUNS_PER_PAGE if is_folded else RUNS_PER_PAGE
     selection = finder.selection(runs, checked=checked)
     cursors = dict(summaries.newest(selection.after(query.after), size))
-    for run_ids in _growing_batches(list(cursors)):
+    listed, done, wanted = list(cursors), 0, FOLDED_RUNS_PER_PAGE
+    while run_ids := listed[done : done + wanted]:
         add(finder.holding(selection.among(run_ids), runs.search) if runs.search else run_ids)
-        if max(map(len, page.values())) >= _ROWS_PER_PAGE:
+        done, filled = done + len(run_ids), sum(map(len, page.values()))
+        if filled >= _VALUES_PER_PAGE:
             return TablePage(page, cursors[run_ids[-1]])
-    return TablePage(page, cursors.popitem()[1] if len(cursors) == size else None)
-
-
-def _growing_batches(run_ids: list[str]) -> Iterator[list[str]]:
-    """Few runs at first, in case they are long, and then many, to save trips to the database."""
-    start, size = 0, FOLDED_RUNS_PER_PAGE
-    while start < len(run_ids):
-        yield run_ids[start : start + size]
-        start, size = start + size, min(3 * size, 1000)
+        # The first few show how long runs are. The rest come together, since a read is dear in ClickHouse.
+        fitting = (_VALUES_PER_PAGE - filled) * done // max(filled, 1)
+        wanted = min(fitting + FOLDED_RUNS_PER_PAGE, _RUNS_PER_READ)
+    return TablePage(page, cursors[listed[-1]] if len(listed) == size else None)

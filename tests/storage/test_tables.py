@@ -104,7 +104,7 @@ def test_a_run_is_folded_only_for_its_content(store, send, folds):
     ]
 
 
-@pytest.mark.parametrize("limit", ["RUNS_PER_PAGE", "_ROWS_PER_PAGE"])
+@pytest.mark.parametrize("limit", ["RUNS_PER_PAGE", "_VALUES_PER_PAGE"])
 def test_pages_lose_and_repeat_no_row_under_any_filter(store, send, monkeypatch, limit):
     monkeypatch.setattr(tables, limit, 11)
     runs = (
