@@ -1,5 +1,7 @@
 """`compare`: how often it is wrong or right in seeded simulations, and how long it takes on large groups."""
 
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from benchmarks.report import median_seconds, print_table
+from benchmarks.report import print_table
 from otel_trajectory.analysis.comparing.groups import compare_metrics
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.model.span import Batch
@@ -72,10 +74,12 @@ def timing_row(name, design):
         program = Path(sys.executable).with_name("otel-trajectory")
         command = [program, "compare", "release=v1", "release=v2", "--store", folder]
 
-        def run():
+        def processor_seconds():
+            before = sum(os.times()[2:4])
             assert subprocess.run(command, capture_output=True).stdout.startswith("✗".encode())
+            return sum(os.times()[2:4]) - before
 
-        return name, median_seconds(run, times=3)
+        return name, statistics.median(processor_seconds() for _ in range(3))
 
 
 def main(peers):
@@ -94,10 +98,9 @@ def main(peers):
         "300": unpaired(300, 300),
         "50,000, all different tasks": unpaired(50_000, 50_000),
         "50,000, the same 50,000 tasks": paired(50_000, 50_000),
-        "50,000, the same 500 tasks": paired(50_000, 500),
     }
     print_table(
         "`compare`, the whole process",
-        ["Runs in each group", "Seconds"],
+        ["Runs in each group", "CPU seconds"],
         (timing_row(name, design) for name, design in sizes.items()),
     )
