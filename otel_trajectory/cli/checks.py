@@ -232,7 +232,8 @@ def diff_command(settings: Settings, a: str, b: str, full: bool, as_json: bool) 
     from otel_trajectory.rendering.terminal import diff_text
 
     store = opened(settings)
-    result = diff(store.get(store.resolve(a)), store.get(store.resolve(b)), settings=settings)
+    kept = store.verdicts if isinstance(store, DatabaseStore) else None  # a server has other checks
+    result = diff(store.get(store.resolve(a)), store.get(store.resolve(b)), settings=settings, verdicts=kept)
     if as_json:
         print_json_lines([result])
     else:

@@ -59,7 +59,7 @@ def failing(cli):
 
 def test_commands_pages_labels_and_comments_do_not_run_it_again(define, cli, store_folder):
     calls = define("True")
-    for command in ("list --failed-check any", "show r", "check r", "label r seen=yes", "stats", "check"):
+    for command in ("list --failed-check any", "show r", "check r", "label r seen=yes", "diff r r", "check"):
         cli(*command.split())
     with serving(store_folder, "--no-grpc", checks="paid_checks:polite") as server:
         assert b"polite" in call(server, "GET", "/runs/r").data
