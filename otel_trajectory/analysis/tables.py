@@ -83,7 +83,8 @@ def _step_seconds(row: _StepRow) -> float | None:
 
 
 def _error_start(row: _StepRow) -> str | None:
-    return (error := row.step.error) and error.message and error.message[:MAX_ERROR_LENGTH]
+    message: str | None = row.step.error and row.step.error.message
+    return message and message[:MAX_ERROR_LENGTH]
 
 
 def _label_number(value: Any) -> float | None:
