@@ -80,7 +80,7 @@ def mcp_command(settings: Settings) -> None:
     """Serve read-only tools to a coding assistant, by MCP on standard input and output."""
     from otel_trajectory.mcp_server.server import build_server  # of the `mcp` extra
 
-    build_server(opened(settings), settings).run()
+    build_server(opened(settings)).run()
 
 
 def export_parquet(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from otel_trajectory.demo import shop
 from otel_trajectory.demo.agent import LARGE, SMALL, Brief, Overloaded, ScriptedAgent, ScriptedModel
@@ -14,7 +15,12 @@ from otel_trajectory.model.record import Budget
 from otel_trajectory.recording.run import Run, attach, run
 
 SYSTEM_PROMPT = "You help the customers of a small shop. Look an order up before you act on it. Be brief."
-TOOLS = [shop.lookup_order, shop.search_orders, shop.refund, shop.print_return_label]
+TOOLS: list[Callable[..., Any]] = [
+    shop.lookup_order,
+    shop.search_orders,
+    shop.refund,
+    shop.print_return_label,
+]
 BUDGET = Budget(steps=12, cost_usd=0.05)
 
 TEAPOT_TASK = "The teapot in order A-17 arrived cracked. Please refund it."

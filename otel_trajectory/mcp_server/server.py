@@ -10,7 +10,6 @@ from typing import Any
 
 from otel_trajectory.errors import ConfigurationError, TrajectoryError
 from otel_trajectory.mcp_server.replies import cut, untrusted
-from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import Store
 
 try:
@@ -47,7 +46,7 @@ class _StrictServer(MCPServer[None]):
         return await super().call_tool(name, arguments, *others, **named)
 
 
-def build_server(store: Store, settings: Settings) -> MCPServer[None]:
+def build_server(store: Store) -> MCPServer[None]:
     server = _StrictServer(
         "otel-trajectory", instructions=INSTRUCTIONS, version=version("otel-trajectory"), log_level="WARNING"
     )
@@ -55,7 +54,7 @@ def build_server(store: Store, settings: Settings) -> MCPServer[None]:
     server.middleware[:] = [
         each for each in server.middleware if not isinstance(each, OpenTelemetryMiddleware)
     ]
-    for tool in AssistantTools(store, settings).all():
+    for tool in AssistantTools(store).all():
         description = " ".join((inspect.getdoc(tool) or "").split())
         server.add_tool(
             _with_tool_errors(tool), description=description, annotations=_READ_ONLY, structured_output=False

@@ -23,7 +23,6 @@ from otel_trajectory.rendering.steps import step_json
 from otel_trajectory.rendering.terminal import diff_text
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.replaying.evalset import evalset_lines
-from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import Store
 
 Filters = Annotated[
@@ -56,8 +55,8 @@ _PREVIEW_LENGTH, _FIELD_LENGTH = 140, 400
 
 
 class AssistantTools:
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._settings = store, settings
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     def all(self) -> list[Callable[..., str]]:
         return [
@@ -128,7 +127,7 @@ class AssistantTools:
 
     def diff(self, a: RunId, b: RunId, full: bool = False, page: Page = 1) -> str:
         """Where the path of run b parts from that of run a. Give a good and a bad run of one task."""
-        difference = diff(self._run(a), self._run(b), settings=self._settings)
+        difference = diff(self._run(a), self._run(b), verdicts=self._store.verdicts)
         return reply(_plain(diff_text(difference, full=full)), page)
 
     def describe_tables(self) -> str:

@@ -54,7 +54,7 @@ def session():
 
     def run(conversation, *runs):
         async def connected(store):
-            async with Client(build_server(store, store.settings)) as client:
+            async with Client(build_server(store)) as client:
                 await conversation(client)
 
         with closing(open_sink(load_settings())) as sink:
@@ -199,6 +199,6 @@ async def has_spans(server):
     return any(span.kind is trace.SpanKind.SERVER for span in spans.get_finished_spans())
 
 with open_store() as store:
-    print(asyncio.run(has_spans(build_server(store, store.settings))), asyncio.run(has_spans(MCPServer())))
+    print(asyncio.run(has_spans(build_server(store))), asyncio.run(has_spans(MCPServer())))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "True"]

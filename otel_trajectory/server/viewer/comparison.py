@@ -122,7 +122,7 @@ def _of_the_same_task(store: Store, run: RunSummary) -> list[RunSummary]:
     """Runs with the same value of an attribute such as `task_id`, or else with the same task."""
     named = {name: to_text(value) for name, value in run.attributes.items() if _TASK_ATTRIBUTE.search(name)}
     if named:
-        alike = store.page(RunFilter(where=named), limit=MAX_CANDIDATES + 1)
+        alike = store.page(RunFilter(where={**named}), limit=MAX_CANDIDATES + 1)
     else:
         newest = store.summaries(limit=_RUNS_SEARCHED_FOR_A_TASK if run.task else 0)
         alike = [other for other in newest if other.task == run.task]
