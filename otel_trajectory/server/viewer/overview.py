@@ -48,7 +48,7 @@ def overview_page(request: PageRequest) -> Response:
     totals, days, failures, groups = store.stats_by_each([None, "day", "failure", by], runs)
     if not (totals and days) and asked == EVERY_RUN:
         return welcome_page(request)
-    page = {"own_fields": OWN_FIELDS, "default_since": None if asked.since else runs.since}
+    page: dict[str, Any] = {"own_fields": OWN_FIELDS, "default_since": None if asked.since else runs.since}
     if not (totals and days):
         return request.render("overview.html", total=None, **page)
     axis, rows = _plotted(store, runs, days, is_stated=asked.since is not None)
@@ -201,5 +201,5 @@ class ListLinks:
         elif by in GROUPINGS:
             narrowed = {by: (group,)}
         else:
-            narrowed = {"where": runs.where | {by.removeprefix("where."): group}}
+            narrowed = {"where": {**runs.where, by.removeprefix("where."): group}}
         return ListLinks(replace(runs, **narrowed))
