@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.ingest.spooling import deliver_spools
+from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.query import STATES, RunFilter
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings, load_settings
@@ -112,7 +112,9 @@ def opened(settings: Settings, *, delivers: bool = True) -> Store:
         demo = f" The demo's runs are in --store {DEMO_STORE}." if Path(DEMO_STORE).is_dir() else ""
         click.echo(one_line(f"There is no store at {Path(settings.store).absolute()}.{demo}"), err=True)
     store = click.get_current_context().with_resource(connect(settings))
-    if delivers and isinstance(store, DatabaseStore):
+    if delivers and isinstance(store, DatabaseStore) and Spool(store.settings).waiting():
+        from otel_trajectory.ingest.spooling import deliver_spools  # it imports every dialect
+
         try:
             deliver_spools(store)
         except (TrajectoryError, OSError) as error:

@@ -24,7 +24,6 @@ from otel_trajectory.model.query import RunFilter, RunSummary
 from otel_trajectory.model.tables import TableQuery
 from otel_trajectory.model.trajectory import FailureClass, Judgement
 from otel_trajectory.server.responses import JSON, json_response, media_type
-from otel_trajectory.settings import Settings
 from otel_trajectory.store.accounts import Accounts
 from otel_trajectory.store.base import Store
 from otel_trajectory.store.database import DatabaseStore
@@ -87,10 +86,9 @@ class FeedbackBody(msgspec.Struct, forbid_unknown_fields=True):
 class Api:
     """The endpoints. Starlette runs those that are not `async` in its thread pool."""
 
-    def __init__(self, store: DatabaseStore, settings: Settings) -> None:
+    def __init__(self, store: DatabaseStore) -> None:
         self._store = store
         self._accounts = Accounts(store)
-        self._settings = settings
 
     def routes(self) -> list[BaseRoute]:
         return [
@@ -158,7 +156,7 @@ class Api:
 
     def diff(self, request: Request) -> Response:
         pair = _parameters(request, DiffQuery)
-        return json_response(diff(self._store.get(pair.a), self._store.get(pair.b), settings=self._settings))
+        return json_response(diff(*map(self._store.get, (pair.a, pair.b)), verdicts=self._store.verdicts))
 
     async def label(self, request: Request) -> Response:
         if request.method == "PATCH":

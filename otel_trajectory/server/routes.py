@@ -50,7 +50,7 @@ def build_app(
     app = Starlette(
         routes=[
             *otlp_routes(receiver),
-            *Api(store, store.settings).routes(),
+            *Api(store).routes(),
             *_monitoring_routes(store, metrics, access),
             *sign_in_routes(access, store),
             *viewer_routes(store),

@@ -109,7 +109,7 @@ def test_a_change_must_say_that_it_is_json(server):
 def test_the_manual_has_exactly_the_routes_that_exist():
     served = {
         (method, re.sub(r"\{(\w+):text\}", lambda match: match[1].upper(), route.path))
-        for route in Api(None, None).routes()
+        for route in Api(None).routes()
         for method in route.methods - {"HEAD"}
     }
 
