@@ -237,7 +237,7 @@ def test_a_result_that_opens_like_a_printed_message_is_kept(t):
     assert t.fold().steps[1].observation.content == "status=200 in 31 ms"
 
 
-@pytest.mark.parametrize("name", ["transfer_to_savings", "transfer_to_agent", "handoff", "switch_agent"])
+@pytest.mark.parametrize("name", ["transfer_to_deposit", "transfer_to_agent", "handoff", "switch_agent"])
 def test_our_tool_is_no_handoff_whatever_its_name(recording, name):
     transfer = trajectory.tool(name=name)(lambda: "ok")
     with trajectory.run("Move $5", agent="savings") as run:
