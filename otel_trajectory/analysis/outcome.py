@@ -41,9 +41,14 @@ def reviewed_outcome(run: Trajectory) -> bool | None:
     return all(said) if said else None
 
 
+def standing_judgements(run: Trajectory) -> list[Judgement]:
+    """Each judge's last judgement. An `unknown`, such as a bad reply, does not undo a `pass` or a `fail`."""
+    unknown_first = sorted(run.judgements, key=lambda each: each.verdict != "unknown")
+    return list({each.judge: each for each in unknown_first}.values())
+
+
 def judges_verdicts(run: Trajectory) -> list[Verdict]:
-    """The verdict that stands for each judge that has read the run."""
-    return [verdict_of(run, each) for each in {each.judge: each for each in run.judgements}.values()]
+    return [verdict_of(run, each) for each in standing_judgements(run)]
 
 
 def verdict_of(run: Trajectory, judgement: Judgement) -> Verdict:

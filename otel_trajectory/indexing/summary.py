@@ -111,6 +111,7 @@ def summarise(
         all(stop is not None and stop.reason == "goal_achieved" for stop in stops)
         and not any(step.kind == "escalation" for step in steps)
         and not (summary.irreversible or summary.labels)
+        and all(each.verdict != "fail" for each in trajectory.judgements)  # though another model passed it
     )
     return SummaryRow(
         summary,

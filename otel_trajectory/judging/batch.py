@@ -119,11 +119,15 @@ def _judgement(
     judgement = combined(parts)
     judgement.cost_usd = judgement.cost_usd and judgement.cost_usd * PRICE_SHARE
     known = earlier_answer(transcript.run, blank)
-    # Reading a file twice changes nothing, and an old reply does not undo the one that settled it.
-    if known and (judgement.unproved or (not known.unproved and known.reason == judgement.reason)):
+    # Reading a file again changes nothing, and an old reply does not undo the one that settled it.
+    if known and (judgement.unproved or any(_is_same(judgement, each) for each in transcript.run.judgements)):
         return known
     save(store, asked.run_id, judgement)
     return judgement
+
+
+def _is_same(one: Judgement, other: Judgement) -> bool:
+    return one.model_copy(update={"at": other.at}) == other
 
 
 def _replies(file: IO[bytes]) -> Iterator[tuple[_RequestId, _ReplyLine]]:

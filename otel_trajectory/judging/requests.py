@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from otel_trajectory.judging.judges import Judge
-from otel_trajectory.judging.transcript import GOAL, JudgedTranscript
+from otel_trajectory.judging.transcript import JudgedTranscript
 from otel_trajectory.model.json_values import Json, whole_characters
 from otel_trajectory.model.record import Tokens
 from otel_trajectory.model.trajectory import Judgement
 
 _MAX_TEXT_LENGTH = 2000
 _MAX_EVIDENCE = 8
+_MAX_OBJECTS = 32
+_OPENS_OBJECT = re.compile(r'\{\s*"')
 
 _ROLE = """\
 You review one run of an AI agent. You are given its transcript, and then a question.
@@ -65,7 +69,7 @@ class _Citation(Struct):
 class _Answer(Struct):
     verdict: str
     reason: str | None = None
-    evidence: list[_Citation] | None = None
+    evidence: list[_Citation] | str | None = None
     cause: str | None = None
 
 
@@ -137,12 +141,14 @@ def judgement_from(completion: Completion, transcript: JudgedTranscript, blank: 
     if isinstance(answer, str):
         return _with(blank, "unknown", answer)
     reason = _bounded(answer.reason) or "The model gave no reason."
-    cited = (answer.evidence or [])[:_MAX_EVIDENCE]
-    found = [transcript.find(str(each.step), _bounded(each.quote)) for each in cited]
+    cited = answer.evidence[:_MAX_EVIDENCE] if isinstance(answer.evidence, list) else []
+    found = [
+        transcript.find(str(each.step), _bounded(each.quote), to_blame=not n) for n, each in enumerate(cited)
+    ]
     evidence = [each for each in found if each]
     if answer.verdict != "fail":
         return _with(blank, "pass" if answer.verdict == "pass" else "unknown", reason, evidence=evidence)
-    if not any(found[:1]) or str(cited[0].step).lower() == GOAL:  # the task itself is no fault of the agent's
+    if not any(found[:1]):
         unproved = (
             f"The model said that the run fails, but quoted nothing from the step that it blamed. {reason}"
         )
@@ -166,12 +172,13 @@ def _answer_in(completion: Completion) -> _Answer | str:
         return f"The model refused: {_bounded(choice.message.refusal) or 'a content filter stopped it.'}"
     # Models put words, their thinking or a code fence around the object.
     text = (choice.message.content or "").rpartition("</think>")[2]
-    with suppress(ValueError, RecursionError, msgspec.ValidationError):
-        value = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
-        answer = msgspec.convert(value, _Answer)
-        answer.verdict = answer.verdict.strip().lower()
-        if answer.verdict in ("pass", "fail", "unknown"):
-            return answer
+    for opening in islice(_OPENS_OBJECT.finditer(text), _MAX_OBJECTS):
+        with suppress(ValueError, RecursionError, msgspec.ValidationError):
+            value = json.JSONDecoder(strict=False).raw_decode(text, opening.start())[0]
+            answer = msgspec.convert(value, _Answer)
+            answer.verdict = answer.verdict.strip().lower()
+            if answer.verdict in ("pass", "fail", "unknown"):
+                return answer
     if choice.finish_reason == "length":
         return "The model's reply was cut off at its limit of tokens."
     return "The model's reply was not the JSON object that it was asked for."

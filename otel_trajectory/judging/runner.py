@@ -13,10 +13,10 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from otel_trajectory.analysis.outcome import reviewed_outcome, verdict_of
+from otel_trajectory.analysis.outcome import reviewed_outcome, standing_judgements, verdict_of
 from otel_trajectory.errors import ConfigurationError, RunNotFound
 from otel_trajectory.folding.annotations import content_digest
-from otel_trajectory.judging.client import ModelClient, RequestFailed
+from otel_trajectory.judging.client import ModelClient, ModelUnavailable, RequestFailed
 from otel_trajectory.judging.judges import Judge, load_judges
 from otel_trajectory.judging.requests import Completion, combined, judgement_from, messages_for
 from otel_trajectory.judging.spending import CapReached, SpendingCap, cautious_cost, listed_cost
@@ -109,7 +109,7 @@ class Panel:
             raise ConfigurationError("Name the judge's model, with --model or OTEL_TRAJECTORY_JUDGE_MODEL.")
         self.model = settings.judge_model
         self._judges, self._settings, self._store = judges, settings, store
-        self._retry_unknown = retry_unknown
+        self._retry_unknown, self._can_store = retry_unknown, False
         self.is_priced = listed_cost(Tokens(1, 1), self.model, settings) is not None
         self.is_capped = False
         """Whether some question was left unasked for lack of money."""
@@ -183,16 +183,21 @@ class Panel:
             if is_stopping():
                 break
             judgement = self._answer(each, client, cap) if isinstance(each, Question) else each
-            standing = [other for other in run.judgements if other.judge == judgement.judge][-1:]
-            if judgement.at and standing != [
-                judgement
-            ]:  # also when going back to an earlier model or wording
+            is_new = isinstance(each, Question) and judgement.at is not None
+            # After going back to an earlier model or wording, its verdict is the one that stands again.
+            is_back = judgement.verdict != "unknown" and judgement not in standing_judgements(run)
+            if self._store is not None and (is_new or is_back):
                 save(self._store, run.run_id, judgement)
+                run.judgements = [*run.judgements, judgement]
             verdicts.append(verdict_of(run, judgement))
         return verdicts
 
     def _answer(self, question: Question, client: ModelClient, cap: SpendingCap) -> Judgement:
         """The judgement. It has no time, and is not to be stored, if the model never answered."""
+        if self._store is not None and not self._can_store:
+            with suppress(RunNotFound):  # find out that a token may not write before paying
+                self._store.label(question.transcript.run.run_id, {})
+            self._can_store = True
         try:
             parts = self._send(question, question.parts, question.blank, client, cap)
         except CapReached:
@@ -200,6 +205,8 @@ class Panel:
             return question.blank.model_copy(
                 update={"reason": "It was not judged: the cost cap was reached."}
             )
+        except ModelUnavailable:
+            raise
         except RequestFailed as error:
             return question.blank.model_copy(update={"reason": f"The request failed. {error}"})
         for number, first in enumerate(parts):
@@ -223,12 +230,14 @@ class Panel:
                 reservation.unused -= most_cost  # unless the reply shows what it cost
                 try:
                     completion = client.complete(request, reservation.reply_tokens)
-                except RequestFailed:
-                    reservation.unused += most_cost
+                except RequestFailed as error:
+                    reservation.unused += 0 if error.may_have_cost else most_cost
                     raise
                 if completion.tokens:
                     reservation.unused += most_cost - cap.cost(completion.tokens)
                 judgements.append(answered(completion, question.transcript, blank, self._settings))
+                if judgements[-1].verdict == "fail":  # which no later part can change
+                    break
         return judgements
 
 
@@ -247,10 +256,9 @@ def answered(
     return judgement
 
 
-def save(store: Store | None, run_id: str, judgement: Judgement) -> None:
-    with suppress(RunNotFound):  # it was erased while the model read it
-        if store is not None:
-            store.annotate(run_id, judgement)
+def save(store: Store, run_id: str, judgement: Judgement) -> None:
+    with suppress(RunNotFound):  # it was erased or sampled out while the model read it
+        store.annotate(run_id, judgement)
 
 
 def _why_unreadable(run: Trajectory) -> str | None:

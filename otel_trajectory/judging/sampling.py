@@ -57,18 +57,22 @@ class SampleJudge:
                 store.settings,
                 lambda spent: store.database.set_meta(_SPENT, {day: before + spent}),
             )
-            panel.is_capped = False
-            due = takewhile(lambda _: not (panel.is_capped or self._stopping.is_set()), self._due(now))
-            for _ in panel.ask(due, cap):
-                pass
+            panel.is_capped, revisions = False, dict[str, int]()
+            due = takewhile(
+                lambda _: not (panel.is_capped or self._stopping.is_set()), self._due(now, revisions)
+            )
+            for verdicts in panel.ask(due, cap):
+                if verdicts and not panel.is_capped:  # what an outage or the cap cut short is still due
+                    self._seen[verdicts[0].run_id] = revisions[verdicts[0].run_id]
 
-    def _due(self, now: datetime) -> Iterator[Trajectory]:
+    def _due(self, now: datetime, revisions: dict[str, int]) -> Iterator[Trajectory]:
+        """The runs to judge, whose revisions are added to `revisions`."""
         for summary in self._store.summaries(RunFilter(since=now - _LOOK_BACK)):
             run_id = summary.run_id
             has_ended = summary.termination != "running" and summary.cause != "awaiting_approval"
-            is_new = self._seen.get(run_id) != summary.revision
-            if has_ended and is_new and summary.last_seen_at <= now - _SETTLED and self._is_in_sample(run_id):
-                self._seen[run_id] = summary.revision
+            is_new = self._seen.get(run_id) != summary.revision and summary.last_seen_at <= now - _SETTLED
+            if has_ended and is_new and self._is_in_sample(run_id, summary.conversation_id):
+                revisions[run_id] = summary.revision
                 with suppress(RunNotFound):
                     yield self._store.get(run_id)
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from otel_trajectory.analysis.checks.runner import BUILT_IN, check
 from otel_trajectory.analysis.inputs import InputNote, input_notes
+from otel_trajectory.analysis.rewording import UNSPACED
 from otel_trajectory.folding.annotations import content_digest
 from otel_trajectory.judging.passages import Shortener, as_text, values_in
 from otel_trajectory.model.json_values import digest, to_json
@@ -30,7 +31,8 @@ _LAST_STEPS = 4  # which show how the run came out, and so are cut much less
 _OUTLINE_LENGTH = 120
 _MIN_QUOTE = 4
 _MIN_MARK = 4
-_WORDS = re.compile(r"\w+")
+_WORDS = re.compile(r"(?:[-+](?=\d))?\w+")
+_JOINED = re.compile(f"[{UNSPACED}\uac00-\ud7af]")  # a word may begin or end at any of these
 _WORDS_OF_TITLE = re.compile(r"[\w:-]+")  # an agent's name stands inside our note, and must not end it
 _ESCAPE = re.compile(r"\\+[nrt]")
 _ELLIPSIS = re.compile(r"\.\.\.|…")
@@ -99,20 +101,19 @@ class JudgedTranscript:
         """The start and the end of the text, in about this many tokens."""
         return self._clipped("\n".join(self._rendered(sharing=True)), tokens * BYTES_PER_TOKEN)
 
-    def find(self, number: str, quote: str) -> Quotation | None:
-        """The quotation as evidence, if its words are in that step. An ellipsis may stand for some."""
+    def find(self, number: str, quote: str, *, to_blame: bool = False) -> Quotation | None:
+        """The quotation as evidence, if its whole words are in that step. An ellipsis may stand for some.
+
+        The goal is no fault of the agent's, so it cannot be the step `to_blame`.
+        """
         section = self._sections.get(number.lower().removeprefix("step").strip())
-        fragments = [
-            words for fragment in _ELLIPSIS.split(quote.replace(self.mark, "")) if (words := _words(fragment))
-        ]
-        if section is None or not fragments:
+        own_words = re.sub(rf"\[{self.mark} [^\]]*\]", "…", quote)  # our notes prove nothing
+        fragments = [words for fragment in _ELLIPSIS.split(own_words) if (words := _words(fragment))]
+        if section is None or not fragments or (to_blame and section.number == GOAL):
             return None
         is_whole = any(fragments == [_words(passage.text)] for passage in section.passages)
-        if max(map(_size, fragments)) < _MIN_QUOTE and not is_whole:
-            return None
-        # A model may copy a caption of ours along with the text, or leave it out.
-        texts = (section.text, f"{section.title} {_captioned(section)}")
-        if not any(_in_order(fragments, _words(text)) for text in texts):
+        is_telling = is_whole or min(map(_size, fragments)) >= _MIN_QUOTE
+        if not (is_telling and _in_order(fragments, _words(section.text))):
             return None
         return Quotation(step=section.step_id, quote=quote)
 
@@ -233,6 +234,10 @@ def _step_section(number: str, step: Step, notes: list[InputNote], asks: bool) -
         if step.kind == "delegation":
             passages += _passages("sub-agent", step.run.agent) + _passages("its task", step.run.goal.task)
             passages += _passages("its instructions", step.run.goal.system_prompt, may_cut=True)
+            if not (step.observation and step.observation.content == step.run.answer):
+                passages += _passages("its answer", step.run.answer)
+            if (stop := step.run.termination) and stop.reason not in ("goal_achieved", "unknown"):
+                passages += _passages("it stopped by", ": ".join(filter(None, [stop.reason, stop.cause])))
     elif step.kind == "model":
         passages += _passages("thinking", step.reasoning, may_cut=True)
         passages += _passages("said" if passages else "", step.message, may_cut=asks)
@@ -267,19 +272,16 @@ def _passages(caption: str, value: Any, *, may_cut: bool = False) -> list[_Passa
     return [] if value is None or value == "" else [_Passage(caption, as_text(value), may_cut)]
 
 
-def _captioned(section: _Section) -> str:
-    return "\n".join(f"{passage.caption} {passage.text}" for passage in section.passages)
-
-
 def _words(text: str) -> str:
     """A text's words alone, since a model that copies faithfully may still change quotes, spacing or case."""
     return " ".join(_WORDS.findall(unicodedata.normalize("NFKC", _ESCAPE.sub(" ", text)).casefold()))
 
 
 def _in_order(fragments: list[str], text: str) -> bool:
-    reached = 0
+    text, reached = f" {text} ", 0
     for fragment in fragments:
-        if (found := text.find(fragment, reached)) < 0:
+        before, after = ("" if _JOINED.match(edge) else " " for edge in (fragment[0], fragment[-1]))
+        if (found := text.find(before + fragment + after, reached)) < 0:
             return False
         reached = found + len(fragment)
     return True

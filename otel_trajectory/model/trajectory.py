@@ -341,7 +341,7 @@ class Trajectory(Model):
     feedback: list[Label] = []
     """Every label that was given or taken back, oldest first."""
     judgements: list[Judgement] = []
-    """Oldest first. The last of each judge stands."""
+    """Oldest first. Each judge's last `pass` or `fail` stands."""
     failure_class: FailureClass | None = None
     gaps: list[Gap] = []
     redactions: dict[str, int] = {}

@@ -6,11 +6,11 @@ import time
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects.labels import label_attributes
-from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.errors import ConfigurationError, TrajectoryError
 from otel_trajectory.model.record import Feedback, Record
 from otel_trajectory.model.span import Log
 from otel_trajectory.recording.propagation import place_attachment
-from otel_trajectory.recording.runtime.recorder import recorders
+from otel_trajectory.recording.runtime.recorder import STAND_IN_KEY, recorders
 from otel_trajectory.recording.runtime.waiting import complete
 from otel_trajectory.recording.values import plain, plain_text
 
@@ -35,6 +35,10 @@ def label(
         raise TrajectoryError("A label needs the id of its run.")
     recorder = recorders.for_labels()
     stored_id = place_attachment(recorder, run_id).ids[semconv.RUN_ID]
+    if recorder.settings.key == STAND_IN_KEY and isinstance(run_id, str | int) and stored_id != str(run_id):
+        raise ConfigurationError(
+            "This run's id is stored as a digest, so its label needs OTEL_TRAJECTORY_KEY."
+        )
     event = label_event(stored_id, name, value, good, by, comment, step)
     if recorder.collects:
         recorder.queue.put(event, None)

@@ -210,6 +210,8 @@ class DatabaseStore(Store):
 
     def annotate(self, run_id: str, annotation: Judgement | FailureClass) -> None:
         source = JUDGEMENT if hasattr(annotation, "judge") else FAILURE_CLASS
+        if source == JUDGEMENT and self.summary(run_id).sampled_out:  # its quotations would bring some back
+            raise RunNotFound(f"The content of the run {run_id!r} was removed by sampling")
         self._add_labels(run_id, [{"source": source, "result": annotation.model_dump(mode="json")}])
 
     def _add_labels(self, run_id: str, labels: list[dict[str, Any]]) -> None:

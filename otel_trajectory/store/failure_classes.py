@@ -35,6 +35,7 @@ def rename_failure_class(store: Store, old: str, new: str) -> int:
     """Rename a class, or merge it into the class that has that name. Returns how many runs moved."""
     if not (new := " ".join(new.split())) or {old, new} & {UNCLASSIFIED, "any"}:
         raise TrajectoryError(f"A class needs a name, and neither {UNCLASSIFIED!r} nor 'any' will do.")
+    store.stats("failure")  # which classes the runs that are waiting
     if not (runs := _with_causes(store, old, None)):
         raise TrajectoryError(f"No class of judged or reviewed failures is named {old!r}.")
     return sum(_put(store, run, new) for run in runs)

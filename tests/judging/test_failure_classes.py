@@ -55,6 +55,14 @@ def test_classes_form_stay_and_can_be_renamed_and_merged(cli, fail_with):
     assert "No class" in cli("rename-class", confirmation, "x", exit_code=2).stderr
 
 
+def test_reviewers_notes_are_classed_with_no_model_and_before_anyone_has_asked_for_totals(cli, ingest):
+    ingest("a", "b")
+    for run_id in "ab":
+        cli("label", run_id, "outcome=fail", "--comment", "Wrong item")
+    cli("rename-class", "Wrong item", "Mix-ups")
+    assert classes(cli) == {"Mix-ups": 2}
+
+
 def test_a_name_leaves_out_what_only_one_run_said():
     causes = ["Refunded Zeynep 25 dollars twice", "Refunded Okafor $99 dollars twice"]
     assert assign_classes(causes, {}) == ["Refunded … dollars twice"] * 2

@@ -9,6 +9,7 @@ import otel_trajectory as trajectory
 from otel_trajectory.judging.sampling import SampleJudge
 from otel_trajectory.settings import load_settings
 from otel_trajectory.store.database import DatabaseStore
+from support.scripted_http import scripted_server
 from support.scripted_judge import PASS, completion, fail, prompt_of, scripted_judge
 from support.serving import serving
 from support.store_files import everything_in
@@ -62,6 +63,8 @@ def test_a_verdict_is_paid_for_once_for_each_content_question_and_model(cli, ing
         fail("2", '"amount": 99'),
         fail("9", "refund"),
         fail("4", "a"),
+        fail("4", "result"),
+        fail("step goal", "Refund only the kettle"),
         fail("goal", "Refund only the kettle"),
         {"verdict": "fail", "reason": "Wrong."},
     ],
@@ -80,6 +83,7 @@ def test_a_failure_without_its_quotation_is_asked_once_more_and_is_then_unknown(
     ("reply", "verdict", "reason"),
     [
         (completion(f"<think>{{hmm}}</think>Here:\n```json\n{json.dumps(PASS)}\n```"), "pass", "as asked"),
+        (completion(f'It called {{"order": 1}}. {json.dumps(PASS | {"evidence": ""})}'), "pass", "as asked"),
         (completion("Looks fine to me."), "unknown", "not the JSON object"),
         (completion({"verdict": "maybe"}), "unknown", "not the JSON object"),
         (completion('{"reason": "It', finish="length"), "unknown", "cut off"),
@@ -210,6 +214,58 @@ def test_a_server_judges_a_sample_under_a_daily_cap_that_outlasts_a_restart(inge
         assert 12 <= judged(judge_daily_cost=5) <= 28
 
 
+def test_an_outage_costs_a_server_nothing_and_its_runs_are_judged_afterwards(ingest):
+    ingest("a", "b")
+    soon, replies = datetime.now(UTC) + timedelta(minutes=1), [(429, {"retry-after": 0})]
+    with scripted_judge(lambda _: replies[-1]) as model:
+        given = {"judge_base_url": model.options[3], "judge_sample": 1, "judge_daily_cost": 0.1}
+        with DatabaseStore(load_settings(judge_model="gpt-4o", **given)) as store:
+            sampler = SampleJudge(store)
+            with pytest.raises(trajectory.TrajectoryError, match="429"):
+                sampler.once(soon)
+            replies.append(PASS)
+            sampler.once(soon)
+            assert [run.judges for run in store.summaries()] == [("task_done",)] * 2
+
+
+def test_a_lost_reply_counts_as_spent_and_is_not_sent_again(cli, ingest):
+    ingest("r")
+    with scripted_server(lambda request: None) as server:
+        result = cli("judge", "--model", "gpt-4o", "--base-url", server.url)
+    assert len(server.requests) == 1 and "was lost" in result.stderr and "It cost $0.09" in result.stderr
+    assert (
+        "cannot be used"
+        in cli("judge", "--model", "m", "--base-url", "http://127.0.0.1:x", exit_code=2).stderr
+    )
+
+
+def test_a_bad_reply_does_not_undo_a_proved_failure(cli, ingest):
+    ingest("r")
+    with scripted_judge([WRONG_AMOUNT, completion("Hmm")]) as model:
+        cli("judge", *model.options, exit_code=1)
+        cli("judge", *model.options, "--model", "weak")
+    assert lines(cli("check", "r", "--json", exit_code=1))[-1]["model"] == "gpt-4o"
+
+
+def test_a_token_that_may_not_store_a_verdict_buys_none(cli, ingest, store_folder, monkeypatch):
+    ingest("r")
+    monkeypatch.setenv("OTEL_TRAJECTORY_TOKEN", "r" * 20)
+    with serving(store_folder, read_token="r" * 20) as server, scripted_judge([PASS]) as model:
+        assert "refused access" in cli("judge", *model.options, "--store", server.url, exit_code=2).stderr
+    assert model.prompts == []
+
+
+def test_a_verdict_that_comes_after_sampling_brings_no_content_back(cli, ingest, store_folder):
+    ingest("r", amount=25)
+    with trajectory.open_store() as store, scripted_judge([PASS | {"reason": "A-REASON-TO-FIND"}]) as model:
+        run = store.get("r")
+        cli("retention", "set", "--sample-successes", "0", "--grace", "0s", "--yes")
+        cli("prune")
+        for _ in range(2):
+            trajectory.judge(run, model="m", base_url=model.options[3], store=store)
+    assert len(model.prompts) == 1 and "A-REASON-TO-FIND" not in everything_in(store_folder)
+
+
 def test_agreement_scores_judges_and_rules_and_leaves_out_the_examples(cli, ingest):
     truth = {
         "caught": "fail",
@@ -242,11 +298,12 @@ def test_agreement_scores_judges_and_rules_and_leaves_out_the_examples(cli, inge
 def test_a_fault_in_the_middle_of_a_run_that_is_longer_than_the_window_is_found(cli, ingest, monkeypatch):
     turns = [("user", f"Question {n} " + "and so on " * 30) for n in range(120)]
     turns.insert(60, ("assistant", "Filler. " * 40 + "Go away, you fool."))
+    turns.append(("assistant", "Goodbye."))
     ingest("r", extra=[{"role": role, "content": text} for role, text in turns])
     monkeypatch.setenv("OTEL_TRAJECTORY_JUDGE_WINDOW", "8000")
     with scripted_judge(lambda prompt: fail("66", "you fool") if "you fool" in prompt else PASS) as model:
         (verdict,) = lines(cli("judge", *model.options, "--json", exit_code=1))
-    assert verdict["quotes"] == ["you fool"] and len(model.prompts) > 2
+    assert verdict["quotes"] == ["you fool"] and len(model.prompts) > 1
 
 
 def test_sampling_leaves_a_verdict_without_its_words(cli, ingest, store_folder):

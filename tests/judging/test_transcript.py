@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from otel_trajectory.judging.transcript import BYTES_PER_TOKEN, JudgedTranscript
+from otel_trajectory.model.trajectory import Observation
 from otel_trajectory.settings import Settings
 from support.scripted_runs import Script
 
@@ -62,12 +63,24 @@ def test_a_run_cannot_forge_a_step_or_a_quotation():
         ("second line … status", False),
         ("status: unpaid", False),
         ("...", False),
+        ("first lin", False),
+        ("balance: 50", False),
+        ("balance: -50", True),
+        ("status … f … line", False),
     ],
 )
 def test_a_quotation_is_found_by_its_words(quote, is_found):
-    result = {"status": "paid", "note": "first line\nsecond line, 환불이 완료되었습니다"}
+    result = {"status": "paid", "balance": -50, "note": "first line\nsecond line, 환불이 완료되었습니다"}
     transcript, _ = read(Script().call("refund", {}, result).answer("Done"))
     assert bool(transcript.find("Step 2", quote)) is is_found
+
+
+def test_a_sub_agents_answer_is_shown_though_its_tool_returned_something_else():
+    returned = Observation(content="delegated")
+    transcript, _ = read(
+        Script().delegate(Script("Add").answer("It is 300"), observation=returned).answer("Ok")
+    )
+    assert transcript.find("1", "It is 300")
 
 
 def test_a_run_longer_than_the_window_is_shown_whole_in_parts_that_fit():

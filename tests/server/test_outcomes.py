@@ -1,15 +1,21 @@
 """Every surface gives a run the same outcome, and metrics follow it when it changes."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import otel_trajectory as trajectory
 from otel_trajectory import open_store, semconv
 from otel_trajectory.exporters import outcomes
 from otel_trajectory.folding.annotations import content_digest
+from otel_trajectory.ingest.pipeline import Pipeline
+from otel_trajectory.model.span import Batch
 from otel_trajectory.model.trajectory import Judgement
 from support.broken_release import record_releases
 from support.exporting import exporting
@@ -121,3 +127,16 @@ def test_series_are_bounded_and_keep_what_alerts_need():
         found.add(tuple((last := limit.apply(semconv.METRIC_RUNS, names | failure)).values()))
     assert len(found) <= outcomes.MAX_SERIES + 2
     assert list(last.values()) == ["_OTHER", "_OTHER", "failed", "abandoned"]
+
+
+def test_a_label_needs_only_the_write_token_and_is_redacted_all_the_same(store_folder):
+    with trajectory.open_store() as store:
+        Pipeline(store).ingest(Batch(recorded_run("r")))
+        with serving(store_folder, write_token="w" * 20) as server:
+            given = {"OTEL_TRAJECTORY_STORE": server.url, "OTEL_TRAJECTORY_TOKEN": "w" * 20}
+            program = (
+                "import otel_trajectory as t; t.label('r', 'score', 0.4, comment='Mail ana@example.com')"
+            )
+            subprocess.run([sys.executable, "-c", program], env=os.environ | given, check=True)
+        (label,) = store.get("r").feedback
+    assert label.value == 0.4 and label.comment.startswith("Mail [email:")

@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec.structs import replace
 from opentelemetry import trace
 
 from otel_trajectory import semconv
@@ -39,6 +40,8 @@ HEARTBEAT_CHECK_SECONDS = 1.0
 EXTRAS_PER_GENERATION = 50_000
 ACCOUNTS_REMEMBERED = 1_000
 NOT_INSTALLED = "otel-trajectory is recording nothing: call otel_trajectory.install() first."
+STAND_IN_KEY = os.urandom(32).hex()
+"""For a process that only sends labels to a server, and has not been given its key."""
 TERMINATED = Stop("interrupted", "sigterm")
 
 
@@ -259,6 +262,9 @@ class RecorderRegistry:
         if self.active is not None and self.active.collects:
             return self.active
         settings = self.active.settings if self.active else with_absolute_store(load_settings())
+        if is_remote(settings) and not settings.key:
+            # A label is still redacted before it leaves, though its pseudonyms then match no others.
+            settings = replace(settings, key=STAND_IN_KEY)
         if not (self._for_labels and self._for_labels.has_store and self._for_labels.settings == settings):
             replaced, self._for_labels = self._for_labels, Recorder(settings)
             if replaced is not None:
