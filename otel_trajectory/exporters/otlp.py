@@ -60,7 +60,7 @@ class OtlpExporter(TrajectoryExporter):
             shutdown_on_exit=False,
         )
         meter = self._meters.get_meter(semconv.EXPORT_SCOPE)
-        self._metrics = RunMetrics(meter, store) if metrics else None
+        self._metrics = AttemptMetrics(meter, store) if metrics else None
 
     def export(self, trajectories: Sequence[Trajectory]) -> None:
         self._send(event for trajectory in trajectories for event in self._events(trajectory))
@@ -182,7 +182,7 @@ def _variable(signal: str, name: str) -> str:
     return (os.environ.get(own) or os.environ.get(shared, "")).strip()
 
 
-class RunMetrics:
+class AttemptMetrics:
     def __init__(self, meter: Meter, store: DatabaseStore) -> None:
         self._store = store
         self._limit = SeriesLimit()

@@ -40,7 +40,7 @@ class Holder(NamedTuple):
         )
 
 
-class Session(NamedTuple):
+class BrowserSession(NamedTuple):
     """A cookie that is rightly signed and has not expired. The store knows whether it was signed out."""
 
     id: str
@@ -115,19 +115,19 @@ class Access:
 
         It is signed with the token, so it outlives a restart, and changing the token ends it.
         """
-        session = Session(secrets.token_hex(16), holder, int(time.time()) + SESSION_SECONDS)
+        session = BrowserSession(secrets.token_hex(16), holder, int(time.time()) + SESSION_SECONDS)
         return f"{session.expires_at}.{session.id}.{self._signature(session)}"
 
-    def session_of(self, cookie: str) -> Session | None:
+    def session_of(self, cookie: str) -> BrowserSession | None:
         match = _SESSION.fullmatch(cookie)
         if match is None or int(match["expiry"]) < time.time():
             return None
         for holder in (holder for holder in self._tokens if holder.role in READERS):
-            session = Session(match["id"], holder, int(match["expiry"]))
+            session = BrowserSession(match["id"], holder, int(match["expiry"]))
             if hmac.compare_digest(match["signature"], self._signature(session)):
                 return session
         return None
 
-    def _signature(self, session: Session) -> str:
+    def _signature(self, session: BrowserSession) -> str:
         signed = f"session {session.id} {session.expires_at}"
         return hmac.new(self._tokens[session.holder].encode(), signed.encode(), "sha256").hexdigest()

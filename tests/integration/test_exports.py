@@ -63,6 +63,8 @@ def test_the_event_the_verdicts_and_the_metrics_arrive_and_do_not_come_back(tmp_
         "trajectory.attempt.steps",
         "trajectory.attempts",
         "trajectory.cost",
+        "trajectory.runs",
         "trajectory.tokens",
+        "trajectory.tool.calls",
     ]
     assert "run.id" not in str(latest_metrics(tapped))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from otel_trajectory.redaction.rules import literals, looks, names, prose
 from otel_trajectory.redaction.rules.base import SensitiveValue, skip_over
 from otel_trajectory.redaction.rules.literals import OPENS_STRING, QUOTE, Literal
-from otel_trajectory.redaction.rules.mentions import Mention
+from otel_trajectory.redaction.rules.mentions import NameInText
 from otel_trajectory.redaction.rules.vocabulary import EVERYDAY
 
 _AFTER_NAME = rf"(?:{QUOTE}\]?|\]|\*\*|__)?(?: [(\[][\w =]{{1,20}}[)\]]){{0,2}}"
@@ -37,7 +37,7 @@ _LATER_LITERAL = re.compile(
 )
 
 
-def assigned(mention: Mention, operator: re.Match[str]) -> Iterator[SensitiveValue]:
+def assigned(mention: NameInText, operator: re.Match[str]) -> Iterator[SensitiveValue]:
     """The values after `operator`, a match of `OPERATOR` at the end of the name."""
     text, position = mention.text, operator.end()
     if mention.before.endswith("/"):  # the name ends a path
@@ -66,7 +66,7 @@ def assigned(mention: Mention, operator: re.Match[str]) -> Iterator[SensitiveVal
         yield from mention.values(quoted, is_certain=not later["call"])
 
 
-def _unquoted(mention: Mention, operator: re.Match[str]) -> Iterator[SensitiveValue]:
+def _unquoted(mention: NameInText, operator: re.Match[str]) -> Iterator[SensitiveValue]:
     if mention.category in looks.FORMATS:
         return prose.in_sentence(mention)
     if operator["sign"] in ("==", "===", "!=", "!=="):
@@ -78,7 +78,7 @@ def _unquoted(mention: Mention, operator: re.Match[str]) -> Iterator[SensitiveVa
     return prose.name_or_address(mention, operator.end())
 
 
-def _unquoted_secret(mention: Mention, operator: re.Match[str]) -> Iterator[SensitiveValue]:
+def _unquoted_secret(mention: NameInText, operator: re.Match[str]) -> Iterator[SensitiveValue]:
     """A word or a passphrase. On a line of its own, as in `.env` or YAML, its punctuation is part of it."""
     text, position = mention.text, operator.end()
     is_setting = bool(_STARTS_LINE.fullmatch(mention.before)) and (
@@ -114,7 +114,7 @@ def _unquoted_secret(mention: Mention, operator: re.Match[str]) -> Iterator[Sens
     return mention.values(word._replace(start=position))
 
 
-def _block(mention: Mention, position: int, *, is_scalar: bool) -> Iterator[SensitiveValue]:
+def _block(mention: NameInText, position: int, *, is_scalar: bool) -> Iterator[SensitiveValue]:
     """The lines below a YAML key: a block of text, a list, or a mapping."""
     text, indent = mention.text, len(mention.before)
     below: list[re.Match[str]] = []

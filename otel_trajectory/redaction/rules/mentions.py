@@ -24,7 +24,7 @@ _CORE = re.compile(
 _MAX_REREAD_LENGTH = 200
 
 
-class Mention(NamedTuple):
+class NameInText(NamedTuple):
     """A sensitive name at `start` and `end` in `text`. `before` is what precedes it on its line."""
 
     text: str
@@ -51,7 +51,7 @@ class Mention(NamedTuple):
         return not literal.quoted and looks.is_code(self.text[literal.start : literal.end], in_code=False)
 
 
-def mention_at(text: str, start: int, end: int) -> Mention | None:
+def mention_at(text: str, start: int, end: int) -> NameInText | None:
     """The whole name around a match of `names.NAME`, if it is a sensitive one."""
     if not (core := _CORE.match(text, start, end)):
         return None
@@ -69,7 +69,7 @@ def mention_at(text: str, start: int, end: int) -> Mention | None:
         category = None
     elif category == "maybe_secret" and (word := re.search(r"(\w+) \Z", before[-16:])):  # "next page token"
         category = category if names.category_of(f"{word[1].lower()} {name}") else None
-    return Mention(text, start, end, name, category, before) if category else None
+    return NameInText(text, start, end, name, category, before) if category else None
 
 
 def _matched(pattern: re.Pattern[str], text: str, position: int) -> str:

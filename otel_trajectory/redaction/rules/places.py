@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from otel_trajectory.redaction.rules import assignments, base, literals, names, prose, tables
 from otel_trajectory.redaction.rules.base import SensitiveValue, StructureRule, skip_over
 from otel_trajectory.redaction.rules.literals import OPENS_STRING, QUOTE, Literal
-from otel_trajectory.redaction.rules.mentions import Mention, mention_at
+from otel_trajectory.redaction.rules.mentions import NameInText, mention_at
 from otel_trajectory.redaction.rules.vocabulary import EVERYDAY, IN_A_PERSON
 
 _CLOSED = rf"\]?(?:{QUOTE}\]?){{1,2}}"
@@ -71,7 +71,7 @@ def _named(text: str, start: int, end: int) -> Iterator[SensitiveValue]:
     yield skip_over(mention.start, mention.end)
 
 
-def _is_verdict(mention: Mention) -> bool:
+def _is_verdict(mention: NameInText) -> bool:
     """Whether it is a test runner's `PASS:`, and not a key in YAML or the label beside a user's name."""
     text = mention.text
     if mention.name.lower() != "pass" or not text.startswith(":", mention.end):
@@ -80,16 +80,16 @@ def _is_verdict(mention: Mention) -> bool:
     return mention.name == "PASS" or not (is_key and text.startswith(": ", mention.end))
 
 
-def _rest_of_person(mention: Mention) -> Iterator[SensitiveValue]:
+def _rest_of_person(mention: NameInText) -> Iterator[SensitiveValue]:
     """A plain `name` or `address` near a field that only a person has."""
     text, first = mention.text, max(0, mention.start - _MAX_RECORD_LENGTH)
     for field in _PLAIN_FIELD.finditer(text, first, mention.end + _MAX_RECORD_LENGTH):
         if operator := assignments.OPERATOR.match(text, field.end()):
-            plain = Mention(text, *field.span(1), field[1], IN_A_PERSON[field[1].casefold()], field[0])
+            plain = NameInText(text, *field.span(1), field[1], IN_A_PERSON[field[1].casefold()], field[0])
             yield from assignments.assigned(plain, operator)
 
 
-def _argument(mention: Mention) -> Iterator[SensitiveValue]:
+def _argument(mention: NameInText) -> Iterator[SensitiveValue]:
     """`getenv("NAME", "value")`, `setName("value")`, `("name", "value")` and `env.NAME || "value"`."""
     text, is_certain = mention.text, True
     if lead := _NEXT_ARGUMENT.match(text, mention.end):
@@ -106,7 +106,7 @@ def _argument(mention: Mention) -> Iterator[SensitiveValue]:
         yield from mention.values(quoted, is_certain=is_certain)
 
 
-def _paired(mention: Mention) -> Iterator[SensitiveValue]:
+def _paired(mention: NameInText) -> Iterator[SensitiveValue]:
     """An element's text, or the `value` of something whose `name` this is."""
     text, is_field = mention.text, _NAMES_A_FIELD.search(mention.before[-70:])
     if (is_field or _OPENS_TAG.search(mention.before[-20:])) and (
@@ -127,7 +127,7 @@ def _paired(mention: Mention) -> Iterator[SensitiveValue]:
         yield from mention.values(literals.literal_at(text, lead.end()))
 
 
-def _spaced(mention: Mention) -> Iterator[SensitiveValue]:
+def _spaced(mention: NameInText) -> Iterator[SensitiveValue]:
     """`--name value`, and a line or a table's row that has only the name and the value."""
     text = mention.text
     is_flag = re.search(r"(?<![\w-])--?\Z", mention.before[-4:]) and text.startswith(" ", mention.end)
@@ -157,7 +157,7 @@ def _secret_manifest(text: str, start: int, end: int) -> Iterator[SensitiveValue
     for data in _MANIFEST_DATA.finditer(text, max(earliest, *openings), last):
         for entry in _MANIFEST_ENTRY.finditer(text, *data.span("entries")):
             literal = literals.quoted_at(text, entry.end()) or literals.word_at(text, entry.end(), whole=True)
-            yield from Mention(text, *entry.span(1), entry[1], "secret", "").values(literal)
+            yield from NameInText(text, *entry.span(1), entry[1], "secret", "").values(literal)
     yield skip_over(start, last)
 
 

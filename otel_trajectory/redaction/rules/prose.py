@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from otel_trajectory.redaction.rules import literals, looks, names
 from otel_trajectory.redaction.rules.base import SensitiveValue
 from otel_trajectory.redaction.rules.literals import Literal
-from otel_trajectory.redaction.rules.mentions import Mention
+from otel_trajectory.redaction.rules.mentions import NameInText
 from otel_trajectory.redaction.rules.vocabulary import ABOUT, EVERYDAY, LINKS, QUALIFIERS, REFERENCES
 
 _MAX_WORDS = 10
@@ -38,7 +38,7 @@ _OPENS_OTHER_TEXT = re.compile(r"(?:In|The|If|This|Please|Enter|Must|Not|(?i:str
 _ADDRESS_END = re.compile(r"(?<=\w{4})\. |\.\Z|[;|。&]| and |,? [\w ]{2,20}[:=]")
 
 
-def in_sentence(mention: Mention) -> Iterator[SensitiveValue]:
+def in_sentence(mention: NameInText) -> Iterator[SensitiveValue]:
     is_biography = mention.category in ("birth_date", "person_name") and _OF_A_NAMED_PERSON.search(
         mention.before[-40:]
     )
@@ -64,7 +64,7 @@ def in_sentence(mention: Mention) -> Iterator[SensitiveValue]:
     return iter(found)
 
 
-def name_or_address(mention: Mention, position: int) -> Iterator[SensitiveValue]:
+def name_or_address(mention: NameInText, position: int) -> Iterator[SensitiveValue]:
     """The capitalised words at `position`, or the address that starts there."""
     text, end = mention.text, position
     line = literals.line_at(text, position, 200)
@@ -80,7 +80,7 @@ def name_or_address(mention: Mention, position: int) -> Iterator[SensitiveValue]
         yield from mention.values(Literal(position, position + len(value), end))
 
 
-def _formatted(mention: Mention) -> Iterator[SensitiveValue]:
+def _formatted(mention: NameInText) -> Iterator[SensitiveValue]:
     """The first number or date after the name, unless the words between say that it is something else."""
     text = mention.text
     for start in _NUMBER_START.finditer(text, mention.end, mention.end + _MAX_GAP):
@@ -111,7 +111,7 @@ def _formatted(mention: Mention) -> Iterator[SensitiveValue]:
         return
 
 
-def _password(mention: Mention) -> Iterator[SensitiveValue]:
+def _password(mention: NameInText) -> Iterator[SensitiveValue]:
     """The first word of the sentence that looks like a password. The less ties it, the more it must."""
     text, position = mention.text, mention.end
     is_owned = _OWNED.search(mention.before[-12:]) is not None
@@ -146,7 +146,7 @@ def _password(mention: Mention) -> Iterator[SensitiveValue]:
         between.append(value.lower())
 
 
-def _passphrase(mention: Mention, position: int) -> Literal | None:
+def _passphrase(mention: NameInText, position: int) -> Literal | None:
     """The rest of the sentence, if it is a few words that do not read as one."""
     words = _OWNED.search(mention.before[-12:]) and _PASSPHRASE.match(mention.text, position)
     if not words or any(word in EVERYDAY or _PREDICATE_ENDING.search(word) for word in words[0].split()[:2]):
@@ -155,7 +155,7 @@ def _passphrase(mention: Mention, position: int) -> Literal | None:
 
 
 def _is_password(
-    mention: Mention, literal: Literal, between: list[str], *, is_tied: bool, is_certain: bool
+    mention: NameInText, literal: Literal, between: list[str], *, is_tied: bool, is_certain: bool
 ) -> bool:
     text = mention.text
     value = text[literal.start : literal.end]

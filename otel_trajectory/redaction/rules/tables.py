@@ -10,7 +10,7 @@ from itertools import pairwise
 from otel_trajectory.redaction.rules import looks, names
 from otel_trajectory.redaction.rules.base import SensitiveValue, skip_over
 from otel_trajectory.redaction.rules.literals import Literal
-from otel_trajectory.redaction.rules.mentions import Mention
+from otel_trajectory.redaction.rules.mentions import NameInText
 
 _MAX_HEADER_LENGTH = 1000
 _DELIMITERS = (r"[|│]", r"\t", ",", ";", " {2,}")
@@ -30,7 +30,7 @@ _HTML_CELL = re.compile(r"<t[dh]\b[^<>]*+>([^<]*+)")
 _SQL_TOKEN = re.compile(r"\s*(?:N?'((?:[^'\\]|''|\\.)*+)'|\"([^\"]*+)\"|([(),])|([^\s(),;'\"]++))")
 
 
-def column(mention: Mention) -> Iterator[SensitiveValue]:
+def column(mention: NameInText) -> Iterator[SensitiveValue]:
     """If the name is a column's heading, the values of all the sensitive columns of its table."""
     text = mention.text
     earliest = max(0, mention.start - _MAX_HEADER_LENGTH)
@@ -88,7 +88,7 @@ def _is_header(text: str, start: int, end: int, delimiter: str, headings: list[s
 
 
 def _cells(
-    mention: Mention, headings: list[str], rows: Iterator[list[Literal]], header_end: int
+    mention: NameInText, headings: list[str], rows: Iterator[list[Literal]], header_end: int
 ) -> Iterator[SensitiveValue]:
     headings = [heading.strip(' \n`"[]') for heading in headings]
     columns = [

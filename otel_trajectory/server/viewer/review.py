@@ -17,7 +17,7 @@ from otel_trajectory.server.viewer.pages import PageRequest
 from otel_trajectory.server.viewer.queue import QUEUE_FIELDS, Queues
 
 
-class Progress(NamedTuple):
+class QueuePosition(NamedTuple):
     """Where a reviewer is in a queue. `position` counts from 1, and is 0 for a run that is not in it."""
 
     name: str
@@ -29,10 +29,10 @@ class Progress(NamedTuple):
     is_cut: bool
 
 
-def progress_in(request: PageRequest, name: str, run_id: str | None) -> Progress:
+def progress_in(request: PageRequest, name: str, run_id: str | None) -> QueuePosition:
     queue = _queues(request).get(name)
     wrong, size = _queues(request).sample(queue)
-    return Progress(
+    return QueuePosition(
         name,
         [pair for pair in QueryParams(name).multi_items() if pair[0] != "began"],
         queue.order.index(run_id) + 1 if run_id in queue.order else 0,
