@@ -13,6 +13,7 @@ from benchmarks.traffic import SPANS_PER_RUN, requests, whole_runs
 from benchmarks.workload import spans_of
 from otel_trajectory.dialects.prompts import History
 from otel_trajectory.dialects.reader import Reader
+from otel_trajectory.indexing import arrival
 from otel_trajectory.indexing import runs as indexed_runs
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.otlp import protobuf
@@ -29,7 +30,7 @@ STAGES = {
     "Storing history once": [(History, "shorten")],
     "Redaction": [(Redactor, "records")],
     "Compressing and committing": [(DatabaseStore, "append")],
-    "Reading the records back": [(indexed_runs, "unpack")],
+    "Reading the records back": [(arrival, "unpack")],
     "The fold, with prices": [(indexed_runs, "fold_records")],
     "The summary": [(indexed_runs, "summarise")],
 }

@@ -5,11 +5,13 @@ import math
 import re
 import time
 from contextlib import closing
+from itertools import pairwise
 from random import Random
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from playwright.sync_api import expect
 from starlette.datastructures import QueryParams
 
 from otel_trajectory.ingest.pipeline import open_sink
@@ -167,3 +169,39 @@ def test_totals_by_any_attribute_are_a_click_away_and_paged(site):
         seen += re.findall(r"<tr>\s*<td><a [^>]*>(\d+)", table)
         address = ">Next<" in table and link(table, "Next")
     assert sorted(map(int, seen)) == list(range(45))
+
+
+def follow(page, words, within="body"):
+    with page.expect_navigation():
+        page.locator(within).get_by_role("link", name=words, exact=True).click()
+
+
+@pytest.mark.parametrize(
+    ("query", "by", "group"),
+    [
+        ("tool=lookup", "tool", "refund"),
+        ("model=gpt-4o", "model", "in-house"),
+        ("", "conversation", "(none)"),
+    ],
+)
+def test_clicking_a_group_lists_the_runs_that_it_counted(page, site, query, by, group):
+    page.goto(f"{site.base_url}/overview?period=all&{query}&by={by}")
+    row = page.locator("#groups tr").filter(has=page.get_by_role("link", name=group, exact=True))
+    counted = int(row.locator(".amount").first.inner_text())
+    follow(page, group, "#groups")
+    assert 0 < counted < 45
+    expect(page.locator(".runs .task code")).to_have_count(counted)
+
+
+def test_a_person_goes_from_the_list_through_the_pages_of_totals_to_a_period(page, site):
+    page.goto(str(site.base_url))
+    follow(page, "Overview of these runs")
+    expect(page.locator(".totals b").first).to_have_text("45")
+    follow(page, "By task")
+    follow(page, "Next", "#groups")
+    expect(page.locator("#groups .pager")).to_contain_text("21 to 40 of 45")
+    for period, unit in [("7 days", "day"), ("24 hours", "hour")]:
+        follow(page, period)
+        expect(page.locator(".plot h2").first).to_have_text(f"Outcomes by {unit}")
+        ticks = [tick.bounding_box() for tick in page.locator(".plot").first.locator("text").all()]
+        assert len(ticks) >= 3 and all(a["x"] + a["width"] < b["x"] for a, b in pairwise(ticks))
