@@ -22,7 +22,7 @@ OTHER = "_OTHER"
 RETRACTED = ".retracted"
 
 
-class OutcomeCounter(NamedTuple):
+class OutcomeMetric(NamedTuple):
     unit: str
     description: str
     attributes: tuple[str, ...]
@@ -31,22 +31,22 @@ class OutcomeCounter(NamedTuple):
 _SOURCE = (semconv.AGENT_NAME, semconv.RELEASE)
 _CHECK, _TOOL = semconv.EVALUATION_NAME, semconv.TOOL_NAME
 _COUNTED = {
-    semconv.METRIC_RUNS: OutcomeCounter(
+    semconv.METRIC_RUNS: OutcomeMetric(
         "{run}", "Runs that ended", (*_SOURCE, semconv.OUTCOME, semconv.FAILURE_CLASS)
     ),
-    semconv.METRIC_CHECK_FAILURES: OutcomeCounter(
+    semconv.METRIC_CHECK_FAILURES: OutcomeMetric(
         "{run}", "Runs that a check or a judge failed", (*_SOURCE, _CHECK)
     ),
-    semconv.METRIC_IRREVERSIBLE_FAILURES: OutcomeCounter(
+    semconv.METRIC_IRREVERSIBLE_FAILURES: OutcomeMetric(
         "{call}", "Irreversible calls that a failed check cites", (*_SOURCE, _CHECK, _TOOL)
     ),
-    semconv.METRIC_TOOL_CALLS: OutcomeCounter("{call}", "Tool calls", (*_SOURCE, _TOOL, semconv.STEP_STATUS)),
+    semconv.METRIC_TOOL_CALLS: OutcomeMetric("{call}", "Tool calls", (*_SOURCE, _TOOL, semconv.STEP_STATUS)),
 }
 METRICS = _COUNTED | {
     name + RETRACTED: metric._replace(description=f"Earlier counts of {name} that no longer hold")
     for name, metric in _COUNTED.items()
 }
-COST = OutcomeCounter("{USD}", "Known cost of runs", _SOURCE)
+COST = OutcomeMetric("{USD}", "Known cost of runs", _SOURCE)
 # Alerts depend on these, and they are few.
 _NEVER_MERGED = {semconv.OUTCOME, semconv.STEP_STATUS, semconv.TERMINATION_REASON, semconv.TOKEN_TYPE}
 _ABANDONED = (semconv.FAILURE_CLASS, "abandoned")
@@ -82,7 +82,7 @@ class OutcomeCounter:
         self,
         store: DatabaseStore,
         consumer: str,
-        metrics: dict[str, OutcomeCounter],
+        metrics: dict[str, OutcomeMetric],
         add: Callable[[str, float, dict[str, str | None]], None],
     ) -> None:
         self._store, self._consumer, self._metrics, self._add = store, consumer, metrics, add
