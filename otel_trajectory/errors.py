@@ -22,6 +22,17 @@ class ConfigurationError(TrajectoryError):
     """A setting is missing or has a value that cannot be used."""
 
 
+class MissingExtra(ConfigurationError):
+    """Something needs packages that only an extra installs. The message has the command."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(feature, extra)
+
+    def __str__(self) -> str:
+        feature, extra = self.args
+        return f"{feature} needs the `{extra}` extra. Install it with: pip install 'otel-trajectory[{extra}]'"
+
+
 class FormatError(TrajectoryError):
     """Input that is not in a form we read."""
 

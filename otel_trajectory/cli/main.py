@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.progress import showing_progress
 from otel_trajectory.rendering.text import printable
 
 CLOSED_PIPE = 141  # as for a program that SIGPIPE ended; click's 1 would read as a finding
@@ -78,7 +79,8 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="otel-trajectory")
 @click.option("--store", metavar="FOLDER|URL", help="As the same option after a command.")
-def main(store: str | None) -> None:
+@click.pass_context
+def main(context: click.Context, store: str | None) -> None:
     """Turn OpenTelemetry spans into agent trajectories: the goal, every step, and why the run stopped.
 
     Exit status is 0 for success, 1 for a finding (a failed check, a difference) and 2 for a mistake.
@@ -86,3 +88,5 @@ def main(store: str | None) -> None:
     # A file that Windows redirects to would take only its code page.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    if context.invoked_subcommand not in ("serve", "mcp"):  # whose work is for others, and never ends
+        context.with_resource(showing_progress())

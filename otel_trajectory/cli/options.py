@@ -13,6 +13,7 @@ import msgspec
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.query import STATES, RunFilter
+from otel_trajectory.progress import tracked
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import is_folder
@@ -122,13 +123,21 @@ def opened(settings: Settings, *, delivers: bool = True) -> Store:
     return store
 
 
-def chosen_runs(store: Store, run_ids: tuple[str, ...], runs: RunFilter) -> Iterator[Trajectory]:
-    """The runs named by id or prefix, or else those that match the filters."""
+def chosen_runs(
+    store: Store, run_ids: tuple[str, ...], runs: RunFilter, doing: str = "Reading"
+) -> Iterator[Trajectory]:
+    """The runs named by id or prefix, or else those that match the filters, with progress under `doing`."""
     if not run_ids:
-        return store.find(runs)
+        return tracked(store.find(runs), doing, lambda: run_count(store, runs))
     if runs != EVERY_RUN:
         raise click.UsageError("Name runs or give filters, not both.")
-    return map(store.get, dict.fromkeys([store.resolve(prefix) for prefix in run_ids]))
+    named = dict.fromkeys([store.resolve(prefix) for prefix in run_ids])
+    return tracked(map(store.get, named), doing, len(named))
+
+
+def run_count(store: Store, runs: RunFilter) -> int | None:
+    """How many runs match, where a database can say so at once."""
+    return store.count(runs) if isinstance(store, DatabaseStore) and not runs.search else None
 
 
 def print_json_lines(items: Iterable[Any]) -> None:
