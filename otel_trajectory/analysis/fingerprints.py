@@ -21,11 +21,15 @@ _FILLED_IN = re.compile(
 
 def prompt_fingerprint(goal: Goal) -> str | None:
     """The same for prompts that differ only in ISO dates and times, UUIDs and redacted values."""
-    return _fingerprint(_FILLED_IN.sub("#", goal.system_prompt.strip())) if goal.system_prompt else None
+    if not goal.system_prompt:
+        return goal.fingerprints.get("prompt")
+    return _fingerprint(_FILLED_IN.sub("#", goal.system_prompt.strip()))
 
 
 def tools_fingerprint(goal: Goal) -> str | None:
     """Of the tools' names, descriptions and parameters, in any order."""
+    if "tools" in goal.fingerprints:
+        return goal.fingerprints["tools"]
     tools = sorted(canonical_json([tool.name, tool.description, tool.parameters]) for tool in goal.tools)
     return _fingerprint("\n".join(tools)) if tools else None
 

@@ -93,6 +93,8 @@ class Goal(Model):
     history: list[Turn] = []
     tools: list[Tool] = []
     budget: Budget | None = None
+    fingerprints: dict[str, str | None] = Field(default_factory=dict)
+    """In a sampled-out run, those of the `prompt` and the `tools` that it had."""
 
 
 class ModelInput(Model):
