@@ -17,6 +17,12 @@ class TrajectoryExporter(Protocol):
     from one thread of the exporter's own, so they may block. Only `export` is required.
 
     The store remembers what each exporter is owed under its `name` attribute, or else its class's name.
+
+    Returning `False` or the SDK's `FAILURE` counts as raising. A call that raises is tried again every 5
+    seconds, and other runs go past one that is always refused. An `async def` runs in an event loop of its
+    own. The last call may come as the process exits, when Python's thread pools take no more work. The exit
+    waits about 5 seconds at most, and the next process with this exporter sends the rest. Of all the
+    processes on a store, one at a time sends for each exporter.
     """
 
     def export(self, trajectories: Sequence[Trajectory]) -> None:

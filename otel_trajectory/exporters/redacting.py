@@ -27,6 +27,9 @@ class RedactingSpanExporter(SpanExporter):
     """Gives `inner` redacted copies of the spans, and leaves the originals as they are for other exporters.
 
     `settings` are those of `install`. With the same store or key, a value has the same pseudonym in both.
+
+    It redacts names, attributes, events, links, status messages, the scope and the resource, and drops a
+    sensitive `tracestate` entry. It does not cover log exporters.
     """
 
     def __init__(self, inner: SpanExporter, **settings: Any) -> None:

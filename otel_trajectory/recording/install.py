@@ -62,6 +62,19 @@ def install(
     It joins `provider`, or else the global one, before or after the application sets that. The other
     keywords are settings. A second call changes nothing unless it asks for other settings, which then replace
     the first. Raises `ConfigurationError` for a setting that cannot be used.
+
+    If the application has set no provider, ours stands in, with room for 10,000 attributes a span, and its
+    tracers and processors move to the application's when that is set. With `OTEL_SDK_DISABLED=true` nothing
+    is recorded. If `install` is never called, `run`, `tool` and `model_call` still keep budgets and put
+    redacted spans on the global provider, but nothing is stored.
+
+    Under a sampler, a run's spans are all stored, and other exporters still get only their share. Outside
+    `run`, that covers spans that start with GenAI names or attributes and those below them. LangGraph's do
+    not, so use `run` there.
+
+    Inside a run, every span and OpenTelemetry log record gets `run.id`. On a span it is subject to the
+    provider's limits, and is left out while no other processor is there to see it. A `logging` record gets
+    both `run.id` and `run_id`, and outside a run neither, so give a formatter `defaults={"run_id": "-"}`.
     """
     with _lock:
         wanted, environment = load_settings(store=store, **settings), load_settings()

@@ -30,6 +30,8 @@ def label(
     `good` says whether the value is praise or a complaint, and `step` is the number or the id of the step
     that it is about. Without `install`, it goes to the store that the environment names. Raises
     `TrajectoryError` if the run, the name or the value is missing.
+
+    It does not check that the run exists: a label that comes first joins its run later.
     """
     if run_id is None or run_id == "":
         raise TrajectoryError("A label needs the id of its run.")

@@ -41,6 +41,9 @@ def model_call(
     """One call of a model, for `with` or `async with`.
 
     `messages` may be in any provider's shape. `parameters` are settings such as `temperature`.
+
+    In a replay with recorded replies, the block's `replayed` is the reply, as keywords of `record`, and is
+    already recorded: return it and do not call the model. Otherwise `replayed` is `None`.
     """
     return ModelCall(model, provider, messages, system_prompt, tools or (), parameters)
 

@@ -56,6 +56,8 @@ class TrajectorySpanProcessor(SpanProcessor):
 
     The last one made is the one that `run`, `tool` and `model_call` record to. They make their spans on
     `provider`, or else on the global one.
+
+    Unlike `install`, it leaves the sampler, the id generator, `logging` and other exporters' content alone.
     """
 
     _last_call_end = 0
@@ -153,6 +155,8 @@ class TrajectorySpanExporter(SpanExporter):
     """Stores or spools the spans that it is given, before it returns. It takes the keywords of `install`.
 
     Unlike the processor, it sees only sampled spans and cannot stamp other libraries' spans with their run.
+
+    Nor can it count them in budgets, or get the content that a slow detector keeps off spans.
     """
 
     def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:

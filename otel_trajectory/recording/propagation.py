@@ -107,6 +107,11 @@ def carry(function: Callable[P, T]) -> Callable[P, T]:
     """`function`, bound to the run and the step at hand, for a thread, a thread pool or a process pool.
 
     A `run` that it opens is a sub-run, even if the present one has stopped by then.
+
+    Threads, greenlets and the jobs of `concurrent.futures` and `multiprocessing` pools follow a run without
+    it. A pool's spawned worker installs itself, with its parent's settings if they can be pickled. A thread
+    that began inside a run leaves it once the run has stopped, if it is a daemon or works while another run
+    is open. The runs that it opens after that are new, and name the first in `started_by_run`.
     """
     scope, context = current_scope(), get_current()
     if scope is not None:

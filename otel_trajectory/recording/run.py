@@ -58,6 +58,29 @@ def run(
 
     With `run_id` or `resume` it is the next attempt of that run. With `parent`, or inside an open run, it is
     a sub-run. Otherwise it is new. An exception that leaves it is recorded and goes on unchanged.
+
+    A run with a `run_id` is top-level even inside another, and the two are linked. An id that looks sensitive
+    is stored, and looked up, as its digest. A decorator with no `task` takes the call's first text argument,
+    and text that the function returns is the answer. `release` defaults to the resource's `service.version`.
+    `history` is the earlier turns, in any provider's shape. `tools` are functions, names, JSON definitions or
+    a framework's tool objects. A `budget` only records, until `check_budget` is called.
+
+    A later attempt keeps the goal, the budget and what was spent. With `resume` these come from the carrier,
+    and with `run_id` from the store. If that cannot tell, as behind a Collector or in an outage, the budget
+    counts only this process's attempts, and the run has the gap `budget_unknown`.
+
+    `finish`, `fail`, `interrupt`, `escalate` and `pause` declare why the run stopped, and do not leave the
+    block. What was declared stands, except that an error overturns `finish`. Otherwise:
+
+    - A framework's pause exception gives `interrupted`, with the cause `awaiting_approval`.
+    - `BudgetExhausted`, or a framework's limit exception, gives `budget_exhausted`.
+    - `KeyboardInterrupt` or `CancelledError` gives `interrupted`, with the cause `cancelled`. `SystemExit`
+      and the interpreter's exit have the cause `exit`, and SIGTERM has `sigterm`.
+    - Any other exception gives `error`, with its type as the cause.
+    - With no exception, the termination is inferred from the steps.
+
+    The start is durable before the block begins, unless that takes over 1 second, or 3 in the async forms,
+    which never block the event loop. The whole run is durable before the block exits.
     """
     if inspect.isroutine(task):
         return cast("Run", run()(task))
@@ -211,7 +234,13 @@ class Run:
         return carrier_for({semconv.RUN_ID: self.run_id}, INVALID_SPAN)
 
     def check_budget(self) -> None:
-        """Raise `BudgetExhausted` if this run, or one that it is part of, has reached a limit."""
+        """Raise `BudgetExhausted` if this run, or one that it is part of, has reached a limit.
+
+        Steps, tokens and cost count as in the stored trajectory: every instrumentation's spans once they have
+        ended, each call once, and earlier attempts. A tool call with no span counts once the model is called
+        again. Work that is going on in another process is not seen. A model with no known price counts as $15
+        a million tokens in and $75 out, which is never shown as the run's cost.
+        """
         exhausted = None
         with _boundary:
             exhausted = self._placed().check_budget()
@@ -227,6 +256,13 @@ class Run:
         """`items`, produced inside this run, which stays open until they end, even after its block.
 
         A consumer that stops early, or never starts, leaves the run `interrupted`.
+
+        A stream that waits for its consumer stops sending heartbeats. Starlette drops the generator of a
+        client that has gone without closing it, so that run reads as abandoned until Python collects it.
+
+        `with run(...)` inside a generator works too, but it relies on inspecting frames. A task that the
+        consumer starts while the generator is suspended is then inside the run, and a stream that records no
+        step for `abandoned_after` may read as abandoned until its next one.
         """
         stream = _WrappedRunCall(self, lambda: items, is_stream=True)
         generator = wrapper_of(

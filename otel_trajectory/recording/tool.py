@@ -70,6 +70,15 @@ def tool(
 
     An `irreversible` tool's start is stored before it runs. Parameters named in `ignore` are left out, as
     `self` and a framework's injected context always are. `max_age` is how old its data may be.
+
+    Put it below a framework's own decorator. If the framework records the call too, the two make one step. A
+    call has failed if it raises or returns MCP's `isError`, and never by the text that it returns.
+
+    Arguments and results are copied at the time of the call. Models, dataclasses, mappings, sets, enums,
+    dates and arrays take their JSON form. Bytes become a size and a digest. NaN, infinity and integers past
+    64 bits become text, and what a generator yields becomes a list. Any other object gives its `repr`, and no
+    iterator is consumed. A cycle, or what is past 64 levels, 200,000 items or 8 million characters, becomes a
+    `[cut: ...]` mark.
     """
     if function is None:
         return partial(tool, name=name, irreversible=irreversible, ignore=ignore, max_age=max_age)

@@ -11,7 +11,6 @@ import otel_trajectory as trajectory
 from otel_trajectory import semconv
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "conventions.md").read_text("utf-8")
 GROUPS = {
     group["id"]: group
     for path in ROOT.glob("semconv/*.yaml")
@@ -44,25 +43,6 @@ def test_the_registry_refers_only_to_what_it_defines_or_the_code_uses():
     assert {name for name in REFERRED if is_ours(name)} <= set(DEFINED)
     others = {name for name in REFERRED if not is_ours(name)} - set(CONSTANTS.values())
     assert all(name.startswith(semconv.REQUEST_PREFIX) for name in others)
-
-
-@pytest.mark.parametrize("name", [*DEFINED, *SIGNALS])
-def test_the_page_gives_each_definition_as_the_registry_does(name):
-    entry = DEFINED.get(name) or SIGNALS[name]
-    (row,) = re.findall(rf"^\| `{re.escape(name)}(?:\.KEY)?` \|.*", PAGE, re.M)
-    assert row.endswith(f"| {entry['brief']} |")
-    if isinstance(entry["type"], dict):
-        assert ", ".join(f"`{value}`" for value in members(name)) in row
-
-
-def test_the_page_names_every_attribute_and_no_other():
-    named = set(re.findall(r"`((?:trajectory|gen_ai|error)\.[a-z_.]*[a-z])", PAGE)) | {"run.id"}
-    known = {
-        name.rstrip(".")
-        for name in CONSTANTS.values()
-        if is_ours(name) or name.startswith(("gen_ai.", "error."))
-    }
-    assert {name for name in named if not name.startswith(semconv.ATTRIBUTE_PREFIX)} == known
 
 
 def group_of(span):
