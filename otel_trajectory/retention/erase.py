@@ -1,4 +1,17 @@
-"""Finds a person's runs by attribute or by value, and erases them."""
+"""Finds a person's runs by attribute or by value, and erases them.
+
+A value is found as its pseudonym or as whole words of plain text, in any case and Unicode form, with curly
+quotes or no-break spaces, and under JSON, URL and HTML escapes up to three deep. `cus_8812` finds
+`exports/all_cus_8812-v2.json`, but not `cus_88120`, nor `cus_8812-v2` outside a file's name. A phone number
+is found with or without its country code. `Margaret Okafor` finds `margaret_okafor.pdf`, `Okafor, Margaret`,
+and the two names as fields of one object, but not a run with only a Margaret Smith and a John Okafor. Nothing
+is found inside base64, and `Jose` is not `José`.
+
+An erased run leaves its trace and span ids, and a digest of its run id and of any call that it was paused on.
+They turn away a late batch or sub-agent, an earlier export, a resume, and live telemetry under that id which
+began before the erasure. A new run under the same id is recorded as usual. The store keeps the run's id until
+the exporters have been told.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""Applies the retention policy: samples out successes, and deletes what has been kept long enough."""
+"""Applies the retention policy: samples out successes, and deletes what has been kept long enough.
+
+A whole conversation is sampled by a hash of its id, and any other run by a hash of its own. So every process
+decides alike, and raising the share only adds runs. A conversation's grace runs from its latest turn. A run
+that is still going is never pruned. Logs and labels whose run never came are kept as long as failures are.
+
+A run is not sampled while the parent of one of its spans has not arrived, and could still say that it failed.
+Nothing is owed above this library's own spans, an agent's span that has a `run.id`, or a server span. So if a
+Collector drops the spans above the agents, give them a `run.id`, or their runs stay whole.
+
+A sampled-out run keeps its attempts, steps, statuses, times, ids, names, error types, termination, usage,
+attributes and labels. It loses every message, argument, observation and tool description, and who gave an
+approval. A later label or span is added, and corrects the totals, but brings no content back. A later attempt
+is kept whole.
+"""
 
 from __future__ import annotations
 

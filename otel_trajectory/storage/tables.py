@@ -1,4 +1,4 @@
-"""The row type of each table, and the transaction that changes them. docs/storage.md describes the tables.
+"""The row type of each table, and the transaction that changes them.
 
 A row's fields are its table's columns, and those without a default are its key. Times are epoch seconds
 unless a comment says otherwise.
