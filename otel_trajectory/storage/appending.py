@@ -28,8 +28,8 @@ class NewChunk(NamedTuple):
     live: bool
 
 
-def append(database: Database, chunks: list[NewChunk]) -> None:
-    transaction = Transaction()
+def append(database: Database, chunks: list[NewChunk], *, synced: bool = True) -> None:
+    transaction = Transaction(synced=synced)
     with database.write_lock():
         for chunk in _admitted(database, transaction, chunks):
             add_chunk(transaction, chunk)

@@ -39,7 +39,7 @@ class Database:
 
     def __init__(self, settings: Settings, *, may_be_read_only: bool = False) -> None:
         self._engine = engine = _open_engine(settings, may_be_read_only)
-        self.summaries = Summaries(engine)
+        self.summaries, self.sync = Summaries(engine), engine.sync
         self.write_lock, self.membership_lock = engine.write_lock, engine.membership_lock
         self.lease, self.scrub, self.close = engine.lease, engine.scrub, engine.close
         self.require_room, self.require_scrub_rights = engine.require_room, engine.require_scrub_rights

@@ -54,6 +54,10 @@ class Engine(ABC):
     def write(self, transaction: Transaction) -> None:
         """Apply the changes durably. Adding a chunk that is already there changes nothing."""
 
+    def sync(self) -> None:
+        """Make what was written unsynced outlast a power cut. An engine may sync every write instead."""
+        return
+
     @abstractmethod
     def clock(self) -> int:
         """The time for `Transaction.as_of`. An engine with real locks has no use for it, and gives 0."""

@@ -319,8 +319,10 @@ class Transaction:
     If they were derived from stored data, `as_of` is the engine's clock just before that was read.
     """
 
-    def __init__(self, as_of: int = 0) -> None:
+    def __init__(self, as_of: int = 0, *, synced: bool = True) -> None:
         self.as_of = as_of
+        self.is_synced = synced
+        """If not, it outlasts its process once it is written, and a power cut only after `Engine.sync`."""
         self.changes: dict[Any, dict[AnyRow, AnyRow | None]] = {}
         """By row type and key, the new row or `None` to delete it."""
         self.summaries: dict[str, SummaryRow | None] = {}

@@ -248,13 +248,15 @@ class DatabaseStore(Store):
         self.database.meta("generation")
         self.database.require_room(0)
 
-    def append(self, redacted: list[Record], *, live: bool = False) -> None:
+    def append(self, redacted: list[Record], *, live: bool = False, synced: bool = True) -> None:
         """Store records durably, except those of runs that were removed. Repeating it is harmless.
 
         `live` ones are from a running program, and are aged from now. A file's keep their own times.
+        Unless `synced`, they outlast a power cut only after `database.sync()`.
         """
         now = int(time.time())
-        append(self.database, [NewChunk(home, group, now, live) for home, group in group_by_home(redacted)])
+        chunks = [NewChunk(home, group, now, live) for home, group in group_by_home(redacted)]
+        append(self.database, chunks, synced=synced)
 
     def generation(self) -> str:
         """A value that changes whenever stored records may have been removed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 import sqlite3
 import threading
 import time
@@ -10,13 +11,10 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.host.process import on_fork
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 _PRAGMAS = """
     PRAGMA synchronous = FULL;
@@ -76,17 +74,23 @@ class ConnectionPool:
                 _pools_changed.notify_all()
 
     @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def writing(self, *, synced: bool = True) -> Iterator[sqlite3.Connection]:
         """A connection in a transaction. Another program's lock is waited for with no connection borrowed,
         or each fork of the host would wait for it too.
         """
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             with self.borrow() as connection:
-                if _begin(connection, must=time.monotonic() > deadline):
-                    with connection:
-                        yield connection
-                    return
+                try:
+                    if not synced:
+                        connection.execute("PRAGMA synchronous = NORMAL")
+                    if _begin(connection, must=time.monotonic() > deadline):
+                        with connection:
+                            yield connection
+                        return
+                finally:
+                    if not synced:
+                        connection.execute("PRAGMA synchronous = FULL")
             time.sleep(_BUSY_POLL_SECONDS)
 
     def close(self) -> None:
@@ -116,38 +120,56 @@ class ProcessLock:
     def __init__(self, path: Path, timeout_seconds: float) -> None:
         self._path = path
         self._timeout = timeout_seconds
+        self._descriptor: int | None = None
         self.reset()
         _locks.add(self)
 
     def reset(self) -> None:
         self._threads = threading.RLock()
-        self._file: BaseFileLock | None = None
-        self._depth = 0  # counted here, because entering a file lock again is nearly as slow as taking it
+        self._depth = 0
+        self._close()  # a forked child's copy would keep the lock held if its parent died
 
     def acquire(self) -> bool:
-        from filelock import FileLock, Timeout  # it imports asyncio, which a reader has no need of
-
         if not self._threads.acquire(timeout=self._timeout):
             return False
+        is_held = False
         try:
-            self._file = self._file or FileLock(self._path, mode=0o600, thread_local=False)
-            if not self._depth:
-                self._file.acquire(self._timeout, _LOCK_POLL_SECONDS)
-        except BaseException as error:
-            self._threads.release()
-            if isinstance(error, Timeout):
-                return False
-            raise
-        self._depth += 1
-        return True
+            is_held = self._depth > 0 or self._lock_file()
+        finally:
+            self._depth += 1
+            if not is_held:
+                self.release()
+        return is_held
 
     def release(self) -> None:
         self._depth -= 1
         try:
-            if self._file and not self._depth:
-                self._file.release()
+            if self._descriptor is not None and not self._depth:
+                from filelock import unlock_descriptor
+
+                unlock_descriptor(self._descriptor)
         finally:
+            if not self._depth:
+                self._close()
             self._threads.release()
+
+    def _lock_file(self) -> bool:
+        """By descriptor, since a `FileLock` costs more than a small commit does."""
+        from filelock import lock_descriptor  # it imports asyncio, which a reader has no need of
+
+        deadline = time.monotonic() + self._timeout
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
+        while not lock_descriptor(self._descriptor, blocking=False):
+            if time.monotonic() >= deadline:
+                self._close()
+                return False
+            time.sleep(_LOCK_POLL_SECONDS)
+        return True
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
     def __enter__(self) -> None:
         if not self.acquire():

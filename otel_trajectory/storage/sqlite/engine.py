@@ -68,8 +68,18 @@ class SqliteEngine(Engine):
         return 0
 
     def write(self, transaction: Transaction) -> None:
-        with self.write_lock(), self._with_room(), self._connections.writing() as connection:
+        writing = self._connections.writing(synced=transaction.is_synced)
+        with self.write_lock(), self._with_room(), writing as connection:
             apply(connection, transaction)
+
+    def sync(self) -> None:
+        """SQLite holds no lock on its journal, and syncs whatever it moves from there to the database."""
+        with (
+            self._as_store_fault(),
+            suppress(FileNotFoundError),
+            Path(f"{self._path}-wal").open("r+b", 0) as journal,
+        ):
+            os.fsync(journal.fileno())
 
     def require_room(self, size: int) -> None:
         """Records are written twice, to the journal and then to the database, unless it has pages free."""

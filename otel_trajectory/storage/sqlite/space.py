@@ -32,8 +32,9 @@ class DiskSpace:
 
     def reserve(self) -> None:
         """Bring the file up to its size, which grows with a small store, or as near as there is room for."""
-        stored = sum(map(_size, self._stored))
-        if (held := _size(self._reserve)) >= max(stored, _MIN_RESERVE_BYTES):
+        if (held := _size(self._reserve)) >= _MAX_MARGIN_BYTES:
+            return
+        if held >= max(stored := sum(map(_size, self._stored)), _MIN_RESERVE_BYTES):
             return
         wanted = min(max(2 * stored, _MIN_RESERVE_BYTES), _margin(shutil.disk_usage(self._folder).total))
         if wanted > held:
