@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 from msgspec import Struct
@@ -17,7 +18,7 @@ from otel_trajectory.folding.steps.build import (
 )
 from otel_trajectory.folding.steps.calls import Call
 from otel_trajectory.folding.steps.goal import goal_of
-from otel_trajectory.folding.steps.inputs import Inputs
+from otel_trajectory.folding.steps.inputs import add_inputs
 from otel_trajectory.folding.steps.pairing import PairedNode, Pairing
 from otel_trajectory.folding.termination import ABANDONED, Outcome, StopEvidence, outcome_of
 from otel_trajectory.folding.timeline import next_starts, timeline, working_seconds
@@ -63,9 +64,10 @@ class RunBuilder:
         self._built: dict[Call | None, Trajectory] = {}
         self._outcomes: dict[AgentScope, Outcome] = {}
         self._has_tool_spans = False
+        self.input_setters: list[Callable[[], None]] = []
 
     def build(self, attempts: list[AgentScope]) -> list[Trajectory]:
-        """The run's trajectory, then those of its sub-runs."""
+        """The run's trajectory, then those of its sub-runs. `input_setters` then add the models' inputs."""
         plans = [self._plan(attempts, None, None)]
         for plan in plans:
             calls = plan.calls()
@@ -103,11 +105,10 @@ class RunBuilder:
         agent_spans = [span.record for scope in plan.attempts for span in scope.agent_spans]
         is_imported = bool(agent_spans) and all(span.is_imported for span in agent_spans)
         transcribed = [goal_of([scope], self._settings) for scope in plan.attempts] if is_imported else []
-        inputs = Inputs(self._settings, transcribed)
-        steps = []
-        for step in self._steps(plan, stops, sees_tools, totals, inputs):
-            steps.append(step)
-            inputs.follow(step)
+        steps = list(self._steps(plan, stops, sees_tools, totals))
+        numbered = [(step, step.attempt) for step in steps]  # the fold may yet renumber their attempts
+        models = {each.node.id: each.node for each in plan.pairing.entries if type(each) is PairedNode}
+        self.input_setters.append(partial(add_inputs, numbered, models, transcribed, self._settings))
         usage = totals.close(plan.attempts)
         _add_attempt_gaps(plan.attempts, stops, totals.gaps)
         if plan.goal.task is None and steps and isinstance(steps[0], DelegationStep) and not steps[0].action:
@@ -175,12 +176,7 @@ class RunBuilder:
             yield self._outcomes[scope]
 
     def _steps(
-        self,
-        plan: _AgentPlan,
-        stops: list[Stop | None],
-        sees_tools: bool,
-        totals: UsageTotals,
-        inputs: Inputs,
+        self, plan: _AgentPlan, stops: list[Stop | None], sees_tools: bool, totals: UsageTotals
     ) -> Iterator[Step]:
         models, calls = ModelSteps(totals), CallSteps(totals, plan.goal, self._settings.irreversible_tools)
         asked: dict[Node | None, ModelStep] = {}
@@ -200,8 +196,7 @@ class RunBuilder:
                         id=f"{entry.node.id}.user{number}", attempt=entry.attempt, message=said.text
                     )
                 if (event := entry.node.record.event) is None:
-                    sent = inputs.sent_to(entry.node, entry.attempt)
-                    yield asked.setdefault(entry.node, models.step(entry.node, entry.attempt, sent))
+                    yield asked.setdefault(entry.node, models.step(entry.node, entry.attempt))
                 else:
                     yield event_step(entry.node, event, entry.attempt, totals)
 

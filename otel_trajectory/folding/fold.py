@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from otel_trajectory.folding import gaps
 from otel_trajectory.folding.annotations import annotate
@@ -26,6 +26,21 @@ TOO_DEEP = (
 )
 
 
+class Fold:
+    """A folded run. What its models were sent is worked out only when asked for, since no list needs it."""
+
+    def __init__(self, without_inputs: Trajectory, input_setters: Sequence[Callable[[], None]] = ()) -> None:
+        self.without_inputs, self._input_setters = without_inputs, input_setters
+
+    @property
+    def trajectory(self) -> Trajectory:
+        """The same object as `without_inputs`, made whole. Threads that do this at once set equal values."""
+        for set_inputs in self._input_setters:
+            set_inputs()
+        self._input_setters = ()
+        return self.without_inputs
+
+
 def fold_records(
     run_id: str, records: Iterable[Record], *, now: int, settings: Settings
 ) -> Trajectory | None:
@@ -34,22 +49,38 @@ def fold_records(
     The records may come in any order, with repeats and with some missing, and are not changed. `now`, in
     nanoseconds since the epoch, tells a run that is going on from one that was abandoned.
     """
+    return _whole(fold_lazily(run_id, records, now=now, settings=settings))
+
+
+def fold_lazily(run_id: str, records: Iterable[Record], *, now: int, settings: Settings) -> Fold | None:
+    """As `fold_records`, for a caller that may not need the models' inputs."""
+
+    def fold_late(some: list[Record]) -> Trajectory | None:
+        return _whole(_fold_spans(run_id, collect(some), now, settings))
+
     collected = collect(separate_copies(records))
-    run = _fold_spans(run_id, collected, now, settings)
+    fold = _fold_spans(run_id, collected, now, settings)
     if collected.frozen is not None:
         stub = _read_stub(collected.frozen)
-        add_late_spans(stub, collected.late, lambda some: _fold_spans(run_id, collect(some), now, settings))
-        run = _restore_stub(stub, run)
-    if run is not None:
+        add_late_spans(stub, collected.late, fold_late)
+        fold = Fold(_restore_stub(stub, _whole(fold)))
+    if fold is not None:
+        run = fold.without_inputs
         run.revision += collected.count
         if collected.labels:
             annotate(run, collected.labels)
-        kinds = Counter(found["kind"] for token in collected.pseudonyms if (found := PSEUDONYM.match(token)))
-        run.redactions = dict(sorted((kinds | Counter(run.redactions)).items()))
-    return run
+        if collected.pseudonyms:
+            found = filter(None, map(PSEUDONYM.match, collected.pseudonyms))
+            kinds = Counter(each["kind"] for each in found) | Counter(run.redactions)
+            run.redactions = dict(sorted(kinds.items()))
+    return fold
 
 
-def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings) -> Trajectory | None:
+def _whole(fold: Fold | None) -> Trajectory | None:
+    return fold.trajectory if fold else None
+
+
+def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings) -> Fold | None:
     # A fetch of a response only adds to a call in another trace, and a prompt may be a command to the agent.
     sorts = {(node.kind, node.record.partial) for node in collected.nodes.values() if node.kind != "skeleton"}
     if sorts <= {("model", True)} or sorts == {("agent", True)}:
@@ -58,7 +89,8 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     attempts = attempts_in(nodes)
     if not attempts:
         return None
-    run, *subruns = RunBuilder(run_id, settings, now).build(attempts)
+    builder = RunBuilder(run_id, settings, now)
+    run, *subruns = builder.build(attempts)
     missing = gaps.Gaps()
     for each in (run, *subruns):
         missing.include(each.gaps)
@@ -76,7 +108,7 @@ def _fold_spans(run_id: str, collected: Collected, now: int, settings: Settings)
     run.usage.cost_partial |= any(gap.kind in gaps.LOST_STEPS for gap in run.gaps)
     if not (attempts[0].agent_spans or attempts[0].end):  # only events have arrived, from outside any attempt
         run.attempts, run.termination = [], None
-    return run
+    return Fold(run, builder.input_setters)
 
 
 def _limit_nesting(run: Trajectory) -> list[str]:

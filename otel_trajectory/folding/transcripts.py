@@ -37,6 +37,8 @@ class Transcript(Struct, eq=False):
             part = part.base
 
     def messages(self, start: int = 0) -> list[Message]:
+        if start >= self.kept:
+            return list(self.added[start - self.kept :])
         return list(islice(self.backwards(), self.length - start))[::-1]
 
     def shared_with(self, other: Transcript) -> int:

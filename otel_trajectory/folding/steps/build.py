@@ -26,7 +26,6 @@ from otel_trajectory.model.trajectory import (
     Error,
     EventStep,
     Goal,
-    InputChange,
     ModelStep,
     Observation,
     Step,
@@ -108,7 +107,7 @@ class ModelSteps:
         self._first: Node | None = None
         self._last: Node | None = None
 
-    def step(self, node: Node, attempt: int, sent: InputChange | None) -> ModelStep:
+    def step(self, node: Node, attempt: int) -> ModelStep:
         record, reply = node.record, node.record.reply
         fields = _common_fields(node, node.id, attempt, self._totals)
         if record.failure is None and _lacks_content(node):
@@ -130,7 +129,6 @@ class ModelSteps:
             if record.model not in (None, record.requested_model)
             else None,
             provider=record.provider,
-            input=sent,
             reasoning=reply.reasoning if reply else None,
             message=reply.text if reply else None,
             finish_reason="tool_call" if asked else record.finish_reason,

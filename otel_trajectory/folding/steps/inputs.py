@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -18,29 +18,43 @@ _MAX_CONVERSATIONS = 8  # that one agent takes turns in, as a planner and a work
 _NOTHING = Transcript(None, (), (), None)
 
 
-class _Sent(NamedTuple):
+class _Sent(msgspec.Struct, eq=False):
     step_id: str | None
     transcript: Transcript
     parameters: dict[str, Any]
 
 
-class Inputs:
-    """Works out the inputs of one agent's model calls. Use it in the order of the steps.
+def add_inputs(
+    steps: list[tuple[Step, int]], models: dict[str, Node], transcribed: list[Goal], settings: Settings
+) -> None:
+    """Set `input` on one agent's model steps, given all its steps in order, each with its attempt.
 
     A transcript, such as a chat log, records no prompts: there each call was sent the conversation so far,
     unless it has a prompt of its own. For such an agent, `transcribed` has the goal of each attempt.
     """
+    prompts, conversations = _RecordedPrompts(settings), [_ConversationSoFar(goal) for goal in transcribed]
+    for step, attempt in steps:
+        so_far = conversations[attempt - 1] if conversations else None
+        if step.kind == "model":
+            model = models[step.id]
+            if so_far and model.transcript is None:
+                prompts.forget()  # what follows cannot be compared with a prompt from before it
+                step.input = so_far.sent_to(model)
+            else:
+                step.input = prompts.sent_to(model)
+        if so_far:
+            so_far.add(step)
 
-    def __init__(self, settings: Settings, transcribed: list[Goal]) -> None:
+
+class _RecordedPrompts:
+    """Compares each of an agent's prompts, in order, with an earlier one."""
+
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._latest: deque[_Sent] = deque(maxlen=_MAX_CONVERSATIONS)  # of each conversation, newest first
-        self._so_far = [_ConversationSoFar(goal) for goal in transcribed]
 
-    def sent_to(self, model: Node, attempt: int) -> InputChange | None:
+    def sent_to(self, model: Node) -> InputChange | None:
         transcript, parameters = model.transcript, model.record.parameters or {}
-        if transcript is None and self._so_far:
-            self._latest.clear()  # what follows cannot be compared with a prompt from before it
-            return self._so_far[attempt - 1].sent_to(model)
         if transcript is None and not parameters:
             return None
         sent = _Sent(model.id, transcript or _NOTHING, parameters)
@@ -55,30 +69,31 @@ class Inputs:
             parameters=None if parameters == base.parameters else parameters,
         )
 
-    def follow(self, step: Step) -> None:
-        """Take note of a finished step."""
-        if self._so_far:
-            self._so_far[step.attempt - 1].add(step)
+    def forget(self) -> None:
+        self._latest.clear()
 
     def _base_of(self, transcript: Transcript) -> _Sent:
         """The last call of the same conversation, which the new call replaces, or else the last call."""
-        for position, earlier in enumerate(self._latest):
-            if earlier.transcript.continues(transcript):
-                del self._latest[position]
+        alike = [each for each in self._latest if each.transcript.opening == transcript.opening]
+        for earlier in alike:
+            if earlier.transcript.system == transcript.system:
+                self._latest.remove(earlier)
                 return earlier
-        last = _Sent(None, _NOTHING, {}) if not self._latest else self._latest[0]
-        return next((each for each in self._latest if each.transcript.opening == transcript.opening), last)
+        return (alike or self._latest or [_Sent(None, _NOTHING, {})])[0]
 
 
 def _changed_messages(before: Transcript, now: Transcript) -> list[Turn | Kept]:
     """The new messages, among the stretches of earlier ones. The cost follows the size of the change."""
     shared = now.shared_with(before)
     old, new = before.messages(shared), now.messages(shared)
-    same = next((n for n, (one, other) in enumerate(zip(old, new, strict=False)) if one != other), None)
-    same = min(len(old), len(new)) if same is None else same
+    same = 0
+    for one, other in zip(old, new, strict=False):
+        if one != other:
+            break
+        same += 1
     shared, old, new = shared + same, old[same:], new[same:]
     parts: list[Turn | Kept] = [Kept(start=0, stop=shared)] if shared else []
-    if not old:
+    if len(old) < 2 and not (old and old[0] in new):
         return parts + [turn_of(message) for message in new]
     places: dict[bytes, list[int]] = {}
     for place, message in enumerate(old, shared):
