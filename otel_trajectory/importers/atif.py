@@ -1,4 +1,15 @@
-"""Imports ATIF documents, including those that this library exported."""
+"""Imports ATIF documents, including those that this library exported.
+
+`session_id` is the run's id, and each document with that id is an attempt. Embedded sub-agents become
+sub-runs. Files named by `trajectory_path` or `continued_trajectory_ref` are read if they are in or below the
+document's folder, and a missing sub-agent is a gap. Steps marked `is_copied_context` are not counted again,
+but are the next model call's input, as is the observation at a `replace` boundary. An observation that
+answers no call is an event.
+
+ATIF does not say why a run stopped. A final reply, or a last call to `finish`, `mark_task_complete` or
+`final_answer`, is `goal_achieved`. Any other last call is `unknown`, and a document that is continued is
+`interrupted`. `extra` may state an outcome and a termination as a chat log does.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,28 @@
-"""Imports chat logs: lists of messages with no times or token counts."""
+"""Imports chat logs: lists of messages with no times or token counts.
+
+A log is a list of messages, one message a line, or objects that each hold a list of messages. If an object
+has several lists, `messages` is the run, and two whose names differ only as `input` and `output` are a prompt
+and its reply. Messages may have any shape that those on spans may.
+
+- `id`, or else `run_id`, is the run's id. Without one, it is derived from the content. A log with an id may
+  grow, and logs that share an id and differ anywhere become attempts of one run.
+- `model`, `agent`, `conversation_id`, `tools` and `system` are taken as such. Other text, numbers and
+  booleans, also in `metadata`, are attributes.
+- `outcome`, `resolved`, `reward`, `success`, `passed`, `correct` or `solved`, also after `is_`, is the label
+  `outcome`: `pass` for true or 1, and `fail` for false or 0. Any other reward is neither good nor bad.
+- `termination`, `termination_reason`, `exit_status`, `stop_reason` or `finish_reason` is the termination, if
+  it is one of our reasons, a limit such as `max_steps`, an error's name, or an object with `reason`, `cause`
+  and `message`. It and the outcome may be in `metadata`, `info`, `reward_info`, `report` or `extra`.
+- Opening `system` or `developer` messages are the system prompt, and the first `user` message is the task.
+- Each `assistant` message is a model call that was sent the conversation so far. `tool` messages are paired
+  with its calls by id and position, and one that opens with an error is a failure.
+- A user's turn that opens with an exit code, such as `<returncode>1</returncode>`, is the result of the
+  fenced code before it. The two become a call of `bash`, or of a tool named for the code's language.
+- An unusual role is an agent's name, unless it is a word for a person, such as `customer`. Named `user`
+  messages are agents' too if the log has no assistant, or if its assistant is named and a name has both
+  roles, a user reports an exit code, or the log does not open with a named user. If no user speaks, the task
+  is the log's `task` or `question`.
+"""
 
 from __future__ import annotations
 

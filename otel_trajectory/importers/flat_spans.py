@@ -2,6 +2,11 @@
 
 Console and file exporters, CloudWatch and the platforms' exports all write that. They differ only in the
 names of members, and in the spelling of ids, times and statuses.
+
+That covers Python's `ConsoleSpanExporter`, any-agent, and the file exporters of Copilot CLI and Gemini CLI.
+Ids may be hex, base64 or integers. Times may be ISO 8601, `[seconds, nanoseconds]`, or a number in any unit
+from seconds to nanoseconds, and are UTC if they have no zone. The console exporter writes no scope, so rules
+that need a framework's scope do not apply.
 """
 
 from __future__ import annotations

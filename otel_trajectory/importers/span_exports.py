@@ -1,4 +1,13 @@
-"""Finds the flat spans in a document, and respells those of Langfuse, LangSmith, Phoenix and MLflow."""
+"""Finds the flat spans in a document, and respells those of Langfuse, LangSmith, Phoenix and MLflow.
+
+- From Langfuse, save a trace's download or the API's observations. Scores become labels, and the session is
+  the conversation. It has no ids of tool calls, and no framework's scope.
+- From LangSmith, save runs as lines, in an array or nested in `child_runs`. They are read as LangChain's
+  tracer sends them, without feedback. A download from the service was not tried.
+- From Phoenix, save `/v1/projects/P/spans`, `/spans/otlpv1` or the data frame's `to_json()`. Annotations,
+  scopes, CSV and Parquet are not read.
+- From MLflow, save `Trace.to_json()`. Feedback becomes labels, and the session is the conversation.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The JSON API that docs/api.md describes. A run's id may hold slashes, so it always ends the path."""
+"""The JSON API. A run's id may hold slashes, so it always ends the path."""
 
 from __future__ import annotations
 

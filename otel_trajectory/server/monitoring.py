@@ -28,7 +28,7 @@ def log_fault(error: BaseException) -> None:
 
 
 class ServerMetrics:
-    """The metrics that docs/server.md lists, in a registry of their own."""
+    """The server's own metrics, in a registry of their own."""
 
     def __init__(self) -> None:
         # Or each counter would come with a second series, of the time when it was created.

@@ -1,15 +1,10 @@
 import json
-import re
-from pathlib import Path
 
 import pytest
 
-from otel_trajectory.model.query import RunFilter, RunSummary, StatsRow
-from otel_trajectory.server.api import Api
+from otel_trajectory.model.query import RunFilter
 from support.sample_spans import HOUR_AGO, tool_run
 from support.server_calls import JSON, call, read, send
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -104,31 +99,3 @@ def test_no_value_of_any_parameter_is_a_fault_of_ours(server, value):
 
 def test_a_change_must_say_that_it_is_json(server):
     assert call(server, "PATCH", "/api/labels/api-0", b"{}", {"content-type": "text/plain"}).status == 415
-
-
-def test_the_manual_has_exactly_the_routes_that_exist():
-    served = {
-        (method, re.sub(r"\{(\w+):text\}", lambda match: match[1].upper(), route.path))
-        for route in Api(None).routes()
-        for method in route.methods - {"HEAD"}
-    }
-
-    assert (
-        set(re.findall(r"(?:^\||,) `([A-Z]+) (/api/[\w/-]+)", (DOCS / "api.md").read_text(), re.M)) == served
-    )
-
-
-def test_the_manual_names_every_filter_and_field():
-    fields = [name for shape in (RunFilter, RunSummary, StatsRow) for name in shape.__struct_fields__]
-
-    assert [name for name in fields if f"`{name}`" not in (DOCS / "api.md").read_text()] == []
-
-
-def test_the_metrics_served_are_exactly_those_in_the_manual(server):
-    served = re.findall(r"^# TYPE (\w+)", call(server, "GET", "/metrics").data.decode(), re.M)
-
-    manual = (DOCS / "server.md").read_text() + (DOCS / "guides" / "alerts.md").read_text()
-    documented = re.findall(r"`(otel_trajectory_\w+|trajectory_\w+_total)`", manual)
-    assert {name.replace("_retracted", "") for name in served} == {
-        name.replace("_retracted", "") for name in documented
-    }

@@ -1,4 +1,9 @@
-"""Claude Code's transcripts, and the `stream-json` output of it and of the Claude Agent SDK."""
+"""Claude Code's transcripts, and the `stream-json` output of it and of the Claude Agent SDK.
+
+Version 2.1 was tried. Naming one transcript takes its `subagents` folder too. Any exit code but 0 is a
+failure. Neither form has the usage of the call that writes a summary. `stream-json`, which needs `--verbose`,
+has the true totals and cost, but not the prompt or each call's own usage.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The rollouts of Codex, which hold the items of the Responses API among its own events."""
+"""The rollouts of Codex, which hold the items of the Responses API among its own events.
+
+Version 0.177 was tried. A rollout lacks granted approvals and tool definitions, and a failed tool is known
+only by Codex's own words.
+"""
 
 from __future__ import annotations
 

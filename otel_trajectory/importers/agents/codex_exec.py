@@ -1,4 +1,7 @@
-"""The output of `codex exec --json`, which has each turn's items and usage, and no prompt, model or time."""
+"""The output of `codex exec --json`, which has each turn's items and usage, and no prompt, model or time.
+
+So its cost is unknown. A resumed turn in a file of its own has the usage of the whole thread.
+"""
 
 from __future__ import annotations
 

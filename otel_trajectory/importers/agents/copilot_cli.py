@@ -1,4 +1,7 @@
-"""The `events.jsonl` that GitHub Copilot CLI keeps for each session."""
+"""The `events.jsonl` that GitHub Copilot CLI keeps for each session.
+
+Version 1.0 was tried. The cost is the list price, and not what Copilot charges.
+"""
 
 from __future__ import annotations
 

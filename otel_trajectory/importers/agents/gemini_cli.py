@@ -1,4 +1,8 @@
-"""Gemini CLI's chat files, in which a message is written again whenever it changes."""
+"""Gemini CLI's chat files, in which a message is written again whenever it changes.
+
+Version 0.72 was tried. The files lack the system prompt and the turn limit. A headless session records no
+failed model call, so such a run reads as an error only once it is abandoned.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Inspect's evaluation logs, as `.eval` archives or as JSON: a run for each sample and epoch."""
+"""Inspect's evaluation logs, as `.eval` archives or as JSON: a run for each sample and epoch.
+
+Version 0.3 was tried. `task`, `sample_id`, `epoch` and the sample's metadata are attributes. Each score is a
+label, and the first scorer's is the `outcome` if it is plainly right or wrong. A grader's model calls are
+left out, and those of sub-agents are listed with the sample's.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The events of an OpenHands SDK conversation: a folder of them beside `base_state.json`, or one stream."""
+"""The events of an OpenHands SDK conversation: a folder of them beside `base_state.json`, or one stream.
+
+Version 1.58 was tried. Its local times are read as UTC, and a sub-agent is a run of its own.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The trajectories of OpenHands before its SDK: a list of actions and observations."""
+"""The trajectories of OpenHands before its SDK: a list of actions and observations.
+
+They were read from a sample in its repository. They lack the usage of a plain reply, and sub-agents are not
+sub-runs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The trajectories of SWE-agent and mini-swe-agent, whose commands may be in the text of a reply."""
+"""The trajectories of SWE-agent and mini-swe-agent, whose commands may be in the text of a reply.
+
+mini-swe-agent 2.4 was tried. Its `*.traj.json` does not say which limit it met. SWE-agent's `*.traj` was
+tried on the 22 trajectories in its repository. It has total usage and cost, but no exit codes, times or usage
+for each call, and does not say how its history was shortened.
+"""
 
 from __future__ import annotations
 
