@@ -28,6 +28,10 @@ class BudgetUse(NamedTuple):
 
 
 def within_budget(context: CheckContext) -> CheckResult:
+    """Fails when steps, tokens, cost or working time passed a budget, or a limit stopped the run.
+
+    A sub-run's budget counts too. A limit that stopped only a sub-run gives a warning.
+    """
     used = [_use_in_words(use) for use in budget_use(context.trajectory) if use.spent is not None]
     if_passed = f"It used {listed(used)}." if used else "No budget was set, and no limit stopped it."
     results = [*_overruns(context.trajectory, "It", context)]

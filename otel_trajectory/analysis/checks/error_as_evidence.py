@@ -22,6 +22,10 @@ _MIN_WORDS_COPIED = 5
 
 
 def error_as_evidence(context: CheckContext) -> CheckResult:
+    """Fails an answer that takes a value or a "nothing found" from an error, and admits no failure.
+
+    It only warns if other calls worked, or if the answer repeats the error's wording.
+    """
     if not any(call.status == "failed" for call in context.calls):
         return context.conclude([], "No call failed.", examined=False)
     if not (answer := context.trajectory.answer):

@@ -19,6 +19,39 @@ _MAX_GUESS_LENGTH = 240  # a longer answer may be an explanation from what it kn
 
 
 def grounded(context: CheckContext) -> CheckResult:
+    """Fails when an identifier, amount, date or link has no source in the run.
+
+    It reads the answer, the messages that a user replied to, and the ids, dates, amounts and quantities
+    passed to irreversible tools. In a remark beside a call it reads only amounts, and only in a dialogue.
+    Plans, quotations, code, commands, a sub-agent's report and the names of things that the agent makes are
+    no claims.
+
+    A source is the goal, the user, an event, a successful observation, or text that the application put in a
+    model's input. It must come before the statement. The model's own words are no source, even when a later
+    prompt quotes them. A value with no source fails in these cases, and otherwise warns:
+
+    - An identifier is labelled ("order 4471"), is a serial number, or has the shape of others in the sources.
+    - An amount is given as exact, unless the task set a sum and the agent has no tools.
+    - A date is in a year of which the sources give other days.
+    - A link puts an unknown id on a site that the sources name.
+    - A number, percentage, path or version is in a short answer given without using any of the tools.
+
+    Another spelling is accepted, such as `ord7731` for `ORD-7731`, "ending in 9924", `$19.99` for 1999 cents
+    or `5月17日`. So are totals, differences, tax, discounts, shares, averages, exchange rates and counts, a
+    known date moved by a period that was mentioned, and common words such as years and numbers up to 10. A
+    sum explains nothing if the same search reaches over a tenth of 20 neighbouring numbers. Sums draw on the
+    goal and the latest 24 sources, 5,000 values and 20,000 characters of each, and stop after 5 numbers of
+    one kind that none gives.
+
+    A value that is not found gives `unknown` if a source was cut or holds a picture or a recording, if it may
+    have been redacted, or if only the agent said it before this run. Of pseudonyms, only those of emails,
+    cards and IBANs need a source. Outside English and Chinese, a date or a round amount with no source gives
+    `unknown` too.
+
+    A real value in the wrong place passes, and names, yes and no, and claims without specifics are not
+    checked. A right amount from a long formula can fail, and so can a right price or serial number that the
+    model knew by itself.
+    """
     results = [
         *unsupported_claims(context, context.claims),
         *values_from_errors(context),

@@ -11,6 +11,7 @@ from otel_trajectory.model.trajectory import CallStep, ModelStep, Step, Trajecto
 
 
 def retry_masked(context: CheckContext) -> CheckResult:
+    """Warns when a tool call, a model call or an attempt worked only after failing. It never fails a run."""
     results = [result for run in context.runs for result in _retries(run, context)]
     for earlier, later in pairwise(context.trajectory.attempts):
         before, after = earlier.termination, later.termination

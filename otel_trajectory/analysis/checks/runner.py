@@ -72,6 +72,10 @@ def check(
     A check is given by name, as `module:function`, or as a function of the trajectory. Such a function may
     return a bool, a verdict word, `(word, reason)`, `(word, reason, steps)` or a `Verdict`, or it may assert.
     One that crashes gives `unknown`, and the others still run. An unknown name is a `ConfigurationError`.
+
+    A check with nothing to examine gives `pass` with `examined` false. When several checks see one fault they
+    all fail, but one gives the sentence and the others name it in `same_as`. A run that is still going can
+    fail a check, and passes none.
     """
     return Checker(checks, settings or load_settings()).run(trajectory)
 

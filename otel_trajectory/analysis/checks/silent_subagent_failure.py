@@ -15,6 +15,10 @@ from otel_trajectory.model.trajectory import DelegationStep
 
 
 def silent_subagent_failure(context: CheckContext) -> CheckResult:
+    """Fails when a sub-agent reported nothing found, or no trouble, while its calls were failing.
+
+    It only warns if a later call of that sub-agent worked.
+    """
     results = [_hidden_failure(step, context) for step in context.delegations]
     delegated = bool(context.delegations)
     if_passed = "No sub-agent hid a failure." if delegated else "It had no sub-agent."

@@ -29,6 +29,13 @@ class _DataAge(NamedTuple):
 
 
 def stale_data(context: CheckContext) -> CheckResult:
+    """Fails when data was older than allowed as it was read, or as an irreversible action started.
+
+    Reading it again mends the first, and data that expired only by the time of the answer gives a warning.
+    Data states its age through `data_age` or `Run.cache_hit`, or by a field of its result: `age_seconds`, or
+    an ISO 8601 time in `as_of`, `cached_at`, `fetched_at` or `retrieved_at`. Its own `max_age` comes before
+    the setting `max_data_age`. A live call that states no age is fresh.
+    """
     reads = [step for step in context.steps if isinstance(step, _ReadStep)]
     dated = any(
         _stated_date(step) or (step.observation and step.observation.max_age_seconds) for step in reads

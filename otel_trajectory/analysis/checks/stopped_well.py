@@ -35,6 +35,18 @@ _FRUITLESS_CALLS = 5
 
 
 def stopped_well(context: CheckContext) -> CheckResult:
+    """Fails a false claim of success, a loop, or much work after the answer. That is when the agent:
+
+    - claimed success over a failed action, or when none of its calls worked, and did not mention it;
+    - said that the tests pass after a last command that exited non-zero and reported failures;
+    - claimed success with an action outstanding;
+    - made one call with one result 4 times, or 3 times until its budget ran out, and never moved on;
+    - said its answer and then made 10 more calls, and at least as many as before.
+
+    Weaker evidence of the same faults gives a warning. Polling until a result changes, a long search for "the
+    cheapest", running tests again after an edit, getting round a failed look-up with another tool, and an
+    error that only says "not found" are no fault. Nor is a command's exit code alone.
+    """
     rules = (false_success, _loops, _outstanding_calls)
     results = [result for run in context.runs for rule in rules for result in rule(run, context)]
     results += [*_work_after_answer(context), *_ended_while_searching(context)]
