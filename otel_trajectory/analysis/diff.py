@@ -100,6 +100,26 @@ def diff(
     """Align the paths of two runs, into their sub-runs. Parallel calls in another order are no difference.
 
     Pass a store's `verdicts` to use what it has kept, instead of running a user's own checks again.
+
+    Runs differ in their calls, arguments, results, errors, decisions, number of model calls, messages to and
+    from the user, answer and termination. They also differ in a part of the goal or of a model's input that
+    both recorded, and in a verdict, though not `pass` against `unknown`. Ids, times, tokens, cost, the model,
+    reasoning, remarks between calls, key order and a null for an absent parameter make no difference.
+    Pseudonyms under different keys are compared by kind.
+
+    Steps are paired by a longest common subsequence: identical calls first, then calls to the same tool, then
+    the user's messages, and last the model calls. The first divergence is where the runs first act
+    differently, which need not be the mistake. It is the earliest step of the first of these groups that has
+    any:
+
+    1. A call or decision that only one run has, or whose arguments, result or status differ.
+    2. A call whose free text was reworded, or a model call that failed, asked for other calls or was sent
+       something else.
+    3. A message to or from the user.
+
+    Text is reworded if both sides are prose of three or more words with the same numbers, identifiers,
+    capitalised names and negation. Arguments such as `command`, `sql` and `path` never are. That rule reads
+    no meaning, so "approve it now" against "deny it now" is a difference that is only shown later.
     """
     verdicts = verdicts or partial(check, settings=settings)
     comparison = _Comparison(a, b)

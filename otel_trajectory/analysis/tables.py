@@ -1,4 +1,4 @@
-"""The columns of the tables `runs`, `steps`, `verdicts` and `labels`, which docs/guides/sql.md lists.
+"""The columns of the tables `runs`, `steps`, `verdicts` and `labels`.
 
 The indexer keeps a run's steps, verdicts and labels beside its summary, packed by column, so a query folds
 nothing unless it asks for a `content` column. They are packed by position: to add, move or remove a column

@@ -22,7 +22,17 @@ _CODE_NAME = re.compile(r"`([\w.-]+)(?:\(\))?`|\b(\w+_\w+)")
 
 
 class Expectation(BaseModel, extra="forbid"):
-    """What a replay must do to pass. It is meant to be edited."""
+    """What a replay must do to pass. It is meant to be edited.
+
+    The replay must not be stopped, must end with a reason in `termination`, and must fail no check but those
+    in `may_fail`. Its answer must have each text of `answer_contains` and none of `answer_lacks`. It must
+    make each of `calls` and none of `no_calls`. A call is a tool's name, or `{"tool": "refund", "arguments":
+    {"order_id": "A-17"}}` for any call with at least those arguments. With `same_path`, it must take the
+    recorded path.
+
+    Export fills `no_calls` from the step that a reviewer marked, `answer_lacks` from what their note quotes
+    of the answer, and `calls` from an unused tool that the note names. Those are guesses, so read them.
+    """
 
     termination: list[Reason] = ["goal_achieved"]
     may_fail: list[str] = []

@@ -56,6 +56,35 @@ def replay(
 
     Entering raises `ReplayRefused` if the recording lacks content, or has a tool that would run for real and
     is not in `ignore`, which is for tools that the agent no longer has, or wraps only once it has started.
+
+    A call gets the first unused recorded call with its name and arguments. Key order, `1.0` for `1`, a
+    default that is spelled out and conversion to a parameter's type make no difference. A result is converted
+    to the function's declared return type, and a recorded error is raised with its class and message. An
+    async call that its caller timed out takes as long again, and data is as old as when it was first read.
+    Bytes come back as their description and a cut value comes back cut, so give such a call an `override`.
+    What was recorded inside a tool is copied into `Replay.trajectory`, and answers no other call.
+
+    Tools are answered in each toolset's `call_tool` in pydantic-ai, the body of a `BaseTool` in LangChain, a
+    copy of each `FunctionTool` in the OpenAI Agents SDK, `run_async` in Google ADK, after the application's
+    hooks in Strands, and in an MCP client's `call_tool`. The first replay wraps one method of each, which
+    does nothing outside a replay. The Agents SDK's shell, computer, patch and custom tools stop the replay
+    unless they are in `live`. A tool wrapped with `tool` does not count as held back if the agent's module,
+    or one that it imports from, has an unwrapped function of that name.
+
+    Calls are answered in the block, and in the tasks, threads and thread pool jobs that it starts. A call
+    after the block, in a process pool's job, or elsewhere in the process outside any run raises
+    `ReplayStopped`. Calls inside other runs go on for real, so a process may serve while it replays. If such
+    a run is new and has the replayed task, its irreversible tools are stopped.
+
+    Model replies are served through `httpx` or `httpx2`, whole or streamed, for OpenAI's Chat Completions and
+    Responses, Anthropic's Messages and Gemini's `generateContent`. Any other model request stops the replay
+    unsent, as do embeddings and clients on `requests`, `urllib` or `aiohttp`. A model in the process, or
+    behind gRPC or a WebSocket, cannot be held back, and the block raises if its span shows that it answered.
+    For all of these, use `model_call`. Signed reasoning and a provider's stored responses are not recorded,
+    so a provider that insists on them may refuse a fork's first live request.
+
+    An input has not changed if it differs only in dates, times, generated ids, pseudonyms, spacing, or what
+    the telemetry did not record. `--update` records the requests themselves, which ends that last allowance.
     """
     if not isinstance(recorded, Trajectory):
         raise ReplayRefused(f"replay needs a Trajectory, as from store.get(), not {type(recorded).__name__}.")

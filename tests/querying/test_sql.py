@@ -4,7 +4,6 @@ import io
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import duckdb
 import pyarrow.parquet
@@ -33,9 +32,7 @@ def ask(cli, store):
     return lambda *arguments: list(map(json.loads, cli("sql", "--json", *arguments).stdout.splitlines()))
 
 
-def test_the_guide_lists_the_tables_as_the_code_has_them(cli):
-    guide = Path(__file__).parents[2].joinpath("docs/guides/sql.md").read_text("utf-8")
-    assert describe_tables() in guide
+def test_with_no_query_it_lists_the_tables(cli):
     assert cli("sql").stdout.strip() == describe_tables()
 
 
