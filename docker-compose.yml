@@ -1,5 +1,5 @@
 # A Collector, Jaeger, otel-trajectory and a demo agent, reachable from this machine only.
-# docs/stack.md shows how to make the secrets in .env, and how to add Tempo with Grafana, or ClickHouse.
+# docs/guides/collector.md shows how to make the secrets in .env, and how to add Tempo with Grafana, or ClickHouse.
 name: otel-trajectory
 
 services:
@@ -11,7 +11,7 @@ services:
     environment:
       COLLECTOR_GRPC: 0.0.0.0:4317
       COLLECTOR_HTTP: 0.0.0.0:4318
-      OTEL_TRAJECTORY_WRITE_TOKEN: &write_token ${OTEL_TRAJECTORY_WRITE_TOKEN:?see docs/stack.md to make .env}
+      OTEL_TRAJECTORY_WRITE_TOKEN: &write_token ${OTEL_TRAJECTORY_WRITE_TOKEN:?see docs/guides/collector.md to make .env}
     volumes:
       - ./collector-config:/etc/otelcol:ro
     ports:
@@ -36,10 +36,10 @@ services:
         exec otel-trajectory serve --host 0.0.0.0
     environment:
       OTEL_TRAJECTORY_STORE: ${USE_CLICKHOUSE:+clickhouse://trajectory:${CLICKHOUSE_PASSWORD}@clickhouse:8123/trajectory}
-      OTEL_TRAJECTORY_KEY: &key ${OTEL_TRAJECTORY_KEY:?see docs/stack.md to make .env}
+      OTEL_TRAJECTORY_KEY: &key ${OTEL_TRAJECTORY_KEY:?see docs/guides/collector.md to make .env}
       OTEL_TRAJECTORY_WRITE_TOKEN: *write_token
-      OTEL_TRAJECTORY_READ_TOKEN: ${OTEL_TRAJECTORY_READ_TOKEN:?see docs/stack.md to make .env}
-      OTEL_TRAJECTORY_CHANGE_TOKEN: ${OTEL_TRAJECTORY_CHANGE_TOKEN:?see docs/stack.md to make .env}
+      OTEL_TRAJECTORY_READ_TOKEN: ${OTEL_TRAJECTORY_READ_TOKEN:?see docs/guides/collector.md to make .env}
+      OTEL_TRAJECTORY_CHANGE_TOKEN: ${OTEL_TRAJECTORY_CHANGE_TOKEN:?see docs/guides/collector.md to make .env}
       OTEL_TRAJECTORY_JAEGER_URL: http://localhost:16686
       OTEL_TRAJECTORY_GRAFANA_URL: ${USE_TEMPO:+http://localhost:3000}
     volumes:
@@ -83,7 +83,7 @@ services:
     profiles: [tempo]
     image: grafana/grafana:13.2.3
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see docs/stack.md to make .env}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see docs/guides/collector.md to make .env}
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
     volumes:
@@ -98,7 +98,7 @@ services:
     environment:
       CLICKHOUSE_DB: trajectory
       CLICKHOUSE_USER: trajectory
-      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?see docs/stack.md to make .env}
+      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?see docs/guides/collector.md to make .env}
     volumes:
       - clickhouse:/var/lib/clickhouse
     healthcheck:

@@ -60,6 +60,18 @@ class EvalCase:
         """Run `agent` on the task, and assert what the case expects and that its fault is gone.
 
         It takes the options of `replay`, and `resume` and `update` as the command does.
+
+        The agent is a plain or async function of the task. Async agents share one event loop. A parameter
+        `history` gets the earlier messages, in OpenAI's chat shape. The agent is called again for each later
+        turn of the user, unless it has a parameter `recorded`, which gets the trajectory so that it can play
+        the turns itself.
+
+        If the recording paused and was resumed, the case passes when the agent pauses there too, unless the
+        recording failed. With `resume`, the decision is recorded again, and that function is called with what
+        the agent returned. Its parameter `approval` gets the decision's `name`, `decision` and `by`.
+
+        Update from one process at a time. Model clients need a key even for recorded replies, so set one to
+        any text.
         """
         __tracebackhide__ = True
         return self._asserted(Trial(self._case, agent, **options).run(), options)

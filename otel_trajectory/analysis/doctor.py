@@ -28,11 +28,11 @@ REMEDIES: dict[str, tuple[str, ...]] = {
     ),
     "unread_scope": (
         "Some telemetry yields no run.",
-        "See docs/dialects.md for what is read, and for how to add a dialect of your own.",
+        "See docs/guides/other-languages.md for what is read, and for how to add a dialect of your own.",
     ),
     "no_runs": (
         "The store holds no run. A trace with no model call, tool call or agent in it is not one.",
-        "Call `trajectory.install()` and switch on your framework's instrumentation (docs/frameworks.md), "
+        "Call `trajectory.install()` and switch on your framework's telemetry (docs/guides/frameworks.md), "
         "or `otel-trajectory ingest FILE`.",
         "A coding agent sends to `otel-trajectory serve` once its OTLP endpoint names the server and it is "
         "switched on. Claude Code: CLAUDE_CODE_ENABLE_TELEMETRY=1 and OTEL_LOGS_EXPORTER=otlp. Codex: "

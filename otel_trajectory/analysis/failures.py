@@ -1,4 +1,16 @@
-"""Failure classes: one short name for each failed run, after its first cause."""
+"""Failure classes: one short name for each failed run, after its first cause.
+
+Ids, numbers, paths, quoted values and echoed arguments in an error become `#`. The classes look like this:
+
+- `tool lookup: KeyError: no order #` or `model: Overloaded: try in #` is the earliest failed call since the
+  last that worked, or the failure behind a failed check or label.
+- `sub-run shipping: tool track: timed out` is the innermost sub-run to blame, with its own cause.
+- `limit: max_steps` is a limit, unless the budget went on calls that kept failing.
+- `error: ValueError: bad sku #` is the application's own error, and `abandoned` a process that went silent.
+- A sentence is the cause that a reviewer or a judge gave. One like no other is in `other causes`.
+- `check grounded` is the failed check that cites the earliest step.
+- `label outcome` is a bad label with nothing else to see.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """AWS's distribution for Bedrock AgentCore, which moves each span's content into one log record.
 
 The record sorts messages by role, so earlier assistant turns are listed as output, beside the reply.
+
+Version 0.22 was run, with Strands. It keeps only the last message of each role, so prompts are not whole.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The SDKs that give each span a type, an input and an output: Langfuse, MLflow, Laminar and Genkit."""
+"""The SDKs that give each span a type, an input and an output: Langfuse, MLflow, Laminar and Genkit.
+
+Langfuse 5.4, MLflow 3.19 and Laminar 0.8 were run. Langfuse's OpenAI wrapper gives no finish reason, nor does
+MLflow for LangChain outside a graph.
+"""
 
 from __future__ import annotations
 

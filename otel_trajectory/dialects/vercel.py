@@ -1,4 +1,8 @@
-"""The Vercel AI SDK's own attributes. From version 7 it follows the GenAI conventions instead."""
+"""The Vercel AI SDK's own attributes. From version 7 it follows the GenAI conventions instead.
+
+Versions 6 and 7.1 were run. A stop at the limit on steps reads as `unknown`, and arguments have their
+schema's defaults added. Version 7 has no reasoning token counts, and no span for a request that it retried.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The gaps that the fold can report in a run. docs/trajectory.md lists the kinds."""
+"""The gaps that the fold can report in a run."""
 
 from __future__ import annotations
 

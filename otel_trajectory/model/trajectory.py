@@ -1,4 +1,4 @@
-"""The trajectory: the public object, and the JSON form that docs/trajectory.md describes."""
+"""The trajectory: the public object, and its JSON form."""
 
 from __future__ import annotations
 

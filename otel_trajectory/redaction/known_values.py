@@ -2,6 +2,10 @@
 
 They stay in this process's memory and are never written anywhere. All its redactors share them, because the
 agent's thread and the writer each see only part of a run.
+
+Whole words count, so `Li` goes and `li_wei_3` stays. What was stored before is not rewritten, and a run that
+resumes in another process starts afresh. A process keeps at most 10,000 spellings for a run and 100,000 in
+all, and drops the oldest first.
 """
 
 from __future__ import annotations

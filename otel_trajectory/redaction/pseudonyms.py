@@ -2,6 +2,10 @@
 
 The digest says which value it was, and the kind says its type and shape. Stored data holds digests, so the
 canonical spelling of a kind never changes.
+
+A pseudonym is `[kind:key id:digest]`, where the digest is a keyed BLAKE2b. One value has one digest in any
+case and with any spacing. A name gets a pseudonym for each word, and an address one for each line. The kind
+ends in `_int` for a JSON number, and a date's kind names its layout, as in `birth_date_dmy`.
 """
 
 from __future__ import annotations

@@ -20,7 +20,7 @@ SWITCHES = {"USE_TEMPO": "1", "USE_CLICKHOUSE": "1"}
 @pytest.fixture
 def secrets(tmp_path):
     """The .env file, made by the manual's own command."""
-    manual = (ROOT / "docs" / "stack.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "guides" / "collector.md").read_text("utf-8")
     [command] = [block for block in re.findall(r"```sh\n(.*?)```", manual, re.S) if "> .env" in block]
     subprocess.run(["bash", "-ec", command], cwd=tmp_path, check=True)
     return tmp_path / ".env"

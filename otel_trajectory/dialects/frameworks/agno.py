@@ -1,4 +1,8 @@
-"""Agno."""
+"""Agno.
+
+It was run under OpenInference, which records no finish reason, and under OpenLLMetry, where a resume joins
+only under a run id.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Mozilla's any-agent."""
+"""Mozilla's any-agent.
+
+Version 1.18 was run. It gives its own cost, but no prompt after the first, no finish reason, and no step for
+a model call that failed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Amazon Bedrock's clients."""
+"""Amazon Bedrock's clients.
+
+OpenTelemetry contrib records no reasoning in their replies.
+"""
 
 from __future__ import annotations
 

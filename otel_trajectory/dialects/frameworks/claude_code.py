@@ -1,4 +1,10 @@
-"""Claude Code and its Agent SDK: events, and spans where tracing is on."""
+"""Claude Code and its Agent SDK: events, and spans where tracing is on.
+
+Claude Code 2.1 and the SDK 0.2 were run. Each prompt is a run, with sub-agents, permission decisions,
+compaction and its own cost. There are no prompts as the model saw them and no exit codes. Events have no tool
+output, and spans no replies. The turn limit reads as `unknown`. Under OpenInference, the SDK gives the task,
+tools, answer and total cost, and no model calls.
+"""
 
 from __future__ import annotations
 

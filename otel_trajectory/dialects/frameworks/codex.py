@@ -1,6 +1,10 @@
 """OpenAI's Codex CLI: events, and spans that repeat them without their content.
 
 With tracing on, each turn is a trace and so a run. An event with no trace belongs to the prompt before it.
+
+Version 0.177 was run. It gives tools with their exit codes, approvals and usage, but no replies and no
+answer. With events alone a sub-agent is a run of its own, each machine must send to one server, and after
+that server restarts the rest of a prompt is a run with no task.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""GitHub's Copilot CLI, whose spans follow the GenAI conventions."""
+"""GitHub's Copilot CLI, whose spans follow the GenAI conventions.
+
+Version 1.0 was run. The cost is the list price, and not what Copilot charges.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""CrewAI."""
+"""CrewAI, which was run under OpenInference."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""DSPy."""
+"""DSPy, which was run under OpenInference. Its limit reads as `goal_achieved`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Gemini CLI. Each model call and each batch of tools may be a trace, so the prompt's id is the run's."""
+"""Gemini CLI. Each model call and each batch of tools may be a trace, so the prompt's id is the run's.
+
+Version 0.72 was run. Spans alone lack cached and reasoning tokens. Without detailed spans, a sub-agent is a
+run of its own.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Genkit."""
+"""Genkit. Version 1.42 was run. Its OpenAI plugin gives no cached tokens."""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Google's Agent Development Kit."""
+"""Google's Agent Development Kit.
+
+Version 2.17 was run, in both of its schemas and under OpenInference. Its messages do not mark Gemini's
+thoughts, so with `include_thoughts` they are part of the answer. A cancelled run reads as `unknown`, as does
+a pause for confirmation when content goes to log records. Through LiteLLM it counts reasoning tokens twice,
+so a reasoning model's output tokens and cost are too high.
+"""
 
 from __future__ import annotations
 

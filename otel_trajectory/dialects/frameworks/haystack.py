@@ -1,4 +1,4 @@
-"""Haystack's `Agent`."""
+"""Haystack's `Agent`. Version 3 was run. A run that failed has no system prompt."""
 
 from __future__ import annotations
 

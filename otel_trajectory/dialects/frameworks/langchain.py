@@ -1,4 +1,10 @@
-"""LangChain and LangGraph, with LangGraph's supervisor and swarm packages."""
+"""LangChain and LangGraph, with LangGraph's supervisor and swarm packages.
+
+LangGraph 1.3 was run under OpenInference, OpenLLMetry, LangSmith and OpenLIT. A thread id is a conversation
+and not a run, so give a pause and its resume the same `run_id`. The telemetry does not say who approved a
+call. A run that ends on a tool's result (`return_direct`) reads as `unknown`, and so under LangSmith does a
+limit set by middleware.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""LiteLLM's SDK and proxy."""
+"""LiteLLM's SDK and proxy.
+
+The SDK 1.115 and the proxy 1.108 were run. They give model calls and their own cost. Tool calls are rebuilt
+from the messages, and have no times.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""LlamaIndex and its workflows."""
+"""LlamaIndex and its workflows.
+
+Version 0.14 was run under OpenInference. The spans name the agent's class, so pass `agent=` to `run`. Agents
+stream by default, and then have no token counts unless the model is given
+`additional_kwargs={"stream_options": {"include_usage": True}}`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Mastra."""
+"""Mastra. Its step limit reads as `unknown`, and a paused call is not listed."""
 
 from __future__ import annotations
 

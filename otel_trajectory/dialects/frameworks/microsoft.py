@@ -1,4 +1,9 @@
-"""Microsoft's AutoGen, Semantic Kernel and Agent Framework."""
+"""Microsoft's AutoGen, Semantic Kernel and Agent Framework.
+
+AutoGen 0.7 was run. Its own spans have only the names of agents and tools, and whether a tool failed. Nothing
+shows its limit on turns, and a team has no finish reason and scatters one run over many traces. At their
+limit the other two have the model sum up, which reads as `goal_achieved`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""The OpenAI Agents SDK, under each of its instrumentations."""
+"""The OpenAI Agents SDK, under each of its instrumentations.
+
+Version 0.30 was run under OpenInference, OpenLLMetry, OpenTelemetry contrib, Logfire and OpenLIT. A resume
+from saved state emits no spans unless it is inside the SDK's own `with trace(...)`. A run that ends on a
+tool's result reads as `unknown`, as does a cancelled one with no `run` around it. The SDK hides the text of a
+tool's error, which `@trajectory.tool` under `@function_tool` records. Chat Completions gives no finish reason
+and no cached or reasoning tokens. OpenLIT records no finish reason, no streamed model call, and only the last
+call that a reply asks for.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""OpenHands, which traces through Laminar."""
+"""OpenHands, which traces through Laminar.
+
+Version 1.58 was run. Each conversation is a run, and its limit on iterations reads as `unknown`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Pipecat."""
+"""Pipecat.
+
+Version 1.15 was run. Each conversation is a run, and tool calls are rebuilt from the next prompt, so a call
+after which the model was not asked again is missing. There is no finish reason and no price for speech.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""pydantic-ai."""
+"""pydantic-ai.
+
+Version 2.85 was run, also on Anthropic, Gemini and an MCP server. With `include_content=False`, only the
+names of tools, their order and the usage remain. A pause for approval returns normally, and reads as
+`interrupted` all the same.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""smolagents."""
+"""smolagents.
+
+Version 1.26 was run under OpenInference. After a model error the agent's span never ends, so the run has a
+`missing_parent` gap. A `CodeAgent` calls tools from generated code, so no reply is named as asking for them.
+"""
 
 from __future__ import annotations
 

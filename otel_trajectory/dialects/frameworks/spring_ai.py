@@ -1,4 +1,8 @@
-"""Spring AI."""
+"""Spring AI.
+
+Versions 1.1 and 2.0 were run. They give no task, prompts or replies. A tool's exception shows only as a
+result that is not JSON.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Strands Agents."""
+"""Strands Agents.
+
+Version 1.72 was run, in both conventions and also on Bedrock. It has no reasoning token counts. A call that a
+hook cancels shows only by the hook's message, and one such as `User denied permission` reads as `not_run`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// A sub-agent in stock OpenTelemetry JS, written from docs/conventions.md. Its model is scripted.
+// A sub-agent in stock OpenTelemetry JS, written from docs/reference/attributes.md. Its model is scripted.
 // It prints its port, and answers each POST with where the parcel is.
 import { randomUUID } from "node:crypto";
 import { createServer } from "node:http";
