@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from otel_trajectory.dialects.prompts import History
@@ -17,7 +18,7 @@ from otel_trajectory.folding.membership import by_run
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import Settings, load_settings
-from otel_trajectory.storage.folder import is_remote, pseudonym_key
+from otel_trajectory.storage.folder import KEY_FILE, is_remote, pseudonym_key
 from otel_trajectory.store.database import DatabaseStore
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Pipeline:
     def __init__(self, store: DatabaseStore, live: bool = False) -> None:
         self.store, self._is_live = store, live
         self._reader = Reader(store.settings)
-        self._key = pseudonym_key(store.settings)
+        self._key, self._key_file = pseudonym_key(store.settings), Path(store.settings.store, KEY_FILE)
         self._preparer = RecordPreparer(self._key, store.redactor)
         self._noted_scopes: dict[str, bool] = {}
         self._lock = threading.RLock()
@@ -115,9 +116,10 @@ class Pipeline:
         trace_ids = {record.trace_id for record in records}
         return Removals(self.store.generation(), self.store.removed_traces(trace_ids))
 
-    def send(self, redacted: Batch) -> None:
-        pseudonym_key(self.store.settings, if_missing=self._key)  # its folder may have been deleted
-        self.store.append(redacted.records, live=self._is_live)
+    def send(self, redacted: Batch, *, synced: bool = True) -> None:
+        if not self._key_file.exists():  # its folder may have been deleted
+            pseudonym_key(self.store.settings, if_missing=self._key)
+        self.store.append(redacted.records, live=self._is_live, synced=synced)
 
     def tidy_if_due(self) -> None:
         """A store that no reader or server looks after is tidied by its writers."""
