@@ -15,7 +15,7 @@ from otel_trajectory.dialects.parameters import parameters_in
 from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.stops import AWAITING_APPROVAL, finish_reason
 from otel_trajectory.dialects.tools import handoff_call, is_destructive, read_result, reads_as_error
-from otel_trajectory.dialects.values import content, first, flag, mapping, structure, text
+from otel_trajectory.dialects.values import SEQUENCE, content, first, flag, mapping, structure, text
 from otel_trajectory.model.record import Failure, Record, Status, ToolCall
 from otel_trajectory.model.span import Attributes, Log, Span
 
@@ -130,7 +130,7 @@ def read_message_attributes(attributes: Attributes, record: Record, conversation
         record.prompt = prompt.completed_by(record.prompt)
     if output := structure(get(semconv.OUTPUT_MESSAGES) or get("gen_ai.completion"), record):
         record.reply = read_reply(out_of_envelope(output))
-        if record.finish_reason is None and isinstance(output, list | tuple):
+        if record.finish_reason is None and isinstance(output, SEQUENCE):
             record.finish_reason = finish_reason(mapping(output[-1]).get("finish_reason"))
 
 

@@ -7,12 +7,13 @@ and Responses items, Anthropic and Bedrock blocks, Gemini parts, LangChain's and
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from otel_trajectory.dialects import hosted
 from otel_trajectory.dialects.media import describe_part
 from otel_trajectory.dialects.tools import tool_call, tool_message
-from otel_trajectory.dialects.values import first, mapping, message_text, numbered, text
+from otel_trajectory.dialects.values import SEQUENCE, first, mapping, message_text, numbered, text
 from otel_trajectory.model.record import ROLES, Message, Role, ToolCall
 
 _ROLES: dict[object, Role] = {
@@ -44,6 +45,7 @@ _PART_KINDS = {
     **dict.fromkeys(("system-prompt", "user-prompt"), "text"),
     **dict.fromkeys(("tool-return", "retry-prompt"), "tool_result"),
 }
+_name_of = attrgetter("name")
 
 
 class MessageReader:
@@ -55,10 +57,10 @@ class MessageReader:
     def read(self, items: Any, role: Role = "user") -> tuple[Message, ...]:
         """The messages in a list, or in one message or text. `role` replaces a missing or unknown one."""
         messages: list[Message] = []
-        for item in items if isinstance(items, list | tuple) else (items,):
+        for item in items if isinstance(items, SEQUENCE) else (items,):
             if isinstance(item, dict):
                 self._read_message(item, role, messages)
-            elif isinstance(item, list | tuple) and len(item) == 2 and text(item[0]) in _ROLES:
+            elif isinstance(item, SEQUENCE) and len(item) == 2 and text(item[0]) in _ROLES:
                 self._read_message({"role": item[0], "content": item[1]}, role, messages)
             elif isinstance(item, str) and item:
                 messages.append(Message(role, self.part_text("text", item)))
@@ -101,38 +103,39 @@ class MessageReader:
             failed = item.get("status") == "error" or item.get("is_error") is True
             messages.append(self.result(value, call_id, item.get("name"), failed))
         else:
-            self._read_parts(item, body if isinstance(body, list | tuple) else (body,), role, messages)
+            self._read_parts(item, body if isinstance(body, SEQUENCE) else (body,), role, messages)
 
     def _read_parts(
         self, item: dict[str, Any], parts: Iterable[Any], role: Role, messages: list[Message]
     ) -> None:
         """Add a message for each tool result among the parts, and then one for all the others."""
         texts, thoughts, calls, served, count = [], [], [], [], len(messages)
-        for given in parts:
-            kind, part = _typed(given) if isinstance(given, dict) else ("text", given)
-            if kind in _CALL and part.get("providerExecuted") is True:
+        for part in parts:
+            if not isinstance(part, dict):
+                kind = "text"
+            elif not isinstance(kind := part.get("type", 0), str):
+                kind, part = _typed(part)
+            if kind in _RESULT:
+                messages.append(self._read_result(part))
+            elif kind in _CALL and part.get("providerExecuted") is True:
                 served.append(_as_hosted(self._read_call(part)))
             elif kind in _CALL:
                 calls.append(self._read_call(part))
-            elif kind in _RESULT:
-                messages.append(self._read_result(part))
             elif kind in _REASONING:
                 thoughts.append(_thought(part))
             elif kind in hosted.PARTS:
                 served.append(hosted.read_part(kind, part))
-            else:
-                texts.append(self.part_text(kind, part))
-        if (
-            "parts" not in item or "tool_calls" in item
-        ):  # OpenAI's shape keeps calls and reasoning beside the content
+            elif said := self.part_text(kind, part):
+                texts.append(said)
+        # OpenAI's shape keeps calls and reasoning beside the content.
+        if "parts" not in item or "tool_calls" in item:
             calls += self._calls_beside(item, calls)
             if not thoughts and (thought := item.get("reasoning_content") or item.get("reasoning")):
                 thoughts.append(_thought({"content": thought}))
-        if (calls or served) and (len(messages) > count or any(call.name in hosted.ITEMS for call in calls)):
+        if (calls or served) and (len(messages) > count or not hosted.ITEMS.isdisjoint(map(_name_of, calls))):
             served += _take_hosted(calls, served, messages, count)
-        said = _joined(texts)
-        if said or calls or (len(messages) == count and role != "tool"):
-            reasoning = _joined(thoughts) if thoughts else None
+        if texts or calls or (len(messages) == count and role != "tool"):
+            said, reasoning = "\n".join(texts) or None, _joined(thoughts) if thoughts else None
             messages.append(Message("user" if role == "tool" else role, said, reasoning, tuple(calls)))
             if served:
                 messages[-1].hosted = hosted.paired(served)
@@ -189,7 +192,8 @@ def out_of_envelope(value: Any) -> Any:
 
 def read_reply(items: Any) -> Message | None:
     """A model's output as one message, though some APIs split it into several."""
-    return merge_reply(read_messages(items, "assistant"))
+    messages = read_messages(items, "assistant")
+    return messages[0] if len(messages) == 1 and messages[0].role == "assistant" else merge_reply(messages)
 
 
 def merge_reply(messages: Iterable[Message]) -> Message | None:
@@ -210,9 +214,7 @@ def read_text(value: Any) -> str | None:
     """The text of a string, a list of parts or a message, such as system instructions."""
     if isinstance(value, str):
         return value or None
-    if isinstance(value, list | tuple) and not any(
-        isinstance(part, dict) and "role" in part for part in value
-    ):
+    if isinstance(value, SEQUENCE) and not any(isinstance(part, dict) and "role" in part for part in value):
         value = {"parts": value}
     return _joined(message.text for message in read_messages(value, "system"))
 
@@ -264,7 +266,7 @@ def _as_hosted(call: ToolCall) -> Message:
 
 
 def _holds_results(body: Any) -> bool:
-    for part in body if isinstance(body, list | tuple) else ():
+    for part in body if isinstance(body, SEQUENCE) else ():
         kind = _typed(part)[0] if isinstance(part, dict) else ""
         if kind in _RESULT or "approval" in kind:
             return True

@@ -121,7 +121,8 @@ class Reader:
 
     def _read_ids(self, item: Span | Log, record: Record) -> None:
         for key in self._run_id_keys:
-            if run_id := text(item.attributes[key] if key in item.attributes else item.resource.get(key)):
+            stated = item.attributes[key] if key in item.attributes else item.resource.get(key)
+            if stated is not None and (run_id := text(stated)):
                 record.run_id = bounded_run_id(run_id)
                 break
         if semconv.ATTEMPT_ID in item.attributes or semconv.SUBRUN_ID in item.attributes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from otel_trajectory.model.record import Stop
 
 AWAITING_APPROVAL = Stop("interrupted", "awaiting_approval")
@@ -29,6 +31,7 @@ COMMON_FINISH_REASONS = {
     "error": Stop("error"),
     "tool_failure": Stop("error", "tool_failure"),
 }
+_MAX_REASON_LENGTH = 1000
 _SPELLINGS = {
     **dict.fromkeys(("end_turn", "stop_sequence", "complete", "completed"), "stop"),
     **dict.fromkeys(("tool_calls", "tool-calls", "tool_use", "function_call", "function_calls"), "tool_call"),
@@ -38,9 +41,12 @@ _SPELLINGS = {
 
 def finish_reason(value: object) -> str | None:
     """One spelling for every provider's finish reason."""
-    if isinstance(value, list | tuple):
-        value = value[-1] if value else None
-    if not isinstance(value, str):
-        return None
-    reason = value.strip("[]\"' ").lower().removeprefix("finishreason.")
+    if value and isinstance(value, list | tuple):
+        value = value[-1]
+    return _spelling(value[:_MAX_REASON_LENGTH]) if isinstance(value, str) else None
+
+
+@lru_cache(maxsize=256)
+def _spelling(stated: str) -> str | None:
+    reason = stated.strip("[]\"' ").lower().removeprefix("finishreason.")
     return _SPELLINGS.get(reason, reason) or None

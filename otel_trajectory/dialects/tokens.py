@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from otel_trajectory import semconv
@@ -142,15 +143,22 @@ _USAGE_TAIL_LENGTH = 1500  # usage closes a response, and the text before it is 
 
 
 def read_tokens(attributes: Attributes) -> Tokens | None:
-    keys = _KEYS.intersection(attributes)
+    named, has_tier = _keys_among(_KEYS.intersection(attributes))
     counts: dict[str, int] = {}
-    for key in sorted(keys - _TIERS, key=_RANKED_NAMES.__getitem__, reverse=True):
+    for key, name in named:
         if (number := count(attributes[key])) is not None:
-            counts[_RANKED_NAMES[key][1]] = number
+            counts[name] = number
     tokens = _reconciled(counts)
-    if tokens is not None and not _TIERS.isdisjoint(keys):
+    if tokens is not None and has_tier:
         tokens.tier = service_tier(first(attributes, *_TIER_KEYS))
     return tokens
+
+
+@lru_cache(maxsize=256)
+def _keys_among(keys: frozenset[str]) -> tuple[list[tuple[str, str]], bool]:
+    """Each key of a count with the count's name, the preferred key last, and whether one gives a tier."""
+    ranked = sorted(keys - _TIERS, key=_RANKED_NAMES.__getitem__, reverse=True)
+    return [(key, _RANKED_NAMES[key][1]) for key in ranked], not _TIERS.isdisjoint(keys)
 
 
 def service_tier(value: object) -> str | None:

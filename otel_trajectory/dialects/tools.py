@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_trajectory.dialects.exit_codes import exit_code_in
 from otel_trajectory.dialects.stops import DENIED
-from otel_trajectory.dialects.values import content, first, mapping, plain, text
+from otel_trajectory.dialects.values import SEQUENCE, content, first, mapping, plain, text
 from otel_trajectory.model.record import Failure, Message, Record, ToolCall, ToolDefinition
 
 UNNAMED = "unknown"
@@ -144,7 +144,7 @@ def _reports_failure(result: Any) -> bool:
 
 def tool_definitions(value: Any) -> tuple[ToolDefinition, ...]:
     """The tools in a list of any provider's definitions."""
-    return tuple(_definitions(value)) if isinstance(value, list | tuple) else ()
+    return tuple(_definitions(value)) if isinstance(value, SEQUENCE) else ()
 
 
 def _definitions(items: Iterable[Any]) -> Iterator[ToolDefinition]:

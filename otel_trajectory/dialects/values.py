@@ -25,6 +25,10 @@ MAX_DEPTH = 64
 TOO_DEEP = f"[cut: nested more than {MAX_DEPTH} deep]"
 CUT_CONTENT = ("cut_content", "Some content was cut short by a length limit. What could be read was kept.")
 
+SEQUENCE = (list, tuple)
+"""For `isinstance`, which is slower with a union that is built at each call."""
+
+_ALWAYS_PLAIN = frozenset({int, bool, type(None)})
 _decode = msgspec.json.Decoder().decode
 _MIN_COUNTED_LENGTH = 1_000_000
 _NOT_JSON = object()
@@ -163,17 +167,22 @@ def plain(value: Any, depth: int = 0) -> Any:
     kind = type(value)
     if kind is str:
         return media.without_media(value)
-    if value is None or kind is bool or kind is int:
+    if kind in _ALWAYS_PLAIN:
         return value
     if kind is float:
         return value if math.isfinite(value) else str(value)
     if depth >= MAX_DEPTH:
         return TOO_DEEP
-    if kind is dict or isinstance(value, Mapping):
+    # Most members are short texts or whole numbers, which need no call.
+    if kind is dict or (kind is not list and isinstance(value, Mapping)):
         if not media.TYPE_KEYS.isdisjoint(value) and (described := media.inline_media(value)):
             return described
-        return {str(key): plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+        copied = {}
+        for key, item in value.items():
+            is_plain = len(item) < media.MIN_LENGTH if type(item) is str else type(item) in _ALWAYS_PLAIN
+            copied[key if type(key) is str else str(key)] = item if is_plain else plain(item, depth + 1)
+        return copied
+    if isinstance(value, SEQUENCE):
         return [plain(item, depth + 1) for item in value]
     return media.describe(value) if isinstance(value, bytes) else str(value)
 
@@ -211,7 +220,7 @@ def numbered(value: object) -> list[Any]:
             return [value["0"]]
         positions = [key for key in value if isinstance(key, str) and key.isdecimal()]
         return [value[key] for key in sorted(positions, key=lambda key: (len(key), key))]
-    return list(value) if isinstance(value, list | tuple) else []
+    return list(value) if isinstance(value, SEQUENCE) else []
 
 
 def add_gap(record: Record, gap: tuple[str, str]) -> None:
