@@ -199,44 +199,83 @@ class RunSummary(Struct, kw_only=True, gc=False):
     """A run's row in a list. `started_at` is when it was first stored, if its telemetry has no times."""
 
     run_id: str
+    """The run's id."""
     agent: str | None = None
+    """The top agent's name."""
     release: str | None = None
-    prompt: str | None = None  # the system prompt's fingerprint
-    tools: str | None = None  # the tool list's fingerprint
-    task: str | None = None  # its opening only
+    """The application's release."""
+    prompt: str | None = None
+    """The fingerprint of the system prompt."""
+    tools: str | None = None
+    """The fingerprint of the tool list."""
+    task: str | None = None
+    """The opening of the task."""
     termination: State
+    """Why it stopped, or `running`."""
     cause: str | None = None
+    """What narrows that reason."""
     started_at: datetime
+    """Its first sign of life."""
     last_seen_at: datetime
+    """Its latest sign of life."""
     seconds: float | None = None
+    """The time from start to finish."""
     working_seconds: float | None = None
+    """That time without the waits between attempts."""
     attempts: int = 1
+    """How many attempts it had."""
     steps: int = 0
+    """How many steps it took, with those of sub-runs."""
     retries: int = 0
+    """How many calls repeated a failed one."""
     fallbacks: int = 0
+    """How often it switched model."""
     irreversible: bool = False
+    """It did something irreversible."""
     input_tokens: int | None = None
+    """The tokens that it sent, with cached ones."""
     output_tokens: int | None = None
+    """The tokens that it got, with reasoning."""
     cost_usd: float | None = None
+    """Its known cost, in US dollars."""
     cost_partial: bool = False
+    """Some calls could not be priced."""
     conversation_id: str | None = None
+    """The conversation that it is a turn of."""
     attributes: dict[str, Any] = {}
+    """The application's own attributes."""
     labels: dict[str, Any] = {}
-    bad_labels: tuple[str, ...] = ()  # the names of those that are bad, by any author
-    gaps: tuple[str, ...] = ()  # their kinds
-    failed: bool | None = None  # None while only the checks, which have not been run, can tell
-    succeeded: bool | None = None  # likewise. A run that is going, or merely interrupted, has done neither
-    judged: bool = False  # a label says good or bad, a judge pass or fail, or a check fail
-    reviewed: bool = False  # it has an `outcome` label
-    verdicts: dict[str, str] = {}  # each judge's word, and that of each check that had something to examine
-    judges: tuple[str, ...] = ()  # which of those are judges
-    failed_checks: tuple[str, ...] | None = None  # None until the checks have been run
+    """The latest value of each label."""
+    bad_labels: tuple[str, ...] = ()
+    """The names of the labels that are bad, by any author."""
+    gaps: tuple[str, ...] = ()
+    """The kinds of its gaps."""
+    failed: bool | None = None
+    """Whether it failed. It is `None` while only the checks, which have not been run, can tell."""
+    succeeded: bool | None = None
+    """Whether it succeeded, likewise. A run that is going, or merely interrupted, has done neither."""
+    judged: bool = False
+    """A label says good or bad, a judge pass or fail, or a check fail."""
+    reviewed: bool = False
+    """It has an `outcome` label."""
+    verdicts: dict[str, str] = {}
+    """The word of each judge, and of each check that had something to examine, by name."""
+    judges: tuple[str, ...] = ()
+    """Which of those names are judges."""
+    failed_checks: tuple[str, ...] | None = None
+    """The checks that it failed. It is `None` until they have been run."""
     failure: str | None = None
-    failure_cause: str | None = None  # in a reviewer's or a judge's words
+    """Its failure class."""
+    failure_cause: str | None = None
+    """The cause of its failure, in a reviewer's or a judge's words."""
     replay_of: str | None = None
+    """The run that it replays."""
     sampled_out: bool = False
+    """Sampling removed its content."""
     held: bool = False
+    """It is under a hold."""
     revision: int = 0
+    """It grows with every record of the run."""
 
     @property
     def cursor(self) -> str:
@@ -247,37 +286,68 @@ class RunSummary(Struct, kw_only=True, gc=False):
 class StatsRow(Struct, kw_only=True):
     """Totals for one group of runs."""
 
-    group: str | None  # under several groupings, their values joined by " / "
-    groups: tuple[str | None, ...] = ()  # the value of each grouping
+    group: str | None
+    """The group's value. Under several groupings, it is their values joined by ` / `."""
+    groups: tuple[str | None, ...] = ()
+    """The value of each grouping, or `None` where the runs have none."""
     runs: int
+    """How many runs are in the group."""
     terminations: dict[str, int]
+    """How many stopped for each reason."""
     successes: int
+    """How many succeeded."""
     failures: int = 0
+    """How many failed."""
     judged: int = 0
-    tasks: int = 0  # more than `runs` where a run's id was reused
+    """How many anyone or anything found right or wrong."""
+    tasks: int = 0
+    """As `runs`, but a run whose id was reused counts once for each of its tasks."""
     failed_tasks: int = 0
+    """How many of those tasks failed."""
     cost_usd: float | None
-    cost_partial: bool = False  # the three costs are lower bounds
-    unpriced_runs: int  # whose cost is unknown or partial
+    """The known cost of all attempts and sub-runs, in US dollars."""
+    cost_partial: bool = False
+    """The three costs are lower bounds, because some calls have no known price."""
+    unpriced_runs: int
+    """How many runs have an unknown or partial cost."""
     cost_per_run: float | None
+    """The cost over all the runs."""
     cost_per_success: float | None
+    """The cost over the successes alone, since failures are part of what a success costs."""
     input_tokens: int | None
+    """The tokens that were sent."""
     output_tokens: int | None
+    """The tokens that were produced."""
     steps: int
+    """How many steps were taken."""
     retries: int
+    """How many calls repeated a failed one."""
     fallbacks: int
+    """How often the model was switched."""
     p50_seconds: float | None
+    """The median time from start to finish. A resumed run counts once, with its waits."""
     p95_seconds: float | None
+    """The 95th percentile of that time."""
     label_means: dict[str, float] = {}
-    calls: int | None = None  # this and what follows are by model or tool, and are of its own calls
+    """The mean of each numeric label. A run that several people labelled counts once, with their mean."""
+    calls: int | None = None
+    """By model or tool: how many calls it had."""
     failed_calls: int | None = None
+    """By model or tool: how many of them failed."""
     nonzero_exits: int | None = None
+    """By tool: how many commands had an exit code other than 0, or `None` if none stated a code."""
     call_p50_seconds: float | None = None
+    """By model or tool: the median time of a call."""
     call_p95_seconds: float | None = None
+    """By model or tool: the 95th percentile of that time."""
     own_cost_usd: float | None = None
+    """By model: its own part of the cost."""
     unpriced_calls: int | None = None
-    examples: tuple[str, ...] = ()  # by failure: the costliest runs
-    trend: tuple[int, ...] = ()  # by failure: its runs in equal parts of the time that all the runs span
+    """By model: how many calls that cost leaves out."""
+    examples: tuple[str, ...] = ()
+    """By failure: the ids of the costliest runs."""
+    trend: tuple[int, ...] = ()
+    """By failure: its runs in 12 equal parts of the time from the first matching run to the last."""
 
 
 def encodable(text: str) -> str:
@@ -330,13 +400,18 @@ def epoch_microseconds(moment: datetime) -> int:
 
 
 class Verdict(Struct, frozen=True):
-    """One line of `check --json`. `steps` holds the ids of the steps that prove `reason`."""
+    """What one check or judge says of one run. It is one line of `check --json`."""
 
     run_id: str
+    """The run that it is about."""
     check: str
+    """The name of the check or the judge."""
     verdict: Literal["pass", "warn", "fail", "unknown"]
+    """What it found."""
     reason: str
+    """Why, with the step numbers that `show` prints."""
     steps: tuple[str, ...] = ()
+    """The ids of the steps that prove the reason."""
     examined: bool = True
     """False on a `pass` for which the run held nothing to examine, such as a budget check with no budget."""
     same_as: str | None = None
@@ -344,4 +419,6 @@ class Verdict(Struct, frozen=True):
     model: str | None = None
     """The model that gave it, if it is a judge's. Then `quotes` are from `steps`, in the same order."""
     quotes: tuple[str, ...] = ()
+    """A judge's quotations."""
     cause: str | None = None
+    """The kind of mistake, as a judge put it."""
