@@ -1,8 +1,4 @@
-<<<<<<< ours
-"""The trajectory: the public object, and its JSON form."""
-=======
 """The trajectory: the public object, and its JSON form. docs/reference/trajectory.md is made from this."""
->>>>>>> theirs
 
 from __future__ import annotations
 
