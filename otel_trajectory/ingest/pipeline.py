@@ -83,7 +83,7 @@ class Pipeline:
 
     def __init__(self, store: DatabaseStore, live: bool = False) -> None:
         self.store, self._is_live = store, live
-        self._reader = Reader(store.settings)
+        self.reader = Reader(store.settings)
         self._key, self._key_file = pseudonym_key(store.settings), Path(store.settings.store, KEY_FILE)
         self._preparer = RecordPreparer(self._key, store.redactor)
         self._noted_scopes: dict[str, bool] = {}
@@ -92,13 +92,13 @@ class Pipeline:
 
     def ingest(self, batch: Batch) -> None:
         with self._lock:
-            if records := self._reader.records(batch):
+            if records := self.reader.records(batch):
                 try:
                     self.send(Batch(records=self._preparer.prepare(records, self.removals(records))))
                 except BaseException:
                     self._preparer.forget()
                     raise
-            self.note_scopes(self._reader.scopes.is_read)
+            self.note_scopes(self.reader.scopes.is_read)
             self.tidy_if_due()
 
     def note_scopes(self, are_read: dict[str, bool]) -> None:
