@@ -39,6 +39,7 @@ class ComparisonRow:
 
 
 def compare_page(request: PageRequest) -> Response:
+    """The steps of the runs `a` and `b` side by side, as `diff` aligns them."""
     chosen: dict[str, RunSummary] = {}
     errors: dict[str, str] = {}
     for side in "ab":

@@ -11,7 +11,7 @@ TURNS_PER_PAGE = 50
 
 
 def conversation_page(request: PageRequest) -> Response:
-    """The page that holds the run `run`, or else the turn at the position `from`."""
+    """The conversation `id` as a dialogue, at the run `run` or else at the turn in position `from`."""
     conversation_id = request.required("id")
     summaries = conversation_runs(request.store, conversation_id)
     positions = {summary.run_id: position for position, summary in enumerate(summaries)}

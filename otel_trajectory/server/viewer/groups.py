@@ -26,6 +26,7 @@ _PERIODS = {
 
 
 def groups_page(request: PageRequest) -> Response:
+    """What differs between the groups of runs `a` and `b`, as `compare` finds it."""
     runs = run_filter(request.fields, ignore=["a", "b"])
     a, b = (request.fields.get(side, "").strip() for side in "ab")
     error = None

@@ -40,6 +40,7 @@ _TICK = timedelta(microseconds=1)
 
 
 def overview_page(request: PageRequest) -> Response:
+    """Outcomes, cost, time to finish and failure classes of the matching runs, with totals for each `by`."""
     store, by = request.store, groupings(request.fields.getlist("by")) or ["agent"]
     asked = run_filter(request.fields, ignore=OWN_FIELDS)
     # Links must mean the same runs when they are clicked, so `7d` becomes a time, and a short one to read.

@@ -57,6 +57,7 @@ def review_page(request: PageRequest) -> Response:
 
 
 def agreement_page(request: PageRequest) -> Response:
+    """How far checks and judges agree with reviewers' label `against`."""
     against = request.fields.get("against") or OUTCOME
     rows = agreement_in(request.store, against, run_filter(request.fields, ignore=["against"]))
     return request.render("agreement.html", rows=rows, against=against)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import wraps
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
@@ -31,6 +32,7 @@ def viewer_routes(store: DatabaseStore) -> list[BaseRoute]:
     verdicts, outlines = VerdictCache(store), OutlineCache(store)
 
     def route(method: str, path: str, view: Callable[[PageRequest], Response]) -> Route:
+        @wraps(view)  # its docstring describes the route in the reference
         async def endpoint(request: Request) -> Response:
             fields = QueryParams(await request.body()) if method == "POST" else _own_fields(request)
             return await run_in_threadpool(

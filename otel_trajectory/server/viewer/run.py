@@ -22,7 +22,7 @@ STEPS_PER_PAGE = 150
 
 
 def run_page(request: PageRequest) -> Response:
-    """A run's page, or 204 if the run is still at the version in `seen`."""
+    """One run, by its id or the start of it. `step` goes to a step. It is 204 if still at version `seen`."""
     store = request.store
     run_id = store.resolve(request.http.path_params["run_id"] or request.required("id"))
     summary = store.summary(run_id)
@@ -81,6 +81,7 @@ def _shown_steps(request: PageRequest, outline: Outline, target: str | None) -> 
 
 
 def download(request: PageRequest) -> Response:
+    """The run `run` as a file of JSON or, with `format=html`, as a self-contained report."""
     trajectory = request.store.get(request.required("run"))
     response: Response
     if request.fields.get("format") == "html":
@@ -111,6 +112,7 @@ def label(request: PageRequest) -> Response:
 
 
 def hold(request: PageRequest) -> Response:
+    """Hold a run or, with `release`, end its holds."""
     run_id = request.required("run")
     if "release" in request.fields:
         request.store.release(run_id)

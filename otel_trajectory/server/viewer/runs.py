@@ -26,6 +26,7 @@ _FACETS = {name: name for name in _NAMED_FILTERS} | {"failed_check": "check"}
 
 
 def runs_page(request: PageRequest) -> Response:
+    """The runs that match the filters, newest first. The list updates by itself."""
     fields, store, after = request.fields.multi_items(), request.store, request.fields.get("after")
     if not all(value for _, value in fields):  # a form sends its blanks too, and addresses get shared
         return RedirectResponse(request.url("/"), 303)

@@ -33,10 +33,12 @@ def sign_in_routes(access: Access, store: DatabaseStore) -> list[BaseRoute]:
             await run_in_threadpool(store.end_session, EndedSession(session.id, session.expires_at))
 
     async def form(request: Request) -> Response:
+        """The page that asks for a token."""
         destination = _own_path(request.query_params.get("next", "/"))
         return RedirectResponse(destination, 303) if access.is_open else sign_in_page(destination, status=200)
 
     async def sign_in(request: Request) -> Response:
+        """Exchanges a read, change or reviewer's token for a cookie that lasts 12 hours."""
         fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
         destination = _own_path(fields.get("next", "/"))
         holder = access.holder_of_token(fields.get("token", "").strip())
@@ -57,6 +59,7 @@ def sign_in_routes(access: Access, store: DatabaseStore) -> list[BaseRoute]:
         return response
 
     async def sign_out(request: Request) -> Response:
+        """Ends the session, on every server of this store."""
         await end_session(request)
         response = RedirectResponse("/", 303)
         response.delete_cookie(cookie_name(request), httponly=True)

@@ -15,6 +15,7 @@ MESSAGES_PER_PAGE = 60
 
 
 def step_page(request: PageRequest) -> Response:
+    """The step `id` of the run `run` with nothing cut, and all that a model was sent."""
     outline = request.outlines.get(request.store.summary(request.required("run")))
     run, step = outline.trajectory, outline.find(request.required("id"))
     view, position = outline.view(step.id), outline.positions[step.id]
