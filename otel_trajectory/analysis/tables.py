@@ -7,26 +7,27 @@ that is not `content`, raise `FOLD_EDITION`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from operator import attrgetter
+from operator import attrgetter, sub
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 import zstandard
 
 from otel_trajectory.errors import TrajectoryError
-from otel_trajectory.model.json_values import parsed, to_json, to_text
+from otel_trajectory.model.json_values import Json, parsed, to_json, to_text
 from otel_trajectory.model.query import RunSummary, Verdict, epoch_microseconds
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
 
-Kind = Literal["text", "integer", "number", "flag", "time", "texts", "map", "json"]
+Kind = Literal["text", "integer", "number", "duration", "flag", "time", "texts", "map", "json"]
 _SQL_TYPES: dict[Kind, str] = {
     "text": "VARCHAR",
     "integer": "BIGINT",
     "number": "DOUBLE",
+    "duration": "DOUBLE",
     "flag": "BOOLEAN",
     "time": "TIMESTAMPTZ",
     "texts": "VARCHAR[]",
@@ -39,52 +40,63 @@ MAX_ERROR_LENGTH = 200
 class TableColumn(NamedTuple):
     kind: Kind
     meaning: str
-    read: Callable[[Any], Any]
+    read: Callable[[Any], list[Any]]  # every row's value at once, which spares a call for each
     needs: Literal["content", "checks", None] = None  # the run must be folded for it, or have been checked
 
 
-class _StepRow(NamedTuple):
-    """A step, and those of its fields that not every kind of step has."""
+class _Steps:
+    """A run's steps, sub-runs' too, as lists that stand side by side."""
 
-    position: int
-    number: str
-    agent: str | None
-    step: Any
-    fields: dict[str, Any]
+    def __init__(self, run: Trajectory) -> None:
+        numbered = list(run.numbered())
+        self.numbers = [number for number, _ in numbered]
+        # Not every kind of step has every field, and `getattr` is slow for one that a model lacks.
+        self.fields: list[Json] = [step.__dict__ for _, step in numbered]
+        self._agents = {"": run.agent} | {n: step.run.agent for n, step in numbered if "run" in step.__dict__}
+
+    def agents(self) -> list[str | None]:
+        pairs = zip(self.numbers, self.fields, strict=True)
+        return [step.get("agent") or self._agents[number.rpartition(".")[0]] for number, step in pairs]
+
+
+def _each(read: Callable[[Any], Any]) -> Callable[[Iterable[Any]], list[Any]]:
+    return lambda rows: list(map(read, rows))
 
 
 def _own(
     name: str, kind: Kind, meaning: str, needs: Literal["checks", None] = None
 ) -> dict[str, TableColumn]:
-    return {name: TableColumn(kind, meaning, attrgetter(name), needs)}
+    return {name: TableColumn(kind, meaning, _each(attrgetter(name)), needs)}
 
 
-def _field(name: str, part: str | None = None) -> Callable[[_StepRow], Any]:
-    """What reads a step's field, or a part of that field."""
+def _field(name: str, part: str | None = None) -> Callable[[_Steps], list[Any]]:
+    """What reads a field of steps, or a part of that field."""
     if part is None:
-        return lambda row: row.fields.get(name)
-    return lambda row: (whole := row.fields.get(name)) and getattr(whole, part)
+        return lambda steps: [step.get(name) for step in steps.fields]
+    return lambda steps: [(whole := step.get(name)) and whole.__dict__[part] for step in steps.fields]
 
 
-def _step_name(row: _StepRow) -> Any:
-    fields, action = row.fields, row.fields.get("action")
-    sub_agent = row.step.kind == "delegation" and row.step.run.agent
-    return sub_agent or (action and action.name) or fields.get("model") or fields.get("name")
+def _flag(name: str, part: str | None = None) -> Callable[[_Steps], list[Any]]:
+    read = _field(name, part)
+    return lambda steps: list(map(bool, read(steps)))
 
 
-def _step_seconds(row: _StepRow) -> float | None:
-    step = row.step
-    if step.kind not in ("model", "tool", "delegation") or step.status in ("unfinished", "not_run"):
+def _step_name(step: Json) -> Any:
+    action, sub_run = step.get("action"), step.get("run")
+    return (sub_run and sub_run.agent) or (action and action.name) or step.get("model") or step.get("name")
+
+
+def _step_microseconds(step: Json) -> int | None:
+    if step["kind"] not in ("model", "tool", "delegation") or step["status"] in ("unfinished", "not_run"):
         return None
-    end = step.ended_at
-    if step.kind == "delegation":  # a handoff's call returns at once
-        end = max(filter(None, [end, step.run.ended_at]), default=None)
-    return (end - step.started_at).total_seconds() if end and step.started_at else None
+    start, end = step["started_at"], step["ended_at"]
+    if "run" in step:  # a handoff's call returns at once
+        end = max(filter(None, [end, step["run"].ended_at]), default=None)
+    return round((end - start).total_seconds() * 1e6) if end and start else None
 
 
-def _error_start(row: _StepRow) -> str | None:
-    message: str | None = row.step.error and row.step.error.message
-    return message and message[:MAX_ERROR_LENGTH]
+def _error_starts(steps: _Steps) -> list[str | None]:
+    return [message and message[:MAX_ERROR_LENGTH] for message in _field("error", "message")(steps)]
 
 
 def _label_number(value: Any) -> float | None:
@@ -126,24 +138,36 @@ _RUNS = {
     **_own("replay_of", "text", "For a replay, the recorded run"),
     **_own("sampled_out", "flag", "Only its totals were kept"),
     **_own("task", "text", "The first 200 characters of the task"),
-    "full_task": TableColumn("text", "The whole task", attrgetter("goal.task"), "content"),
-    "system_prompt": TableColumn("text", "The top agent's", attrgetter("goal.system_prompt"), "content"),
-    "answer": TableColumn("text", "The final answer", attrgetter("answer"), "content"),
+    "full_task": TableColumn("text", "The whole task", _each(attrgetter("goal.task")), "content"),
+    "system_prompt": TableColumn(
+        "text", "The top agent's", _each(attrgetter("goal.system_prompt")), "content"
+    ),
+    "answer": TableColumn("text", "The final answer", _each(attrgetter("answer")), "content"),
 }
 _STEPS = {
     **_RUN_ID,
-    **_own("number", "text", "As `show` gives it: `4.2` is the second step of step 4's sub-run"),
-    **_own("position", "integer", "Its place in the run, from 1, to order by"),
+    "number": TableColumn(
+        "text", "As `show` gives it: `4.2` is the second step of step 4's sub-run", attrgetter("numbers")
+    ),
+    "position": TableColumn(
+        "integer",
+        "Its place in the run, from 1, to order by",
+        lambda steps: [*range(1, len(steps.fields) + 1)],
+    ),
     "kind": TableColumn(
         "text", "`model`, `tool`, `delegation`, `user`, `approval` and so on", _field("kind")
     ),
-    "name": TableColumn("text", "Of the model, tool, sub-agent or event", _step_name),
+    "name": TableColumn(
+        "text", "Of the model, tool, sub-agent or event", lambda steps: [*map(_step_name, steps.fields)]
+    ),
     "status": TableColumn("text", "`ok`, `failed`, `not_run` or `unfinished`", _field("status")),
     "seconds": TableColumn(
-        "number", "How long a call took. A delegation's covers its sub-run", _step_seconds
+        "duration",
+        "How long a call took. A delegation's covers its sub-run",
+        lambda steps: [*map(_step_microseconds, steps.fields)],
     ),
     "started_at": TableColumn("time", "When it began", _field("started_at")),
-    **_own("agent", "text", "The agent or sub-agent that took it"),
+    "agent": TableColumn("text", "The agent or sub-agent that took it", _Steps.agents),
     "attempt": TableColumn("integer", "From 1", _field("attempt")),
     "input_tokens": TableColumn("integer", "With cached ones", _field("usage", "input_tokens")),
     "cached_input_tokens": TableColumn(
@@ -154,15 +178,11 @@ _STEPS = {
         "number", "Its own. A delegation's is in the sub-run's steps", _field("usage", "cost_usd")
     ),
     "finish_reason": TableColumn("text", "Why a model stopped writing", _field("finish_reason")),
-    "irreversible": TableColumn(
-        "flag",
-        "Its tool is irreversible",
-        lambda row: bool((action := row.fields.get("action")) and action.irreversible),
-    ),
-    "retry": TableColumn("flag", "It repeats a failed call", lambda row: bool(row.fields.get("retry_of"))),
+    "irreversible": TableColumn("flag", "Its tool is irreversible", _flag("action", "irreversible")),
+    "retry": TableColumn("flag", "It repeats a failed call", _flag("retry_of")),
     "exit_code": TableColumn("integer", "Of a command", _field("exit_code")),
     "error_type": TableColumn("text", "Such as `TimeoutError`", _field("error", "type")),
-    "error": TableColumn("text", "The first 200 characters of the error's message", _error_start),
+    "error": TableColumn("text", "The first 200 characters of the error's message", _error_starts),
     "full_error": TableColumn("text", "The whole message", _field("error", "message"), "content"),
     "arguments": TableColumn("json", "Of a call", _field("action", "arguments"), "content"),
     "result": TableColumn("json", "What a call returned", _field("observation", "content"), "content"),
@@ -174,12 +194,12 @@ _STEPS = {
 }
 _VERDICTS = {
     **_own("run_id", "text", "The run's id", "checks"),
-    "name": TableColumn("text", "Of the check or judge", attrgetter("check"), "checks"),
+    "name": TableColumn("text", "Of the check or judge", _each(attrgetter("check")), "checks"),
     **_own("verdict", "text", "`pass`, `warn`, `fail` or `unknown`", "checks"),
     "reason": TableColumn(
         "text",
         "Why. A check that passed has none here",
-        lambda each: each.reason if each.model or each.verdict != "pass" else None,
+        _each(lambda each: each.reason if each.model or each.verdict != "pass" else None),
         "checks",
     ),
     **_own("steps", "texts", "The numbers of the steps that show it", "checks"),
@@ -190,15 +210,15 @@ _VERDICTS = {
 _LABELS = {
     **_RUN_ID,
     **_own("name", "text", "The label's name"),
-    "value": TableColumn("text", "Its value", lambda label: to_text(label.value)),
+    "value": TableColumn("text", "Its value", _each(lambda label: to_text(label.value))),
     "number": TableColumn(
-        "number", "Its value, if that is a number", lambda label: _label_number(label.value)
+        "number", "Its value, if that is a number", _each(lambda label: _label_number(label.value))
     ),
     **_own("good", "flag", "Null if it is neither good nor bad"),
-    "author": TableColumn("text", "Who gave it", attrgetter("by")),
+    "author": TableColumn("text", "Who gave it", _each(attrgetter("by"))),
     **_own("comment", "text", "What they wrote"),
     **_own("step", "text", "The number of the step that it is about"),
-    "labelled_at": TableColumn("time", "When it was given", attrgetter("at")),
+    "labelled_at": TableColumn("time", "When it was given", _each(attrgetter("at"))),
 }
 TABLE_COLUMNS = {"runs": _RUNS, "steps": _STEPS, "verdicts": _VERDICTS, "labels": _LABELS}
 
@@ -206,7 +226,7 @@ _PACKED = [
     (table, name)
     for table, columns in TABLE_COLUMNS.items()
     for name, column in columns.items()
-    if table != "runs" and name != "run_id" and column.needs != "content"
+    if table != "runs" and name not in ("run_id", "position") and column.needs != "content"
 ]
 _unpack_columns = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _unpack_values = msgspec.msgpack.Decoder().decode
@@ -239,9 +259,9 @@ def describe_tables() -> str:
 
 def pack_rows(run: Trajectory, verdicts: Iterable[Verdict]) -> bytes:
     """The run's steps, verdicts and labels, without their content, for `add_stored_rows` to read."""
-    steps = list(_step_rows(run))
-    numbers = {row.step.id: row.number for row in steps}
-    rows: dict[str, Sequence[Any]] = {
+    steps = _Steps(run)
+    numbers = dict(zip(_field("id")(steps), steps.numbers, strict=True))
+    rows: dict[str, Any] = {
         "steps": steps,
         "verdicts": [
             msgspec.structs.replace(each, steps=[numbers[id_] for id_ in each.steps if id_ in numbers])
@@ -253,21 +273,31 @@ def pack_rows(run: Trajectory, verdicts: Iterable[Verdict]) -> bytes:
             label.model_copy(update={"step": numbers.get(label.step)}) for label in run.current_labels()
         ],
     }
-    columns = [_values(TABLE_COLUMNS[table][name], rows[table]) for table, name in _PACKED]
-    return zstandard.compress(msgspec.msgpack.encode(columns), 1)
+    columns = [
+        _read(TABLE_COLUMNS[table][name], rows[table]) if rows[table] else () for table, name in _PACKED
+    ]
+    return zstandard.compress(msgspec.msgpack.encode(columns), -1)  # twice as fast as 1, and 4% larger
 
 
 def add_stored_rows(page: dict[str, list[Any]], table: str, runs: Sequence[tuple[str, bytes]]) -> None:
     """Extend the columns of `page` with the rows that `pack_rows` gave for each run's id."""
     decompress = zstandard.ZstdDecompressor().decompress
-    counted = next(place for place, (of, _) in enumerate(_PACKED) if of == table)
-    wanted = [(_PACKED.index((table, name)), values) for name, values in page.items() if name != "run_id"]
-    for run_id, packed in runs:
+    stored = [name for name in page if (table, name) in _PACKED]
+    places = [_PACKED.index((table, name)) for name in stored or ["kind" if table == "steps" else "name"]]
+    found: list[list[Any]] = [[] for _ in places]
+    wanted, ends = list(zip(places, found, strict=True)), [0]
+    for _, packed in runs:
         columns = _unpack_columns(decompress(packed))
         for place, values in wanted:
             values += _unpack_values(columns[place])
+        ends.append(len(found[0]))
+    for name, values in zip(stored, found, strict=False):
+        page[name] += _converted(TABLE_COLUMNS[table][name], values)
+    for (run_id, _), count in zip(runs, map(sub, ends[1:], ends), strict=True):
         if "run_id" in page:
-            page["run_id"] += [run_id] * len(_unpack_values(columns[counted]))
+            page["run_id"] += [run_id] * count
+        if "position" in page:
+            page["position"] += range(1, count + 1)
 
 
 def add_summaries(page: dict[str, list[Any]], summaries: Sequence[RunSummary]) -> None:
@@ -284,35 +314,36 @@ def add_folded_rows(page: dict[str, list[Any]], table: str, run: Trajectory, sum
         for name, values in page.items():
             values += _values(_RUNS[name], [run]) if _RUNS[name].needs == "content" else ()
         return
-    steps = list(_step_rows(run))
+    steps = _Steps(run)
     for name, values in page.items():
-        values += [run.run_id] * len(steps) if name == "run_id" else _values(_STEPS[name], steps)
+        values += [run.run_id] * len(steps.fields) if name == "run_id" else _values(_STEPS[name], steps)
 
 
-def _step_rows(run: Trajectory) -> Iterator[_StepRow]:
-    agents = {"": run.agent}
-    for position, (number, step) in enumerate(run.numbered(), 1):
-        if step.kind == "delegation":
-            agents[number] = step.run.agent
-        fields = vars(step)
-        yield _StepRow(
-            position, number, fields.get("agent") or agents[number.rpartition(".")[0]], step, fields
-        )
+def _values(column: TableColumn, rows: Any) -> list[Any]:
+    return _converted(column, _read(column, rows))
 
 
-def _values(column: TableColumn, rows: Sequence[Any]) -> list[Any]:
-    values = list(map(column.read, rows))
+def _read(column: TableColumn, rows: Any) -> list[Any]:
+    """A column's values as they are packed. An integer that no column can hold is unknown."""
+    values = column.read(rows)
+    if column.kind == "integer" and sum(map(abs, filter(None, values))) >= 2**63:
+        return [value if value is not None and abs(value) < 2**63 else None for value in values]
+    return values
+
+
+def _converted(column: TableColumn, values: list[Any]) -> list[Any]:
     if convert := _CONVERSIONS.get(column.kind):
         return [None if value is None else convert(value) for value in values]
     return values
 
 
-def _microseconds(moment: datetime) -> int | None:
-    return epoch_microseconds(moment) if moment.tzinfo else None
+def _microseconds(moment: datetime | str) -> int | None:
+    """A time that has no zone is unknown. It is packed as text."""
+    return epoch_microseconds(moment) if isinstance(moment, datetime) and moment.tzinfo else None
 
 
 _CONVERSIONS: dict[Kind, Callable[[Any], Any]] = {
-    "integer": lambda value: value if -(2**63) <= value < 2**63 else None,
+    "duration": lambda microseconds: microseconds / 1e6,  # which take a third of the room of a float
     "time": _microseconds,
     "map": lambda values: {name: to_text(value) for name, value in values.items()},
     "json": lambda value: to_json(parsed(value)),

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 import msgspec
 import psutil
 
-from otel_trajectory.errors import ConfigurationError, TrajectoryError
+from otel_trajectory.errors import MissingExtra, TrajectoryError
 from otel_trajectory.model.tables import TablePage, TableQuery
 
 MAX_SECONDS = 20.0
@@ -53,7 +53,7 @@ class SqlAnswer(msgspec.Struct):
 def confined_sql(read: Callable[[TableQuery], TablePage], query: str, page: int) -> SqlAnswer:
     """One page of a SELECT's rows, as JSON lines. Raises `TrajectoryError` if it fails or passes a limit."""
     if not (find_spec("duckdb") and find_spec("pyarrow")):  # only the worker imports them
-        raise ConfigurationError("SQL needs an extra: pip install 'otel-trajectory[mcp]'")
+        raise MissingExtra("SQL", "mcp")
     command = [sys.executable, "-P", "-m", "otel_trajectory.mcp_server.sql_worker"]
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     answer, finished = None, threading.Event()

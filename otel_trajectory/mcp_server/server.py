@@ -8,7 +8,7 @@ from functools import wraps
 from importlib.metadata import version
 from typing import Any
 
-from otel_trajectory.errors import ConfigurationError, TrajectoryError
+from otel_trajectory.errors import MissingExtra, TrajectoryError
 from otel_trajectory.mcp_server.replies import cut, untrusted
 from otel_trajectory.store.base import Store
 
@@ -20,7 +20,7 @@ try:
 
     from otel_trajectory.mcp_server.tools import AssistantTools  # it imports psutil
 except ImportError:
-    raise ConfigurationError("The MCP server needs an extra: pip install 'otel-trajectory[mcp]'") from None
+    raise MissingExtra("The MCP server", "mcp") from None
 
 INSTRUCTIONS = """\
 These tools read the recorded runs of AI agents. To go from what is failing to a test: statistics by failure,

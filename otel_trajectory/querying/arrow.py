@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from otel_trajectory.analysis.tables import Kind, columns_named, needs
-from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.errors import MissingExtra
 from otel_trajectory.model.tables import FOLDED_RUNS_PER_PAGE, TablePage, TableQuery
 from otel_trajectory.storage.tables import batched
 
 try:
     import pyarrow as pa
 except ImportError:
-    raise ConfigurationError("Tables need an extra: pip install 'otel-trajectory[sql]'") from None
+    raise MissingExtra("A table", "sql") from None
 
 ReadPage = Callable[[TableQuery], TablePage]
 """`Store.table_page`, with its filter already given."""
@@ -22,6 +22,7 @@ _TYPES: dict[Kind, pa.DataType] = {
     "json": pa.string(),
     "integer": pa.int64(),
     "number": pa.float64(),
+    "duration": pa.float64(),
     "flag": pa.bool_(),
     "time": pa.timestamp("us", "UTC"),
     "texts": pa.list_(pa.string()),

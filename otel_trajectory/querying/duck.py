@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from otel_trajectory.analysis.tables import TABLE_COLUMNS, columns_named, needs
-from otel_trajectory.errors import ConfigurationError, TrajectoryError
+from otel_trajectory.errors import MissingExtra, TrajectoryError
 from otel_trajectory.querying.arrow import ReadPage, batches, schema_of
 
 try:
@@ -17,7 +17,7 @@ try:
     import pyarrow as pa
     import pyarrow.dataset
 except ImportError:
-    raise ConfigurationError("SQL needs an extra: pip install 'otel-trajectory[sql]'") from None
+    raise MissingExtra("SQL", "sql") from None
 
 MEMORY_LIMIT = "2GB"
 _ROWS_PER_BATCH = 2048

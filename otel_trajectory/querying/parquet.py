@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.errors import MissingExtra
 from otel_trajectory.querying.arrow import ReadPage, batches, schema_of
 
 try:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 except ImportError:
-    raise ConfigurationError("Parquet needs an extra: pip install 'otel-trajectory[sql]'") from None
+    raise MissingExtra("Parquet", "sql") from None
 
 _ROW_GROUP_BYTES = 32 * 2**20
 

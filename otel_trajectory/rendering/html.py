@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import click
 
-from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.errors import MissingExtra
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.trajectory import Step, Trajectory
 from otel_trajectory.rendering.links import ExternalLink, run_url, step_url, trace_links
@@ -68,18 +68,22 @@ def _fragment(step_id: str) -> str:
 
 def report_html(trajectory: Trajectory, verdicts: Iterable[Verdict], settings: Settings) -> str:
     """A whole page with every step in full. It has no script, and loads nothing."""
-    if not find_spec("jinja2"):
-        raise ConfigurationError("HTML needs Jinja2, which comes with the `server` extra: pip install jinja2")
+    if not _has_packages():
+        raise MissingExtra("An HTML report", "server")
     outline = Outline(trajectory, verdicts)
     return _render("report.html", RunPage(outline, settings, range(len(outline.steps))))
 
 
 def notebook_html(trajectory: Trajectory) -> str:
     """A fragment whose styles touch nothing around it. Without Jinja2, it holds the terminal's text."""
-    if not find_spec("jinja2"):
+    if not _has_packages():
         return f"<pre>{html.escape(click.unstyle(run_text(trajectory)))}</pre>"
     page = RunPage(Outline(trajectory), Settings(), range(_NOTEBOOK_STEPS), _NOTEBOOK_VALUE_LIMIT)
     return _render("notebook.html", page)
+
+
+def _has_packages() -> bool:
+    return all(map(find_spec, ("jinja2", "markdown_it")))
 
 
 def _render(template: str, page: RunPage) -> str:

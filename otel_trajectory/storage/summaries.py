@@ -36,6 +36,15 @@ _row_decoder = msgspec.json.Decoder(SummaryRow)
 _metrics_decoder = msgspec.json.Decoder(_MetricsOnly)
 
 
+def encode_summary(row: SummaryRow) -> tuple[bytes, bytes, bytes]:
+    """The columns `body`, `metrics` and `table_rows`. The last two are read for many runs at a time."""
+    return (
+        msgspec.json.encode(row),
+        msgspec.msgpack.encode(row.metrics) if row.metrics else b"",
+        row.table_rows,
+    )
+
+
 class Summaries:
     """Reads the summaries as they stand. It is for the indexer to bring them up to date."""
 

@@ -73,7 +73,7 @@ def test_without_jinja_a_notebook_gets_the_text_and_a_report_a_clear_error(monke
     monkeypatch.setattr(html, "find_spec", lambda name: None)
     page = Page(html.notebook_html(Script(MARKUP).stop("goal_achieved")))
     assert page.shape() == [("pre", [])] and f"Goal      {MARKUP}" in page.text
-    with pytest.raises(ConfigurationError, match="Jinja2"):
+    with pytest.raises(ConfigurationError, match="server` extra"):
         html.report_html(Script().stop("goal_achieved"), [], Settings())
 
 
