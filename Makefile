@@ -6,7 +6,7 @@ UV := .venv/bin/uv
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-frameworks test-oldest test-newest integration bench
+.PHONY: demo test lint reference site test-frameworks test-oldest test-newest integration bench
 
 demo: .venv/installed
 	.venv/bin/otel-trajectory demo
@@ -19,6 +19,9 @@ lint: .venv/developing
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+reference: .venv/developing
+	.venv/bin/python tools/reference/generate.py
 
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest tests/frameworks

@@ -1,4 +1,4 @@
-"""Attribute names and values. A test holds them to the registry in semconv/ and to docs/conventions.md."""
+"""Attribute names and values. A test holds them to the registry in semconv/."""
 
 SCOPE = "otel_trajectory"  # the instrumentation scope of the spans that our API makes
 

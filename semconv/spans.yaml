@@ -16,6 +16,8 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: An attempt or a sub-run. It links to the attempt before it, or to the step that started it.
+    note: >-
+      Its `trajectory.kind` is `run`, and its operation is `invoke_agent`.
     attributes:
       - ref: trajectory.kind
         requirement_level: required
@@ -34,8 +36,6 @@ groups:
       - ref: trajectory.termination.message
         requirement_level: recommended
       - ref: trajectory.termination.provisional
-        requirement_level: recommended
-      - ref: trajectory.release
         requirement_level: recommended
       - ref: trajectory.answer
         requirement_level: recommended
@@ -70,6 +70,8 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: A child of the run span that is ended at once, so that the goal survives a crash.
+    note: >-
+      Its `trajectory.kind` is `start`. The earlier conversation goes in `gen_ai.input.messages`.
     attributes:
       - ref: trajectory.kind
         requirement_level: required
@@ -114,6 +116,10 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: A child of the run span, sent while nothing else is.
+    note: >-
+      Its `trajectory.kind` is `heartbeat`. Send one a minute from each silent attempt and sub-run, which
+      reads as abandoned after 15 silent minutes. A process that is being stopped may send one with the
+      termination.
     attributes:
       - ref: trajectory.kind
         requirement_level: required
@@ -132,6 +138,12 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: A GenAI inference span.
+    note: >-
+      Its operation is `chat`. Input tokens include those read from a cache or written to one, and output
+      tokens include reasoning. Its parameters are the attributes under `gen_ai.request`, with an object as
+      JSON text. They are kept as `temperature`, `top_p`, `top_k`, `max_tokens`, `frequency_penalty`,
+      `presence_penalty`, `seed`, `stop`, `n`, `tool_choice`, `parallel_tool_calls`, `response_format`,
+      `reasoning_effort`, `thinking_budget` and `service_tier`, however a provider spells them.
     attributes:
       - ref: gen_ai.operation.name
         requirement_level: required
@@ -196,6 +208,10 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: A GenAI tool span.
+    note: >-
+      Its operation is `execute_tool`, and its arguments and result are JSON text. A failed call, of a tool or
+      a model, has the status ERROR, its type in `error.type` and its message as the status description. A
+      command's exit code is `process.exit.code`, which alone does not make the call a failure.
     attributes:
       - ref: gen_ai.operation.name
         requirement_level: required
@@ -226,6 +242,8 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: A child of an irreversible tool's span, ended before the tool runs.
+    note: >-
+      Its `trajectory.kind` is `tool_start`.
     attributes:
       - ref: trajectory.kind
         requirement_level: required
@@ -242,6 +260,11 @@ groups:
     stability: development
     extends: attributes.trajectory.member
     brief: A step that is neither a model call nor a tool call, or a gap.
+    note: >-
+      Its `trajectory.kind` says which. A `user` span has the user's words as its message. A `cache_hit` has
+      the value as `gen_ai.tool.call.result`. A `guardrail` or a `policy` has `trajectory.event.allowed`. An
+      `approval` needs `trajectory.event.decision`, and has the tool as its name. A `cost` needs
+      `trajectory.cost_usd`. An `escalation`, an `event` or a `gap` has a name and a message.
     attributes:
       - ref: trajectory.kind
         requirement_level: required

@@ -1,14 +1,13 @@
 """Settings come from keywords, then the environment, and a bad one is named at once."""
 
 import json
-import re
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from otel_trajectory.errors import ConfigurationError
-from otel_trajectory.settings import Price, Settings, load_settings
+from otel_trajectory.settings import Price, load_settings
 
 
 @pytest.mark.parametrize(
@@ -62,8 +61,3 @@ def test_an_unknown_keyword_lists_the_settings():
 
 def test_secrets_stay_out_of_the_repr():
     assert "hunter2" not in repr(load_settings(key="hunter2" * 3, store="clickhouse://u:hunter2@host"))
-
-
-def test_the_manual_lists_every_setting():
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text("utf-8")
-    assert re.findall(r"^\| `(\w+)` \|", page, re.M) == list(Settings.__struct_fields__)

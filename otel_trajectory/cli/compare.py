@@ -23,11 +23,10 @@ def compare_command(settings: Settings, runs: RunFilter, a: str, b: str, strict:
     """Tell whether one group of runs is worse than another, and in what.
 
     A group is NAME=VALUE, for any filter or attribute, or several with commas between them. The filters
-    below narrow both groups. Only differences that are unlikely to be chance are shown. Exits 1 if B is
+    narrow both groups. Only differences that are unlikely to be chance are shown. Exits 1 if B is
     worse than A in any.
 
     \b
-      otel-trajectory compare release=v1 release=v2
       otel-trajectory compare model=gpt-4o model=gpt-5 --agent support
       otel-trajectory compare since=14d,until=7d since=7d
     """

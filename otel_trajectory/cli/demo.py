@@ -10,6 +10,7 @@ from shutil import which
 
 import click
 
+from otel_trajectory.cli.catalog import PROGRAM
 from otel_trajectory.cli.options import DEMO_STORE, json_option, opened, print_json_lines
 from otel_trajectory.demo.processes import record_demo
 from otel_trajectory.model.query import RunFilter
@@ -18,7 +19,6 @@ from otel_trajectory.rendering.text import paint, printable
 from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings, load_settings
 from otel_trajectory.storage.folder import is_folder, is_remote, pseudonym_key
 
-PROGRAM = "otel-trajectory"
 _STORE_VARIABLE = f"{ENVIRONMENT_PREFIX}STORE"
 
 

@@ -25,7 +25,9 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 
 @click.command("export")
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
-@click.option("--format", "form", type=click.Choice(FORMATS), default="jsonl", show_default=True)
+@click.option(
+    "--format", "form", type=click.Choice(FORMATS), default="jsonl", show_default=True, help="What to write."
+)
 @json_option
 @click.option(
     "--per-class",
@@ -72,7 +74,7 @@ def export_command(
     if per_class and form != "evalset":
         raise click.UsageError("--per-class is for --format evalset.")
     store = opened(settings)
-    chosen = chosen_runs(store, run_ids, runs)
+    chosen = chosen_runs(store, run_ids, runs, "Exporting")
     if form == "parquet":
         export_parquet(store, run_ids, runs, output, table)
         return

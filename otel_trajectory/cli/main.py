@@ -10,38 +10,12 @@ from typing import Any
 
 import click
 
+from otel_trajectory.cli.catalog import COMMANDS, JOBS, PROGRAM
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.progress import showing_progress
-from otel_trajectory.rendering.text import printable
+from otel_trajectory.rendering.text import paint, printable
 
 CLOSED_PIPE = 141  # as for a program that SIGPIPE ended; click's 1 would read as a finding
-
-COMMAND_MODULES = {
-    "demo": "demo",
-    "ingest": "ingest",
-    "pull": "pull",
-    "list": "runs",
-    "show": "runs",
-    "stats": "runs",
-    "check": "checks",
-    "judge": "judge",
-    "label": "checks",
-    "agreement": "judge",
-    "rename-class": "judge",
-    "diff": "checks",
-    "compare": "compare",
-    "sql": "sql",
-    "mcp": "sql",
-    "replay": "replay",
-    "export": "export",
-    "serve": "serve",
-    "retention": "retention",
-    "prune": "retention",
-    "hold": "retention",
-    "forget": "forget",
-    "copy": "copy",
-    "doctor": "doctor",
-}
 
 
 class CommandError(click.ClickException):
@@ -54,16 +28,25 @@ class LazyGroup(click.Group):
     """Imports a command's module on demand, and turns its errors into exit statuses."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMAND_MODULES)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMAND_MODULES:
+        if (entry := COMMANDS.get(cmd_name)) is None:
             return None
         command: click.Command = pkgutil.resolve_name(
-            f"otel_trajectory.cli.{COMMAND_MODULES[cmd_name]}:{cmd_name.replace('-', '_')}_command"
+            f"otel_trajectory.cli.{entry.module}:{cmd_name.replace('-', '_')}_command"
         )
-        command.short_help = command.get_short_help_str(limit=200)  # wrapped in the list, rather than cut
+        command.epilog = f"\b\nExample:\n  {PROGRAM} {entry.example}"
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The commands by job, from the catalog, so that none is imported."""
+        width = max(map(len, COMMANDS)) + 2
+        for job, entries in JOBS.items():
+            with formatter.section(job):
+                for name, entry in entries.items():
+                    formatter.write_dl([(name.ljust(width - 2), entry.summary)])
+                    formatter.write(f"  {'':{width}}{paint(f'$ {PROGRAM} {entry.example}', 'dim')}\n")
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -78,12 +61,13 @@ class LazyGroup(click.Group):
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="otel-trajectory")
-@click.option("--store", metavar="FOLDER|URL", help="As the same option after a command.")
+@click.option("--store", metavar="FOLDER|URL", help="Where runs are kept. It may also follow the command.")
 @click.pass_context
 def main(context: click.Context, store: str | None) -> None:
     """Turn OpenTelemetry spans into agent trajectories: the goal, every step, and why the run stopped.
 
-    Exit status is 0 for success, 1 for a finding (a failed check, a difference) and 2 for a mistake.
+    Start with `otel-trajectory demo`. Each command has its own --help. The exit status is 0 for success, 1
+    for a finding, such as a failed check or a difference, and 2 for a mistake.
     """
     # A file that Windows redirects to would take only its code page.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -13,6 +13,7 @@ import msgspec
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.query import STATES, RunFilter
+from otel_trajectory.parallel import use_cores
 from otel_trajectory.progress import tracked
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings, load_settings
@@ -29,38 +30,44 @@ DEMO_STORE = ".trajectories-demo"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 
+
+class FilterOption(click.Option):
+    """An option that narrows the runs. The reference lists these once, and not under each command."""
+
+
+_filter = functools.partial(click.option, cls=FilterOption)
 _FILTER_OPTIONS = (
-    click.option("--termination", multiple=True, type=click.Choice(STATES), help="Stopped for this reason."),
-    click.option("--cause", multiple=True, help="Stopped with this cause, such as max_steps or abandoned."),
-    click.option("--agent", multiple=True, help="Run by this agent."),
-    click.option("--release", multiple=True, help="Run by this release."),
-    click.option("--prompt", multiple=True, metavar="FINGERPRINT", help="Had this system prompt."),
-    click.option("--tools", multiple=True, metavar="FINGERPRINT", help="Had this list of tools."),
-    click.option("--model", multiple=True, help="Called this model."),
-    click.option("--tool", multiple=True, help="Called this tool."),
-    click.option("--conversation", multiple=True, help="Part of this conversation."),
-    click.option("--since", metavar="WHEN", help="Started at or after this: 2h, 7d, 2027-01-31 (UTC)."),
-    click.option("--until", metavar="WHEN", help="Started before this."),
-    click.option("--where", multiple=True, metavar="NAME=VALUE", help="Has this attribute."),
-    click.option("--label", multiple=True, metavar="NAME=VALUE", help="Has this label, or 'score<0.5'."),
-    click.option("--without", multiple=True, metavar="GROUP", help="Has no value for this `stats --by`."),
-    click.option("--failed-check", multiple=True, metavar="CHECK|any", help="Failed this check or judge."),
-    click.option("--failure", multiple=True, metavar="CLASS|any", help="In this `stats --by failure` class."),
-    click.option("--search", metavar="TEXT", help='Holds all these words or "whole phrases", in any case.'),
-    click.option("--min-cost", metavar="USD", help="Cost at least this."),
-    click.option("--min-steps", metavar="N", help="Took at least this many steps."),
-    click.option("--min-seconds", metavar="TIME", help="Took at least this long to finish: 90, 2m."),
-    click.option("--failed/--not-failed", default=None, help="Failed by its ending, a label or a verdict."),
-    click.option("--succeeded/--not-succeeded", default=None, help="Counts as a success."),
-    click.option("--judged/--not-judged", default=None, help="Was found right or wrong by anyone."),
-    click.option("--reviewed/--not-reviewed", default=None, help="Has an outcome label."),
-    click.option("--unpriced/--not-unpriced", default=None, help="Has an unknown or partial cost."),
-    click.option("--retried/--not-retried", default=None, help="Repeated a failed call."),
-    click.option("--fell-back/--not-fell-back", default=None, help="Switched model."),
-    click.option("--resumed/--not-resumed", default=None, help="Has more than one attempt."),
-    click.option("--irreversible/--not-irreversible", default=None, help="Did something irreversible."),
-    click.option("--held/--not-held", default=None, help="Is under a hold."),
-    click.option("--replays", is_flag=True, help="Replays instead of production runs."),
+    _filter("--termination", multiple=True, type=click.Choice(STATES), help="Stopped for this reason."),
+    _filter("--cause", multiple=True, help="Stopped with this cause, such as max_steps or abandoned."),
+    _filter("--agent", multiple=True, help="Was run by this agent."),
+    _filter("--release", multiple=True, help="Was run by this release."),
+    _filter("--prompt", multiple=True, metavar="FINGERPRINT", help="Had this system prompt."),
+    _filter("--tools", multiple=True, metavar="FINGERPRINT", help="Had this list of tools."),
+    _filter("--model", multiple=True, help="Called this model."),
+    _filter("--tool", multiple=True, help="Called this tool."),
+    _filter("--conversation", multiple=True, help="Is part of this conversation."),
+    _filter("--since", metavar="WHEN", help="Started at or after this: 2h, 7d, 2027-01-31 (UTC)."),
+    _filter("--until", metavar="WHEN", help="Started before this."),
+    _filter("--where", multiple=True, metavar="NAME=VALUE", help="Has this attribute."),
+    _filter("--label", multiple=True, metavar="NAME=VALUE", help="Has this label, or one like 'score<0.5'."),
+    _filter("--without", multiple=True, metavar="GROUP", help="Has no value for this `stats --by`."),
+    _filter("--failed-check", multiple=True, metavar="CHECK|any", help="Failed this check or judge."),
+    _filter("--failure", multiple=True, metavar="CLASS|any", help="Is in this class of failure."),
+    _filter("--search", metavar="TEXT", help='Holds all these words or "whole phrases", in any case.'),
+    _filter("--min-cost", metavar="USD", help="Cost at least this many US dollars."),
+    _filter("--min-steps", metavar="N", help="Took at least this many steps."),
+    _filter("--min-seconds", metavar="TIME", help="Took at least this long to finish: 90, 2m."),
+    _filter("--failed/--not-failed", default=None, help="Failed by its ending, a label or a verdict."),
+    _filter("--succeeded/--not-succeeded", default=None, help="Counts as a success."),
+    _filter("--judged/--not-judged", default=None, help="Was found right or wrong by anyone."),
+    _filter("--reviewed/--not-reviewed", default=None, help="Has an outcome label."),
+    _filter("--unpriced/--not-unpriced", default=None, help="Has an unknown or partial cost."),
+    _filter("--retried/--not-retried", default=None, help="Repeated a failed call."),
+    _filter("--fell-back/--not-fell-back", default=None, help="Switched model."),
+    _filter("--resumed/--not-resumed", default=None, help="Has more than one attempt."),
+    _filter("--irreversible/--not-irreversible", default=None, help="Did something irreversible."),
+    _filter("--held/--not-held", default=None, help="Is under a hold."),
+    _filter("--replays", is_flag=True, help="Is a replay. Replays are otherwise left out."),
 )
 
 
@@ -112,7 +119,9 @@ def opened(settings: Settings, *, delivers: bool = True) -> Store:
     if is_folder(settings) and not Path(settings.store).exists():
         demo = f" The demo's runs are in --store {DEMO_STORE}." if Path(DEMO_STORE).is_dir() else ""
         click.echo(one_line(f"There is no store at {Path(settings.store).absolute()}.{demo}"), err=True)
-    store = click.get_current_context().with_resource(connect(settings))
+    context = click.get_current_context()
+    store = context.with_resource(connect(settings))
+    context.with_resource(use_cores())  # after the store, so that its workers end before that closes
     if delivers and isinstance(store, DatabaseStore) and Spool(store.settings).waiting():
         from otel_trajectory.ingest.spooling import deliver_spools  # it imports every dialect
 

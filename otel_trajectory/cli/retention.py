@@ -41,12 +41,31 @@ def retention_command() -> None:
 
 @retention_command.command("set")
 @click.argument("forever", type=click.Choice([FOREVER]), required=False)
-@click.option("--keep-failures", metavar="AGE", help="For runs that are always kept whole: 180d, or forever.")
-@click.option("--keep-successes", metavar="AGE", help="For all other runs: 14d, or forever.")
-@click.option("--sample-successes", type=float, metavar="SHARE", help="Keep the content of this share: 0.05.")
-@click.option("--grace", metavar="AGE", help="Time for a label to arrive before sampling.  [at first: 1h]")
 @click.option(
-    "--max-wait", metavar="AGE", help="Spare a run that awaits approval this long.  [at first: 30d]"
+    "--keep-failures",
+    metavar="AGE",
+    help="How long to keep the runs that are always kept whole, such as 180d.  [at first: forever]",
+)
+@click.option(
+    "--keep-successes",
+    metavar="AGE",
+    help="How long to keep all other runs, such as 14d.  [at first: forever]",
+)
+@click.option(
+    "--sample-successes",
+    type=float,
+    metavar="SHARE",
+    help="The share of those that keep their content, such as 0.05.  [at first: 1]",
+)
+@click.option(
+    "--grace",
+    metavar="AGE",
+    help="How long a run stays whole after its last span, so that a label can follow.  [at first: 1h]",
+)
+@click.option(
+    "--max-wait",
+    metavar="AGE",
+    help="How long a run that awaits approval is spared. Then it counts as failed.  [at first: 30d]",
 )
 @yes_option
 @with_settings
@@ -123,7 +142,7 @@ def prune_command(settings: Settings, dry_run: bool, as_json: bool) -> None:
 
 @click.command("hold")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--reason", default="", help="Why, for `retention show`.")
+@click.option("--reason", default="", help="Why they are held, for `retention show` and the run's page.")
 @click.option("--release", is_flag=True, help="End all of their holds.")
 @ignored_yes_option
 @with_settings
