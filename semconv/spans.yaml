@@ -75,6 +75,8 @@ groups:
     attributes:
       - ref: trajectory.kind
         requirement_level: required
+      - ref: trajectory.release
+        requirement_level: recommended
       - ref: trajectory.task
         requirement_level: recommended
       - ref: gen_ai.agent.name

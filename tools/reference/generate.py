@@ -65,6 +65,11 @@ def doc(documented: Any) -> str:
     return inspect.getdoc(documented.func if isinstance(documented, partial) else documented) or ""
 
 
+def details(name: str) -> str:
+    """A docstring after its first paragraph, which is for those who read the code."""
+    return doc(source(name)).partition("\n\n")[2]
+
+
 def fields(name: str) -> list[griffe.Attribute]:
     """The fields that a class declares in its body."""
     owner = source(name)
@@ -178,7 +183,7 @@ def pages() -> dict[str, str]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    readers = (load, source, doc, fields, signature, default_of, commands, routes, registry)
+    readers = (load, source, doc, details, fields, signature, default_of, commands, routes, registry)
     environment.globals |= {each.__name__: each for each in readers}
     environment.filters |= {each.__name__: each for each in (cell, option, json_type)}
     texts = {name: environment.get_template(name).render() for name in environment.list_templates(["md"])}
