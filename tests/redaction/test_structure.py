@@ -372,3 +372,27 @@ def test_a_text_that_was_clean_loses_a_value_that_its_run_learns_later(redactor)
     assert list(map(run.text, texts)) == texts
     run.value({"last_name": "O'Neill"})
     assert not any("Neill" in run.text(text) for text in texts)
+
+
+CODE_WITH_AN_ADDRESS = [
+    "from shop import users\n\nusers.create('§')",
+    'import { send } from "./mail";\nsend({ to: "§" });',
+    'func TestSend(t *testing.T) {\n\tgot := Parse("<§>")',
+    "+def test_sign_up(client):\n+    assert client.post(email='§').ok",
+    "It fails on `imap:inbox/§` too.",
+]
+
+
+@pytest.mark.parametrize("code", CODE_WITH_AN_ADDRESS)
+def test_an_address_in_code_stays_only_if_it_can_be_nobodys(redactor, code):
+    for example in ("ana@example.com", "ana@mail.example.org", "ana@shop.test"):
+        assert redactor.text(code.replace("§", example)) == code.replace("§", example)
+    for real in ("ana@gmail.com", "ana@example.com.br", "ana@counterexample.com"):
+        assert PSEUDONYM.sub("§", redactor.text(code.replace("§", real))) == code
+
+
+@pytest.mark.parametrize(
+    "text", ["Write to §.", "Write to `§`.", '{"email": "§"}', "import the list from 'crm' for \"§\" today"]
+)
+def test_an_example_address_outside_code_goes_as_a_real_one_would(redactor, text):
+    assert PSEUDONYM.sub("§", redactor.text(text.replace("§", "ana@example.com"))) == text

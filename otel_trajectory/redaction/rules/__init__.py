@@ -6,8 +6,9 @@ These kinds are known by their shape alone:
   Face and about 25 more.
 - `jwt` and `private_key`: PEM and PGP keys too when cut short, split into lines or in base64.
 - `secret`: bearer and basic credentials, passwords in URLs, password hashes, and an AWS secret after its id.
-- `email`, but not `git@host`, an `ssh` host, `x@self.weight` or `logo@2x.png`. In a file's name, each piece
-  that may start an address is a `mailbox`.
+- `email`, but not `git@host`, an `ssh` host, `x@self.weight` or `logo@2x.png`, nor test data in code at a
+  reserved domain such as `example.com`. In a file's name, each piece that may start an address is a
+  `mailbox`.
 - `phone`: numbers with a `+` code, and the grouped national layouts of about 15 countries.
 - `card`, `iban` and `cn_id`, with a valid checksum, and `ssn`.
 - `id_number`: the unmistakable national ids of Brazil, Britain, India, Italy, Mexico and South Korea.

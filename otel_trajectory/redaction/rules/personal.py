@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from otel_trajectory.redaction import phones
-from otel_trajectory.redaction.rules import base
+from otel_trajectory.redaction.rules import base, looks
 from otel_trajectory.redaction.rules.base import END, START, Rule, SensitiveValue, text_before
 from otel_trajectory.redaction.rules.names import names_a_reference
 
@@ -39,8 +39,18 @@ _AS_A_HOST = re.compile(
 _BEFORE_A_REMOTE = re.compile(rb"\b(?:git|hg|svn|borg|restic|scp|rsync|sshfs) (?:\S+ +)*\Z")
 _AFTER_A_HOST = re.compile(rb":[~/]| [\w~/.-]{1,60}\][$#]|: Permission denied|'s password:|\([-\d)]")
 _IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
+# Nobody has an address at these domains (RFC 2606). People try redaction out with them, so they stay only in
+# code, where they are test data and a pseudonym would spoil the code.
+_AT_A_RESERVED_DOMAIN = re.compile(rb"(?i)([^@]*)@(?:.*\.)?(?:example\.(?:com|net|org)|example|test|invalid)")
+_OPEN_STRING = re.compile(rb"""(?:`(?P<inline>[^\s`]+)|['"`][^\s'"`]*)\Z""")
+_LINE_OF_A_PROGRAM = re.compile(
+    rb"(?m)^[ \t+]{0,40}(?:from [\w.]+ import |import (?:[\w.]+|.{1,200} from ['\"]\S+);?$"
+    rb"|(?:async )?(?:def|func|function|fn) \w+\(|class [A-Z]\w*(?:[(:]| \{| extends )|assert[ (_A-Z]"
+    rb"|(?:it|test|describe|expect|print)\()"
+)
 
 _MAX_FILE_NAME_LENGTH = 256
+_MAX_DISTANCE_TO_CODE = 1000
 
 _CARD = (
     r"[2-6]\d{13,18}"
@@ -113,12 +123,24 @@ def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
         _is_host(text, before, end)
         or _NOT_A_MAILBOX.fullmatch(text, start, last)
         or _IN_URL_PASSWORD.search(before)
+        or _is_example(text, start, last)
     ):
         return base.skip_over(start, end)
     if file_name and file_name["piece"]:
         # Where the address begins is not known, so each piece gets a pseudonym by which it can be found.
         return SensitiveValue(*file_name.span("piece"), "mailbox")
     return SensitiveValue(start, last, "email")
+
+
+def _is_example(text: bytes, start: int, end: int) -> bool:
+    """Whether an address that can be nobody's is a placeholder, a part of inline code, or in a program."""
+    if not (address := _AT_A_RESERVED_DOMAIN.fullmatch(text, start, end)):
+        return False
+    opening = _OPEN_STRING.search(text_before(text, start, 200))
+    nearby = max(0, start - _MAX_DISTANCE_TO_CODE), end + _MAX_DISTANCE_TO_CODE
+    return looks.is_placeholder(address[1].decode(errors="replace")) or bool(
+        opening and (opening["inline"] or _LINE_OF_A_PROGRAM.search(text, *nearby))
+    )
 
 
 def _is_host(text: bytes, before: bytes, end: int) -> bool:
