@@ -521,13 +521,18 @@ class Trajectory(Model):
             whole = change.applied_to(whole, reuse=True)
         return whole if chain else None
 
-    def inputs(self) -> Iterator[tuple[ModelStep, ModelInput]]:
-        """Each model step whose input is known, sub-runs' too, with that input. Inputs share parts."""
+    def inputs(self, *, reuse: bool = False) -> Iterator[tuple[ModelStep, ModelInput]]:
+        """Each model step whose input is known, sub-runs' too, with that input. Inputs share parts.
+
+        With `reuse`, an input's messages are right only until the next is given, which keeps the work linear.
+        """
         changes = [(step, step.input) for step in self.walk() if step.kind == "model" and step.input]
         uses = Counter(change.base for _, change in changes)
         needed: dict[str | None, ModelInput] = {}
         for step, change in changes:
-            whole = change.applied_to(needed.get(change.base) or ModelInput())
+            whole = change.applied_to(
+                needed.get(change.base) or ModelInput(), reuse=reuse and uses[change.base] == 1
+            )
             uses[change.base] -= 1
             if not uses[change.base]:
                 needed.pop(change.base, None)
