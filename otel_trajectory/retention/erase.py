@@ -30,11 +30,12 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.record import Record
 from otel_trajectory.storage.chunks import json_of, unpack
 from otel_trajectory.storage.folder import pseudonym_key
-from otel_trajectory.storage.tables import Deletion, Tombstone
+from otel_trajectory.storage.ids import key_ids_in
+from otel_trajectory.storage.tables import Chunk, Deletion, Tombstone
 from otel_trajectory.storage.tombstones import admit, digest_of
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal, traces_of
-from otel_trajectory.store.search import KEY_AND_DIGEST, ValueSearch
+from otel_trajectory.store.search import ValueSearch
 
 MIN_VALUE_LENGTH = 3
 
@@ -60,13 +61,14 @@ def with_attributes(store: DatabaseStore, attributes: Mapping[str, str]) -> Matc
         } == set(wanted)
 
     found = Matches([], [], test)
-    for row in store.rows():
+    likely = store.finder.may_hold(list(wanted.values())[:1])
+    for row in store.rows() if likely is None else store.indexer.rows(sorted(likely)).values():
         shown = {name: [to_text(value)] for name, value in row.summary.attributes.items() if name in wanted}
         stored = {name: shown.get(name, []) + row.other_attributes.get(name, []) for name in wanted}
         unequal = [texts for name, texts in stored.items() if not any(map(wanted[name].equals, texts))]
         if not unequal:
             found.run_ids.append(row.summary.run_id)
-        elif all(_has_other_key(store, texts) for texts in unequal):
+        elif all(key_ids_in(" ".join(texts).encode()) - {store.redactor.key_id} for texts in unequal):
             found.unsearched.append(row.summary.run_id)
     return found
 
@@ -79,16 +81,30 @@ def holding_values(store: DatabaseStore, values: Sequence[str]) -> Matches:
         )
     wanted = [ValueSearch(store.redactor, value.strip(), whole_words=True) for value in values]
     as_run_ids = {form for value in values for form in store.redactor.run_id_forms(value)}
-    found = Matches(
-        [], [], lambda records: any(value.is_in(msgspec.json.encode(records).decode()) for value in wanted)
+    search = _AnyValue(wanted, as_run_ids, store.redactor.key_id)
+    likely = store.finder.may_hold(wanted)
+    found = store.finder.read_each(search, None if likely is None else likely | as_run_ids)
+    return Matches(
+        [run_id for run_id, holds_one in found.items() if holds_one],
+        [run_id for run_id, holds_one in found.items() if not holds_one],
+        lambda records: search.is_in(msgspec.json.encode(records)),
     )
-    for run_id, chunks in store.chunks(_every_id(store)):
-        texts = [json_of(chunk).decode() for chunk in chunks]
-        if run_id in as_run_ids or any(value.is_in(text) for value in wanted for text in texts):
-            found.run_ids.append(run_id)
-        elif _has_other_key(store, texts):
-            found.unsearched.append(run_id)
-    return found
+
+
+class _AnyValue(NamedTuple):
+    values: list[ValueSearch]
+    run_ids: set[str]
+    key_id: str
+
+    def is_in(self, records: bytes) -> bool:
+        return any(value.is_in(records) for value in self.values)
+
+    def find(self, run_id: str, chunks: list[Chunk]) -> bool | None:
+        """`True` if the run holds a value, and `False` if another key's pseudonyms may hide one."""
+        texts = list(map(json_of, chunks))
+        if run_id in self.run_ids or any(map(self.is_in, texts)):
+            return True
+        return False if any(key_ids_in(text) - {self.key_id} for text in texts) else None
 
 
 def forgotten_elsewhere(store: DatabaseStore, other: DatabaseStore) -> dict[str, int]:
@@ -109,10 +125,6 @@ def forgotten_elsewhere(store: DatabaseStore, other: DatabaseStore) -> dict[str,
 
 def _every_id(store: DatabaseStore) -> Iterator[str]:
     return chain((row.summary.run_id for row in store.rows()), store.strays())
-
-
-def _has_other_key(store: DatabaseStore, texts: list[str]) -> bool:
-    return any(key != store.redactor.key_id for text in texts for key, _ in KEY_AND_DIGEST.findall(text))
 
 
 class Target(NamedTuple):

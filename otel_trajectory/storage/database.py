@@ -40,6 +40,7 @@ class Database:
     def __init__(self, settings: Settings, *, may_be_read_only: bool = False) -> None:
         self._engine = engine = _open_engine(settings, may_be_read_only)
         self.summaries, self.sync = Summaries(engine), engine.sync
+        self.chunks_with, self.index_ids = engine.chunks_with, engine.index_ids
         self.write_lock, self.membership_lock = engine.write_lock, engine.membership_lock
         self.lease, self.scrub, self.close = engine.lease, engine.scrub, engine.close
         self.require_room, self.require_scrub_rights = engine.require_room, engine.require_scrub_rights
@@ -113,6 +114,15 @@ class Database:
             for chunk in self.find(Chunk, home=home, key=run_of):
                 runs[run_of[chunk.key]].append(chunk)
         return runs
+
+    def runs_of_chunks(self, chunks: Iterable[tuple[str, str]]) -> set[str]:
+        """The ids of the runs that these chunks are in, given each one's home and key."""
+        wanted = set(chunks)
+        owners = [
+            own for own in self.find(ChunkOwner, home={home for home, _ in wanted}) if own[:2] in wanted
+        ]
+        unowned = wanted.difference(owner[:2] for owner in owners)
+        return {home for home, _ in unowned} | {owner.run_id for owner in owners}
 
     def chunks_of_traces(self, trace_ids: Iterable[str]) -> Iterator[Chunk]:
         for some in batched(trace_ids, _IDS_PER_QUERY):

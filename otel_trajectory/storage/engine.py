@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +14,8 @@ import msgspec
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.json_values import to_json
-from otel_trajectory.storage.tables import AnyRow, Transaction
+from otel_trajectory.storage.ids import IdQuery
+from otel_trajectory.storage.tables import AnyRow, Chunk, Transaction
 
 Sql = tuple[Any, ...]  # a piece of SQL, then its parameters
 
@@ -57,6 +58,14 @@ class Engine(ABC):
     def sync(self) -> None:
         """Make what was written unsynced outlast a power cut. An engine may sync every write instead."""
         return
+
+    @abstractmethod
+    def chunks_with(self, query: IdQuery) -> Iterator[Chunk]:
+        """Every chunk that answers the query, and perhaps some that do not."""
+
+    def index_ids(self) -> int:
+        """Add some more chunks to the index of ids, and return how many. An engine may do so as it writes."""
+        return 0
 
     @abstractmethod
     def clock(self) -> int:

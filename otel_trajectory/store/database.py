@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from functools import cached_property
@@ -51,6 +51,7 @@ from otel_trajectory.storage.tables import (
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 from otel_trajectory.store.finder import Match, RunFinder
 from otel_trajectory.store.removal import Removal, remove_runs
+from otel_trajectory.store.scanning import index_ids
 from otel_trajectory.store.tables import read_page
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class DatabaseStore(Store):
         self.settings = settings = with_absolute_store(settings)
         self.database = Database(settings, may_be_read_only=may_be_read_only)
         self.indexer = Indexer(self.database, settings)
-        self._finder = RunFinder(self.database, self.indexer, settings, lambda: self.redactor)
+        self.finder = RunFinder(self.database, self.indexer, settings, lambda: self.redactor)
         if not is_folder(settings):
             self._require_same_key()
 
@@ -130,21 +131,29 @@ class DatabaseStore(Store):
     ) -> list[RunSummary]:
         if runs.search:
             return self.summaries_of(
-                [match.run_id for match in islice(self._finder.matches(runs, after), limit)]
+                [match.run_id for match in islice(self.finder.matches(runs, after), limit)]
             )
-        newest = self.database.summaries.newest(self._finder.selection(runs).after(after), limit)
+        newest = self.database.summaries.newest(self.finder.selection(runs).after(after), limit)
         return self.summaries_of([run_id for run_id, _ in newest])
+
+    def summaries(self, runs: RunFilter = EVERY_RUN, *, limit: int | None = None) -> Iterator[RunSummary]:
+        if not runs.search:
+            yield from super().summaries(runs, limit=limit)
+            return
+        # In one pass, since each page would begin the search again.
+        for matches in batched(islice(self.finder.matches(runs, None), limit), _RUNS_PER_READ):
+            yield from self.summaries_of([match.run_id for match in matches])
 
     def search(
         self, runs: RunFilter, *, limit: int, after: str | None = None
     ) -> list[tuple[RunSummary, Match]]:
         """As `page` with `runs.search`, but whole words come first. `after` is the cursor of a `Match`."""
-        matches = {match.run_id: match for match in islice(self._finder.best_first(runs, after), limit)}
+        matches = {match.run_id: match for match in islice(self.finder.best_first(runs, after), limit)}
         return [(summary, matches[summary.run_id]) for summary in self.summaries_of(list(matches))]
 
     def count(self, runs: RunFilter = EVERY_RUN) -> int:
         """How many runs match. Unlike `stats`, it runs the checks only if the filter needs them."""
-        return self.database.summaries.count(self._finder.searched(runs))
+        return self.database.summaries.count(self.finder.searched(runs))
 
     def stats(self, by: str | Sequence[str] | None = None, runs: RunFilter = EVERY_RUN) -> list[StatsRow]:
         return self.stats_by_each([by], runs)[0]
@@ -152,7 +161,7 @@ class DatabaseStore(Store):
     def stats_by_each(self, each: list[str | Sequence[str] | None], runs: RunFilter) -> list[list[StatsRow]]:
         """`stats` by each of several groupings, for the price of one search."""
         by_failure = any("failure" in groupings(by) for by in each)
-        selection = self._classified(runs) if by_failure else self._finder.searched(runs, checked=True)
+        selection = self._classified(runs) if by_failure else self.finder.searched(runs, checked=True)
         return [self.database.summaries.stats(by, selection) for by in each]
 
     def known_values(self, limit: int) -> dict[str, list[str]]:
@@ -171,12 +180,12 @@ class DatabaseStore(Store):
     def table_page(self, query: TableQuery, runs: RunFilter = EVERY_RUN) -> TablePage:
         if "failure" in query.columns and not (query.after or query.run_ids):
             self._classified(runs)
-        return read_page(self.database.summaries, self.indexer, self._finder, query, runs)
+        return read_page(self.database.summaries, self.indexer, self.finder, query, runs)
 
     def _classified(self, runs: RunFilter) -> Selection:
         """The matching runs, checked, and with their failures in classes."""
-        selection = self._finder.searched(runs, checked=True)
-        return self._finder.searched(runs, checked=True) if self.classify_failures() else selection
+        selection = self.finder.searched(runs, checked=True)
+        return self.finder.searched(runs, checked=True) if self.classify_failures() else selection
 
     def classify_failures(self) -> int:
         """Put the runs that have a stated cause in classes, and return how many."""
@@ -306,7 +315,7 @@ class DatabaseStore(Store):
 
     def run_checks(self, runs: RunFilter = EVERY_RUN) -> None:
         """Run the checks on the matching runs that have not had them, so that their summaries tell."""
-        self._finder.selection(runs, checked=True)
+        self.finder.selection(runs, checked=True)
 
     def unread_scopes(self) -> list[str]:
         """The instrumentation scopes whose telemetry looked like an agent's and yielded no run, this week."""
@@ -318,6 +327,10 @@ class DatabaseStore(Store):
         if noted.pop(scope, None) or not is_read:
             latest = [*noted.items(), *([] if is_read else [(scope, int(time.time()))])]
             self.database.set_meta("unread_scopes", dict(latest[-50:]))
+
+    def index_ids(self, has_time: Callable[[], bool] = lambda: True) -> None:
+        """Bring the index of ids up to date, for as long as `has_time` says. A search does this by itself."""
+        index_ids(self.database, has_time)
 
     def tidy(self) -> None:
         """Keep the indexer's backlog short, and infrastructure out, unless another worker is doing so."""

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from otel_trajectory.indexing.indexer import Indexer
-from otel_trajectory.model.query import RunFilter, Values, each_value
+from otel_trajectory.model.query import RunFilter, Values, each_value, encodable
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.database import Database
 from otel_trajectory.storage.selection import ANY, Selection, select
-from otel_trajectory.storage.tables import Hold
-from otel_trajectory.store.base import EVERY_RUN
+from otel_trajectory.storage.tables import Hold, WaitingRun, batched
+from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE
+from otel_trajectory.store.scanning import Result, Search, candidates, scan
+from otel_trajectory.store.search import ValueSearch
 from otel_trajectory.store.text_search import Excerpt, TextSearch
 
 if TYPE_CHECKING:
     from otel_trajectory.redaction.redactor import Redactor
 
-_RUNS_PER_READ = 100
+# A value that is in more chunks is found sooner by reading the newest runs.
+_MAX_CANDIDATES = 2000
 _PARTIAL = "~"  # begins a cursor among the runs that match only inside longer words
 
 
@@ -41,26 +46,27 @@ class RunFinder:
         self._database, self._indexer, self._settings, self._redactor = database, indexer, settings, redactor
 
     def selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
-        """The runs that match, but for `search`. With `checked`, they have all had the checks."""
+        """The runs that match, or may for `search`. With `checked`, they have all had the checks."""
         checked, stored = checked or runs.needs_checks, self._as_stored(runs)
         derived = dict.fromkeys(("failure", "failed_check", "failed", "succeeded", "judged", "irreversible"))
-        candidates = replace(stored, **derived, without=(), search=None, held=None)
-        self._indexer.refresh(check=checked and candidates == EVERY_RUN)
+        wider = replace(stored, **derived, without=(), search=None, held=None)
+        self._indexer.refresh(check=checked and wider == EVERY_RUN)
         if checked:
-            self._indexer.refresh_checks(select(candidates))
+            self._indexer.refresh_checks(select(wider))
         for name in set(each_value(runs.failed_check)) - {ANY}:
             if not self._database.summaries.newest(select(RunFilter(failed_check=name)), 1):
                 from otel_trajectory.analysis.checks.runner import require_check  # it imports pydantic
 
                 require_check(name, self._settings)  # a mistyped name would match nothing
         if runs.irreversible is not None:
-            self._indexer.refresh_irreversible(select(candidates))
+            self._indexer.refresh_irreversible(select(wider))
+        selection = self._narrowed(select(stored), runs.search) if runs.search else select(stored)
         if runs.held is None:
-            return select(stored)
-        return select(stored).among([hold.run_id for hold in self._database.find(Hold)], wanted=runs.held)
+            return selection
+        return selection.among([hold.run_id for hold in self._database.find(Hold)], wanted=runs.held)
 
     def searched(self, runs: RunFilter, *, checked: bool = False) -> Selection:
-        """As `selection`, and with `search`."""
+        """As `selection`, but only the runs in which `search` is really found."""
         selection = self.selection(runs, checked=checked)
         if not runs.search:
             return selection
@@ -88,14 +94,61 @@ class RunFinder:
             rest = iter(passed_over) if after is None else self.matches(runs, None)
         yield from (match._replace(cursor=_PARTIAL + match.cursor) for match in rest if not match.is_whole)
 
+    def may_hold(self, values: Iterable[ValueSearch]) -> set[str] | None:
+        """The ids of the runs that may hold any of these or have another key's pseudonyms. `None` is all."""
+        self._indexer.refresh()
+        found: set[str] = set()
+        for value in values:
+            if (some := candidates(self._database, value, key_id=self._redactor().key_id)) is None:
+                return None
+            found |= some
+        return found
+
+    def read_each(self, search: Search[Result], run_ids: set[str] | None) -> dict[str, Result]:
+        """What a search finds in these runs, or else in all: replays too, and logs whose run never came."""
+        self._indexer.refresh()
+        strays = {stray.run_id for stray in self._database.find(WaitingRun, state="stray")}
+        if run_ids is not None:
+            pages = map(self._database.summaries.rows, batched(sorted(run_ids), PAGE_SIZE))
+            named = chain(chain.from_iterable(pages), sorted(strays & run_ids))
+        else:
+            named = chain(chain.from_iterable(self._database.summaries.pages(Selection(), PAGE_SIZE)), strays)
+        total = partial(self._database.summaries.count, Selection()) if run_ids is None else len(run_ids)
+        return {id_: found for id_, _, found in scan(self._database, search, zip(named, repeat(None)), total)}
+
+    def _narrowed(self, selection: Selection, text: str) -> Selection:
+        """The selection without the runs that the index of ids rules out."""
+        if self._database.is_empty():
+            return selection
+        search, summaries = TextSearch(self._redactor(), text), self._database.summaries
+        run_ids: set[str] = set()
+        for values in search.ways:
+            each = (candidates(self._database, value, limit=_MAX_CANDIDATES) for value in values)
+            if (found := next((some for some in each if some is not None), None)) is None:
+                return selection
+            run_ids |= found
+        if search.id_prefix:  # a run that is known by its trace id states it in no text
+            run_ids.update(
+                named := summaries.with_prefix(encodable(search.id_prefix.lower()), _MAX_CANDIDATES)
+            )
+            if len(named) == _MAX_CANDIDATES:
+                return selection
+        # SQLite finds runs by when they started, and given only ids would try them on every run.
+        starts = {row.measures.started_at for row in summaries.rows(list(run_ids)).values()}
+        return selection.among(sorted(run_ids)).where("started_at IN ?", sorted(starts) or [0])
+
     def _scan(self, selection: Selection, text: str, after: str | None) -> Iterator[Match]:
-        search = None
-        while page := self._database.summaries.newest(selection.after(after), _RUNS_PER_READ):
-            search = search or TextSearch(self._redactor(), text)
-            chunks = self._database.chunks_of_runs([run_id for run_id, _ in page])
-            for run_id, after in page:
-                if found := search.find(run_id, chunks[run_id]):
-                    yield Match(run_id, after, *found)
+        summaries = self._database.summaries
+
+        def newest_first(after: str | None) -> Iterator[tuple[str, str]]:
+            while page := summaries.newest(selection.after(after), PAGE_SIZE):
+                yield from page
+                after = page[-1][1]
+
+        if not self._database.is_empty():
+            search, total = TextSearch(self._redactor(), text), partial(summaries.count, selection)
+            for run_id, cursor, found in scan(self._database, search, newest_first(after), total):
+                yield Match(run_id, cursor, *found)
 
     def _as_stored(self, runs: RunFilter) -> RunFilter:
         """The filter with its values redacted, so that an email finds the runs that hold its pseudonym."""

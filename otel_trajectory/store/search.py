@@ -1,52 +1,32 @@
 """Finds a value in stored records however it was written, for `--search` and for `forget --value`.
 
-There is no text index, which keeps ingest fast and erasure simple.
+Decoding records is slow, so their JSON is first searched, as it stands, for the value's letters and digits.
 """
 
 from __future__ import annotations
 
-import html
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote
 
 import msgspec
 
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.storage.chunks import json_of
-from otel_trajectory.storage.tables import Chunk
+from otel_trajectory.storage.ids import UNSEARCHED_FIELDS, terms_for
+from otel_trajectory.storage.normalising import normalised, plain, without_accents
 
 if TYPE_CHECKING:
     from otel_trajectory.redaction.redactor import Redactor
 
-KEY_AND_DIGEST = re.compile(r":([0-9a-f]{4}):([0-9a-f]{12})\]")
-"""The end of a pseudonym, which is much quicker to look for than the whole."""
-
-# Our own words and clock readings, which would make a search for "tool" or "17" match every run.
-_OUR_FIELDS = frozenset({"kind", "role", "start", "end", "tokens", "links", "extends", "kept", "gaps"})
+_OUR_FIELDS = UNSEARCHED_FIELDS | {"role", "gaps"}
 _ID_FIELDS = frozenset({"trace_id", "span_id", "parent_id", "attempt_id", "subrun_id", "id"})
 _USERS_FIELDS = frozenset({"arguments", "result", "attributes", "parameters"})
+_KEY_AND_DIGEST = re.compile(rb":([0-9a-f]{4}):([0-9a-f]{12})\]")
 
-_CODE_POINTS = re.compile(r"(?<!\\)(?:\\++u[0-9a-fA-F]{4})++")
-_BACKSLASHES = re.compile(r"""\\++(["'/])?""")
-_PERCENT_ESCAPES = re.compile(r"(?:%[0-9a-fA-F]{2})++")
-_ENTITY = re.compile(r"&#?\w{1,32};")  # without its semicolon, `&region=` would lose `reg`
-# Three patterns, because one that begins with a fixed sign is searched for many times faster.
-_ESCAPED_LETTERS = tuple(map(re.compile, (r"\\u", "%[c-f]", r"&#?\w+;")))
-_SAME_SIGNS = {
-    "'": "\u2018\u2019\u02bc`",
-    '"': "\u201c\u201d\u201e",
-    "-": "\u2010\u2011\u2012\u2013\u2014\u2212",
-}
-_PLAIN_SIGNS = {ord(sign): plain for plain, signs in _SAME_SIGNS.items() for sign in signs}
-_PLAIN_SIGNS |= dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"), "")  # which are invisible
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,40}m")
-_MAX_ESCAPE_LEVELS = 3
-
+_BETWEEN_WORDS = r"(?:[^a-z0-9]|\\[bfnrt])*"  # in JSON
+_MAX_CLUE_LENGTH = 100
 _SPACE = r"(?:[\s+_.-]|\\+[nrt]){1,20}"  # as a space is written in prose, a query or a file name
 _LETTER = r"[0-9a-z\u00df-\u052f]"  # of the scripts that put spaces between words
 _BEGINS_WORD = re.compile(rf"(?<!{_LETTER})|(?<=\\[nrt])")
@@ -56,7 +36,6 @@ _ENDS_ID = re.compile(rf"(?![._-]{_LETTER})")
 _FILE_NAME_ENDING = re.compile(r"[\w.-]{0,200}\.[a-z][a-z0-9]{1,4}(?![\w@])")
 _PHONE = re.compile(r"\+?[\d ().-]+")
 _MIN_PHONE_DIGITS = 7
-_BETWEEN_DIGITS = r"(?:[^\d%\\]|%\w\w|\\++u\w{4}){0,8}"
 _WRITTEN_NUMBER = re.compile(r"(?<![a-z\d])\d(?:[ ().-]{0,3}\d){6,17}(?![a-z\d])")
 # What stands between two parts of a value: punctuation and the names of fields, or else whole other fields.
 _NEXT_FIELD = r"[^\w{}]{1,20}(?:\w{0,20}(?:name|first|last|given|family|middle)\w{0,20}[^\w{}]{1,20}){0,4}"
@@ -66,19 +45,6 @@ _IN_A_NAME = (
 _SAME_OBJECT = r"""["'][^{}]{0,1000}?:\s*["']"""
 
 
-def normalised(text: str) -> str:
-    """The text with JSON, URL and HTML escapes decoded, in one case and one Unicode form."""
-    for _ in range(_MAX_ESCAPE_LEVELS):
-        before = text
-        if "\\" in text:
-            text = _BACKSLASHES.sub(lambda found: found[1] or "\\", _CODE_POINTS.sub(_characters, text))
-        text = _ENTITY.sub(lambda found: html.unescape(found[0]), _PERCENT_ESCAPES.sub(_unquoted, text))
-        if text == before:
-            break
-    text = _COLOUR.sub("", text)
-    return text.lower() if text.isascii() else _folded(text).translate(_PLAIN_SIGNS)
-
-
 class Occurrence(NamedTuple):
     """Where in a text a value is, and whether it stands there as whole words."""
 
@@ -86,28 +52,6 @@ class Occurrence(NamedTuple):
     start: int
     end: int
     is_whole: bool
-
-
-class SearchedRecords:
-    """Records as a JSON array, with each form that a search may need made at most once."""
-
-    def __init__(self, json: str) -> None:
-        self._json = json
-        self.pseudonyms: list[tuple[str, str]] = KEY_AND_DIGEST.findall(json)
-        self.folded = _folded(json)
-
-    @classmethod
-    def of(cls, chunk: Chunk) -> SearchedRecords:
-        return cls(json_of(chunk).decode())
-
-    @cached_property
-    def decoded(self) -> Any:
-        return msgspec.json.decode(self._json)
-
-    @cached_property
-    def has_escapes(self) -> bool:
-        """Whether some letter outside ASCII may be written as an escape."""
-        return any(pattern.search(self.folded) for pattern in _ESCAPED_LETTERS)
 
 
 class _Part:
@@ -122,17 +66,17 @@ class _Part:
         spellings -= numbers.keys() - {normalised(given).strip()}
         longest_first = sorted(spellings, key=len, reverse=True)
         self.pattern = "|".join(_SPACE.join(map(re.escape, text.split())) for text in longest_first) or "(?!)"
-        anchors = set(map(_anchor, spellings))
-        anchors |= {_BETWEEN_DIGITS.join(number[-_MIN_PHONE_DIGITS:]) for number in self.numbers}
-        self._anchors = list(map(re.compile, anchors))
-        self._may_be_escaped = "ß" in given or not all(anchor.isascii() for anchor in anchors)
+        endings = {" ".join(number[-_MIN_PHONE_DIGITS:]) for number in self.numbers}
+        self.clues = {without_accents(text) for text in spellings} | endings | digests
+        """Texts of which records must have one, give or take signs, to hold this part."""
 
-    def may_be_in(self, records: SearchedRecords, digests: set[str]) -> bool:
-        return (
-            bool(digests & self.digests)
-            or any(anchor.search(records.folded) for anchor in self._anchors)
-            or (self._may_be_escaped and records.has_escapes)
-        )
+    def clue_pattern(self) -> str:
+        words = (re.findall(r"[^\W_]+", clue[:_MAX_CLUE_LENGTH]) for clue in sorted(self.clues))
+        return "|".join(_BETWEEN_WORDS.join(some) for some in words)
+
+    def terms(self) -> set[bytes] | None:
+        each = list(map(terms_for, self.clues))
+        return None if None in each else {term for terms in each for term in terms or ()}
 
 
 class ValueSearch:
@@ -147,6 +91,13 @@ class ValueSearch:
         (self._whole,), *self._splits = [[_Part(*part, value) for part in form] for form in forms]
         self._texts, self._pattern = forms[0][0].texts, re.compile(self._whole.pattern)
         self._split_patterns = [pattern for parts in self._splits for pattern in _split_patterns(parts)]
+        self._ways = [[self._whole], *self._splits]
+        self._clue_patterns = tuple(part.clue_pattern() for parts in self._ways for part in parts)
+
+    def terms(self) -> frozenset[bytes] | None:
+        """What to look up in the index of ids, or `None` if that could miss the value in some form."""
+        each = [next(filter(None, (part.terms() for part in parts[::-1])), None) for parts in self._ways]
+        return None if None in each else frozenset(term for terms in each for term in terms or ())
 
     def equals(self, stored: str) -> bool:
         """Whether a stored value, such as an attribute's, is this one."""
@@ -157,25 +108,21 @@ class ValueSearch:
         return len(digests) == len(pseudonyms) and any(
             len(parts) == len(digests)
             and all(map(frozenset.__contains__, (p.digests for p in parts), digests))
-            for parts in ([self._whole], *self._splits)
+            for parts in self._ways
         )
 
-    def finds(self, chunks: Iterable[Chunk]) -> bool:
-        return any(self.is_in(json_of(chunk).decode()) for chunk in chunks)
+    def may_be_in(self, records: bytes) -> bool:
+        """Whether these records, given as a JSON array, are worth decoding."""
+        found, places = plain(records, self._clue_patterns)[1], count()
+        return any(found.issuperset(list(islice(places, len(parts)))) for parts in self._ways)
 
-    def is_in(self, records: str) -> bool:
-        """Whether the value is in these records, given as a JSON array."""
-        return any(self.occurrences(SearchedRecords(records)))
+    def is_in(self, records: bytes) -> bool:
+        return self.may_be_in(records) and any(self.occurrences(records))
 
-    def occurrences(self, records: SearchedRecords) -> Iterator[Occurrence]:
-        digests = {digest for key_id, digest in records.pseudonyms if key_id == self._key_id}
-        if not any(
-            all(part.may_be_in(records, digests) for part in parts)
-            for parts in ([self._whole], *self._splits)
-        ):
-            return
-        pseudonyms = digests & self._whole.digests
-        for text in self._texts_in(records.decoded):
+    def occurrences(self, records: bytes) -> Iterator[Occurrence]:
+        stored = _KEY_AND_DIGEST.findall(records)
+        pseudonyms = self._whole.digests & {d.decode() for key, d in stored if key.decode() == self._key_id}
+        for text in self._texts_in(msgspec.json.decode(records)):
             found = PSEUDONYM.finditer(text) if pseudonyms else ()
             yield from (
                 Occurrence(text, *each.span(), True) for each in found if each["digest"] in pseudonyms
@@ -194,6 +141,8 @@ class ValueSearch:
             for name, inner in value.items():
                 if name in _USERS_FIELDS and not isinstance(inner, str):
                     yield to_json(inner)
+                elif name == "prompt" and isinstance(inner, dict):  # whose id is a digest of our own
+                    yield from self._texts_in(inner | {"id": None})
                 elif name not in _OUR_FIELDS and (name not in _ID_FIELDS or inner == self._value):
                     yield from self._texts_in(inner)
 
@@ -225,34 +174,9 @@ class ValueSearch:
         return bool(is_file_name or (_BEGINS_ID.match(text, start) and _ENDS_ID.match(text, end)))
 
 
-def _anchor(text: str) -> str:
-    """A pattern without which records cannot hold the text, and need not be decoded.
-
-    No escape hides ASCII letters and digits. Other letters stand as they are, unless something is escaped.
-    """
-    if plain := max(re.findall("[a-z0-9]+", text), key=len, default=""):
-        return plain
-    return max(re.findall(r"\w+", text), key=len, default="")
-
-
 def _split_patterns(parts: list[_Part]) -> Iterator[re.Pattern[str]]:
     """The parts one after another, or with the last first, as in `Okafor, Margaret`."""
     *given, last = [f"(?:{'|'.join([part.pattern, *sorted(part.digests)])})" for part in parts]
     gap = f"(?:{_SPACE}|{_IN_A_NAME}|{_NEXT_FIELD}|{_SAME_OBJECT})"
     yield re.compile(gap.join([*given, last]))
     yield re.compile(rf"{last}(?! \w){gap}{gap.join(given)}")
-
-
-def _characters(escapes: re.Match[str]) -> str:
-    return bytes.fromhex(escapes[0].replace("\\", "").replace("u", "")).decode("utf-16-be", "replace")
-
-
-def _unquoted(escapes: re.Match[str]) -> str:
-    try:
-        return unquote(escapes[0], errors="strict")
-    except UnicodeDecodeError:  # it is no escape, as in `100%Abbey`
-        return escapes[0]
-
-
-def _folded(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()

@@ -6,8 +6,9 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.storage.chunks import json_of
 from otel_trajectory.storage.tables import Chunk
-from otel_trajectory.store.search import Occurrence, SearchedRecords, ValueSearch
+from otel_trajectory.store.search import Occurrence, ValueSearch
 
 if TYPE_CHECKING:
     from otel_trajectory.redaction.redactor import Redactor
@@ -31,35 +32,41 @@ class TextSearch:
 
     def __init__(self, redactor: Redactor, text: str) -> None:
         terms = [(quoted.strip() or word, bool(quoted)) for quoted, word in _TERM.findall(text)]
-        self._text = " ".join(term for term, _ in terms)
-        self._terms = [ValueSearch(redactor, term, whole_words=q) for term, q in terms[:MAX_TERMS] if term]
+        whole = " ".join(term for term, _ in terms)
+        self.id_prefix = whole if len(whole) >= _MIN_ID_PREFIX else None
+        self.ways: list[list[ValueSearch]] = []
+        """A run matches if it holds every value of any of these."""
         # A name or a phone number is one value, whose pseudonym none of its words would find.
-        is_phrase = len(terms) > 1 and not any(quoted for _, quoted in terms)
-        self._phrase = ValueSearch(redactor, self._text, whole_words=False) if is_phrase else None
-        if len(terms) > MAX_TERMS:
-            self._terms = []
-            if not self._phrase:
-                raise TrajectoryError(f"A search with quotes can have at most {MAX_TERMS} terms")
+        if len(terms) > 1 and not any(quoted for _, quoted in terms):
+            self.ways.append([ValueSearch(redactor, whole, whole_words=False)])
+        if len(terms) > MAX_TERMS and not self.ways:
+            raise TrajectoryError(f"A search with quotes can have at most {MAX_TERMS} terms")
+        if len(terms) <= MAX_TERMS and whole.strip():
+            self.ways.append([ValueSearch(redactor, term, whole_words=q) for term, q in terms if term])
 
     def find(self, run_id: str, chunks: list[Chunk]) -> tuple[bool, Excerpt | None] | None:
         """If the run matches: whether as whole words, and an excerpt unless it was by the start of its id."""
-        if len(self._text) >= _MIN_ID_PREFIX and run_id.lower().startswith(self._text.lower()):
+        if self.id_prefix and run_id.lower().startswith(self.id_prefix.lower()):
             return True, None
-        records = list(map(SearchedRecords.of, chunks))
-        ways = filter(None, [[self._phrase] if self._phrase else None, self._terms])
-        found = [occurrences for terms in ways if (occurrences := _each_in(terms, records))]
+        records = list(map(json_of, chunks))
+        found = [occurrences for terms in self.ways if (occurrences := _each_in(terms, records))]
         if not found:
             return None
         best = max(found, key=lambda occurrences: all(each.is_whole for each in occurrences))
         return all(each.is_whole for each in best), _excerpt(best[0])
 
 
-def _each_in(terms: list[ValueSearch], records: list[SearchedRecords]) -> list[Occurrence]:
+def _each_in(terms: list[ValueSearch], records: list[bytes]) -> list[Occurrence]:
     """The best occurrence of each term, or none at all if one is missing."""
-    found = []
+    likely = []
     for term in terms:
+        likely.append(list(filter(term.may_be_in, records)))
+        if not likely[-1]:
+            return []
+    found = []
+    for term, its_records in zip(terms, likely, strict=True):
         best = None
-        for occurrence in (each for some in records for each in term.occurrences(some)):
+        for occurrence in (each for some in its_records for each in term.occurrences(some)):
             best = occurrence if best is None or occurrence.is_whole else best
             if best.is_whole:
                 break

@@ -8,15 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from otel_trajectory.errors import ConfigurationError, StoreUnavailable
+from otel_trajectory.errors import ConfigurationError, MissingExtra, StoreUnavailable
 
 try:
     import clickhouse_connect
     from clickhouse_connect.driver.exceptions import ClickHouseError
 except ImportError:
-    raise ConfigurationError(
-        "A ClickHouse store needs the extra: install 'otel-trajectory[clickhouse]'"
-    ) from None
+    raise MissingExtra("A ClickHouse store", "clickhouse") from None
 
 DEFAULT_DATABASE = "otel_trajectory"
 _FORM = "clickhouse://USER:PASSWORD@HOST:PORT/DATABASE, clickhouse+https://… or clickhouse+chdb:///FOLDER"
@@ -127,7 +125,9 @@ class ClickHouseClient:
         try:
             yield
         except ImportError:
-            raise ConfigurationError("A clickhouse+chdb:// store needs the package chdb") from None
+            raise ConfigurationError(
+                "A clickhouse+chdb:// store needs the package chdb. Install it with: pip install chdb"
+            ) from None
         except (ClickHouseError, OSError) as error:
             cause = str(error).replace(self._password, "…") if self._password else str(error)
             refused = starting and getattr(error, "code", None) in _REFUSED_CODES

@@ -20,8 +20,10 @@ from otel_trajectory.storage.clickhouse import schema
 from otel_trajectory.storage.clickhouse.client import ClickHouseClient
 from otel_trajectory.storage.clickhouse.queries import SQL
 from otel_trajectory.storage.engine import Engine, refuse_newer_format, to_values
+from otel_trajectory.storage.ids import IdQuery, indexed_ids
 from otel_trajectory.storage.migrations import from_format_1
 from otel_trajectory.storage.tables import (
+    Chunk,
     ChunkOwner,
     DirtyMark,
     Facet,
@@ -45,6 +47,7 @@ OLD_PARTS_TIMEOUT_SECONDS = 120
 MARGIN_BYTES = 256 * 2**20
 
 _KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
+_TERMS_PER_FUNCTION, _CHUNKS_PER_READ = 255, 500
 _NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
 
 
@@ -63,6 +66,17 @@ class ClickHouseEngine(Engine):
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         return self._client.query(sql, parameters)
+
+    def chunks_with(self, query: IdQuery) -> Iterator[Chunk]:
+        """The server reads only the columns of ids, on all its cores, and is spared merging versions."""
+        terms = list(batched(sorted(term.decode() for term in query.terms), _TERMS_PER_FUNCTION))
+        tests = ["NOT has_ids", *["multiSearchAny(ids, ?)"] * len(terms)]
+        tests += ["arrayExists(key_id -> key_id != ?, key_ids)"] * bool(query.key_id)
+        sql = f"SELECT DISTINCT home, key FROM chunks WHERE NOT deleted AND ({' OR '.join(tests)})"
+        found = self._client.query(sql, (*terms, *filter(None, [query.key_id])), every_version=True)
+        sql = f"SELECT {', '.join(Chunk._fields)} FROM chunks WHERE home IN ? AND key IN ?"
+        for some in batched(found, _CHUNKS_PER_READ):
+            yield from map(Chunk._make, self.query(sql, *map(list, zip(*some, strict=True))))
 
     def clock(self) -> int:
         now: int = self.query(f"SELECT {schema.CLOCK}")[0][0]
@@ -85,6 +99,8 @@ class ClickHouseEngine(Engine):
             rows = [
                 (to_values(row or row_type(*key)), not row) for key, row in changes.get(row_type, {}).items()
             ]
+            if row_type is Chunk:
+                rows = [(row + _id_columns(row), deleted) for row, deleted in rows]
             for table in tables:
                 some = [(*row[: len(table.columns)], deleted) for row, deleted in rows]
                 if table is schema.CHUNKS and some and not any(deleted for _, deleted in rows):
@@ -222,6 +238,11 @@ class ClickHouseEngine(Engine):
         self._insert(schema.STATE, [("meta", "format", "", str(FORMAT), 0)])
         if version:
             self._client.command(schema.clear_format_1_state(cluster), mutations_sync=2)
+
+
+def _id_columns(values: list[Any]) -> list[Any]:
+    text, key_ids = indexed_ids(chunk) if (chunk := Chunk(*values)).body else (b"", set())
+    return [text, sorted(key_ids), 1]
 
 
 def _summary_columns(run_id: str, row: SummaryRow | None) -> tuple[Any, ...]:

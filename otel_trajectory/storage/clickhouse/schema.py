@@ -31,9 +31,12 @@ _CHUNK_HEAD = {
     "received_at": "Int64",
 }
 
+# A chunk's `indexed_ids`. One from format 1 has none, and may hold any.
+_ID_COLUMNS = {"ids": "String", "key_ids": "Array(LowCardinality(String))", "has_ids": "UInt8"}
+
 CHUNKS = MergeTree(
     "chunks",
-    _CHUNK_HEAD | {"body": "String", "live": "UInt8"},
+    _CHUNK_HEAD | {"body": "String", "live": "UInt8"} | _ID_COLUMNS,
     ("home", "trace_id", "key"),
     "home",
     granularity=32,
@@ -188,7 +191,7 @@ def add_format_2_columns(cluster: str | None) -> list[str]:
         + ", ".join(
             f"ADD COLUMN IF NOT EXISTS {c} {table.columns[c]}{default}" for c, default in added.items()
         )
-        for table, added in ((CHUNKS, {"live": ""}), (SUMMARIES, summaries))
+        for table, added in ((CHUNKS, dict.fromkeys(("live", *_ID_COLUMNS), "")), (SUMMARIES, summaries))
         for name in dict.fromkeys((physical_name(table, cluster), table.name))
     ]
 

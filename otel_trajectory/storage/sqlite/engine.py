@@ -17,16 +17,19 @@ from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.storage.engine import Engine, refuse_newer_format
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepare_folder
+from otel_trajectory.storage.ids import IdQuery
+from otel_trajectory.storage.sqlite import id_index
 from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock, mapped
 from otel_trajectory.storage.sqlite.pages import MAX_PAGES, clear_leftovers, pages_with_leftovers
 from otel_trajectory.storage.sqlite.queries import SQL
 from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply
 from otel_trajectory.storage.sqlite.space import DiskSpace
-from otel_trajectory.storage.tables import Transaction
+from otel_trajectory.storage.tables import Chunk, Transaction
 
 WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
 MEMBERSHIP_TIMEOUT_SECONDS = 300
 MIN_REUSABLE_BYTES = 512 * 1024
+_CHUNKS_PER_READ = 64
 
 
 class SqliteEngine(Engine):
@@ -63,6 +66,36 @@ class SqliteEngine(Engine):
                 return []
             with self._connections.borrow() as connection:
                 return connection.execute("?".join(pieces), bound).fetchall()
+
+    def chunks_with(self, query: IdQuery) -> Iterator[Chunk]:
+        with self._as_store_fault():
+            if not self._is_ready(create=False):
+                return
+            with self._connections.borrow() as connection, connection:
+                connection.execute("BEGIN")
+                found = list(id_index.look_up(connection, query))
+        for row_ids in found:
+            yield from (chunk for _, chunk in self._chunks_between(*row_ids))
+
+    def index_ids(self) -> int:
+        with self._as_store_fault():
+            if not self._is_ready(create=False) or self._space.spare() < id_index.BLOCK_BYTES:
+                return 0
+            with self._connections.borrow() as connection:
+                listed = id_index.next_block(connection)
+        if listed:
+            block = id_index.make_block(self._chunks_between(listed[0][0], listed[-1][0]))
+            with self.write_lock(), self._connections.writing() as connection:
+                id_index.add_block(connection, block, listed)
+        return len(listed)
+
+    def _chunks_between(self, first: int, last: int) -> Iterator[tuple[int, Chunk]]:
+        """A few at a time, since a long read keeps the journal from being emptied, and holds up a fork."""
+        while first <= last:
+            with self._as_store_fault(), self._connections.borrow() as connection:
+                chunks = id_index.chunks_between(connection, (first, last), _CHUNKS_PER_READ)
+            yield from chunks
+            first = chunks[-1][0] + 1 if len(chunks) == _CHUNKS_PER_READ else last + 1
 
     def clock(self) -> int:
         return 0

@@ -9,6 +9,7 @@ import msgspec
 
 from otel_trajectory.storage.engine import columns_of, to_values
 from otel_trajectory.storage.migrations import from_format_1
+from otel_trajectory.storage.sqlite import id_index
 from otel_trajectory.storage.tables import (
     ADDED_MEASURES,
     ADDED_TO_FACETS,
@@ -73,6 +74,8 @@ def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
         if also_by:
             connection.execute(f"CREATE INDEX {name}_{also_by} ON {name} ({also_by})")
             connection.execute(f"CREATE VIEW {name}_by_{also_by} AS SELECT * FROM {name}")
+    for statement in id_index.TABLES.split(";"):
+        connection.execute(statement)
     connection.execute("ALTER TABLE chunks ADD COLUMN live INTEGER NOT NULL DEFAULT 0")
     for column in (*columns_of(Measures), *columns_of(Facet)):
         if column.name in (*ADDED_MEASURES, *ADDED_TO_FACETS):
@@ -95,12 +98,20 @@ def apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
         connection.executemany(f"{verb} INTO {name} VALUES ({', '.join('?' * len(fields))})", rows)
         if deleted := [key for key, row in changes.items() if row is None]:
             condition = " AND ".join(f"{field} = ?" for field in fields[: key_length(row_type)])
+            row_ids = _row_ids_of_chunks(connection, deleted) if row_type is Chunk else []
             connection.executemany(f"DELETE FROM {name} WHERE {condition}", deleted)
+            if row_ids:
+                id_index.forget_chunks(connection, row_ids)
     for run_id, summary in transaction.summaries.items():
         _delete_summary(connection, run_id)
         if summary is not None:
             connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, _encoder.encode(summary)))
             connection.executemany(_INSERT_FACET, _facet_rows(summary))
+
+
+def _row_ids_of_chunks(connection: sqlite3.Connection, keys: list[tuple[Any, ...]]) -> list[int]:
+    sql = "SELECT rowid FROM chunks WHERE home = ? AND key = ?"
+    return [row_id for key in keys for (row_id,) in connection.execute(sql, key[:2])]
 
 
 def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:
