@@ -1,4 +1,4 @@
-"""The row type of each table, and the transaction that changes them.
+"""The row type of each table, and the transaction that changes them. Their docstrings are in the reference.
 
 A row's fields are its table's columns, and those without a default are its key. Times are epoch seconds
 unless a comment says otherwise.
@@ -24,7 +24,9 @@ RUN_SCOPES = ("run", "unnamed_run")
 
 
 class Chunk(NamedTuple):
-    """Compressed records that arrived together and must be of one run. It is written once and never moved."""
+    """The records of one run and trace that arrived together, compressed. It is written once and never
+    moved.
+    """
 
     home: str  # the run id that the records state, or else their trace id
     key: str  # the same whenever the same records arrive together
@@ -71,7 +73,7 @@ class Deletion(NamedTuple):
 
 
 class StoredPrice(NamedTuple):
-    """A price override, in US dollars for a million tokens."""
+    """A price override, in US dollars for a million tokens, so that a run costs the same to every reader."""
 
     model: str
     input: float = 0.0
@@ -95,7 +97,7 @@ class EndedSession(NamedTuple):
 
 
 class Meta(NamedTuple):
-    """A value of which the store has one, such as the retention policy, as JSON."""
+    """A value of which the store has one, as JSON, such as the retention policy or how far a `copy` got."""
 
     name: str
     value: str = "null"
@@ -169,7 +171,7 @@ class TraceLink(NamedTuple):
 
 
 class StoredResumeKey(NamedTuple):
-    """A `folding.resume.ResumeKey`: a call that a trace with no run id left pending, or settled."""
+    """The digest of a call that a trace with no run id left pending, or settled."""
 
     key: str
     trace_id: str
@@ -295,7 +297,7 @@ CLOCK_AHEAD = Facet("clock", "ahead")  # a run that says it began after it arriv
 
 
 class SummaryRow(Struct):
-    """A row of `summaries`. It is stored as JSON, and each engine also lays out its measures and facets."""
+    """A row of `summaries`. Each engine stores `encode_summary` of it, and lays out measures and facets."""
 
     summary: RunSummary
     measures: Measures

@@ -97,7 +97,7 @@ class ClickHouseClient:
                 (sql.replace("%", "%%") if parameters else sql).replace("?", "%s"),
                 parameters,
                 settings={"final": int(not every_version)},
-                column_formats={"body": "bytes"},
+                column_formats=dict.fromkeys(("body", "metrics", "table_rows"), "bytes"),
             )
             return list(result.result_rows)
 

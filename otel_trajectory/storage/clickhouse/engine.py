@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-import msgspec
-
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.storage.clickhouse import schema
 from otel_trajectory.storage.clickhouse.client import ClickHouseClient
@@ -22,6 +20,7 @@ from otel_trajectory.storage.clickhouse.queries import SQL
 from otel_trajectory.storage.engine import Engine, refuse_newer_format, to_values
 from otel_trajectory.storage.ids import IdQuery, indexed_ids
 from otel_trajectory.storage.migrations import from_format_1
+from otel_trajectory.storage.summaries import encode_summary
 from otel_trajectory.storage.tables import (
     Chunk,
     ChunkOwner,
@@ -48,7 +47,7 @@ MARGIN_BYTES = 256 * 2**20
 
 _KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
 _TERMS_PER_FUNCTION, _CHUNKS_PER_READ = 255, 500
-_NO_ROW = (b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
+_NO_ROW = (b"", b"", b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
 
 
 class ClickHouseEngine(Engine):
@@ -248,4 +247,4 @@ def _id_columns(values: list[Any]) -> list[Any]:
 def _summary_columns(run_id: str, row: SummaryRow | None) -> tuple[Any, ...]:
     if row is None:
         return run_id, *_NO_ROW, 1
-    return run_id, msgspec.json.encode(row), *row.measures, *zip(*row.facets, strict=True), 0
+    return run_id, *encode_summary(row), *row.measures, *zip(*row.facets, strict=True), 0

@@ -60,6 +60,8 @@ SUMMARIES = MergeTree(
     {
         "run_id": "String",
         "body": "String",
+        "metrics": "String",
+        "table_rows": "String",
         "started_at": "Int64",
         "replay": "UInt8",
         "termination": "UInt8",
@@ -185,7 +187,8 @@ def purge_rows(table: MergeTree, cluster: str | None, deleted: list[tuple[int, i
 def add_format_2_columns(cluster: str | None) -> list[str]:
     """An older row's new arrays are as long as its others, since they are read side by side."""
     padded = " DEFAULT arrayMap(name -> NULL, facet_names)"
-    summaries = dict.fromkeys(ADDED_MEASURES, "") | {FACET_ARRAYS[field]: padded for field in ADDED_TO_FACETS}
+    summaries = dict.fromkeys(("metrics", "table_rows", *ADDED_MEASURES), "")
+    summaries |= {FACET_ARRAYS[field]: padded for field in ADDED_TO_FACETS}
     return [
         f"ALTER TABLE {name}{on_cluster(cluster)} "
         + ", ".join(

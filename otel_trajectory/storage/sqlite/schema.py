@@ -10,6 +10,7 @@ import msgspec
 from otel_trajectory.storage.engine import columns_of, to_values
 from otel_trajectory.storage.migrations import from_format_1
 from otel_trajectory.storage.sqlite import id_index
+from otel_trajectory.storage.summaries import encode_summary
 from otel_trajectory.storage.tables import (
     ADDED_MEASURES,
     ADDED_TO_FACETS,
@@ -77,6 +78,8 @@ def _migrate_to_format_2(connection: sqlite3.Connection) -> None:
     for statement in id_index.TABLES.split(";"):
         connection.execute(statement)
     connection.execute("ALTER TABLE chunks ADD COLUMN live INTEGER NOT NULL DEFAULT 0")
+    for name in ("metrics", "table_rows"):
+        connection.execute(f"ALTER TABLE summaries ADD COLUMN {name} BLOB NOT NULL DEFAULT x''")
     for column in (*columns_of(Measures), *columns_of(Facet)):
         if column.name in (*ADDED_MEASURES, *ADDED_TO_FACETS):
             connection.execute(f"ALTER TABLE facets ADD COLUMN {column.name} {_COLUMN_TYPES[column.kind]}")
@@ -105,7 +108,9 @@ def apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
     for run_id, summary in transaction.summaries.items():
         _delete_summary(connection, run_id)
         if summary is not None:
-            connection.execute("INSERT INTO summaries VALUES (?, ?)", (run_id, _encoder.encode(summary)))
+            connection.execute(
+                "INSERT INTO summaries VALUES (?, ?, ?, ?)", (run_id, *encode_summary(summary))
+            )
             connection.executemany(_INSERT_FACET, _facet_rows(summary))
 
 
