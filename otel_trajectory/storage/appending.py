@@ -42,15 +42,23 @@ def add_chunk(transaction: Transaction, new: NewChunk) -> None:
     """Add a chunk, its trace's links, and the mark that tells the indexer of it."""
     chunk = pack(*new)
     stated = "" if chunk.home == chunk.trace_id else chunk.home
+    endings = [record for record in new.records if _may_end_run(record)]
+    agents = [record for record in endings if record.kind == "agent" and record.parent_id]
+    starts = (record.kind == "start" and not record.subrun_id for record in new.records)
     # The mark's id comes from the chunk, so that a repeated batch does not add to the indexer's work.
     mark = DirtyMark(
         "trace" if chunk.trace_id else "run" if new.records[0].run_id else "unnamed_run",
         chunk.trace_id or chunk.home,
         chunk.key + stated,
         len(new.records),
-        any(map(_may_end_run, new.records)),
+        bool(endings),
         chunk.received_at,
         stated,
+        may_wait=new.live and all(record.kind != "label" for record in endings),
+        has_top=len(endings) > len(agents) or any(starts),
+        has_trouble=bool(endings) and any(map(_is_trouble, new.records)),
+        agents=" ".join(agent.span_id for agent in agents),
+        agents_began=min((agent.start for agent in agents), default=0),
     )
     transaction.put(chunk, mark)
     for record in () if stated else new.records:
@@ -125,6 +133,12 @@ def _is_unknown(erased: list[Record], tombstones: list[Tombstone]) -> bool:
 def _are_remarks(records: list[Record]) -> bool:
     """Whether these only speak of a run from outside it, as a label or an approval does."""
     return all(record.kind in ("label", "event", "frozen") and not record.attempt_id for record in records)
+
+
+def _is_trouble(record: Record) -> bool:
+    if record.event is not None:
+        return record.event.kind in ("approval", "escalation") or record.event.allowed is False
+    return record.ending is not None and record.ending.reason != "goal_achieved"
 
 
 def _may_end_run(record: Record) -> bool:

@@ -72,8 +72,11 @@ class Database:
         self.commit(transaction)
 
     def begin_derived(self) -> Transaction:
-        """A transaction for data derived from what is read next. Of two, the one that began later wins."""
-        return Transaction(self._engine.clock())
+        """A transaction for data derived from what is read next. Of two, the one that began later wins.
+
+        It is not synced: a power cut that undoes it also brings back the marks that it cleared.
+        """
+        return Transaction(self._engine.clock(), synced=False)
 
     def commit(self, transaction: Transaction) -> None:
         if transaction:
@@ -98,6 +101,15 @@ class Database:
             if len(keys) < size:
                 return
             last = keys[-1]
+
+    def dirty_keys(self, scope: str, after: str, limit: int) -> dict[str, tuple[int, str]]:
+        """The next keys in `dirty`, each with a value that changes when its marks do."""
+        sql = "SELECT key, count(*), min(id) FROM dirty WHERE scope = ? AND key > ? GROUP BY 1 ORDER BY 1"
+        return {key: (n, id_) for key, n, id_ in self._engine.query(f"{sql} LIMIT ?", scope, after, limit)}
+
+    def open_runs_silent_since(self, moment: float) -> list[str]:
+        sql = "SELECT run_id FROM waiting_runs WHERE state = 'open' AND last_seen_at < ?"
+        return [run_id for (run_id,) in self._engine.query(sql, moment)]
 
     def run_marks(self, run_ids: Iterable[str]) -> dict[str, list[DirtyMark]]:
         return grouped(self.find(DirtyMark, scope=RUN_SCOPES, key=run_ids), "key")
@@ -124,10 +136,21 @@ class Database:
         unowned = wanted.difference(owner[:2] for owner in owners)
         return {home for home, _ in unowned} | {owner.run_id for owner in owners}
 
+    def chunk_homes_of_run(self, run_id: str) -> dict[str, str]:
+        """The home of each of `chunks_of_runs`, by its key, for which no chunk is read."""
+        at_home = self.chunk_keys(run_id).difference(own.key for own in self.find(ChunkOwner, home=run_id))
+        elsewhere = {owner.key: owner.home for owner in self.find(ChunkOwner, run_id=run_id)}
+        return dict.fromkeys(at_home, run_id) | elsewhere
+
     def chunks_of_traces(self, trace_ids: Iterable[str]) -> Iterator[Chunk]:
         for some in batched(trace_ids, _IDS_PER_QUERY):
             homes = {home for found in self.homes_of_traces(some).values() for home in found}
             yield from self.find(Chunk, trace_id=some, home=homes)
+
+    def chunk_keys_of_trace(self, trace_id: str) -> set[tuple[str, str]]:
+        """The home and the key of each of its chunks."""
+        sql = "SELECT home, key FROM chunks_by_trace WHERE trace_id = ?"
+        return set(map(tuple, self._engine.query(sql, trace_id)))
 
     def homes_of_traces(self, trace_ids: Iterable[str]) -> dict[str, dict[str, bool]]:
         """For each stored trace, its chunks' homes, and whether each holds nothing but skeletons."""

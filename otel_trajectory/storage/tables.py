@@ -147,6 +147,15 @@ class StoredVerdict(NamedTuple):
     verdict: str = ""  # JSON
 
 
+class StoredAccount(NamedTuple):
+    """What the ended attempts in some of a run's chunks spent, so that the next need not fold them."""
+
+    run_id: str
+    prices: str = ""  # a digest
+    chunks: frozenset[str] = frozenset()  # their keys
+    account: str = ""  # JSON
+
+
 class ResponseKey(NamedTuple):
     """The digest of a model response's id, by which a label can name its run. A forgotten run's id is ""."""
 
@@ -218,7 +227,13 @@ class DirtyMark(NamedTuple):
     records: int = 0  # how many arrived
     may_end: bool = True  # whether they may have ended the run
     at: int = 0
-    source: str = ""  # for a trace, the run id that its records state; for a resume key, the changed trace
+    source: str = ""  # a trace's stated run id, a run's trace, or a resume key's changed trace
+    # The rest tell `indexing.lag` whether the row of a long run can do without these records for now.
+    may_wait: bool = False  # they are live, and no label
+    has_top: bool = False  # one is a root span, or the start or end of an attempt
+    has_trouble: bool = False  # one tells of an error, a limit or a pause
+    agents: str = ""  # the ids of the agent spans that have a parent, joined by spaces
+    agents_began: int = 0  # when the first of those began, in nanoseconds
 
 
 class Table(NamedTuple):
@@ -241,6 +256,7 @@ TABLES: dict[Any, Table] = {
     MetricCounts: Table("metric_counts"),
     CountedOutcome: Table("counted_outcomes"),
     StoredVerdict: Table("own_verdicts"),
+    StoredAccount: Table("accounts"),
     ResponseKey: Table("response_keys", also_by="run_id"),
     ChunkOwner: Table("chunk_owners", also_by="run_id"),
     TraceLink: Table("trace_links", also_by="target"),
@@ -296,6 +312,14 @@ EVERY = Facet("", "")  # the facet that every run has
 CLOCK_AHEAD = Facet("clock", "ahead")  # a run that says it began after it arrived
 
 
+class LastAttempt(NamedTuple):
+    """How to know the span that ends a long run's latest attempt from that of a sub-agent."""
+
+    trace_ids: frozenset[str]
+    began: int  # nanoseconds
+    awaited: str | None  # the missing span with the most children
+
+
 class SummaryRow(Struct):
     """A row of `summaries`. Each engine stores `encode_summary` of it, and lays out measures and facets."""
 
@@ -310,6 +334,7 @@ class SummaryRow(Struct):
     earlier_failures: tuple[str, ...] = ()  # checks that failed it once, and have not been run on it since
     arrived_at: int = 0  # when the last of its spans was stored
     is_root_owed: bool = False  # a span that may yet tell how it ended has not arrived
+    last_attempt: LastAttempt | None = None  # only of a long run
     other_attributes: dict[str, list[str]] = {}  # values that only an earlier attempt or a sub-run has
     metrics: RunMetrics | None = None  # once it has ended and has been checked
     table_rows: bytes = b""  # its steps, verdicts and labels, as `analysis.tables` packs them for SQL

@@ -2,71 +2,95 @@
 
 from __future__ import annotations
 
-import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from cachetools import LRUCache
+import msgspec
 
+from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.folding.meter import Account, Spent
 from otel_trajectory.folding.running_totals import assumed_cost
+from otel_trajectory.indexing.membership import assign_chunks
+from otel_trajectory.model.json_values import digest, to_json
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.chunks import unpack
-from otel_trajectory.storage.tables import Chunk
+from otel_trajectory.storage.tables import Chunk, StoredAccount
 
 if TYPE_CHECKING:
-    from otel_trajectory.model.trajectory import Trajectory
+    from otel_trajectory.model.trajectory import Attempt, Trajectory
     from otel_trajectory.store.database import DatabaseStore
 
 MANY_ATTEMPTS = 5
-_MAX_KEYS_REMEMBERED = 200_000
-
-
-class _Counted(NamedTuple):
-    keys: set[str]  # of the chunks at the run's home
-    account: Account
 
 
 class Accounts:
     """Runs' accounts. Safe to share between threads.
 
-    A run is folded whole until it has `MANY_ATTEMPTS`, and from then on only for what is new, so that an id
-    which is reused by mistake does not make each task slower than the last.
+    The store keeps what a run's ended attempts spent once it has `MANY_ATTEMPTS`, and from then on only what
+    is new is folded. So an attempt, in whichever process, is no slower to enter than the one before.
     """
 
     def __init__(self, store: DatabaseStore) -> None:
-        self._store = store
-        self._counted: LRUCache[str, _Counted] = LRUCache(_MAX_KEYS_REMEMBERED, lambda known: len(known.keys))
-        self._lock = threading.Lock()
+        self._store, self._database = store, store.database
+        self._unsaved: deque[StoredAccount] = deque()
 
     def of(self, run_id: str) -> Account:
         """The account of a run, by its stored id. That of an unknown run is empty."""
-        return self.read(run_id)()
+        account = self.read(run_id)()
+        self.save()
+        return account
 
     def read(self, run_id: str) -> Callable[[], Account]:
         """Do the reading for `of`, and return the folding, whose first use in a process is slow."""
-        store = self._store
-        with self._lock:
-            known = self._counted.pop(run_id, None)
-        if known and known.keys <= (keys := store.database.chunk_keys(run_id)):
-            chunks = store.database.find(Chunk, home=run_id, key=keys - known.keys)
-        else:
-            store.indexer.settle_membership()
-            known, chunks = None, dict(store.chunks([run_id]))[run_id]
-            keys = {chunk.key for chunk in chunks if chunk.home == run_id}
-        settings = store.indexer.fold_settings() if chunks else store.settings
+        database = self._database
+        self.save()
+        assign_chunks(database)
+        if not (homes := database.chunk_homes_of_run(run_id)):
+            return lambda: Account(Spent())
+        settings = self._store.indexer.fold_settings()
+        prices = digest(to_json(sorted(settings.prices.items())))
+        known = StoredAccount(run_id, prices, account=to_json(Account(Spent())))
+        for stored in database.find(StoredAccount, run_id=run_id):
+            if stored.prices == prices and stored.chunks <= homes.keys():
+                known = stored
+        new = homes.keys() - known.chunks
+        chunks = database.find(Chunk, home={homes[key] for key in new}, key=new)
+        return lambda: self._count(known, chunks, settings)
 
-        def count() -> Account:
-            account = known.account if known else Account(Spent())
-            if (run := _fold(run_id, chunks, settings)) is not None:
-                account = _with_run(account, run)
-            if (known or (run and len(run.attempts) >= MANY_ATTEMPTS)) and len(keys) <= _MAX_KEYS_REMEMBERED:
-                with self._lock:
-                    self._counted[run_id] = _Counted(keys, account)
-            return account
+    def save(self) -> None:
+        """Store what has been counted. Counting does not, since it runs on an agent's thread."""
+        database = self._database
+        with suppress(IndexError, StoreUnavailable):
+            while counted := self._unsaved.popleft():
+                with database.write_lock():
+                    transaction = database.begin_derived()
+                    if counted.chunks <= database.chunk_homes_of_run(counted.run_id).keys():  # not removed
+                        transaction.put(counted)
+                    database.commit(transaction)
 
-        return count
+    def _count(self, known: StoredAccount, chunks: list[Chunk], settings: Settings) -> Account:
+        earlier = msgspec.json.decode(known.account, type=Account)
+        if (run := _fold(known.run_id, chunks, settings)) is None or not run.attempts:
+            return earlier
+        if known.chunks or len(run.attempts) >= MANY_ATTEMPTS:
+            # An attempt that was counted in two parts would have a call, and its time, in both.
+            going_on = {id_ for each in run.attempts if _may_go_on(each, settings) for id_ in each.trace_ids}
+            ended = [chunk for chunk in chunks if chunk.trace_id not in going_on]
+            if (part := _fold(known.run_id, ended, settings) if going_on else run) and part.attempts:
+                keys = known.chunks.union(chunk.key for chunk in ended)
+                self._unsaved.append(known._replace(chunks=keys, account=to_json(_with_run(earlier, part))))
+        return _with_run(earlier, run)
+
+
+def _may_go_on(attempt: Attempt, settings: Settings) -> bool:
+    """One that is taken for abandoned as soon as the next begins may only have overlapped it."""
+    if attempt.termination is None or attempt.ended_at is None:
+        return True
+    silence = time.time() - attempt.ended_at.timestamp()
+    return attempt.termination.cause == "abandoned" and silence < settings.abandoned_after
 
 
 def _fold(run_id: str, chunks: list[Chunk], settings: Settings) -> Trajectory | None:

@@ -20,6 +20,7 @@ from otel_trajectory.storage.tables import (
     CountedOutcome,
     Hold,
     MetricCounts,
+    StoredAccount,
     StoredVerdict,
     Tombstone,
     Transaction,
@@ -68,7 +69,7 @@ def remove_runs(database: Database, removals: list[Removal]) -> list[str]:
             before.mark_dirty("run", run_id)
             removing.delete(*chunks[run_id])
             removing.delete(*(ChunkOwner(c.home, c.key, run_id) for c in chunks[run_id] if c.home != run_id))
-            removing.delete(*database.find(StoredVerdict, run_id=run_id))
+            removing.delete(StoredAccount(run_id), *database.find(StoredVerdict, run_id=run_id))
             if removal.stub:
                 _leave_stub(before, removing, removal.stub, chunks[run_id], shared)
             else:
