@@ -26,8 +26,8 @@ class ScriptedModel:
     seconds: float
 
 
-LARGE = ScriptedModel("scripted-large", 3.0, 15.0, 0.04)
-SMALL = ScriptedModel("scripted-small", 0.8, 4.0, 0.02)
+LARGE = ScriptedModel("scripted-large", 3.0, 15.0, 0.02)
+SMALL = ScriptedModel("scripted-small", 0.8, 4.0, 0.01)
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Brief:
     task: str
     system_prompt: str | None
     tools: Sequence[Callable[..., Any]]
+    history: Sequence[Json] = ()
 
 
 class Overloaded(Exception):
@@ -69,7 +70,7 @@ class ScriptedAgent:
 
     def __init__(self, run: Run, brief: Brief, model: ScriptedModel = LARGE) -> None:
         self.run, self.model, self._brief = run, model, brief
-        self._messages: list[Json] = [{"role": "user", "content": brief.task}]
+        self._messages: list[Json] = [*brief.history, {"role": "user", "content": brief.task}]
 
     def ask_for(self, tool: Callable[..., Any], thought: str | None = None, **arguments: Any) -> ToolRequest:
         request = ToolRequest(tool, arguments, f"call_{os.urandom(4).hex()}", self._messages)

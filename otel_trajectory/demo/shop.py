@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from otel_trajectory.demo.cases import RELEASE_RUNS
 from otel_trajectory.recording.tool import tool
 
 _ORDERS: dict[str, dict[str, Any]] = {
@@ -17,7 +18,11 @@ _ORDERS: dict[str, dict[str, Any]] = {
     "A-64": {"item": "Standing desk", "paid_usd": 640.0, "status": "delivered"},
     "A-78": {"item": "Rain jacket", "paid_usd": 110.0, "status": "delivered"},
 }
-_TOOL_SECONDS = 0.02
+_ORDERS |= {
+    case.order_id: {"item": case.item.capitalize(), "paid_usd": case.paid_usd, "status": case.status}
+    for _, case in RELEASE_RUNS.values()
+}
+_TOOL_SECONDS = 0.005
 _refund_numbers = itertools.count(2291)
 _carrier_replies = itertools.cycle([False, True])
 

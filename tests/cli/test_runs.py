@@ -34,9 +34,9 @@ def test_list_gives_a_row_a_run_newest_first(cli, demo):
 
 
 def test_list_says_on_standard_error_when_there_are_more(cli, demo):
-    assert "--limit" in cli("list", "-n", 8).stderr
-    assert cli("list", "-n", 9).stderr == cli("list", "-n", 0).stderr == ""
-    assert [len(cli("list", "--json", *limit).stdout.splitlines()) for limit in ([], ["-n", 2])] == [9, 2]
+    assert "--limit" in cli("list", "-n", 39).stderr
+    assert cli("list", "-n", 40).stderr == cli("list", "-n", 0).stderr == ""
+    assert [len(cli("list", "--json", *limit).stdout.splitlines()) for limit in ([], ["-n", 2])] == [40, 2]
 
 
 @pytest.mark.parametrize(("arguments", "also"), [(["list"], "rich.console"), (["list", "--json"], "rich")])
@@ -123,7 +123,7 @@ def test_show_gives_a_conversation_oldest_first_with_labels_and_totals(cli):
 
 
 def test_stats_totals_every_run_and_counts_a_resumed_one_once(cli, demo):
-    row = cli("stats").stdout.splitlines()[1].split()
+    row = cli("stats", "--where", "tenant=acme", "--where", "tenant=globex").stdout.splitlines()[1].split()
     assert row[:5] == ["all", "runs", "9", "44%", "3"] and row[-4:] == ["✓6", "▲1", "✗1", "‖1"]
 
 
@@ -147,4 +147,4 @@ def test_each_failure_class_names_its_runs_and_filters_the_list(cli, demo):
     for row in map(json.loads, cli("stats", "--by", "failure", "--json").stdout.splitlines()):
         assert row["group"] in table and row["examples"][0] in table
         assert row["examples"][0] in cli("list", "--failure", row["group"]).stdout
-    assert table.count("costliest:") == 4
+    assert table.count("costliest:") == 7
