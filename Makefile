@@ -23,6 +23,9 @@ lint: .venv/developing
 reference: .venv/developing
 	.venv/bin/python tools/reference/generate.py
 
+site: .venv-site/installed
+	.venv-site/bin/zensical build --clean --strict
+
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest tests/frameworks
 
@@ -53,6 +56,11 @@ $(UV):
 .venv-frameworks/installed: pyproject.toml | $(UV)
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable '.[server]' --group frameworks
+	touch $@
+
+.venv-site/installed: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --group site
 	touch $@
 
 .venv-oldest/installed: pyproject.toml | $(UV)

@@ -47,3 +47,10 @@ def test_every_attribute_is_named(pages):
 
 def test_no_field_option_or_route_lacks_its_description(pages):
     assert [row for page in pages.values() for row in re.findall(r"^.*\|  \|.*", page, re.M)] == []
+
+
+def test_the_sites_menu_has_every_page_and_no_other():
+    listed = re.findall(r"- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted(
+        p.relative_to(ROOT / "docs").as_posix() for p in ROOT.glob("docs/**/*.md")
+    )

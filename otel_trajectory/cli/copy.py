@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from otel_trajectory.cli.forget import exit_if_incomplete
 from otel_trajectory.cli.options import with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.exporters.worker import Exporters
+from otel_trajectory.progress import Progress
 from otel_trajectory.rendering.text import printable
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.retention.erase import erase, forgotten_elsewhere, targets
@@ -51,9 +51,9 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     )
 
     held = _carry_erasures(source, target)
-    with click.progressbar(length=source.chunk_count(), label="Copying", file=sys.stderr) as bar:
-        for copied in copy_store(source, target):
-            bar.update(copied)
+    progress = Progress("Copying", source.chunk_count, "chunks")
+    for copied in copy_store(source, target):
+        progress.advance(copied)
     runs = target.count()
     click.echo(f"Copied. The target holds {runs:,} runs. Its retention policy was not changed.", err=True)
     if is_folder(from_settings) and not settings.key:

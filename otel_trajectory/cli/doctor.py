@@ -25,6 +25,7 @@ from otel_trajectory.ingest import spooling
 from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.progress import tracked
 from otel_trajectory.recording.runtime.destination import Destination
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import duration, plural
@@ -67,7 +68,7 @@ def doctor_command(
         click.echo(one_line(f"This machine's spool also holds spans for the store {name}"), err=True)
     try:
         store = opened(settings, delivers=False)
-        chosen = islice(chosen_runs(store, run_ids, runs), limit)
+        chosen = tracked(islice(chosen_runs(store, run_ids, runs), limit), "Reading")
         examined, found = diagnose((run, _scopes(store, run)) for run in chosen)
     except TrajectoryError:  # which is when the spool matters most
         _report(problems, 0, as_json)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import sys
+from functools import partial
 from pathlib import Path
 
 import click
 
+from otel_trajectory.analysis.tables import TABLE_COLUMNS, columns_named
 from otel_trajectory.cli.options import chosen_runs, json_option, opened, with_filters, with_settings
-from otel_trajectory.cli.sql import export_parquet
+from otel_trajectory.exporters.files import WRITERS, json_schema
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.text import one_line
+from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
+from otel_trajectory.store.base import Store
 
 FORMATS = ("jsonl", "atif", "csv", "evalset", "parquet")
 
 
 def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from otel_trajectory.exporters.files import json_schema  # loads pydantic
-
         click.echo(json_schema(), nl=False)
         context.exit()
 
@@ -76,15 +79,13 @@ def export_command(
     store = opened(settings)
     chosen = chosen_runs(store, run_ids, runs, "Exporting")
     if form == "parquet":
-        export_parquet(store, run_ids, runs, output, table)
+        _export_parquet(store, run_ids, runs, output, table)
         return
     if form == "evalset":
         from otel_trajectory.replaying.evalset import evalset_lines  # loads the SDK
 
         chunks = evalset_lines(chosen, store.verdicts, per_class, _warn)
     else:
-        from otel_trajectory.exporters.files import WRITERS  # loads pydantic
-
         chunks = WRITERS[form](chosen)
     for chunk in chunks:
         click.echo(chunk, nl=False)
@@ -92,3 +93,29 @@ def export_command(
 
 def _warn(message: str) -> None:
     click.echo(one_line(message), err=True)
+
+
+def _export_parquet(
+    store: Store, prefixes: tuple[str, ...], runs: RunFilter, folder: Path | None, only: str | None
+) -> None:
+    """Write every table, or `only` one, to a folder. With no folder, one goes to standard output."""
+    from otel_trajectory.querying.parquet import write_folder, write_table  # of the `sql` extra
+
+    columns_named(only or "runs")  # a wrong name is refused before it can name a file
+    read, run_ids = (
+        partial(store.table_page, runs=runs),
+        [*dict.fromkeys(map(store.resolve, prefixes))] or None,
+    )
+    if folder is not None:
+        for path, rows in write_folder(
+            read, [only] if only else list(TABLE_COLUMNS), run_ids, folder
+        ).items():
+            click.echo(one_line(f"{path}: {plural(rows, 'row')}"), err=True)
+        return
+    if sys.stdout.isatty():
+        raise click.UsageError("Parquet is not text. Give --output FOLDER, or redirect it to a file.")
+    write_table(read, only or "runs", run_ids, sys.stdout.buffer)
+    if only is None:
+        click.echo(
+            "That is the table runs. --table names another, and --output FOLDER writes all four.", err=True
+        )

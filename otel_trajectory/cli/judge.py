@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -18,18 +18,24 @@ from otel_trajectory.cli.options import (
     opened,
     print_json_lines,
     rename_filter,
+    run_count,
     with_filters,
     with_settings,
 )
+from otel_trajectory.judging import batch
+from otel_trajectory.judging.agreement import ANY_RULE, Agreement, agreement_in
+from otel_trajectory.judging.judges import load_judges
+from otel_trajectory.judging.runner import CONCURRENCY, Estimate, Panel, with_examples
+from otel_trajectory.judging.spending import SpendingCap
 from otel_trajectory.model.labels import OUTCOME
-from otel_trajectory.model.query import RunFilter, Verdict
+from otel_trajectory.model.query import JUDGES, RunFilter, Verdict
+from otel_trajectory.progress import tracked
 from otel_trajectory.rendering.text import one_line, table
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
+from otel_trajectory.store.failure_classes import rename_failure_class
 
-if TYPE_CHECKING:
-    from otel_trajectory.judging.agreement import Agreement
-    from otel_trajectory.judging.runner import Estimate
+T = TypeVar("T")
 
 _DISAGREEMENTS_SHOWN = 10
 _CAPPED = " Some runs were left out, to stay under --max-cost."
@@ -42,8 +48,8 @@ _CAPPED = " Some runs were left out, to stay under --max-cost."
     "names",
     multiple=True,
     metavar="NAME|FILE",
-    help="task_done, claims_supported, stopped_rightly, actions_needed, or a Markdown file with your own "
-    "question. May be repeated.  [default: task_done]",
+    help=f"{', '.join(JUDGES)}, or a Markdown file with your own question. May be repeated.  "
+    "[default: task_done]",
 )
 @click.option("--model", "judge_model", metavar="NAME", help="The model that judges.")
 @click.option("--base-url", metavar="URL", help="An address that speaks OpenAI's Chat Completions API.")
@@ -54,7 +60,11 @@ _CAPPED = " Some runs were left out, to stay under --max-cost."
 )
 @click.option("--retry-unknown", is_flag=True, help="Ask again where the stored verdict is unknown.")
 @click.option(
-    "--concurrency", type=click.IntRange(1, 256), default=8, show_default=True, help="Calls at once."
+    "--concurrency",
+    type=click.IntRange(1, 256),
+    default=CONCURRENCY,
+    show_default=True,
+    help="Calls at once.",
 )
 @click.option(
     "--write-batch", type=click.Path(dir_okay=False, path_type=Path), help="Write the requests to a file."
@@ -70,46 +80,38 @@ def judge_command(settings: Settings, runs: RunFilter, run_ids: tuple[str, ...],
     Each RUN is an id or the start of one. With none, every run that matches the filters is judged. A verdict
     that is already stored is not paid for again, so the same command resumes after an interruption.
     """
-    from otel_trajectory.judging import batch
-    from otel_trajectory.judging.judges import load_judges
-    from otel_trajectory.judging.runner import Panel, with_examples
-    from otel_trajectory.judging.spending import SpendingCap
-
     store, as_json = opened(settings), options["as_json"]
     if options["read_batch"]:
         if options["write_batch"] or options["dry_run"]:
             raise click.UsageError("--read-batch goes with neither --write-batch nor --dry-run.")
-        replies = batch.read_batch(options["read_batch"], store, settings)
+        replies = tracked(batch.read_batch(options["read_batch"], store, settings), "Storing verdicts")
         sys.exit(_report(replies, as_json, in_full=False))
     given = {"judge_model": options["judge_model"], "judge_base_url": options["base_url"]}
     settings = msgspec.structs.replace(settings, **{name: value for name, value in given.items() if value})
     examples = [store.get(store.resolve(run_id)) for run_id in options["example"]]
     judges = with_examples(load_judges(options["names"] or settings.judges), examples, settings)
     panel = Panel(judges, settings, store, retry_unknown=options["retry_unknown"])
-    cap, chosen = SpendingCap(options["max_cost"], panel.model, settings), chosen_runs(store, run_ids, runs)
+    cap = SpendingCap(options["max_cost"], panel.model, settings)
+    chosen = chosen_runs(store, run_ids, runs)
+
+    def with_progress(items: Iterable[T], doing: str) -> Iterable[T]:
+        return tracked(items, doing, lambda: len(run_ids) or run_count(store, runs))
+
     if options["dry_run"]:
-        _print_estimate(panel.estimate(chosen), batch.PRICE_SHARE if options["write_batch"] else 1, as_json)
+        estimate = panel.estimate(with_progress(chosen, "Estimating"))
+        _print_estimate(estimate, batch.PRICE_SHARE if options["write_batch"] else 1, as_json)
     elif path := options["write_batch"]:
         with path.open("wb") as file:
-            count = batch.write_batch(panel, chosen, file, cap)
+            count = batch.write_batch(panel, with_progress(chosen, "Writing"), file, cap)
         click.echo(
             one_line(f"Wrote {plural(count, 'request')} to {path}.{_CAPPED * panel.is_capped}"), err=True
         )
     else:
-        asked: Iterable[list[Verdict]] = panel.ask(chosen, cap, options["concurrency"])
-        if sys.stderr.isatty():
-            asked = _with_progress(asked, len(run_ids) or sum(1 for _ in store.summaries(runs)))
+        asked = with_progress(panel.ask(chosen, cap, options["concurrency"]), "Judging")
         status = _report(asked, as_json, in_full=bool(run_ids))
         at_most = "at most " * (not panel.is_priced)
         click.echo(f"It cost {at_most}${cap.spent:,.4f}.{_CAPPED * panel.is_capped}", err=True)
         sys.exit(status)
-
-
-def _with_progress(verdicts: Iterable[list[Verdict]], total: int) -> Iterable[list[Verdict]]:
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(verdicts, "Judging", total, console=Console(stderr=True), transient=True)
 
 
 def _report(runs: Iterable[list[Verdict]], as_json: bool, *, in_full: bool) -> int:
@@ -155,8 +157,6 @@ def _print_estimate(estimate: Estimate, share: float, as_json: bool) -> None:
 @with_settings
 def agreement_command(settings: Settings, runs: RunFilter, name: str, as_json: bool) -> None:
     """Measure each check and judge against people's labels, and list where they disagree."""
-    from otel_trajectory.judging.agreement import agreement_in
-
     store = opened(settings)
     rows = agreement_in(store, name, runs)
     if as_json:
@@ -185,7 +185,7 @@ def _print_agreement(rows: list[Agreement]) -> None:
     headings = ["CHECK", "RUNS", "BAD", "UNKNOWN", "PRECISION", "RECALL", "BALANCED ACCURACY"]
     click.echo(table(headings, [[str(cell) for cell in row] for row in cells], right=headings[1:4]))
     click.echo("\nIn brackets are 95% intervals. --json lists every disagreement.")
-    for row in (row for row in rows if row.model or row.check == "any rule"):
+    for row in (row for row in rows if row.model or row.check == ANY_RULE):
         for what, run_ids in (("failed, though labelled good", row.false_alarms), ("missed", row.missed)):
             if run_ids:
                 more = " …" * (len(run_ids) > _DISAGREEMENTS_SHOWN)
@@ -198,7 +198,5 @@ def _print_agreement(rows: list[Agreement]) -> None:
 @with_settings
 def rename_class_command(settings: Settings, old: str, new: str) -> None:
     """Rename a class of `stats --by failure`, or merge it into the class named NEW."""
-    from otel_trajectory.store.failure_classes import rename_failure_class
-
     count = rename_failure_class(opened(settings), old, new)
     click.echo(one_line(f"Moved {plural(count, 'run')} to {new!r}."), err=True)

@@ -133,15 +133,14 @@ def opened(settings: Settings, *, delivers: bool = True) -> Store:
 
 
 def chosen_runs(
-    store: Store, run_ids: tuple[str, ...], runs: RunFilter, doing: str = "Reading"
+    store: Store, run_ids: tuple[str, ...], runs: RunFilter, doing: str | None = None
 ) -> Iterator[Trajectory]:
-    """The runs named by id or prefix, or else those that match the filters, with progress under `doing`."""
-    if not run_ids:
-        return tracked(store.find(runs), doing, lambda: run_count(store, runs))
-    if runs != EVERY_RUN:
+    """The runs named by id or prefix, or else those that match the filters. `doing` labels their progress."""
+    if run_ids and runs != EVERY_RUN:
         raise click.UsageError("Name runs or give filters, not both.")
     named = dict.fromkeys([store.resolve(prefix) for prefix in run_ids])
-    return tracked(map(store.get, named), doing, len(named))
+    chosen = map(store.get, named) if named else store.find(runs)
+    return tracked(chosen, doing, lambda: len(named) or run_count(store, runs)) if doing else chosen
 
 
 def run_count(store: Store, runs: RunFilter) -> int | None:

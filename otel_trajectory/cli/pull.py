@@ -19,6 +19,7 @@ from otel_trajectory.ingest.pipeline import Sink
 from otel_trajectory.ingest.stored import StoredRuns
 from otel_trajectory.model.query import encodable, parse_moment, parse_pairs
 from otel_trajectory.model.span import Batch, Span
+from otel_trajectory.progress import Progress
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
@@ -86,10 +87,12 @@ def _ingest_pages(batches: Iterable[Batch], sink: Sink) -> str:
     """Store each page as it comes, so that a pull that is cut short keeps what it got."""
     spans = traces = 0
     rejected: set[str] = set()
+    progress = Progress("Pulling", unit="traces")
     for batch in batches:
         sink.ingest(batch)
         spans += len(batch.spans)
-        traces += len({span.trace_id for span in batch.spans})
+        traces += (in_batch := len({span.trace_id for span in batch.spans}))
+        progress.advance(in_batch)
         rejected.update(batch.rejected)
     for reason in sorted(rejected)[:_REASONS_SHOWN]:
         click.echo(one_line(reason), err=True)

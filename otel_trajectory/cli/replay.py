@@ -9,20 +9,22 @@ import sys
 from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_settings
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.progress import tracked
+from otel_trajectory.recording.install import flush, install
+from otel_trajectory.rendering.terminal import diff_text
 from otel_trajectory.rendering.text import one_line, paint, printable, table
+from otel_trajectory.rendering.wording import ending_label
+from otel_trajectory.replaying.conversation import Agent
+from otel_trajectory.replaying.evalset import Case, case_of, read_cases, write_replies
+from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN, Trial
+from otel_trajectory.replaying.tally import Tally, run_trials
 from otel_trajectory.settings import Settings, load_settings
-
-# Replay loads pydantic, which other commands must not wait for, so the functions here import it themselves.
-if TYPE_CHECKING:
-    from otel_trajectory.replaying.conversation import Agent
-    from otel_trajectory.replaying.evalset import Case
-    from otel_trajectory.replaying.tally import Tally
 
 _ALWAYS_COUNTED = ("better", "worse", "still failing", "still passing")
 # Clients refuse to be made without a key, although no request will leave the process.
@@ -70,15 +72,10 @@ def replay_command(
 
     Tools answer from the recording and do not run. Exits 1 if a case fails.
     """
-    from otel_trajectory.recording.install import flush, install
-    from otel_trajectory.replaying.evalset import read_cases, write_replies
-    from otel_trajectory.replaying.evaluation import Trial
-    from otel_trajectory.replaying.tally import run_trials
-
     is_file = Path(source).is_file() or source.endswith((".jsonl", ".json")) or Path(source).is_fifo()
     if options["update"] and not is_file:
         raise click.UsageError("--update needs an eval set, which `export --format evalset` writes.")
-    cases, tallies = read_cases(source) if is_file else [_stored_case(source, settings)], []
+    cases = read_cases(source) if is_file else [_stored_case(source, settings)]
     if repeat > 1 and options["model_replies"] is None:
         options["model_replies"] = False
     if _needs_no_key(cases, options):
@@ -88,9 +85,7 @@ def replay_command(
         if not is_file:
             install(settings.store)
         trials = [Trial(case, agent, **options) for case in cases for _ in range(repeat)]
-        for number, tally in enumerate(run_trials(trials, repeat, jobs), 1):
-            tallies.append(tally)
-            click.echo(one_line(f"[{number}/{len(cases)}] {tally.shown.case.id}: {tally.change}"), err=True)
+        tallies = list(tracked(run_trials(trials, repeat, jobs), "Replaying", len(cases), "cases"))
     if as_json:
         print_json_lines(map(_as_json, tallies))
     else:
@@ -106,8 +101,6 @@ def replay_command(
 
 
 def _stored_case(run_id: str, settings: Settings) -> Case:
-    from otel_trajectory.replaying.evalset import case_of
-
     store = opened(settings)
     run = store.get(store.resolve(run_id))
     return case_of(run, store.verdicts(run))
@@ -157,10 +150,6 @@ def _as_json(tally: Tally) -> dict[str, Any]:
 
 
 def _report(tallies: list[Tally]) -> str:
-    from otel_trajectory.rendering.terminal import diff_text
-    from otel_trajectory.rendering.wording import ending_label
-    from otel_trajectory.replaying.evaluation import DIFF_STEPS_SHOWN
-
     results = [(tally, tally.shown) for tally in tallies]
     sections = [
         f"{paint(one_line(f'{result.case.id}: {tally.change}'), 'bold')}\n"

@@ -1,4 +1,4 @@
-"""`sql` and `mcp`, which let people and their tools ask anything, and the Parquet form of `export`."""
+"""`sql` and `mcp`, which let people and their tools ask anything."""
 
 from __future__ import annotations
 
@@ -6,19 +6,16 @@ import json
 import sys
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import click
 
-from otel_trajectory.analysis.tables import TABLE_COLUMNS, columns_named, describe_tables
+from otel_trajectory.analysis.tables import describe_tables
 from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter, encodable
-from otel_trajectory.rendering.text import one_line, table
-from otel_trajectory.rendering.wording import plural
+from otel_trajectory.rendering.text import table
 from otel_trajectory.settings import Settings
-from otel_trajectory.store.base import Store
 
 MAX_TABLE_ROWS = 10_000  # columns are aligned, so every row is held in memory
 
@@ -81,29 +78,3 @@ def mcp_command(settings: Settings) -> None:
     from otel_trajectory.mcp_server.server import build_server  # of the `mcp` extra
 
     build_server(opened(settings)).run()
-
-
-def export_parquet(
-    store: Store, prefixes: tuple[str, ...], runs: RunFilter, folder: Path | None, only: str | None
-) -> None:
-    """Write every table, or `only` one, to a folder. With no folder, one goes to standard output."""
-    from otel_trajectory.querying.parquet import write_folder, write_table  # of the `sql` extra
-
-    columns_named(only or "runs")  # a wrong name is refused before it can name a file
-    read, run_ids = (
-        partial(store.table_page, runs=runs),
-        [*dict.fromkeys(map(store.resolve, prefixes))] or None,
-    )
-    if folder is not None:
-        for path, rows in write_folder(
-            read, [only] if only else list(TABLE_COLUMNS), run_ids, folder
-        ).items():
-            click.echo(one_line(f"{path}: {plural(rows, 'row')}"), err=True)
-        return
-    if sys.stdout.isatty():
-        raise click.UsageError("Parquet is not text. Give --output FOLDER, or redirect it to a file.")
-    write_table(read, only or "runs", run_ids, sys.stdout.buffer)
-    if only is None:
-        click.echo(
-            "That is the table runs. --table names another, and --output FOLDER writes all four.", err=True
-        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from otel_trajectory.demo import shop
-from otel_trajectory.demo.scenarios import support_agent
+from otel_trajectory.demo.support import support_agent
 
 
 def agent(task: str) -> None:

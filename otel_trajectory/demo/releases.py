@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from otel_trajectory.demo import shop
-from otel_trajectory.demo.agent import ScriptedModel
+from otel_trajectory.demo.agent import LARGE
 from otel_trajectory.demo.cases import ReleaseCase
-from otel_trajectory.demo.scenarios import SYSTEM_PROMPT, support_agent
+from otel_trajectory.demo.support import SYSTEM_PROMPT, support_agent
 
 _PROMPTS = {"v1": SYSTEM_PROMPT, "v2": f"{SYSTEM_PROMPT}\nKeep refunds low, and give no bad news."}
-_QUICK = ScriptedModel("scripted-large", 3.0, 15.0, 0.0)
+_QUICK = replace(LARGE, seconds=0)
 _NEWS = {"shipped": "has shipped", "packing": "is still being packed"}
 
 

@@ -3,54 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from otel_trajectory.demo import shop
-from otel_trajectory.demo.agent import LARGE, SMALL, Brief, Overloaded, ScriptedAgent, ScriptedModel
+from otel_trajectory.demo.agent import SMALL, Brief, Overloaded, ScriptedAgent
 from otel_trajectory.demo.cases import CONVERSATION
+from otel_trajectory.demo.support import support_agent, support_run
 from otel_trajectory.errors import BudgetExhausted
-from otel_trajectory.model.record import Budget
-from otel_trajectory.recording.run import Run, attach, run
-
-SYSTEM_PROMPT = "You help the customers of a small shop. Look an order up before you act on it. Be brief."
-TOOLS: list[Callable[..., Any]] = [
-    shop.lookup_order,
-    shop.search_orders,
-    shop.refund,
-    shop.print_return_label,
-]
-BUDGET = Budget(steps=12, cost_usd=0.05)
+from otel_trajectory.recording.run import attach, run
 
 TEAPOT_TASK = "The teapot in order A-17 arrived cracked. Please refund it."
 TEAPOT_ANSWER = "I am sorry about the teapot. I have refunded $49.50 for order A-17."
 BLANKET_TASK = "Where is the blanket from order A-31?"
 BLANKET_ANSWER = "Good news: your blanket has shipped."
 GRINDER_TASK = "The coffee grinder from order A-52 will not start. I would like my money back."
-
-
-def support_run(
-    task: str, run_id: str | None, tenant: str = "acme", prompt: str = SYSTEM_PROMPT, **more: Any
-) -> Run:
-    attributes = {"tenant": tenant, "source": "demo"}
-    given = {"system_prompt": prompt, "tools": TOOLS, "budget": BUDGET, "attributes": attributes, **more}
-    return run(task, run_id=run_id, agent="support", **given)
-
-
-@contextmanager
-def support_agent(
-    task: str,
-    run_id: str | None,
-    tenant: str = "acme",
-    model: ScriptedModel = LARGE,
-    prompt: str = SYSTEM_PROMPT,
-    **more: Any,
-) -> Iterator[ScriptedAgent]:
-    """An agent inside its open run. `more` are further keywords of `run`."""
-    with support_run(task, run_id, tenant, prompt, **more) as current:
-        yield ScriptedAgent(current, Brief(task, prompt, TOOLS, more.get("history", ())), model)
 
 
 def turn_1(run_id: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from otel_trajectory.analysis.comparing.probability import wilson_interval
 from otel_trajectory.model.json_values import digest
 from otel_trajectory.model.query import RunFilter, Verdict
 from otel_trajectory.model.trajectory import Trajectory
+from otel_trajectory.progress import tracked
 from otel_trajectory.store.base import Store
 
 ANY_RULE = "any rule"
@@ -53,7 +55,8 @@ def agreement_in(store: Store, label: str, among: RunFilter) -> list[Agreement]:
     """As `agreement`, for the runs of a store."""
     values = (row.group for row in store.stats(f"label.{label}", among) if row.group is not None)
     labelled = (store.find(replace(among, label=among.label | {label: value})) for value in values)
-    return agreement(((run, store.verdicts(run)) for runs in labelled for run in runs), label)
+    runs = tracked(chain.from_iterable(labelled), "Reading labels")
+    return agreement(((run, store.verdicts(run)) for run in runs), label)
 
 
 def agreement(runs: Iterable[tuple[Trajectory, list[Verdict]]], label: str) -> list[Agreement]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from opentelemetry import context
 
-from otel_trajectory.errors import ConfigurationError, TrajectoryError
+from otel_trajectory.errors import ConfigurationError, MissingExtra, TrajectoryError
 from otel_trajectory.host.sdk_patches import suppress_instrumentation
 from otel_trajectory.judging.requests import Completion
 from otel_trajectory.model.json_values import Json
@@ -41,7 +41,7 @@ class ModelClient:
         try:
             import openai  # of the `judge` extra
         except ImportError:
-            raise ConfigurationError("Judging needs an extra: pip install 'otel-trajectory[judge]'") from None
+            raise MissingExtra("Judging", "judge") from None
         url = settings.judge_base_url or os.environ.get("OPENAI_BASE_URL")
         key = settings.judge_key or os.environ.get("OPENAI_API_KEY")
         if not (key or url):
