@@ -118,7 +118,7 @@ def read_content(span: Span, record: Record, conversations: Conversations) -> No
         events.read_span_messages(span, record)
     reply = record.reply
     if reply is None or record.prompt is None or (record.finish_reason == "tool_call" and not reply.calls):
-        openllmetry.read_numbered_messages(span.attributes, record)
+        openllmetry.read_numbered_messages(span.attributes, record, conversations)
 
 
 def read_message_attributes(attributes: Attributes, record: Record, conversations: Conversations) -> None:

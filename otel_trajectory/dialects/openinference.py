@@ -11,7 +11,7 @@ from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks import langchain
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_reply
 from otel_trajectory.dialects.parameters import read_parameters
-from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tokens import service_tier, tokens_in_response
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
@@ -51,7 +51,7 @@ def matches(span: Span) -> bool:
     return KIND in span.attributes or (span.dropped_attributes > 0 and FIRST_MESSAGE in span.attributes)
 
 
-def read(span: Span, record: Record) -> None:
+def read(span: Span, record: Record, conversations: Conversations) -> None:
     if _HIDDEN in span.attributes.values():
         span = replace(span, attributes={k: None if v == _HIDDEN else v for k, v in span.attributes.items()})
     attributes = span.attributes
@@ -60,7 +60,7 @@ def read(span: Span, record: Record) -> None:
     if kind == "TOOL" or (kind == "AGENT" and "tool.name" in attributes):
         _read_tool(span, record)
     elif kind == "LLM":
-        _read_model(span, record)
+        _read_model(span, record, conversations)
     elif kind == "AGENT" or langchain.is_agent(span):
         name = first(attributes, "agent.name", "graph.node.id") or span.name.removesuffix(".run")
         roles.as_agent(span, record, name)
@@ -101,7 +101,7 @@ def _read_tool(span: Span, record: Record) -> None:
     read_result(record, attributes.get(_OUTPUT))
 
 
-def _read_model(span: Span, record: Record) -> None:
+def _read_model(span: Span, record: Record, conversations: Conversations) -> None:
     attributes = span.attributes
     roles.as_model(span, record)
     request = mapping(attributes.get("llm.invocation_parameters"))
@@ -111,10 +111,12 @@ def _read_model(span: Span, record: Record) -> None:
     record.provider = text(first(attributes, "llm.provider", "llm.system")) or record.provider
     record.conversation_id = record.conversation_id or text(attributes.get("session.id"))
     record.finish_reason = finish_reason(attributes.get("llm.finish_reason")) or record.finish_reason
-    given = _messages(attributes, "llm.input_messages.") or attributes.get("llm.prompts")
+    given = conversations.flattened_messages(attributes, "llm.input_messages.", record, _message)
     tools = _tool_schemas(attributes) or request.get("tools")
-    record.prompt = prompt_of(read_messages(given), request.get("system"), tools)
-    record.reply = read_reply(_messages(attributes, "llm.output_messages."))
+    record.prompt = prompt_of(
+        given or read_messages(attributes.get("llm.prompts")), request.get("system"), tools
+    )
+    record.reply = read_reply([_message(item) for item in unflatten(attributes, "llm.output_messages.")])
     if isinstance(raw := attributes.get(_OUTPUT), str):
         _read_raw_response(raw, record)
     if record.tokens is not None and "service_tier" in request and "service_tier" not in str(raw):
@@ -145,25 +147,19 @@ def _read_raw_response(raw: str, record: Record) -> None:
         record.reply = reply if record.reply is None or (reply and reply.hosted) else record.reply
 
 
-def _messages(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
-    """The flattened messages, in the shape of OpenAI's."""
-    messages = []
-    for item in unflatten(attributes, prefix):
-        message = dict(mapping(mapping(item).get("message")))
-        if listed := numbered(message.get("contents")):
-            parts = [mapping(part).get("message_content") for part in listed]
-            said = message.get("content")
-            has_text = any(mapping(part).get("type", "text") == "text" for part in parts)
-            message["content"] = [*map(_part, parts), *([] if has_text else [said])]
-        if "tool_calls" in message:
-            message["tool_calls"] = [_call(call) for call in numbered(message["tool_calls"])]
-        if name := message.get("function_call_name"):
-            message["function_call"] = {
-                "name": name,
-                "arguments": message.get("function_call_arguments_json"),
-            }
-        messages.append(message)
-    return messages
+def _message(item: Any) -> dict[str, Any]:
+    """A flattened message, in the shape of OpenAI's."""
+    message = dict(mapping(mapping(item).get("message")))
+    if listed := numbered(message.get("contents")):
+        parts = [mapping(part).get("message_content") for part in listed]
+        said = message.get("content")
+        has_text = any(mapping(part).get("type", "text") == "text" for part in parts)
+        message["content"] = [*map(_part, parts), *([] if has_text else [said])]
+    if "tool_calls" in message:
+        message["tool_calls"] = [_call(call) for call in numbered(message["tool_calls"])]
+    if name := message.get("function_call_name"):
+        message["function_call"] = {"name": name, "arguments": message.get("function_call_arguments_json")}
+    return message
 
 
 def _call(item: Any) -> dict[str, Any]:

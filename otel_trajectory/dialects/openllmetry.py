@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from otel_trajectory import semconv
 from otel_trajectory.dialects import roles
 from otel_trajectory.dialects.frameworks import langchain
 from otel_trajectory.dialects.messages import read_messages, read_reply
-from otel_trajectory.dialects.prompts import prompt_of
+from otel_trajectory.dialects.prompts import Conversations, prompt_of
 from otel_trajectory.dialects.stops import finish_reason
 from otel_trajectory.dialects.tools import read_result, tool_call, unwrap_arguments
 from otel_trajectory.dialects.values import first, mapping, structure, text, unflatten
@@ -23,7 +24,7 @@ _NAME = "traceloop.entity.name"
 _PROPERTY = "traceloop.association.properties."
 
 
-def read(span: Span, record: Record) -> None:
+def read(span: Span, record: Record, conversations: Conversations) -> None:
     """Read a span from before OpenLLMetry named GenAI operations."""
     attributes = span.attributes
     kind, request = attributes.get(KIND), attributes.get(REQUEST_TYPE)
@@ -31,7 +32,7 @@ def read(span: Span, record: Record) -> None:
         roles.as_embedding(span, record)
     elif request in ("chat", "completion"):
         roles.as_model(span, record)
-        read_numbered_messages(attributes, record)
+        read_numbered_messages(attributes, record, conversations)
     elif kind == "tool":
         read_tool(span, record)
     elif kind == "agent":
@@ -71,10 +72,11 @@ def read_retrieval(span: Span, record: Record) -> None:
     )
 
 
-def read_numbered_messages(attributes: Attributes, record: Record) -> None:
+def read_numbered_messages(attributes: Attributes, record: Record, conversations: Conversations) -> None:
     """Fill in what is still missing from `gen_ai.prompt.N` and `gen_ai.completion.N`."""
     if record.prompt is None or not record.prompt.messages:
-        messages = read_messages([_message(item, record) for item in unflatten(attributes, "gen_ai.prompt.")])
+        shape = partial(_message, record=record)
+        messages = conversations.flattened_messages(attributes, "gen_ai.prompt.", record, shape)
         prompt = prompt_of(messages, tools=unflatten(attributes, "llm.request.functions."))
         record.prompt = prompt.completed_by(record.prompt) if prompt else record.prompt
     if record.reply is not None and record.finish_reason == "tool_call" and not record.reply.calls:

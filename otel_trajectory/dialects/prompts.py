@@ -8,7 +8,8 @@ messages. Both remember the latest prompt of each open conversation.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -19,8 +20,9 @@ from msgspec import Struct
 
 from otel_trajectory.dialects.messages import out_of_envelope, read_messages, read_text
 from otel_trajectory.dialects.tools import tool_definitions
-from otel_trajectory.dialects.values import parse, salvage, structure
+from otel_trajectory.dialects.values import count, parse, salvage, structure, unflatten
 from otel_trajectory.model.record import Message, Prompt, Record, ToolDefinition
+from otel_trajectory.model.span import Attributes
 
 _MAX_PARSED_CHARACTERS = 8_000_000
 _MAX_PARSED_PER_TRACE = 16
@@ -92,11 +94,18 @@ class _ParsedPrompt(_Sized):
     messages: tuple[Message, ...]
 
 
+class _ParsedAttributes(_Sized):
+    pairs: list[tuple[str, Any]]
+    last_number: int  # of a message in them
+    messages: tuple[Message, ...]
+
+
 class Conversations:
     """Reads the messages of prompts, and parses only what each adds to an earlier one of its trace."""
 
     def __init__(self) -> None:
         self._latest = _LatestPrompts[_ParsedPrompt](_MAX_PARSED_CHARACTERS, _MAX_PARSED_PER_TRACE)
+        self._flattened = _LatestPrompts[_ParsedAttributes](_MAX_PARSED_CHARACTERS, _MAX_PARSED_PER_TRACE)
 
     def messages(self, value: Any, record: Record) -> tuple[Message, ...]:
         if type(value) is not str or len(value) < _MIN_PARSED_LENGTH or not value.endswith("]"):
@@ -118,8 +127,34 @@ class Conversations:
             )
         return messages
 
+    def flattened_messages(
+        self, attributes: Attributes, prefix: str, record: Record, shape: Callable[[Any], Any]
+    ) -> tuple[Message, ...]:
+        """The messages spread over keys such as `prefix.0.role`. `shape` makes each one readable."""
+        pairs = [pair for pair in attributes.items() if pair[0].startswith(prefix)]
+        remembered = self._flattened.entries.get(record.trace_id, ())
+        base = next((known for known in remembered if pairs[: len(known.pairs)] == known.pairs), None)
+        added = dict(pairs[len(base.pairs) :] if base else pairs)
+        numbers = _message_numbers(added, prefix)
+        if base and numbers and min(numbers) <= base.last_number:
+            base, added, numbers = None, dict(pairs), [*numbers, base.last_number]
+        gaps = record.gaps
+        messages = read_messages([shape(item) for item in unflatten(added, prefix)])
+        messages = base.messages + messages if base else messages
+        if numbers and record.gaps is gaps:  # a later prompt must find the same gap for itself
+            size = (base.size if base else _OVERHEAD) + sum(map(sys.getsizeof, (*added, *added.values())))
+            parsed = _ParsedAttributes(size, pairs, max(numbers), messages)
+            self._flattened.add(record.trace_id, parsed, remembered, base)
+        return messages
+
     def forget(self, trace_id: str) -> None:
         self._latest.entries.pop(trace_id, None)
+        self._flattened.entries.pop(trace_id, None)
+
+
+def _message_numbers(keys: Iterable[str], prefix: str) -> list[int]:
+    written = {key[len(prefix) :].partition(".")[0] for key in keys}
+    return [count(number) or 0 for number in written]
 
 
 class _StoredPrompt(_Sized):

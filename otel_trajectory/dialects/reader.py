@@ -142,11 +142,11 @@ class Reader:
         elif vercel.OPERATION in attributes:
             vercel.read(span, record, self._conversations)
         elif openinference.matches(span) and not _has_genai_content(span):
-            openinference.read(span, record)
+            openinference.read(span, record, self._conversations)
         elif semconv.OPERATION not in attributes and (
             openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes
         ):
-            openllmetry.read(span, record)
+            openllmetry.read(span, record, self._conversations)
         elif semconv.OPERATION not in attributes and (platform := _platform_of(span)):
             platforms.read(span, record, platform)
         else:
