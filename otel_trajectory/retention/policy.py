@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from otel_trajectory.analysis.fingerprints import prompt_fingerprint, tools_fingerprint
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.indexing.runs import IndexedRun
 from otel_trajectory.model.trajectory import (
@@ -124,7 +125,10 @@ def as_sampled(store: DatabaseStore, run: IndexedRun) -> Trajectory:
 
 def stub_of(trajectory: Trajectory) -> Trajectory:
     """The run without its content: its steps and numbers, and the attributes and labels that group it."""
-    return Trajectory.model_validate(_kept_fields(trajectory))
+    stub, goal = Trajectory.model_validate(_kept_fields(trajectory)), trajectory.goal
+    # Without these, a prompt whose successes were sampled out would seem only ever to fail.
+    stub.goal.fingerprints = {"prompt": prompt_fingerprint(goal), "tools": tools_fingerprint(goal)}
+    return stub
 
 
 def _kept_fields(value: Any) -> Any:

@@ -8,9 +8,12 @@ import pytest
 from otel_trajectory import semconv
 from otel_trajectory.folding.annotations import content_digest
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.model.trajectory import Goal, Judgement
+from otel_trajectory.model.trajectory import Judgement
 from otel_trajectory.rendering.listing import stats_table
+from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.settings import Price
+from otel_trajectory.store.copy import copy_store
+from otel_trajectory.store.database import open_store
 from otel_trajectory.store.removal import Removal
 from support.sample_spans import recorded_run
 
@@ -123,7 +126,7 @@ def test_a_reused_id_shows_its_tasks_and_their_failures(store, send):
     assert "FAILED TASKS" in stats_table([], [total])
 
 
-def test_releases_prompts_and_tool_lists_are_filters_and_groupings(store, send):
+def test_releases_prompts_and_tool_lists_are_filters_and_groupings(store, send, tmp_path):
     def run(run_id, release, prompt, tools):
         goal = {
             semconv.RELEASE: release,
@@ -140,9 +143,11 @@ def test_releases_prompts_and_tool_lists_are_filters_and_groupings(store, send):
     for name in ("release", "prompt", "tools"):
         assert [ids(store, **{name: row.group}) for row in store.stats(name)] == ["ab", "c"], name
 
-    stub = store.get("a").model_copy(update={"goal": Goal(), "sampled_out": True})
-    assert store.remove(Removal("a", stub=stub)) == ["a"]
-    assert [[row.runs for row in store.stats(name)] for name in ("prompt", "tools")] == [[2, 1], [2, 1]]
+    assert store.remove(Removal("a", stub=stub_of(store.get("a")))) == ["a"]
+    with open_store(tmp_path / "copy") as copy:
+        list(copy_store(store, copy))
+        for each in (store, copy):
+            assert [[row.runs for row in each.stats(name)] for name in ("prompt", "tools")] == [[2, 1]] * 2
 
 
 def test_a_failure_class_has_a_trend_over_the_time_of_all_runs(store, send):
