@@ -35,7 +35,7 @@ from otel_trajectory.storage.tables import Chunk, Deletion, Tombstone
 from otel_trajectory.storage.tombstones import admit, digest_of
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal, traces_of
-from otel_trajectory.store.search import ValueSearch
+from otel_trajectory.store.search import Prefilter, ValueSearch
 
 MIN_VALUE_LENGTH = 3
 
@@ -81,28 +81,25 @@ def holding_values(store: DatabaseStore, values: Sequence[str]) -> Matches:
         )
     wanted = [ValueSearch(store.redactor, value.strip(), whole_words=True) for value in values]
     as_run_ids = {form for value in values for form in store.redactor.run_id_forms(value)}
-    search = _AnyValue(wanted, as_run_ids, store.redactor.key_id)
+    search = _AnyValue(Prefilter(wanted), as_run_ids, store.redactor.key_id)
     likely = store.finder.may_hold(wanted)
     found = store.finder.read_each(search, None if likely is None else likely | as_run_ids)
     return Matches(
         [run_id for run_id, holds_one in found.items() if holds_one],
         [run_id for run_id, holds_one in found.items() if not holds_one],
-        lambda records: search.is_in(msgspec.json.encode(records)),
+        lambda records: search.values.finds_any(msgspec.json.encode(records)),
     )
 
 
 class _AnyValue(NamedTuple):
-    values: list[ValueSearch]
+    values: Prefilter
     run_ids: set[str]
     key_id: str
-
-    def is_in(self, records: bytes) -> bool:
-        return any(value.is_in(records) for value in self.values)
 
     def find(self, run_id: str, chunks: list[Chunk]) -> bool | None:
         """`True` if the run holds a value, and `False` if another key's pseudonyms may hide one."""
         texts = list(map(json_of, chunks))
-        if run_id in self.run_ids or any(map(self.is_in, texts)):
+        if run_id in self.run_ids or any(map(self.values.finds_any, texts)):
             return True
         return False if any(key_ids_in(text) - {self.key_id} for text in texts) else None
 

@@ -18,7 +18,7 @@ from otel_trajectory.storage.chunks import json_of
 from otel_trajectory.storage.normalising import plain
 from otel_trajectory.storage.tables import Chunk
 
-MIN_TERM_BYTES, MAX_TERM_BYTES = 4, 12
+MIN_TERM_BYTES, MAX_TERM_BYTES = 4, 24
 UNSEARCHED_FIELDS = frozenset({"kind", "start", "end", "tokens", "links", "extends", "kept"})
 """Our own words and clock readings, which would make a search for "tool" or "17" match every run."""
 
@@ -29,8 +29,10 @@ _LOWER_CASE = bytes(range(256)).lower()
 # In JSON, `\n` and its like stand between two words as a space does, so their letters go with the signs.
 _KEPT = set(string.ascii_letters + string.digits + "@") - set("bfnrtBFNRT")
 _LEFT_OUT = bytes(byte for byte in range(256) if chr(byte) not in _KEPT)
-_CONTEXT = MIN_TERM_BYTES - 1
-_DIGITS = re.compile(rb"[0-9@](?:[a-z]{0,%d}+[0-9@])*+" % (2 * _CONTEXT))
+# Digits with three letters on either side. An address has its domain too, or it would be like many others.
+_STRETCH = re.compile(
+    rb"[ a-z]*+(?:(?<=(...))([0-9@](?:(?<=@)[a-z]{1,9}+|[a-z]{0,6}+[0-9@])*+)(?=(.{0,3}))|$)"
+)
 _KEY_ID = re.compile(rb"\](?<=:([0-9a-f]{4}):[0-9a-f]{12}\])")  # from its end, which is quicker to look for
 
 
@@ -60,8 +62,8 @@ def terms_for(text: str) -> set[bytes] | None:
 
 
 def _stretches(text: bytes) -> list[bytes]:
-    text = b" " * _CONTEXT + text.translate(_LOWER_CASE, _LEFT_OUT)
-    return [text[each.start() - _CONTEXT : each.end() + _CONTEXT].lstrip() for each in _DIGITS.finditer(text)]
+    found = _STRETCH.findall(b"   " + text.translate(_LOWER_CASE, _LEFT_OUT))
+    return list(map(bytes.lstrip, map(b"".join, found)))
 
 
 def _end_of(tracing_id: str) -> bytes:

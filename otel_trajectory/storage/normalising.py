@@ -23,7 +23,8 @@ _SAME_SIGNS = {
 }
 _PLAIN_SIGNS = {sign: plain for plain, signs in _SAME_SIGNS.items() for sign in signs}
 _WITHOUT_ACCENTS = str.maketrans(_PLAIN_SIGNS | dict.fromkeys(map(chr, range(0x300, 0x370)), ""))
-_OUTSIDE_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
+_ASCII = bytes(range(128))
+_MAX_REPLACEMENTS = 50  # which together are as quick as one `translate`
 # An escape, or any character outside ASCII but dashes, quotes, bullets, arrows, box drawing and most emoji.
 _NOT_PLAIN = (
     r"\\u[[:xdigit:]]{4}|%[[:xdigit:]]{2}|&#?\w+;|[\xc2-\xe1\xe3-\xef\xf1-\xf4]"
@@ -43,8 +44,14 @@ def normalised(text: str) -> str:
 
 
 def without_accents(text: str) -> str:
-    """The text in small letters, decomposed. Unlike `normalised`, it treats each character by itself."""
-    return _OUTSIDE_ASCII.sub(_decomposed, text).lower()
+    """The text decomposed, in one case outside ASCII. Unlike `normalised`, it takes each character alone."""
+    characters = set(text.encode(errors="ignore").translate(None, _ASCII).decode())
+    changes = {each: simple for each in characters if (simple := _simplified(each)) != each}
+    if len(changes) > _MAX_REPLACEMENTS:
+        return text.translate(str.maketrans(changes))
+    for character, simple in changes.items():
+        text = text.replace(character, simple)
+    return text
 
 
 def plain(json: bytes, patterns: tuple[str, ...] = ()) -> tuple[bytes, set[int]]:
@@ -88,9 +95,12 @@ def _unescaped(text: str) -> str:
     return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
-def _decomposed(found: re.Match[str]) -> str:
-    folded = unicodedata.normalize("NFKD", found[0]).casefold()
-    return unicodedata.normalize("NFKD", folded).translate(_WITHOUT_ACCENTS)
+@lru_cache(maxsize=2**14)
+def _simplified(character: str) -> str:
+    """A sign that only becomes another is left as it is, since searches pass over both."""
+    folded = unicodedata.normalize("NFKD", character).casefold()
+    simple = unicodedata.normalize("NFKD", folded).translate(_WITHOUT_ACCENTS)
+    return simple if not simple or any(map(str.isalnum, character + simple)) else character
 
 
 def _characters(escapes: re.Match[str]) -> str:

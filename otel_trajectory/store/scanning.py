@@ -17,7 +17,7 @@ from otel_trajectory.storage.chunks import json_of
 from otel_trajectory.storage.database import Database
 from otel_trajectory.storage.ids import IdQuery, key_ids_in
 from otel_trajectory.storage.tables import Chunk, batched
-from otel_trajectory.store.search import ValueSearch
+from otel_trajectory.store.search import Prefilter, ValueSearch
 
 Result = TypeVar("Result", covariant=True)
 Tag = TypeVar("Tag")
@@ -49,10 +49,11 @@ def candidates(
     if (terms := value.terms()) is None:
         return None
     index_ids(database)
+    prefilter = Prefilter([value])
     likely = (
         chunk[:2]
         for chunk in database.chunks_with(IdQuery(terms, key_id))
-        if value.may_be_in(json := json_of(chunk)) or (key_id and key_ids_in(json) - {key_id})
+        if prefilter.likely_in(json := json_of(chunk)) or (key_id and key_ids_in(json) - {key_id})
     )
     found = list(islice(likely, limit + 1))
     return database.runs_of_chunks(found) if len(found) <= limit else None

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -92,7 +91,10 @@ class ValueSearch:
         self._texts, self._pattern = forms[0][0].texts, re.compile(self._whole.pattern)
         self._split_patterns = [pattern for parts in self._splits for pattern in _split_patterns(parts)]
         self._ways = [[self._whole], *self._splits]
-        self._clue_patterns = tuple(part.clue_pattern() for parts in self._ways for part in parts)
+
+    def clue_patterns(self) -> list[list[str]]:
+        """Patterns for JSON, which can hold the value only if it matches all those of some list."""
+        return [[part.clue_pattern() for part in parts] for parts in self._ways]
 
     def terms(self) -> frozenset[bytes] | None:
         """What to look up in the index of ids, or `None` if that could miss the value in some form."""
@@ -111,15 +113,8 @@ class ValueSearch:
             for parts in self._ways
         )
 
-    def may_be_in(self, records: bytes) -> bool:
-        """Whether these records, given as a JSON array, are worth decoding."""
-        found, places = plain(records, self._clue_patterns)[1], count()
-        return any(found.issuperset(list(islice(places, len(parts)))) for parts in self._ways)
-
-    def is_in(self, records: bytes) -> bool:
-        return self.may_be_in(records) and any(self.occurrences(records))
-
     def occurrences(self, records: bytes) -> Iterator[Occurrence]:
+        """Each place where these records, given as a JSON array, hold the value. Ask a `Prefilter` first."""
         stored = _KEY_AND_DIGEST.findall(records)
         pseudonyms = self._whole.digests & {d.decode() for key, d in stored if key.decode() == self._key_id}
         for text in self._texts_in(msgspec.json.decode(records)):
@@ -172,6 +167,22 @@ class ValueSearch:
             return False
         is_file_name = "@" not in match[0] and _FILE_NAME_ENDING.match(text, end)
         return bool(is_file_name or (_BEGINS_ID.match(text, start) and _ENDS_ID.match(text, end)))
+
+
+class Prefilter:
+    """Tells which of some values may be in records, by one pass over their JSON."""
+
+    def __init__(self, values: Iterable[ValueSearch]) -> None:
+        ways = [(value, patterns) for value in values for patterns in value.clue_patterns()]
+        self._patterns = tuple(dict.fromkeys(pattern for _, patterns in ways for pattern in patterns))
+        self._ways = [(value, set(map(self._patterns.index, patterns))) for value, patterns in ways]
+
+    def likely_in(self, records: bytes) -> set[ValueSearch]:
+        found = plain(records, self._patterns)[1]
+        return {value for value, needed in self._ways if needed <= found}
+
+    def finds_any(self, records: bytes) -> bool:
+        return any(any(value.occurrences(records)) for value in self.likely_in(records))
 
 
 def _split_patterns(parts: list[_Part]) -> Iterator[re.Pattern[str]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.storage.chunks import json_of
 from otel_trajectory.storage.tables import Chunk
-from otel_trajectory.store.search import Occurrence, ValueSearch
+from otel_trajectory.store.search import Occurrence, Prefilter, ValueSearch
 
 if TYPE_CHECKING:
     from otel_trajectory.redaction.redactor import Redactor
@@ -43,12 +43,13 @@ class TextSearch:
             raise TrajectoryError(f"A search with quotes can have at most {MAX_TERMS} terms")
         if len(terms) <= MAX_TERMS and whole.strip():
             self.ways.append([ValueSearch(redactor, term, whole_words=q) for term, q in terms if term])
+        self._prefilter = Prefilter(value for values in self.ways for value in values)
 
     def find(self, run_id: str, chunks: list[Chunk]) -> tuple[bool, Excerpt | None] | None:
         """If the run matches: whether as whole words, and an excerpt unless it was by the start of its id."""
         if self.id_prefix and run_id.lower().startswith(self.id_prefix.lower()):
             return True, None
-        records = list(map(json_of, chunks))
+        records = [(json, self._prefilter.likely_in(json)) for json in map(json_of, chunks)]
         found = [occurrences for terms in self.ways if (occurrences := _each_in(terms, records))]
         if not found:
             return None
@@ -56,13 +57,11 @@ class TextSearch:
         return all(each.is_whole for each in best), _excerpt(best[0])
 
 
-def _each_in(terms: list[ValueSearch], records: list[bytes]) -> list[Occurrence]:
+def _each_in(terms: list[ValueSearch], records: list[tuple[bytes, set[ValueSearch]]]) -> list[Occurrence]:
     """The best occurrence of each term, or none at all if one is missing."""
-    likely = []
-    for term in terms:
-        likely.append(list(filter(term.may_be_in, records)))
-        if not likely[-1]:
-            return []
+    likely = [[json for json, values in records if term in values] for term in terms]
+    if not all(likely):
+        return []
     found = []
     for term, its_records in zip(terms, likely, strict=True):
         best = None

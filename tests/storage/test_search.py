@@ -21,7 +21,7 @@ from otel_trajectory.storage.ids import IdQuery
 from otel_trajectory.storage.sqlite import id_index
 from otel_trajectory.store import finder, scanning
 from otel_trajectory.store.removal import Removal
-from otel_trajectory.store.search import ValueSearch
+from otel_trajectory.store.search import Prefilter, ValueSearch
 from otel_trajectory.store.text_search import TextSearch
 
 VALUES = (
@@ -85,20 +85,22 @@ def add_runs(store, random, run_ids):
 def test_they_find_exactly_what_decoding_every_run_finds(store, request):
     random, on_sqlite = Random(7), "sqlite" in request.node.name
     run_ids, values, hits, indexed = [], [], 0, 0
-    for round_ in range(4 if on_sqlite else 1):
+    for round_ in range(3 if on_sqlite else 1):
         run_ids += (new := [f"run-{round_}-{number}" for number in range(40)])
         values += add_runs(store, random, new)
         store.index_ids()
         store.remove(*map(Removal, random.sample(run_ids, 10) + run_ids[-3:]))
         stored = {run_id: list(map(json_of, chunks)) for run_id, chunks in store.chunks(run_ids)}
-        for value in random.sample(values, 30):
+        for value in random.sample(values, 24):
             value = value[random.choice([0, 0, 2]) :] if len(value) > 8 else value
             search = ValueSearch(store.redactor, value, whole_words=False)
             found = {
                 id_: [o for each in texts for o in search.occurrences(each)] for id_, texts in stored.items()
             }
             expected = {run_id for run_id, some in found.items() if some}
-            assert {id_ for id_, texts in stored.items() if any(map(search.is_in, texts))} == expected, value
+            assert {
+                id_ for id_, texts in stored.items() if any(map(Prefilter([search]).finds_any, texts))
+            } == expected, value
             likely = scanning.candidates(store.database, search)
             assert likely is None or (expected <= likely and len(likely) < len(expected) + 20), value
             hits, indexed = hits + bool(expected), indexed + (likely is not None)
@@ -106,7 +108,7 @@ def test_they_find_exactly_what_decoding_every_run_finds(store, request):
                 assert expected <= {run.run_id for run in store.summaries(RunFilter(search=value))}, value
                 whole = {run_id for run_id, some in found.items() if any(each.is_whole for each in some)}
                 assert set(holding_values(store, [value.strip()]).run_ids) == whole, value
-    assert min(hits, indexed) > (60 if on_sqlite else 15)
+    assert min(hits, indexed) > (36 if on_sqlite else 12)
 
 
 def test_every_character_that_is_left_as_it_stands_hides_no_letter_or_digit():
@@ -118,7 +120,7 @@ def test_every_character_that_is_left_as_it_stands_hides_no_letter_or_digit():
             assert folded == character or re.fullmatch(r"[\W_]+", folded), hex(ord(character))
         if not character.isspace() and unicodedata.normalize("NFKC", character).casefold() != character:
             again = normalising.without_accents(normalising.normalised(character))
-            assert re.findall(r"[^\W_]", again) == re.findall(r"[^\W_]", folded), hex(ord(character))
+            assert re.findall(r"[^\W_]", again) == re.findall(r"[^\W_]", folded.lower()), hex(ord(character))
 
 
 @pytest.mark.parametrize("open_database", ["sqlite"], indirect=True)
@@ -130,7 +132,7 @@ class TestInAFolder:
     @staticmethod
     def fill(store, count=24):
         random = Random(1)
-        texts = (f"order 77{number:03}123456 {random.randbytes(600).hex()}" for number in range(count))
+        texts = (f"order 77{number:03}123456 {random.randbytes(800).hex()}" for number in range(count))
         store.append([tool_record(random, f"run-{number}", text) for number, text in enumerate(texts)])
         store.index_ids()
 

@@ -29,7 +29,7 @@ TABLES = """
     CREATE TABLE id_pages (id INTEGER PRIMARY KEY, bits BLOB)
 """
 BLOCK_BYTES, BLOCK_CHUNKS = 8 * 2**20, 8192  # fewer are quick enough to read whole
-_COLUMN_BYTES = 1024
+_COLUMN_BYTES = 1400
 _PAGES, _ROWS_PER_PAGE = 128, 64
 _HASHES = 8179  # the prime near the number of rows that spreads digits best
 _END = 2**62
