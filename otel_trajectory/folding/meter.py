@@ -39,13 +39,15 @@ class Account(Struct, omit_defaults=True):
 
 
 class UsageMeter:
-    """The totals of one attempt or sub-run. Not thread-safe: `SpanQueue.accounting` guards it."""
+    """The totals of one attempt or sub-run. Not thread-safe: `SpanQueue.meter_lock` guards it."""
 
     def __init__(
         self, budget: Budget | None, prices: Mapping[str, Price], parent: UsageMeter | None = None
     ) -> None:
         self.budget = budget
         self.parent = parent
+        self.is_counting = True
+        """If not, it keeps only `last_seen`. For a run whose totals and termination nobody can ask for."""
         self.last_seen = self._opened = time.monotonic()
         self._earlier_seconds = 0.0
         self._totals: RunningTotals = RunningTotals(prices, parent._totals if parent else None)
@@ -75,6 +77,8 @@ class UsageMeter:
         kind = record.kind
         if kind != "skeleton":
             self.last_seen = time.monotonic()
+        if not self.is_counting:
+            return
         if record.prompt is not None and kind in ("model", "content"):
             self._calls.add_refusals(record.prompt)
         if kind == "content":
@@ -87,7 +91,8 @@ class UsageMeter:
         if kind != "run":
             if below is not None or _has_meaning(record):
                 self._enter_span(shortened(record), below or Subtree())
-        elif self.parent is not None:  # to its caller, a sub-run is one span that says how it stopped
+        elif self.parent is not None and self.parent.is_counting:
+            # To its caller, a sub-run is one span that says how it stopped.
             subrun = shortened(record)
             subrun.subrun_id, subrun.ending = record.subrun_id, record.ending or self._inferred
             self.parent._enter_span(subrun, below or Subtree())

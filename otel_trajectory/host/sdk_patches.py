@@ -10,6 +10,7 @@ from contextvars import Token
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry import context
@@ -225,6 +226,19 @@ def filter_ended_spans(provider: Any, shown: Callable[[ReadableSpan], ReadableSp
         chain.on_end = lambda span: on_end(span if len(chain._span_processors) == 1 else shown(span))
 
 
+_FIELDS = (
+    "context parent name start_time end_time attributes status events links "
+    "resource instrumentation_scope kind"
+)
+_public_fields = attrgetter(*_FIELDS.split())
+_private_fields = attrgetter(*(f"_{name}" for name in _FIELDS.split()))
+
+
+def fields_of(span: ReadableSpan) -> tuple[Any, ...]:
+    """A span's `_FIELDS`. The SDK's own properties only give these, some as a copy made under a lock."""
+    return _private_fields(span) if type(span) is ReadableSpan else _public_fields(span)
+
+
 class DeferredSpan(ReadableSpan):
     """A span whose content is taken from `make(original)` when first read, often on another thread."""
 
@@ -262,11 +276,8 @@ def only_span_processor(source: Any) -> object:
 
     The SDK has no public list. With no other processor, nothing has to be redacted or stamped for one.
     """
-    try:
-        chain = source.span_processor if isinstance(source, Tracer) else source._span_processor
-        processors = chain._span_processors
-    except AttributeError:
-        return None
+    chain = getattr(source, "_span_processor", None) or getattr(source, "span_processor", None)
+    processors = getattr(chain, "_span_processors", ())
     return processors[0] if len(processors) == 1 else None
 
 

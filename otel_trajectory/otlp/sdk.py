@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry.trace import StatusCode
 
+from otel_trajectory.host.sdk_patches import fields_of
 from otel_trajectory.model.span import Link, Log, Span, SpanEvent
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import ReadableSpan
 
+_UNSET = StatusCode.UNSET
 _last_resource: tuple[Resource | None, dict[str, Any]] = (None, {})
 
 
 def span_from_sdk(span: ReadableSpan) -> Span:
     """A copy of `span`. Nested attribute values are still shared with it, so they must not be changed."""
-    context, parent, status, scope = span.context, span.parent, span.status, span.instrumentation_scope
-    events, links = span.events, span.links
-    start = span.start_time or 0
+    context, parent, name, start, end, attributes, status, events, links, resource, scope, kind = fields_of(
+        span
+    )
+    code, (known, resource_attributes) = status.status_code, _last_resource
     return Span(
         f"{context.trace_id:032x}",
         f"{context.span_id:016x}",
-        f"{parent.span_id:016x}" if parent is not None and parent.span_id else None,
-        str(span.name),
-        start,
-        span.end_time or start,
-        _copy(span.attributes),
-        _status(status.status_code),
+        f"{parent_id:016x}" if parent is not None and (parent_id := parent.span_id) else None,
+        str(name),
+        start or 0,
+        end or start or 0,
+        _copy(attributes),
+        "unset" if code is _UNSET else "ok" if code is StatusCode.OK else "error",
         status.description or "",
         tuple([SpanEvent(str(e.name), e.timestamp, _copy(e.attributes)) for e in events]) if events else (),
         tuple([_link(link) for link in links if link.context.is_valid]) if links else (),
         span.dropped_attributes,
         span.dropped_events,
-        _resource(span.resource),
+        resource_attributes if resource is known else _resource(resource),
         scope.name if scope is not None else "",
-        span.kind.value + 1,  # OTLP keeps 0 for "unspecified"
+        kind._value_ + 1,  # OTLP keeps 0 for "unspecified"
     )
 
 
@@ -55,20 +58,14 @@ def log_from_sdk(record: Any) -> Log:
     )
 
 
-def _status(code: StatusCode) -> Literal["unset", "ok", "error"]:
-    return "unset" if code is StatusCode.UNSET else "ok" if code is StatusCode.OK else "error"
-
-
 def _link(link: Any) -> Link:
     return Link(f"{link.context.trace_id:032x}", f"{link.context.span_id:016x}", _copy(link.attributes))
 
 
 def _copy(attributes: Any) -> dict[str, Any]:
     # `dict(attributes)` would make a Python call for every key of the SDK's mapping.
-    try:
-        return dict(attributes.copy())
-    except AttributeError:
-        return dict(attributes or ())
+    copy = attributes.copy() if hasattr(attributes, "copy") else attributes or ()
+    return copy if type(copy) is dict else dict(copy)
 
 
 def _resource(resource: Resource | None) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from otel_trajectory.folding.running_totals import CAUTIOUS_PRICE
 from otel_trajectory.host.generator_context import ContextBlock, running_loop
 from otel_trajectory.host.native_threads import RLock
 from otel_trajectory.model.record import Stop
-from otel_trajectory.recording.propagation import RunPlacement, carrier_for
+from otel_trajectory.recording.propagation import ACCOUNT_HEADER, UNMETERED, RunPlacement, carrier_for
 from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import WaitSteps, in_background
 from otel_trajectory.recording.scope import Scope, current_scope
@@ -73,6 +73,8 @@ class ActiveAttempt:
         self.answer: str | None = None
         self.returned: str | None = None
         """The text that a decorated function returned, which is the answer if none is declared."""
+        self.may_return = False
+        """Whether a function's result may come to be `returned`."""
         self.is_tentative = placement.is_tentative
         """Until `confirm`, none of its spans ends, and a span that never ends reaches nobody."""
         self._span: RecordedSpan | None = None
@@ -94,8 +96,13 @@ class ActiveAttempt:
         try:
             if self._placement.account is not None:
                 self._carry_over(self._placement.account)
-            elif self._placement.may_have_prior_attempts:
+            elif self._placement.may_have_prior_attempts and (
+                self._needs_meter or not self._placement.is_unmetered
+            ):
                 yield from self._look_up_prior_attempts()
+            self.meter.is_counting = self._needs_meter or not (
+                self._knows_prior_spend or self._placement.is_unmetered
+            )
         finally:
             self._start_span()
         if self._wants_prices and running_loop() is not None and not are_prices_loaded():
@@ -114,7 +121,7 @@ class ActiveAttempt:
             return
         ended_at = time.time_ns()
         try:
-            if self._span is not None:
+            if self._span is not None and self.meter.is_counting:
                 yield self.recorder.queue.read()
         except GeneratorExit:  # the wait was cancelled
             self.recorder.queue.read_now()
@@ -159,6 +166,8 @@ class ActiveAttempt:
 
     def check_budget(self) -> BudgetExhausted | None:
         """The error to raise if this run, or one that it is part of, has reached a limit."""
+        if not self.meter.is_counting:
+            return None
         with self._updated_meters():
             lineage = self.meter.lineage()
             exhausted = next(filter(None, (meter.exhaustion() for meter in lineage)), None)
@@ -168,11 +177,16 @@ class ActiveAttempt:
 
     def carrier(self) -> dict[str, str]:
         """The carrier that resumes the whole run."""
-        top = self.top
-        with self._updated_meters():
-            is_whole = top._knows_prior_spend and semconv.SUBRUN_ID not in top.scope.ids
-            account = Account(top.meter.spent(priced=True), top.meter.budget) if is_whole else None
-        return carrier_for({semconv.RUN_ID: self.scope.run_id}, trace.get_current_span(top.context), account)
+        top, account = self.top, None
+        is_run = semconv.SUBRUN_ID not in top.scope.ids
+        if is_run and top.meter.is_counting:
+            with self._updated_meters():
+                if top._knows_prior_spend:
+                    account = Account(top.meter.spent(priced=True), top.meter.budget)
+        carrier = carrier_for(
+            {semconv.RUN_ID: self.scope.run_id}, trace.get_current_span(top.context), account
+        )
+        return carrier | {ACCOUNT_HEADER: UNMETERED} if is_run and not top.meter.is_counting else carrier
 
     @contextmanager
     def step(self, kind: str, name: object = None) -> Iterator[RecordedSpan]:
@@ -187,6 +201,20 @@ class ActiveAttempt:
             yield span
         finally:
             span.end()
+
+    @property
+    def _needs_meter(self) -> bool:
+        """Whether anything reads its totals or its termination. Our own store works out both for itself."""
+        meter, recorder = self.meter, self.recorder
+        return (
+            meter.budget is not None
+            or (meter.parent is not None and meter.parent.is_counting)
+            or self.may_return
+            or self.scope.interceptor is not None
+            or recorder.shares_spans
+            or recorder.is_remote
+            or not recorder.has_store
+        )
 
     @property
     def _wants_prices(self) -> bool:
@@ -271,13 +299,17 @@ class ActiveAttempt:
             return
         try:
             self._write_termination(span, error)
-            self._count_prior_attempts()
-            self._write_totals(span)
+            if self.meter.is_counting:
+                self._count_prior_attempts()
+                self._write_totals(span)
         finally:
             span.end(at)
 
     def _write_termination(self, span: RecordedSpan, error: BaseException | None) -> None:
         stop = _final_stop(self.declared_stop, error)
+        if stop is None and not self.meter.is_counting:
+            span.set_text(semconv.ANSWER, self.returned)
+            return
         if stop is None:
             stop = self.meter.termination(self.answer or self.returned)
             span.set(semconv.TERMINATION_PROVISIONAL, True)

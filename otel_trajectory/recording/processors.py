@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import baggage
 from opentelemetry.context import Context, get_current
-from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.trace import TracerProvider
+from opentelemetry.trace import SpanContext, TracerProvider
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
@@ -25,7 +26,7 @@ from otel_trajectory.host.sdk_patches import (
     logs_sdk,
     only_span_processor,
 )
-from otel_trajectory.model.span import Batch
+from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.otlp.sdk import log_from_sdk, span_from_sdk
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.runtime.waiting import complete
@@ -73,11 +74,11 @@ class TrajectorySpanProcessor(SpanProcessor):
         if provider is not None:
             self.recorder.tracer = provider.get_tracer(semconv.SCOPE)
 
-    # These two run for every span of the process, where even a `with` for the boundary can be measured.
+    # These two run for every span of the process, where even a property or a `with` can be measured.
 
-    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+    def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
         recorder = self.recorder
-        if not recorder.collects:
+        if not (recorder.has_store or recorder.observers):
             return
         try:
             context = get_current() if parent_context is None else parent_context
@@ -99,14 +100,20 @@ class TrajectorySpanProcessor(SpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         recorder = self.recorder
-        if not recorder.collects:
+        if not (recorder.has_store or recorder.observers):
             return
         try:
             if type(span) is DeferredSpan:
                 span = span.original
-            extras = recorder.extras.pop(span.context.span_id)
-            recorder.queue.put(span, extras)
-            is_last = extras is None and self._may_end_a_run(span)
+            # Copied now, while it is in the CPU's cache, which also frees the SDK's many objects at once.
+            ended, extras = span_from_sdk(span), recorder.extras.pop(span.context.span_id)
+            if extras is not None and extras.status_message is not None:
+                ended.status_message, ended.dropped_attributes = (
+                    extras.status_message or ended.status_message,
+                    0,
+                )
+            recorder.queue.put(ended, extras)
+            is_last = extras is None and self._may_end_a_run(ended, span.parent)
         except Exception:
             with _boundary:
                 raise
@@ -121,20 +128,20 @@ class TrajectorySpanProcessor(SpanProcessor):
     def shutdown(self) -> None:
         self.recorder.close()
 
-    def _may_end_a_run(self, span: ReadableSpan) -> bool:
+    def _may_end_a_run(self, span: Span, parent: SpanContext | None) -> bool:
         """Whether this may be the last span of a framework's run. That decides only whether to wait."""
-        if (parent := span.parent) is not None and not parent.is_remote:
+        if parent is not None and not parent.is_remote:
             return span.name.startswith(_AGENT_NAMES)
         if span.name.startswith(_AGENT_NAMES) or (is_pool_worker() and running_loop() is None):
             return True
-        if (attributes := span.attributes) is None or not has_genai_keys(attributes):
+        if not has_genai_keys(attributes := span.attributes):
             return False
         kind = attributes.get("openinference.span.kind") or attributes.get(semconv.OPERATION)
         return kind in ("AGENT", "CHAIN", *_AGENT_NAMES) or not self._follows_closely(span)
 
-    def _follows_closely(self, call: ReadableSpan) -> bool:
+    def _follows_closely(self, call: Span) -> bool:
         """Real calls take their time. A loop that only makes spans must not wait for the disk after each."""
-        last, self._last_call_end = self._last_call_end, call.end_time or 0
+        last, self._last_call_end = self._last_call_end, call.end
         return abs(self._last_call_end - last) < _BURST_NANOSECONDS
 
 

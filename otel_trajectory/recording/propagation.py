@@ -38,6 +38,8 @@ T = TypeVar("T")
 Carrier = Mapping[Any, Any]
 
 ACCOUNT_HEADER = "trajectory-account"
+UNMETERED = "unmetered"
+"""That header's value for a run with no budget, whose spend only its store knows."""
 _HEADERS = ("traceparent", "tracestate", "baggage", ACCOUNT_HEADER)
 
 
@@ -48,6 +50,7 @@ class Carried:
     scope: Scope | None
     span: SpanContext | None
     account: Account | None
+    is_unmetered: bool = False
 
 
 def inject() -> dict[str, str]:
@@ -90,7 +93,7 @@ def extract(carrier: Carrier) -> Carried:
         account = msgspec.json.decode(headers[ACCOUNT_HEADER], type=Account)
     except (KeyError, ValueError):
         account = None
-    return Carried(scope, span if span.is_valid else None, account)
+    return Carried(scope, span if span.is_valid else None, account, headers.get(ACCOUNT_HEADER) == UNMETERED)
 
 
 def _baggage_in(header: str) -> dict[str, str]:
@@ -182,6 +185,8 @@ class RunPlacement:
     may_have_prior_attempts: bool = False
     links_to_last_attempt: bool = False
     account: Account | None = None
+    is_unmetered: bool = False
+    """The earlier attempts are known to have had no budget."""
     is_tentative: bool = False
     """The attempt leaves no trace unless it is confirmed."""
 
@@ -204,6 +209,7 @@ def place(
     ):
         placement = _attempt(paused.scope.run_id, around, caller, interceptor)
         placement.account, placement.links_to_last_attempt = paused.account, paused.span is not None
+        placement.is_unmetered = paused.is_unmetered
         placement.links += [Link(paused.span)] if paused.span else []
     elif asked is not None:
         placement = _attempt(asked, around, caller, interceptor)

@@ -370,6 +370,7 @@ class _WrappedRunCall(WrappedCall):
     def __init__(self, run: Run, work: Callable[[], Any], *, is_stream: bool = False) -> None:
         self._work, self._is_stream = work, is_stream
         self._attempt, self._holder = run._hold()
+        self._attempt.may_return = True
         self._holder.yielded_at = time.monotonic()  # a stream may be dropped before it starts
 
     @property

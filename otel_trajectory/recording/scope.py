@@ -36,7 +36,8 @@ class SpanExtras:
 
     def __init__(self, attributes: dict[str, Any], meter: UsageMeter | None) -> None:
         self.attributes = attributes
-        self.status_message = ""
+        self.status_message: str | None = None
+        """Text, if only empty, for a span of our own. Its extras have all that the SDK may have cut."""
         # A span that never ends leaves its extras behind, which must not keep a finished run's meter.
         self._meter = None if meter is None else weakref.ref(meter)
 

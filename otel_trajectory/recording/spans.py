@@ -14,7 +14,6 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from otel_trajectory import semconv
@@ -26,14 +25,13 @@ from otel_trajectory.dialects.values import amount
 from otel_trajectory.dialects.writer import genai_message
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Budget, Message, ToolCall
-from otel_trajectory.model.span import fresh_id
+from otel_trajectory.model.span import Span, fresh_id
+from otel_trajectory.otlp.sdk import span_from_sdk
 from otel_trajectory.recording.runtime.recorder import Recorder
 from otel_trajectory.recording.scope import Scope, SpanExtras
 from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.recording.values import error_message, plain, plain_text
 
-_OUR_SCOPE = InstrumentationScope(semconv.SCOPE)
-_UNSET = Status()
 MAX_STACK_FRAMES = 50
 
 
@@ -59,7 +57,8 @@ class RecordedSpan:
             attributes = scope.ids | attributes
         self.recorder, self._name, self._links = recorder, name, list(links)
         self._extras = SpanExtras(attributes, scope.extras.meter if scope else None)
-        self._status = _UNSET
+        self._extras.status_message = ""
+        self._has_failed = False
         self._start = time.time_ns()
         self._parent = trace.get_current_span(context).get_span_context()
         self._is_shared = recorder.shares_spans
@@ -200,8 +199,8 @@ class RecordedSpan:
     def fail(self, message: str | None) -> None:
         shown = self._redactor.text(message) if message and self.shows_content else None
         self._extras.status_message = message or ""
-        self._status = Status(StatusCode.ERROR, shown)
-        self.span.set_status(self._status)
+        self._has_failed = True
+        self.span.set_status(Status(StatusCode.ERROR, shown))
 
     def end(self, at: int | None = None) -> None:
         table, span_id, at = self.recorder.extras, self.ids.span_id, at or time.time_ns()
@@ -212,18 +211,21 @@ class RecordedSpan:
             if table.pop(span_id) is not None:  # no processor of ours saw it end
                 self.recorder.queue.put(self._as_ended(at), self._extras)
 
-    def _as_ended(self, at: int) -> ReadableSpan:
-        return ReadableSpan(
-            self._name,
-            self.ids,
-            self._parent,
-            Resource.get_empty(),
-            links=self._links,
-            status=self._status,
-            start_time=self._start,
-            end_time=at,
-            instrumentation_scope=_OUR_SCOPE,
+    def _as_ended(self, at: int) -> Span:
+        ended = span_from_sdk(
+            ReadableSpan(
+                self._name,
+                self.ids,
+                self._parent,
+                Resource.get_empty(),
+                links=self._links,
+                start_time=self._start,
+                end_time=at,
+            )
         )
+        ended.scope, ended.status_message = semconv.SCOPE, self._extras.status_message or ""
+        ended.status = "error" if self._has_failed else "unset"
+        return ended
 
 
 class MessageEncoder:

@@ -36,8 +36,11 @@ def plain(value: Any) -> Any:
     Past `MAX_DEPTH` levels, `MAX_ITEMS` values or `MAX_CHARACTERS` in all, a `[cut: ...]` mark takes the
     place of the rest.
     """
-    if type(value) is str and value.isascii() and len(value) <= MAX_CHARACTERS:
+    kind = type(value)
+    if (kind is str and value.isascii() and len(value) <= MAX_CHARACTERS) or value is None:
         return value
+    if kind is int:
+        return _integer(value)
     return _Copier().copy(value, 0)
 
 
@@ -94,7 +97,8 @@ class _Copier:
         self._items -= 1
         kind = type(value)
         if kind is str:
-            return self._text(value)
+            self._characters -= len(value)
+            return value if self._characters >= 0 and value.isascii() else self._text(value)
         if value is None or kind is bool:
             return value
         if kind is int:
@@ -118,8 +122,8 @@ class _Copier:
             self._path.remove(id(value))
 
     def _text(self, text: str) -> str:
-        room = max(self._characters, _MAX_SECRET_LENGTH)
-        self._characters -= len(text)
+        """A text that has been counted, cut to what was left for it, with no lone surrogate."""
+        room = max(self._characters + len(text), _MAX_SECRET_LENGTH)
         if len(text) > room:
             # Half of a secret would not be recognised, so the word that is cut goes too.
             kept = (
@@ -135,7 +139,7 @@ class _Copier:
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
         for key, item in mapping.items():
-            if self.is_full:
+            if self._items <= 0 or self._characters <= 0:
                 copy["..."] = _more_items(len(mapping) - len(copy))
                 break
             is_usual = type(key) is str and len(key) <= _USUAL_KEY_LENGTH and key.isascii()

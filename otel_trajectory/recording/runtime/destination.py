@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:  # they load pydantic and urllib3
     from otel_trajectory.ingest.maintenance import Maintenance
     from otel_trajectory.store.remote import RemoteStore
 
+SYNC_SECONDS = 0.2
 CANNOT_WRITE = "otel-trajectory cannot write to the store, and will keep trying: {}"
 
 
@@ -37,6 +40,8 @@ class Destination:
             self.key = self.spool.make_key()
         self.scopes: dict[str, bool] = {}
         """Whether each instrumentation scope has yielded a run, as the recorder's reader keeps it."""
+        self.sync_at = math.inf
+        """When `sync` is due, on the monotonic clock."""
         self._sink: Sink | None = None
         self._maintenance: Maintenance | None = None
         self._accounts: Accounts | None = None
@@ -62,11 +67,25 @@ class Destination:
         sink = self.open()
         return sink.removals(records) if isinstance(sink, Pipeline) else None
 
-    def send(self, redacted: Batch) -> None:
-        """Durable on return, and harmless to repeat."""
-        self.open().send(redacted)
+    def send(self, redacted: Batch, *, may_sync_later: bool = False) -> None:
+        """Durable on return, and harmless to repeat.
+
+        With `may_sync_later`, a folder's records outlast a power cut only after `sync`, unless they tell of
+        an irreversible call or hold a label. A sync takes longer than all else that a run waits for.
+        """
+        sink = self.open()
+        if may_sync_later and isinstance(sink, Pipeline) and not any(map(_needs_sync, redacted.records)):
+            sink.send(redacted, synced=False)
+            self.sync_at = min(self.sync_at, time.monotonic() + SYNC_SECONDS)
+        else:
+            sink.send(redacted)
         if self._maintenance is not None and any(r.kind in ("run", "agent") for r in redacted.records):
             self._maintenance.wake()
+
+    def sync(self) -> None:
+        is_owed, self.sync_at = self.sync_at < math.inf, math.inf
+        if is_owed and isinstance(self._sink, Pipeline):
+            self._sink.store.database.sync()
 
     def write(self, batch: Batch, warn_once: Callable[[str], None]) -> None:
         """Store or spool a batch on the calling thread, however long the store takes."""
@@ -107,6 +126,10 @@ class Destination:
             sink.close()
         if self._remote is not None:
             self._remote.close()
+
+
+def _needs_sync(record: Record) -> bool:
+    return record.kind == "label" or (record.call is not None and record.call.irreversible)
 
 
 class Redaction:

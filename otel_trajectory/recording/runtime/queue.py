@@ -14,14 +14,10 @@ from operator import length_hint
 from queue import Empty
 from typing import Any, Literal
 
-from opentelemetry.sdk.trace import ReadableSpan
-
-from otel_trajectory import semconv
 from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.folding.meter import UsageMeter
 from otel_trajectory.host.native_threads import RLock, SimpleQueue, is_our_thread, promise, wait
 from otel_trajectory.model.span import Batch, Log, Span
-from otel_trajectory.otlp.sdk import span_from_sdk
 from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.writer import Writer
@@ -34,9 +30,9 @@ SPANS_PER_BATCH = 500
 UNREAD_SHARE = 1 / 32
 """How many characters may be unread, as a share of `buffer_bytes`. One can come to take a dozen bytes."""
 _SPAN_CHARACTERS = 400
-_LOG_CHARACTERS = 4_000  # a guess, as a body may be nested to any depth
+_LOG_CHARACTERS = 4_000
 
-_Action = Literal["linger", "read", "store", "stop"]
+_Action = Literal["linger", "read", "stop"]
 
 
 class SpanQueue:
@@ -55,7 +51,7 @@ class SpanQueue:
         self._reader = Reader(settings)
         if writer is not None:
             writer.destination.scopes = self._reader.scopes.is_read
-        self._unread: deque[tuple[ReadableSpan | Log, SpanExtras | None, int]] = deque()
+        self._unread: deque[tuple[Span | Log, UsageMeter | None, int]] = deque()
         self._unread_size, self._max_unread_size = 0, settings.buffer_bytes * UNREAD_SHARE
         # The garbage collector can close a run anywhere, so all that closing uses must be re-entrant.
         self.meter_lock = RLock()
@@ -69,9 +65,16 @@ class SpanQueue:
         self._must_wait = False
         self._ended = waiting.start_loop(self._handle_request)
 
-    def put(self, item: ReadableSpan | Log, extras: SpanExtras | None) -> None:
-        size = _characters(item, extras)
-        self._unread.append((item, extras, size))
+    def put(self, item: Span | Log, extras: SpanExtras | None) -> None:
+        """Take over an item, with its extras added. This runs for every span of the process."""
+        attributes: Any = item.attributes
+        if extras is not None:
+            attributes.update(extras.attributes)
+        # Only about how much text it holds, as a value or a log's body may be nested to any depth.
+        size = sum(
+            map(length_hint, attributes.values()), _SPAN_CHARACTERS if type(item) is Span else _LOG_CHARACTERS
+        )
+        self._unread.append((item, extras and extras.meter, size))
         self._unread_size += size
         self.count += 1
         if not self._is_woken:
@@ -91,7 +94,11 @@ class SpanQueue:
 
     def store(self) -> Future[bool]:
         """Done when all that was put is in the store or the spool, or can be in neither for now."""
-        return self._request("store")
+        if self.writer is None:
+            return self.read()
+        if self._write_at is not None:  # what was lingering goes now
+            self._write_at = time.monotonic() + LINGER_SECONDS
+        return self.writer.store(self.read_now)
 
     def read_now(self) -> None:
         """As `read`, on the calling thread."""
@@ -122,41 +129,39 @@ class SpanQueue:
         try:
             action, future = self._requests.get(timeout=max(due - time.monotonic(), 0))
         except Empty:
-            action, future = "store", None
+            action, future = None, None
         now = time.monotonic()
         if now >= self._ticked_at + self._tick_period():
             self._ticked_at = now
             self._tick()
-        if action == "stop":
-            return False
         if action == "linger":
             self._write_at = self._write_at or now + LINGER_SECONDS
-            return True
-        if action == "store":
-            self._is_woken, self._write_at = False, None
-        try:
-            self.read_now()
-        finally:
-            if action == "store" and self.writer is not None:
-                self.writer.flush(future)
-            elif future is not None:
+        elif action == "read" and future is not None:
+            try:
+                self.read_now()
+            finally:
                 future.set_result(True)
-        return True
+        if self._write_at is not None and now >= self._write_at:
+            self._write_at, self._is_woken = None, False
+            try:
+                self.read_now()
+            finally:
+                if self.writer is not None:
+                    self.writer.flush()
+        return action != "stop"
 
     def _read_batch(self) -> int:
         with self._read_lock:
             batch, room = Batch([], []), self._max_unread_size
-            meters: dict[str | None, UsageMeter | None] = {}
+            meters: dict[str | None, UsageMeter] = {}
             count = 0
             while self._unread and count < SPANS_PER_BATCH and room >= 0:
-                ended, extras, size = self._unread.popleft()
+                item, meter, size = self._unread.popleft()
                 count, room = count + 1, room - size
                 # Threads that put at once may miscount, so an empty queue starts again from nothing.
                 self._unread_size = self._unread_size - size if self._unread else 0
-                item = ended if isinstance(ended, Log) else span_from_sdk(ended)
-                if extras is not None:
-                    _apply(extras, item)
-                    meters[item.span_id] = extras.meter
+                if meter is not None:
+                    meters[item.span_id] = meter
                 if isinstance(item, Log):
                     batch.logs.append(item)
                 else:
@@ -174,19 +179,3 @@ class SpanQueue:
                 self.writer.add(batch, records)
                 self._must_wait = self.writer.is_behind
             return count
-
-
-def _characters(item: ReadableSpan | Log, extras: SpanExtras | None) -> int:
-    """About how much text it holds. This runs for every span of the process, so it looks no deeper."""
-    if isinstance(item, Log):
-        return _LOG_CHARACTERS + sum(map(length_hint, item.attributes.values()))
-    attributes: Any = item.attributes
-    size = _SPAN_CHARACTERS + sum(map(length_hint, attributes.copy().values()))
-    return size if extras is None else size + sum(map(length_hint, extras.attributes.values()))
-
-
-def _apply(extras: SpanExtras, item: Span | Log) -> None:
-    item.attributes = {**item.attributes, **extras.attributes}
-    if isinstance(item, Span) and item.scope == semconv.SCOPE:  # our own extras have all that the SDK cut
-        item.status_message = extras.status_message or item.status_message
-        item.dropped_attributes = 0

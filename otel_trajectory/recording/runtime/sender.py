@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty
 from typing import TypeVar
 
-from otel_trajectory.errors import ErrorBoundary
+from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.host.native_threads import SimpleQueue, has_greenlets, promise
 from otel_trajectory.ingest.spooling import SpoolBusy, deliveries, is_transient
 from otel_trajectory.recording.runtime import waiting
@@ -56,6 +56,7 @@ class Sender:
         future = promise()
 
         def job() -> None:
+            self._sync()
             self._stop_delivering()  # its list of files is out of date
             self._awaiting_delivery.append(future)
             self._deliver_at = 0.0
@@ -72,20 +73,29 @@ class Sender:
             self._warn_once(CANNOT_WRITE.format(error))
 
     def _step(self) -> bool:
-        pause = max(self._deliver_at - time.monotonic(), 0)
+        pause = max(min(self._deliver_at, self._destination.sync_at) - time.monotonic(), 0)
         if has_greenlets() and self._destination.settings.exporters:
             time.sleep(0.001)  # the exporters' threads are greenlets of this one
             pause = min(pause, _GREENLETS_TURN_SECONDS)
         with suppress(Empty):
             if (job := self._jobs.get(timeout=pause)) is None:
                 with _boundary:
+                    self._sync()
                     self._stop_delivering()
                     self._destination.close()
                 return False
             job()
-        if time.monotonic() >= self._deliver_at:
+        if (now := time.monotonic()) >= self._destination.sync_at:
+            self._sync()
+        if now >= self._deliver_at:
             self._deliver_some()
         return True
+
+    def _sync(self) -> None:
+        try:
+            self._destination.sync()
+        except StoreUnavailable as error:
+            self.warn(error)
 
     def _deliver_some(self) -> None:
         spool, is_delivered = self._destination.spool, False

@@ -78,11 +78,13 @@ def settle(future: Future[T], work: Callable[[], T]) -> None:
 
 def complete(steps: WaitSteps) -> None:
     """Run `steps` to their end, waiting a while for each future."""
-    with closing(steps):
+    try:
         while future := _next_step(steps):
             # The garbage collector can close a run on one of our own threads, which must not wait for itself.
             if not is_our_thread():
                 wait(future, MAX_WAIT_SECONDS)
+    finally:
+        steps.close()
 
 
 async def complete_async(steps: WaitSteps) -> None:

@@ -64,12 +64,27 @@ class Writer:
         if self._buffer.has_overflowed:
             self._warn_once(OVERFLOWED)
 
-    def flush(self, durable: Future[bool] | None = None) -> None:
-        """Write what was added so far, and tell `durable` whether it is in the store or the spool."""
-        if durable is not None:
-            self._jobs.put(partial(self._write_through, self._added, durable))
-        elif not self._is_failing:
+    def flush(self) -> None:
+        """Write what was added so far."""
+        if not self._is_failing:
             self._jobs.put(self._write_buffer)
+
+    def store(self, add_the_rest: Callable[[], None]) -> Future[bool]:
+        """Call `add_the_rest` and write it all. The future tells whether it is in the store or the spool."""
+        durable = promise()
+
+        def job() -> None:
+            is_durable = False
+            try:
+                add_the_rest()
+            finally:
+                try:
+                    is_durable = self._write_through(self._added)
+                finally:
+                    durable.set_result(is_durable)
+
+        self._jobs.put(job)
+        return durable
 
     def ask(self, question: Callable[[Destination], T]) -> tuple[Future[bool], Future[T | None]]:
         """Read from the store once the buffer is written.
@@ -80,7 +95,7 @@ class Writer:
 
         def job() -> None:
             try:
-                if self._write_through(through, promise()) and self._has_everything():
+                if self._write_through(through) and self._has_everything():
                     reply = self.sender.submit(partial(question, self.destination))
                     reply.add_done_callback(lambda _: answer.set_result(_result(reply)))
                     self.sender.is_away |= not block_on(answer, waiting.PROMPT_SECONDS)
@@ -156,15 +171,10 @@ class Writer:
         with self._buffer_lock:
             return self._buffer.oldest
 
-    def _write_through(self, number: int, durable: Future[bool]) -> bool:
-        is_durable = False
-        try:
-            while (oldest := self._oldest()) is not None and oldest <= number:
-                if not self._write_some():
-                    return False
-            is_durable = True
-        finally:
-            durable.set_result(is_durable)
+    def _write_through(self, number: int) -> bool:
+        while (oldest := self._oldest()) is not None and oldest <= number:
+            if not self._write_some():
+                return False
         return True
 
     def _write_some(self) -> bool:
@@ -195,7 +205,7 @@ class Writer:
             asked = sender.submit(partial(destination.removals, records))
             removals = asked.result() if self._is_prompt(asked) else None
         redacted = self._redaction.apply(batch, records, removals)
-        send = partial(destination.send, redacted)
+        send = partial(destination.send, redacted, may_sync_later=True)
         sent = None if sender.is_away else sender.submit(send)
         if sent is not None and self._is_prompt(sent):
             return
