@@ -81,6 +81,7 @@ def test_a_read_only_folder_costs_the_agent_nothing(store_folder, tmp_path):
         if os.getuid() == 0:  # root may write anywhere; another user may not be able to read our modules
             trajectory.install(sys.argv[1])
             with trajectory.run("Load the modules", run_id="first"): refund("A-17")
+            trajectory.flush()
             os.seteuid(65534)
         trajectory.install(os.environ["OTEL_TRAJECTORY_STORE"] + "/")
         with trajectory.run("Task", run_id="4471"):
