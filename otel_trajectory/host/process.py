@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import functools
 import logging
@@ -44,7 +45,7 @@ def catch_sigterm(save: Callable[[], object], announce: Callable[[], object]) ->
 
     By default SIGTERM runs no exit hook. This does nothing off the main thread.
     """
-    if (handler := signal.getsignal(signal.SIGTERM)) is not signal.SIG_DFL:
+    if (handler := _sigterm_handler()) != signal.SIG_DFL:
         if callable(handler) and not isinstance(handler, _SigtermHandler | _ChainedHandler):
             _handle_sigterm(_ChainedHandler(announce, handler, is_kept=False))
     elif os.getpid() != 1:  # the kernel spares process 1 the default action, which a handler would change
@@ -53,7 +54,7 @@ def catch_sigterm(save: Callable[[], object], announce: Callable[[], object]) ->
 
 def chain_sigterm(announce: Callable[[], object]) -> None:
     """From now on call `announce` before the application's handler, if it has one. For the main thread."""
-    handler = signal.getsignal(signal.SIGTERM)
+    handler = _sigterm_handler()
     if isinstance(handler, _ChainedHandler):
         handler.is_kept = True
     elif callable(handler) and not isinstance(handler, _SigtermHandler):
@@ -62,16 +63,21 @@ def chain_sigterm(announce: Callable[[], object]) -> None:
 
 def release_sigterm() -> None:
     """Undo `catch_sigterm`, unless the application has set a handler since."""
-    handler = signal.getsignal(signal.SIGTERM)
+    handler = _sigterm_handler()
     if isinstance(handler, _SigtermHandler):
-        _handle_sigterm(signal.SIG_DFL)
+        _handle_sigterm(_signal.SIG_DFL)
     elif isinstance(handler, _ChainedHandler) and not handler.is_kept:
         _handle_sigterm(handler.replaced)
 
 
+def _sigterm_handler() -> Any:
+    # Every run comes here, and `signal`'s own functions raise and catch an error for each handler they see.
+    return _signal.getsignal(signal.SIGTERM)
+
+
 def _handle_sigterm(handler: Any) -> None:
     with suppress(ValueError):  # not the main thread, of which `threading` is no judge under gevent
-        signal.signal(signal.SIGTERM, handler)
+        _signal.signal(signal.SIGTERM, handler)
 
 
 on_fork(after_in_child=release_sigterm)
@@ -82,7 +88,7 @@ class _SigtermHandler:
     save: Callable[[], object]
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if not isinstance(signal.getsignal(number), _SigtermHandler):
+        if not isinstance(_sigterm_handler(), _SigtermHandler):
             return  # the application's handler has called the one that it replaced, and means to carry on
         try:
             self.save()

@@ -277,7 +277,7 @@ def only_span_processor(source: Any) -> object:
     The SDK has no public list. With no other processor, nothing has to be redacted or stamped for one.
     """
     chain = getattr(source, "_span_processor", None) or getattr(source, "span_processor", None)
-    processors = getattr(chain, "_span_processors", ())
+    processors: Any = getattr(chain, "_span_processors", ())
     return processors[0] if len(processors) == 1 else None
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -21,7 +20,7 @@ from otel_trajectory.folding.meter import Account, UsageMeter
 from otel_trajectory.folding.prices import are_prices_loaded, load_prices
 from otel_trajectory.folding.running_totals import CAUTIOUS_PRICE
 from otel_trajectory.host.generator_context import ContextBlock, running_loop
-from otel_trajectory.host.native_threads import RLock
+from otel_trajectory.host.native_threads import Promise, RLock
 from otel_trajectory.model.record import Stop
 from otel_trajectory.recording.propagation import ACCOUNT_HEADER, UNMETERED, RunPlacement, carrier_for
 from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
@@ -79,7 +78,7 @@ class ActiveAttempt:
         """Until `confirm`, none of its spans ends, and a span that never ends reaches nobody."""
         self._span: RecordedSpan | None = None
         self._start_marker: list[RecordedSpan] = []  # while it is held back
-        self._prior: Future[Callable[[], Account] | None] | None = None
+        self._prior: Promise[Callable[[], Account] | None] | None = None
         self._prior_lock = RLock()
         self._gap_kinds: set[str] = set()
         self._knows_prior_spend = not placement.may_have_prior_attempts

@@ -117,7 +117,7 @@ def test_instrumentations_are_turned_off_on_the_thread_that_writes():
 
 
 def test_no_module_outside_host_patches_the_sdk_or_the_process():
-    """The server is left out, as its process is its own."""
+    """The server and the pool of workers are left out, as their processes are their own."""
     outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name not in ("host", "server")]
-    assert outside
+    outside.remove(PACKAGE / "parallel.py")
     assert [(p.name, hit) for p in outside for hit in re.findall(PATCHES, p.read_text("utf-8"))] == []

@@ -9,14 +9,13 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from operator import length_hint
 from queue import Empty
 from typing import Any, Literal
 
 from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.folding.meter import UsageMeter
-from otel_trajectory.host.native_threads import RLock, SimpleQueue, is_our_thread, promise, wait
+from otel_trajectory.host.native_threads import Promise, RLock, SimpleQueue, is_our_thread, wait
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.recording.interception import Observer
 from otel_trajectory.recording.runtime import waiting
@@ -57,7 +56,7 @@ class SpanQueue:
         self.meter_lock = RLock()
         """Held while a meter is read or changed."""
         self._read_lock = RLock()
-        self._requests: SimpleQueue[tuple[_Action, Future[bool] | None]] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[_Action, Promise[bool] | None]] = SimpleQueue()
         self.count = 0
         """Grows with each span or log record that is put."""
         self._is_woken = False
@@ -68,13 +67,15 @@ class SpanQueue:
     def put(self, item: Span | Log, extras: SpanExtras | None) -> None:
         """Take over an item, with its extras added. This runs for every span of the process."""
         attributes: Any = item.attributes
+        meter = None
         if extras is not None:
+            meter = extras.meter
             attributes.update(extras.attributes)
         # Only about how much text it holds, as a value or a log's body may be nested to any depth.
         size = sum(
             map(length_hint, attributes.values()), _SPAN_CHARACTERS if type(item) is Span else _LOG_CHARACTERS
         )
-        self._unread.append((item, extras and extras.meter, size))
+        self._unread.append((item, meter, size))
         self._unread_size += size
         self.count += 1
         if not self._is_woken:
@@ -88,11 +89,11 @@ class SpanQueue:
         if self._must_wait:
             self._wait_for_room()
 
-    def read(self) -> Future[bool]:
+    def read(self) -> Promise[bool]:
         """Done when the meters have counted all that was put."""
         return self._request("read")
 
-    def store(self) -> Future[bool]:
+    def store(self) -> Promise[bool]:
         """Done when all that was put is in the store or the spool, or can be in neither for now."""
         if self.writer is None:
             return self.read()
@@ -119,8 +120,8 @@ class SpanQueue:
         while self.writer.is_behind and not self.writer.is_stalled and not is_our_thread():
             time.sleep(LINGER_SECONDS)
 
-    def _request(self, action: _Action) -> Future[bool]:
-        future = promise()
+    def _request(self, action: _Action) -> Promise[bool]:
+        future: Promise[bool] = Promise()
         self._requests.put((action, future))
         return future
 

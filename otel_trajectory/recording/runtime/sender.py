@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty
 from typing import TypeVar
 
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
-from otel_trajectory.host.native_threads import SimpleQueue, has_greenlets, promise
+from otel_trajectory.host.native_threads import Promise, SimpleQueue, has_greenlets
 from otel_trajectory.ingest.spooling import SpoolBusy, deliveries, is_transient
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.destination import CANNOT_WRITE, Destination
@@ -36,13 +35,13 @@ class Sender:
         self._jobs: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._delivery: Generator[None, None, None] | None = None
         self._deliver_at = 0.0
-        self._awaiting_delivery: list[Future[bool]] = []
+        self._awaiting_delivery: list[Promise[bool]] = []
         self.opened = self.submit(destination.open)
         self._ended = waiting.start_loop(self._step)
 
-    def submit(self, work: Callable[[], T]) -> Future[T]:
+    def submit(self, work: Callable[[], T]) -> Promise[T]:
         """Use the destination. The future has the result or the exception."""
-        future = promise()
+        future: Promise[T] = Promise()
 
         def job() -> None:
             waiting.settle(future, lambda: self._timed(work))
@@ -51,9 +50,9 @@ class Sender:
         self._jobs.put(job)
         return future
 
-    def deliver(self) -> Future[bool]:
+    def deliver(self) -> Promise[bool]:
         """Try the spool at once. The future tells whether all that is in it now has reached the store."""
-        future = promise()
+        future: Promise[bool] = Promise()
 
         def job() -> None:
             self._sync()
@@ -64,7 +63,7 @@ class Sender:
         self._jobs.put(job)
         return future
 
-    def stop(self) -> Future[None]:
+    def stop(self) -> Promise[None]:
         self._jobs.put(None)
         return self._ended
 

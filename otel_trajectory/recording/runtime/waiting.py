@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
-from contextlib import closing
-from typing import Any, TypeVar
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.host.generator_context import running_loop
-from otel_trajectory.host.native_threads import is_our_thread, promise, start_thread, wait
+from otel_trajectory.host.native_threads import Promise, is_our_thread, start_thread, wait
 from otel_trajectory.host.sdk_patches import suppress_instrumentation
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -28,15 +30,15 @@ EXIT_SILENCE_SECONDS = 5.0
 MAX_EXIT_DELIVERY_SECONDS = 30.0
 """An exiting process delivers the spool until the store has been silent for the first, or for the second."""
 
-WaitSteps = Generator[Future[Any], None, None]
+WaitSteps = Generator[Promise[Any], None, None]
 """A generator that yields each future that it must wait for, so that one code serves both forms."""
 
 _boundary = ErrorBoundary("recording")
 
 
-def start_loop(step: Callable[[], bool]) -> Future[None]:
+def start_loop(step: Callable[[], bool]) -> Promise[None]:
     """Call `step` on a new thread until it returns False, outliving any failure. The future is then done."""
-    ended = promise()
+    ended: Promise[None] = Promise()
 
     def loop() -> None:
         suppress_instrumentation()
@@ -54,7 +56,7 @@ def start_loop(step: Callable[[], bool]) -> Future[None]:
     return ended
 
 
-def in_background(work: Callable[[], object]) -> Future[None]:
+def in_background(work: Callable[[], object]) -> Promise[None]:
     """Do `work` on a thread of its own."""
     left = [work]
 
@@ -66,7 +68,7 @@ def in_background(work: Callable[[], object]) -> Future[None]:
     return start_loop(once)
 
 
-def settle(future: Future[T], work: Callable[[], T]) -> None:
+def settle(future: Promise[T], work: Callable[[], T]) -> None:
     """Give the future the result of `work`, or its exception."""
     try:
         result = work()
@@ -89,21 +91,34 @@ def complete(steps: WaitSteps) -> None:
 
 async def complete_async(steps: WaitSteps) -> None:
     """As `complete`, without blocking the event loop."""
-    if running_loop() is None:  # trio, or a coroutine that is being discarded
+    if (loop := running_loop()) is None:  # trio, or a coroutine that is being discarded
         complete(steps)
         return
-    import asyncio
-
     with closing(steps):
         while future := _next_step(steps):
-            waiter = asyncio.wrap_future(future)
-            try:
-                await asyncio.wait([waiter], timeout=MAX_AWAIT_SECONDS)
-            finally:
-                waiter.cancel()
+            await _settled(future, loop)
 
 
-def _next_step(steps: WaitSteps) -> Future[Any] | None:
+async def _settled(future: Promise[Any], loop: AbstractEventLoop) -> None:
+    waiter = loop.create_future()
+
+    def wake() -> None:
+        if not waiter.done():
+            waiter.set_result(None)
+
+    def wake_from_a_thread(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has been closed
+            loop.call_soon_threadsafe(wake)
+
+    timer = loop.call_later(MAX_AWAIT_SECONDS, wake)
+    future.add_done_callback(wake_from_a_thread)
+    try:
+        await waiter
+    finally:
+        timer.cancel()
+
+
+def _next_step(steps: WaitSteps) -> Promise[Any] | None:
     # The waits are outside the boundary, since what a signal handler raises in one is the application's.
     with _boundary:
         return next(steps, None)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from queue import Empty
 from typing import TypeVar
 
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable, logger
-from otel_trajectory.host.native_threads import RLock, SimpleQueue, block_on, promise, wait
+from otel_trajectory.host.native_threads import Promise, RLock, SimpleQueue, block_on, wait
 from otel_trajectory.ingest.spooling import is_transient, joined
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
@@ -69,29 +68,30 @@ class Writer:
         if not self._is_failing:
             self._jobs.put(self._write_buffer)
 
-    def store(self, add_the_rest: Callable[[], None]) -> Future[bool]:
+    def store(self, add_the_rest: Callable[[], None]) -> Promise[bool]:
         """Call `add_the_rest` and write it all. The future tells whether it is in the store or the spool."""
-        durable = promise()
+        durable: Promise[bool] = Promise()
 
         def job() -> None:
             is_durable = False
             try:
-                add_the_rest()
+                with _boundary:
+                    add_the_rest()
+                is_durable = self._write_through(self._added)
             finally:
-                try:
-                    is_durable = self._write_through(self._added)
-                finally:
-                    durable.set_result(is_durable)
+                durable.set_result(is_durable)
 
         self._jobs.put(job)
         return durable
 
-    def ask(self, question: Callable[[Destination], T]) -> tuple[Future[bool], Future[T | None]]:
+    def ask(self, question: Callable[[Destination], T]) -> tuple[Promise[bool], Promise[T | None]]:
         """Read from the store once the buffer is written.
 
         The first future is done when waiting is over. The answer may come later, and is `None` on failure.
         """
-        through, asked, answer = self._added, promise(), promise()
+        through = self._added
+        asked: Promise[bool] = Promise()
+        answer: Promise[T | None] = Promise()
 
         def job() -> None:
             try:
@@ -105,7 +105,7 @@ class Writer:
         self._jobs.put(job)
         return asked, answer
 
-    def deliver(self, durable: Future[bool], timeout: float) -> bool:
+    def deliver(self, durable: Promise[bool], timeout: float) -> bool:
         """Wait until what `durable` stands for, and all that is in the spool, is in the store."""
         deadline = time.monotonic() + timeout
         if not (wait(durable, timeout) and durable.result()):
@@ -113,7 +113,7 @@ class Writer:
         delivered = self.sender.deliver()
         return wait(delivered, deadline - time.monotonic()) and delivered.result()
 
-    def close(self, store_the_rest: Callable[[], Future[bool]]) -> None:
+    def close(self, store_the_rest: Callable[[], Promise[bool]]) -> None:
         """Make all that is left durable, deliver it for as long as the store answers, and stop."""
         durable = store_the_rest()
         while not wait(durable, 0.1):
@@ -129,7 +129,7 @@ class Writer:
         self._jobs.put(None)
         wait(self.sender.stop(), waiting.EXIT_SILENCE_SECONDS if is_stored else 0)
 
-    def _deliver_at_exit(self, durable: Future[bool], store_the_rest: Callable[[], Future[bool]]) -> bool:
+    def _deliver_at_exit(self, durable: Promise[bool], store_the_rest: Callable[[], Promise[bool]]) -> bool:
         """A container's disk may go with its process, so a store elsewhere is given time to come back."""
         began, delivered = time.monotonic(), self.sender.deliver()
         while True:
@@ -218,7 +218,7 @@ class Writer:
                 self._warn_once(f"otel-trajectory is holding spans in memory only: {error}")
             sent.result()
 
-    def _is_prompt(self, reply: Future[T]) -> bool:
+    def _is_prompt(self, reply: Promise[T]) -> bool:
         """Whether the store answers well and in time."""
         if block_on(reply, waiting.PROMPT_SECONDS):
             if (error := reply.exception()) is None:
@@ -228,13 +228,13 @@ class Writer:
         self.sender.is_away = True
         return False
 
-    def _spool(self, batch: Batch, redacted: Batch, sent: Future[None] | None) -> None:
+    def _spool(self, batch: Batch, redacted: Batch, sent: Promise[None] | None) -> None:
         spool = self.destination.spool
         path, is_whole = spool.add(self._redaction.spool_entry(batch, redacted))
         if not is_whole:
             self._redaction.forget()
 
-        def withdraw(sent: Future[None]) -> None:
+        def withdraw(sent: Promise[None]) -> None:
             if sent.exception() is None:  # the store was only slow
                 spool.remove(path)
                 self.sender.deliver()
@@ -259,7 +259,7 @@ class Writer:
                 raise error
 
 
-def _result(reply: Future[T]) -> T | None:
+def _result(reply: Promise[T]) -> T | None:
     if (error := reply.exception()) is not None and is_transient(error):
         return None
     with _boundary:
