@@ -120,7 +120,9 @@ def test_every_character_that_is_left_as_it_stands_hides_no_letter_or_digit():
             assert folded == character or re.fullmatch(r"[\W_]+", folded), hex(ord(character))
         if not character.isspace() and unicodedata.normalize("NFKC", character).casefold() != character:
             again = normalising.without_accents(normalising.normalised(character))
-            assert re.findall(r"[^\W_]", again) == re.findall(r"[^\W_]", folded.lower()), hex(ord(character))
+            assert re.findall(r"[^\W_]", again.casefold()) == re.findall(r"[^\W_]", folded.casefold()), hex(
+                ord(character)
+            )
 
 
 @pytest.mark.parametrize("open_database", ["sqlite"], indirect=True)
