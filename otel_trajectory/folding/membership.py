@@ -7,6 +7,7 @@ that its trace id is the run id. A log record belongs with its span. Time plays 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from otel_trajectory.model.record import Record
 
@@ -16,10 +17,27 @@ _ANNOTATIONS = frozenset({"content", "label", "frozen"})
 _START_MARKERS = frozenset({"start", "heartbeat", "tool_start"})
 
 
+class SpanPlace(NamedTuple):
+    """As much of a record as its run depends on."""
+
+    kind: str
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    links: tuple[tuple[str, str], ...]
+    run_id: str | None
+
+    @classmethod
+    def of(cls, record: Record) -> SpanPlace:
+        return cls(
+            record.kind, record.trace_id, record.span_id, record.parent_id, record.links, record.run_id
+        )
+
+
 class Ancestry:
     """The known part of one trace's tree."""
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Iterable[Record | SpanPlace]) -> None:
         self._parents: dict[str, str | None] = {}
         self._reached: dict[str, tuple[str | None, str]] = {}
         self.root_links: set[tuple[str, str]] = set()
@@ -40,6 +58,9 @@ class Ancestry:
 
     def __contains__(self, span_id: str) -> bool:
         return span_id in self._parents or span_id in self._reached
+
+    def span_ids(self) -> set[str]:
+        return {*self._parents, *self._reached}
 
     def climb(self, span_id: str) -> tuple[str | None, str]:
         """The nearest run id at or above a span, or else the root or missing span where its line ends."""
@@ -64,7 +85,7 @@ class Membership:
         self._joins = joins
         self._trace_runs: dict[str, str | None] = {}
 
-    def run_of(self, record: Record) -> str:
+    def run_of(self, record: Record | SpanPlace) -> str:
         return (
             record.run_id
             or self._traces[record.trace_id].climb(record.span_id)[0]

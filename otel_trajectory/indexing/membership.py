@@ -7,13 +7,23 @@ itself is `folding.membership`.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from otel_trajectory.folding.membership import Ancestry, Membership, by_trace
+from otel_trajectory.indexing.outlines import ChunkId, outlines_of
 from otel_trajectory.indexing.responses import response_key
 from otel_trajectory.model.record import Record
-from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.storage.database import Database, grouped
-from otel_trajectory.storage.tables import Chunk, ChunkOwner, DirtyMark, Hold, TraceLink, Transaction, batched
+from otel_trajectory.storage.tables import (
+    Chunk,
+    ChunkOwner,
+    DirtyMark,
+    DirtyScope,
+    Hold,
+    TraceLink,
+    Transaction,
+    batched,
+)
 
 SKELETON_SECONDS = 900
 _TRACES_PER_TRANSACTION = 500
@@ -82,26 +92,89 @@ def delete_unclaimed(database: Database, trace_ids: list[str], received_before: 
     return transaction
 
 
+class _Placed(NamedTuple):
+    """A chunk that states no run, and the run that it is in."""
+
+    chunk: Chunk
+    records: int
+    run_id: str
+    is_local: bool  # only its own ancestors have changed, and not a link between traces
+
+
 def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]) -> None:
-    affected = _follow_links(database, {mark.key for mark in marks}, "target", "trace_id")
+    linking = _follow_links(database, {mark.key for mark in marks}, "target", "trace_id")
+    affected = linking.union(mark.key for mark in marks)
     homes = database.homes_of_traces(affected)
     unstamped = {trace_id for trace_id in affected if trace_id in homes.get(trace_id, ())}
-    _mark_runs_dirty(transaction, marks, unnamed={t for t in unstamped if not homes[t][t]})
-
-    owners: dict[tuple[str, str], list[str]] = {}  # more than one only after two servers raced
-    for owner in database.find(ChunkOwner, home=unstamped):
-        owners.setdefault(owner[:2], []).append(owner.run_id)
     # The usual trace, in which no span has a run id and nothing links, is its own run and is not read.
-    mixed = {t for t in unstamped if len(homes[t]) > 1} | {home for home, _ in owners}
-    mixed |= {link.trace_id for link in database.find(TraceLink, trace_id=unstamped)}
+    mixed = {t for t in unstamped if len(homes[t]) > 1}
+    mixed |= {link.trace_id for link in database.find(TraceLink, trace_id=unstamped - mixed)}
+    mixed |= {owner.home for owner in database.find(ChunkOwner, home=unstamped - mixed)}
+    new: dict[str, set[ChunkId]] = {trace_id: set() for trace_id in mixed - linking}
+    for mark in marks:
+        if mark.key in new:
+            new[mark.key].add(_chunk_of(mark))
+    placed, trace_ids = _place(database, mixed, new)
+    unnamed = trace_ids.union(t for t in unstamped if not homes[t][t])
+
+    run_marks = []
+    for mark in marks:
+        found = placed.get(_chunk_of(mark))
+        if run_id := mark.source or (found and found.run_id) or (mark.key in unnamed and mark.key):
+            run_marks.append(mark._replace(key=run_id, source=mark.key))
+    run_marks += _move(database, transaction, placed, set(map(_chunk_of, marks)))
+    for run_id, of_run in grouped(run_marks, "key").items():
+        for some in grouped(of_run, "source").values():
+            _put_as_one(transaction, "unnamed_run" if run_id in unnamed else "run", some)
+
+
+def _chunk_of(mark: DirtyMark) -> ChunkId:
+    """The chunk whose arrival a trace's mark tells of. For any other mark, there is no such chunk."""
+    return mark.source or mark.key, mark.id.removesuffix(mark.source)
+
+
+def _place(
+    database: Database, trace_ids: set[str], new: dict[str, set[ChunkId]]
+) -> tuple[dict[ChunkId, _Placed], set[str]]:
+    """Find the runs of these traces' chunks, and say which of those runs are traces themselves.
+
+    Of a trace that has changed only by its `new` chunks, only those and what lies under them are looked at.
+    """
+    targets = _follow_links(database, trace_ids, "trace_id", "target")
+    outlines = outlines_of(database, sorted(trace_ids | targets))
+    scopes = {t: outlines[t].affected_by(new[t]) if t in new else None for t in trace_ids if t in outlines}
+    ancestries = {t: each.ancestry(None if t in targets else scopes[t]) for t, each in outlines.items()}
+    links = sorted(database.find(TraceLink, trace_id=outlines), reverse=True)
+    membership = Membership(ancestries, {link.trace_id: link.target for link in links if link.resume_key})
+    placed = {}
+    for trace_id, scope in scopes.items():
+        chunks = outlines[trace_id].chunks
+        for id_ in chunks if scope is None else scope:
+            head, spans, *_ = chunks[id_]
+            if head.home == trace_id:
+                placed[id_] = _Placed(head, len(spans), membership.run_of(spans[0]), scope is not None)
+    return placed, {each.run_id for each in placed.values()}.intersection(outlines)
+
+
+def _move(
+    database: Database, transaction: Transaction, placed: dict[ChunkId, _Placed], new: set[ChunkId]
+) -> list[DirtyMark]:
+    """Give the chunks to their runs, and return marks for the runs that lose any or gain an older one."""
+    owners: dict[ChunkId, list[str]] = {}  # more than one only after two servers raced
+    for owner in database.find(ChunkOwner, home={home for home, _ in placed}, key=[key for _, key in placed]):
+        owners.setdefault(owner[:2], []).append(owner.run_id)
     moves = [
-        (chunk, source, target)
-        for chunk, target in _runs_of_chunks(database, mixed)
-        for source in owners.get(chunk[:2], [chunk.home])
-        if source != target
+        (each, source)
+        for id_, each in placed.items()
+        for source in owners.get(id_, [each.chunk.home])
+        if source != each.run_id
     ]
-    holds = grouped(database.find(Hold, run_id={run_id for move in moves for run_id in move[1:]}), "run_id")
-    for chunk, source, target in moves:
+    sources = list({source for _, source in moves})
+    holds = grouped(database.find(Hold, run_id={*sources, *(each.run_id for each, _ in moves)}), "run_id")
+    # A new chunk cannot have been folded into a run that has neither marks nor a row.
+    in_use = {*database.run_marks(sources), *database.summaries.rows(sources)}
+    marks = []
+    for (chunk, records, target, is_local), source in moves:
         transaction.delete(ChunkOwner(chunk.home, chunk.key, source))
         if target != chunk.home:
             transaction.put(ChunkOwner(chunk.home, chunk.key, target))
@@ -109,47 +182,33 @@ def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]
         for hold in () if chunk.skeletal else holds[source]:
             if chunk.received_at <= hold.at and all(own.id != hold.id for own in holds[target]):
                 transaction.put(hold._replace(run_id=target))
-    for run_id in {run_id for move in moves for run_id in move[1:]}:
-        transaction.mark_dirty("run", run_id)
+        changed = (source, target) if chunk[:2] not in new else (source,) if source in in_use else ()
+        mark = DirtyMark("run", "", "", records, True, chunk.received_at, chunk.home, is_local and chunk.live)
+        marks += [mark._replace(key=run_id) for run_id in changed]
+    return marks
 
 
-def _mark_runs_dirty(transaction: Transaction, marks: list[DirtyMark], unnamed: set[str]) -> None:
-    """Pass the marks of traces on to their runs, one each. An `unnamed` trace may itself be a run."""
-    of_runs = (
-        mark._replace(key=mark.source or mark.key) for mark in marks if mark.source or mark.key in unnamed
+def _put_as_one(transaction: Transaction, scope: DirtyScope, marks: list[DirtyMark]) -> None:
+    """Add one mark that says all that these, which are of one run and trace, do."""
+    with_agents = [mark for mark in marks if mark.agents]
+    transaction.mark_dirty(
+        scope,
+        marks[0].key,
+        records=sum(mark.records for mark in marks),
+        may_end=any(mark.may_end for mark in marks),
+        at=max(mark.at for mark in marks),
+        source=marks[0].source,
+        may_wait=all(mark.may_wait for mark in marks),
+        has_top=any(mark.has_top for mark in marks),
+        has_trouble=any(mark.has_trouble for mark in marks),
+        agents=" ".join(mark.agents for mark in with_agents),
+        agents_began=min((mark.agents_began for mark in with_agents), default=0),
     )
-    for run_id, some in grouped(of_runs, "key").items():
-        transaction.mark_dirty(
-            "unnamed_run" if run_id in unnamed else "run",
-            run_id,
-            records=sum(mark.records for mark in some),
-            may_end=any(mark.may_end for mark in some),
-            at=max(mark.at for mark in some),
-        )
-
-
-def _runs_of_chunks(database: Database, trace_ids: set[str]) -> list[tuple[Chunk, str]]:
-    """Each chunk of these traces that states no run, without its body, and the run that it is in."""
-    needed = _follow_links(database, trace_ids, "trace_id", "target")
-    outlines: dict[str, list[Record]] = {}
-    unstamped = []
-    for chunk in database.chunks_of_traces(sorted(needed)):
-        outline = [
-            Record(r.kind, r.trace_id, r.span_id, r.parent_id, links=r.links, run_id=r.run_id)
-            for r in unpack([chunk])
-        ]
-        outlines.setdefault(chunk.trace_id, []).extend(outline)
-        if chunk.home == chunk.trace_id and chunk.trace_id in trace_ids:
-            unstamped.append((chunk._replace(body=b""), outline[0]))
-    links = sorted(database.find(TraceLink, trace_id=needed), reverse=True)
-    joins = {link.trace_id: link.target for link in links if link.resume_key}
-    membership = Membership({trace_id: Ancestry(outline) for trace_id, outline in outlines.items()}, joins)
-    return [(chunk, membership.run_of(record)) for chunk, record in unstamped]
 
 
 def _follow_links(database: Database, trace_ids: set[str], start: str, end: str) -> set[str]:
-    """These traces and all that links lead to from them, going from the column `start` to `end`."""
-    reached, frontier = set(trace_ids), trace_ids
+    """The traces that one link or more lead to from these, going from the column `start` to `end`."""
+    reached, frontier = set[str](), trace_ids
     while frontier:
         links = database.find(TraceLink, limit=None, **{start: frontier})
         frontier = {getattr(link, end) for link in links} - reached

@@ -9,9 +9,10 @@ from otel_trajectory.analysis.calls import runs_in
 from otel_trajectory.analysis.comparing.metrics import run_metrics
 from otel_trajectory.analysis.failures import failure_class, stated_cause
 from otel_trajectory.errors import ErrorBoundary
-from otel_trajectory.folding.fold import fold_records
+from otel_trajectory.folding.fold import Fold, fold_lazily
 from otel_trajectory.folding.resume import ResumeKey, resume_keys
 from otel_trajectory.indexing.arrival import Arrival, is_root_owed, read_chunks
+from otel_trajectory.indexing.lag import last_attempt_of
 from otel_trajectory.indexing.responses import response_key
 from otel_trajectory.indexing.summary import CheckSummary, keep_fingerprints, summarise
 from otel_trajectory.model.json_values import to_text
@@ -22,6 +23,7 @@ from otel_trajectory.settings import Settings
 from otel_trajectory.storage.chunks import unpacked_bytes
 from otel_trajectory.storage.tables import (
     Chunk,
+    LastAttempt,
     SummaryRow,
     SummarySettings,
 )
@@ -36,8 +38,10 @@ class IndexedRun:
 
     row: SummaryRow
 
-    def __init__(self, trajectory: Trajectory, chunks: list[Chunk], arrival: Arrival, check: Check) -> None:
-        self.run_id, self.trajectory, self._check = trajectory.run_id, trajectory, check
+    def __init__(self, fold: Fold, chunks: list[Chunk], arrival: Arrival, check: Check) -> None:
+        self.run_id, self._fold, self._check = fold.without_inputs.run_id, fold, check
+        self.has_ended = fold.without_inputs.termination is not None
+        self.last_attempt: LastAttempt | None = None
         self.stored_bytes, self.arrival = unpacked_bytes(chunks), arrival
         self.is_root_owed = False
         self.other_attributes: dict[str, list[str]] = {}
@@ -45,6 +49,10 @@ class IndexedRun:
         self.joinable_traces = {chunk.trace_id for chunk in chunks} if is_unnamed else set()
         self.resume_keys: list[ResumeKey] = []
         self.response_keys: set[str] = set()
+
+    @property
+    def trajectory(self) -> Trajectory:
+        return self._fold.trajectory
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -57,13 +65,15 @@ class IndexedRun:
             failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
             failure, cause = (of(self.trajectory, self.verdicts) for of in (failure_class, stated_cause))
             checked = CheckSummary(check_set, failed, failure, cause, self.verdicts)
-        self.row = summarise(self.trajectory, self.arrival, settings, checked)
+        self.row = summarise(self._fold.without_inputs, self.arrival, settings, checked)
+        self.row.last_attempt = self.last_attempt
         self.row.is_root_owed, self.row.other_attributes = self.is_root_owed, self.other_attributes
         self.row.metrics = checked and run_metrics(self.trajectory, self.verdicts, checked.failure)
 
     def last_sign_of_life(self) -> float:
         """In epoch seconds, by our clock. A sub-run can outlive the attempt that started it."""
-        ends = (each.ended_at for part in runs_in(self.trajectory) for each in part.attempts if each.ended_at)
+        parts = runs_in(self._fold.without_inputs)
+        ends = (each.ended_at for part in parts for each in part.attempts if each.ended_at)
         return self.arrival.last_seen(max([self.row.summary.last_seen_at, *ends]).timestamp())
 
     def carry_over(self, before: SummaryRow) -> None:
@@ -82,9 +92,10 @@ def fold_run(run_id: str, chunks: list[Chunk], settings: Settings, check: Check)
     """The run in these chunks, of which there is at least one, or `None` if there is no agent in them."""
     with _folding:
         records, arrival = read_chunks(chunks, settings.abandoned_after)
-        if (trajectory := fold_records(run_id, records, now=arrival.senders_now, settings=settings)) is None:
+        if (fold := fold_lazily(run_id, records, now=arrival.senders_now, settings=settings)) is None:
             return None
-        run = IndexedRun(trajectory, chunks, arrival, check)
+        run, trajectory = IndexedRun(fold, chunks, arrival, check), fold.without_inputs
+        run.last_attempt = last_attempt_of(trajectory, records)
         run.is_root_owed, run.other_attributes = is_root_owed(records), _other_attributes(records, trajectory)
         run.resume_keys = resume_keys(records, trajectory) if run.joinable_traces else []
         if not trajectory.replay_of:  # which may repeat the responses of the run that it replays
@@ -95,7 +106,7 @@ def fold_run(run_id: str, chunks: list[Chunk], settings: Settings, check: Check)
     gap = Gap(kind="unreadable", message="The records of this run could not be folded.")
     unreadable = Trajectory(run_id=run_id, termination=Termination(reason="unknown"), gaps=[gap])
     times = [chunk.received_at for chunk in chunks]
-    return IndexedRun(unreadable, chunks, Arrival(min(times), max(times), 0, 0), check)
+    return IndexedRun(Fold(unreadable), chunks, Arrival(min(times), max(times), 0, 0), check)
 
 
 def _other_attributes(records: list[Record], trajectory: Trajectory) -> dict[str, list[str]]:
