@@ -138,7 +138,7 @@ class CheckContext:
     ) -> CheckResult:
         """The worst results merged into one. With none, a pass, unless evidence is missing or to come."""
         found = list(results)
-        for verdict in ("fail", "warn", "unknown"):
+        for verdict in ("fail", "warn", "unknown") if found else ():
             if worst := [result for result in found if result.verdict == verdict]:
                 steps = [step for result in worst for step in result.steps]
                 return CheckResult(worst[0].verdict, joined_reasons(worst), steps, parts=worst)

@@ -31,10 +31,9 @@ def false_success(run: Trajectory, context: CheckContext) -> Iterator[CheckResul
     """Failures that a run which claims success neither put right nor mentioned."""
     if stop_reason(run) != "goal_achieved" or (run.answer is None and context.missing_content):
         return
-    if run.answer and stops_short_of_success(run.answer):
-        return
-    for result in (*_last_command(run, context), *_failed_calls(run, context)):
-        yield context.if_readable(run.answer or "", result)
+    results = [*_last_command(run, context), *_failed_calls(run, context)]
+    if results and not (run.answer and stops_short_of_success(run.answer)):
+        yield from (context.if_readable(run.answer or "", result) for result in results)
 
 
 def _last_command(run: Trajectory, context: CheckContext) -> Iterator[CheckResult]:
@@ -50,9 +49,9 @@ def _last_command(run: Trajectory, context: CheckContext) -> Iterator[CheckResul
 def _failed_calls(run: Trajectory, context: CheckContext) -> list[CheckResult]:
     if all(step.status != "failed" for step in run.steps):
         return []
-    replies = list(turn_ending_replies(run))
+    replies = reversed(list(turn_ending_replies(run)))
     admitted = (at for at, reply in replies if stops_short_of_success(reply.message or ""))
-    calls = [step for step in run.steps[max(admitted, default=-1) + 1 :] if isinstance(step, CallStep)]
+    calls = [step for step in run.steps[next(admitted, -1) + 1 :] if isinstance(step, CallStep)]
     named = set(tokens_in(run.answer or ""))
     unresolved = {call.id for call in (*unresolved_failures(calls), *_failures_on(named, calls))}
     anything_worked = any(call.status == "ok" for call in calls_of(run))

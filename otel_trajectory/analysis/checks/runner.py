@@ -179,9 +179,8 @@ def _built_in_verdicts(context: CheckContext, results: dict[str, CheckResult]) -
             else:
                 own.append(part)
                 reported_by.update({fault: name for fault in part.faults if fault not in reported_by})
-        verdict = _verdict(
-            context.trajectory, name, result.verdict, joined_reasons(own) or result.reason, result.steps
-        )
+        reason = joined_reasons(own) if own else result.reason
+        verdict = _verdict(context.trajectory, name, result.verdict, reason, result.steps)
         verdicts[name] = replace(verdict, examined=result.examined, same_as=None if own else same_as)
     return verdicts
 

@@ -166,8 +166,9 @@ class _RunWalker:
         self, mentions: Iterable[Mention], kind: StatementKind, step: Step | None, text: str
     ) -> list[Claim]:
         run = self._trajectory
-        found = list(mentions)
-        if found and kind != "argument":
+        if not (found := list(mentions)):
+            return []
+        if kind != "argument":
             if not is_readable(text, run.goal.task):  # it takes words to give a number its unit
                 found = [each for each in found if each.kind not in ("number", "percentage")]
             if not (self._has_looked or run.goal.tools) and _may_set_a_sum(run.goal.task):

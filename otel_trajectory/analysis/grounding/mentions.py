@@ -67,7 +67,7 @@ _FORMS = (
     r"(?!\w|[.,]\d|-\w*[A-Za-z]|-\d{3}|(?<=[A-Z])-\d)",
     r"(?<!\w)(?P<code>(?=[A-Za-z_-]{0,80}\d)\w+(?:-\w+)*|[A-Z]{6,8}\b(?!-\w))",
 )
-_MENTION = re.compile(f"{numerals.NOT_MID_WORD}(?:{'|'.join(_FORMS)})", re.ASCII | re.MULTILINE)
+_MENTION = re.compile(f"{numerals.MAY_START}(?:{'|'.join(_FORMS)})", re.ASCII | re.MULTILINE)
 _MENTION_MARKER = re.compile(r"[\d/@元块A-Z](?:(?<![A-Z])|[A-Z]{4})")
 _MAX_PREFIX = 90  # how far a mention can start before its first marker
 CODE_BLOCK = re.compile(
@@ -190,7 +190,7 @@ def _number(text: str, digits: str, before: str, after: str) -> Mention:
         if len(digits) > 6 or (len(digits) > 3 and text.isupper()):  # so long a quantity would be grouped
             return Mention("identifier", text, text, Severity.WARN)
     value, precision = numerals.parse_number(digits)[0]
-    if _PRICE_LABEL.search(before) and precision == 0.01 and text == digits and not is_measure:
+    if precision == 0.01 and text == digits and not is_measure and _PRICE_LABEL.search(before):
         return _amount(text, digits, before, after)
     is_small_or_a_year = precision == 1 and (value <= 10 or 1900 <= value <= 2100)
     is_minor = is_small_or_a_year or text != digits or _TIME.match(after) or _RANGE_AFTER.match(after)

@@ -47,7 +47,8 @@ SCALE = r"(?: ?(?:万亿|[万亿]|千(?![克米瓦])|(?i:thousand|[mb]illion|tri
 CHINESE_NUMBER = "[一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]{0,15}"
 NUMBER_WORDS = frozenset([*_ENGLISH, "dozen", "hundred", "thousand", "million"])
 _WORD = "|".join(sorted(NUMBER_WORDS, reverse=True))
-ENGLISH_NUMBER = rf"\b(?i:(?:{_WORD})(?:(?:[ -]|(?<=hundred) and )(?:{_WORD})){{0,8}})\b"
+_INITIALS = "".join(sorted({word[0] for word in NUMBER_WORDS}))  # far quicker to rule out than the words
+ENGLISH_NUMBER = rf"\b(?i:(?=[{_INITIALS}])(?:{_WORD})(?:(?:[ -]|(?<=hundred) and )(?:{_WORD})){{0,8}})\b"
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|CAD|AUD|CHF|INR|HKD|SGD|KRW|MXN|BRL|SEK|NOK|DKK|PLN|NZD"
 CURRENCY_BEFORE = rf"(?:[$€£¥₹₩]|\b(?:{_CODES})|人民币) ?"
 CURRENCY_AFTER = (
@@ -60,8 +61,8 @@ MONEY_WORDS = (
 )
 MONEY_KEY = re.compile(MONEY_WORDS, re.IGNORECASE)
 COUNT_KEY = re.compile(r"qty|quantity|\bcount|_count|units|shares|nights|days|hours|数量|件数", re.IGNORECASE)
-# Put before a long list of alternatives, this spares trying them all at every letter of a word.
-NOT_MID_WORD = r"(?!(?<=[a-z])[a-z]|(?<=.) )"
+# Put before a long list of alternatives, this spares trying them all inside a word or in another script.
+MAY_START = r"(?=[\t-~€£¥₹₩人一二两三四五六七八九十])(?!(?<=[a-z])[a-z]|(?<=.) )"
 # The digits of times, ISO dates and identifiers are not numbers.
 TIMESTAMP = r"\d{4}-\d\d-\d\d(?:T[\d:.]*)?|\d\d?:\d\d[\d:]*"
 NUMBER_START = r"(?:(?<![\w.])(?<![A-Za-z]-)|(?<=\b[A-Z]{3})(?=\d+\.\d)|(?<=\bx))"

@@ -16,7 +16,7 @@ from otel_trajectory.analysis.grounding.numerals import CHINESE_NUMBER, COUNT_KE
 from otel_trajectory.model.json_values import parsed
 
 _NUMBER_IN_TEXT = re.compile(
-    rf"{numerals.NOT_MID_WORD}(?:{numerals.TIMESTAMP}|^ *\d+[.)] "  # times and list markers are passed over
+    rf"{numerals.MAY_START}(?:{numerals.TIMESTAMP}|^ *\d+[.)] "  # times and list markers are passed over
     rf"|(?P<before>{numerals.CURRENCY_BEFORE})?{numerals.NUMBER_START}"
     rf"(?P<number>{numerals.DIGITS}{numerals.SCALE}?(?!{numerals.REST_OF_A_CODE})"
     rf"|{CHINESE_NUMBER}|{ENGLISH_NUMBER})"

@@ -6,11 +6,12 @@ import html
 import re
 import string
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from otel_trajectory.analysis.grounding import numerals
 from otel_trajectory.analysis.grounding.dates import PartialDate, dates_in, parse_date
@@ -57,58 +58,40 @@ _ANY_CODE = ("code", "digits")
 _MAX_PIECES = 12
 
 
-@dataclass(order=True)
-class Source:
-    order: int
-    step: Step | None = field(compare=False)
+class Source(Struct, order=True, dict=True):
+    order: int  # no two are equal, so nothing else is compared
+    step: Step | None
     """`None` for the goal."""
-    value: Any = field(compare=False)
+    value: Any
 
     @cached_property
     def text(self) -> str:
         return _decoded(text_or_empty(parsed(self.value)))
 
 
-class _LazyIndex:
-    """Maps keys to their first source. It reads each source once, and only as far as a look-up needs."""
-
-    def __init__(self, sources: list[Source], keys_in: Callable[[str], Iterable[Hashable]]) -> None:
-        self._sources, self._keys_in = sources, keys_in
-        self._first_source: dict[Hashable, Source] = {}
-        self._sources_read = 0
-
-    def find(self, *keys: Hashable) -> Source | None:
-        while True:
-            for key in keys:
-                if key in self._first_source:
-                    return self._first_source[key]
-            if self._sources_read == len(self._sources):
-                return None
-            source = self._sources[self._sources_read]
-            new_keys = set(self._keys_in(source.text)).difference(self._first_source)
-            self._first_source.update(dict.fromkeys(new_keys, source))
-            self._sources_read += 1
+_KeysIn = Callable[[str], Iterable[Hashable]]
 
 
 class SourceIndex:
-    """The sources seen so far. Each kind of mention has an index, built when it is first needed."""
+    """The sources seen so far. Each is read once for each kind of key, and only if a look-up needs it."""
 
     def __init__(self) -> None:
         self.sources: list[Source] = []
-        self._tokens = _LazyIndex(self.sources, tokens_in)
-        self._id_variants = _LazyIndex(self.sources, _id_variants)
-        self._last_digits = _LazyIndex(self.sources, _last_digits)
-        self._numbers = _LazyIndex(self.sources, _numbers)
-        self._spelled_numbers = _LazyIndex(self.sources, _spelled_numbers)
-        self._roundings = _LazyIndex(self.sources, _roundings)
-        self._dates = _LazyIndex(self.sources, _dates)
-        self._url_parts = _LazyIndex(self.sources, lambda text: _URL_PART.findall(text.lower()))
-        self._shapes = _LazyIndex(self.sources, _shapes)
-        self._hidden = _LazyIndex(self.sources, _hidden_kinds)
+        self._first_sources: dict[_KeysIn, dict[Hashable, Source]] = {}
+        self._sources_read: dict[_KeysIn, int] = {}
 
     def add(self, step: Step | None, value: Any) -> None:
         if value is not None:
             self.sources.append(Source(len(self.sources), step, value))
+
+    def _first(self, keys_in: _KeysIn, *keys: Hashable) -> Source | None:
+        """The first source in whose text `keys_in` finds one of the keys."""
+        first, read = self._first_sources.setdefault(keys_in, {}), self._sources_read.get(keys_in, 0)
+        while first.keys().isdisjoint(keys) and read < len(self.sources):
+            source = self.sources[read]
+            first.update(dict.fromkeys(set(keys_in(source.text)).difference(first), source))
+            self._sources_read[keys_in] = read = read + 1
+        return next((first[key] for key in keys if key in first), None)
 
     def find(self, mention: Mention) -> Source | None:
         """The first source that holds the mention."""
@@ -119,14 +102,14 @@ class SourceIndex:
             case "identifier":
                 return self._identifier(value) or (self._number(mention) if value.isdecimal() else None)
             case "last_digits":
-                return self._identifier(value) or self._last_digits.find(value)
+                return self._identifier(value) or self._first(_last_digits, value)
             case "path":  # listings give a folder and its files apart
                 return self._identifier(value.rpartition("/")[2])
             case "url":  # a link may be relative, or be put together from a pattern and an id
-                found = [self._url_parts.find(part) for part in _url_parts(value)]
+                found = [self._first(_url_words, part) for part in _url_parts(value)]
                 return max(filter(None, found)) if found and all(found) else None
             case "date":
-                return self._dates.find(*(key for day in parse_date(value) for key in _date_keys(day)))
+                return self._first(_dates, *(key for day in parse_date(value) for key in _date_keys(day)))
         return self._number(mention)
 
     def contradicts(self, mention: Mention) -> bool:
@@ -140,38 +123,38 @@ class SourceIndex:
                 if len(mention.value) + ("-" in mention.value) >= _MIN_SHAPE_LENGTH
                 else []
             )
-            return bool(self._shapes.find(*shapes, *_series(mention.value)))
+            return bool(self._first(_shapes, *shapes, *_series(mention.value)))
         if mention.kind == "date":
-            return bool(self._dates.find(*(("year", day.year) for day in parse_date(mention.value))))
+            return bool(self._first(_dates, *(("year", day.year) for day in parse_date(mention.value))))
         if mention.kind == "url":
             host, _, path = mention.value.partition("//")[2].partition("/")
-            unseen = (part for part in _url_parts(path) if not self._url_parts.find(part))
-            is_known = all(map(self._url_parts.find, _url_parts(host)))
+            unseen = (part for part in _url_parts(path) if not self._first(_url_words, part))
+            is_known = all(self._first(_url_words, part) for part in _url_parts(host))
             return is_known and any(len(_DIGIT.findall(part)) > 1 for part in unseen)
         return False
 
     def may_hide(self, mention: Mention) -> bool:
         """Whether a failed look-up proves nothing, because a source was cut, redacted or is not text."""
-        if self._hidden.find("unread"):
+        if self._first(_hidden_kinds, "unread"):
             return True
         value, kinds = mention.value, []
         if mention.kind == "last_digits" or (mention.kind != "date" and _GROUPED_DIGITS.fullmatch(value)):
-            return self._hidden.find("digits") is not None
+            return self._first(_hidden_kinds, "digits") is not None
         if mention.kind == "date":
             kinds = ["birth_date"]
         elif mention.kind in ("identifier", "number") and not PSEUDONYM.fullmatch(value):
             kinds = ["code", "address"] if len(value) <= _MAX_POSTCODE_LENGTH else ["code"]
         # What was redacted is unlike the values that were left.
-        return self._hidden.find(*kinds) is not None and not self.contradicts(mention)
+        return self._first(_hidden_kinds, *kinds) is not None and not self.contradicts(mention)
 
     def _identifier(self, value: str) -> Source | None:
         if pseudonym := PSEUDONYM.fullmatch(value):
-            return self._tokens.find(pseudonym["digest"])
+            return self._first(tokens_in, pseudonym["digest"])
         found = [self._token(part) for part in tokens_in(value)]  # an address has several
         return max(filter(None, found)) if found and all(found) else None
 
     def _token(self, token: str) -> Source | None:
-        return self._tokens.find(token) or self._id_variants.find(_without_separators(token))
+        return self._first(tokens_in, token) or self._first(_id_variants, _without_separators(token))
 
     def _number(self, mention: Mention) -> Source | None:
         value, precision = parse_number(mention.value)[0]
@@ -180,11 +163,11 @@ class SourceIndex:
             values.append(round(value / 100, 6))
         may_be_in_cents = mention.kind == "amount" and (precision < 1 or value >= 10)
         in_cents = [round(value * 100, 6)] if may_be_in_cents else []
-        found = self._numbers.find(*values, *in_cents) or self._spelled_numbers.find(*values)
+        found = self._first(_numbers, *values, *in_cents) or self._first(_spelled_numbers, *values)
         if found is None and mention.kind == "number" and len(mention.value) > 2:
             found = self._identifier(mention.value)
         if found is None and (precision != 1 or mention.approximate):
-            found = self._roundings.find(*values)
+            found = self._first(_roundings, *values)
         return found
 
 
@@ -247,8 +230,12 @@ def _hidden_kinds(text: str) -> Iterator[str]:
         yield from next((sorts for start, sorts in _REDACTED.items() if kind.startswith(start)), _ANY_CODE)
 
 
+def _url_words(text: str) -> list[str]:
+    return _URL_PART.findall(text.lower())
+
+
 def _url_parts(url: str) -> list[str]:
-    parts = _URL_PART.findall(unquote(html.unescape(url)).lower())
+    parts = _url_words(unquote(html.unescape(url)))
     return [part for part in parts if part not in ("http", "https", "www")]
 
 
