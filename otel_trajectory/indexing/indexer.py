@@ -90,7 +90,8 @@ class Indexer:
         database = self._database
         self.settle_membership()
         is_behind = database.find(DirtyMark, scope="unnamed_run", key=run_id, limit=1)
-        if is_behind or database.find(StoredResumeKey, trace_id=run_id):
+        resume_keys = database.find(StoredResumeKey, trace_id=run_id)
+        if is_behind or resume_keys:
             self._index_dirty(("unnamed_run",), self._dirty, _is_dirty, lambda: "none")
         if database.find(WaitingRun, state="stray", limit=1):
             self.rows([run_id])
