@@ -13,6 +13,7 @@ import msgspec
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.folding.meter import Account, Spent
 from otel_trajectory.folding.running_totals import assumed_cost
+from otel_trajectory.indexing.lag import MANY_ATTEMPTS
 from otel_trajectory.indexing.membership import assign_chunks
 from otel_trajectory.model.json_values import digest, to_json
 from otel_trajectory.settings import Settings
@@ -22,8 +23,6 @@ from otel_trajectory.storage.tables import Chunk, StoredAccount
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Attempt, Trajectory
     from otel_trajectory.store.database import DatabaseStore
-
-MANY_ATTEMPTS = 5
 
 
 class Accounts:
@@ -47,9 +46,10 @@ class Accounts:
         """Do the reading for `of`, and return the folding, whose first use in a process is slow."""
         database = self._database
         self.save()
-        assign_chunks(database)
-        if not (homes := database.chunk_homes_of_run(run_id)):
+        if not database.chunk_keys(run_id):  # a new run, as most are
             return lambda: Account(Spent())
+        assign_chunks(database)
+        homes = database.chunk_homes_of_run(run_id)
         settings = self._store.indexer.fold_settings()
         prices = digest(to_json(sorted(settings.prices.items())))
         known = StoredAccount(run_id, prices, account=to_json(Account(Spent())))

@@ -120,8 +120,8 @@ class DatabaseStore(Store):
         return found[0]
 
     def summary(self, run_id: str) -> RunSummary:
-        self.indexer.settle_membership()
         for stored_id in self._stored_ids(run_id):
+            self.indexer.settle_run(stored_id)
             if found := self.summaries_of([stored_id]):
                 return found[0]
         raise RunNotFound(f"No run has the id {run_id!r}")
@@ -133,8 +133,8 @@ class DatabaseStore(Store):
             return self.summaries_of(
                 [match.run_id for match in islice(self.finder.matches(runs, after), limit)]
             )
-        newest = self.database.summaries.newest(self.finder.selection(runs).after(after), limit)
-        return self.summaries_of([run_id for run_id, _ in newest])
+        newest = self.database.summaries.newest(self.finder.selection(runs, may_lag=True).after(after), limit)
+        return self.summaries_of([run_id for run_id, _ in newest], may_lag=True)
 
     def summaries(self, runs: RunFilter = EVERY_RUN, *, limit: int | None = None) -> Iterator[RunSummary]:
         if not runs.search:
@@ -166,7 +166,7 @@ class DatabaseStore(Store):
 
     def known_values(self, limit: int) -> dict[str, list[str]]:
         """The first values that runs have for each grouping, with attributes as `where.NAME`."""
-        self.refresh()
+        self.indexer.refresh(may_lag=True)
         return self.database.summaries.values(limit)
 
     def compare(self, a: str, b: str, runs: RunFilter = EVERY_RUN) -> GroupComparison:
@@ -415,9 +415,9 @@ class DatabaseStore(Store):
         if not self.database.summaries.rows([counts.run_id]):  # it was removed while being exported
             self.database.delete(counts)
 
-    def summaries_of(self, run_ids: list[str]) -> list[RunSummary]:
+    def summaries_of(self, run_ids: list[str], *, may_lag: bool = False) -> list[RunSummary]:
         """The summaries of those of these runs that exist, by their stored ids."""
-        rows = self.indexer.rows(run_ids)
+        rows = self.indexer.listed(run_ids) if may_lag else self.indexer.rows(run_ids)
         held = self.held(run_ids)
         return [
             msgspec.structs.replace(rows[run_id].summary, held=run_id in held)

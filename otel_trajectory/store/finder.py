@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 # A value that is in more chunks is found sooner by reading the newest runs.
 _MAX_CANDIDATES = 2000
 _PARTIAL = "~"  # begins a cursor among the runs that match only inside longer words
+# The filters on what a list always has right, with their defaults.
+_LAG_FREE = {
+    name: getattr(EVERY_RUN, name) for name in ("termination", "since", "until", "label", "held", "replays")
+}
 
 
 class Match(NamedTuple):
@@ -45,12 +49,16 @@ class RunFinder:
     ) -> None:
         self._database, self._indexer, self._settings, self._redactor = database, indexer, settings, redactor
 
-    def selection(self, runs: RunFilter, *, checked: bool = False) -> Selection:
-        """The runs that match, or may for `search`. With `checked`, they have all had the checks."""
+    def selection(self, runs: RunFilter, *, checked: bool = False, may_lag: bool = False) -> Selection:
+        """The runs that match, or may for `search`. With `checked`, they have all had the checks.
+
+        `may_lag` is for a list, and counts only if no run can come to match the filter by growing.
+        """
         checked, stored = checked or runs.needs_checks, self._as_stored(runs)
         derived = dict.fromkeys(("failure", "failed_check", "failed", "succeeded", "judged", "irreversible"))
         wider = replace(stored, **derived, without=(), search=None, held=None)
-        self._indexer.refresh(check=checked and wider == EVERY_RUN)
+        may_lag = may_lag and replace(runs, **_LAG_FREE) == EVERY_RUN
+        self._indexer.refresh(check=checked and wider == EVERY_RUN, may_lag=may_lag)
         if checked:
             self._indexer.refresh_checks(select(wider))
         for name in set(each_value(runs.failed_check)) - {ANY}:

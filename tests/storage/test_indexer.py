@@ -25,7 +25,7 @@ from support.sample_spans import recorded_run
 def calls(monkeypatch):
     """Counts the folds and the checks of each run."""
     counts = Counter()
-    fold, check = indexed_runs.fold_records, runner.Checker.run
+    fold, check = indexed_runs.fold_lazily, runner.Checker.run
 
     def counting_fold(run_id, *args, **kwargs):
         counts[f"fold {run_id}"] += 1
@@ -35,8 +35,8 @@ def calls(monkeypatch):
         counts[f"check {run.run_id}"] += 1
         return check(checker, run, *args)
 
-    monkeypatch.setattr(indexed_runs, "fold_records", counting_fold)
-    monkeypatch.setattr("otel_trajectory.folding.fold.fold_records", counting_fold)
+    monkeypatch.setattr(indexed_runs, "fold_lazily", counting_fold)
+    monkeypatch.setattr("otel_trajectory.folding.fold.fold_lazily", counting_fold)
     monkeypatch.setattr(runner.Checker, "run", counting_check)
     return counts
 
@@ -44,7 +44,7 @@ def calls(monkeypatch):
 @contextmanager
 def fold_held_up(monkeypatch, work):
     """Runs `work` on a thread, and holds its first fold, with the records read, until the block ends."""
-    has_read, may_go_on, fold = threading.Event(), threading.Event(), indexed_runs.fold_records
+    has_read, may_go_on, fold = threading.Event(), threading.Event(), indexed_runs.fold_lazily
 
     def slow_fold(*args, **kwargs):
         if not has_read.is_set():
@@ -52,7 +52,7 @@ def fold_held_up(monkeypatch, work):
             may_go_on.wait(120)
         return fold(*args, **kwargs)
 
-    monkeypatch.setattr(indexed_runs, "fold_records", slow_fold)
+    monkeypatch.setattr(indexed_runs, "fold_lazily", slow_fold)
     with ThreadPoolExecutor() as pool:
         done = pool.submit(work)
         try:

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from otel_trajectory.errors import RunNotFound
-from otel_trajectory.indexing import indexer
+from otel_trajectory.indexing import worker
 from otel_trajectory.ingest.pipeline import fold
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.storage.tables import Transaction
@@ -55,7 +55,7 @@ def test_summaries_are_made_again_by_a_release_that_folds_differently(
     transaction.summaries["4471"] = row
     store.database.commit(transaction)
     assert open_database().page()[0].steps == 99
-    monkeypatch.setattr(indexer, "FOLD_EDITION", indexer.FOLD_EDITION + 1)
+    monkeypatch.setattr(worker, "FOLD_EDITION", worker.FOLD_EDITION + 1)
     assert open_database().stats()[0].steps == 3
 
 
