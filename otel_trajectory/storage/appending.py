@@ -29,10 +29,14 @@ class NewChunk(NamedTuple):
 
 
 def append(database: Database, chunks: list[NewChunk], *, synced: bool = True) -> None:
-    transaction = Transaction(synced=synced)
+    transaction, changed = Transaction(synced=synced), Transaction(synced=synced)
+    for chunk in chunks:  # before the lock, since tombstones seldom change any
+        add_chunk(transaction, chunk)
     with database.write_lock():
-        for chunk in _admitted(database, transaction, chunks):
-            add_chunk(transaction, chunk)
+        if (admitted := _admitted(database, changed, chunks)) is not chunks:
+            transaction = changed
+            for chunk in admitted:
+                add_chunk(transaction, chunk)
         if added := transaction.changes.get(Chunk):
             database.require_room(sum(len(row[5]) for row in added.values() if row))
         database.commit(transaction)
@@ -89,6 +93,7 @@ def erase_continuation(
 
 
 def _admitted(database: Database, transaction: Transaction, chunks: list[NewChunk]) -> list[NewChunk]:
+    """What may be stored, which is the very same list if no tombstone bears on it."""
     traces = [
         {chunk.records[0].trace_id, *(link[0] for record in chunk.records for link in links_of(record))}
         for chunk in chunks

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from otel_trajectory.errors import logger
 from otel_trajectory.storage.database import Database
-from otel_trajectory.storage.tables import OutboxEntry, Subscriber, Transaction
+from otel_trajectory.storage.tables import MetricCounts, OutboxEntry, Subscriber, Transaction
 
 SUBSCRIPTION_SECONDS = 30 * 86_400
 _RENEW_SECONDS = 86_400
@@ -23,7 +23,7 @@ class DueRun(NamedTuple):
 
 
 class Outbox:
-    """One exporter's part of the outbox."""
+    """One exporter's part of the outbox, and its counts of what it has sent."""
 
     def __init__(self, database: Database, exporter: str) -> None:
         self._database, self._exporter = database, exporter
@@ -53,6 +53,15 @@ class Outbox:
         """Add to `rejected`, and return it. Call it with the exporter's lease held."""
         self._database.set_meta(f"rejected {self._exporter}", total := self.rejected() + events)
         return total
+
+    def counted(self, run_id: str) -> MetricCounts:
+        """What exported metrics have already counted of a run."""
+        return next(iter(self._database.find(MetricCounts, run_id=run_id)), MetricCounts(run_id))
+
+    def save_counted(self, counts: MetricCounts) -> None:
+        self._database.put(counts)
+        if not self._database.summaries.rows([counts.run_id]):  # it was removed while being exported
+            self._database.delete(counts)
 
 
 def enqueue(

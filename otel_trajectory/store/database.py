@@ -52,6 +52,8 @@ from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 from otel_trajectory.store.finder import Match, RunFinder
 from otel_trajectory.store.removal import Removal, remove_runs
 from otel_trajectory.store.scanning import index_ids
+from otel_trajectory.store.scopes import UnreadScopes
+from otel_trajectory.store.sessions import Sessions
 from otel_trajectory.store.tables import read_page
 
 if TYPE_CHECKING:
@@ -86,6 +88,7 @@ class DatabaseStore(Store):
         self.database = Database(settings, may_be_read_only=may_be_read_only)
         self.indexer = Indexer(self.database, settings)
         self.finder = RunFinder(self.database, self.indexer, settings, lambda: self.redactor)
+        self.sessions, self.scopes = Sessions(self.database), UnreadScopes(self.database)
         if not is_folder(settings):
             self._require_same_key()
 
@@ -318,15 +321,10 @@ class DatabaseStore(Store):
         self.finder.selection(runs, checked=True)
 
     def unread_scopes(self) -> list[str]:
-        """The instrumentation scopes whose telemetry looked like an agent's and yielded no run, this week."""
-        noted = self.database.meta("unread_scopes") or {}
-        return sorted(scope for scope, at in noted.items() if at > time.time() - 7 * 86_400)
+        return self.scopes.this_week()
 
     def note_scope(self, scope: str, *, is_read: bool) -> None:
-        noted = self.database.meta("unread_scopes") or {}
-        if noted.pop(scope, None) or not is_read:
-            latest = [*noted.items(), *([] if is_read else [(scope, int(time.time()))])]
-            self.database.set_meta("unread_scopes", dict(latest[-50:]))
+        self.scopes.note(scope, is_read=is_read)
 
     def index_ids(self, has_time: Callable[[], bool] = lambda: True) -> None:
         """Bring the index of ids up to date, for as long as `has_time` says. A search does this by itself."""
@@ -395,25 +393,19 @@ class DatabaseStore(Store):
         (self.database.put if entry.runs else self.database.delete)(entry)
 
     def end_session(self, session: EndedSession) -> None:
-        """Note that a browser signed out, for every server of this store."""
-        self.database.put(session)
-        self.database.delete(
-            *(old for old in self.database.find(EndedSession) if old.expires_at < time.time())
-        )
+        self.sessions.end(*session)
 
     def has_session_ended(self, session_id: str) -> bool:
-        return bool(self.database.find(EndedSession, id=session_id))
+        return self.sessions.has_ended(session_id)
 
     def outbox(self, exporter: str) -> Outbox:
         return Outbox(self.database, exporter)
 
     def metric_counts(self, run_id: str) -> MetricCounts:
-        return next(iter(self.database.find(MetricCounts, run_id=run_id)), MetricCounts(run_id))
+        return self.outbox("otlp").counted(run_id)
 
     def save_metric_counts(self, counts: MetricCounts) -> None:
-        self.database.put(counts)
-        if not self.database.summaries.rows([counts.run_id]):  # it was removed while being exported
-            self.database.delete(counts)
+        self.outbox("otlp").save_counted(counts)
 
     def summaries_of(self, run_ids: list[str], *, may_lag: bool = False) -> list[RunSummary]:
         """The summaries of those of these runs that exist, by their stored ids."""

@@ -130,7 +130,7 @@ def test_counted_metrics_strays_and_contested_joins_are_migrated(format_1):
     ]
     format_1.executemany("INSERT INTO state VALUES (?, ?, ?, ?)", entries)
     with open_store() as store:
-        assert store.metric_counts("held") == MetricCounts("held", ("a1",), 7, 2, 0.5)
+        assert store.outbox("otlp").counted("held") == MetricCounts("held", ("a1",), 7, 2, 0.5)
         assert store.strays() == {"lost": 5}
         assert store.summary(resumed).attempts == 1
 
