@@ -24,6 +24,7 @@ from otel_trajectory.redaction.rules.looks import is_like_a_password
 MAX_SPELLINGS_IN_A_RUN = 10_000
 MAX_SPELLINGS = 100_000
 _MAX_LENGTH = 100
+_FEW_WORDS = 50
 
 _UNSPACED = "\u3040-\ud7af"
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
@@ -65,6 +66,12 @@ class _Spellings:
                 sorted({len(spelling), *self.lengths.get(first[0], ())}, reverse=True)
             )
 
+    def has_word_in(self, text: str) -> bool:
+        # Looking for a few words is far quicker than splitting the text. Other threads may add to them.
+        if len(self.rare_words) <= _FEW_WORDS and not any(map(text.__contains__, tuple(self.rare_words))):
+            return False
+        return not self.rare_words.isdisjoint(_words(text))
+
 
 _tables: LRUCache[tuple[str, str], _Spellings] = LRUCache(MAX_SPELLINGS, lambda table: len(table.kinds) + 4)
 _lock = threading.Lock()
@@ -101,13 +108,13 @@ class KnownValues:
         """Whether a text, which may be encoded as JSON, is worth searching."""
         if (table := self._table()) is None:
             return False
-        if _ESCAPE.search(text):
+        if ("\\u" in text or "%" in text or "\x1b" in text) and _ESCAPE.search(text):
             return True
-        return not table.rare_words.isdisjoint(_words(_LINE_BREAK.sub(" ", text) if "\\" in text else text))
+        return table.has_word_in(_LINE_BREAK.sub(" ", text) if "\\" in text else text)
 
     def find(self, text: str) -> Iterator[SensitiveValue]:
         """Each known value that stands as whole words in the text, in character offsets."""
-        if (table := self._table()) is None or table.rare_words.isdisjoint(_words(text)):
+        if (table := self._table()) is None or not table.has_word_in(text):
             return
         for word in _WORD.finditer(text):
             for length in table.lengths.get(word[0], ()):

@@ -79,7 +79,7 @@ def redact_records(records: list[Record], policy: RedactionPolicy) -> list[Recor
         suspects = list(range(len(records)))
     else:
         for index, line in scanner.matching_items(records):
-            if line is None or scanner.matching_patterns(mask_pseudonyms(line)):
+            if line is None or (masked := mask_pseudonyms(line)) == line or scanner.matching_patterns(masked):
                 suspects.append(index)
             else:
                 result[index] = _with_pseudonyms_listed(records[index], line.decode())

@@ -27,6 +27,7 @@ TOO_LARGE = "[cut: integer too large]"
 WITHHELD = "[withheld: a detector failed]"
 
 _MAX_PASSES = 8
+_MAX_SKIPPED_DEPTH = 4
 _MAX_CLEAN_TEXTS = 20_000
 _MIN_SENSITIVE_NUMBER = 10**6
 _MAX_INTEGER_BITS = 8192
@@ -138,13 +139,16 @@ class ValueRedactor:
         """Redact a JSON value. One search of its encoded form spares walking a clean one."""
         if isinstance(value, str):
             return self.text(value)
+        return value if self._is_clean(value) else self.walk(value)
+
+    def _is_clean(self, value: Any) -> bool:
         try:
             encoded = b"" if self.has_detectors else msgspec.json.encode(value)
-            if encoded and not (scanner.matching_patterns(encoded) or self.may_hold_known(encoded.decode())):
-                return value
         except scanner.UNENCODABLE:
-            pass
-        return self.walk(value)
+            return False
+        return bool(encoded) and not (
+            scanner.matching_patterns(encoded) or self.may_hold_known(encoded.decode())
+        )
 
     def walk(self, value: Any, depth: int = 0, field: Field = UNNAMED) -> Any:
         """Redact every string, key and number. `field` is what the structure around the value says of it."""
@@ -156,6 +160,14 @@ class ValueRedactor:
             return self._integer(value, depth, field)
         if depth >= MAX_DEPTH:
             return TOO_DEEP
+        # Most of an object that holds something sensitive is usually clean. Deeper down it is not asked
+        # again, which keeps the time linear.
+        if (
+            0 < depth <= _MAX_SKIPPED_DEPTH
+            and field == Field(field.name)
+            and self._is_clean({field.name: value})
+        ):
+            return value
         if isinstance(value, Mapping):
             return self._mapping(value, depth + 1, field)
         if isinstance(value, list | tuple):

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 from otel_trajectory.model.record import PSEUDONYM, Record
+from otel_trajectory.redaction.rules import vocabulary
 from support import secrets
 
 PASSWORDS = ("Vq7g9Su82Pmd3L", "Tr0ub4dor!x", "k9#Lm2$pQz")
@@ -151,6 +152,9 @@ JSON = [
     [["user", "role", "password"], ["ana", "admin", "§"]],
     {"args": ["run", "--password", "§"]},
     {"command": ["mysql", "-u", "root", "-p§"]},
+    {"command": ["curl", "-u", "ana:§", "https://api.example"]},
+    {"tokens": ["§"]},
+    {"MyLösenord": "§"},
     {"用户密码": "§"},
 ]
 
@@ -396,3 +400,34 @@ def test_an_address_in_code_stays_only_if_it_can_be_nobodys(redactor, code):
 )
 def test_an_example_address_outside_code_goes_as_a_real_one_would(redactor, text):
     assert PSEUDONYM.sub("§", redactor.text(text.replace("§", "ana@example.com"))) == text
+
+
+def test_json_loses_the_same_values_with_and_without_the_quick_look(redactor, redactor_with):
+    walking = redactor_with(detectors=(lambda text: (),))  # a detector must be shown every string
+    random = Random(17)
+    phrases = [phrase for listed in vocabulary.NAMES.values() for phrase in listed.split(", ")]
+    around = "name value text data kind type rows columns label env command address line1 user first"
+    values = [*PASSWORDS, "fzHbVKgzrG/AbDJhKfpjfHSZ9RNg3sg15hLx", "Marta Lopez", "12 Elm Street", "Secret"]
+
+    def name():
+        if random.random() < 0.5:
+            return random.choice(around.split())
+        phrase = random.choice(random.choice([phrases, ["key", "token", "tokens", "auth", "pass"]]))
+        words = f"{random.choice(['', 'my'])} {phrase} {random.choice(['', '1', 'eu', 'value'])}".split()
+        spelled = random.choice([words, map(str.title, words), map(str.upper, words)])
+        return random.choice(["_", "-", " ", ".", ""]).join(spelled)
+
+    def value(depth):
+        match random.randrange(4 if depth else 2):
+            case 0:
+                return name()
+            case 1:
+                return random.choice(values)
+            case 2:
+                return [value(depth - 1) for _ in range(random.randint(1, 3))]
+        return {name(): value(depth - 1) for _ in range(random.randint(1, 2))}
+
+    samples = [value(2) for _ in range(3000)]
+    walked = [walking.value(sample) for sample in samples]
+    assert sum(one != other for one, other in zip(samples, walked, strict=True)) > 150
+    assert [redactor.value(sample) for sample in samples] == walked

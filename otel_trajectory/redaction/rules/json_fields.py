@@ -120,7 +120,7 @@ def of_items(items: Sequence[Any], outer: Field) -> Iterable[Field]:
 
 def is_command(items: Sequence[Any], outer: Field) -> bool:
     """Whether the items are the words of a command, which are read as one line."""
-    return outer.name in ("command", "cmd", "argv") and all(
+    return outer.name in names.COMMAND_KEYS and all(
         isinstance(word, str) and " " not in word for word in items
     )
 

@@ -17,6 +17,9 @@ SECRETS: tuple[Category, ...] = ("secret", "maybe_secret", "generated_secret")
 OF_A_PERSON = frozenset({"person_name", "birth_date", "ssn", "cn_id", "id_number"})
 """Where one of these stands, the fields beside it describe a person."""
 
+COMMAND_KEYS = ("command", "cmd", "argv")
+"""The keys of lists that are the words of one command."""
+
 _MAX_NAME_LENGTH = 80
 _MAX_PHRASE_WORDS = 4
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -159,8 +162,6 @@ def names_a_reference(text: str) -> bool:
 
 def _pattern_of(phrase: str) -> str:
     """A pattern for the phrase with any joints between its words, and with or without its accents."""
-    if _UNSPACED.match(phrase):
-        return phrase
     spellings = {phrase, _without_accents(phrase)}
     if not phrase.isascii():  # RE2 sees bytes here, so it knows only the case of ASCII letters
         spellings |= {phrase.capitalize(), phrase.upper()}
@@ -174,9 +175,10 @@ def _name_pattern() -> str:
     phrases = sorted(set(_PHRASES) - set(common), reverse=True)
     latin = [phrase for phrase in phrases if phrase[0] < "\x80"]
     words = "|".join(map(_pattern_of, latin))
-    camel_case = "|".join(
-        sorted({each.title().replace(" ", "") for each in latin if each.isascii()}, reverse=True)
-    )
+    joined = {
+        spelling.title().replace(" ", "") for each in latin for spelling in (each, _without_accents(each))
+    }
+    camel_case = "|".join(sorted(joined, reverse=True))
     glued, end = "|".join(vocabulary.GLUED), "(?:[^A-Za-z]|[A-Z][a-z]|$)"
     qualifiers = rf"(?:[_.-]?(?i:{'|'.join(sorted(vocabulary.QUALIFIERS))}|\d+))*"
     long_value = rf" ?[:=,]{SPACE}*(?:{QUOTE})?[\w+/=-]{{16}}"
@@ -197,8 +199,27 @@ def _name_pattern() -> str:
 NAME = _name_pattern()
 """Matches in every name that `category_of` knows, and in some that it does not."""
 
+
+def _common_word_pattern() -> str:
+    """A pattern for a JSON string that has one of the common words, whose value may stand anywhere near it.
+
+    `key` alone says nothing. Nor does `tokens` after another word, or over an object of counts.
+    """
+    words, rest = "Token|Auths?|Pass(?:e?s)?", r"[ _.\dA-Z-][\w .-]*"
+    after_another = rf"[\w .-]*(?:[ _.\d-](?i:{words}|key)|[a-zA-Z](?:{words}|Key))"
+    return (
+        rf"{QUOTE}(?:(?:(?i:{words})|{after_another})(?:{rest})?|(?i:key|tokens){rest}){QUOTE}"
+        rf"|{QUOTE}(?i:tokens){QUOTE}(?:[,\]}}]|: ?(?:[^{{\d ]|\{{[^}}]*: ?[^\d ]))"
+    )
+
+
 UNNAMED_FIELDS = (
     rf"SecureString|line1{QUOTE}:|,{SPACE}*{QUOTE}-[pPaw]"
     rf"|(?i:{'|'.join(sorted(vocabulary.PEOPLE))})s?{QUOTE}:{SPACE}*[\[{{]"
+    rf"|(?:{'|'.join(COMMAND_KEYS)}){QUOTE}:{SPACE}*\["
+    rf"|{_common_word_pattern()}"
 )
-"""Matches where JSON has fields that the object around them makes sensitive, as a person does a `name`."""
+"""Matches where only the structure of JSON shows a field to be sensitive, as a person does a `name`.
+
+JSON in which no pattern matches is not walked, so whatever `json_fields` can find must match one.
+"""
