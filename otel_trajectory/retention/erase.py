@@ -28,16 +28,18 @@ from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.record import Record
+from otel_trajectory.progress import tracked
 from otel_trajectory.storage.chunks import json_of, unpack
 from otel_trajectory.storage.folder import pseudonym_key
 from otel_trajectory.storage.ids import key_ids_in
-from otel_trajectory.storage.tables import Chunk, Deletion, Tombstone
+from otel_trajectory.storage.tables import Chunk, Deletion, Tombstone, batched
 from otel_trajectory.storage.tombstones import admit, digest_of
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal, traces_of
 from otel_trajectory.store.search import Prefilter, ValueSearch
 
 MIN_VALUE_LENGTH = 3
+_RUNS_PER_STEP = 64
 
 
 class Matches(NamedTuple):
@@ -157,7 +159,9 @@ def erase(
     # Logged first: after a crash, the log is how the next call knows that the missing runs were not typos.
     entry_id = os.urandom(8).hex()
     _log(store, entry_id, free, chosen_by)
-    removed = set(store.remove(*(Removal(t.run_id, forget=True, forgotten_at=t.forgotten_at) for t in free)))
+    removals = (Removal(each.run_id, forget=True, forgotten_at=each.forgotten_at) for each in free)
+    steps = batched(tracked(removals, "Erasing", len(free)), _RUNS_PER_STEP)
+    removed = {run_id for some in steps for run_id in store.remove(*some)}
     erased = [target for target in free if target.run_id in removed]
     if erased != free:
         _log(store, entry_id, erased, chosen_by)

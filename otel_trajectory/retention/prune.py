@@ -25,6 +25,7 @@ from typing import Literal
 import msgspec
 
 from otel_trajectory.model.query import EPOCH
+from otel_trajectory.progress import tracked
 from otel_trajectory.retention.policy import (
     Policy,
     is_plain_success,
@@ -80,7 +81,7 @@ def _expire_strays(store: DatabaseStore, policy: Policy, now: datetime) -> None:
 
 def _apply(store: DatabaseStore, removals: Iterator[Removal]) -> dict[str, PruneAction]:
     done: dict[str, PruneAction] = {}
-    for some in batched(removals, _RUNS_PER_STEP):
+    for some in batched(tracked(removals, "Pruning"), _RUNS_PER_STEP):
         removed = store.remove(*some)
         actions = {removal.run_id: _action(removal) for removal in some if removal.run_id in removed}
         for action, runs in Counter(actions.values()).items():

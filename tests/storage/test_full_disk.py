@@ -1,5 +1,6 @@
 """A store on a disk that is really full: a small tmpfs, in a mount namespace of the test's own."""
 
+import base64
 import os
 import shutil
 import subprocess
@@ -11,40 +12,46 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.errors import StoreUnavailable
-from otel_trajectory.ingest.pipeline import Pipeline
-from otel_trajectory.model.span import Batch
+from otel_trajectory.model.record import Record, ToolCall
 from otel_trajectory.retention.erase import erase, targets
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
-from support.outcomes import attempt
 from support.spans import new_id
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 
 
 def fill_a_store(disk):
-    def add(store, run_id):
-        Pipeline(store).ingest(Batch(attempt(run_id, says=" ".join(new_id(200) for _ in range(400)))))
+    def add(store, run_id, size=100_000):
+        """It goes past the redactor, which would take most of the time."""
+        text = base64.b64encode(os.urandom(size)).decode()
+        store.append(
+            [Record("tool", new_id(32), new_id(), run_id=run_id, call=ToolCall("read"), result=text)]
+        )
 
     def on_the_fullest_disk():
         with suppress(OSError), (disk / "log").open("ab", buffering=0) as log:
             while True:
-                log.write(bytes(4096))
+                log.write(bytes(2**16))
         return trajectory.open_store(disk / "store")
 
-    stored = 0
+    stored = 1
     with trajectory.open_store(disk / "store") as store:
-        with pytest.raises(StoreUnavailable, match="is full"):
-            while True:
-                add(store, str(stored))
-                stored += 1
+        for _ in range(20):  # one run that needs more room than a store of small ones keeps
+            add(store, "large")
+        assert 3 * 2**20 < (disk / "store" / "trajectories.reserve").stat().st_size <= 4 * 2**20
+        for size in (200_000, 0):
+            with pytest.raises(StoreUnavailable, match="is full"):
+                while True:
+                    add(store, str(stored), size)
+                    stored += 1
         with pytest.raises(StoreUnavailable, match="is full"):
             store.ping()
     assert stored > 50
     with on_the_fullest_disk() as store:
         assert len(store.page(limit=10_000)) == stored
     with on_the_fullest_disk() as store:
-        assert erase(store, targets(store, ["1"]), "id", lambda: None)
+        assert erase(store, targets(store, ["large"]), "id", lambda: None)
     with on_the_fullest_disk() as store:
         store.set_retention_policy(Policy(keep_successes=0, keep_failures=0))
     with on_the_fullest_disk() as store:
@@ -58,7 +65,7 @@ def fill_a_store(disk):
 def test_runs_can_be_read_and_removed_whoever_filled_the_disk(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"], check=False).returncode:
         pytest.skip("mounting a small disk needs Linux's user namespaces")
-    script = 'mount -t tmpfs -o size=12m none "$1" && exec "$2" "$3" "$1"'
+    script = 'mount -t tmpfs -o size=64m none "$1" && exec "$2" "$3" "$1"'
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [*UNSHARE, "sh", "-c", script, "sh", tmp_path, sys.executable, __file__]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

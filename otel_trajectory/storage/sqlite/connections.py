@@ -36,7 +36,7 @@ class ConnectionPool:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._idle: list[sqlite3.Connection] = []
-        self._borrowed = 0
+        self.borrowed = 0
         self._inode: int | None = None
         weakref.finalize(self, _close_all, self._idle)
         with _pools_changed:
@@ -60,7 +60,7 @@ class ConnectionPool:
         with _pools_changed:
             connection = self._idle.pop() if self._idle else None
             inode = self._inode
-            self._borrowed += 1
+            self.borrowed += 1
         try:
             connection = connection or self._connect()
             yield connection
@@ -70,7 +70,7 @@ class ConnectionPool:
                     self._idle.append(connection)
                 elif connection:
                     connection.close()
-                self._borrowed -= 1
+                self.borrowed -= 1
                 _pools_changed.notify_all()
 
     @contextmanager
@@ -97,10 +97,6 @@ class ConnectionPool:
         with _pools_changed:
             self._inode = None
             _close_all(self._idle)
-
-    def drain(self) -> None:
-        _pools_changed.wait_for(lambda: not self._borrowed, _BUSY_SECONDS)
-        self.close()
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -192,7 +188,7 @@ def mapped(path: Path) -> Iterator[tuple[BinaryIO, mmap.mmap]]:
             yield file, handles.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         finally:
             with _pools_changed:
-                _drain_pools()
+                _drain_pools(timeout=None)
                 handles.close()
 
 
@@ -218,12 +214,12 @@ def _before_fork() -> None:
     # SQLite tracks its file locks per process. A child that inherited an open connection would believe it
     # holds locks that it does not, even on connections of its own, and its commits could be lost.
     _pools_changed.acquire()
-    _drain_pools()
+    _drain_pools(_BUSY_SECONDS)
 
 
-def _drain_pools() -> None:
-    for pool in list(_pools):
-        pool.drain()
+def _drain_pools(timeout: float | None) -> None:
+    """Close every connection, at a moment when no thread is using one. Hold `_pools_changed`."""
+    _pools_changed.wait_for(lambda: not any(pool.borrowed for pool in _pools), timeout)
     for pool in list(_pools):
         pool.close()
 

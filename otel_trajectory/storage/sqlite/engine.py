@@ -8,7 +8,8 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,13 @@ from otel_trajectory.storage.sqlite.pages import MAX_PAGES, clear_leftovers, pag
 from otel_trajectory.storage.sqlite.queries import SQL
 from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply
 from otel_trajectory.storage.sqlite.space import DiskSpace
-from otel_trajectory.storage.tables import Chunk, Transaction
+from otel_trajectory.storage.tables import AnyRow, Chunk, Transaction
 
 WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
 MEMBERSHIP_TIMEOUT_SECONDS = 300
 MIN_REUSABLE_BYTES = 512 * 1024
 _CHUNKS_PER_READ = 64
+_MEASURE_EVERY_BYTES = 256 * 1024
 
 
 class SqliteEngine(Engine):
@@ -41,7 +43,7 @@ class SqliteEngine(Engine):
         self._folder = folder
         self._path = folder / DATABASE_FILE
         self._connections = ConnectionPool(self._path)
-        self._space = DiskSpace(folder)
+        self._space, self._unmeasured = DiskSpace(folder), Counter[str]()
         # SQLite before 3.51.3 can corrupt its log when one process writes while another checkpoints, and
         # its own busy-waiting is slow. Commits and checkpoints therefore happen under a lock of ours.
         self._write_lock = ProcessLock(folder / "trajectories.write.lock", WRITE_TIMEOUT_SECONDS)
@@ -102,8 +104,10 @@ class SqliteEngine(Engine):
 
     def write(self, transaction: Transaction) -> None:
         writing = self._connections.writing(synced=transaction.is_synced)
-        with self.write_lock(), self._with_room(), writing as connection:
-            apply(connection, transaction)
+        with self.write_lock():
+            with self._with_room(), writing as connection:
+                apply(connection, transaction)
+            self._reserve_for(filter(None, transaction.changes.get(Chunk, {}).values()))
 
     def sync(self) -> None:
         """SQLite holds no lock on its journal, and syncs whatever it moves from there to the database."""
@@ -171,6 +175,16 @@ class SqliteEngine(Engine):
 
     def close(self) -> None:
         self._connections.close()
+
+    def _reserve_for(self, added: Iterable[AnyRow]) -> None:
+        """Grow the reserve for a large run. Runs are measured only now and then, which reads their rows."""
+        for chunk in map(Chunk._make, added):
+            self._unmeasured[chunk.home] += len(chunk.body)
+        if self._unmeasured.total() > _MEASURE_EVERY_BYTES:
+            homes, self._unmeasured = list(self._unmeasured), Counter()
+            sql = "SELECT sum(length(body)) FROM chunks WHERE home IN ? GROUP BY home"
+            if not self._space.is_reserve_complete():
+                self._space.reserve(max((size for (size,) in self.query(sql, homes)), default=0))
 
     def _clear_pages(self, page_size: int) -> None:
         with mapped(self._path) as (file, data):

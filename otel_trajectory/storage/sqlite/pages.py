@@ -3,6 +3,14 @@
 `secure_delete` zeroes a deleted row and a freed page. But when SQLite rebalances a b-tree it packs a page
 anew, and what was there stays between the page's cell pointers and its cells. No reader looks at that
 space, and only `VACUUM` would clear it. The layout is that of https://sqlite.org/fileformat.html.
+
+Writing to the file behind SQLite's back is safe for these reasons:
+
+- It is done within a write transaction and with an empty journal. So the file is the whole database, and no
+  other process can change it, by a commit or by a checkpoint.
+- Each page's bounds are read again at that point. The first look, without a lock, only chooses pages.
+- Only bytes that mean nothing are changed. So a reader, or a crash after any part of it, finds the same rows.
+  A power cut is taken to leave a sector's other bytes alone, as SQLite itself assumes.
 """
 
 from __future__ import annotations

@@ -9,11 +9,12 @@ from pathlib import Path
 from otel_trajectory.storage.folder import DATABASE_FILE, create_private
 
 RESERVE_FILE = "trajectories.reserve"
-_MIN_RESERVE_BYTES, _MAX_MARGIN_BYTES = 2**20, 16 * 2**20
+_MAX_MARGIN_BYTES = 16 * 2**20
+_LEAST_BYTES, _STEP_BYTES, _SHARE = 2 * 2**20, 2**18, 12
 
 
 class DiskSpace:
-    """The room on a store's disk: a margin that new runs may not take, and a file that holds as much again.
+    """The room on a store's disk: a margin that new runs may not take, and a file that holds up to as much.
 
     The file is for when another program fills the disk. Change it only under the write lock.
     """
@@ -21,6 +22,7 @@ class DiskSpace:
     def __init__(self, folder: Path) -> None:
         self._folder, self._reserve = folder, folder / RESERVE_FILE
         self._stored = (folder / DATABASE_FILE, folder / f"{DATABASE_FILE}-wal")
+        self._lent = 0
 
     def spare(self) -> int:
         """The free bytes beyond the margin, which is negative on a disk that counts as full."""
@@ -28,20 +30,29 @@ class DiskSpace:
         return usage.free - _margin(usage.total)
 
     def release(self) -> None:
+        self._lent = max(self._lent, _size(self._reserve))
         self._reserve.unlink(missing_ok=True)
 
-    def reserve(self) -> None:
-        """Bring the file up to its size, which grows with a small store, or as near as there is room for."""
+    def reserve(self, largest_run: int = 0) -> None:
+        """Bring the file up to what removing any one run needs, or as near as there is room for.
+
+        SQLite journals each page that it clears: the run's own, and those of the indexes that it is in.
+        """
         if (held := _size(self._reserve)) >= _MAX_MARGIN_BYTES:
             return
-        if held >= max(stored := sum(map(_size, self._stored)), _MIN_RESERVE_BYTES):
-            return
-        wanted = min(max(2 * stored, _MIN_RESERVE_BYTES), _margin(shutil.disk_usage(self._folder).total))
-        if wanted > held:
+        stored = sum(map(_size, self._stored))
+        needed = max(
+            min(2 * stored, _LEAST_BYTES), stored // _SHARE, largest_run * 3 // 2 + _LEAST_BYTES // 2
+        )
+        if (needed := max(needed, self._lent)) > held:
+            wanted = min(needed + -needed % _STEP_BYTES, _margin(shutil.disk_usage(self._folder).total))
             with suppress(OSError):
                 create_private(self._reserve)
                 with self._reserve.open("ab") as file:
-                    file.write(bytes(wanted - held))
+                    file.write(bytes(max(wanted - held, 0)))
+
+    def is_reserve_complete(self) -> bool:
+        return _size(self._reserve) >= _MAX_MARGIN_BYTES
 
 
 def _margin(disk_bytes: int) -> int:
