@@ -17,15 +17,14 @@ from otel_trajectory.indexing import arrival
 from otel_trajectory.indexing import runs as indexed_runs
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.otlp import protobuf
-from otel_trajectory.recording.runtime import queue
 from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import load_settings
 from otel_trajectory.store.database import DatabaseStore
 
 RUNS, WARM_UP_RUNS = 500, 12
-AGENT = "The agent's own thread: the SDK, our processor, opening and closing runs"
+AGENT = "The agent's own thread: the SDK, copying its spans, opening and closing runs"
 STAGES = {
-    "Protobuf, or the SDK's span, to a plain span": [(protobuf, "decode_protobuf"), (queue, "span_from_sdk")],
+    "Protobuf to a plain span": [(protobuf, "decode_protobuf")],
     "Dialect": [(Reader, "records")],
     "Storing history once": [(History, "shorten")],
     "Redaction": [(Redactor, "records")],
