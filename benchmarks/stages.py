@@ -30,7 +30,7 @@ STAGES = {
     "Redaction": [(Redactor, "records")],
     "Compressing and committing": [(DatabaseStore, "append")],
     "Reading the records back": [(arrival, "unpack")],
-    "The fold, with prices": [(indexed_runs, "fold_records")],
+    "The fold, with prices": [(indexed_runs, "fold_lazily")],
     "The summary": [(indexed_runs, "summarise")],
 }
 
