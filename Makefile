@@ -35,7 +35,7 @@ test-oldest: .venv-oldest/installed
 test-newest: .venv-newest/installed
 	.venv-newest/bin/pytest -n auto
 
-integration: .venv/developing
+integration: .venv/developing site
 	.venv/bin/pytest tests/integration
 
 bench: .venv/developing

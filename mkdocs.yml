@@ -18,6 +18,9 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css:
+  - site.css
+
 extra:
   generator: false
 

@@ -1,11 +1,17 @@
 """What holds for every command: where things are printed, and the exit status."""
 
 import os
+import re
+import shlex
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from otel_trajectory.cli.catalog import COMMANDS, JOBS
+from otel_trajectory.cli.main import main
 from support.span_files import CHAT, json_lines
 
 
@@ -50,8 +56,29 @@ def test_after_the_demo_a_command_without_its_store_points_to_it(cli):
     assert "--store .trajectories-demo" in cli("show", "crashed", exit_code=2).stderr
 
 
-def test_help_cuts_no_commands_summary(cli):
-    assert "..." not in cli("--help").stdout.partition("Commands:")[2]
+def test_help_groups_the_commands_with_examples_and_imports_none_of_them():
+    program = "import sys; from otel_trajectory.cli.main import main; main(['-h'], standalone_mode=False)"
+    printed = subprocess.check_output([sys.executable, "-c", f"{program}; print(*sys.modules)"], text=True)
+    *lines, modules = printed.splitlines()
+    assert {f"{job}:" for job in JOBS} <= set(lines) and max(map(len, lines)) <= 80
+    assert all(f"$ otel-trajectory {entry.example}\n" in printed for entry in COMMANDS.values())
+    assert re.findall(r"otel_trajectory\.cli\.(\w+)", modules) in (["catalog", "main"], ["main", "catalog"])
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_example_works_on_the_demos_runs(cli, demo_store, store_folder, name):
+    example = shlex.split(COMMANDS[name].example)
+    assert example[0] == name and COMMANDS[name].example in cli(name, "--help").stdout
+    if name in ("demo", "pull", "serve", "mcp", "rename-class", "replay"):  # too slow, or it needs more
+        main.get_command(None, name).make_context(name, example[1:])
+        return
+    shutil.copytree(demo_store, store_folder)
+    Path("spans.jsonl").write_bytes(json_lines({"id": "a", "messages": CHAT}))
+    cli(*example, input="y\n", exit_code=int(name in ("diff", "check", "compare")))
+
+
+def test_a_mistyped_command_is_offered_the_nearest(cli):
+    assert "'compare'" in cli("compair", exit_code=2).stderr
 
 
 @pytest.mark.parametrize(
