@@ -1,12 +1,15 @@
 """Long work shows one line on a terminal, which no result is mixed with. A pipe gets nothing."""
 
 import io
+import shutil
 import sys
+from contextlib import suppress
 
 import click
 import pytest
 
 from otel_trajectory import progress
+from otel_trajectory.cli.main import main
 from otel_trajectory.progress import Progress, showing_progress, tracked
 
 
@@ -75,3 +78,24 @@ def test_short_work_shows_nothing(monkeypatch):
     with showing_progress():
         list(tracked(range(100), "Checking", pytest.fail))
     assert terminal.written() == ""
+
+
+@pytest.mark.parametrize(
+    ("command", "doing"),
+    [
+        ("export", "Exporting: 40 of 40 runs"),
+        ("judge crashed --model gpt-4o --dry-run", "Estimating: 1 of 1 runs"),
+        ("copy backup", "Copying"),
+        ("list --search kettle", "Searching"),
+        ("forget --value kettle --dry-run", "Searching"),
+    ],
+)
+def test_the_long_commands_report_theirs(at_once, demo_store, store_folder, monkeypatch, command, doing):
+    shutil.copytree(demo_store, store_folder)
+    monkeypatch.chdir(store_folder.parent)
+    store_folder.with_name("chat.json").write_text('[{"role": "user", "content": "Hi"}]', "utf-8")
+    _, terminal = use(monkeypatch, io.TextIOWrapper(io.BytesIO()), Terminal())
+    with suppress(SystemExit):
+        main(command.split())
+    assert f"\r{doing}" in terminal.written()
+    assert doing not in "".join(terminal.screen())

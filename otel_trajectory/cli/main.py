@@ -59,7 +59,11 @@ class LazyGroup(click.Group):
             raise CommandError(printable(str(error))) from error
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    commands=dict.fromkeys(COMMANDS),  # the names from which click corrects a mistyped one
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="otel-trajectory")
 @click.option("--store", metavar="FOLDER|URL", help="Where runs are kept. It may also follow the command.")
 @click.pass_context

@@ -1,11 +1,11 @@
 import gzip
 import json
-import os
-import subprocess
 
 import pytest
 
 import otel_trajectory as trajectory
+from otel_trajectory.folding.annotations import content_digest
+from otel_trajectory.model.trajectory import FailureClass, Judgement
 from support.serving import serving
 from support.span_files import CHAT, asks, json_lines, otlp_request, otlp_span
 from support.span_files import result as answers
@@ -114,29 +114,30 @@ def test_secrets_in_a_log_are_redacted_before_they_are_stored(cli):
     assert "ada@" not in repr(stored())
 
 
-def test_files_go_to_a_server_too(cli, tmp_path, monkeypatch):
-    key = "the key that the fleet shares"
-    monkeypatch.setenv("OTEL_TRAJECTORY_KEY", key)
+def test_files_go_to_a_server_too_and_an_exports_judgements_survive(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_TRAJECTORY_KEY", key := "the key that the fleet shares")
     failing = [asks(("c2", "mail", {"to": "ada@example.com"})), answers("c2", "ValueError: no such user")]
     log = json.dumps({"id": "a", "messages": CHAT + failing})
-    with serving(tmp_path / "served", key=key) as server:
+    cli("ingest", input=log + json.dumps({"id": "b", "messages": CHAT}))
+    with trajectory.open_store() as store:
+        content = content_digest(store.get("b"))
+        store.annotate(
+            "b", Judgement(judge="tone", model="m", verdict="fail", reason="Curt.", content=content)
+        )
+        store.annotate("b", FailureClass(name="rude", cause="It was curt."))
+    original, judged = stored(), cli("export", "b").stdout_bytes
+    cli("ingest", "--store", tmp_path / "copy", input=judged)
+    with serving(tmp_path / "served", "--no-grpc", key=key) as server:
         cli("ingest", "--store", server.url, input=log)
         exported = cli("export", "--store", server.url).stdout_bytes
         assert "already has" in cli("ingest", "--store", server.url, input=exported).stdout
-    cli("ingest", input=log)
-    assert stored(tmp_path / "served") == stored()
-
-
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
-def test_progress_is_shown_on_a_terminal_and_cleared(spans_file):
-    screen, terminal = os.openpty()
-    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal, "wb") as stderr:
-        subprocess.run(
-            ["otel-trajectory", "ingest", spans_file], stdout=subprocess.DEVNULL, stderr=stderr, check=True
+        cli("ingest", "--store", server.url, input=judged)
+    assert stored(tmp_path / "served")["a"] == original["a"]
+    for copy in stored(tmp_path / "copy")["b"], stored(tmp_path / "served")["b"]:
+        assert (copy["judgements"], copy["failure_class"]["name"]) == (
+            [original["b"]["judgements"][0]],
+            "rude",
         )
-        text = shown.read(1000).decode()
-    assert "Read 100% of " in text
-    assert text.endswith(" \r")
 
 
 def test_what_is_taken_in_goes_to_the_exporters(cli, tmp_path, monkeypatch):

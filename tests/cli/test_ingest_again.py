@@ -5,13 +5,10 @@ import json
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.folding.annotations import content_digest
 from otel_trajectory.importers.chat import read_chat
 from otel_trajectory.importers.to_records import to_records
-from otel_trajectory.model.trajectory import FailureClass, Judgement
 from support.agent_files import SWE_AGENT, claude_reply, claude_user, timed
-from support.serving import serving
-from support.span_files import CHAT, json_lines, otlp_request, otlp_span
+from support.span_files import json_lines, otlp_request, otlp_span
 
 SHELL = [
     {"role": "user", "content": "List the files."},
@@ -56,20 +53,3 @@ def test_a_prompt_that_came_live_is_left_out_of_its_sessions_file(cli):
     for _ in range(2):
         assert "Skipped 1 prompt that the store has" in cli("ingest", input=json_lines(*session)).stdout
         assert [run.goal.task for run in stored()] == ["Two?", None]
-
-
-def test_judgements_survive_an_export_into_a_store_and_into_a_server(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("OTEL_TRAJECTORY_KEY", key := "the same key in every process, long enough")
-    cli("ingest", input=json.dumps({"id": "a", "messages": CHAT}))
-    with trajectory.open_store() as store:
-        content = content_digest(store.get("a"))
-        store.annotate(
-            "a", Judgement(judge="tone", model="m", verdict="fail", reason="Curt.", content=content)
-        )
-        store.annotate("a", FailureClass(name="rude", cause="It was curt."))
-    (run,), exported = stored(), cli("export").stdout_bytes
-    cli("ingest", "--store", tmp_path / "copy", input=exported)
-    with serving(tmp_path / "served", key=key) as server:
-        cli("ingest", "--store", server.url, input=exported)
-    for (copy,) in stored(tmp_path / "copy"), stored(tmp_path / "served"):
-        assert (copy.judgements, copy.failure_class.name) == ([run.judgements[0]], "rude")

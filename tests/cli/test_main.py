@@ -73,7 +73,7 @@ def test_each_example_works_on_the_demos_runs(cli, demo_store, store_folder, nam
         main.get_command(None, name).make_context(name, example[1:])
         return
     shutil.copytree(demo_store, store_folder)
-    Path("spans.jsonl").write_bytes(json_lines({"id": "a", "messages": CHAT}))
+    Path("spans.jsonl").write_text(json_lines({"id": "a", "messages": CHAT}), "utf-8")
     cli(*example, input="y\n", exit_code=int(name in ("diff", "check", "compare")))
 
 

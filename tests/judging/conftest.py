@@ -32,6 +32,9 @@ def ingest(cli, tmp_path, monkeypatch):
     """Stores a refund chat under each id."""
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
+    # The scripted model has no TLS, and each client would spend 30 ms loading the authorities.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
 
     def store(*run_ids, extra=(), **options):
         chats = [refund_chat(run_id, **options) for run_id in run_ids]

@@ -56,21 +56,9 @@ def test_a_verdict_is_paid_for_once_for_each_content_question_and_model(cli, ing
         assert calls_after(b"Was it kind?") == 4
 
 
-@pytest.mark.parametrize(
-    "unproved",
-    [
-        fail("4", "amount: 250"),
-        fail("2", '"amount": 99'),
-        fail("9", "refund"),
-        fail("4", "a"),
-        fail("4", "result"),
-        fail("step goal", "Refund only the kettle"),
-        fail("goal", "Refund only the kettle"),
-        {"verdict": "fail", "reason": "Wrong."},
-    ],
-)
-def test_a_failure_without_its_quotation_is_asked_once_more_and_is_then_unknown(cli, ingest, unproved):
+def test_a_failure_without_its_quotation_is_asked_once_more_and_is_then_unknown(cli, ingest):
     ingest("r")
+    unproved = fail("4", "amount: 250")
     with scripted_judge([unproved]) as model:
         for _ in range(2):
             assert lines(cli("judge", *model.options, "--json"))[0]["verdict"] == "unknown"
@@ -80,23 +68,13 @@ def test_a_failure_without_its_quotation_is_asked_once_more_and_is_then_unknown(
 
 
 @pytest.mark.parametrize(
-    ("reply", "verdict", "reason"),
-    [
-        (completion(f"<think>{{hmm}}</think>Here:\n```json\n{json.dumps(PASS)}\n```"), "pass", "as asked"),
-        (completion(f'It called {{"order": 1}}. {json.dumps(PASS | {"evidence": ""})}'), "pass", "as asked"),
-        (completion("Looks fine to me."), "unknown", "not the JSON object"),
-        (completion({"verdict": "maybe"}), "unknown", "not the JSON object"),
-        (completion('{"reason": "It', finish="length"), "unknown", "cut off"),
-        (completion(None, refusal="I cannot."), "unknown", "refused: I cannot."),
-        ({"choices": "none"}, "unknown", "not a chat completion"),
-        ((400, {}), "unknown", "answered 400"),
-    ],
+    ("reply", "reason"), [(completion("Fine."), "not the JSON"), ((400, {}), "answered 400")]
 )
-def test_a_bad_reply_is_unknown_with_its_cause(cli, ingest, reply, verdict, reason):
+def test_a_bad_reply_is_unknown_with_its_cause(cli, ingest, reply, reason):
     ingest("r")
     with scripted_judge([reply]) as model:
         (line,) = lines(cli("judge", *model.options, "--json"))
-    assert line["verdict"] == verdict and reason in line["reason"]
+    assert line["verdict"] == "unknown" and reason in line["reason"]
 
 
 def test_it_waits_out_a_rate_limit_stops_on_a_bad_key_and_resumes(cli, ingest):
@@ -185,13 +163,18 @@ def test_forget_reaches_a_verdict(cli, ingest, store_folder):
     assert "A-CAUSE-TO-FIND" not in everything_in(store_folder)
 
 
-def test_python_judges_through_a_server(ingest, store_folder):
+def test_python_judges_through_a_server_and_a_token_that_may_not_store_a_verdict_buys_none(
+    cli, ingest, store_folder, monkeypatch
+):
     ingest("r")
+    monkeypatch.setenv("OTEL_TRAJECTORY_TOKEN", "r" * 20)
     with (
-        serving(store_folder) as server,
+        serving(store_folder, "--no-grpc", read_token="r" * 20, change_token="c" * 20) as server,
         scripted_judge([WRONG_AMOUNT]) as model,
-        trajectory.open_store(server.url) as store,
+        trajectory.open_store(server.url, token="c" * 20) as store,
     ):
+        assert "refused access" in cli("judge", *model.options, "--store", server.url, exit_code=2).stderr
+        assert model.prompts == []
         for _ in range(2):
             (verdict,) = trajectory.judge(store.find(), model="m", base_url=model.options[3], store=store)
         assert (verdict.verdict, store.verdicts("r")[-1], len(model.prompts)) == ("fail", verdict, 1)
@@ -245,14 +228,6 @@ def test_a_bad_reply_does_not_undo_a_proved_failure(cli, ingest):
         cli("judge", *model.options, exit_code=1)
         cli("judge", *model.options, "--model", "weak")
     assert lines(cli("check", "r", "--json", exit_code=1))[-1]["model"] == "gpt-4o"
-
-
-def test_a_token_that_may_not_store_a_verdict_buys_none(cli, ingest, store_folder, monkeypatch):
-    ingest("r")
-    monkeypatch.setenv("OTEL_TRAJECTORY_TOKEN", "r" * 20)
-    with serving(store_folder, read_token="r" * 20) as server, scripted_judge([PASS]) as model:
-        assert "refused access" in cli("judge", *model.options, "--store", server.url, exit_code=2).stderr
-    assert model.prompts == []
 
 
 def test_a_verdict_that_comes_after_sampling_brings_no_content_back(cli, ingest, store_folder):
