@@ -54,8 +54,8 @@ def copy_command(settings: Settings, stores: tuple[str, ...]) -> None:
     progress = Progress("Copying", source.chunk_count, "chunks")
     for copied in copy_store(source, target):
         progress.advance(copied)
-    runs = target.count()
-    click.echo(f"Copied. The target holds {runs:,} runs. Its retention policy was not changed.", err=True)
+    runs = plural(target.count(), "run")
+    click.echo(f"Copied. The target holds {runs}. Its retention policy was not changed.", err=True)
     if is_folder(from_settings) and not settings.key:
         key_file = printable(str(Path(source.settings.store, KEY_FILE)))
         click.echo(

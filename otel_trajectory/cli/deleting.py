@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from otel_trajectory.errors import TrajectoryError
+from otel_trajectory.parallel import use_cores
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import is_remote
 from otel_trajectory.store.database import DatabaseStore
@@ -18,7 +19,10 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="List the runs and
 def opened_database(settings: Settings) -> DatabaseStore:
     if is_remote(settings):
         raise TrajectoryError("This command needs the store itself: give it the server's own --store")
-    return click.get_current_context().with_resource(DatabaseStore(settings))
+    context = click.get_current_context()
+    store = context.with_resource(DatabaseStore(settings))
+    context.with_resource(use_cores())
+    return store
 
 
 def confirm(question: str) -> None:

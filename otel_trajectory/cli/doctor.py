@@ -74,7 +74,7 @@ def doctor_command(
         _report(problems, 0, as_json)
         raise
     problems += found
-    for scope in store.unread_scopes() if isinstance(store, DatabaseStore) else ():
+    for scope in store.scopes.this_week() if isinstance(store, DatabaseStore) else ():
         problems.append(replace(problem_for("unread_scope"), message=unread_message(scope)))
     if not examined and runs == EVERY_RUN:
         problems += [] if problems else [problem_for("no_runs")]
