@@ -142,13 +142,15 @@ class ValueRedactor:
         return value if self._is_clean(value) else self.walk(value)
 
     def _is_clean(self, value: Any) -> bool:
-        try:
-            encoded = b"" if self.has_detectors else msgspec.json.encode(value)
-        except scanner.UNENCODABLE:
+        """Whether a search of the value's JSON shows it to be clean. Bytes do not show, being base64."""
+        if self.has_detectors:
             return False
-        return bool(encoded) and not (
-            scanner.matching_patterns(encoded) or self.may_hold_known(encoded.decode())
-        )
+        try:
+            encoded = msgspec.json.encode(value)
+            is_suspect = scanner.matching_patterns(encoded) or self.may_hold_known(encoded.decode())
+            return not is_suspect and bool(msgspec.json.decode(encoded) == value)
+        except (msgspec.DecodeError, *scanner.UNENCODABLE):
+            return False
 
     def walk(self, value: Any, depth: int = 0, field: Field = UNNAMED) -> Any:
         """Redact every string, key and number. `field` is what the structure around the value says of it."""
