@@ -37,6 +37,7 @@ def fill_a_store(disk):
 
     stored = 1
     with trajectory.open_store(disk / "store") as store:
+        assert store.redactor  # which makes the key
         for _ in range(20):  # one run that needs more room than a store of small ones keeps
             add(store, "large")
         assert 3 * 2**20 < (disk / "store" / "trajectories.reserve").stat().st_size <= 4 * 2**20
