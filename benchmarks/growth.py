@@ -1,12 +1,19 @@
-"""Awkward shapes at one and ten times the size. Time and memory should grow no faster than the job."""
+"""Awkward shapes at one and ten times the size.
+
+Time and memory should grow no faster than the job, and one more batch, list or attempt should cost the same.
+`python -m benchmarks.growth` prints only the table of the latter, which is the quick one.
+"""
 
 import itertools
 import json
 import multiprocessing
 import re
+import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -17,8 +24,18 @@ from benchmarks.report import print_table, seconds
 from benchmarks.traffic import batches, interleaved_runs, run_spans, whole_runs
 from otel_trajectory.cli.main import main as command_line
 from otel_trajectory.ingest.maintenance import Maintenance
-from otel_trajectory.ingest.pipeline import open_sink
+from otel_trajectory.ingest.pipeline import Pipeline, open_sink
+from otel_trajectory.model.span import Batch
+from otel_trajectory.retention.policy import Policy
 from otel_trajectory.settings import load_settings
+from otel_trajectory.store.accounts import Accounts
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from support.long_runs import SHAPES, LongRun, ManyTraces
+from support.spans import new_trace
+
+REPEATS = 15
 
 
 def stored(folder, spans, batch_size=512):
@@ -133,6 +150,105 @@ CASES = [
 ]
 
 
+@contextmanager
+def serving(folder, **settings):
+    """A store, and a function that does what a server does for a live batch: ingest and then maintenance."""
+    with closing(open_sink(load_settings(store=folder, **settings), live=True)) as sink:
+        maintenance = Maintenance(sink.store, retention=True)
+
+        def receive(spans):
+            sink.ingest(Batch(spans))
+            maintenance.once()
+
+        yield sink.store, receive
+        maintenance.stop()
+
+
+def cpu_milliseconds(work):
+    started = time.process_time()
+    work()
+    return 1e3 * (time.process_time() - started)
+
+
+def small_batches(store, receive, next_batch):
+    """The mean cost of a batch, and of a list after it, with whatever fold either brings about."""
+    store.run_checks()
+    costs = [
+        (cpu_milliseconds(partial(receive, next_batch())), cpu_milliseconds(store.page))
+        for _ in range(REPEATS)
+    ]
+    return [sum(column) / REPEATS for column in zip(*costs, strict=True)]
+
+
+def on_a_long_run(shape, folder, spans, exported=False):
+    with serving(folder, exporters=[f"jsonl:{folder}/runs.jsonl"] * exported) as (store, receive):
+        if exported:
+            store.set_retention_policy(Policy(sample_successes=0.1))
+        run = shape()
+        sink = Pipeline(store, live=True)
+        for _ in range(spans // 20):
+            sink.ingest(Batch(run.batch(20)))
+        receive(run.batch())
+        return small_batches(store, receive, run.batch)
+
+
+def among_other_runs(folder, runs, ended):
+    with serving(folder) as (store, receive):
+        others = [run_spans(number, rounds=2) for number in range(runs)]
+        receive([span for spans in others for span in spans[:2]])
+        store.refresh()
+        receive([span for spans in others for span in spans[2 : None if ended else 3]])
+        if ended:
+            store.run_checks()
+        run = LongRun()
+        receive(run.batch())
+        costs = [cpu_milliseconds(partial(receive, run.batch())) for _ in range(REPEATS)]
+        store.refresh()
+        return sum(costs) / REPEATS, cpu_milliseconds(store.page)
+
+
+def entering_an_attempt(folder, attempts):
+    """What a new process has to read and fold to learn what the earlier attempts, of 20 calls each, spent."""
+    with closing(open_sink(load_settings(store=folder), live=True)) as sink:
+        costs = []
+        for number in range(attempts):
+            costs.append(cpu_milliseconds(partial(Accounts(sink.store).of, "again")))
+            t = new_trace(start=time.time() - 100 * (attempts - number), run_id="again")
+            run = t.run(attempt=f"attempt-{number}")
+            for page in range(20):
+                t.tool(run, "look", {"page": page})
+            sink.ingest(Batch(t.spans))
+        return sum(costs[-10:]) / 10, "-"
+
+
+FLAT_CASES = [
+    *(
+        (f"A run of 10,000 spans: {name}", partial(on_a_long_run, shape), 10_000)
+        for name, shape in SHAPES.items()
+    ),
+    ("The same, with an exporter and sampling", partial(on_a_long_run, ManyTraces, exported=True), 10_000),
+    ("2,000 other runs, open", partial(among_other_runs, ended=False), 2000),
+    ("2,000 other runs, ended", partial(among_other_runs, ended=True), 2000),
+    ("Entering attempt 200, in place of the batch", entering_an_attempt, 200),
+]
+
+
+def print_flat_costs():
+    def costs(case, size):
+        with tempfile.TemporaryDirectory() as folder:
+            return case(folder, size)
+
+    costs(partial(on_a_long_run, SHAPES["model calls"]), 100)  # for the imports and the price list
+    print_table(
+        "Flat costs, in milliseconds of CPU (a tenth of the size / the whole)",
+        ["Case", "One more batch of 3 spans", "A list after it"],
+        (
+            [name, *zip(costs(case, size // 10), costs(case, size), strict=True)]
+            for name, case, size in FLAT_CASES
+        ),
+    )
+
+
 def measure(case, size):
     with tempfile.TemporaryDirectory() as folder:
         took = case(folder, size)
@@ -146,6 +262,7 @@ def in_a_fresh_process(case, size):
 
 
 def main(peers):
+    print_flat_costs()
     print_table(
         "Growth (a tenth of the size / the whole)",
         ["Case", "Seconds", "Peak memory, MB"],
@@ -154,3 +271,7 @@ def main(peers):
             for name, case, size in CASES
         ),
     )
+
+
+if __name__ == "__main__":
+    print_flat_costs()

@@ -152,6 +152,10 @@ class Indexer:
         self._worker.remember([])
         return took
 
+    def refresh_ended(self) -> None:
+        """Index every run that may have ended, however long it is. It is for a process that is exiting."""
+        self._index_dirty(_SCOPES, self._dirty, _may_have_ended, lambda: "none")
+
     def rows(self, run_ids: list[str], *, checked: bool = False) -> dict[str, SummaryRow]:
         """The summaries of those of these runs that exist, true to their records and to our settings."""
         return self._current(run_ids, checked, _is_dirty)[0]
@@ -346,6 +350,10 @@ class Indexer:
 
 def _is_dirty(run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
     return bool(marks)
+
+
+def _may_have_ended(run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
+    return any(mark.may_end for mark in marks)
 
 
 def _is_too_stale_to_list(run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
