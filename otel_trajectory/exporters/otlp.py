@@ -202,7 +202,7 @@ class AttemptMetrics:
 
     def count(self, trajectory: Trajectory) -> None:
         """Add what is new: attempts that ended, and usage, which spans that come late can still raise."""
-        before = self._store.metric_counts(trajectory.run_id)
+        before = self._store.outbox(OtlpExporter.name).counted(trajectory.run_id)
         attempts, usage = _uncounted(trajectory, before), trajectory.usage
         after = MetricCounts(
             trajectory.run_id,
@@ -214,7 +214,7 @@ class AttemptMetrics:
         if after == before:
             return
         # Noted first, so that a crash loses a count and never repeats one.
-        self._store.save_metric_counts(after)
+        self._store.outbox(OtlpExporter.name).save_counted(after)
         source = {semconv.AGENT_NAME: trajectory.agent, semconv.RELEASE: trajectory.release}
         steps = _steps_by_attempt(trajectory)
         for attempt in attempts:

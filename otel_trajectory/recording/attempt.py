@@ -194,7 +194,7 @@ class ActiveAttempt:
         name = None if name is None else self.recorder.redact_name(plain_text(name))
         attributes = {semconv.KIND: kind, semconv.EVENT_NAME: name}
         span = RecordedSpan(
-            self.recorder, f"{kind} {name}" if name else kind, attributes, self.scope, context
+            self.recorder, f"{kind} {name}" if name else kind, attributes, self.scope, context, is_marker=True
         )
         try:
             yield span
@@ -340,7 +340,7 @@ class ActiveAttempt:
         self, kind: str, attributes: Mapping[str, Any], links: Sequence[trace.Link] = ()
     ) -> RecordedSpan:
         attributes = {semconv.KIND: kind, **attributes}
-        return RecordedSpan(self.recorder, kind, attributes, self.scope, self.context, links)
+        return RecordedSpan(self.recorder, kind, attributes, self.scope, self.context, links, is_marker=True)
 
 
 class Attachment(ActiveAttempt):

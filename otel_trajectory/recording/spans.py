@@ -40,6 +40,7 @@ class RecordedSpan:
 
     Every attribute goes in `SpanExtras`, which the writer redacts and stores. Attributes also go on the
     SDK's span if the application has a processor to see them there, and content only after redaction.
+    A marker is a span that is never made current. With no such processor it needs no span of the SDK's.
     """
 
     def __init__(
@@ -51,6 +52,8 @@ class RecordedSpan:
         context: Context,
         links: Sequence[Link] = (),
         kind: SpanKind = SpanKind.INTERNAL,
+        *,
+        is_marker: bool = False,
     ) -> None:
         attributes = {key: value for key, value in attributes.items() if value is not None}
         if scope is not None:
@@ -63,7 +66,10 @@ class RecordedSpan:
         self._parent = trace.get_current_span(context).get_span_context()
         self._is_shared = recorder.shares_spans
         shared = attributes.copy() if self._is_shared else None
-        self.span = span = recorder.tracer.start_span(name, context, kind, shared, links, self._start)
+        span: trace.Span = trace.INVALID_SPAN
+        if self._is_shared or not is_marker:
+            span = recorder.tracer.start_span(name, context, kind, shared, links, self._start)
+        self.span = span
         self.ids = ids = span.get_span_context()
         self.shows_content = (
             self._is_shared and recorder.shares_content and ids.trace_flags.sampled and span.is_recording()
@@ -217,7 +223,7 @@ class RecordedSpan:
                 self._name,
                 self.ids,
                 self._parent,
-                Resource.get_empty(),
+                getattr(self.recorder.tracer, "resource", None) or Resource.get_empty(),
                 links=self._links,
                 start_time=self._start,
                 end_time=at,

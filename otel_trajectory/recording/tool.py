@@ -143,7 +143,9 @@ class _WrappedToolCall(WrappedCall):
             span.set_data_age(None, spec.max_age)
         if self._irreversible:
             identity[semconv.KIND] = semconv.KIND_TOOL_START
-            start = RecordedSpan(recorder, f"tool_start {name}", identity, scope, self._context)
+            start = RecordedSpan(
+                recorder, f"tool_start {name}", identity, scope, self._context, is_marker=True
+            )
             start.set_json(semconv.TOOL_ARGUMENTS, self._arguments, tool=spec.name)
             start.end()
             yield from recorder.until_stored()

@@ -103,6 +103,8 @@ class Destination:
         if isinstance(self._sink, Pipeline):
             self._sink.note_scopes(self.scopes)
             self._sink.tidy_if_due()
+        if self._accounts is not None:
+            self._accounts.save()
 
     def read_account(self, run_id: str) -> Callable[[], Account] | None:
         """Read what a run has spent, and return the slow part, which counts it. A Collector cannot tell."""
@@ -122,6 +124,8 @@ class Destination:
         sink, maintenance, self._sink, self._maintenance = self._sink, self._maintenance, None, None
         if maintenance is not None:
             maintenance.stop()
+        if self._accounts is not None:
+            self._accounts.save()
         if sink is not None:
             sink.close()
         if self._remote is not None:
