@@ -10,7 +10,8 @@ sampler or an id generator that providers may share. `install` makes these chang
   the call that hands on an ended span is wrapped. Our log processor moves to the front of its list.
 - `logging.Logger.makeRecord` is wrapped, to add `run.id`.
 - `Thread.start`, the executors' `submit` and the methods of `multiprocessing`'s pools are wrapped, and gevent
-  gets a spawn callback, so that a run follows its work. Outside a run they change nothing.
+  gets a spawn callback, so that a run follows its work. Outside a run they change nothing. If the process has
+  not imported `multiprocessing`, its pools are wrapped by the first run.
 
 Others come when they are needed:
 

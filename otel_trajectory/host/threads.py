@@ -10,7 +10,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -32,6 +32,8 @@ def binding_jobs(for_thread: Bind, for_process: Bind, around_submit: Around) -> 
 
     `around_submit` is given the call that submits a bound job, and makes it in a copy of the context.
     """
+    from concurrent.futures import ProcessPoolExecutor  # it imports multiprocessing
+
     global _users
     try:
         with _lock:
@@ -48,20 +50,28 @@ def binding_jobs(for_thread: Bind, for_process: Bind, around_submit: Around) -> 
                 _patches.close()
 
 
-def bind_jobs(for_new_thread: BindThread, for_thread: Bind, for_process: Bind, around: Around) -> None:
-    """As `binding_jobs`, for good, and for the pools of `multiprocessing` too."""
-    from multiprocessing.pool import Pool, ThreadPool  # slow to import
+@functools.cache
+def bind_threads(for_new_thread: BindThread, for_thread: Bind, around: Around) -> None:
+    """As `binding_jobs` for threads and their executor, once and for good."""
 
     def start(original: Job, thread: threading.Thread) -> None:
         _binding_start(lambda job: for_new_thread(job, thread.daemon))(original, thread)
+
+    with _lock:
+        _wrap(threading.Thread, "start", start)
+        _wrap(ThreadPoolExecutor, "submit", _binding_submit(for_thread, around))
+
+
+def bind_pools(for_thread: Bind, for_process: Bind, around: Around) -> None:
+    """The same for the executor of processes and the pools of `multiprocessing`, which is slow to import."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing.pool import Pool, ThreadPool
 
     def apply(original: Job, pool: Pool, func: Job, *args: Any, **kwargs: Any) -> Any:
         bind = for_thread if isinstance(pool, ThreadPool) else for_process
         return original(pool, bind(func) or func, *args, **kwargs)
 
     with _lock:
-        _wrap(threading.Thread, "start", start)
-        _wrap(ThreadPoolExecutor, "submit", _binding_submit(for_thread, around))
         _wrap(ProcessPoolExecutor, "submit", _binding_submit(for_process, around))
         for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
             _wrap(Pool, name, apply)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -125,36 +126,71 @@ def waiting_runs(spool: Spool, settings: Settings) -> list[str]:
     return list(run_ids)
 
 
+class SpooledRuns:
+    """The runs in this machine's spools for a store, to find and to purge. It remembers what each file holds.
+
+    A spool that is bound for a server counts as this store's if it was redacted under the same key.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._own, self._reader = Spool(settings).folder, Reader(settings)
+        self._key_id = Pseudonyms(pseudonym_key(settings)).key_id
+        self._runs_in: dict[Path, set[str]] = {}
+
+    def find(
+        self, run_ids: Iterable[str], matches: Callable[[list[Record]], bool] | None = None
+    ) -> list[str]:
+        """Those of these runs that are waiting, and any others whose records match."""
+        wanted, known, self._runs_in = set(run_ids), self._runs_in, {}
+        for path in (path for folder in self._own.parent.glob("*") for path in files_in(folder)):
+            if path in known and matches is None:
+                self._runs_in[path] = known[path]
+                continue
+            with suppress(OSError):
+                runs = self._read(path)
+                self._runs_in[path] = set(runs)
+                wanted.update(id_ for id_, records in runs.items() if matches and matches(records))
+        return sorted(wanted.intersection(chain.from_iterable(self._runs_in.values())))
+
+    def purge(self, run_ids: Iterable[str]) -> list[str]:
+        """Take these runs out, also from files that have come since `find`, and return those that were in."""
+        found = set(self.find(run_ids))
+        for path, ids in self._runs_in.items():
+            with suppress(FileNotFoundError):
+                if ids and ids <= found:
+                    path.unlink()
+                elif ids & found:
+                    outline, batch = map(_decoded, read_entry(path))
+                    rest = _without(batch, found, self._reader) if batch else b""
+                    write_entry(path, SpoolEntry(_without(outline or Batch(), found, self._reader), rest))
+        self._runs_in = {path: ids - found for path, ids in self._runs_in.items()}
+        return sorted(found)
+
+    def _read(self, path: Path) -> dict[str, list[Record]]:
+        batch = joined(filter(None, map(_decoded, read_entry(path))))
+        items: list[Span | Log] = [*batch.spans, *batch.logs]
+        if path.parent == self._own or any(
+            item.resource.get(semconv.KEY_ID) == self._key_id for item in items
+        ):
+            return by_run(self._reader.records(batch), {})
+        return {}
+
+
+def _decoded(data: bytes) -> Batch | None:
+    """`None` for a part of an entry that is missing or damaged, which must not hide the other."""
+    with suppress(FormatError):
+        return decode(data) if data else None
+    return None
+
+
 def purge_spools(
     settings: Settings,
     run_ids: Iterable[str],
     matches: Callable[[list[Record]], bool] | None = None,
     dry_run: bool = False,
 ) -> list[str]:
-    """Take these runs, and those whose records match, out of this machine's spools, and return their ids.
-
-    A spool that is bound for a server counts as this store's if it was redacted under the same key.
-    """
-    own, key_id, reader = Spool(settings).folder, Pseudonyms(pseudonym_key(settings)).key_id, Reader(settings)
-    wanted, found = set(run_ids), set[str]()
-    runs_in: dict[Path, set[str]] = {}
-    for path in (path for folder in own.parent.glob("*") for path in files_in(folder)):
-        with suppress(OSError, FormatError):
-            batch = joined(decode(part) for part in read_entry(path) if part)
-            items: list[Span | Log] = [*batch.spans, *batch.logs]
-            if path.parent == own or any(item.resource.get(semconv.KEY_ID) == key_id for item in items):
-                runs = by_run(reader.records(batch), {})
-                runs_in[path] = set(runs)
-                found |= {id_ for id_, some in runs.items() if id_ in wanted or (matches and matches(some))}
-    for path, ids in runs_in.items():
-        if not dry_run and ids & found:
-            with suppress(FileNotFoundError):
-                if ids <= found:
-                    path.unlink()
-                else:
-                    parts = (part and _without(decode(part), found, reader) for part in read_entry(path))
-                    write_entry(path, SpoolEntry(*parts))
-    return sorted(found)
+    found = (spooled := SpooledRuns(settings)).find(run_ids, matches)
+    return found if dry_run else spooled.purge(found)
 
 
 def _without(batch: Batch, run_ids: set[str], reader: Reader) -> bytes:

@@ -17,23 +17,28 @@ from opentelemetry.context import Context, attach, get_current
 from otel_trajectory.errors import ErrorBoundary
 from otel_trajectory.host import process
 from otel_trajectory.host.generator_context import ContextBlock
-from otel_trajectory.host.threads import Job, bind_greenlets, bind_jobs
+from otel_trajectory.host.threads import Job, bind_greenlets, bind_pools, bind_threads
 from otel_trajectory.recording.runtime.recorder import Recorder, recorders
 from otel_trajectory.recording.scope import Scope, current_scope
 
 _boundary = ErrorBoundary("recording in a pool's worker")
 
 
-def follow_runs(install: Job) -> None:
-    """Patch the ways in which work is handed on, once. A worker that is spawned calls `install`."""
-    _patch_once(install)
+def follow_runs(install: Job, *, is_opening: bool = False) -> None:
+    """Patch the ways in which work is handed on, once. A worker that is spawned calls `install`.
+
+    A process that has no `multiprocessing` is no pool's worker, so its pools can wait until a run opens.
+    """
+    bind_threads(_for_new_thread, _for_pool_thread, _outside_runs)
+    if is_opening or "multiprocessing" in sys.modules:
+        _patch_pools_once(install)
     if "gevent" in sys.modules:
         bind_greenlets(_for_greenlet)
 
 
 @cache
-def _patch_once(install: Job) -> None:
-    bind_jobs(_for_new_thread, _for_pool_thread, partial(_for_process, install), _outside_runs)
+def _patch_pools_once(install: Job) -> None:
+    bind_pools(_for_pool_thread, partial(_for_process, install), _outside_runs)
 
 
 class _LapsingContext(Context):

@@ -317,7 +317,7 @@ class Run:
             if (interceptor := current_interceptor(current_scope())) is not None:
                 interceptor.before_run(self._goal.task, self._goal.agent)
             else:
-                follow_runs(install)
+                follow_runs(install, is_opening=True)
             self._attempt = self._kind(self, recorder, self._goal, self._place(recorder))
         return self._attempt
 

@@ -17,8 +17,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import otel_trajectory as trajectory
+from otel_trajectory.ingest import spooling
 from otel_trajectory.ingest.spool import Spool, read_entry
-from otel_trajectory.ingest.spooling import deliver_spools, purge_spools
+from otel_trajectory.ingest.spooling import SpooledRuns, deliver_spools
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.settings import load_settings
 from support.agents import foreign_call, kinds, lookup_order, refund, stop, stored
@@ -230,13 +231,31 @@ def test_purging_takes_out_the_named_and_the_matching_runs_and_no_other(down):
             lookup_order("A-1")  # in one file with the next run's start
             refund_run("named", "A-2"), refund_run("matching", "Zebedee")
         kept.label("score", 1), trajectory.label("named", "score", 2)
-    settings, arguments = load_settings(key=KEY), (["named"], lambda records: "Zebedee" in repr(records))
+    spooled, arguments = (
+        SpooledRuns(load_settings(key=KEY)),
+        (["named"], lambda records: "Zebedee" in repr(records)),
+    )
 
-    assert purge_spools(load_settings(key="the key of another store"), *arguments) == []
-    assert purge_spools(settings, *arguments, dry_run=True) == purge_spools(settings, *arguments)
+    assert SpooledRuns(load_settings(key="the key of another store")).find(*arguments) == []
+    assert spooled.purge(spooled.find(*arguments)) == ["matching", "named"]
     assert not any(text in text_in(spool_of(**down)) for text in (b"Zebedee", b"A-2", b"named", b"matching"))
     deliver_as_its_server(down)
     assert (kinds(stored("kept")), stored("kept").labels) == (["tool"], {"score": 1})
+
+
+def test_a_purge_reads_only_what_is_new_and_finds_a_run_by_a_damaged_entrys_outline(down, monkeypatch):
+    with recording_to(patient=False, **down):
+        refund_run("kept")
+    spooled, earlier = SpooledRuns(load_settings(key=KEY)), spool_of(**down).waiting()
+    assert spooled.find(["late"]) == []
+    with recording_to(patient=False, **down):
+        refund_run("late")
+    damage(spool_of(**down))
+    read = []
+    monkeypatch.setattr(spooling, "read_entry", lambda path: read.append(path) or read_entry(path))
+
+    assert spooled.purge(["late"]) == ["late"]
+    assert spool_of(**down).waiting() == earlier and not set(read) & set(earlier)
 
 
 def test_doctor_says_what_waits_even_while_the_store_is_down(down, cli, monkeypatch):
