@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, TypeGuard
 
 from msgspec import Struct
 
-from otel_trajectory.analysis.calls import arguments_of, name_of, result_of, with_next
+from otel_trajectory.analysis.calls import arguments_of, name_of, result_of, with_next, without_digests
 from otel_trajectory.model.json_values import call_key, canonical_json, parsed
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Step, Trajectory, UserStep
+from otel_trajectory.model.record import PSEUDONYM
+from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
 
 Keys = Sequence[Hashable | None]
 
@@ -33,6 +34,7 @@ class StepSignature(Struct, gc=False):
 
     step: Step
     position: int
+    role: str
     name: str | None
     request: str
     result: str
@@ -43,22 +45,45 @@ class StepSignature(Struct, gc=False):
 AlignedSteps = tuple[StepSignature | None, StepSignature | None]
 
 
-def signatures_of(run: Trajectory, comparable: Callable[[str], str]) -> list[StepSignature]:
-    """The run's own steps, with parallel ones in an order that does not depend on which was quicker."""
+def align_runs(a: Trajectory, b: Trajectory) -> list[AlignedSteps]:
+    """The runs' own steps, paired. If they were redacted under different keys, pseudonyms match by kind."""
+    sides = _signatures(a), _signatures(b)
+    if key_ids("".join(each.result for each in sides[0])) != key_ids(
+        "".join(each.result for each in sides[1])
+    ):
+        for each in chain(*sides):
+            each.request, each.result = without_digests(each.request), without_digests(each.result)
+    for run, signatures in zip((a, b), sides, strict=True):
+        # Parallel steps get an order that does not depend on which was quicker.
+        for start, stop in _parallel_ranges(run.steps):
+            signatures[start:stop] = together = sorted(signatures[start:stop], key=_sort_key)
+            for signature in together:
+                signature.group = start
+    return _align_steps(*sides)
+
+
+def key_ids(text: str) -> set[str]:
+    """The ids of the keys under which a text's pseudonyms were made."""
+    return {match["key_id"] for match in PSEUDONYM.finditer(text)}
+
+
+def _signatures(run: Trajectory) -> list[StepSignature]:
     signatures, requests = [], _requests(run.steps)
+    as_texts: dict[Hashable, tuple[str, str]] = {}  # most model steps repeat an earlier one
     for position, (step, following) in enumerate(with_next(run.steps)):
         name, fields = _name(step), _compared_fields(step, following)
-        if isinstance(step, ModelStep):
+        if step.kind == "model":
             fields["asked_for"] = ", ".join(sorted(requests[step.id])) or None
-        request = comparable(call_key(name or "", fields.get("arguments", fields.get("message"))))
-        result = comparable(canonical_json(fields))
-        signatures.append(StepSignature(step, position, name, request, result, fields))
-    for start, stop in _parallel_ranges(run.steps):
-        together = sorted(signatures[start:stop], key=_sort_key)
-        signatures[start:stop] = together
-        for signature in together:
-            signature.group = start
+            if (texts := as_texts.get(key := tuple(fields.values()))) is None:
+                texts = as_texts[key] = _texts(name, fields)
+        else:
+            texts = _texts(name, fields)
+        signatures.append(StepSignature(step, position, role_of(step.kind), name, *texts, fields))
     return signatures
+
+
+def _texts(name: str | None, fields: dict[str, Any]) -> tuple[str, str]:
+    return call_key(name or "", fields.get("arguments", fields.get("message"))), canonical_json(fields)
 
 
 def _requests(steps: Sequence[Step]) -> dict[str | None, set[str]]:
@@ -66,9 +91,9 @@ def _requests(steps: Sequence[Step]) -> dict[str | None, set[str]]:
     requests: dict[str | None, set[str]] = defaultdict(set)
     latest = None
     for step in steps:
-        if isinstance(step, ModelStep):
+        if step.kind == "model":
             latest = step.id
-        elif isinstance(step, CallStep):
+        elif is_call(step):
             requests[step.requested_by or latest].add(name_of(step))
     return requests
 
@@ -78,19 +103,19 @@ def _sort_key(signature: StepSignature) -> tuple[str, str, str]:
 
 
 def _name(step: Step) -> str | None:
-    if isinstance(step, CallStep):
+    if is_call(step):
         return name_of(step)
-    return None if isinstance(step, ModelStep | UserStep) else step.name
+    return step.__dict__.get("name")
 
 
 def _compared_fields(step: Step, following: Step | None) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    if isinstance(step, ModelStep):
+    if step.kind == "model":
         # Only a message that the user answered counts. A last message is compared as the answer.
-        fields["message"] = step.message if isinstance(following, UserStep) else None
-    elif isinstance(step, CallStep):
+        fields["message"] = step.message if following and following.kind == "user" else None
+    elif is_call(step):
         fields["arguments"] = arguments_of(step)
-        if not (isinstance(step, DelegationStep) and result_of(step) == step.run.answer):
+        if not (step.kind == "delegation" and result_of(step) == step.run.answer):
             fields["observation"] = parsed(result_of(step))
     elif step.kind == "cache_hit":
         fields["observation"] = step.observation.content if step.observation else None
@@ -108,11 +133,11 @@ def _parallel_ranges(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
     longest: CallStep | None = None
     for position, step in enumerate(steps):
         if longest is not None and _is_parallel_to(step, longest):
-            stop, calls = position + 1, calls + isinstance(step, CallStep)
+            stop, calls = position + 1, calls + is_call(step)
             ends_later = step.ended_at and longest.ended_at and step.ended_at > longest.ended_at
-            if isinstance(step, CallStep) and ends_later:
+            if is_call(step) and ends_later:
                 longest = step
-        elif isinstance(step, CallStep):
+        elif is_call(step):
             if calls > 1:
                 yield start, stop
             start, stop, calls, longest = position, position + 1, 1, step
@@ -121,14 +146,14 @@ def _parallel_ranges(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
 
 
 def _is_parallel_to(step: Step, call: CallStep) -> bool:
-    if isinstance(step, CallStep) and step.requested_by is not None and call.requested_by is not None:
+    if is_call(step) and step.requested_by is not None and call.requested_by is not None:
         return step.requested_by == call.requested_by
-    if isinstance(step, ModelStep | UserStep) or step.attempt != call.attempt:
+    if step.kind in ("model", "user") or step.attempt != call.attempt:
         return False
     return bool(step.started_at and call.ended_at and step.started_at < call.ended_at)
 
 
-def align_steps(a: list[StepSignature], b: list[StepSignature]) -> list[AlignedSteps]:
+def _align_steps(a: list[StepSignature], b: list[StepSignature]) -> list[AlignedSteps]:
     """Pair calls and decisions first, then the user's messages, and last the model calls between them.
 
     Identical steps go before those of the same name. Model calls are paired by what they asked for.
@@ -156,13 +181,18 @@ def align_steps(a: list[StepSignature], b: list[StepSignature]) -> list[AlignedS
     return pairs
 
 
+def is_call(step: Step) -> TypeGuard[CallStep]:
+    """`isinstance` is several times slower on a model."""
+    return step.kind in ("tool", "delegation")
+
+
 def role_of(kind: str) -> str:
     """`model`, `user`, or `action` for every other kind of step."""
     return kind if kind in ("model", "user") else "action"
 
 
 def _keys(steps: list[StepSignature], role: str, key: Callable[[StepSignature], Hashable | None]) -> Keys:
-    return [key(each) if role_of(each.step.kind) == role else None for each in steps]
+    return [key(each) if each.role == role else None for each in steps]
 
 
 def _sorted_like(steps: list[StepSignature], other: list[StepSignature]) -> list[StepSignature]:

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, product
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_trajectory.analysis.alignment import (
-    AlignedSteps,
     StepSignature,
-    align_steps,
+    align_runs,
+    is_call,
+    key_ids,
     role_of,
-    signatures_of,
 )
 from otel_trajectory.analysis.calls import without_digests
 from otel_trajectory.analysis.checks.context import tokens_of
 from otel_trajectory.analysis.checks.runner import check
-from otel_trajectory.analysis.inputs import input_notes
+from otel_trajectory.analysis.inputs import Notes, input_notes
 from otel_trajectory.analysis.rewording import is_rewording
 from otel_trajectory.model.json_values import canonical_json
 from otel_trajectory.model.query import Verdict
-from otel_trajectory.model.record import PSEUDONYM
-from otel_trajectory.model.trajectory import CallStep, DelegationStep, ModelStep, Tool, Trajectory
+from otel_trajectory.model.trajectory import Tool, Trajectory
 from otel_trajectory.settings import Settings
 
 
@@ -122,19 +122,17 @@ def diff(
     no meaning, so "approve it now" against "deny it now" is a difference that is only shown later.
     """
     verdicts = verdicts or partial(check, settings=settings)
-    comparison = _Comparison(a, b)
-    steps = tuple(comparison.steps(a, b, "", ""))
-    changes = (
-        *comparison.goals(a, b),
-        *comparison.outcomes(a, b),
-        *_verdict_changes(verdicts(a), verdicts(b)),
-    )
-    return Diff(_totals(a), _totals(b), min(steps, key=_remoteness, default=None), steps, changes)
+    return Alignment(a, b).diff(verdicts(a), verdicts(b))
 
 
 def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]:
-    """The ids of all steps, changed or not, paired as `diff` pairs them and in the order of the path."""
-    return list(_Comparison(a, b).step_ids(a, b))
+    return Alignment(a, b).ids
+
+
+def _first_divergence(steps: tuple[StepChange, ...]) -> StepChange | None:
+    return next((step for step in steps if not _remoteness(step)), None) or min(
+        steps, key=_remoteness, default=None
+    )
 
 
 def _remoteness(step: StepChange) -> int:
@@ -154,7 +152,7 @@ def _is_reworded(change: Change) -> bool:
 
 def _is_wording_only(signature: StepSignature, fields: list[Change]) -> bool:
     """Of a step that differs in `fields` or, with none, that only one run has."""
-    if role_of(signature.step.kind) == "action":
+    if signature.role == "action":
         return bool(fields) and all(map(_is_reworded, fields))
     if fields:
         return all(change.field == "message" for change in fields)
@@ -170,41 +168,57 @@ class _Sent(NamedTuple):
     texts: list[str]
 
 
-class _Comparison:
-    """Compares parts of two runs. If they were redacted under different keys, pseudonyms match by kind."""
+class Alignment:
+    """All of a diff but the verdicts. Give the runs' `input_notes` if they are at hand.
 
-    def __init__(self, a: Trajectory, b: Trajectory) -> None:
-        self._runs = a, b
-        self._comparable: Callable[[str], str] = str if _key_ids(a) == _key_ids(b) else without_digests
+    `ids` has those of all steps, changed or not, in pairs and in the order of the path.
+    """
+
+    def __init__(self, a: Trajectory, b: Trajectory, notes: Sequence[Notes] = ()) -> None:
+        self.ids: list[tuple[str | None, str | None]] = []
+        self._sent = _sent_in([a, b], notes or [input_notes(a), input_notes(b)])
         self._last_setups: object = None
         self._told = {canonical_json(["input.system_prompt", a.goal.system_prompt, b.goal.system_prompt])}
+        steps = tuple(self._steps(a, b, "", ""))
+        changes = (*_goal_changes(a, b), *_outcome_changes(a, b))
+        self._diff = Diff(_totals(a), _totals(b), _first_divergence(steps), steps, changes)
 
-    def _pairs(self, a: Trajectory, b: Trajectory) -> list[AlignedSteps]:
-        return align_steps(signatures_of(a, self._comparable), signatures_of(b, self._comparable))
+    def diff(self, verdicts_a: Sequence[Verdict], verdicts_b: Sequence[Verdict]) -> Diff:
+        return replace(self._diff, changes=(*self._diff.changes, *_verdict_changes(verdicts_a, verdicts_b)))
 
-    def step_ids(self, a: Trajectory, b: Trajectory) -> Iterator[tuple[str | None, str | None]]:
-        for old, new in self._pairs(a, b):
-            yield old.step.id if old else None, new.step.id if new else None
-            if subruns := _subruns(old, new):
-                yield from self.step_ids(*subruns)
-
-    def steps(self, a: Trajectory, b: Trajectory, prefix_a: str, prefix_b: str) -> Iterator[StepChange]:
-        for old, new in self._pairs(a, b):
-            refs, subruns = (_ref(old, prefix_a), _ref(new, prefix_b)), _subruns(old, new)
-            inner: Iterator[StepChange] = iter(())
+    def _steps(self, a: Trajectory, b: Trajectory, prefix_a: str, prefix_b: str) -> Iterator[StepChange]:
+        for old, new in align_runs(a, b):
+            self.ids.append((old.step.id if old else None, new.step.id if new else None))
+            subruns = _subruns(old, new)
+            inner: Iterable[StepChange] = ()
             if subruns:
-                inner = self.steps(*subruns, *(f"{ref.number}." if ref else "" for ref in refs))
+                sides = (old, prefix_a), (new, prefix_b)
+                inner = self._steps(
+                    *subruns, *(f"{prefix}{each.position + 1}." if each else "" for each, prefix in sides)
+                )
             if old and new:
-                fields = [] if old.result == new.result else [*self._values("", old.fields, new.fields)]
-                fields += self.outcomes(*subruns) if subruns else self._inputs(old.step.id, new.step.id)
+                fields = [] if old.result == new.result else [*_changes("", old.fields, new.fields)]
+                fields += _outcome_changes(*subruns) if subruns else self._inputs(old.step.id, new.step.id)
                 if old.request == new.request:  # asked the same, so whatever changed began inside the sub-run
                     yield from inner
                 if fields:
-                    yield StepChange("changed", *refs, tuple(fields), _is_wording_only(old, fields))
+                    yield StepChange(
+                        "changed",
+                        _ref(old, prefix_a),
+                        _ref(new, prefix_b),
+                        tuple(fields),
+                        _is_wording_only(old, fields),
+                    )
             elif only := old or new:
-                answer = self._values("answer", *(run.answer for run in subruns)) if subruns else ()
+                answer = _changes("answer", *(run.answer for run in subruns)) if subruns else ()
                 change: Literal["added", "dropped"] = "dropped" if old else "added"
-                yield StepChange(change, *refs, tuple(answer), _is_wording_only(only, []))
+                yield StepChange(
+                    change,
+                    _ref(old, prefix_a),
+                    _ref(new, prefix_b),
+                    tuple(answer),
+                    _is_wording_only(only, []),
+                )
             yield from inner
 
     def _inputs(self, id_a: str, id_b: str) -> Iterator[Change]:
@@ -214,86 +228,94 @@ class _Comparison:
             return
         if (setups := (old[:3], new[:3])) != self._last_setups:
             self._last_setups = setups
-            for change in self._setup_changes(old, new):
+            for change in _setup_changes(old, new):
                 if (key := canonical_json([change.field, change.a, change.b])) not in self._told:
                     self._told.add(key)
                     yield change
         if old.texts or new.texts:
-            yield from self._values("input.text", *("\n\n".join(sent.texts) or None for sent in (old, new)))
+            yield from _changes("input.text", *("\n\n".join(sent.texts) or None for sent in (old, new)))
 
-    def _setup_changes(self, old: _Sent, new: _Sent) -> Iterator[Change]:
-        """What was not recorded on one side is not known to have changed."""
-        if old.system_prompt and new.system_prompt:
-            yield from self._values("input.system_prompt", old.system_prompt, new.system_prompt)
-        if old.parameters and new.parameters:
-            yield from self._values("input.parameters", old.parameters, new.parameters)
-        tools = {tool.name: tool for tool in new.tools}
-        for tool, part in product(old.tools, ("description", "parameters")):
-            if all(sides := (getattr(tool, part), getattr(tools.get(tool.name), part, None))):
-                yield from self._values(f"input.tools.{tool.name}.{part}", *sides)
 
-    @cached_property
-    def _sent(self) -> list[dict[str, _Sent]]:
-        """For each run, by step. A text that both were sent is left out, wherever each got it."""
-        texts = [_unexplained_texts(run) for run in self._runs]
-        shared = set.intersection(*({*chain.from_iterable(each.values())} for each in texts))
-        return [
-            {
-                step.id: _Sent(
-                    whole.system_prompt,
-                    whole.tools,
-                    whole.parameters,
-                    [text for text in own.get(step.id, ()) if text not in shared],
-                )
-                for step, whole in run.inputs()
-            }
-            for run, own in zip(self._runs, texts, strict=True)
-        ]
+def _sent_in(runs: list[Trajectory], notes: Sequence[Notes]) -> list[dict[str, _Sent]]:
+    """For each run, by step. A text that both were sent is left out, wherever each got it."""
+    texts = list(map(_unexplained_texts, notes))
+    shared = set.intersection(*({*chain.from_iterable(each.values())} for each in texts))
+    return [
+        {
+            step.id: _Sent(
+                whole.system_prompt,
+                whole.tools,
+                whole.parameters,
+                [text for text in own.get(step.id, ()) if text not in shared],
+            )
+            for step, whole in run.inputs(reuse=True)
+        }
+        for run, own in zip(runs, texts, strict=True)
+    ]
 
-    def goals(self, a: Trajectory, b: Trajectory) -> Iterator[Change]:
-        old, new = _goal_fields(a), _goal_fields(b)
-        for name in old:
-            if old[name] and new[name]:  # what was not recorded on one side is not known to have changed
-                yield from self._values(f"goal.{name}", old[name], new[name])
 
-    def outcomes(self, a: Trajectory, b: Trajectory) -> Iterator[Change]:
-        yield from self._values("termination", _termination_text(a), _termination_text(b))
-        yield from self._values("answer", a.answer and a.answer.strip(), b.answer and b.answer.strip())
+def _unexplained_texts(notes: Notes) -> dict[str, list[str]]:
+    return {
+        step_id: [note.text for note in some if note.text and note.kind in ("added", "result")]
+        for step_id, some in notes.items()
+    }
 
-    def _values(self, field: str, a: Any, b: Any) -> Iterator[Change]:
-        if isinstance(a, dict) and isinstance(b, dict):
-            for key in a | b:
-                yield from self._values(f"{field}.{key}" if field else key, a.get(key), b.get(key))
-        elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
-            for index, (old, new) in enumerate(zip(a, b, strict=True)):
-                yield from self._values(f"{field}[{index}]", old, new)
-        elif self._comparable(canonical_json(a)) != self._comparable(canonical_json(b)):
-            yield Change(field, a, b)
+
+def _setup_changes(old: _Sent, new: _Sent) -> Iterator[Change]:
+    """What was not recorded on one side is not known to have changed."""
+    if old.system_prompt and new.system_prompt:
+        yield from _changes("input.system_prompt", old.system_prompt, new.system_prompt)
+    if old.parameters and new.parameters:
+        yield from _changes("input.parameters", old.parameters, new.parameters)
+    tools = {tool.name: tool for tool in new.tools}
+    for tool, part in product(old.tools, ("description", "parameters")):
+        if all(sides := (getattr(tool, part), getattr(tools.get(tool.name), part, None))):
+            yield from _changes(f"input.tools.{tool.name}.{part}", *sides)
+
+
+def _goal_changes(a: Trajectory, b: Trajectory) -> Iterator[Change]:
+    old, new = _goal_fields(a), _goal_fields(b)
+    for name in old:
+        if old[name] and new[name]:  # what was not recorded on one side is not known to have changed
+            yield from _changes(f"goal.{name}", old[name], new[name])
+
+
+def _outcome_changes(a: Trajectory, b: Trajectory) -> Iterator[Change]:
+    yield from _changes("termination", _termination_text(a), _termination_text(b))
+    yield from _changes("answer", a.answer and a.answer.strip(), b.answer and b.answer.strip())
+
+
+def _changes(field: str, a: Any, b: Any) -> Iterator[Change]:
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in a | b:
+            yield from _changes(f"{field}.{key}" if field else key, a.get(key), b.get(key))
+    elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        for index, (old, new) in enumerate(zip(a, b, strict=True)):
+            yield from _changes(f"{field}[{index}]", old, new)
+    elif _differ(a, b):
+        yield Change(field, a, b)
+
+
+def _differ(a: Any, b: Any) -> bool:
+    """Pseudonyms that were made under different keys match by kind."""
+    if not (isinstance(a, str) and isinstance(b, str)):
+        a, b = canonical_json(a), canonical_json(b)
+    return bool(a != b) and (key_ids(a) == key_ids(b) or without_digests(a) != without_digests(b))
 
 
 def _subruns(old: StepSignature | None, new: StepSignature | None) -> tuple[Trajectory, Trajectory] | None:
     """The sub-runs of aligned delegations, with an empty one for a side that has none."""
-    a, b = (each.step.run if each and isinstance(each.step, DelegationStep) else None for each in (old, new))
+    a = old.step.run if old and old.step.kind == "delegation" else None
+    b = new.step.run if new and new.step.kind == "delegation" else None
     return (a or Trajectory(run_id=""), b or Trajectory(run_id="")) if a or b else None
-
-
-def _unexplained_texts(run: Trajectory) -> dict[str, list[str]]:
-    return {
-        step_id: [note.text for note in notes if note.text and note.kind in ("added", "result")]
-        for step_id, notes in input_notes(run).items()
-    }
-
-
-def _key_ids(run: Trajectory) -> set[str]:
-    return {match["key_id"] for match in PSEUDONYM.finditer(run.model_dump_json())}
 
 
 def _ref(signature: StepSignature | None, prefix: str) -> StepRef | None:
     if signature is None:
         return None
     step = signature.step
-    name = step.model if isinstance(step, ModelStep) else signature.name
-    detail = signature.fields["arguments"] if isinstance(step, CallStep) else getattr(step, "message", None)
+    name = step.model if step.kind == "model" else signature.name
+    detail = signature.fields["arguments"] if is_call(step) else step.__dict__.get("message")
     return StepRef(f"{prefix}{signature.position + 1}", step.id, step.kind, name, detail)
 
 
@@ -315,7 +337,7 @@ def _termination_text(run: Trajectory) -> str:
     return f"{termination.reason}/{termination.cause}" if has_cause else termination.reason
 
 
-def _verdict_changes(a: list[Verdict], b: list[Verdict]) -> Iterator[Change]:
+def _verdict_changes(a: Sequence[Verdict], b: Sequence[Verdict]) -> Iterator[Change]:
     later = {verdict.check: verdict for verdict in b}
     for old in a:
         new = later.get(old.check, old)  # a judge may have read only one of the runs
@@ -325,5 +347,5 @@ def _verdict_changes(a: list[Verdict], b: list[Verdict]) -> Iterator[Change]:
 
 def _totals(run: Trajectory) -> Totals:
     steps, usage = list(run.walk()), run.usage
-    models = dict.fromkeys(step.model for step in steps if isinstance(step, ModelStep) and step.model)
+    models = dict.fromkeys(step.model for step in steps if step.kind == "model" and step.model)
     return Totals(run.run_id, len(steps), tokens_of(usage), usage.cost_usd, usage.cost_partial, tuple(models))

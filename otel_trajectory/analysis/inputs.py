@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 from otel_trajectory.model.json_values import leaves, parsed, text_or_empty
 from otel_trajectory.model.trajectory import (
-    CallStep,
     InputChange,
     ModelInput,
     ModelStep,
@@ -42,12 +41,15 @@ class InputNote(NamedTuple):
     before: str | None = None
 
 
-def input_notes(run: Trajectory) -> dict[str, list[InputNote]]:
+Notes = dict[str, list[InputNote]]
+
+
+def input_notes(run: Trajectory) -> Notes:
     """The notes of each model step that has any, by its id. Sub-runs' steps are included."""
     incomplete = {step_id for gap in run.gaps if gap.kind in _INCOMPLETE for step_id in gap.steps}
     stories = dict.fromkeys((step.id for step in run.steps), _Story(run))
-    inputs = run.inputs()
-    notes: dict[str, list[InputNote]] = {}
+    inputs = run.inputs(reuse=True)
+    notes: Notes = {}
     for step in run.walk():
         story = stories[step.id]
         if step.kind == "model" and step.input:
@@ -86,10 +88,10 @@ class _Story:
             self._called = set()
         elif action := fields.get("action"):
             self._called.add(action.name)
-        if isinstance(step, CallStep) and step.action and step.action.call_id:
+        if (action := fields.get("action")) and action.call_id:
             # What a failed call or a handoff returns is for its framework to put into words.
             is_plain = step.status == "ok" and not (step.kind == "delegation" and step.handoff)
-            sharing_id = self._results.setdefault(step.action.call_id, deque(maxlen=_RECENT))
+            sharing_id = self._results.setdefault(action.call_id, deque(maxlen=_RECENT))
             sharing_id.append(seen if is_plain else None)
         for content in (*contents, seen, step.error and step.error.message):
             if content is not None:
@@ -100,7 +102,7 @@ class _Story:
         self, step: ModelStep, change: InputChange, whole: ModelInput, *, is_complete: bool
     ) -> list[InputNote]:
         before = self._setups.get(change.base, self._first)
-        new = [part for part in change.messages if isinstance(part, Turn)]
+        new = [part for part in change.messages if type(part) is Turn]
         notes = [note for turn in new for note in self._message_notes(turn)]
         # Some producers record only what is new, or little of a call that failed. That shows no change.
         if is_complete and step.status == "ok" and whole.messages and whole.messages[0].role != "tool":

@@ -23,7 +23,7 @@ def context_sizes(run: Trajectory) -> ContextSizes:
         return ContextSizes(tokens, "token")
     sizes: dict[str, int] = {}
     conversations: dict[str | None, tuple[int, int]] = {None: (0, 0)}  # their messages and characters
-    for step, whole in run.inputs():
+    for step, whole in run.inputs(reuse=True):
         parts = step.input.messages if step.input else []
         count, size = conversations.get(step.input.base if step.input else None, (-1, 0))
         if count == sum(part.stop - part.start for part in parts if isinstance(part, Kept)):

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from otel_trajectory.analysis.alignment import is_call
 from otel_trajectory.analysis.calls import runs_in
 from otel_trajectory.analysis.checks.budget import budget_use
 from otel_trajectory.analysis.findings import Cause, findings, look_first
@@ -113,7 +114,7 @@ class Outline:
         self._answers = {run.steps[-1].id: run.answer for run in runs_in(trajectory) if run.steps}
         self._requests: dict[str, Counter[str]] = defaultdict(Counter)
         for _, step in self.steps:
-            if isinstance(step, CallStep) and step.requested_by and step.action:
+            if is_call(step) and step.requested_by and step.action:
                 self._requests[step.requested_by][step.action.name] += 1
 
     def with_verdicts(self, verdicts: Iterable[Verdict]) -> Outline:
@@ -204,7 +205,7 @@ class Outline:
                 around.append(breaks.pop())
             if position >= start:
                 around.append(self.view(step.id))
-            if isinstance(step, DelegationStep):
+            if step.kind == "delegation":
                 open_subruns.append(SubrunEnd(number, step))
             next_depth = self.steps[position + 1][0].count(".") if position + 1 < len(self.steps) else 0
             while len(open_subruns) > next_depth:
@@ -264,7 +265,7 @@ def _tries(steps: Iterable[Step]) -> dict[str, tuple[str, int]]:
     tries: dict[str, tuple[str, int]] = {}
     seen: set[str] = set()
     for step in steps:
-        if (earlier := getattr(step, "retry_of", None)) in seen:
+        if (earlier := step.__dict__.get("retry_of")) in seen:
             first, ordinal = tries.setdefault(earlier, (earlier, 1))
             tries[step.id] = first, ordinal + 1
         seen.add(step.id)

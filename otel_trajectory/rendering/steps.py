@@ -133,12 +133,13 @@ def step_json(run: Trajectory, number: str, step: Step) -> Json:
 
 def end_of(step: Step) -> datetime | None:
     """The step's end. A handoff's call returns at once, so a delegation ends with its sub-run."""
-    subrun_end = step.run.ended_at if isinstance(step, DelegationStep) else None
-    return max(filter(None, [step.ended_at, subrun_end]), default=None)
+    if step.kind != "delegation":
+        return step.ended_at
+    return max(filter(None, [step.ended_at, step.run.ended_at]), default=None)
 
 
 def is_irreversible(step: Step) -> bool:
-    return isinstance(step, ToolStep | DelegationStep) and bool(step.action and step.action.irreversible)
+    return bool((action := step.__dict__.get("action")) and action.irreversible)
 
 
 def _describe_model_call(view: StepView, step: ModelStep) -> None:

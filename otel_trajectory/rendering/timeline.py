@@ -9,13 +9,14 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
-from otel_trajectory.model.trajectory import CostStep, DelegationStep, ModelStep, Step, ToolStep
+from otel_trajectory.model.trajectory import Step
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.steps import end_of, is_irreversible
 
 _MIN_MARK_WIDTH = 0.5
 _WAIT_SHARE = 0.04  # of the working time, for each wait: a night's pause must not squash the work
+_LANES = {"model": "model", "tool": "tool", "delegation": "subrun"}
 _PRIORITY = {"plain": 0, "irreversible": 1, "bad": 2}
 
 
@@ -59,7 +60,7 @@ class Timeline:
         """One mark for each place in each lane. Where steps crowd, the one of highest priority is kept."""
         marks: dict[tuple[str, int], TimelineMark] = {}
         for position, (step, (start, end)) in enumerate(zip(self._steps, self._extents, strict=True)):
-            x, lane, style = min(start, 100 - _MIN_MARK_WIDTH), _lane(step), _style(step)
+            x, lane, style = min(start, 100 - _MIN_MARK_WIDTH), _LANES.get(step.kind, "event"), _style(step)
             other = marks.get(place := (lane, int(x / _MIN_MARK_WIDTH)))
             if other is None or _PRIORITY[style] > _PRIORITY[other.style]:
                 width = max(end - x, _MIN_MARK_WIDTH)
@@ -84,7 +85,7 @@ class Timeline:
         payments = sorted(
             (round(end, 1), round(start, 1), step.usage.cost_usd)
             for step, (start, end) in zip(self._steps, self._extents, strict=True)
-            if isinstance(step, ModelStep | CostStep) and step.usage.cost_usd
+            if (step.kind == "model" or step.kind == "cost") and step.usage.cost_usd
         )
         total = sum(cost for _, _, cost in payments)
         if total <= 0:
@@ -132,12 +133,6 @@ def _scale(edges: list[datetime]) -> Callable[[datetime], float]:
         return 100 * (places[index] + progress * (places[index + 1] - places[index])) / places[-1]
 
     return place
-
-
-def _lane(step: Step) -> str:
-    if isinstance(step, DelegationStep):
-        return "subrun"
-    return step.kind if isinstance(step, ModelStep | ToolStep) else "event"
 
 
 def _style(step: Step) -> str:

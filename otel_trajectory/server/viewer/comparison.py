@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 
+from msgspec import Struct
 from starlette.responses import Response
 
-from otel_trajectory.analysis.diff import Diff, StepChange, aligned, diff
+from otel_trajectory.analysis.diff import Diff, StepChange
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import RunFilter, RunSummary
@@ -17,7 +17,7 @@ from otel_trajectory.rendering.html import RunPage
 from otel_trajectory.server.viewer.pages import PageRequest
 from otel_trajectory.store.base import Store
 
-ROWS_PER_PAGE = 100
+ROWS_PER_PAGE = 50
 MAX_CANDIDATES = 25
 _RUNS_SEARCHED_FOR_A_TASK = 5000  # tasks have no index
 _TASK_ATTRIBUTE = re.compile(
@@ -27,15 +27,14 @@ _VALUE_LIMIT = 4000
 _MAX_FOLDED_ROWS = 30
 
 
-@dataclass(frozen=True)
-class ComparisonRow:
+class ComparisonRow(Struct, frozen=True):
     """The ids of two aligned steps and what differs, or else the rows that are `folded` away here."""
 
     position: int
     a: str | None = None
     b: str | None = None
     change: StepChange | None = None
-    folded: list[ComparisonRow] = field(default_factory=list)
+    folded: list[ComparisonRow] = []
 
 
 def compare_page(request: PageRequest) -> Response:
@@ -50,12 +49,12 @@ def compare_page(request: PageRequest) -> Response:
             errors[side] = str(error)
     if len(chosen) < 2:
         return _choosing_page(request, chosen, errors)
-    a, b = (
-        outline.with_verdicts(request.verdicts.get(outline.trajectory, wait=False) or ())
-        for outline in map(request.outlines.get, chosen.values())
-    )
-    difference = diff(a.trajectory, b.trajectory, verdicts=request.store.verdicts)
-    rows = _rows(aligned(a.trajectory, b.trajectory), difference)
+    outlines = list(map(request.outlines.get, chosen.values()))
+    alignment = request.outlines.alignment(*outlines)
+    verdicts = [request.verdicts.get(each.trajectory, wait="checks" in request.fields) for each in outlines]
+    a, b = (outline.with_verdicts(own or ()) for outline, own in zip(outlines, verdicts, strict=True))
+    difference = alignment.diff(a.verdicts, b.verdicts)
+    rows = _rows(alignment.ids, difference)
     rows = rows if "unfolded" in request.fields else list(_folded(rows, difference))
     first = next(
         (n for n, row in enumerate(rows) if row.change and row.change is difference.first_divergence), 0
@@ -66,6 +65,7 @@ def compare_page(request: PageRequest) -> Response:
         sides=[RunPage(outline, request.settings, range(0), _VALUE_LIMIT, served=True) for outline in (a, b)],
         diff=difference,
         rows=rows[start : start + ROWS_PER_PAGE],
+        refresh=request.url("/compare", checks="wait") if None in verdicts else None,
         max_folded=_MAX_FOLDED_ROWS,
         divergence_from=first // ROWS_PER_PAGE * ROWS_PER_PAGE or None,
         earlier=max(start - ROWS_PER_PAGE, 0) if start else None,

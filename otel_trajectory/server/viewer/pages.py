@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -14,6 +15,7 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from otel_trajectory.analysis.diff import Alignment
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunSummary, Verdict
 from otel_trajectory.model.trajectory import Trajectory
@@ -38,7 +40,18 @@ class OutlineCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._cache: TTLCache[str, tuple[object, Outline]] = TTLCache(_MAX_CACHED_OUTLINES, _OUTLINE_SECONDS)
+        self._alignments: TTLCache[tuple[Outline, Outline], Alignment] = TTLCache(1, _OUTLINE_SECONDS)
         self._lock = threading.Lock()
+
+    def alignment(self, a: Outline, b: Outline) -> Alignment:
+        """That of two outlines from `get`. The last one is kept, for its other pages."""
+        with self._lock:
+            known = self._alignments.get((a, b))
+        if known is None:
+            known = Alignment(a.trajectory, b.trajectory, [a.notes, b.notes])
+            with self._lock:
+                self._alignments[a, b] = known
+        return known
 
     def get(self, run: RunSummary) -> Outline:
         """The outline, with no verdicts, of the run as this summary has it. It must not be changed."""
@@ -63,7 +76,7 @@ class VerdictCache:
 
     def get(self, run: Trajectory, *, wait: bool) -> list[Verdict] | None:
         """The run's verdicts. Without `wait`, `None` for a long run not yet checked at this revision."""
-        if sum(1 for _ in run.walk()) <= _MAX_STEPS_CHECKED_AT_ONCE:
+        if not any(islice(run.walk(), _MAX_STEPS_CHECKED_AT_ONCE, None)):
             return self._store.verdicts(run)
         key = run.model_dump_json(include={"run_id", "revision", "termination", "sampled_out"})
         if (verdicts := self._cached(key)) is not None or not wait:
