@@ -15,7 +15,7 @@ _MAX_PLAIN_VALUES = 4  # in one call, which bounds the search for them
 
 def without_kinds(text: str) -> str:
     """One value may have pseudonyms of several kinds, so only the key and the digest identify it."""
-    return PSEUDONYM.sub(r"[x:\g<key_id>:\g<digest>]", text)
+    return PSEUDONYM.sub(lambda token: f"[x:{token['key_id']}:{token['digest']}]", text)
 
 
 class PseudonymBindings:

@@ -8,17 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from otel_trajectory.analysis.calls import name_of
+from otel_trajectory.analysis.calls import name_of, stop_reason
 from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.diff import Diff, diff
 from otel_trajectory.analysis.outcome import bad_labels
 from otel_trajectory.model.query import JUDGES, Verdict
 from otel_trajectory.model.trajectory import ApprovalStep, CallStep, Trajectory
-from otel_trajectory.recording.tool_spec import globals_of
 from otel_trajectory.recording.values import error_message
 from otel_trajectory.replaying.conversation import Agent, Conversation, is_pause
 from otel_trajectory.replaying.evalset import Case, addition_line
-from otel_trajectory.replaying.expectations import calls_in, unmet, wrong_ending
+from otel_trajectory.replaying.expectations import Expectation, calls_in, unmet, wrong_ending
 from otel_trajectory.replaying.models.exchanges import Exchange
 from otel_trajectory.replaying.questions import ask_judges
 from otel_trajectory.replaying.safety import CallNotRecorded, ReplayRefused, ReplayStale, ReplayStopped
@@ -82,7 +81,7 @@ class Trial:
         replies = case.replies if model_replies and case.replies else chosen.replies
         chosen = replace(chosen, replies=replies, stubs=case.stubs, keeps_exchanges=update)
         self.case, self.needs_live_model = case, not model_replies
-        self._session = Replay(case.run, chosen, globals_of(getattr(agent, "func", agent)))
+        self._session = Replay(case.run, chosen, [agent, resume])
         self._conversation = Conversation(self._session, agent, resume)
         self._error: BaseException | None = None
         self._session.require_safe()
@@ -190,15 +189,23 @@ class Trial:
         """The recorded calls that a failure or a reviewer points at, and that were only answered again."""
         case, answered = self.case, self._session.interceptor.tools.answered
         marked = {label.step for label in bad_labels(case.run)}
+        forbidding = Expectation(no_calls=case.expect.no_calls)
+        # If only a check failed, the fault is what the agent made of the error.
+        may_be_a_tools = stop_reason(case.run) != "goal_achieved" or bool(marked)
         for number, step in case.run.numbered():
             if not (isinstance(step, CallStep) and step.action and step.id in answered):
                 continue
-            is_cause = step.status == "failed" and f" {name_of(step)}:" in f"{case.failure}:"
+            if unmet(forbidding, "", [step.action], self._session.interceptor.bindings):
+                continue  # the call itself is the fault
+            is_cause = (
+                may_be_a_tools and step.status == "failed" and f" {name_of(step)}:" in f"{case.failure}:"
+            )
             if is_cause or step.id in marked or any(inner.id in marked for inner in _inside(step)):
                 stub = {"tool": name_of(step), "arguments": step.action.arguments or {}, "result": "…"}
+                enter = "" if step.action.irreversible else f"give `--enter {name_of(step)}` or "
                 yield (
                     f"The fault may lie inside {name_of(step)} (step {number}), whose body a replay does not "
-                    f"run. If you mended it there, give `--enter {name_of(step)}` or add its new result:\n"
+                    f"run. If you mended it there, {enter}add its new result:\n"
                     + addition_line(case.id, stub=stub)
                 )
                 return

@@ -45,16 +45,16 @@ class _CallQueues:
         self._by_shape: dict[str, deque[tuple[str, CallStep]]] = defaultdict(deque)
         self._with_pseudonyms: deque[tuple[str, CallStep]] = deque()
         for call in calls:
-            text = key_of(arguments_of(call))
-            self._exact[without_kinds(text)].append((text, call))
+            entry = (text := key_of(arguments_of(call))), call
+            self._exact[without_kinds(text)].append(entry)
             if PSEUDONYM.search(text):
-                self._with_pseudonyms.append((text, call))
-            self._by_shape[without_digests(text)].append((text, call))
+                self._with_pseudonyms.append(entry)
+                self._by_shape[without_digests(text)].append(entry)
 
     def find(self, live: str, bindings: PseudonymBindings) -> CallStep | None:
         live = bindings.translated(live)
-        for _, call in self._waiting(self._exact[without_kinds(live)]):
-            return call
+        if same := self._pruned(self._exact[without_kinds(live)]):
+            return same[0][1]
         same_shape = (
             self._waiting(self._by_shape[without_digests(live)]) if bindings.has_unbound(live) else ()
         )
@@ -65,9 +65,12 @@ class _CallQueues:
         return next((call for text, call in waiting if bindings.bind_plain(live, text)), None)
 
     def _waiting(self, queue: deque[tuple[str, CallStep]]) -> Iterable[tuple[str, CallStep]]:
+        return (entry for entry in self._pruned(queue) if entry[1].id not in self._used)
+
+    def _pruned(self, queue: deque[tuple[str, CallStep]]) -> deque[tuple[str, CallStep]]:
         while queue and queue[0][1].id in self._used:
             queue.popleft()
-        return (entry for entry in queue if entry[1].id not in self._used)
+        return queue
 
 
 class RecordedCalls:

@@ -26,6 +26,7 @@ from otel_trajectory.replaying.interceptor import ReplayInterceptor
 from otel_trajectory.replaying.models.exchanges import exchanges_of
 from otel_trajectory.replaying.observers import SpanCapture, intercepting
 from otel_trajectory.replaying.policy import OnMiss, ReplayOptions, ToolPolicies
+from otel_trajectory.replaying.reachable import used_after
 from otel_trajectory.replaying.safety import ReplayRefused, require_content
 from otel_trajectory.replaying.tool_guard import HOW_TO_WRAP, ToolGuard, frameworks_of, tool_names
 
@@ -68,8 +69,9 @@ def replay(
     copy of each `FunctionTool` in the OpenAI Agents SDK, `run_async` in Google ADK, after the application's
     hooks in Strands, and in an MCP client's `call_tool`. The first replay wraps one method of each, which
     does nothing outside a replay. The Agents SDK's shell, computer, patch and custom tools stop the replay
-    unless they are in `live`. A tool wrapped with `tool` does not count as held back if the agent's module,
-    or one that it imports from, has an unwrapped function of that name.
+    unless they are in `live`. A tool wrapped with `tool` counts as held back only if it is the agent's own:
+    the recording shows that it was wrapped, or the agent's code leads to it, and that code leads to no
+    unwrapped function of its name sooner.
 
     Calls are answered in the block, and in the tasks, threads and thread pool jobs that it starts. A call
     after the block, in a process pool's job, or elsewhere in the process outside any run raises
@@ -83,8 +85,10 @@ def replay(
     For all of these, use `model_call`. Signed reasoning and a provider's stored responses are not recorded,
     so a provider that insists on them may refuse a fork's first live request.
 
-    An input has not changed if it differs only in dates, times, generated ids, pseudonyms, spacing, or what
-    the telemetry did not record. `--update` records the requests themselves, which ends that last allowance.
+    An input has not changed if it differs only in the present date or time, generated ids, pseudonyms,
+    spacing, or what the telemetry did not record. `--update` records the requests themselves, which ends that
+    last allowance. A time is the present one if it has today's date, follows words such as "today is", or
+    has a date and seconds and follows no word such as "until". So a changed deadline is a changed input.
     """
     if not isinstance(recorded, Trajectory):
         raise ReplayRefused(f"replay needs a Trajectory, as from store.get(), not {type(recorded).__name__}.")
@@ -103,7 +107,7 @@ def replay(
         is_fork=fork is not None,
         model=model,
     )
-    return Replay(recorded, options, sys._getframe(1).f_globals)
+    return Replay(recorded, options, used_after(sys._getframe(1)))
 
 
 def _id_of_step(recorded: Trajectory, step: int | str) -> str:
@@ -121,9 +125,9 @@ def _names(tools: Any) -> frozenset[str]:
 class Replay:
     """One replay. It is a run of its own, which is stored if a store is installed."""
 
-    def __init__(self, recorded: Trajectory, options: ReplayOptions, namespace: Mapping[str, Any]) -> None:
-        """`namespace` has the globals of the code that starts the agent."""
-        self.recorded, self.options, self._namespace = recorded, options, namespace
+    def __init__(self, recorded: Trajectory, options: ReplayOptions, agent: list[Any]) -> None:
+        """`agent` has the objects that the code which starts the agent uses."""
+        self.recorded, self.options, self._agent = recorded, options, agent
         self._interceptor: ReplayInterceptor | None = None
         self._finished: Trajectory | None = None
 
@@ -181,7 +185,7 @@ class Replay:
 
     def _checked_guard(self) -> ToolGuard:
         require_content(self.recorded)
-        guard = ToolGuard(self.recorded, ToolPolicies(self.recorded, self.options), self._namespace)
+        guard = ToolGuard(self.recorded, ToolPolicies(self.recorded, self.options), self._agent)
         guard.require_safe()
         return guard
 

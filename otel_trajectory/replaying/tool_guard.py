@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
+import math
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from otel_trajectory import semconv
@@ -13,13 +13,18 @@ from otel_trajectory.analysis.calls import calls_of, name_of, runs_in
 from otel_trajectory.dialects.frameworks.registry import described_answer_tools, is_builtin_tool
 from otel_trajectory.model.json_values import parsed
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Tool, ToolStep, Trajectory
-from otel_trajectory.recording.tool_spec import globals_of, spec_named, spec_of
+from otel_trajectory.recording.tool_spec import spec_named
 from otel_trajectory.replaying.policy import ToolPolicies
+from otel_trajectory.replaying.reachable import ReachableTools
 from otel_trajectory.replaying.safety import ReplayRefused
 
 HOW_TO_WRAP = (
     "Put @trajectory.tool on the function, below the framework's own decorator, and import it before the "
     "replay starts."
+)
+_MAY_BE_ANOTHER = (
+    " A function is wrapped as {0}, but it may not be the one that this agent calls. If it is, name it in "
+    "`ignore`: it will still be answered from the recording."
 )
 
 # By a part of its instrumentations' names, the package of each framework that `hooks` has a module for.
@@ -32,7 +37,6 @@ _FRAMEWORKS = {
     "strands": "strands",
 }
 _MCP_SCOPE = "mcp"
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 mcp_tools: set[str] = set()
 """The tools that MCP servers have listed since the first replay began."""
@@ -41,12 +45,14 @@ mcp_tools: set[str] = set()
 class ToolGuard:
     """A tool is held back if a hooked framework or MCP runs it, or if it is wrapped.
 
-    `namespace` has the globals of the code that starts the agent.
+    `agent` has the objects that the code which starts the agent uses.
     """
 
-    def __init__(self, recorded: Trajectory, policies: ToolPolicies, namespace: Mapping[str, Any]) -> None:
-        self._recorded, self._policies, self._namespace = recorded, policies, namespace
+    def __init__(self, recorded: Trajectory, policies: ToolPolicies, agent: list[Any]) -> None:
+        self._recorded, self._policies, self._agent = recorded, policies, agent
         self._wrapped: set[str] = set()
+        self._were_wrapped: dict[str, bool] = {}  # where the recorded calls show it
+        self._offered: dict[str, Tool] = {}
         self._hooked: set[str] = set()
         self._delegating = {name_of(step) for step in recorded.walk() if isinstance(step, DelegationStep)}
         self._frameworks: set[str] = set()
@@ -68,14 +74,15 @@ class ToolGuard:
                 f"Run {recorded.run_id} has tools that a replay cannot intercept, so they would run for "
                 f"real: {', '.join(unheld)}. {HOW_TO_WRAP} Name them in `ignore` if they are the framework's "
                 "own or the agent no longer has them, or in `live` to let them run."
+                + "".join(_MAY_BE_ANOTHER.format(name) for name in unheld if spec_named(name))
             )
 
     def unheld(self, asked: Iterable[str], offered: list[Tool]) -> list[str]:
         """Those of the tools that a model asks for which would run for real if the agent saw the reply."""
-        if not self._frameworks.isdisjoint(sys.modules):
+        if not (unknown := set(asked) - self._wrapped) or any(map(sys.modules.get, self._frameworks)):
             return []
         own = {t.name for t in offered if not is_builtin_tool(t.name, t.description, t.parameters)}
-        names = (own - described_answer_tools(own) - self._delegating - mcp_tools) & set(asked)
+        names = (own - described_answer_tools(own) - self._delegating - mcp_tools) & unknown
         return sorted(n for n in names if not (self._holds(n) or self._policies.of(n).may_be_unwrapped))
 
     def _read(self, run: Trajectory) -> None:
@@ -91,11 +98,36 @@ class ToolGuard:
             self._frameworks |= frameworks
             hooked |= offered | set(map(name_of, calls))
         self._hooked |= hooked | {name_of(call) for call in calls if _is_hosted(call)}
+        self._offered |= {tool.name: tool for tool in run.goal.tools}
+        for name, sources in {
+            (name_of(call), call.sources) for call in calls if call.span_id and call.sources
+        }:
+            self._were_wrapped[name] = semconv.SCOPE in sources and self._were_wrapped.get(name, True)
 
     def _holds(self, name: str) -> bool:
-        if name not in self._hooked and name not in self._wrapped and _is_wrapped(name, self._namespace):
+        if name not in self._hooked and name not in self._wrapped and self._is_wrapped(name):
             self._wrapped.add(name)
         return name in self._hooked or name in self._wrapped
+
+    def _is_wrapped(self, name: str) -> bool:
+        """Whether the function that the agent knows by this name is wrapped, and not just some other one.
+
+        The less the recording shows that it was, the more the agent's code must show that it is.
+        """
+        if (spec := spec_named(name)) is None:
+            return False
+        was_wrapped = self._were_wrapped.get(name)
+        if was_wrapped is None and (offered := self._offered.get(name)) and offered.parameters:
+            now = spec.definition.get("description"), spec.definition["parameters"]
+            was_wrapped = (offered.description, offered.parameters) == now or None
+        wrapped, unwrapped = self._reachable.distances(spec, is_known=bool(was_wrapped))
+        if was_wrapped is None:
+            return wrapped < unwrapped
+        return wrapped <= unwrapped if was_wrapped else wrapped < unwrapped == math.inf
+
+    @cached_property
+    def _reachable(self) -> ReachableTools:
+        return ReachableTools(self._agent, lambda name: self._policies.of(name).always_runs)
 
 
 def frameworks_of(step: Step) -> set[str]:
@@ -110,37 +142,6 @@ def _is_hosted(call: CallStep) -> bool:
 
 def _is_instrumented_model(step: Step) -> bool:
     return step.kind == "model" and any(source != semconv.SCOPE for source in step.sources)
-
-
-def _is_wrapped(name: str, namespace: Mapping[str, Any]) -> bool:
-    """Whether the function that the agent knows by this name is wrapped, and not just some other one.
-
-    The nearest function of that name decides: in the agent's module, or else in one that it imports from.
-    """
-    if (spec := spec_named(name)) is None:
-        return False
-    imported = (vars(item) if inspect.ismodule(item) else _globals(item) for item in list(namespace.values()))
-    own = {id(each): each for each in imported if _is_application(each)}
-    for namespaces in ([namespace], own.values()):
-        if found := [function for each in namespaces for function in _functions_named(name, each)]:
-            wrapped = [each.function for each in (spec, *map(spec_of, found)) if each is not None]
-            return all(spec_of(function) or function in wrapped for function in found)
-    return True
-
-
-def _globals(item: object) -> Mapping[str, Any]:
-    return globals_of(item) if inspect.isfunction(item) else {}
-
-
-def _is_application(namespace: Mapping[str, Any]) -> bool:
-    return not str(namespace.get("__file__") or _LIBRARY_FOLDERS[0]).startswith(_LIBRARY_FOLDERS)
-
-
-def _functions_named(name: str, namespace: Mapping[str, Any]) -> list[Any]:
-    """A table of tools says which function has the name. Without one, the global of that name has."""
-    tables = (item for item in list(namespace.values()) if type(item) is dict and name in item)
-    listed = [table[name] for table in tables if inspect.isroutine(table[name])]
-    return listed or [item for item in [namespace.get(name)] if inspect.isfunction(item)]
 
 
 def tool_names(run: Trajectory, enters: Callable[[str], bool] = lambda name: True) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from otel_trajectory.errors import FormatError
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.testing import load_cases
 from support import replaying
-from support.replaying import TASK, case_from, find_order, labelled_wrong, pay_back, ran, record, support
+from support.replaying import case_from, find_order, labelled_wrong, ran, record, support
 from support.scripted_judge import PASS, fail, scripted_judge
 
 
@@ -177,13 +178,30 @@ def test_repeats_give_a_rate_and_a_change_only_beyond_chance(
     assert (result["change"], result["pass_rate"]) == (change, passes / 10)
 
 
-def test_an_unrelated_wrapped_tool_of_the_same_name_does_not_let_the_agents_own_run(path):
-    namespace = {"ran": ran}
-    exec("def pay_back(order_id): ran.append('real')\ndef agent(task): pay_back('A-17')", namespace)
-    case = case_from(record(lambda task: pay_back("A-17"), TASK), path)
-    with pytest.raises(trajectory.ReplayRefused, match="would run for real: pay_back"):
-        case.replay(namespace["agent"])
-    assert ran == []
+@pytest.mark.parametrize("stops", [True, False])
+def test_no_hint_would_run_an_irreversible_tool_or_blames_one_for_what_the_agent_said(path, stops):
+    @trajectory.tool(irreversible=True)
+    def wire(amount: int) -> str:
+        raise ConnectionError("bank down")
+
+    def agent(task):
+        with suppress(ConnectionError), trajectory.run(task) as run:
+            with suppress(() if stops else ConnectionError):
+                wire(5)
+            run.finish("I have wired the money.")
+
+    with pytest.raises(AssertionError) as failure:
+        case_from(record(agent, own_run=True), path).replay(agent)
+    assert ("inside wire" in str(failure.value), "--enter" in str(failure.value)) == (stops, False)
+
+
+def test_a_call_that_a_reviewer_marked_as_wrong_is_not_blamed_on_its_tool(path):
+    def agent(task):
+        trajectory.current_run().finish(pay_back("A-17"))
+
+    with pytest.raises(AssertionError, match="pay_back") as failure:
+        case_from(labelled_wrong(record(agent), step=1), path).replay(agent)
+    assert "may lie inside" not in str(failure.value)
 
 
 @pytest.fixture

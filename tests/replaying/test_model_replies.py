@@ -4,6 +4,7 @@ import asyncio
 import json
 import urllib.request
 from contextlib import nullcontext
+from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -102,6 +103,29 @@ def test_a_changed_input_is_stale_and_is_not_sent(agent, api, recorded, change, 
         ("Order A-17", "Order A-18", True),
         ("Closed on Monday.", "Closed on Friday.", True),
         ("Be brief.", None, True),
+        ("Today is Monday.", "Today is Friday.", False),
+        ("Current time: 09:05", "Current time: 23:15 UTC", False),
+        ("Be brief.\nDate: 01/02/2020", "Be brief.\nDate: 03/14/2020", False),
+        ("<current_date>Jan 2, 2020</current_date>", "<current_date>14 March 2020</current_date>", False),
+        (
+            "The current date and time is 2020-01-02 09:05.",
+            "The current date and time is 2020-03-14 10:00.",
+            False,
+        ),
+        ("[2020-01-02 09:05:00] Hello", "[2020-03-14 10:00:59] Hello", False),
+        ("Sat Jan  4 17:49:18 2020", "Tue Mar 17 09:00:00 2020", False),
+        ("Heute ist der 02.01.2020.", f"Heute ist der {datetime.now(UTC):%d.%m.%Y}.", False),
+        ("Refund orders placed before 2020-01-01.", "Refund orders placed before 2021-06-01.", True),
+        ("Valid until 2020-12-31T23:59:59Z.", "Valid until 2021-06-30T23:59:59Z.", True),
+        ("We are open 9:00 to 17:00.", "We are open 9:00 to 22:00.", True),
+        ("Closing time: 17:00", "Closing time: 22:00", True),
+        ("Today is Monday, and we close at 17:00.", "Today is Friday, and we close at 22:00.", True),
+        ("The sale is on March 1, 2020.", "The sale is on April 1, 2020.", True),
+        ("Today is 2020-01-02.", "Today is 0a1b2c3d4e.", True),
+        ("Today is 2020-01-02.", "Today is irrelevant.", True),
+        ("Use key 0a1b2c3d.", "Use key anything.", True),
+        ("Use allow_0a1b2c3d.", "Use deny_0a1b2c3d.", True),
+        ("Write to [email:00aa:0123456789ab].", "Write to nobody.", True),
     ],
 )
 def test_only_times_ids_pseudonyms_and_spacing_may_differ(was, now, is_stale):

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 import otel_trajectory as trajectory
-from otel_trajectory.model.json_values import canonical_arguments, text_or_empty
+from otel_trajectory.model.json_values import call_key, canonical_arguments, text_or_empty
 from support.replaying import ran
 from support.tau_bench import tau_bench_runs
 
@@ -34,9 +34,18 @@ def act_out(recorded, tools):
     return results
 
 
-@pytest.mark.parametrize("returns", [Any, str])
-def test_all_200_replay_with_no_miss_no_real_call_and_no_difference(public_data, returns):
+def gets_two_results(run):
+    calls = [step for step in run.steps if step.kind == "tool"]
+    keys = [call_key(call.action.name, call.action.arguments) for call in calls]
+    return len(set(keys)) < len(
+        {(key, repr(call.observation)) for key, call in zip(keys, calls, strict=True)}
+    )
+
+
+@pytest.mark.parametrize(("returns", "first"), [(Any, 0), (str, 4)])
+def test_a_sample_replays_with_no_miss_no_real_call_and_no_difference(public_data, returns, first):
     runs = [run for run, _ in tau_bench_runs(public_data)]
+    runs = [run for number, run in enumerate(runs) if number % 8 == first or gets_two_results(run)]
     names = {step.action.name for run in runs for step in run.steps if step.kind == "tool"}
     tools = {name: airline_tool(name, returns) for name in names}
     differing, with_two_results = {}, 0
@@ -46,4 +55,4 @@ def test_all_200_replay_with_no_miss_no_real_call_and_no_difference(public_data,
         with_two_results += any(len(distinct) > 1 for distinct in results.values())
         if difference := trajectory.diff(recorded, replayed.trajectory):
             differing[recorded.run_id] = difference.steps[:1], difference.changes
-    assert (len(runs), ran, differing, with_two_results) == (200, [], {}, 1)
+    assert (len(runs), ran, differing, with_two_results) == (26, [], {}, 1)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from otel_trajectory.dialects.messages import read_messages
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.folding.steps.inputs import turn_of
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.model.record import Message
-from otel_trajectory.model.trajectory import Turn
+from otel_trajectory.model.trajectory import ModelInput, Turn
 from otel_trajectory.recording.interception import ModelInvocation
 from otel_trajectory.recording.tool_spec import definition_of
 from otel_trajectory.recording.values import plain
@@ -64,6 +65,7 @@ class ModelCalls:
         self._kept: list[Exchange] | None = [] if keeps else None
         self._bindings = bindings
         self._last_read = _ReadMessages([], (), [])
+        self._last_setup = "", ModelInput()  # most calls have the system prompt and tools of the one before
 
     @property
     def needs_messages(self) -> bool:
@@ -84,8 +86,13 @@ class ModelCalls:
         new = plain(given[len(last.given) :] if last.given else given)
         messages = read_messages(new)
         leading = last.leading if last.given else tuple(takewhile(lambda m: m.role == "system", messages))
-        tools = [definition_of(tool) for tool in call.tools]
-        sent = input_of(prompt_of(leading, call.system_prompt, tools), plain(call.parameters or {}))
+        setup = leading, call.system_prompt, [definition_of(tool) for tool in call.tools]
+        key, (last_key, shared) = to_json(setup), self._last_setup
+        if key != last_key:
+            self._last_setup = key, (shared := input_of(prompt_of(*setup), {}))
+        sent = ModelInput(
+            system_prompt=shared.system_prompt, tools=shared.tools, parameters=plain(call.parameters or {})
+        )
         sent.messages = [*last.turns, *map(turn_of, messages[0 if last.given else len(leading) :])]
         if type(new) is list:
             self._last_read = _ReadMessages([*last.given, *new], leading, sent.messages)
@@ -94,9 +101,11 @@ class ModelCalls:
     def begin(self, live: Exchange, *, over_http: bool) -> OpenCall:
         """Raises `ReplayStale` if the call may not go live and no recorded reply answers its input."""
         self.count += 1
-        if self.needs_messages:
+        # Most inputs are the next recorded one as they stand, which spares redacting them.
+        reply = None if self._kept is not None else self.replies.take_next(live)
+        if reply is None and self.needs_messages:
             live = Exchange(live.model, self.replies.redacted_input(live.input), live.is_whole)
-        _open_call.set(call := OpenCall(live, self._reply_to(live), over_http))
+        _open_call.set(call := OpenCall(live, reply or self._reply_to(live), over_http))
         return call
 
     def end(self, call: OpenCall, reply: Reply) -> None:

@@ -22,6 +22,7 @@ from otel_trajectory.model.trajectory import (
     Trajectory,
     Usage,
 )
+from otel_trajectory.recording.values import plain
 
 
 class Reply(BaseModel, extra="forbid"):
@@ -42,9 +43,11 @@ class Reply(BaseModel, extra="forbid"):
 
     def keywords(self) -> dict[str, Any]:
         """For `ModelCall.record`."""
-        said = self.model_dump(include={"message", "reasoning", "model", "finish_reason"})
-        calls = [{"id": c.call_id, "name": c.name, "arguments": c.arguments} for c in self.tool_calls]
-        return said | self.usage.model_dump(exclude={"cost_partial"}) | {"tool_calls": calls}
+        said = {name: getattr(self, name) for name in ("message", "reasoning", "model", "finish_reason")}
+        usage = {name: value for name, value in vars(self.usage).items() if name != "cost_partial"}
+        # A copy, since the agent may change the arguments that it is given.
+        calls = [{"id": c.call_id, "name": c.name, "arguments": plain(c.arguments)} for c in self.tool_calls]
+        return said | usage | {"tool_calls": calls}
 
 
 @dataclass(eq=False)
@@ -91,13 +94,15 @@ def exchanges_of(recorded: Trajectory, before: str | None = None) -> list[Exchan
 
 def _known_input(sent: ModelInput | None, goal: Goal) -> ModelInput:
     """Some instrumentations give the instructions and the tools only once, for the agent."""
-    sent = sent or ModelInput.model_construct(system_prompt=None, messages=[], tools=[], parameters={})
-    known = {"system_prompt": sent.system_prompt or goal.system_prompt, "tools": sent.tools or goal.tools}
-    return sent.model_copy(update=known)
+    sent = sent or ModelInput()
+    if (goal.system_prompt and not sent.system_prompt) or (goal.tools and not sent.tools):
+        known = {"system_prompt": sent.system_prompt or goal.system_prompt, "tools": sent.tools or goal.tools}
+        return sent.model_copy(update=known)
+    return sent
 
 
 def _reply_of(step: ModelStep, asked: list[Action]) -> Reply:
-    return Reply.model_construct(
+    return Reply(
         message=step.message,
         reasoning=step.reasoning,
         tool_calls=[*asked, *filter(None, [step.answer_call])],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
@@ -22,11 +23,13 @@ class RecordedReplies:
     """Gives out each reply once. Sub-runs may run in parallel, so the order may differ. Not thread-safe."""
 
     def __init__(self, exchanges: list[Exchange], bindings: PseudonymBindings) -> None:
-        self._waiting = {exchange.step_id or id(exchange): exchange for exchange in exchanges}
+        # A plain dict finds its first item slowly once many before it have been deleted.
+        self._waiting = OrderedDict((each.step_id or id(each), each) for each in exchanges)
         self._bindings = bindings
         self._redacted: dict[str, Any] = {}
         # Most calls repeat the messages of the one before.
         self._last_messages: tuple[list[Turn], list[Turn]] = [], []  # as sent, and as redacted
+        self._last_tools: tuple[list[Tool], list[Tool]] = [], []
         self._matched: tuple[list[Turn], list[Turn]] = [], []  # as recorded, and live
 
     def __bool__(self) -> bool:
@@ -36,11 +39,13 @@ class RecordedReplies:
         for step in steps:
             self._waiting.pop(step.id, None)
 
+    def take_next(self, unredacted: Exchange) -> Reply | None:
+        """The next reply, if that answers this input and no input has yet needed redacting."""
+        first = None if self._redacted else next(iter(self._waiting.values()), None)
+        return self.take(first) if first and self._is_same(first, unredacted) else None
+
     def same_as(self, live: Exchange) -> Exchange | None:
-        same = next((each for each in self._waiting.values() if self._is_same(each, live)), None)
-        if same and same.input.messages and live.input.messages:
-            self._matched = same.input.messages, live.input.messages
-        return same
+        return next((each for each in self._waiting.values() if self._is_same(each, live)), None)
 
     def nearest(self, live: Exchange) -> Exchange:
         """The first of those that differ least. There must be one left."""
@@ -49,9 +54,11 @@ class RecordedReplies:
 
     def take(self, recorded: Exchange) -> Reply:
         del self._waiting[recorded.step_id or id(recorded)]
-        if not PSEUDONYM.search(recorded.reply.model_dump_json()):
-            return recorded.reply.model_copy(deep=bool(recorded.reply.tool_calls))
-        return Reply.model_validate(self._bindings.revealed(recorded.reply.model_dump()))
+        reply = recorded.reply
+        said = [reply.message, reply.reasoning, reply.error and reply.error.message]
+        if PSEUDONYM.search(to_json([said, [call.arguments for call in reply.tool_calls]])):
+            return Reply.model_validate(self._bindings.revealed(reply.model_dump()))
+        return reply
 
     def redacted_input(self, sent: ModelInput) -> ModelInput:
         """A live input as a recording would hold it, without the ids and digests that vary."""
@@ -59,10 +66,12 @@ class RecordedReplies:
         redacted = redacted if sent.messages[: len(before)] == before else []
         redacted = [*redacted, *map(self._redacted_turn, sent.messages[len(redacted) :])]
         self._last_messages = sent.messages, redacted
+        if sent.tools != self._last_tools[0]:
+            self._last_tools = sent.tools, [Tool(**self._redacted_value(vars(tool))) for tool in sent.tools]
         return ModelInput.model_construct(
             system_prompt=self._redacted_value(sent.system_prompt),
             messages=redacted,
-            tools=[Tool(**self._redacted_value(tool.model_dump())) for tool in sent.tools],
+            tools=self._last_tools[1],
             parameters=self._redacted_value(sent.parameters),
         )
 
@@ -78,9 +87,12 @@ class RecordedReplies:
     def _is_same(self, recorded: Exchange, live: Exchange) -> bool:
         """If both carry on from the last pair that matched, their new messages are enough to compare."""
         rests = [_beyond(each, known) for each, known in zip((recorded, live), self._matched, strict=True)]
-        if rests[0] and rests[1] and not any(differences(rests[0], rests[1])):
-            return True
-        return not any(differences(recorded, live))
+        are_rests_same = rests[0] and rests[1] and not any(differences(rests[0], rests[1]))
+        if not are_rests_same and any(differences(recorded, live)):
+            return False
+        if recorded.input.messages and live.input.messages:
+            self._matched = recorded.input.messages, live.input.messages
+        return True
 
     def _redacted_turn(self, turn: Turn) -> Turn:
         calls = [call.model_copy(update={"arguments": None, "call_id": None}) for call in turn.tool_calls]

@@ -1,13 +1,14 @@
 """Whether a live model call has the input that a recorded reply answered, and if not, how it differs.
 
 The recorded input is an instrumentation's view and the live one is the request itself, so both are reduced
-to what they have in common. Spacing, times, generated ids and pseudonyms make no difference.
+to what they have in common. Spacing, the present time, generated ids and pseudonyms make no difference.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -16,23 +17,16 @@ from otel_trajectory.model.json_values import canonical_json, parsed, text_or_em
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import Tool, Turn
 from otel_trajectory.replaying.models.exchanges import Exchange
+from otel_trajectory.replaying.models.times import TIME, is_present
 
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?"
 _TOKEN = re.compile(
-    rf"""(?P<pseudonym>{PSEUDONYM.pattern})
-    | (?P<varying>
-        (?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,?\ )?
-        (?: \d{{4}}[-/]\d\d[-/]\d\d | \d\d?[/.]\d\d?[/.]\d{{4}}
-          | {_MONTH}\ {_DAY},?\ \d{{4}} | {_DAY}\ {_MONTH},?\ \d{{4}} ) (?:[T ]{_CLOCK})?
-      | {_CLOCK} | (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day(?=,?\ \d)
-      | 1[6-9]\d{{8}}(?:\d{{3}})?(?:\.\d+)?\b  # seconds since the epoch
-      | (?:[a-z]+_)?(?: [0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}
-        | (?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{{8,}} | (?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{{20,}} )\b )
+    rf"""(?P<pseudonym>{PSEUDONYM.pattern}) | (?P<time>{TIME})
+    | (?P<prefix>[a-z]+_)?(?P<id> [0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}
+        | (?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{{8,}} | (?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{{20,}} )\b
     | \w+ | \S""",
     re.VERBOSE,
 )
+_ID_BY_CHANCE = re.compile(r"(?:[a-z]+_)?(?:\d+|[a-f]+|[A-Za-z]{20,})")  # it has no letter, or no digit
 _WORDS_OF_CONTEXT, _MAX_WORDS_SHOWN = 6, 40
 _SCHEMA_WORDS = ("description", "enum", "const")
 
@@ -59,11 +53,14 @@ def differences(recorded: Exchange, live: Exchange) -> Iterator[str]:
                     f"{role}: {text}" * bool(role),
                     f"{live_role}: {live_text}" * bool(live_role),
                 )
-            if change := next(_changed(f"A {role or live_role} message", text, live_text), None):
+            if text != live_text and (
+                change := next(_changed(f"A {role or live_role} message", text, live_text), None)
+            ):
                 yield change
                 break  # what follows is mostly its consequence
 
 
+@lru_cache(64)
 def _is_same_model(recorded: str, live: str) -> bool:
     """A framework may add the provider's name, and a recording may have only the dated name that answered."""
     was, now = (re.sub(r"^[a-z_-]+:(?=[a-z])|.*/", "", name) for name in (recorded, live))
@@ -79,7 +76,9 @@ def _changed_tools(was: list[Tool], now: list[Tool], both_whole: bool) -> Iterat
             continue
         if both_whole or old.description:
             yield from _changed(f"The description of {name}", old.description or "", tool.description or "")
-        if both_whole or (old.parameters and tool.parameters):
+        if (both_whole or (old.parameters and tool.parameters)) and to_json(old.parameters) != to_json(
+            tool.parameters
+        ):
             text = canonical_json if both_whole else _outline
             yield from _changed(f"The schema of {name}", text(old.parameters), text(tool.parameters))
 
@@ -139,12 +138,21 @@ def _length_in_common(old: list[re.Match[str]], new: list[re.Match[str]]) -> int
     return next((n for n, pair in pairs if not _is_same_token(*pair)), min(len(old), len(new)))
 
 
-def _is_same_token(one: re.Match[str], other: re.Match[str]) -> bool:
-    if one["pseudonym"] or other["pseudonym"]:  # a value may be known as personal on one side only
-        return all(token["pseudonym"] or token[0][0].isalnum() for token in (one, other))
-    if one["varying"] or other["varying"]:  # a random id may happen to have no letter, or no digit
-        return bool(one["varying"] and other["varying"]) or len(one[0]) == len(other[0]) >= 8
-    return one[0] == other[0]
+def _is_same_token(was: re.Match[str], now: re.Match[str]) -> bool:
+    if was[0] == now[0]:
+        return True
+    if was["pseudonym"] or now["pseudonym"]:  # a name or a number may be known as personal on one side only
+        return all(token["pseudonym"] or _may_be_personal(token[0]) for token in (was, now))
+    if was["time"] and now["time"]:
+        return is_present(now)
+    if was["id"] and now["id"]:
+        return was["prefix"] == now["prefix"]
+    other = now[0] if was["id"] else was[0] if now["id"] else ""
+    return len(was[0]) == len(now[0]) and bool(_ID_BY_CHANCE.fullmatch(other))
+
+
+def _may_be_personal(word: str) -> bool:
+    return word[0].isalnum() and not (word.isalpha() and word.islower())
 
 
 def _excerpt(tokens: list[re.Match[str]], same: int, tail: int) -> str:

@@ -1,0 +1,153 @@
+"""Finds the functions that an agent can reach, to tell its own tools from others of the same names.
+
+It follows what code names, and what those objects hold. It runs none of the application's code.
+"""
+
+from __future__ import annotations
+
+import dis
+import gc
+import math
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from otel_trajectory.recording.tool_spec import ToolSpec, spec_named, spec_of
+
+_LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]))
+_MAX_OBJECTS, _MAX_HELD = 50_000, 2000  # in all, and by one object
+
+
+def used_after(frame: FrameType) -> list[Any]:
+    """The objects that a frame's code names from here on, as in the block that it is about to enter."""
+    names: set[str] = set()
+    for each in dis.get_instructions(frame.f_code):
+        if each.offset > frame.f_lasti and isinstance(each.argval, CodeType):
+            names |= _names_in(each.argval)
+        elif each.offset > frame.f_lasti and each.opname.startswith(("LOAD", "IMPORT")):
+            named = each.argval if isinstance(each.argval, tuple) else [each.argval]
+            names.update(() if each.opcode in dis.hasconst else named)
+    return list(_named(names, {**frame.f_globals, **frame.f_locals}))
+
+
+class ReachableTools:
+    """How many references lead from `roots` to the functions that have a wrapped tool's name.
+
+    What a wrapped tool uses is out of reach unless `enters` says, by its name, that its body runs.
+    """
+
+    def __init__(self, roots: Iterable[Any], enters: Callable[[str], bool]) -> None:
+        self._enters, self._depth = enters, 0
+        self._wrapped: dict[str, int] = {}
+        self._unwrapped: dict[str, dict[object, int]] = {}  # by their code
+        self._defined: set[CodeType] = set()  # of the functions that the agent makes as it runs
+        level = list(roots)
+        # An agent that was installed as a package is still the application.
+        self._packages = {_package_of(root) for root in level} - {"otel_trajectory"}
+        seen: dict[int, Any] = {}
+        while level and len(seen) < _MAX_OBJECTS:
+            new = {id(item): item for item in level if id(item) not in seen and gc.is_tracked(item)}
+            seen |= new
+            held = (inner for item in new.values() for inner in islice(self._held_by(item), _MAX_HELD))
+            level, self._depth = list(islice(held, _MAX_OBJECTS)), self._depth + 1
+
+    def distances(self, spec: ToolSpec, *, is_known: bool) -> tuple[float, float]:
+        """To the nearest wrapped function with the tool's name, and to the nearest that is not wrapped.
+
+        The function inside the wrapper is no rival if that is in reach or `is_known` to be the agent's.
+        """
+        code = _code_of(spec.function)
+        # One that is yet to be made is in reach, but further than any other.
+        wrapped = self._wrapped.get(spec.name, _MAX_OBJECTS if code in self._defined else math.inf)
+        own = code if is_known or wrapped < math.inf else None
+        rivals = (depth for each, depth in self._unwrapped.get(spec.name, {}).items() if each != own)
+        return wrapped, min(rivals, default=math.inf)
+
+    def _held_by(self, item: Any) -> Iterator[Any]:
+        kind = type(item)  # `isinstance` would ask a proxy for its class
+        if kind is FunctionType:
+            yield from self._used_by(item)
+        elif issubclass(kind, ModuleType):
+            yield from _tools_in(vars(item)) if self._is_application(vars(item)) else ()
+        elif issubclass(kind, type):
+            for base in item.__mro__:
+                if self._is_application(getattr(sys.modules.get(base.__module__), "__dict__", {})):
+                    yield from list(vars(base).values())
+        elif kind is not FrameType and not str(kind.__module__).startswith("otel_trajectory."):
+            for name, value in list(islice(item.items(), _MAX_HELD)) if kind is dict else ():
+                if type(name) is str and type(value) in (FunctionType, MethodType) and not spec_of(value):
+                    self._note_unwrapped(name, value)  # a table of tools
+            yield from gc.get_referents(item)
+
+    def _used_by(self, function: FunctionType) -> Iterator[Any]:
+        if (spec := spec_of(function)) is not None:
+            self._wrapped.setdefault(spec.name, self._depth)
+            yield from [spec.function] * self._enters(spec.name)
+            return
+        yield from (function.__defaults__, function.__kwdefaults__, function.__dict__)
+        code, enclosed = function.__code__, {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it is not yet set
+                enclosed[name] = cell.cell_contents
+        if not self._is_application(function.__globals__):
+            yield from enclosed.values()
+            return
+        self._note_unwrapped(function.__name__, function)
+        self._defined.update(islice(_codes_in(code), 1, None))
+        yield from _named(_names_in(code), function.__globals__ | enclosed)
+
+    def _note_unwrapped(self, name: str, function: Any) -> None:
+        if spec_named(name):
+            self._unwrapped.setdefault(name, {}).setdefault(_code_of(function), self._depth)
+
+    def _is_application(self, namespace: Mapping[str, Any]) -> bool:
+        package = str(namespace.get("__name__")).partition(".")[0]
+        is_library = package in sys.stdlib_module_names or str(namespace.get("__file__")).startswith(
+            _LIBRARY_FOLDERS
+        )
+        return package in self._packages or not is_library
+
+
+def _named(names: set[str], namespace: Mapping[str, Any]) -> Iterator[Any]:
+    """What these names stand for in a namespace, and in the modules among those or that they import."""
+    found = [namespace[name] for name in names if name in namespace]
+    found += _tools_in(namespace) if "globals" in names else ()
+    package = namespace.get("__package__")
+    found += filter(
+        None,
+        (sys.modules.get(f"{package}.{name}") or sys.modules.get(name) for name in names - namespace.keys()),
+    )
+    modules: set[int] = set()
+    for item in found:  # which grows
+        if issubclass(type(item), ModuleType) and id(item) not in modules:
+            modules.add(id(item))
+            found += (vars(item)[name] for name in names if name in vars(item))
+        yield item
+
+
+def _tools_in(namespace: Mapping[str, Any]) -> list[Any]:
+    """What a look-up by a tool's name would find."""
+    return [value for name, value in list(namespace.items()) if spec_named(name)]
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        yield from _codes_in(constant) if isinstance(constant, CodeType) else ()
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return {name for each in _codes_in(code) for name in (*each.co_names, *each.co_freevars)}
+
+
+def _code_of(function: Any) -> Any:
+    return getattr(function, "__code__", None) or id(function)
+
+
+def _package_of(root: Any) -> str | None:
+    return str(root.__module__).partition(".")[0] if type(root) in (FunctionType, MethodType) else None
