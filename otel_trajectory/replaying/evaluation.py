@@ -20,6 +20,7 @@ from otel_trajectory.replaying.evalset import Case, addition_line
 from otel_trajectory.replaying.expectations import Expectation, calls_in, unmet, wrong_ending
 from otel_trajectory.replaying.models.exchanges import Exchange
 from otel_trajectory.replaying.questions import ask_judges
+from otel_trajectory.replaying.reachable import AgentRoots
 from otel_trajectory.replaying.safety import CallNotRecorded, ReplayRefused, ReplayStale, ReplayStopped
 from otel_trajectory.replaying.session import Replay, replay
 
@@ -81,7 +82,8 @@ class Trial:
         replies = case.replies if model_replies and case.replies else chosen.replies
         chosen = replace(chosen, replies=replies, stubs=case.stubs, keeps_exchanges=update)
         self.case, self.needs_live_model = case, not model_replies
-        self._session = Replay(case.run, chosen, [agent, resume])
+        module = getattr(getattr(agent, "func", agent), "__module__", None)
+        self._session = Replay(case.run, chosen, AgentRoots([agent, resume], module))
         self._conversation = Conversation(self._session, agent, resume)
         self._error: BaseException | None = None
         self._session.require_safe()
@@ -195,7 +197,7 @@ class Trial:
         for number, step in case.run.numbered():
             if not (isinstance(step, CallStep) and step.action and step.id in answered):
                 continue
-            if unmet(forbidding, "", [step.action], self._session.interceptor.bindings):
+            if any(unmet(forbidding, "", [step.action], self._session.interceptor.bindings)):
                 continue  # the call itself is the fault
             is_cause = (
                 may_be_a_tools and step.status == "failed" and f" {name_of(step)}:" in f"{case.failure}:"

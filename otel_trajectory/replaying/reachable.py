@@ -10,12 +10,12 @@ import gc
 import math
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_trajectory.recording.tool_spec import ToolSpec, spec_named, spec_of
 
@@ -23,7 +23,14 @@ _LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__
 _MAX_OBJECTS, _MAX_HELD = 50_000, 2000  # in all, and by one object
 
 
-def used_after(frame: FrameType) -> list[Any]:
+class AgentRoots(NamedTuple):
+    """The objects through which an agent is started, and the module whose code starts it."""
+
+    objects: list[Any]
+    module: str | None
+
+
+def roots_after(frame: FrameType) -> AgentRoots:
     """The objects that a frame's code names from here on, as in the block that it is about to enter."""
     names: set[str] = set()
     for each in dis.get_instructions(frame.f_code):
@@ -32,7 +39,9 @@ def used_after(frame: FrameType) -> list[Any]:
         elif each.offset > frame.f_lasti and each.opname.startswith(("LOAD", "IMPORT")):
             named = each.argval if isinstance(each.argval, tuple) else [each.argval]
             names.update(() if each.opcode in dis.hasconst else named)
-    return list(_named(names, {**frame.f_globals, **frame.f_locals}))
+    return AgentRoots(
+        [*_named(names, {**frame.f_globals, **frame.f_locals})], frame.f_globals.get("__name__")
+    )
 
 
 class ReachableTools:
@@ -41,15 +50,15 @@ class ReachableTools:
     What a wrapped tool uses is out of reach unless `enters` says, by its name, that its body runs.
     """
 
-    def __init__(self, roots: Iterable[Any], enters: Callable[[str], bool]) -> None:
+    def __init__(self, roots: AgentRoots, enters: Callable[[str], bool]) -> None:
         self._enters, self._depth = enters, 0
         self._wrapped: dict[str, int] = {}
         self._unwrapped: dict[str, dict[object, int]] = {}  # by their code
         self._defined: set[CodeType] = set()  # of the functions that the agent makes as it runs
-        level = list(roots)
         # An agent that was installed as a package is still the application.
-        self._packages = {_package_of(root) for root in level} - {"otel_trajectory"}
-        seen: dict[int, Any] = {}
+        self._package = str(roots.module).partition(".")[0]
+        level = roots.objects
+        seen: dict[int, Any] = {id(sys.modules): None}  # it leads to everything
         while level and len(seen) < _MAX_OBJECTS:
             new = {id(item): item for item in level if id(item) not in seen and gc.is_tracked(item)}
             seen |= new
@@ -110,7 +119,7 @@ class ReachableTools:
         is_library = package in sys.stdlib_module_names or str(namespace.get("__file__")).startswith(
             _LIBRARY_FOLDERS
         )
-        return package in self._packages or not is_library
+        return package == self._package or not is_library
 
 
 def _named(names: set[str], namespace: Mapping[str, Any]) -> Iterator[Any]:
@@ -147,7 +156,3 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _code_of(function: Any) -> Any:
     return getattr(function, "__code__", None) or id(function)
-
-
-def _package_of(root: Any) -> str | None:
-    return str(root.__module__).partition(".")[0] if type(root) in (FunctionType, MethodType) else None

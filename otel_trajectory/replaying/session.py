@@ -26,7 +26,7 @@ from otel_trajectory.replaying.interceptor import ReplayInterceptor
 from otel_trajectory.replaying.models.exchanges import exchanges_of
 from otel_trajectory.replaying.observers import SpanCapture, intercepting
 from otel_trajectory.replaying.policy import OnMiss, ReplayOptions, ToolPolicies
-from otel_trajectory.replaying.reachable import used_after
+from otel_trajectory.replaying.reachable import AgentRoots, roots_after
 from otel_trajectory.replaying.safety import ReplayRefused, require_content
 from otel_trajectory.replaying.tool_guard import HOW_TO_WRAP, ToolGuard, frameworks_of, tool_names
 
@@ -107,7 +107,7 @@ def replay(
         is_fork=fork is not None,
         model=model,
     )
-    return Replay(recorded, options, used_after(sys._getframe(1)))
+    return Replay(recorded, options, roots_after(sys._getframe(1)))
 
 
 def _id_of_step(recorded: Trajectory, step: int | str) -> str:
@@ -125,8 +125,7 @@ def _names(tools: Any) -> frozenset[str]:
 class Replay:
     """One replay. It is a run of its own, which is stored if a store is installed."""
 
-    def __init__(self, recorded: Trajectory, options: ReplayOptions, agent: list[Any]) -> None:
-        """`agent` has the objects that the code which starts the agent uses."""
+    def __init__(self, recorded: Trajectory, options: ReplayOptions, agent: AgentRoots) -> None:
         self.recorded, self.options, self._agent = recorded, options, agent
         self._interceptor: ReplayInterceptor | None = None
         self._finished: Trajectory | None = None

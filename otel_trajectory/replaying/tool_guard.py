@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
 
 from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import calls_of, name_of, runs_in
@@ -15,7 +14,7 @@ from otel_trajectory.model.json_values import parsed
 from otel_trajectory.model.trajectory import CallStep, DelegationStep, Step, Tool, ToolStep, Trajectory
 from otel_trajectory.recording.tool_spec import spec_named
 from otel_trajectory.replaying.policy import ToolPolicies
-from otel_trajectory.replaying.reachable import ReachableTools
+from otel_trajectory.replaying.reachable import AgentRoots, ReachableTools
 from otel_trajectory.replaying.safety import ReplayRefused
 
 HOW_TO_WRAP = (
@@ -43,12 +42,9 @@ mcp_tools: set[str] = set()
 
 
 class ToolGuard:
-    """A tool is held back if a hooked framework or MCP runs it, or if it is wrapped.
+    """A tool is held back if a hooked framework or MCP runs it, or if it is wrapped."""
 
-    `agent` has the objects that the code which starts the agent uses.
-    """
-
-    def __init__(self, recorded: Trajectory, policies: ToolPolicies, agent: list[Any]) -> None:
+    def __init__(self, recorded: Trajectory, policies: ToolPolicies, agent: AgentRoots) -> None:
         self._recorded, self._policies, self._agent = recorded, policies, agent
         self._wrapped: set[str] = set()
         self._were_wrapped: dict[str, bool] = {}  # where the recorded calls show it

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 
@@ -14,35 +15,31 @@ from otel_trajectory.storage.selection import CHECKED, Selection
 from otel_trajectory.storage.statistics import Statistics
 from otel_trajectory.storage.tables import SummaryRow, batched
 
-_RUNS_PER_QUERY = 500
+_RUNS_PER_QUERY = 5000
 _SLOW_SECONDS = 0.25
 
 
-class _MetricsOnly(msgspec.Struct, gc=False):
-    """A `SummaryRow` with its other fields skipped, which is several times faster to read."""
-
-    metrics: RunMetrics | None = None
-
-
-class TableRows(msgspec.Struct, gc=False):
-    """The fields of a `SummaryRow` that SQL reads."""
+class _SummaryOnly(msgspec.Struct, gc=False):
+    """A `SummaryRow` with its other fields skipped, which is faster to read."""
 
     summary: RunSummary
-    table_rows: bytes
 
 
-_table_rows_decoder = msgspec.json.Decoder(TableRows)
 _row_decoder = msgspec.json.Decoder(SummaryRow)
-_metrics_decoder = msgspec.json.Decoder(_MetricsOnly)
+_summary_decoder = msgspec.json.Decoder(_SummaryOnly)
+_metrics_decoder = msgspec.msgpack.Decoder(RunMetrics)
 
 
 def encode_summary(row: SummaryRow) -> tuple[bytes, bytes, bytes]:
     """The columns `body`, `metrics` and `table_rows`. The last two are read for many runs at a time."""
-    return (
-        msgspec.json.encode(row),
-        msgspec.msgpack.encode(row.metrics) if row.metrics else b"",
-        row.table_rows,
-    )
+    body = msgspec.json.encode(msgspec.structs.replace(row, metrics=None, table_rows=b""))
+    return body, msgspec.msgpack.encode(row.metrics) if row.metrics else b"", row.table_rows
+
+
+def _decoded(body: bytes, metrics: bytes, table_rows: bytes) -> SummaryRow:
+    row = _row_decoder.decode(body)
+    row.metrics, row.table_rows = _metrics_decoder.decode(metrics) if metrics else None, table_rows
+    return row
 
 
 class Summaries:
@@ -53,30 +50,30 @@ class Summaries:
         self._values: dict[int, tuple[dict[str, list[str]], float]] = {}
 
     def rows(self, run_ids: list[str]) -> dict[str, SummaryRow]:
-        return {
-            run_id: _row_decoder.decode(body)
-            for some in batched(run_ids, _RUNS_PER_QUERY)
-            for run_id, body in self._engine.query(
-                "SELECT run_id, body FROM summaries WHERE run_id IN ?", some
-            )
-        }
+        found = self._read("run_id, body, metrics, table_rows", run_ids)
+        return {run_id: _decoded(*columns) for run_id, *columns in found}
 
     def metrics(self, selection: Selection) -> list[RunMetrics]:
         """The metrics of the selected runs that have them, in no set order."""
         source, *parameters = selection.source(self._engine.sql)
         run_ids = [run_id for (run_id,) in self._engine.query(f"SELECT run_id FROM {source}", *parameters)]
-        return [
-            metrics
-            for some in batched(run_ids, 4 * _RUNS_PER_QUERY)
-            for (body,) in self._engine.query("SELECT body FROM summaries WHERE run_id IN ?", some)
-            if (metrics := _metrics_decoder.decode(body).metrics)
-        ]
+        return [_metrics_decoder.decode(each) for (each,) in self._read("metrics", run_ids) if each]
 
-    def table_rows(self, run_ids: list[str]) -> list[TableRows]:
+    def summaries(self, run_ids: list[str]) -> list[RunSummary]:
         """Those of these runs that exist, in their order."""
-        sql = "SELECT run_id, body FROM summaries WHERE run_id IN ?"
-        bodies = dict(self._engine.query(sql, run_ids)) if run_ids else {}
-        return [_table_rows_decoder.decode(bodies[run_id]) for run_id in run_ids if run_id in bodies]
+        return [_summary_decoder.decode(body).summary for _, body in self._in_order("body", run_ids)]
+
+    def table_rows(self, run_ids: list[str]) -> list[tuple[str, bytes]]:
+        """The id and the packed rows of those of these runs that have any, in their order."""
+        return self._in_order("table_rows", run_ids)
+
+    def _in_order(self, column: str, run_ids: list[str]) -> list[tuple[str, bytes]]:
+        found = dict(self._read(f"run_id, {column}", run_ids))
+        return [(run_id, value) for run_id in run_ids if (value := found.get(run_id))]
+
+    def _read(self, columns: str, run_ids: list[str]) -> Iterator[Any]:
+        for some in batched(run_ids, _RUNS_PER_QUERY):
+            yield from self._engine.query(f"SELECT {columns} FROM summaries WHERE run_id IN ?", some)
 
     def with_prefix(self, prefix: str, limit: int) -> list[str]:
         sql = "SELECT run_id FROM summaries WHERE run_id >= ? AND run_id < ? ORDER BY run_id LIMIT ?"

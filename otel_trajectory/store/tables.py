@@ -19,7 +19,6 @@ from otel_trajectory.storage.summaries import Summaries
 from otel_trajectory.store.finder import RunFinder
 
 RUNS_PER_PAGE = 5000
-_RUNS_PER_READ = 2500
 _VALUES_PER_PAGE = 1_000_000  # a page of long runs ends early
 
 
@@ -35,13 +34,9 @@ def read_page(
             for run in indexer.runs(run_ids):
                 add_folded_rows(page, query.table, run.trajectory, run.row.summary)
         elif query.table == "runs":
-            add_summaries(page, [row.summary for row in summaries.table_rows(run_ids)])
+            add_summaries(page, summaries.summaries(run_ids))
         else:
-            add_stored_rows(
-                page,
-                query.table,
-                [(row.summary.run_id, row.table_rows) for row in summaries.table_rows(run_ids)],
-            )
+            add_stored_rows(page, query.table, summaries.table_rows(run_ids))
 
     if len(query.run_ids) > FOLDED_RUNS_PER_PAGE:
         raise TrajectoryError(f"Name at most {FOLDED_RUNS_PER_PAGE} runs at a time")
@@ -60,5 +55,5 @@ def read_page(
             return TablePage(page, cursors[run_ids[-1]])
         # The first few show how long runs are. The rest come together, since a read is dear in ClickHouse.
         fitting = (_VALUES_PER_PAGE - filled) * done // max(filled, 1)
-        wanted = min(fitting + FOLDED_RUNS_PER_PAGE, _RUNS_PER_READ)
+        wanted = fitting + FOLDED_RUNS_PER_PAGE
     return TablePage(page, cursors[listed[-1]] if len(listed) == size else None)

@@ -65,7 +65,7 @@ def test_only_a_few_of_each_failure_class_are_exported_and_what_cannot_be_replay
 def test_the_command_says_what_got_better(cases, cli):
     result = cli("replay", cases, "--agent", f"{HERE}:support")
     assert "1 better, 0 worse, 0 still failing, 1 still passing" in result.stdout
-    assert ("[2/2] good" in result.stderr, ran) == (True, [])
+    assert ("good" in result.stdout, ran) == (True, [])
 
 
 @pytest.mark.parametrize("error", ["KeyError", "SystemExit", "CancelledError"])

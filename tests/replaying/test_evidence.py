@@ -13,7 +13,7 @@ from otel_trajectory.errors import FormatError
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.testing import load_cases
 from support import replaying
-from support.replaying import case_from, find_order, labelled_wrong, ran, record, support
+from support.replaying import case_from, find_order, labelled_wrong, pay_back, ran, record, support
 from support.scripted_judge import PASS, fail, scripted_judge
 
 

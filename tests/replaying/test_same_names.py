@@ -36,7 +36,11 @@ def wrap_an_unrelated_tool():
 
 @pytest.fixture(params=["wrapped", "another library's", "only offered"])
 def recorded(request, recording):
-    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "wire", "gen_ai.tool.call.result": "sent"}
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "wire",
+        "gen_ai.tool.call.result": "sent",
+    }
     calls = {
         "wrapped": wrap_an_unrelated_tool(),
         "another library's": lambda: recording.tracer.start_span(

@@ -12,7 +12,6 @@ from starlette.routing import BaseRoute, Route
 
 from otel_trajectory.server.access import READERS, SESSION_SECONDS, Access
 from otel_trajectory.server.viewer.pages import sign_in_page
-from otel_trajectory.storage.tables import EndedSession
 from otel_trajectory.store.database import DatabaseStore
 
 SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
@@ -30,7 +29,7 @@ def cookie_name(request: Request) -> str:
 def sign_in_routes(access: Access, store: DatabaseStore) -> list[BaseRoute]:
     async def end_session(request: Request) -> None:
         if session := access.session_of(request.cookies.get(cookie_name(request), "")):
-            await run_in_threadpool(store.end_session, EndedSession(session.id, session.expires_at))
+            await run_in_threadpool(store.sessions.end, session.id, session.expires_at)
 
     async def form(request: Request) -> Response:
         """The page that asks for a token."""
