@@ -21,7 +21,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -39,6 +39,7 @@ START_AFTER_SECONDS = 0.15
 RESTART_AFTER_SECONDS = 1.0
 _TASKS_PER_WORKER = 2  # so that it has the next at hand while this process is busy
 _STATES_PER_WORKER = 4
+_OBJECTS_PER_COLLECTION = 20_000
 _PIPE_BYTES = 1024 * 1024
 _WORKER_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _work; _work()"
 
@@ -46,18 +47,22 @@ _pool: _Pool | None = None
 
 
 @contextmanager
-def use_cores(workers: int | None = None) -> Iterator[None]:
+def use_cores(workers: int | None = None, warm_up: Callable[[], object] | None = None) -> Iterator[None]:
     """Let every thread's `Job` use workers for the block.
 
     By default they are started as a job proves long, up to one for each further core, and the caller takes
     its share of the tasks. A server names a number: so many are kept running, and do all the tasks.
+    Each first calls `warm_up`, and the block begins when they have.
     """
     global _pool
     if _pool is not None:
         yield
         return
-    _pool = pool = _Pool(workers)
+    _pool = pool = _Pool(workers, warm_up and _pickled(warm_up))
     try:
+        for _ in range(workers or 0):
+            pool.start_worker()
+        pool.wait_until_idle()
         yield
     finally:
         _pool = None
@@ -73,6 +78,15 @@ def usable_cores() -> int:
     return min(cores, MAX_CORES)
 
 
+def collect_rarely() -> None:
+    """Spare a process of our own most garbage collection. Call it again after slow imports.
+
+    What they made stays for good, and a batch or a fold makes thousands of objects that are freed without it.
+    """
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+
+
 class Job(Generic[State]):
     """Calls `function(state, item)`, here with `state` and in a worker with what `make_state()` gave it.
 
@@ -82,12 +96,12 @@ class Job(Generic[State]):
     """
 
     def __init__(self, state: State, make_state: Callable[[], State] | None) -> None:
-        self._state, self._make_state = state, make_state
+        self.state, self._make_state = state, make_state
 
     def map(self, function: Callable[[State, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """The results in order. A few items are taken ahead, and each should be 10 to 100 ms of work."""
         if (pool := _pool) is None or not pool.size or self._recipe is None:
-            yield from (function(self._state, item) for item in items)
+            yield from (function(self.state, item) for item in items)
             return
         waiting: deque[Task[Result]] = deque()
         for task in self._tasks(function, items, pool, self._recipe):
@@ -99,7 +113,7 @@ class Job(Generic[State]):
 
     def offer(self, function: Callable[[State, Item], Result], item: Item) -> Task[Result] | None:
         """Give the item to a worker that has nothing to do, if there is one."""
-        task, pool = Task(function, self._state, item), _pool
+        task, pool = Task(function, self.state, item), _pool
         return task if pool and self._recipe and pool.send(self._recipe, task, 1) else None
 
     def _tasks(
@@ -108,9 +122,9 @@ class Job(Generic[State]):
         """A task for each item, sent or done. An error, of `items` too, is raised only in its turn."""
         try:
             for item in items:
-                task, started = Task(function, self._state, item), time.thread_time()
+                task, started = Task(function, self.state, item), time.thread_time()
                 if not pool.send(recipe, task, math.inf if pool.is_fixed else _TASKS_PER_WORKER):
-                    task.outcome.set_result(function(self._state, item))
+                    task.outcome.set_result(function(self.state, item))
                     pool.note_work(time.thread_time() - started)
                 yield task
         except Exception as error:
@@ -144,14 +158,13 @@ class Task(Generic[Result]):
 
 
 class _Pool:
-    def __init__(self, workers: int | None) -> None:
+    def __init__(self, workers: int | None, warm_up: bytes | None) -> None:
+        self._warm_up = warm_up
         self.is_fixed, self.size = workers is not None, usable_cores() - 1 if workers is None else workers
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._workers: list[_Worker] = []
         self._seconds_worked = 0.0
-        for _ in range(workers or 0):
-            self._start_worker()
 
     def send(self, recipe: bytes, task: Task[Any], most_tasks: float) -> bool:
         """Give the task to the least busy worker that is ready for it, unless that has `most_tasks`."""
@@ -167,7 +180,7 @@ class _Pool:
             self._seconds_worked += seconds
             if self._seconds_worked > START_AFTER_SECONDS and len(self._workers) < self.size:
                 self._seconds_worked = 0.0
-                self._start_worker()
+                self.start_worker()
 
     def close(self) -> None:
         self._closed.set()
@@ -175,17 +188,22 @@ class _Pool:
             for worker in self._workers:
                 worker.kill()
 
-    def _start_worker(self) -> None:
+    def start_worker(self) -> None:
         with self._lock, suppress(OSError):  # at a limit on processes, the work is done here
             if not self._closed.is_set():
-                self._workers.append(_Worker(self._replace))
+                self._workers.append(worker := _Worker(self._replace))
+                if self._warm_up:
+                    worker.send(self._warm_up, None)
+
+    def wait_until_idle(self) -> None:
+        wait([reply for worker in self._workers for reply in worker.owed.copy()])
 
     def _replace(self, worker: _Worker) -> None:
         if self.is_fixed and not self._closed.wait(RESTART_AFTER_SECONDS):
             logger.warning("A worker ended with status %s, and another takes its place.", worker.status)
             with self._lock:
                 self._workers.remove(worker)
-                self._start_worker()
+                self.start_worker()
 
 
 class _Worker:
@@ -212,7 +230,8 @@ class _Worker:
 
     def is_ready_for(self, recipe: bytes) -> bool:
         """Whether it has made this state. The first to ask has it begin."""
-        made = self._states[recipe] = self._states.pop(recipe, None) or self.send(recipe, None)
+        made = self._states.pop(recipe) if recipe in self._states else self.send(recipe, None)
+        self._states[recipe] = made  # as the latest
         if len(self._states) > _STATES_PER_WORKER:
             del self._states[next(iter(self._states))]
         return self.status is None and made.done() and made.result() is not None
@@ -273,7 +292,7 @@ def _work() -> None:
 @lru_cache(_STATES_PER_WORKER)
 def _state_of(recipe: bytes) -> Any:
     state = pickle.loads(recipe)()
-    gc.freeze()  # what the imports made stays, and need not be walked by every collection
+    collect_rarely()
     return state
 
 

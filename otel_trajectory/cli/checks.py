@@ -8,30 +8,43 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import click
+from msgspec.structs import replace
 
 from otel_trajectory.cli.options import (
-    chosen_runs,
     json_option,
     opened,
     print_json_lines,
+    run_count,
     with_filters,
     with_settings,
 )
+from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.labels import label_value
-from otel_trajectory.model.query import RunFilter, Verdict, parse_pairs
+from otel_trajectory.model.query import RunFilter, RunSummary, Verdict, parse_pairs
+from otel_trajectory.parallel import Job
+from otel_trajectory.progress import Total, tracked
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import FAULTS, VERDICTS, judge_lines, plural, unexamined_sentence
 from otel_trajectory.settings import Settings
-from otel_trajectory.store.database import DatabaseStore
+from otel_trajectory.storage.folder import is_folder, is_read_only
+from otel_trajectory.store.base import EVERY_RUN, Store
+from otel_trajectory.store.database import DatabaseStore, connect
 
+if TYPE_CHECKING:
+    from otel_trajectory.analysis.checks.runner import Checker
+
+_STEPS_PER_TASK = 300
+_STEPS_PER_RUN = 10  # what any run costs, as a number of steps
 _UNEXAMINED = "with nothing to examine"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -76,31 +89,80 @@ def check_command(
 
     if as_json and junit == "-":
         raise click.UsageError("--json and --junit cannot both go to standard output.")
-    if any(":" in name for name in chosen):
+    if has_own := any(":" in name for name in chosen):
         sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
-    checker = Checker(_split(chosen) or None, settings, skip=_split(skip))
+    make_checker = partial(Checker, _split(chosen) or None, skip=_split(skip))
+    checker = make_checker(settings)
     report = _open_report(junit) if junit else None
     reported: list[list[Verdict]] = []
     counts: Counter[str] = Counter()
     store = opened(settings)
-    for trajectory in chosen_runs(store, run_ids, runs):
-        with redirect_stdout(sys.stderr):  # what a user's check prints is no result
-            if isinstance(store, DatabaseStore):
-                verdicts = store.indexer.verdicts(trajectory, checker, fresh=fresh)
-            else:
-                verdicts = checker.run(trajectory)
+    # A user's own check may keep state, print or cost money, so it runs here alone, once for each run.
+    is_shared = not (
+        has_own or settings.checks or (is_folder(settings) and is_read_only(Path(settings.store)))
+    )
+    make_state = partial(_checking, replace(settings, exporters=()), make_checker) if is_shared else None
+    groups, total = _chosen_ids(store, run_ids, runs, _STEPS_PER_TASK if is_shared else 0)
+    results = Job((store, checker), make_state).map(partial(_check_runs, fresh=fresh), groups)
+    for run_id, verdicts in tracked(chain.from_iterable(results), "Checking", total):
         counts.update(["runs", *map(_outcome, verdicts)])
         if report:
             reported.append(verdicts)
         if as_json:
             print_json_lines(verdicts)
         elif junit != "-":
-            print_verdicts(trajectory.run_id, verdicts, in_full=bool(run_ids))
+            print_verdicts(run_id, verdicts, in_full=bool(run_ids))
     if report:
         report.write(junit_xml(reported))
     click.echo(_summary_line(counts), err=True)
     if counts["fail"] or (strict and counts["warn"]):
         sys.exit(1)
+
+
+def _chosen_ids(
+    store: Store, run_ids: tuple[str, ...], runs: RunFilter, steps: int
+) -> tuple[Iterable[list[str]], Total]:
+    """The ids of the runs to check, in groups of about so many steps, and how many runs there are."""
+    if not run_ids:
+        return _in_groups(store.summaries(runs), steps), partial(run_count, store, runs)
+    if runs != EVERY_RUN:
+        raise click.UsageError("Name runs or give filters, not both.")
+    named = dict.fromkeys(map(store.resolve, run_ids))
+    return ([run_id] for run_id in named), len(named)
+
+
+def _in_groups(summaries: Iterable[RunSummary], most_steps: int) -> Iterator[list[str]]:
+    group, steps = [], 0
+    for summary in summaries:
+        group.append(summary.run_id)
+        if (steps := steps + summary.steps + _STEPS_PER_RUN) >= most_steps:
+            yield group
+            group, steps = [], 0
+    if group:
+        yield group
+
+
+def _checking(settings: Settings, make_checker: Callable[[Settings], Checker]) -> tuple[Store, Checker]:
+    from otel_trajectory.ingest.reading import warm_up  # it imports every dialect
+
+    warm_up()
+    return connect(settings), make_checker(settings)
+
+
+def _check_runs(
+    state: tuple[Store, Checker], run_ids: list[str], fresh: bool
+) -> list[tuple[str, list[Verdict]]]:
+    (store, checker), results = state, []
+    check = (
+        partial(store.indexer.verdicts, checker=checker, fresh=fresh)
+        if isinstance(store, DatabaseStore)
+        else checker.run
+    )
+    for run_id in run_ids:
+        # A run may have been deleted since it was listed. What a user's check prints is no result.
+        with suppress(RunNotFound), redirect_stdout(sys.stderr):
+            results.append((run_id, check(store.get(run_id))))
+    return results
 
 
 def _open_report(path: str) -> IO[bytes]:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 import msgspec
 
 from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.exporters.worker import Exporters
-from otel_trajectory.importers.finding import InputFile, input_files
-from otel_trajectory.ingest.files import STANDARD_INPUT, FileIngester, IngestCounts
+from otel_trajectory.importers.finding import input_files
+from otel_trajectory.ingest.files import FileIngester, IngestCounts
+from otel_trajectory.ingest.parsing import STANDARD_INPUT
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.ingest.stored import StoredRuns
+from otel_trajectory.parallel import use_cores
 from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.retention.prune import expired_on_arrival
@@ -43,9 +44,8 @@ def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
     chosen = input_files(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     with ingesting_into(settings) as sink:
-        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)))
-        with ProgressLine(_total_bytes(chosen)) as progress:
-            ingester.ingest(chosen, progress)
+        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)), settings, _warn)
+        ingester.ingest(chosen)
         click.echo(msgspec.json.encode(ingester.counts) if as_json else _sentence(ingester.counts))
     if ingester.refused_a_named_file or not ingester.counts.files:
         sys.exit(2)
@@ -54,7 +54,7 @@ def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -
 @contextmanager
 def ingesting_into(settings: Settings) -> Iterator[Sink]:
     """The store's sink. After the block, the runs can be listed and have gone to any exporters."""
-    with closing(open_sink(settings)) as sink:
+    with closing(open_sink(settings)) as sink, use_cores():
         if not isinstance(sink, Pipeline):
             yield sink
             return
@@ -93,42 +93,5 @@ def _sentence(counts: IngestCounts) -> str:
     return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken
 
 
-class ProgressLine:
-    """One line on a terminal that says how much has been read. Elsewhere only warnings are written."""
-
-    def __init__(self, total_bytes: int | None) -> None:
-        self._total = total_bytes
-        self._read = 0
-        self._line = ""
-
-    def __enter__(self) -> ProgressLine:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._show("")
-
-    def watching(self, stream: BinaryIO) -> Callable[[int], bytes]:
-        def read(size: int) -> bytes:
-            self._read += len(data := stream.read(size))
-            if self._total:
-                self._show(f"Read {min(self._read / self._total, 1):.0%} of {self._total / 1e6:,.1f} MB")
-            else:
-                self._show(f"Read {self._read / 1e6:,.0f} MB")
-            return data
-
-        return read
-
-    def warn(self, message: str) -> None:
-        self._show("")
-        click.echo(one_line(message), err=True)
-
-    def _show(self, line: str) -> None:
-        if line != self._line and sys.stderr.isatty():
-            click.echo(f"\r{' ' * len(self._line)}\r{line}", err=True, nl=False)
-        self._line = line
-
-
-def _total_bytes(chosen: list[InputFile]) -> int | None:
-    if all(source.path != STANDARD_INPUT and source.path.is_file() for source in chosen):
-        return sum(source.path.stat().st_size for source in chosen)
-    return None
+def _warn(message: str) -> None:
+    click.echo(one_line(message), err=True)

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from otel_trajectory.cli.options import with_settings
-from otel_trajectory.errors import ConfigurationError
+from otel_trajectory.errors import MissingExtra
 from otel_trajectory.server.listening import STANDARD_GRPC_PORT, STANDARD_HTTP_PORT, ListenOptions
 from otel_trajectory.settings import Settings
 
-EXTRA_MODULES = ("starlette", "uvicorn", "jinja2", "prometheus_client")
+EXTRA_MODULES = ("anyio", "jinja2", "markdown_it", "prometheus_client", "starlette", "uvicorn")
 PORT = click.IntRange(0, 65535)
 PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -42,16 +42,22 @@ PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--grpc/--no-grpc", default=True, help="Whether to receive OTLP/gRPC.  [default: yes]")
 @click.option("--tls-cert", type=PEM_FILE, help="A certificate chain in PEM, to serve both ports over TLS.")
 @click.option("--tls-key", type=PEM_FILE, help="Its private key, unless that is in the same file.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    default=1,
+    show_default=True,
+    help="Processes that decode, fold and check, for about as many cores. One that dies is replaced.",
+)
 @with_settings
-def serve_command(settings: Settings, **options: Any) -> None:
+def serve_command(settings: Settings, workers: int, **options: Any) -> None:
     """Receive OTLP, and serve the viewer and the JSON API."""
     if not all(map(find_spec, EXTRA_MODULES)):
-        raise ConfigurationError(
-            "`serve` needs the `server` extra. In a checkout of otel-trajectory, run: pip install '.[server]'"
-        )
+        raise MissingExtra("`serve`", "server")
     from otel_trajectory.server.app import serve
 
-    serve(settings, ListenOptions(**options), on_ready=_announce)
+    serve(settings, ListenOptions(**options), workers, on_ready=_announce)
 
 
 def _announce(url: str, grpc_address: str | None) -> None:

@@ -60,6 +60,8 @@ class ParsedDocument(NamedTuple):
     """A log with each message in its stated role, as format 1 stored it, if it may now read otherwise."""
     is_session: bool = False
     """Whether it is from the file of an agent that may also have sent telemetry."""
+    counts: tuple[int, int] | None = None
+    """How many spans and log records it had, if its spans have since been read into records."""
 
 
 def is_message(value: Any) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import msgspec
 
@@ -16,6 +17,7 @@ from otel_trajectory.dialects.values import mapping, parse
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.agents.lines import read_entries, reader_for
 from otel_trajectory.importers.agents.openhands import event_files
+from otel_trajectory.importers.agents.reader import SessionReader
 from otel_trajectory.importers.documents import (
     MAX_DOCUMENT_BYTES,
     NOT_JSON,
@@ -59,6 +61,15 @@ MAX_OPENING_ENTRIES = 200
 MAX_OPENING_ERRORS = 1000
 """A file is not telemetry if it opens with this many documents that cannot be read."""
 
+Outcome = ParsedDocument | ParseError
+
+
+class Piece(NamedTuple):
+    """A part of a file that can be parsed apart from the rest, and so in another process."""
+
+    size: int
+    parse: Callable[[], Iterable[Outcome]]
+
 
 def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:
     """The contents of a file or a binary stream, as batches. Otherwise as `read_stream`."""
@@ -72,7 +83,12 @@ def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[Par
 
     Each skipped part is in a `Batch.rejected`, with its line. Raises `FormatError` if nothing can be read.
     """
-    outcomes = _outcomes(read, path)
+    pieces = split_stream(read, path)
+    return accepted(chain.from_iterable(p.parse() if isinstance(p, Piece) else [p] for p in pieces))
+
+
+def accepted(outcomes: Iterator[Outcome]) -> Iterator[ParsedDocument]:
+    """One file's documents, with its errors as rejections. Raises `FormatError` if it has only errors."""
     opening: list[ParseError] = []
     for outcome in outcomes:
         if isinstance(outcome, ParsedDocument):
@@ -87,7 +103,8 @@ def read_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[Par
         raise FormatError(_why_unreadable(opening))
 
 
-def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[ParsedDocument | ParseError]:
+def split_stream(read: Callable[[int], bytes], path: Path | None) -> Iterator[Piece | Outcome]:
+    """The stream as pieces that are still to be parsed, and the outcomes of what cannot be split so."""
     decompressed = Decompressed(read)
     stream = decompressed.stream
     if _INSPECT_ARCHIVE.match(stream.peek(64)):
@@ -95,9 +112,9 @@ def _outcomes(read: Callable[[int], bytes], path: Path | None) -> Iterator[Parse
 
         yield from read_archive(stream)
     elif binary := binary_documents(stream):
-        yield from _read_documents(binary, path)
+        yield from _pieces(binary, path)
     else:
-        yield from _read_json(chain(JsonStream(stream), _events_beside(path)), path)
+        yield from _split_json(chain(JsonStream(stream), _events_beside(path)), path)
     if decompressed.damage:
         yield decompressed.damage
 
@@ -111,20 +128,18 @@ def _events_beside(path: Path | None) -> Iterator[Document | ParseError]:
             )
 
 
-def _read_json(
-    documents: Iterator[Document | ParseError], path: Path | None
-) -> Iterator[ParsedDocument | ParseError]:
-    """Read the documents as the entries of an agent's own file if they open so, or else one by one."""
+def _split_json(documents: Iterator[Document | ParseError], path: Path | None) -> Iterator[Piece | Outcome]:
+    """Take the documents as the entries of an agent's own file if they open so, or else one by one."""
     opening = []
     for document in islice(documents, MAX_OPENING_ENTRIES):
         opening.append(document)
         if isinstance(document, Document):
             members = {} if _OTLP_OPENING.match(document.data) else _members(document.data)
             if reader := reader_for(_shallow(members), Batch()):
-                return read_entries(reader, chain(opening, documents))
+                return _session(reader, chain(opening, documents))
             if "type" not in members or len(document.data) > SPLIT_ABOVE:
                 break
-    return _read_documents(_joining_messages(chain(opening, documents)), path)
+    return _pieces(_joining_messages(chain(opening, documents)), path)
 
 
 def _shallow(members: _Members) -> dict[str, Any]:
@@ -132,14 +147,26 @@ def _shallow(members: _Members) -> dict[str, Any]:
     return {name: parse(bytes(raw).decode()) if len(raw) < 100 else {} for name, raw in members.items()}
 
 
-def _read_documents(
-    documents: Iterable[Document | ParseError], path: Path | None
-) -> Iterator[ParsedDocument | ParseError]:
+def _session(reader: SessionReader, entries: Iterator[Document | ParseError]) -> Iterator[Piece | Outcome]:
+    """An entry is read in the light of those before it, so a file is one piece or, if large, a stream."""
+    taken, size = [], 0
+    for entry in entries:
+        taken.append(entry)
+        if (size := size + sum(map(len, entry))) > SPLIT_ABOVE:
+            return read_entries(reader, chain(taken, entries))
+    return iter([Piece(size, partial(read_entries, reader, taken))])
+
+
+def _pieces(documents: Iterable[Document | ParseError], path: Path | None) -> Iterator[Piece | ParseError]:
     for document in documents:
-        if isinstance(document, Document):
-            yield from _read_document(document, path)
-        else:
+        if isinstance(document, ParseError):
             yield document
+            continue
+        try:
+            for data in in_parts(document.data) if document.data.startswith(b"\n") else [document.data]:
+                yield Piece(len(data), partial(_read_document, Document(document.place, data), path))
+        except FormatError as error:
+            yield ParseError(document.place, str(error))
 
 
 def _joining_messages(documents: Iterable[Document | ParseError]) -> Iterator[Document | ParseError]:
@@ -166,7 +193,7 @@ def _is_one_message(data: bytes) -> bool:
     return "role" in members and ("content" in members or "parts" in members)
 
 
-def _read_document(document: Document, path: Path | None) -> Iterator[ParsedDocument | ParseError]:
+def _read_document(document: Document, path: Path | None) -> Iterator[Outcome]:
     try:
         for parsed in _parse(document.data, path):
             parsed.batch.rejected = [f"{document.place}: {reason}" for reason in parsed.batch.rejected]
@@ -191,7 +218,7 @@ def _parse(data: bytes, path: Path | None) -> Iterator[ParsedDocument]:
     if _OTLP_OPENING.match(data):
         yield ParsedDocument(decode_json(data), "OTLP JSON", len(data))
     elif data.startswith(b"\n") or not data:
-        yield from map(_read_protobuf, in_parts(data))
+        yield _read_protobuf(data)
     else:
         require_few_json_values(data)
         yield from _read_other_json(data, path)

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import cached_property
-from pathlib import Path
-from typing import IO, BinaryIO, Protocol
+from typing import IO
 
 import msgspec
 
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
-from otel_trajectory.importers.files import KNOWN_FORMS, read_stream
+from otel_trajectory.importers.files import KNOWN_FORMS
 from otel_trajectory.importers.finding import InputFile
-from otel_trajectory.ingest.pipeline import Sink
+from otel_trajectory.ingest.parsing import STANDARD_INPUT, FileParser, item_counts
+from otel_trajectory.ingest.pipeline import Pipeline, Sink
 from otel_trajectory.ingest.stored import LivePrompts, StoredRuns
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
+from otel_trajectory.settings import Settings
 
-STANDARD_INPUT = Path("-")
 # Each commit waits for the disk, so small pieces and small files are stored together.
 COMMIT_BYTES = 4 * 1024 * 1024
 COMMIT_ITEMS = 4096
@@ -31,7 +30,7 @@ OTHER_FILES_NAMED = 3
 
 
 class IngestCounts(msgspec.Struct):
-    """What `ingest` reports. A record of an imported run counts as a span, and its label as a log record."""
+    """What `ingest` reports."""
 
     spans: int = 0
     log_records: int = 0
@@ -44,49 +43,44 @@ class IngestCounts(msgspec.Struct):
     prompts_taken_live: int = 0
 
 
-class Progress(Protocol):
-    """Is told how far the reading has got, and what was skipped."""
-
-    def watching(self, stream: BinaryIO) -> Callable[[int], bytes]:
-        """The function with which to read the stream."""
-
-    def warn(self, message: str) -> None: ...
-
-
 class FileIngester:
-    """Moves files into a sink, and counts what it took and what it skipped."""
+    """Moves files into a sink, and counts what it took and what it skipped, which it tells `warn`."""
 
-    def __init__(self, sink: Sink, stored: StoredRuns) -> None:
+    def __init__(
+        self, sink: Sink, stored: StoredRuns, settings: Settings, warn: Callable[[str], None]
+    ) -> None:
         self.counts = IngestCounts()
         self.refused_a_named_file = False
-        self._sink = sink
+        self._sink, self._warn = sink, warn
+        self._parser = FileParser(
+            settings, sink.reader.scopes.is_read if isinstance(sink, Pipeline) else None
+        )
         self._stored, self._live = stored, LivePrompts(stored)
         self._other_files: list[str] = []
         self._pending = Batch()
         self._pending_bytes = 0
 
-    def ingest(self, chosen: list[InputFile], progress: Progress) -> None:
+    def ingest(self, chosen: list[InputFile]) -> None:
         with closing(LatestExports()) as exports:
-            for source in chosen:
-                for document in self._read(source, progress):
+            for source, documents in self._parser.parse(chosen):
+                for document in self._reported(source, documents):
                     self._count(document)
                     if document.export_of:
                         exports.add(*document.export_of, document.batch.records)
                     else:
-                        self._add(self._new_in(document), document.size)
+                        self._add(self._new_in(document), document.size, document.counts)
             self._commit()
             self.counts.prompts_taken_live = self._live.count
             for run_id, batch, size in exports:
-                if self._stored.has_run(
-                    run_id
-                ):  # laid over the run's own records, an export would double them
+                # Laid over the run's own records, an export would double them.
+                if self._stored.has_run(run_id):
                     self.counts.runs_already_stored += 1
                 else:
                     self._add(batch, size)
             self._commit()
         if self._other_files:
             forms = "" if self.counts.files else f" The known ones are {KNOWN_FORMS}."
-            progress.warn(
+            self._warn(
                 f"Skipped files that are {UNKNOWN_FORM}, such as {', '.join(self._other_files)}.{forms}"
             )
 
@@ -95,32 +89,30 @@ class FileIngester:
             return self._stored.in_stored_reading(document.batch, document.plain_reading)
         return self._live.without_them(document.batch) if document.is_session else document.batch
 
-    def _read(self, source: InputFile, progress: Progress) -> Iterator[ParsedDocument]:
-        path = None if source.path == STANDARD_INPUT else source.path
+    def _reported(self, source: InputFile, documents: Iterator[ParsedDocument]) -> Iterator[ParsedDocument]:
         rejected, document = 0, None
         try:
-            with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
-                for document in read_stream(progress.watching(stream), path):
-                    for reason in document.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
-                        progress.warn(f"Skipped {_name(source)}, {reason}")
-                    rejected += len(document.batch.rejected)
-                    yield document
+            for document in documents:
+                for reason in document.batch.rejected[: max(0, WARNINGS_PER_FILE - rejected)]:
+                    self._warn(f"Skipped {_name(source)}, {reason}")
+                rejected += len(document.batch.rejected)
+                yield document
             self.counts.files += 1
             if document is None:
-                progress.warn(f"Skipped {_name(source)}: it is empty")
+                self._warn(f"Skipped {_name(source)}: it is empty")
         except FormatError as error:
-            self._refuse(source, str(error), progress)
+            self._refuse(source, str(error))
         except OSError as error:
-            self._refuse(source, error.strerror or "it cannot be read", progress)
+            self._refuse(source, error.strerror or "it cannot be read")
         if rejected > WARNINGS_PER_FILE:
-            progress.warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
+            self._warn(f"Skipped {rejected - WARNINGS_PER_FILE:,} more parts of {_name(source)}")
 
-    def _refuse(self, source: InputFile, cause: str, progress: Progress) -> None:
+    def _refuse(self, source: InputFile, cause: str) -> None:
         self.counts.unreadable_files += 1
         self.refused_a_named_file |= source.was_named
         is_other_file = cause.startswith(UNKNOWN_FORM)  # of which an agent's own folder has many
         if source.was_named or (self.counts.unreadable_files <= WARNINGS_PER_FILE and not is_other_file):
-            progress.warn(f"Skipped {_name(source)}: {cause}")
+            self._warn(f"Skipped {_name(source)}: {cause}")
         elif is_other_file and len(self._other_files) < OTHER_FILES_NAMED:
             self._other_files.append(_name(source))
 
@@ -130,10 +122,10 @@ class FileIngester:
         if document.form and document.form not in self.counts.forms:
             self.counts.forms.append(document.form)
 
-    def _add(self, batch: Batch, size: int) -> None:
-        pending, labels = self._pending, sum(record.kind == "label" for record in batch.records)
-        self.counts.spans += len(batch.spans) + len(batch.records) - labels
-        self.counts.log_records += len(batch.logs) + labels
+    def _add(self, batch: Batch, size: int, counts: tuple[int, int] | None = None) -> None:
+        pending, (spans, logs) = self._pending, counts or item_counts(batch)
+        self.counts.spans += spans
+        self.counts.log_records += logs
         pending.spans += batch.spans
         pending.logs += batch.logs
         pending.records += batch.records

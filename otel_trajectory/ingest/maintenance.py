@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from contextlib import suppress
@@ -14,7 +15,8 @@ from otel_trajectory.store.database import DatabaseStore
 TICK_SECONDS = 1.0
 PRUNE_EVERY_SECONDS = 60.0
 STOP_TIMEOUT_SECONDS = 5.0
-# Checks must never slow ingest, so they get only what the rest of the process leaves of this share of a core.
+MIN_PAUSE_SECONDS = 0.1
+# Checks must never slow ingest. They get less time as the process's other work nears this share of a core.
 BUSY_SHARE = 0.5
 # Finding what changed in a huge trace or run takes longer as it grows, so the rounds grow further apart.
 LOOKING_SHARE = 0.2
@@ -35,23 +37,35 @@ class Maintenance:
             (ErrorBoundary("exporting"), self._exporters.deliver),
             *([(ErrorBoundary("pruning"), self._prune)] if retention else []),
         ]
-        self._indexed_at = (time.monotonic() - TICK_SECONDS, time.process_time())
+        self._paused_at = (time.monotonic() - TICK_SECONDS, time.process_time())
+        self._check_seconds = TICK_SECONDS
         self._next_prune = 0.0
-        self._pause = TICK_SECONDS
+        self._pause, self._least_pause = TICK_SECONDS, MIN_PAUSE_SECONDS
         self._woken = threading.Event()
         self._stopping = False
         self._thread = threading.Thread(target=self._work, name="otel-trajectory-maintenance", daemon=True)
 
     def once(self) -> None:
-        for boundary, job in self._jobs:
-            with boundary:
-                job()
+        (since, cpu_before), self._paused_at = self._paused_at, (math.inf, 0.0)
+        load = (time.process_time() - cpu_before) / max(time.monotonic() - since, MIN_PAUSE_SECONDS)
+        self._check_seconds = TICK_SECONDS * (1 - load / BUSY_SHARE) if self._runs_checks else 0
+        try:
+            for boundary, job in self._jobs:
+                with boundary:
+                    job()
+        finally:
+            self._paused_at = (time.monotonic(), time.process_time())
 
     def start(self) -> None:
         self._thread.start()
 
     def wake(self) -> None:
         self._woken.set()
+
+    def hurry(self) -> None:
+        """End the pause between rounds, if it has been long enough."""
+        if time.monotonic() > self._paused_at[0] + self._least_pause:
+            self.wake()
 
     def stop(self) -> None:
         """Export what has ended, waiting only so long. Whatever is left stays due in the store."""
@@ -75,16 +89,13 @@ class Maintenance:
             deliver_spools(self._store, self._port)
 
     def _index(self) -> None:
-        now, (since, cpu_before) = time.monotonic(), self._indexed_at
-        spare = BUSY_SHARE * (now - since) - (time.process_time() - cpu_before)
-        deadline = now + min(spare, TICK_SECONDS) if self._runs_checks else now
-        try:
-            looking = self._store.indexer.refresh_ready(
-                lambda: time.monotonic() < deadline and not self._stopping
-            )
-            self._pause = max(TICK_SECONDS, looking / LOOKING_SHARE)
-        finally:
-            self._indexed_at = (time.monotonic(), time.process_time())
+        deadline = time.monotonic() + self._check_seconds
+        looking = self._store.indexer.refresh_ready(
+            lambda: time.monotonic() < deadline and not self._stopping
+        )
+        self._least_pause = max(MIN_PAUSE_SECONDS, looking / LOOKING_SHARE)
+        may_have_more = self._check_seconds > 0 and time.monotonic() > deadline
+        self._pause = max(self._least_pause, TICK_SECONDS - self._check_seconds * may_have_more)
 
     def _prune(self) -> None:
         if self._stopping or (started := time.monotonic()) < self._next_prune:

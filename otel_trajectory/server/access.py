@@ -10,6 +10,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.settings import ENVIRONMENT_PREFIX, Settings
@@ -21,6 +22,7 @@ READERS: tuple[Role, ...] = ("read", "change")
 CHANGERS: tuple[Role, ...] = ("change",)
 EVERY_ROLE = WRITERS + READERS
 
+SIGN_IN, SIGN_OUT = "/sign-in", "/sign-out"
 MIN_TOKEN_LENGTH = 16
 SESSION_SECONDS = 12 * 3600
 _SESSION = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<id>[0-9a-f]{32})\.(?P<signature>[0-9a-f]{64})")
@@ -46,6 +48,12 @@ class BrowserSession(NamedTuple):
     id: str
     holder: Holder
     expires_at: int
+
+
+def cookie_name(request: Request) -> str:
+    """The session cookie's name. It has the port, as all of a host's ports share one set of cookies."""
+    port = re.search(r":([0-9]{1,5})$", request.headers.get("host", ""))
+    return f"trajectory_session_{port[1]}" if port else "trajectory_session"
 
 
 def token_variable(role: Role) -> str:

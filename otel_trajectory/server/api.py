@@ -6,19 +6,16 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote
 
 import msgspec
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
-from starlette.convertors import Convertor, register_url_convertor
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from otel_trajectory.analysis.diff import diff
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunFilter, RunSummary
 from otel_trajectory.model.tables import TableQuery
@@ -31,21 +28,6 @@ from otel_trajectory.store.database import DatabaseStore
 Shape = TypeVar("Shape")
 
 MAX_PAGE_SIZE = 1000
-
-
-class TextConvertor(Convertor[str]):
-    """`{run_id:text}` at the end of a route. Starlette's own `path` stops at a line break."""
-
-    regex = "(?s:.*)"
-
-    def convert(self, value: str) -> str:
-        return value
-
-    def to_string(self, value: str) -> str:
-        return quote(value, safe="")
-
-
-register_url_convertor("text", TextConvertor())
 
 
 def run_filter(query: QueryParams, ignore: Collection[str] = ()) -> RunFilter:
@@ -113,37 +95,51 @@ class Api:
         ]
 
     def runs(self, request: Request) -> Response:
+        """`{"runs": [summary, …], "next": cursor or null}`, newest first. It takes the filters, `limit` (50,
+        at most 1,000) and `after`, which is the last reply's `next`.
+        """
         paging = _parameters(request, PagingQuery)
         runs = run_filter(request.query_params, ignore=PagingQuery.__struct_fields__)
         page, cursor = page_of_runs(self._store, runs, paging.limit, paging.after or None)
         return json_response({"runs": page, "next": cursor})
 
     def run(self, request: Request) -> Response:
+        """The trajectory, as `show --json` prints it."""
         return Response(self._store.get(request.path_params["run_id"]).model_dump_json(), media_type=JSON)
 
     def summary(self, request: Request) -> Response:
+        """The run's summary."""
         return json_response(self._store.summary(request.path_params["run_id"]))
 
     def verdicts(self, request: Request) -> Response:
+        """A list of the verdicts of the server's checks, and of the judges that have read the run."""
         return json_response(self._store.verdicts(request.path_params["run_id"]))
 
     def spent(self, request: Request) -> Response:
-        """Only numbers and ids, so that the write token may ask, for the budget of a run that it resumes."""
+        """`{"spent", "budget", "last_span"}`: what the run's next attempt takes over. It holds only numbers
+        and ids, so any token may ask. An unknown run has spent nothing.
+        """
         return json_response(self._accounts.of(request.path_params["run_id"]))
 
     def resolve(self, request: Request) -> Response:
+        """`{"run_id"}`: the id that equals the prefix, or else the only one that starts with it."""
         return json_response({"run_id": self._store.resolve(request.path_params["prefix"])})
 
     def stats(self, request: Request) -> Response:
+        """A list of rows of totals. It takes the filters and `by`, which may be repeated."""
         query = request.query_params
         return json_response(self._store.stats(query.getlist("by"), run_filter(query, ignore=["by"])))
 
     def compare(self, request: Request) -> Response:
+        """What `compare --json` prints. It takes the filters and two groups: `a=release=v1&b=release=v2`."""
         pair, runs = _parameters(request, DiffQuery), run_filter(request.query_params, ignore=["a", "b"])
         return json_response(self._store.compare(pair.a, pair.b, runs))
 
     def table(self, request: Request) -> Response:
-        """Rows only: SQL is never taken over HTTP."""
+        """`{"columns": {name: [value, …]}, "next": cursor or null}`: rows of an SQL table, with times in
+        epoch microseconds. It takes `columns=a,b`, `after`, and the filters or up to 20 of `run`. It takes no
+        SQL.
+        """
         given = request.query_params
         columns, run_ids = (
             tuple(filter(None, given.get("columns", "").split(","))),
@@ -155,10 +151,16 @@ class Api:
         )
 
     def diff(self, request: Request) -> Response:
+        """How the run `b` differs from the run `a`, as `diff --json` prints it."""
+        from otel_trajectory.analysis.diff import diff  # it compiles the checks' patterns
+
         pair = _parameters(request, DiffQuery)
         return json_response(diff(*map(self._store.get, (pair.a, pair.b)), verdicts=self._store.verdicts))
 
     async def label(self, request: Request) -> Response:
+        """PATCH sets the labels in the body's object, where `null` removes one. POST takes feedback:
+        `{"labels": {…}, "good", "by", "comment", "step"}`. A named reviewer is always the author.
+        """
         if request.method == "PATCH":
             said = FeedbackBody(await _body(request, dict[str, Any]))
         else:
@@ -170,6 +172,7 @@ class Api:
         return await _change(request, label, said.labels)
 
     async def annotate(self, shape: type[Judgement | FailureClass], request: Request) -> Response:
+        """Keeps the body, which is a judgement or a failure class as a trajectory has it, with the run."""
         try:
             annotation = shape.model_validate(await _body(request, dict[str, Any]))
         except ValidationError as error:
@@ -179,15 +182,18 @@ class Api:
         return await _change(request, self._store.annotate, annotation)
 
     def holds(self, request: Request) -> Response:
+        """A list of `{"id", "reason", "at"}`: the run's holds, oldest first."""
         holds = self._store.holds_on(request.path_params["run_id"])
         return json_response(
             [{"id": h.id, "reason": h.reason, "at": datetime.fromtimestamp(h.at, UTC)} for h in holds]
         )
 
     async def hold(self, request: Request) -> Response:
+        """Holds the run. The body may be `{"reason": "…"}`. An earlier hold stays as it is."""
         return await _change(request, self._store.hold, (await _body(request, HoldBody)).reason)
 
     async def release(self, request: Request) -> Response:
+        """Ends all of the run's holds."""
         return await _change(request, self._store.release)
 
 

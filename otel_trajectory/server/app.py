@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
-import gc
 import platform
 import signal
 import socket
@@ -19,7 +18,8 @@ from starlette.types import ASGIApp
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.ingest.maintenance import Maintenance
 from otel_trajectory.ingest.pipeline import Pipeline
-from otel_trajectory.retention.policy import load_policy
+from otel_trajectory.ingest.reading import warm_up
+from otel_trajectory.parallel import use_cores
 from otel_trajectory.server.access import EVERY_ROLE, MIN_TOKEN_LENGTH, Access, token_variable
 from otel_trajectory.server.listening import (
     ListenOptions,
@@ -42,14 +42,19 @@ SHUTDOWN_SECONDS = 5
 KEEP_ALIVE_SECONDS = 120
 # Each may hold a whole trajectory, and more of them would only take turns at the interpreter.
 READING_THREADS = 8
+WARM_UP_AFTER_SECONDS = 0.05  # so that it does not hold up the first health check
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 OnReady = Callable[[str, str | None], None]
 """Called once the server listens, with its URL and, unless gRPC is off, gRPC's `host:port`."""
 
 
-def serve(settings: Settings, options: ListenOptions, on_ready: OnReady) -> None:
-    """Serve until SIGINT or SIGTERM. Call it from the main thread."""
+def serve(settings: Settings, options: ListenOptions, workers: int, on_ready: OnReady) -> None:
+    """Serve until SIGINT or SIGTERM. Call it from the main thread.
+
+    However many `workers` share the decoding, folding and checking, this process alone listens, redacts,
+    counts, exports, judges and prunes. So whatever it remembers is right, and a dead worker loses nothing.
+    """
     if is_remote(settings):
         raise ConfigurationError("`serve` needs a folder or a clickhouse:// URL as its store, not a server.")
     access, address = Access(settings), address_of(options.host)
@@ -58,8 +63,11 @@ def serve(settings: Settings, options: ListenOptions, on_ready: OnReady) -> None
     _share_one_heap()
     with closing(Pipeline(DatabaseStore(settings), live=True)) as pipeline:
         _require_policy(address, pipeline.store)
-        with listen(address, options.port, "--port") as listener:
-            asyncio.run(_run(pipeline, access, listener, options, on_ready))
+        with (
+            listen(address, options.port, "--port") as listener,
+            use_cores(workers if workers > 1 else 0, warm_up),
+        ):
+            asyncio.run(_run(pipeline, access, listener, options, workers, on_ready))
     log_event("stopped")
 
 
@@ -78,7 +86,7 @@ def _require_tokens(address: str, access: Access) -> None:
 
 
 def _require_policy(address: str, store: DatabaseStore) -> None:
-    if not is_loopback(address) and load_policy(store) is None:
+    if not is_loopback(address) and store.retention_policy() is None:
         raise ConfigurationError(
             f"Other machines reach {address}, so first choose how long their runs are kept. "
             "Run `otel-trajectory retention set --keep-failures 180d --keep-successes 14d`, "
@@ -87,7 +95,12 @@ def _require_policy(address: str, store: DatabaseStore) -> None:
 
 
 async def _run(
-    pipeline: Pipeline, access: Access, listener: socket.socket, options: ListenOptions, on_ready: OnReady
+    pipeline: Pipeline,
+    access: Access,
+    listener: socket.socket,
+    options: ListenOptions,
+    workers: int,
+    on_ready: OnReady,
 ) -> None:
     address, port = listener.getsockname()[:2]
     anyio.to_thread.current_default_thread_limiter().total_tokens = READING_THREADS
@@ -101,7 +114,9 @@ async def _run(
             judge = SampleJudge(pipeline.store)
             judge.start()
             running.callback(judge.stop)
-        receiver = running.enter_context(closing(Receiver(pipeline, metrics)))
+        # Alone, indexing sooner would only take turns with receiving, in smaller commits.
+        on_commit = maintenance.hurry if workers > 1 else lambda: None
+        receiver = running.enter_context(closing(Receiver(pipeline, metrics, on_commit)))
         app: ASGIApp = build_app(pipeline.store, receiver, access, metrics, options.host)
         http = _http_server(app if is_loopback(address) else GZipMiddleware(app, compresslevel=1), options)
         grpc_address = None
@@ -114,7 +129,7 @@ async def _run(
             running.push_async_callback(grpc.stop, SHUTDOWN_SECONDS)
         for role in access.closed_roles:
             log_event("closed", message=f"Nobody can {role}, because {token_variable(role)} is not set.")
-        gc.freeze()  # what start-up made stays, and need not be walked by every collection
+        asyncio.get_running_loop().call_later(WARM_UP_AFTER_SECONDS, receiver.warm_up)
         scheme = "https" if options.tls_cert else "http"
         on_ready(f"{scheme}://{authority(address, port)}", grpc_address)
         await http.serve([listener])

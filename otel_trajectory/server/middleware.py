@@ -15,7 +15,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from otel_trajectory.server.access import CHANGERS, EVERY_ROLE, READERS, WRITERS, Access, Holder, Role
+from otel_trajectory.server.access import (
+    CHANGERS,
+    EVERY_ROLE,
+    READERS,
+    SIGN_IN,
+    SIGN_OUT,
+    WRITERS,
+    Access,
+    Holder,
+    Role,
+    cookie_name,
+)
 from otel_trajectory.server.listening import is_loopback
 from otel_trajectory.server.monitoring import ServerMetrics, log_event
 from otel_trajectory.server.responses import (
@@ -25,8 +36,6 @@ from otel_trajectory.server.responses import (
     json_response,
     otlp_response,
 )
-from otel_trajectory.server.viewer.pages import error_page, sign_in_page
-from otel_trajectory.server.viewer.sign_in import SIGN_IN, SIGN_OUT, cookie_name
 
 RESPONSE_HEADERS = {
     "content-security-policy": (
@@ -143,12 +152,18 @@ async def error_response(request: Request, cause: BaseException) -> Response:
         response = otlp_response(request, Status(message=message), error.status_code)
     elif path.startswith("/api/") or path in ("/healthz", "/metrics"):
         response = json_response({"error": error.detail}, error.status_code)
-    elif error.status_code == 401:
-        response = sign_in_page(_path_and_query(request) if request.method in READING_METHODS else "/")
     else:
-        response = error_page(error.status_code, error.detail)
+        response = _page_for(request, error)
     response.headers.update(error.headers or {})
     return response
+
+
+def _page_for(request: Request, error: HTTPException) -> Response:
+    from otel_trajectory.server.viewer.pages import error_page, sign_in_page  # it imports the templates
+
+    if error.status_code == 401:
+        return sign_in_page(_path_and_query(request) if request.method in READING_METHODS else "/")
+    return error_page(error.status_code, error.detail)
 
 
 def _path_and_query(request: Request) -> str:

@@ -1,13 +1,15 @@
-"""Responses in JSON and protobuf, and the HTTP status of each kind of error."""
+"""What routes share: ids in paths, responses in JSON and protobuf, and the status of each kind of error."""
 
 from __future__ import annotations
 
 from asyncio import CancelledError
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
+from starlette.convertors import Convertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -19,6 +21,21 @@ from otel_trajectory.server.monitoring import log_fault
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 READING_METHODS = ("GET", "HEAD")
 RETRY_SECONDS = 1
+
+
+class TextConvertor(Convertor[str]):
+    """`{run_id:text}` at the end of a route. Starlette's own `path` stops at a line break."""
+
+    regex = "(?s:.*)"
+
+    def convert(self, value: str) -> str:
+        return value
+
+    def to_string(self, value: str) -> str:
+        return quote(value, safe="")
+
+
+register_url_convertor("text", TextConvertor())
 
 
 def media_type(request: Request) -> str:

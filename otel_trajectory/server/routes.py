@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import get_args
@@ -15,12 +16,12 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import Receive, Scope, Send
 
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.otlp.protobuf import Signal
 from otel_trajectory.server.access import READERS, Access
-from otel_trajectory.server.api import Api
 from otel_trajectory.server.middleware import AccessMiddleware, error_response
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import DECOMPRESSORS, OtlpRequest, RequestLimiter, check_size
@@ -33,9 +34,6 @@ from otel_trajectory.server.responses import (
     media_type,
     otlp_response,
 )
-from otel_trajectory.server.viewer.queue import Queues
-from otel_trajectory.server.viewer.routes import viewer_routes
-from otel_trajectory.server.viewer.sign_in import sign_in_routes
 from otel_trajectory.store.database import DatabaseStore
 
 # The HTTP server has buffered this much of every request anyway, so small ones need never wait for room.
@@ -48,13 +46,7 @@ def build_app(
     store: DatabaseStore, receiver: Receiver, access: Access, metrics: ServerMetrics, host: str
 ) -> Starlette:
     app = Starlette(
-        routes=[
-            *otlp_routes(receiver),
-            *Api(store).routes(),
-            *_monitoring_routes(store, metrics, access),
-            *sign_in_routes(access, store),
-            *viewer_routes(store),
-        ],
+        routes=[*otlp_routes(receiver), *_monitoring_routes(store, metrics, access)],
         middleware=[
             Middleware(
                 AccessMiddleware,
@@ -69,8 +61,39 @@ def build_app(
     )
     # Such a redirect would name our own scheme and host, which are wrong behind a proxy.
     app.router.redirect_slashes = False
-    app.state.queues, app.state.redact = Queues(store), store.redactor.text
+    app.router.routes.append(Route("/api/{rest:text}", LazyRoutes(partial(_api_routes, store))))
+    app.router.default = LazyRoutes(partial(_page_routes, app, store, access))
     return app
+
+
+class LazyRoutes:
+    """Routes that are made by the first request for one, in a thread, since their imports are slow."""
+
+    def __init__(self, make: Callable[[], list[BaseRoute]]) -> None:
+        self._make = make
+        self._router: Router | None = None
+        self._making = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._making:
+            self._router = self._router or Router(await asyncio.to_thread(self._make), redirect_slashes=False)
+        await self._router(scope, receive, send)
+
+
+def _api_routes(store: DatabaseStore) -> list[BaseRoute]:
+    from otel_trajectory.server.api import Api  # it imports pydantic
+
+    return Api(store).routes()
+
+
+def _page_routes(app: Starlette, store: DatabaseStore, access: Access) -> list[BaseRoute]:
+    # These import the templates and Markdown, which a server that only receives has no need of.
+    from otel_trajectory.server.viewer.queue import Queues
+    from otel_trajectory.server.viewer.routes import viewer_routes
+    from otel_trajectory.server.viewer.sign_in import sign_in_routes
+
+    app.state.queues, app.state.redact = Queues(store), store.redactor.text
+    return [*sign_in_routes(access, store), *viewer_routes(store)]
 
 
 def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics, access: Access) -> list[BaseRoute]:
@@ -78,11 +101,13 @@ def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics, access: Acc
     outcomes.registry.register(metrics.registry)
 
     async def health(request: Request) -> Response:
+        """200 while the store can be read and has room for new runs, and 503 otherwise."""
         # Not in the pool that pages share, so that slow queries cannot make the server look dead.
         await asyncio.to_thread(store.ping)
         return json_response({"status": "ok"})
 
     async def scrape(request: Request) -> Response:
+        """The metrics, in Prometheus's text format or in OpenMetrics. The write token gets no outcomes."""
         if "otlp" in store.settings.exporters:
             with suppress(StoreUnavailable):  # the other metrics matter most then
                 metrics.export_rejected.set(await asyncio.to_thread(store.outbox("otlp").rejected))
@@ -106,7 +131,7 @@ def otlp_routes(receiver: Receiver) -> list[BaseRoute]:
 
 
 async def _drop_metrics(http: Request) -> Response:
-    """Agents send their metrics to the same address as their spans, and would log each refusal."""
+    """Accepts OTLP metrics and drops them. Agents send them here too, and would log each refusal."""
     size = 0
     async for chunk in http.stream():
         check_size(size := size + len(chunk))
@@ -114,6 +139,7 @@ async def _drop_metrics(http: Request) -> Response:
 
 
 async def _export(receiver: Receiver, signal: Signal, http: Request) -> Response:
+    """Receives OTLP, and answers once it is redacted and stored. A repeated request changes nothing."""
     if media_type(http) not in (JSON, PROTOBUF):
         raise HTTPException(415, f"Content-Type must be {PROTOBUF} or {JSON}.")
     encoding = http.headers.get("content-encoding", "").lower() or "identity"

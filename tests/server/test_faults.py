@@ -202,7 +202,7 @@ def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(
     class Faulty(Pipeline):
         def ingest(self, batch):
             queued.wait(60)
-            if any(span.attributes["run.id"] == "poison" for span in batch.spans):
+            if any(record.run_id == "poison" for record in batch.records):
                 raise KeyError("a private result")
             super().ingest(batch)
 
@@ -214,7 +214,7 @@ def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(
         queued.set()
         return await asyncio.gather(*tasks, return_exceptions=True)
 
-    with open_store() as store, closing(Receiver(Faulty(store), ServerMetrics())) as receiver:
+    with open_store() as store, closing(Receiver(Faulty(store), ServerMetrics(), lambda: None)) as receiver:
         replies = asyncio.run(store_together(receiver, ["first", "second", "poison", "third"]))
 
         assert [isinstance(r, HTTPException) and r.status_code for r in replies] == [False, False, 500, False]

@@ -112,7 +112,7 @@ def test_without_the_extra_help_works_and_serve_says_what_to_install(missing):
     refused = run("serve", "--port", "0")
 
     assert "Receive OTLP" in run("--help").stdout
-    assert refused.returncode == 2 and "pip install '.[server]'" in refused.stderr
+    assert refused.returncode == 2 and "pip install 'otel-trajectory[server]'" in refused.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
