@@ -291,8 +291,9 @@ def _work() -> None:
 
 @lru_cache(_STATES_PER_WORKER)
 def _state_of(recipe: bytes) -> Any:
-    state = pickle.loads(recipe)()
-    collect_rarely()
+    imported, state = len(sys.modules), pickle.loads(recipe)()
+    if len(sys.modules) > imported:
+        collect_rarely()
     return state
 
 

@@ -143,9 +143,9 @@ def _in_groups(summaries: Iterable[RunSummary], most_steps: int) -> Iterator[lis
 
 
 def _checking(settings: Settings, make_checker: Callable[[Settings], Checker]) -> tuple[Store, Checker]:
-    from otel_trajectory.ingest.reading import warm_up  # it imports every dialect
+    from otel_trajectory.folding.prices import load_prices  # it imports pydantic
 
-    warm_up()
+    load_prices()
     return connect(settings), make_checker(settings)
 
 
@@ -203,7 +203,7 @@ def _summary_line(counts: Counter[str]) -> str:
     if not counts["runs"]:
         return "No runs to check."
     verdicts = ", ".join(f"{counts[word]:,} {word}" for word in (*VERDICTS, _UNEXAMINED) if counts[word])
-    return f"Checked {plural(counts['runs'], 'run')}: {verdicts}."
+    return f"Checked {plural(counts['runs'], 'run')}. Verdicts: {verdicts}."
 
 
 def junit_xml(runs: Iterable[Sequence[Verdict]]) -> bytes:

@@ -90,9 +90,13 @@ class Maintenance:
 
     def _index(self) -> None:
         deadline = time.monotonic() + self._check_seconds
-        looking = self._store.indexer.refresh_ready(
-            lambda: time.monotonic() < deadline and not self._stopping
-        )
+
+        def has_time() -> bool:
+            return time.monotonic() < deadline and not self._stopping
+
+        looking = self._store.indexer.refresh_ready(has_time)
+        if has_time():
+            self._store.index_ids(has_time)
         self._least_pause = max(MIN_PAUSE_SECONDS, looking / LOOKING_SHARE)
         may_have_more = self._check_seconds > 0 and time.monotonic() > deadline
         self._pause = max(self._least_pause, TICK_SECONDS - self._check_seconds * may_have_more)

@@ -46,7 +46,7 @@ def build_app(
     store: DatabaseStore, receiver: Receiver, access: Access, metrics: ServerMetrics, host: str
 ) -> Starlette:
     app = Starlette(
-        routes=[*otlp_routes(receiver), *_monitoring_routes(store, metrics, access)],
+        routes=[*otlp_routes(receiver), *monitoring_routes(store, metrics, access)],
         middleware=[
             Middleware(
                 AccessMiddleware,
@@ -61,8 +61,8 @@ def build_app(
     )
     # Such a redirect would name our own scheme and host, which are wrong behind a proxy.
     app.router.redirect_slashes = False
-    app.router.routes.append(Route("/api/{rest:text}", LazyRoutes(partial(_api_routes, store))))
-    app.router.default = LazyRoutes(partial(_page_routes, app, store, access))
+    app.router.routes.append(Route("/api/{rest:text}", LazyRoutes(partial(api_routes, store))))
+    app.router.default = LazyRoutes(partial(page_routes, app, store, access))
     return app
 
 
@@ -80,13 +80,13 @@ class LazyRoutes:
         await self._router(scope, receive, send)
 
 
-def _api_routes(store: DatabaseStore) -> list[BaseRoute]:
+def api_routes(store: DatabaseStore) -> list[BaseRoute]:
     from otel_trajectory.server.api import Api  # it imports pydantic
 
     return Api(store).routes()
 
 
-def _page_routes(app: Starlette, store: DatabaseStore, access: Access) -> list[BaseRoute]:
+def page_routes(app: Starlette, store: DatabaseStore, access: Access) -> list[BaseRoute]:
     # These import the templates and Markdown, which a server that only receives has no need of.
     from otel_trajectory.server.viewer.queue import Queues
     from otel_trajectory.server.viewer.routes import viewer_routes
@@ -96,7 +96,7 @@ def _page_routes(app: Starlette, store: DatabaseStore, access: Access) -> list[B
     return [*sign_in_routes(access, store), *viewer_routes(store)]
 
 
-def _monitoring_routes(store: DatabaseStore, metrics: ServerMetrics, access: Access) -> list[BaseRoute]:
+def monitoring_routes(store: DatabaseStore, metrics: ServerMetrics, access: Access) -> list[BaseRoute]:
     outcomes = OutcomeMetrics(store)
     outcomes.registry.register(metrics.registry)
 
