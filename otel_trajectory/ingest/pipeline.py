@@ -110,7 +110,7 @@ class Pipeline:
             if not is_read:
                 logger.warning("otel-trajectory: %s", unread_message(name))
             with suppress(StoreUnavailable):
-                self.store.note_scope(name, is_read=is_read)
+                self.store.scopes.note(name, is_read=is_read)
 
     def removals(self, records: list[Record]) -> Removals:
         trace_ids = {record.trace_id for record in records}

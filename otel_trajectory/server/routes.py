@@ -54,7 +54,7 @@ def build_app(
                 host,
                 metrics,
                 store.redactor.without_slow_detectors.text,
-                store.has_session_ended,
+                store.sessions.has_ended,
             )
         ],
         exception_handlers={HTTPException: error_response},
