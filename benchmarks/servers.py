@@ -1,5 +1,6 @@
 """Our server and the peers', started on loopback with their defaults and driven the same way."""
 
+import json
 import socket
 import sys
 import tempfile
@@ -11,7 +12,9 @@ import psutil
 import urllib3
 
 from benchmarks import peers
-from benchmarks.traffic import SPANS_PER_RUN
+from benchmarks.traffic import RESOURCE, SPANS_PER_RUN
+
+PROGRAM = Path(sys.executable).with_name("otel-trajectory")
 
 
 def free_port():
@@ -20,22 +23,41 @@ def free_port():
         return listener.getsockname()[1]
 
 
-class Server:
-    """All of a server's processes are held to one core, and the client is not."""
+def connections(port):
+    return urllib3.HTTPConnectionPool("127.0.0.1", port, retries=False, timeout=600, maxsize=8)
 
-    name, health, headers = "", "/healthz", ()
+
+def start_on_cores(count, command, **options):
+    """Start a process that has only so many cores from its first moment, when it counts them."""
+    own = psutil.Process()
+    cores = own.cpu_affinity()
+    own.cpu_affinity(cores[-count:])
+    try:
+        return psutil.Popen(command, **options)
+    finally:
+        own.cpu_affinity(cores)
+
+
+class Server:
+    """All of a server's processes are held to so many cores, and the client is not."""
+
+    name, health, headers, cores = "", "/healthz", (), 1
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()
         self.folder, self.port = Path(self._folder.name), free_port()
-        self.http = urllib3.HTTPConnectionPool("127.0.0.1", self.port, retries=False, timeout=600)
+        self.http = self.otlp = connections(self.port)
         command, variables = self.command()
-        cores, self._log = psutil.Process().cpu_affinity(), tempfile.TemporaryFile()
+        self._log = tempfile.TemporaryFile()
         started = time.perf_counter()
-        self.process = psutil.Popen(
-            command, cwd=self.folder, env=peers.environment(**variables), stdout=self._log, stderr=self._log
+        self.process = start_on_cores(
+            self.cores,
+            command,
+            cwd=self.folder,
+            env=peers.environment(**variables),
+            stdout=self._log,
+            stderr=self._log,
         )
-        self.process.cpu_affinity(cores[-1:])
         while not self._is_up():
             if self.process.poll() is not None:
                 self._log.seek(0)
@@ -58,7 +80,7 @@ class Server:
 
     def send(self, body, content_type="application/x-protobuf"):
         headers = {"Content-Type": content_type, **dict(self.headers)}
-        while (reply := self.http.request("POST", "/v1/traces", body=body, headers=headers)).status in (
+        while (reply := self.otlp.request("POST", "/v1/traces", body=body, headers=headers)).status in (
             429,
             503,
         ):
@@ -73,6 +95,10 @@ class Server:
     def megabytes(self):
         return sum(process.memory_info().rss for process in self._family()) / 1e6
 
+    def cpu_seconds(self):
+        """Those of each of its processes, the first one first."""
+        return [sum(process.cpu_times()[:2]) for process in self._family()]
+
     def _family(self):
         return [self.process, *self.process.children(recursive=True)]
 
@@ -84,16 +110,55 @@ class Server:
 class Ours(Server):
     name = "otel-trajectory"
 
+    def __init__(self, workers=1):
+        self.cores = workers
+
     def command(self):
         self.grpc_port = free_port()
-        program = Path(sys.executable).with_name("otel-trajectory")
-        return [program, "serve", "--port", str(self.port), "--grpc-port", str(self.grpc_port)], {}
+        options = ["--port", self.port, "--grpc-port", self.grpc_port, "--workers", self.cores]
+        return [PROGRAM, "serve", *map(str, options)], {}
+
+    def listed(self):
+        page = {"next": ""}
+        while page["next"] is not None:
+            yield from (page := self.call("/api/runs", {"limit": 1000, "after": page["next"]}))["runs"]
 
     def has_listed(self, runs):
-        return sum(row["steps"] for row in self.call("/api/stats")) >= runs * (SPANS_PER_RUN - 1)
+        return sum(run["steps"] for run in self.listed()) >= runs * (SPANS_PER_RUN - 1)
+
+    def run_rules(self):
+        self.call("/api/stats")
 
     def spans_of(self, run_id):
         return len(self.call(f"/api/runs/{run_id}")["steps"]) + 1
+
+
+class Jaeger(Server):
+    """On Badger, with no batch processor, so that it stores before it answers."""
+
+    name, health = "Jaeger", "/api/services"
+
+    def command(self):
+        from tests.support import stack  # it needs the `dev` extra, and Go to build Jaeger
+
+        self.otlp = connections(free_port())
+        badger = {"directories": {"keys": "keys", "values": "values"}, "ephemeral": False}
+        addresses = (f"127.0.0.1:{port}" for port in (self.otlp.port, self.port, free_port()))
+        config, variables = stack.jaeger_setup({"badger": badger}, *addresses)
+        (self.folder / "config.yaml").write_text(json.dumps(config))
+        return [stack.program("jaeger"), "--config=config.yaml"], variables
+
+    def _is_up(self):
+        with suppress(urllib3.exceptions.HTTPError):
+            return super()._is_up() and self.otlp.request("GET", "/")
+
+    def has_listed(self, runs):
+        return True
+
+    def spans_of(self, run_id):
+        search = {"service": RESOURCE["service.name"], "tags": json.dumps({"run.id": run_id})}
+        [trace] = self.call("/api/traces", search)["data"]
+        return len(trace["spans"])
 
 
 class Mlflow(Server):

@@ -95,6 +95,8 @@ class Maintenance:
             return time.monotonic() < deadline and not self._stopping
 
         looking = self._store.indexer.refresh_ready(has_time)
+        if self._stopping:  # the latest end of a long run may still be waiting
+            self._store.indexer.refresh_ended()
         if has_time():
             self._store.index_ids(has_time)
         self._least_pause = max(MIN_PAUSE_SECONDS, looking / LOOKING_SHARE)

@@ -59,9 +59,10 @@ class OutcomeMetrics:
                     pass
 
     def _count_some(self) -> bool:
-        waiting, since = self._store.indexer.counts.waiting(_RUNS_AT_ONCE), time.time() - MAX_AGE_SECONDS
-        self._outcomes.count([run.run_id for run in waiting if run.last_seen_at > since])
-        self._store.indexer.counts.acknowledge(waiting)
+        counts, since = self._store.indexer.counts, time.time() - MAX_AGE_SECONDS
+        if waiting := counts.waiting(_RUNS_AT_ONCE):
+            self._outcomes.count([run.run_id for run in waiting if run.last_seen_at > since])
+            counts.acknowledge(waiting)
         return bool(waiting)
 
     def _add(self, name: str, amount: float, attributes: dict[str, str | None]) -> None:

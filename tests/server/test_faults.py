@@ -5,12 +5,15 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from unittest.mock import Mock
 
 import grpc
+import httpx
 import pytest
 from filelock import FileLock
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from urllib3.exceptions import HTTPError
 
@@ -20,6 +23,7 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import MAX_WAITING_BYTES, MAX_WAITING_REQUESTS, OtlpRequest
 from otel_trajectory.server.receiver import Receiver
+from otel_trajectory.server.routes import otlp_routes
 from support.sample_spans import HOUR_AGO, tool_run
 from support.server_calls import PROTOBUF, call, encoded, grpc_call, metrics, read, send, wait_until
 from support.serving import serving
@@ -96,22 +100,39 @@ def test_a_failing_store_asks_for_a_retry_by_both_transports_and_recovers(store_
         assert len(server.events("store_unavailable")) == len(server.events("store_recovered")) == 1
 
 
-def test_a_store_that_stays_busy_turns_the_whole_line_away_at_once(store_folder):
-    with serving(store_folder, environment={"OTEL_TRAJECTORY_STRICT": "0"}) as server:
-        send(server, tool_run("before"))
-        bodies = [encoded(tool_run(f"waited-{number}", returned="x " * MIB)) for number in range(3)]
-        with ThreadPoolExecutor(3) as pool, busy(store_folder):
-            replies = [pool.submit(post, server, body) for body in bodies]
-            wait_until(lambda: any(reply.done() for reply in replies))
-            wait_until(lambda: metrics(server)["waiting_requests"] == 0)
+def stored_together(pipeline, bodies):
+    """The status of each request, when all are waiting before the first is stored."""
+    queued, ingest = threading.Event(), pipeline.ingest
+    pipeline.ingest = lambda batch: queued.wait(60) and ingest(batch)
 
-        assert [reply.result().status for reply in replies] == [503] * 3
-        assert steps_by_run(store_folder) == {"before": 1}
+    async def store(receiver):
+        tasks = [asyncio.create_task(receiver.store(OtlpRequest("traces", body))) for body in bodies]
+        await asyncio.sleep(0)
+        queued.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    with closing(Receiver(pipeline, ServerMetrics(), lambda: None)) as receiver:
+        return [reply if isinstance(reply, HTTPException) else None for reply in asyncio.run(store(receiver))]
+
+
+def test_a_store_that_stays_busy_turns_the_whole_line_away_at_once(store_folder, monkeypatch):
+    monkeypatch.setattr("otel_trajectory.storage.sqlite.engine.WRITE_TIMEOUT_SECONDS", 0.05)
+    bodies = [encoded(tool_run(f"waited-{number}", returned="x " * MIB)) for number in range(3)]
+    with open_store() as store:
+        pipeline = Pipeline(store)
+        pipeline.ingest(Batch(tool_run("before")))
+        pipeline.send = send_batch = Mock(wraps=pipeline.send)
+        with busy(store_folder):
+            errors = stored_together(pipeline, bodies)
+
+    assert ([error.status_code for error in errors], send_batch.call_count) == ([503] * 3, 1)
+    assert steps_by_run(store_folder) == {"before": 1}
 
 
 def test_requests_that_wait_for_the_store_share_a_commit_and_survive_sigterm(store_folder):
     with serving(store_folder) as server, ThreadPoolExecutor(9) as pool:
         send(server, tool_run("before"))
+        metrics(server)  # which counts that run now, and not while the store is busy
         with busy(store_folder):
             replies = [pool.submit(send, server, tool_run(f"run-{number}")) for number in range(8)]
             wait_until(lambda: metrics(server)["waiting_requests"] == 8)
@@ -138,6 +159,7 @@ def is_listening(server):
 def test_large_requests_wait_unread_while_the_store_is_busy_and_all_get_their_turn(store_folder):
     with serving(store_folder) as server, ThreadPoolExecutor(24) as pool:
         send(server, tool_run("before"))
+        metrics(server)
         with busy(store_folder):
             replies = [
                 pool.submit(
@@ -161,12 +183,29 @@ def stalled_sender(server, sent=1):
     return sender
 
 
-def test_a_sender_that_stalls_holding_all_the_room_is_told_to_retry_and_others_go_on(server):
-    with stalled_sender(server, MAX_WAITING_BYTES + MIB) as sender:
-        wait_until(lambda: metrics(server)["waiting_bytes"] == MAX_WAITING_BYTES + MIB)
+def test_a_sender_that_stalls_holding_all_the_room_is_told_to_retry_and_others_go_on(monkeypatch):
+    monkeypatch.setattr("otel_trajectory.server.routes.CHUNK_TIMEOUT_SECONDS", 0.2)
 
-        assert post(server, PADDING).status == 200
-        assert sender.recv(12) == b"HTTP/1.1 503"
+    async def post_both(app):
+        stalled = asyncio.Event()
+
+        async def stalling():
+            yield bytes(MAX_WAITING_BYTES + MIB)
+            stalled.set()
+            await asyncio.Future()
+
+        transport = httpx.ASGITransport(app)
+        async with httpx.AsyncClient(
+            transport=transport, base_url="http://localhost", headers=PROTOBUF
+        ) as http:
+            first = asyncio.create_task(http.post("/v1/traces", content=stalling()))
+            await stalled.wait()
+            second = await http.post("/v1/traces", content=PADDING)
+            assert first.done()
+            return first.result().status_code, second.status_code
+
+    with open_store() as store, closing(Receiver(Pipeline(store), ServerMetrics(), lambda: None)) as receiver:
+        assert asyncio.run(post_both(Starlette(routes=otlp_routes(receiver)))) == (503, 200)
 
 
 def test_a_request_that_a_stop_cuts_off_is_told_to_retry(store_folder):
@@ -197,31 +236,21 @@ def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
 
 
 def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(capsys):
-    queued = threading.Event()
-
     class Faulty(Pipeline):
         def ingest(self, batch):
-            queued.wait(60)
             if any(record.run_id == "poison" for record in batch.records):
                 raise KeyError("a private result")
             super().ingest(batch)
 
-    async def store_together(receiver, run_ids):
-        tasks = [
-            asyncio.create_task(receiver.store(OtlpRequest("traces", encoded(tool_run(r))))) for r in run_ids
-        ]
-        await asyncio.sleep(0)
-        queued.set()
-        return await asyncio.gather(*tasks, return_exceptions=True)
+    bodies = [encoded(tool_run(run_id)) for run_id in ("first", "second", "poison", "third")]
+    with open_store() as store:
+        errors = stored_together(Faulty(store), bodies)
 
-    with open_store() as store, closing(Receiver(Faulty(store), ServerMetrics(), lambda: None)) as receiver:
-        replies = asyncio.run(store_together(receiver, ["first", "second", "poison", "third"]))
-
-        assert [isinstance(r, HTTPException) and r.status_code for r in replies] == [False, False, 500, False]
+        assert [error and error.status_code for error in errors] == [None, None, 500, None]
         assert {summary.run_id for summary in store.summaries()} == {"first", "second", "third"}
     log = capsys.readouterr().err
     assert "KeyError" in log
-    assert "private" not in log + replies[2].detail
+    assert "private" not in log + errors[2].detail
 
 
 def test_the_running_server_checks_exports_and_prunes(store_folder, tmp_path, cli):

@@ -101,18 +101,19 @@ def test_a_server_cannot_be_the_store_of_another(cli, server):
     assert "needs a folder" in cli("serve", "--port", 0, "--store", server.url, exit_code=2).stderr
 
 
-@pytest.mark.parametrize("missing", ["starlette", "uvicorn", "jinja2", "prometheus_client"])
-def test_without_the_extra_help_works_and_serve_says_what_to_install(missing):
-    def run(*arguments):
-        program = (
-            f"import sys; sys.modules[{missing!r}] = None; import otel_trajectory.cli.main as m; m.main()"
-        )
-        return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+@pytest.mark.parametrize("missing", ["starlette", "uvicorn", "jinja2", "markdown_it", "prometheus_client"])
+def test_without_the_extra_serve_says_what_to_install(cli, monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
 
-    refused = run("serve", "--port", "0")
+    assert "pip install 'otel-trajectory[server]'" in cli("serve", "--port", 0, exit_code=2).stderr
 
-    assert "Receive OTLP" in run("--help").stdout
-    assert refused.returncode == 2 and "pip install 'otel-trajectory[server]'" in refused.stderr
+
+def test_help_needs_no_extra_and_the_start_leaves_out_what_only_readers_need():
+    program = (
+        "import sys, otel_trajectory.cli.serve; assert not {'starlette', 'uvicorn'} & sys.modules.keys();"
+        "import otel_trajectory.server.app; assert not {'pydantic', 'jinja2'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
