@@ -8,7 +8,7 @@ import pytest
 
 from otel_trajectory import open_store, parallel
 from otel_trajectory.parallel import use_cores
-from support.agent_files import FILES
+from support.agent_files import SESSIONS
 from support.corpus import corpus
 from support.sample_spans import recorded_run
 from support.server_calls import encoded
@@ -24,7 +24,7 @@ def files(tmp_path):
     results = [{"customer_name": "Ottoline Brackwater"}, "Ask Ottoline Brackwater."]
     spans = recorded_run("named", results=results, answer="I have asked Ottoline Brackwater.")
     (folder / "named.pb").write_bytes(b"".join(encoded([span]) for span in spans))
-    for name, entries in FILES.items():
+    for name, entries in SESSIONS.items():
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, entries)))
     (folder / "empty").touch()
     (folder / "other.jsonl").write_text('{"a": 1}\n' * 1500)
