@@ -7,8 +7,8 @@ import platform
 import sqlite3
 from importlib.metadata import version
 
-USUAL = ("receiver", "in_process", "stages", "dialects", "many_runs", "sql", "features", "growth")
-ON_REQUEST = ("viewer", "comparing", "clickhouse", "soak")
+USUAL = ("receiver", "cores", "in_process", "stages", "dialects", "many_runs", "sql", "features", "growth")
+ON_REQUEST = ("viewer", "replay", "interfaces", "comparing", "clickhouse", "soak")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(USUAL + ON_REQUEST)}")

@@ -104,14 +104,13 @@ class Jaeger:
         return decode_jaeger(reply.raise_for_status().content).spans
 
 
-@contextmanager
-def jaeger(folder):
-    otlp, query, query_grpc = free_addresses(3)
+def jaeger_setup(backend, otlp, query, query_grpc):
+    """The config and the variables for a Jaeger that listens at these addresses and calls no other."""
     config = {
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": otlp}}}},
         "exporters": {"jaeger_storage_exporter": {"trace_storage": "kept"}},
         "extensions": {
-            "jaeger_storage": {"backends": {"kept": {"memory": {"max_traces": 100_000}}}},
+            "jaeger_storage": {"backends": {"kept": backend}},
             "jaeger_query": {
                 "storage": {"traces": "kept"},
                 "http": {"endpoint": query},
@@ -126,5 +125,12 @@ def jaeger(folder):
     }
     # Jaeger traces its own queries, and by default sends those spans to port 4317.
     silent = {"OTEL_TRACES_SAMPLER": "always_off", "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{query_grpc}"}
+    return config, silent
+
+
+@contextmanager
+def jaeger(folder):
+    otlp, query, query_grpc = free_addresses(3)
+    config, silent = jaeger_setup({"memory": {"max_traces": 100_000}}, otlp, query, query_grpc)
     with running("jaeger", folder, [], config, silent):
         yield Jaeger(f"http://{query}", f"http://{otlp}")
