@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,13 +53,11 @@ class Database:
 
         The last column named may have any number of values.
         """
-        table, fields = TABLES[row_type], row_type._fields  # type: ignore[attr-defined]
         values = [[value] if isinstance(value, str) else list(value) for value in where.values()]
-        name = f"{table.name}_by_{table.also_by}" if list(where) == [table.also_by] else table.name
-        conditions = " AND ".join(f"{column} IN ?" for column in where) or "1"
-        order = f" ORDER BY {', '.join(fields[:2])} LIMIT {limit}" if limit else ""
-        sql = f"SELECT {', '.join(fields)} FROM {name} WHERE {conditions}{order}"
-        queries = [[*values[:-1], some] for some in batched(values[-1], _IDS_PER_QUERY)] if where else [[]]
+        sql = _select(row_type, tuple(where), limit)
+        if not where or 0 < len(values[-1]) <= _IDS_PER_QUERY:
+            return to_rows(row_type, self._engine.query(sql, *values))
+        queries = [[*values[:-1], some] for some in batched(values[-1], _IDS_PER_QUERY)]
         return to_rows(row_type, [row for query in queries for row in self._engine.query(sql, *query)])
 
     def put(self, *rows: AnyRow) -> None:
@@ -194,6 +193,15 @@ class Database:
             self.put(new_generation())
             return self.generation()
         return str(generation)
+
+
+@lru_cache(maxsize=256)
+def _select(row_type: Any, columns: tuple[str, ...], limit: int | None) -> str:
+    table, fields = TABLES[row_type], row_type._fields
+    name = f"{table.name}_by_{table.also_by}" if columns == (table.also_by,) else table.name
+    conditions = " AND ".join(f"{column} IN ?" for column in columns) or "1"
+    order = f" ORDER BY {', '.join(fields[:2])} LIMIT {limit}" if limit else ""
+    return f"SELECT {', '.join(fields)} FROM {name} WHERE {conditions}{order}"
 
 
 def new_generation() -> Meta:

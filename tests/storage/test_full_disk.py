@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,18 @@ def fill_a_store(disk):
         """It goes past the redactor, which would take most of the time."""
         text = base64.b64encode(os.urandom(size)).decode()
         store.append(
-            [Record("tool", new_id(32), new_id(), run_id=run_id, call=ToolCall("read"), result=text)]
+            [
+                Record(
+                    "tool",
+                    new_id(32),
+                    new_id(),
+                    start=10**18,
+                    end=10**18,
+                    run_id=run_id,
+                    call=ToolCall("read"),
+                    result=text,
+                )
+            ]
         )
 
     def on_the_fullest_disk():
@@ -56,7 +68,7 @@ def fill_a_store(disk):
     with on_the_fullest_disk() as store:
         store.set_retention_policy(Policy(keep_successes=0, keep_failures=0))
     with on_the_fullest_disk() as store:
-        assert len(prune(store)) == stored - 1
+        assert len(prune(store, now=datetime.now(UTC) + timedelta(days=1))) == stored - 1
     assert shutil.disk_usage(disk).free > 4 * 2**20
     with trajectory.open_store(disk / "store") as store:
         store.ping()

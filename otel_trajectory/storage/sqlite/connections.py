@@ -55,23 +55,8 @@ class ConnectionPool:
     def mark_current(self) -> None:
         self._inode = self._path.stat().st_ino
 
-    @contextmanager
-    def borrow(self) -> Iterator[sqlite3.Connection]:
-        with _pools_changed:
-            connection = self._idle.pop() if self._idle else None
-            inode = self._inode
-            self.borrowed += 1
-        try:
-            connection = connection or self._connect()
-            yield connection
-        finally:
-            with _pools_changed:
-                if connection and inode == self._inode:
-                    self._idle.append(connection)
-                elif connection:
-                    connection.close()
-                self.borrowed -= 1
-                _pools_changed.notify_all()
+    def borrow(self) -> _Loan:
+        return _Loan(self)
 
     @contextmanager
     def writing(self, *, synced: bool = True) -> Iterator[sqlite3.Connection]:
@@ -110,6 +95,37 @@ class ConnectionPool:
         return connection
 
 
+class _Loan:
+    """A connection for one `with` block. A generator would cost as much as the query that it serves."""
+
+    __slots__ = ("_connection", "_inode", "_pool")
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
+
+    def __enter__(self) -> sqlite3.Connection:
+        pool = self._pool
+        with _pools_changed:
+            self._connection, self._inode = pool._idle.pop() if pool._idle else None, pool._inode
+            pool.borrowed += 1
+        try:
+            self._connection = connection = self._connection or pool._connect()
+        except BaseException:
+            self.__exit__()
+            raise
+        return connection
+
+    def __exit__(self, *exception: object) -> None:
+        pool, connection = self._pool, self._connection
+        with _pools_changed:
+            if connection and self._inode == pool._inode:
+                pool._idle.append(connection)
+            elif connection:
+                connection.close()
+            pool.borrowed -= 1
+            _pools_changed.notify_all()
+
+
 class ProcessLock:
     """A re-entrant lock across threads and processes, which the system frees if its holder dies."""
 
@@ -123,7 +139,12 @@ class ProcessLock:
     def reset(self) -> None:
         self._threads = threading.RLock()
         self._depth = 0
+        self._owner: int | None = None
         self._close()  # a forked child's copy would keep the lock held if its parent died
+
+    @property
+    def is_mine(self) -> bool:
+        return self._owner == threading.get_ident()
 
     def acquire(self) -> bool:
         if not self._threads.acquire(timeout=self._timeout):
@@ -132,7 +153,7 @@ class ProcessLock:
         try:
             is_held = self._depth > 0 or self._lock_file()
         finally:
-            self._depth += 1
+            self._depth, self._owner = self._depth + 1, threading.get_ident()
             if not is_held:
                 self.release()
         return is_held
@@ -146,6 +167,7 @@ class ProcessLock:
                 unlock_descriptor(self._descriptor)
         finally:
             if not self._depth:
+                self._owner = None
                 self._close()
             self._threads.release()
 

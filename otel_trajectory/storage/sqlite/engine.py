@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +36,35 @@ _CHUNKS_PER_READ = 64
 _MEASURE_EVERY_BYTES = 256 * 1024
 
 
+class _StoreFault:
+    """A `with` block that raises the database's and the disk's errors as `StoreUnavailable`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (sqlite3.DatabaseError, OSError)):
+            raise StoreUnavailable(f"Cannot use the store at {self._folder}: {error}") from error
+
+
+@lru_cache(maxsize=256)
+def _with_lists(sql: str, are_single: tuple[bool | None, ...]) -> str:
+    """The statement with brackets around each parameter that is a list. For any other the flag is `None`."""
+    marks = {None: "?", True: "(?)", False: "(SELECT value FROM json_each(?))"}
+    first, *rest = sql.split("?")
+    return first + "".join(marks[is_single] + piece for is_single, piece in zip_longest(are_single, rest))
+
+
 class SqliteEngine(Engine):
     """A store that does not exist reads as empty, and is made by the first write."""
 
     sql = SQL
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._as_store_fault = folder, _StoreFault(folder)
         self._path = folder / DATABASE_FILE
         self._connections = ConnectionPool(self._path)
         self._space, self._unmeasured = DiskSpace(folder), Counter[str]()
@@ -51,26 +75,24 @@ class SqliteEngine(Engine):
         self._scrub_lock = ProcessLock(folder / "trajectories.scrub.lock", MEMBERSHIP_TIMEOUT_SECONDS)
         if folder.is_file():
             raise ConfigurationError(f"The store {folder} is a file, and should be a folder")
-        with self._as_store_fault():
+        with self._as_store_fault:
             self._is_ready(create=False)
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         # A list of one is bound as a plain value, which lets an index also give the order.
-        pieces, bound = sql.split("?"), list(parameters)
-        for position, value in enumerate(parameters):
-            if isinstance(value, list):
-                is_single = len(value) == 1
-                pieces[position] += "(" if is_single else "(SELECT value FROM json_each("
-                pieces[position + 1] = (")" if is_single else "))") + pieces[position + 1]
-                bound[position] = value[0] if is_single else to_json(value)
-        with self._as_store_fault():
+        are_single = tuple([len(value) == 1 if isinstance(value, list) else None for value in parameters])
+        bound = [
+            value if is_single is None else value[0] if is_single else to_json(value)
+            for value, is_single in zip(parameters, are_single, strict=True)
+        ]
+        with self._as_store_fault:
             if not self._is_ready(create=False):
                 return []
             with self._connections.borrow() as connection:
-                return connection.execute("?".join(pieces), bound).fetchall()
+                return connection.execute(_with_lists(sql, are_single), bound).fetchall()
 
     def chunks_with(self, query: IdQuery) -> Iterator[Chunk]:
-        with self._as_store_fault():
+        with self._as_store_fault:
             if not self._is_ready(create=False):
                 return
             with self._connections.borrow() as connection, connection:
@@ -80,7 +102,7 @@ class SqliteEngine(Engine):
             yield from (chunk for _, chunk in self._chunks_between(*row_ids))
 
     def index_ids(self) -> int:
-        with self._as_store_fault():
+        with self._as_store_fault:
             if not self._is_ready(create=False) or self._space.spare() < id_index.BLOCK_BYTES:
                 return 0
             with self._connections.borrow() as connection:
@@ -94,7 +116,7 @@ class SqliteEngine(Engine):
     def _chunks_between(self, first: int, last: int) -> Iterator[tuple[int, Chunk]]:
         """A few at a time, since a long read keeps the journal from being emptied, and holds up a fork."""
         while first <= last:
-            with self._as_store_fault(), self._connections.borrow() as connection:
+            with self._as_store_fault, self._connections.borrow() as connection:
                 chunks = id_index.chunks_between(connection, (first, last), _CHUNKS_PER_READ)
             yield from chunks
             first = chunks[-1][0] + 1 if len(chunks) == _CHUNKS_PER_READ else last + 1
@@ -112,7 +134,7 @@ class SqliteEngine(Engine):
     def sync(self) -> None:
         """SQLite holds no lock on its journal, and syncs whatever it moves from there to the database."""
         with (
-            self._as_store_fault(),
+            self._as_store_fault,
             suppress(FileNotFoundError),
             Path(f"{self._path}-wal").open("r+b", 0) as journal,
         ):
@@ -120,7 +142,7 @@ class SqliteEngine(Engine):
 
     def require_room(self, size: int) -> None:
         """Records are written twice, to the journal and then to the database, unless it has pages free."""
-        with self._as_store_fault():
+        with self._as_store_fault:
             if not self._path.exists() or (spare := self._space.spare()) > 2 * size:
                 return
         reusable = self._pragma("freelist_count") * self._pragma("page_size")
@@ -133,7 +155,7 @@ class SqliteEngine(Engine):
         return  # whoever can delete a row can write to the file
 
     def write_lock(self) -> AbstractContextManager[None]:
-        return self._holding(self._write_lock)
+        return self._as_store_fault if self._write_lock.is_mine else self._holding(self._write_lock)
 
     def membership_lock(self) -> AbstractContextManager[None]:
         return self._holding(self._membership_lock)
@@ -143,7 +165,7 @@ class SqliteEngine(Engine):
         lock = ProcessLock(
             self._folder / f"trajectories.{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock", 0
         )
-        with self._as_store_fault():
+        with self._as_store_fault:
             self._is_ready(create=True)
             won = lock.acquire()
         try:
@@ -230,17 +252,10 @@ class SqliteEngine(Engine):
 
     @contextmanager
     def _holding(self, lock: ProcessLock) -> Iterator[None]:
-        with self._as_store_fault():
+        with self._as_store_fault:
             self._is_ready(create=True)
             with lock:
                 yield
-
-    @contextmanager
-    def _as_store_fault(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise StoreUnavailable(f"Cannot use the store at {self._folder}: {error}") from error
 
     def _is_ready(self, *, create: bool) -> bool:
         """Whether the database exists in today's format, making or migrating it as needed."""
