@@ -52,7 +52,9 @@ class _Steps:
         self.numbers = [number for number, _ in numbered]
         # Not every kind of step has every field, and `getattr` is slow for one that a model lacks.
         self.fields: list[Json] = [step.__dict__ for _, step in numbered]
-        self._agents = {"": run.agent} | {n: step.run.agent for n, step in numbered if "run" in step.__dict__}
+        self._agents = {"": run.agent} | {
+            n: step.run.agent for n, step in numbered if step.kind == "delegation"
+        }
 
     def agents(self) -> list[str | None]:
         pairs = zip(self.numbers, self.fields, strict=True)

@@ -8,18 +8,17 @@ from __future__ import annotations
 import dis
 import gc
 import math
+import re
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from otel_trajectory.recording.tool_spec import ToolSpec, spec_named, spec_of
 
-_LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]))
+_INSTALLED = re.compile(r"\b(?:site|dist)-packages\b")
 _MAX_OBJECTS, _MAX_HELD = 50_000, 2000  # in all, and by one object
 
 
@@ -116,10 +115,9 @@ class ReachableTools:
 
     def _is_application(self, namespace: Mapping[str, Any]) -> bool:
         package = str(namespace.get("__name__")).partition(".")[0]
-        is_library = package in sys.stdlib_module_names or str(namespace.get("__file__")).startswith(
-            _LIBRARY_FOLDERS
-        )
-        return package == self._package or not is_library
+        if package in sys.stdlib_module_names or package == "otel_trajectory":
+            return False
+        return package == self._package or not _INSTALLED.search(str(namespace.get("__file__")))
 
 
 def _named(names: set[str], namespace: Mapping[str, Any]) -> Iterator[Any]:
