@@ -84,7 +84,8 @@ def _can_wait(marks: list[DirtyMark], row: SummaryRow) -> bool:
         return not bounds or (has_many and goes_on and not any(mark.has_trouble for mark in bounds))
     if state not in ("goal_achieved", "unknown") or any(mark.has_trouble for mark in marks):
         return False
-    return has_many or (attempt.awaited is not None and not bounds and _is_within(marks, attempt))
+    is_within = all(_is_within(mark, attempt) for mark in marks)
+    return has_many or (attempt.awaited is not None and not bounds and is_within)
 
 
 def _bounds_an_attempt(mark: DirtyMark, last: LastAttempt) -> bool:
@@ -92,8 +93,9 @@ def _bounds_an_attempt(mark: DirtyMark, last: LastAttempt) -> bool:
     if mark.has_top or not mark.agents:
         return mark.has_top
     is_outermost = mark.agents_began < last.began or last.awaited in mark.agents.split()
-    return is_outermost or mark.source not in last.trace_ids
+    return is_outermost or not _is_within(mark, last)
 
 
-def _is_within(marks: list[DirtyMark], last: LastAttempt) -> bool:
-    return last.trace_ids.issuperset(mark.source for mark in marks)
+def _is_within(mark: DirtyMark, last: LastAttempt) -> bool:
+    """A new trace is taken for a new attempt, unless this one gives its sub-agents traces of their own."""
+    return mark.source in last.trace_ids or (len(last.trace_ids) >= MANY_ATTEMPTS and not mark.has_trouble)

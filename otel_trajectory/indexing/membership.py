@@ -98,7 +98,7 @@ class _Placed(NamedTuple):
     chunk: Chunk
     records: int
     run_id: str
-    is_local: bool  # only its own ancestors have changed, and not a link between traces
+    is_local: bool  # all that has changed is that its own trace has new chunks
 
 
 def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]) -> None:
@@ -120,7 +120,8 @@ def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]
     run_marks = []
     for mark in marks:
         found = placed.get(_chunk_of(mark))
-        if run_id := mark.source or (found and found.run_id) or (mark.key in unnamed and mark.key):
+        run_id = found.run_id if found else mark.source or mark.key
+        if run_id != mark.key or run_id in unnamed:  # mere infrastructure is no run
             run_marks.append(mark._replace(key=run_id, source=mark.key))
     run_marks += _move(database, transaction, placed, set(map(_chunk_of, marks)))
     for run_id, of_run in grouped(run_marks, "key").items():
@@ -136,13 +137,14 @@ def _chunk_of(mark: DirtyMark) -> ChunkId:
 def _place(
     database: Database, trace_ids: set[str], new: dict[str, set[ChunkId]]
 ) -> tuple[dict[ChunkId, _Placed], set[str]]:
-    """Find the runs of these traces' chunks, and say which of those runs are traces themselves.
+    """The runs of these traces' chunks, and which of those runs are other traces.
 
     Of a trace that has changed only by its `new` chunks, only those and what lies under them are looked at.
     """
     targets = _follow_links(database, trace_ids, "trace_id", "target")
     outlines = outlines_of(database, sorted(trace_ids | targets))
-    scopes = {t: outlines[t].affected_by(new[t]) if t in new else None for t in trace_ids if t in outlines}
+    grown = {t for t in new if t in outlines and new[t] <= outlines[t].chunks.keys()}
+    scopes = {t: outlines[t].affected_by(new[t]) if t in grown else None for t in trace_ids if t in outlines}
     ancestries = {t: each.ancestry(None if t in targets else scopes[t]) for t, each in outlines.items()}
     links = sorted(database.find(TraceLink, trace_id=outlines), reverse=True)
     membership = Membership(ancestries, {link.trace_id: link.target for link in links if link.resume_key})
@@ -152,8 +154,8 @@ def _place(
         for id_ in chunks if scope is None else scope:
             head, spans, *_ = chunks[id_]
             if head.home == trace_id:
-                placed[id_] = _Placed(head, len(spans), membership.run_of(spans[0]), scope is not None)
-    return placed, {each.run_id for each in placed.values()}.intersection(outlines)
+                placed[id_] = _Placed(head, len(spans), membership.run_of(spans[0]), trace_id in grown)
+    return placed, targets.intersection(each.run_id for each in placed.values())
 
 
 def _move(

@@ -56,9 +56,7 @@ class TraceOutline:
 
     def affected_by(self, new: set[ChunkId]) -> set[ChunkId] | None:
         """These chunks and all that lie under them, or `None` if any chunk may have changed its run."""
-        if not (new <= self.chunks.keys() and new.isdisjoint(self._deciding)):
-            return None
-        return self._reached(new, "gives", self._naming)
+        return self._reached(new, "gives", self._naming) if new.isdisjoint(self._deciding) else None
 
     def ancestry(self, of: set[ChunkId] | None) -> Ancestry:
         """As much of the tree as these chunks' runs depend on or, with `None`, all of it."""

@@ -14,7 +14,7 @@ from otel_trajectory.folding.resume import ResumeKey, resume_keys
 from otel_trajectory.indexing.arrival import Arrival, is_root_owed, read_chunks
 from otel_trajectory.indexing.lag import last_attempt_of
 from otel_trajectory.indexing.responses import response_key
-from otel_trajectory.indexing.summary import CheckSummary, keep_fingerprints, summarise
+from otel_trajectory.indexing.summary import CheckSummary, summarise
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.query import Verdict
 from otel_trajectory.model.record import Record
@@ -79,7 +79,6 @@ class IndexedRun:
     def carry_over(self, before: SummaryRow) -> None:
         """Keep what the run's last row knew and a process with other settings cannot find out."""
         row = self.row
-        keep_fingerprints(row, before)
         ran = {verdict.check for verdict in self.verdicts} if row.summary.failed_checks is not None else set()
         row.earlier_failures = tuple(
             sorted({*before.earlier_failures, *(before.summary.failed_checks or ())} - ran)

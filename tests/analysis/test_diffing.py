@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_trajectory.analysis import alignment
-from otel_trajectory.analysis.diff import Change, aligned, diff
+from otel_trajectory.analysis.diff import Alignment, Change, diff
 from otel_trajectory.model.json_values import canonical_arguments
 from otel_trajectory.model.trajectory import InputChange, Kept, Turn, Usage
 from support.scripted_runs import START, Script
@@ -160,7 +160,7 @@ def test_the_diff_goes_into_subruns():
     result = diff(a, b)
     assert outline(result) == [("changed", "3.2", "3.2", "track"), ("changed", "3", "3", "shipping")]
     assert result.steps[1].fields == (Change("answer", "At Leeds.", "At York."),)
-    assert aligned(a, b) == [(x.id, y.id) for x, y in zip(a.walk(), b.walk(), strict=True)]
+    assert Alignment(a, b).ids == [(x.id, y.id) for x, y in zip(a.walk(), b.walk(), strict=True)]
 
 
 def test_goal_termination_answer_and_verdicts_follow_the_steps():
@@ -290,7 +290,7 @@ def test_a_subrun_that_one_side_lacks_keeps_its_steps_and_answer():
     result = diff(b, a)
     assert [step.b.number for step in result.steps] == ["1", "2", "2.1", "2.2"]
     assert result.first_divergence.fields == (Change("answer", None, "At Leeds."),)
-    assert [step_id for step_id, _ in aligned(a, b)] == [step.id for step in a.walk()]
+    assert [step_id for step_id, _ in Alignment(a, b).ids] == [step.id for step in a.walk()]
 
 
 def test_what_the_models_were_sent_is_compared_and_a_lasting_change_is_given_once():
