@@ -69,6 +69,10 @@ def use_cores(workers: int | None = None, warm_up: Callable[[], object] | None =
         pool.close()
 
 
+def has_workers() -> bool:
+    return bool(_pool and _pool.size)
+
+
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

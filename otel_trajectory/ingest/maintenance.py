@@ -10,6 +10,7 @@ from contextlib import suppress
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.ingest.spooling import deliver_spools
+from otel_trajectory.parallel import has_workers
 from otel_trajectory.store.database import DatabaseStore
 
 TICK_SECONDS = 1.0
@@ -37,7 +38,9 @@ class Maintenance:
             (ErrorBoundary("exporting"), self._exporters.deliver),
             *([(ErrorBoundary("pruning"), self._prune)] if retention else []),
         ]
-        self._paused_at = (time.monotonic() - TICK_SECONDS, time.process_time())
+        self._paused_at, self._cpu_at_pause = time.monotonic() - TICK_SECONDS, time.process_time()
+        self._receiving_seconds = 0.0  # since the last round began
+        self._began_at = self._paused_at
         self._check_seconds = TICK_SECONDS
         self._next_prune = 0.0
         self._pause, self._least_pause = TICK_SECONDS, MIN_PAUSE_SECONDS
@@ -46,15 +49,20 @@ class Maintenance:
         self._thread = threading.Thread(target=self._work, name="otel-trajectory-maintenance", daemon=True)
 
     def once(self) -> None:
-        (since, cpu_before), self._paused_at = self._paused_at, (math.inf, 0.0)
-        load = (time.process_time() - cpu_before) / max(time.monotonic() - since, MIN_PAUSE_SECONDS)
+        now = time.monotonic()
+        # On a busy machine or a slow disk, a receiver that is full gets little of a core.
+        load = max(
+            (time.process_time() - self._cpu_at_pause) / max(now - self._paused_at, MIN_PAUSE_SECONDS),
+            self._receiving_seconds / max(now - self._began_at, MIN_PAUSE_SECONDS),
+        )
+        self._began_at, self._paused_at, self._receiving_seconds = now, math.inf, 0.0
         self._check_seconds = TICK_SECONDS * (1 - load / BUSY_SHARE) if self._runs_checks else 0
         try:
             for boundary, job in self._jobs:
                 with boundary:
                     job()
         finally:
-            self._paused_at = (time.monotonic(), time.process_time())
+            self._paused_at, self._cpu_at_pause = time.monotonic(), time.process_time()
 
     def start(self) -> None:
         self._thread.start()
@@ -62,9 +70,10 @@ class Maintenance:
     def wake(self) -> None:
         self._woken.set()
 
-    def hurry(self) -> None:
-        """End the pause between rounds, if it has been long enough."""
-        if time.monotonic() > self._paused_at[0] + self._least_pause:
+    def note_receiving(self, seconds: float) -> None:
+        """Be told of time spent on a commit. With workers to index it, the next round need not wait long."""
+        self._receiving_seconds += seconds
+        if has_workers() and time.monotonic() > self._paused_at + self._least_pause:
             self.wake()
 
     def stop(self) -> None:

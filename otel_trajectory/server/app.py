@@ -67,7 +67,7 @@ def serve(settings: Settings, options: ListenOptions, workers: int, on_ready: On
             listen(address, options.port, "--port") as listener,
             use_cores(workers if workers > 1 else 0, warm_up),
         ):
-            asyncio.run(_run(pipeline, access, listener, options, workers, on_ready))
+            asyncio.run(_run(pipeline, access, listener, options, on_ready))
     log_event("stopped")
 
 
@@ -95,12 +95,7 @@ def _require_policy(address: str, store: DatabaseStore) -> None:
 
 
 async def _run(
-    pipeline: Pipeline,
-    access: Access,
-    listener: socket.socket,
-    options: ListenOptions,
-    workers: int,
-    on_ready: OnReady,
+    pipeline: Pipeline, access: Access, listener: socket.socket, options: ListenOptions, on_ready: OnReady
 ) -> None:
     address, port = listener.getsockname()[:2]
     anyio.to_thread.current_default_thread_limiter().total_tokens = READING_THREADS
@@ -114,9 +109,7 @@ async def _run(
             judge = SampleJudge(pipeline.store)
             judge.start()
             running.callback(judge.stop)
-        # Alone, indexing sooner would only take turns with receiving, in smaller commits.
-        on_commit = maintenance.hurry if workers > 1 else lambda: None
-        receiver = running.enter_context(closing(Receiver(pipeline, metrics, on_commit)))
+        receiver = running.enter_context(closing(Receiver(pipeline, metrics, maintenance.note_receiving)))
         app: ASGIApp = build_app(pipeline.store, receiver, access, metrics, options.host)
         http = _http_server(app if is_loopback(address) else GZipMiddleware(app, compresslevel=1), options)
         grpc_address = None

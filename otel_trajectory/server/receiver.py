@@ -76,7 +76,9 @@ class DecodedRequest(NamedTuple):
 class Receiver:
     """Stores requests in groups: those that arrive during a commit share the next, and its disk sync."""
 
-    def __init__(self, pipeline: Pipeline, metrics: ServerMetrics, on_commit: Callable[[], None]) -> None:
+    def __init__(
+        self, pipeline: Pipeline, metrics: ServerMetrics, on_commit: Callable[[float], None]
+    ) -> None:
         self._limiter = RequestLimiter(metrics)
         self._pipeline, self._files = pipeline, Pipeline(pipeline.store, live=False)
         self._metrics, self._on_commit = metrics, on_commit
@@ -126,8 +128,8 @@ class Receiver:
             self._read_ahead()
             for _, alike in groupby(group, lambda each: each.request.is_from_file):
                 self._commit(list(alike))
-            self._metrics.commit_seconds.inc(time.perf_counter() - started)
-            self._on_commit()
+            self._metrics.commit_seconds.inc(seconds := time.perf_counter() - started)
+            self._on_commit(seconds)
 
     def _next_group(self) -> Iterator[DecodedRequest]:
         size = 0

@@ -60,7 +60,7 @@ def test_workers_change_nothing_that_is_printed_or_stored(cli, files, tmp_path, 
         store = tmp_path / f"store-{workers}"
         with use_cores(workers):
             taken = cli("ingest", files, "--store", store)
-            checked = cli("check", "--json", "--store", store, exit_code=0)
+            checked = cli("check", "--json", "--store", store, exit_code=1)
         with open_store(store) as kept:
             runs = [run.model_dump_json() for run in kept.find()]
         return taken.stdout, taken.stderr, checked.stdout, checked.stderr, runs

@@ -65,3 +65,14 @@ def test_checks_get_only_the_time_that_is_spare(sink, monkeypatch, cpu_seconds, 
     thread.once()
     thread.stop()
     assert sink.store.summary("4471").failed_checks == failed_checks
+
+
+def test_checks_wait_while_the_receiver_is_full_though_it_gets_no_core(sink, monkeypatch):
+    monkeypatch.setattr(time, "process_time", lambda: 0)
+    thread = Maintenance(sink.store, retention=True)
+    sink.ingest(Batch(recorded_run("4471")))
+    thread.note_receiving(10**6)
+    thread.once()
+    assert sink.store.summary("4471").failed_checks is None
+    thread.once()
+    assert sink.store.summary("4471").failed_checks == ()

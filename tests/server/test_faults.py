@@ -111,7 +111,7 @@ def stored_together(pipeline, bodies):
         queued.set()
         return await asyncio.gather(*tasks, return_exceptions=True)
 
-    with closing(Receiver(pipeline, ServerMetrics(), lambda: None)) as receiver:
+    with closing(Receiver(pipeline, ServerMetrics(), lambda _: None)) as receiver:
         return [reply if isinstance(reply, HTTPException) else None for reply in asyncio.run(store(receiver))]
 
 
@@ -204,7 +204,10 @@ def test_a_sender_that_stalls_holding_all_the_room_is_told_to_retry_and_others_g
             assert first.done()
             return first.result().status_code, second.status_code
 
-    with open_store() as store, closing(Receiver(Pipeline(store), ServerMetrics(), lambda: None)) as receiver:
+    with (
+        open_store() as store,
+        closing(Receiver(Pipeline(store), ServerMetrics(), lambda _: None)) as receiver,
+    ):
         assert asyncio.run(post_both(Starlette(routes=otlp_routes(receiver)))) == (503, 200)
 
 
