@@ -15,7 +15,7 @@ from otel_trajectory.cli.deleting import (
 from otel_trajectory.cli.options import json_option, print_json_lines, with_settings
 from otel_trajectory.errors import RunNotFound, StoreUnavailable, TrajectoryError
 from otel_trajectory.exporters.worker import Exporters
-from otel_trajectory.ingest.spooling import deliver_spools, purge_spools
+from otel_trajectory.ingest.spooling import SpooledRuns, deliver_spools
 from otel_trajectory.model.query import parse_pairs
 from otel_trajectory.rendering.text import printable, table
 from otel_trajectory.rendering.wording import plural
@@ -62,14 +62,14 @@ def forget_command(
         deliver_spools(store)
     if store.is_empty() and not store.deletions():
         raise TrajectoryError("The store has no runs. Is --store or OTEL_TRAJECTORY_STORE right?")
+    spooled = SpooledRuns(store.settings)
     if runs:
-        chosen_by, found = "id", _named(store, runs, whole_ids=yes and not dry_run)
+        chosen_by, found = "id", _named(store, spooled, runs, whole_ids=yes and not dry_run)
     elif where:
         chosen_by, found = "attribute", with_attributes(store, parse_pairs(where))
     else:
         chosen_by, found = "value", holding_values(store, values)
-    spooled = purge_spools(store.settings, found.run_ids, found.test, dry_run=True)
-    chosen = targets(store, [*found.run_ids, *spooled])
+    chosen = targets(store, [*found.run_ids, *spooled.find(found.run_ids, found.test)])
     held = [target.run_id for target in chosen if target.held]
     if refused := [run_id for run_id in held if runs and run_id in found.run_ids]:
         raise TrajectoryError(
@@ -85,20 +85,20 @@ def forget_command(
         with closing(Exporters(store)) as exporters:
             erased = {target.run_id for target in erase(store, free, chosen_by, exporters.deliver)}
         held += store.held(target.run_id for target in free if target.run_id not in erased)
-        erased.update(purge_spools(store.settings, {target.run_id for target in free}.difference(held)))
+        erased.update(spooled.purge({target.run_id for target in free}.difference(held)))
         click.echo(f"Erased {plural(len(erased), 'run')}.", err=True)
     exit_if_incomplete(held, found.unsearched)
 
 
-def _named(store: DatabaseStore, runs: tuple[str, ...], *, whole_ids: bool) -> Matches:
+def _named(store: DatabaseStore, spooled: SpooledRuns, runs: tuple[str, ...], *, whole_ids: bool) -> Matches:
     """With no question to show what a prefix stands for, `forget 44 --yes` must not erase run 4471."""
     found = Matches([], [])
     for run in runs:
         try:
             found.run_ids.append(store.summary(run).run_id)
         except RunNotFound:
-            if spooled := purge_spools(store.settings, [store.redactor.run_id(run)], dry_run=True):
-                found.run_ids.extend(spooled)
+            if waiting := spooled.find([store.redactor.run_id(run)]):
+                found.run_ids.extend(waiting)
                 continue
             if was_forgotten(store, run):
                 click.echo(f"{printable(run)} was already forgotten.", err=True)
