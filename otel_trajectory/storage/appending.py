@@ -47,7 +47,7 @@ def add_chunk(transaction: Transaction, new: NewChunk) -> None:
     chunk = pack(*new)
     stated = "" if chunk.home == chunk.trace_id else chunk.home
     endings = [record for record in new.records if _may_end_run(record)]
-    agents = [record for record in endings if record.kind == "agent" and record.parent_id]
+    agents = [r for r in endings if r.kind not in ("run", "label") and (r.parent_id or r.links)]
     starts = (record.kind == "start" and not record.subrun_id for record in new.records)
     # The mark's id comes from the chunk, so that a repeated batch does not add to the indexer's work.
     mark = DirtyMark(

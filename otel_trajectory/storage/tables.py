@@ -230,9 +230,9 @@ class DirtyMark(NamedTuple):
     source: str = ""  # a trace's stated run id, a run's trace, or a resume key's changed trace
     # The rest tell `indexing.lag` whether the row of a long run can do without these records for now.
     may_wait: bool = False  # they are live, and no label
-    has_top: bool = False  # one is a root span, or the start or end of an attempt
+    has_top: bool = False  # one is a root span with no link, or the start or end of an attempt
     has_trouble: bool = False  # one tells of an error, a limit or a pause
-    agents: str = ""  # the ids of the agent spans that have a parent, joined by spaces
+    agents: str = ""  # the ids of the agent spans with a parent and the roots with a link, joined by spaces
     agents_began: int = 0  # when the first of those began, in nanoseconds
 
 
