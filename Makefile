@@ -22,6 +22,7 @@ lint: .venv/developing
 
 reference: .venv/developing
 	.venv/bin/python tools/reference/generate.py
+	.venv/bin/otel-trajectory export --schema > docs/trajectory.schema.json
 
 site: .venv-site/installed
 	.venv-site/bin/zensical build --clean --strict
