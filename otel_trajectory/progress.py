@@ -65,7 +65,7 @@ def showing_progress() -> Iterator[None]:
     token = _line.set(line := _Line(sys.stderr))
     out, err = (_ErasingStream(s, line) if s and s.isatty() else s for s in (sys.stdout, sys.stderr))
     try:
-        with redirect_stdout(out), redirect_stderr(err):  # type: ignore[type-var]
+        with redirect_stdout(out), redirect_stderr(err):
             yield
     finally:
         line.draw("")

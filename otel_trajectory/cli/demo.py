@@ -29,7 +29,7 @@ from otel_trajectory.store.database import connect
 _STORE_VARIABLE = f"{ENVIRONMENT_PREFIX}STORE"
 _DEMO_RUNS = RunFilter(where={"source": "demo"})
 _RECORDING = (
-    "Recording a support agent. Its model and its judge are scripts, so nothing leaves this machine.\n"
+    "Recording a support agent. Its model and its judge are scripts, so no model is called.\n"
     "One of its processes will be killed."
 )
 _TOUR = {
@@ -91,10 +91,12 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
 
 def _record_missing(store: Store, environment: Mapping[str, str]) -> dict[str, str]:
     """Record and judge the runs that the store lacks, and return the id of every run by its name."""
-    known = {name_of(run.run_id): run.run_id for run in store.summaries(_DEMO_RUNS)}
-    suffix = os.urandom(3).hex()
+    stored = list(store.summaries(_DEMO_RUNS))
+    known, suffix = {name_of(run.run_id): run.run_id for run in stored}, os.urandom(3).hex()
     ids = {name: known.get(name) or f"{name}-{suffix}" for name in (*RELEASE_RUNS, *STORIES)}
-    if missing := [run_id for name, run_id in ids.items() if name not in known]:
+    # A run that an interrupted demo left open gets another attempt.
+    whole = {run.run_id for run in stored if run.termination != "running" and run.cause != "abandoned"}
+    if missing := [run_id for run_id in ids.values() if run_id not in whole]:
         click.echo(_RECORDING, err=True)
         record_runs(missing, environment)
     else:

@@ -102,14 +102,11 @@ def _export_parquet(
     from otel_trajectory.querying.parquet import write_folder, write_table  # of the `sql` extra
 
     columns_named(only or "runs")  # a wrong name is refused before it can name a file
-    read, run_ids = (
-        partial(store.table_page, runs=runs),
-        [*dict.fromkeys(map(store.resolve, prefixes))] or None,
-    )
+    read = partial(store.table_page, runs=runs)
+    run_ids = [*dict.fromkeys(map(store.resolve, prefixes))] or None
     if folder is not None:
-        for path, rows in write_folder(
-            read, [only] if only else list(TABLE_COLUMNS), run_ids, folder
-        ).items():
+        written = write_folder(read, [only] if only else list(TABLE_COLUMNS), run_ids, folder)
+        for path, rows in written.items():
             click.echo(one_line(f"{path}: {plural(rows, 'row')}"), err=True)
         return
     if sys.stdout.isatty():

@@ -64,7 +64,7 @@ _CAPPED = " Some runs were left out, to stay under --max-cost."
     type=click.IntRange(1, 256),
     default=CONCURRENCY,
     show_default=True,
-    help="Calls at once.",
+    help="How many calls are made at once.",
 )
 @click.option(
     "--write-batch", type=click.Path(dir_okay=False, path_type=Path), help="Write the requests to a file."

@@ -33,8 +33,18 @@ _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
 
 @click.command("replay")
 @click.argument("source", metavar="EVALSET|RUN")
-@click.option("--agent", "reference", required=True, metavar="MODULE:FUNCTION", help="Is given each task.")
-@click.option("--resume", metavar="MODULE:FUNCTION", help="Is given what the agent returned when it paused.")
+@click.option(
+    "--agent",
+    "reference",
+    required=True,
+    metavar="MODULE:FUNCTION",
+    help="The function that is given each task.",
+)
+@click.option(
+    "--resume",
+    metavar="MODULE:FUNCTION",
+    help="The function that is given what the agent returned when it paused.",
+)
 @click.option(
     "--model-replies/--live-model",
     default=None,
@@ -51,7 +61,11 @@ _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
     "--repeat", type=click.IntRange(min=1), default=1, metavar="N", help="Run each case N times, live."
 )
 @click.option(
-    "--jobs", type=click.IntRange(min=1), default=4, show_default=True, help="Live cases run at once."
+    "--jobs",
+    type=click.IntRange(min=1),
+    default=4,
+    show_default=True,
+    help="How many live cases run at once.",
 )
 @click.option(
     "--on-miss",
@@ -60,7 +74,12 @@ _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
     show_default=True,
     help="What a call that is not in the recording does: stop the case, or fail as that call.",
 )
-@click.option("--live", multiple=True, metavar="TOOL", help="Run this tool for real for such a call.")
+@click.option(
+    "--live",
+    multiple=True,
+    metavar="TOOL",
+    help="Run this tool for real when a call is not in the recording.",
+)
 @click.option("--enter", multiple=True, metavar="TOOL", help="Always run this tool, to replay its sub-agent.")
 @click.option("--ignore", multiple=True, metavar="TOOL", help="Start even if this tool is not wrapped.")
 @json_option

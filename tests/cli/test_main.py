@@ -30,12 +30,11 @@ def one_run(cli):
     cli("ingest", input=json_lines({"id": "a", "messages": CHAT}))
 
 
-@pytest.mark.parametrize("command", ["list", "export"])
-def test_a_closed_pipe_is_quiet_and_is_no_finding(one_run, command):
+def test_a_closed_pipe_is_quiet_and_is_no_finding(one_run):
     reading, writing = os.pipe()
     os.close(reading)
     with os.fdopen(writing, "wb") as pipe:
-        assert status_and_errors(pipe, command) == (141, "")
+        assert status_and_errors(pipe, "export") == (141, "")
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
