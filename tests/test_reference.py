@@ -1,7 +1,8 @@
 """The committed reference is what the code gives today, and it describes everything that it lists."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,11 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
-def pages():
-    return runpy.run_path(str(ROOT / "tools" / "reference" / "generate.py"))["pages"]()
+def pages(tmp_path_factory):
+    """They are made in another process, since importing the demo would register its tools in this one."""
+    folder = tmp_path_factory.mktemp("reference")
+    subprocess.run([sys.executable, ROOT / "tools" / "reference" / "generate.py", folder], check=True)
+    return {path.name: path.read_text("utf-8") for path in folder.iterdir()}
 
 
 def test_the_pages_are_current(pages):

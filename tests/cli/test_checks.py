@@ -1,7 +1,7 @@
 """`check`, `label` and `diff`."""
 
 import json
-import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -101,21 +101,14 @@ def broken(run):
 """
 
 
-def test_own_checks_are_found_in_the_working_folder_and_cannot_spoil_the_output(tmp_path):
-    (tmp_path / "ours.py").write_text(OWN_CHECKS)
-
-    def command(*options):
-        chosen = ["-c", "ours:chatty", "-c", "ours:broken"]
-        return subprocess.run(
-            ["otel-trajectory", "check", "looked", *chosen, *options],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-
-    as_json, text_or_empty = command("--json", "--strict"), command("--junit", "report.xml")
-    assert ([line["verdict"] for line in lines(as_json)], as_json.returncode) == (["warn", "unknown"], 1)
-    assert ("\x1b" in text_or_empty.stdout, text_or_empty.returncode) == (False, 0)
+def test_own_checks_are_found_in_the_working_folder_and_cannot_spoil_the_output(cli, tmp_path, monkeypatch):
+    (tmp_path / "beside_us.py").write_text(OWN_CHECKS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    command = ["check", "looked", "-c", "beside_us:chatty", "-c", "beside_us:broken"]
+    as_json = cli(*command, "--json", "--strict", exit_code=1)
+    assert [line["verdict"] for line in lines(as_json)] == ["warn", "unknown"]
+    assert "\x1b" not in cli(*command, "--junit", "report.xml").stdout
     report = ElementTree.parse(tmp_path / "report.xml")
     assert "<b> &" in report.findtext(".//system-out")
     assert report.find(".//skipped").get("message") == "The check crashed: KeyError: 'tone'"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Iterator
 from functools import cache, partial
@@ -191,6 +192,6 @@ def pages() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    PAGES.mkdir(exist_ok=True)
+    folder = Path(sys.argv[1]) if sys.argv[1:] else PAGES
     for name, text in pages().items():
-        (PAGES / name).write_text(text, "utf-8", newline="\n")
+        (folder / name).write_text(text, "utf-8", newline="\n")
