@@ -1,17 +1,28 @@
-"""Time `check` and `diff` on long runs and large observations, at two sizes, to show how the time grows.
+"""Time the checks beside the ingest, and then `check` and `diff` at two sizes, to show how the time grows.
 
-Run: python benchmarks/check_speed.py
+Run: python -m benchmarks.check_speed
 """
 
+import io
+import json
 import random
 import sys
+import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from otel_trajectory.analysis.checks.runner import check
+from benchmarks.report import print_table
+from benchmarks.traffic import requests, run_spans
+from benchmarks.workload import prose
+from otel_trajectory.analysis.checks.runner import Checker, check
 from otel_trajectory.analysis.diff import diff
+from otel_trajectory.importers.files import read_file
+from otel_trajectory.ingest.pipeline import open_sink
+from otel_trajectory.settings import load_settings
+from support.corpus import corpus
 from support.scripted_runs import Script
 
 WORDS = ["the", "parcel", "left", "depot", "on", "time", "and", "was", "signed", "for", "by", "neighbour"]
@@ -86,7 +97,52 @@ CASES = [
 ]
 
 
+def answered(number):
+    """A run of the workload, that ends in an answer of other prose, whose numbers need a source."""
+    *calls, last_reply, _, agent = run_spans(number)
+    reply = {"role": "assistant", "parts": [{"type": "text", "content": prose(random.Random(number), 600)}]}
+    last_reply.attributes["gen_ai.output.messages"] = json.dumps([reply])
+    return [*calls, last_reply, agent]
+
+
+def requests_of(runs):
+    return requests(span for spans in runs for span in spans)
+
+
+def ingest_and_checks(files):
+    """Microseconds a span from OTLP until the runs are listed, the same for the checks, and the ratio."""
+    with tempfile.TemporaryDirectory() as folder, closing(open_sink(load_settings(store=folder))) as sink:
+        started, spans = time.process_time(), 0
+        for batch in (batch for file in files for batch in read_file(io.BytesIO(file))):
+            sink.ingest(batch)
+            spans += len(batch.spans)
+        sink.store.refresh()
+        ingest = time.process_time() - started
+        runs, checker = list(sink.store.find()), Checker(None, sink.store.settings)
+    started = time.process_time()
+    for run in runs:
+        checker.run(run)
+    checks = time.process_time() - started
+    return 1e6 * ingest / spans, 1e6 * checks / spans, checks / ingest
+
+
+def print_beside_ingest():
+    workloads = {
+        "The benchmark's": requests_of(map(run_spans, range(100))),
+        "The same, with an answer": requests_of(map(answered, range(100))),
+        "Recorded frameworks'": [case.telemetry.encode() for case in corpus().values()],
+    }
+    ingest_and_checks([files[0] for files in workloads.values()])  # for the imports and the price list
+    print_table(
+        "The checks beside the ingest, in microseconds of CPU a span",
+        ["Runs", "Ingest, until listed", "All checks", "Ratio"],
+        ([name, *ingest_and_checks(files)] for name, files in workloads.items()),
+    )
+
+
 def main():
+    print_beside_ingest()
+    print()
     check(long_run(10, talk=recites))
     for name, size, function, arguments_of in CASES:
         timings = []
