@@ -118,6 +118,19 @@ class ManyTraces(Named):
         return super().end() + self.batch(0)
 
 
+class LinkedTraces(LongRun):
+    """Each sub-agent is the root of a trace that links to the call which started it."""
+
+    def begin(self):
+        top = super().begin()
+        self.t.model(top, asks(("c", "look", {})), **self.now())
+        return top
+
+    def step(self):
+        self.t.trace_id = new_id(32)
+        self.look(self.t.agent(name="helper", links=[self.look(self.top)], **self.now()))
+
+
 SHAPES = {
     "no run.id": LongRun,
     "a run.id": Named,
@@ -125,4 +138,5 @@ SHAPES = {
     "our recorder": Recorded,
     "named only at its start": NamedOnlyAtItsStart,
     "a trace for each sub-agent": ManyTraces,
+    "linked traces": LinkedTraces,
 }
