@@ -87,6 +87,9 @@ def test_short_work_shows_nothing(monkeypatch):
         ("judge crashed --model gpt-4o --dry-run", "Estimating: 1 of 1 runs"),
         ("copy backup", "Copying"),
         ("list --search kettle", "Searching"),
+        ("check", "Checking"),
+        ("ingest chat.json", "Reading"),
+        ("forget --where tenant=globex --yes", "Erasing"),
         ("forget --value kettle --dry-run", "Searching"),
     ],
 )

@@ -39,6 +39,7 @@ from otel_trajectory.store.database import DatabaseStore
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--limit",
+    metavar="N",
     type=click.IntRange(1),
     default=500,
     show_default=True,

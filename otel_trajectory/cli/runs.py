@@ -23,6 +23,7 @@ DEFAULT_TABLE_ROWS = 50
 @click.option(
     "-n",
     "--limit",
+    metavar="N",
     type=click.IntRange(min=0),
     help=f"At most this many runs; 0 for all.  [default: {DEFAULT_TABLE_ROWS}, or all with --json]",
 )

@@ -53,7 +53,7 @@ def test_with_no_run_named_only_what_needs_attention_is_shown(cli):
     result = cli("check", exit_code=1)
     assert result.stdout.startswith("guessed-1\n  ✗ fail    grounded\n")
     assert "looked-1" not in result.stdout
-    assert result.stderr == "Checked 2 runs: 1 fail, 4 pass, 11 with nothing to examine.\n"
+    assert result.stderr == "Checked 2 runs. Verdicts: 1 fail, 4 pass, 11 with nothing to examine.\n"
 
 
 def test_a_check_with_nothing_to_examine_gets_no_tick(cli):

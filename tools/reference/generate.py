@@ -29,7 +29,7 @@ from otel_trajectory.cli.options import FilterOption
 from otel_trajectory.model.query import State
 from otel_trajectory.model.trajectory import Reason, Status
 from otel_trajectory.server import middleware
-from otel_trajectory.server.routes import build_app
+from otel_trajectory.server import routes as served
 from otel_trajectory.settings import DURATION_FIELDS, Settings
 
 ROOT = Path(__file__).parents[2]
@@ -135,8 +135,11 @@ def _fenced(verbatim: re.Match[str]) -> str:
 
 def routes() -> Iterator[dict[str, str]]:
     """Each of the server's routes, with the tokens that may use it."""
-    app = build_app(*(MagicMock() for _ in inspect.signature(build_app).parameters))
-    for route in (each for each in app.routes if isinstance(each, Route)):
+    makers = (served.otlp_routes, served.api_routes, served.page_routes, served.monitoring_routes)
+    made = (
+        route for make in makers for route in make(*(MagicMock() for _ in inspect.signature(make).parameters))
+    )
+    for route in (each for each in made if isinstance(each, Route)):
         methods = sorted(route.methods - {"HEAD"})
         roles = middleware.ROLES.get(middleware._action_of(methods[0], route.path), ["none"])
         path = re.sub(r"\{(\w+):\w+\}", lambda match: match[1].upper(), route.path)
