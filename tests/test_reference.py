@@ -1,8 +1,10 @@
 """The committed reference is what the code gives today, and it describes everything that it lists."""
 
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from otel_trajectory import semconv, testing
 from otel_trajectory.analysis.checks.runner import BUILT_IN
 from otel_trajectory.cli.catalog import COMMANDS
 from otel_trajectory.settings import Settings
+from support.span_files import CHAT, json_lines
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,6 +50,13 @@ def test_every_name_has_a_section_with_a_description(pages, page, names):
 def test_every_attribute_is_named(pages):
     names = [value for name, value in vars(semconv).items() if name.isupper() and "." in value]
     assert [name for name in names if f"`{name.rstrip('.')}" not in pages["attributes.md"]] == []
+
+
+def test_every_stored_table_is_named(pages, cli, store_folder):
+    cli("ingest", input=json_lines({"id": "a", "messages": CHAT}))
+    with closing(sqlite3.connect(store_folder / "trajectories.sqlite3")) as database:
+        names = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    assert "chunks" in names and [name for name in names if f"`{name}`" not in pages["storage.md"]] == []
 
 
 def test_no_field_option_or_route_lacks_its_description(pages):
