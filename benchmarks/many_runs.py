@@ -25,7 +25,8 @@ from otel_trajectory.retention.erase import erase, holding_values, targets
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import DATABASE_FILE
 from otel_trajectory.storage.ids import IdQuery
-from otel_trajectory.storage.tables import Facet, Transaction
+from otel_trajectory.storage.sqlite import id_index
+from otel_trajectory.storage.tables import Facet, Transaction, batched
 from otel_trajectory.store.search import ValueSearch
 
 REAL_RUNS, VARIED_RUNS = 1000, 10_000
@@ -103,7 +104,7 @@ def multiply(connection, times):
     new_id = "printf('%s-%03d', run_id, n)"
     changed = {
         "run_id": new_id,
-        "duration": "duration + n * 997",
+        "duration": "duration + abs(random() % duration)",
         "body": f"CAST(replace(CAST(body AS TEXT), run_id, {new_id}) AS BLOB)",
     }
     for table in ("summaries", "facets"):
@@ -118,16 +119,19 @@ def multiply(connection, times):
 
 
 def repeat_index(connection):
-    """Cover the token chunks with copies of the real runs' block, whose pages are shuffled each time."""
-    [(chunks, width, columns)] = connection.execute("SELECT chunks, width, columns FROM id_blocks")
+    """Cover the token chunks with blocks of full size, made of the real runs' pages in shuffled order."""
+    real, random = id_index._read_block(connection, 1), Random(2)
     [(first, newest)] = connection.execute("SELECT min(rowid), max(rowid) FROM chunks WHERE key = ''")
-    pages, random = [bits for (bits,) in connection.execute("SELECT bits FROM id_pages")], Random(2)
-    for start in range(first, newest + 1, chunks):
-        last = min(start + chunks - 1, newest)
-        starts = json.dumps([min(row_id - 1 + start, last) for row_id in json.loads(columns)])
-        connection.execute(
-            "INSERT INTO id_blocks VALUES (?, ?, ?, ?, '', 0, ?)", (start, last, chunks, width, starts)
-        )
+    block = real
+    while 8 * (block.width + real.width) <= id_index.MAX_COLUMNS:
+        moved = real._replace(columns=[start + block.chunks for start in real.columns])
+        block = id_index._joined(block, moved)
+    pages = list(map(bytes, batched(block.bits, len(block.bits) // id_index._PAGES)))
+    for start in range(first, newest + 1, block.chunks):
+        last = min(start + block.chunks - 1, newest)
+        starts = json.dumps([min(row_id - 1 + start, last) for row_id in block.columns])
+        row = start, last, block.chunks, block.width, starts
+        connection.execute("INSERT INTO id_blocks VALUES (?, ?, ?, ?, '', 0, ?)", row)
         random.shuffle(pages)
         connection.executemany("INSERT INTO id_pages VALUES (?, ?)", enumerate(pages, start * len(pages)))
     connection.execute("UPDATE id_blocks SET schema_version = (SELECT * FROM pragma_schema_version)")
@@ -135,7 +139,7 @@ def repeat_index(connection):
 
 
 def fill_false_hits(store, connection):
-    """Give a real body to each token chunk that the index cannot rule out, so that reading it costs as much."""
+    """Give a real body to each token chunk that the index cannot rule out, so that it costs as much."""
     for value in VALUES.values():
         query = IdQuery(ValueSearch(store.redactor, value, whole_words=False).terms())
         homes = json.dumps([chunk.home for chunk in store.database.chunks_with(query) if not chunk.body])

@@ -65,7 +65,8 @@ class _Part:
         spellings -= numbers.keys() - {normalised(given).strip()}
         longest_first = sorted(spellings, key=len, reverse=True)
         self.pattern = "|".join(_SPACE.join(map(re.escape, text.split())) for text in longest_first) or "(?!)"
-        endings = {" ".join(number[-_MIN_PHONE_DIGITS:]) for number in self.numbers}
+        shortest = (n for n in self.numbers if not any(n[cut:] in self.numbers for cut in range(1, len(n))))
+        endings = set(map(" ".join, shortest))
         self.clues = {without_accents(text) for text in spellings} | endings | digests
         """Texts of which records must have one, give or take signs, to hold this part."""
 

@@ -59,6 +59,7 @@ SPELLINGS = (
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(id_index, "BLOCK_CHUNKS", 12)
+    monkeypatch.setattr(id_index, "MAX_COLUMNS", 48)
 
 
 def tool_record(random, run_id, result):
@@ -141,14 +142,14 @@ class TestInAFolder:
     def test_only_the_run_with_an_id_is_read_and_no_bit_of_it_is_left_once_erased(self, store, store_folder):
         def bits():
             with closing(sqlite3.connect(store_folder / DATABASE_FILE)) as connection:
-                pages = connection.execute("SELECT bits FROM id_pages ORDER BY id LIMIT 128").fetchall()
+                pages = connection.execute("SELECT bits FROM id_pages ORDER BY id").fetchall()
             return b"".join(page for (page,) in pages)
 
         self.fill(store)
         assert self.reads(store, b"77005123456") == ["run-5"]
         before = bits()
         erase(store, targets(store, ["run-5"]), "id", lambda: None)
-        assert bits() == bytes(byte & ~32 if place % 2 == 0 else byte for place, byte in enumerate(before))
+        assert bits() == bytes(byte & ~32 if place % 4 == 0 else byte for place, byte in enumerate(before))
         assert bits() != before
         assert before[:128] not in (store_folder / DATABASE_FILE).read_bytes()
         assert self.reads(store, b"77006123456") == ["run-6"]

@@ -1,7 +1,7 @@
 """The index of ids in SQLite: a bit-sliced signature file over blocks of chunks, in the order they came.
 
-A block is a matrix of bits. Each column stands for about a kilobyte of `indexed_ids`, and has a bit set for
-the hash of each four bytes of it. A term is looked up by reading the few rows that its own hashes name.
+A block is a matrix of bits. Each column stands for about a kilobyte of `indexed_ids`, and has two bits set
+for each four bytes of it. A term is looked up by reading the few rows that its own hashes name.
 Chunks that no block covers are always read, so the index may lag, and may be dropped, without a wrong answer.
 
 Deleting a chunk makes its columns anew in the same transaction, so no bit of it is left.
@@ -10,8 +10,10 @@ Deleting a chunk makes its columns anew in the same transaction, so no bit of it
 from __future__ import annotations
 
 import math
+import re
 import sqlite3
 import struct
+import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -28,10 +30,14 @@ TABLES = """
     );
     CREATE TABLE id_pages (id INTEGER PRIMARY KEY, bits BLOB)
 """
-BLOCK_BYTES, BLOCK_CHUNKS = 8 * 2**20, 8192  # fewer are quick enough to read whole
+BLOCK_BYTES, BLOCK_CHUNKS = 4 * 2**20, 4096  # fewer are quick enough to read whole
+MAX_COLUMNS = 2560  # blocks are joined up to this, since a look-up reads some pages of each
 _COLUMN_BYTES = 1400
-_PAGES, _ROWS_PER_PAGE = 128, 64
+_PAGES, _ROWS_PER_PAGE = 512, 16
+_ROWS = _PAGES * _ROWS_PER_PAGE
 _HASHES = 8179  # the prime near the number of rows that spreads digits best
+# A number such as 4242 4242 4242 4242 has too few different fours to tell it from others.
+_LONG_NUMBER = re.compile(rb"[0-9]{12,}")
 _END = 2**62
 # VACUUM may renumber the chunks, and always changes the schema's version.
 _VERSION = "(SELECT schema_version FROM pragma_schema_version)"
@@ -51,7 +57,7 @@ class Block(NamedTuple):
 
     @property
     def width(self) -> int:
-        return len(self.bits) // (_PAGES * _ROWS_PER_PAGE)
+        return len(self.bits) // _ROWS
 
 
 def next_block(connection: sqlite3.Connection) -> list[tuple[int, str, int]]:
@@ -78,7 +84,7 @@ def make_block(chunks: Iterable[tuple[int, Chunk]]) -> Block:
         groups[first] += text
         key_ids, count = key_ids | keys, count + 1
     columns = [first for first, text in groups.items() for _ in range(round(len(text) / _COLUMN_BYTES) or 1)]
-    bits = bytearray(math.ceil(len(columns) / 8) * _PAGES * _ROWS_PER_PAGE)
+    bits = bytearray(math.ceil(len(columns) / 8) * _ROWS)
     block = Block(min(groups, default=0), row_id, count, key_ids, columns, bits)
     for first, text in groups.items():
         _set_bits(block, _columns_of(block.columns, first), text)
@@ -89,17 +95,24 @@ def add_block(connection: sqlite3.Connection, block: Block, listed: list[tuple[i
     """Store a block, unless its chunks have changed since they were `listed`, or another came first."""
     if block.chunks != len(listed) or list(_listing(connection, block[:2])) != listed:
         return
-    if any(first <= block.first and block.last <= last for first, last in _gaps(connection)):
-        _drop_void_blocks(connection)
-        row = (*block[:3], block.width, " ".join(block.key_ids), msgspec.json.encode(block.columns))
-        connection.execute(f"INSERT INTO id_blocks VALUES (?, ?, ?, ?, ?, {_VERSION}, ?)", row)
-        _write_bits(connection, block)
+    if not any(first <= block.first and block.last <= last for first, last in _gaps(connection)):
+        return
+    _drop_void_blocks(connection)
+    sql = "SELECT first, last, width FROM id_blocks WHERE first < ? ORDER BY first DESC LIMIT 1"
+    for first, last, width in connection.execute(sql, (block.first,)).fetchall():
+        is_next = not _listing(connection, (last + 1, block.first - 1)).fetchone()
+        if is_next and 8 * (width + block.width) <= MAX_COLUMNS:
+            block = _joined(_read_block(connection, first), block)
+    row = (*block[:3], block.width, " ".join(block.key_ids), msgspec.json.encode(block.columns))
+    connection.execute(f"REPLACE INTO id_blocks VALUES (?, ?, ?, ?, ?, {_VERSION}, ?)", row)
+    _write_bits(connection, block)
 
 
 def look_up(connection: sqlite3.Connection, query: IdQuery) -> Iterator[RowIds]:
     """The chunks that may answer the query, newest first. Call it within a transaction."""
     yield from reversed(_gaps(connection))
-    wanted = [set(_hashes(term)) for term in query.terms]
+    shortest = (term for term in query.terms if not any(other in term for other in query.terms - {term}))
+    wanted = [set(map(_rows_of, _hashes(term))) for term in shortest]
     sql = f"SELECT first, last, width, key_ids FROM id_blocks WHERE schema_version = {_VERSION}"
     for first, last, width, key_ids in connection.execute(f"{sql} ORDER BY first DESC").fetchall():
         if query.key_id and set(key_ids.split()) - {query.key_id}:
@@ -135,9 +148,7 @@ def forget_chunks(connection: sqlite3.Connection, row_ids: list[int]) -> None:
         if last > newest or 4 * left < chunks:
             _drop(connection, first)
             continue
-        pages = connection.execute("SELECT bits FROM id_pages WHERE id BETWEEN ? AND ?", _page_ids(first))
-        bits = bytearray().join(page for (page,) in pages)
-        block = Block(first, last, chunks, set(), _stored_columns(connection, first), bits)
+        block = _read_block(connection, first)
         for start in {block.columns[bisect_right(block.columns, row_id) - 1] for row_id in deleted}:
             staying = chunks_between(connection, _row_ids_of(block.columns, start, last))
             text = b"".join(indexed_ids(chunk)[0] for _, chunk in staying)
@@ -147,9 +158,27 @@ def forget_chunks(connection: sqlite3.Connection, row_ids: list[int]) -> None:
 
 
 def _hashes(text: bytes) -> list[int]:
-    """One for each four bytes in a row, wherever they begin."""
+    """A number for each four bytes in a row, wherever they begin, and for each repetitive twelve digits."""
     formats = [(f"<{(len(text) - start) // 4}I", start) for start in range(min(len(text), 4))]
-    return [four % _HASHES for layout, start in formats for four in struct.unpack_from(layout, text, start)]
+    found = [four for layout, start in formats for four in struct.unpack_from(layout, text, start)]
+    twelves = {number[n : n + 12] for number in _LONG_NUMBER.findall(text) for n in range(len(number) - 11)}
+    return found + [zlib.crc32(each, seed) for each in twelves if len(set(each)) < 5 for seed in range(3)]
+
+
+def _rows_of(number: int) -> tuple[int, int]:
+    """Both are in one page."""
+    return (row := number % _HASHES), row ^ (number % (_ROWS_PER_PAGE - 3) + 1)
+
+
+def _joined(earlier: Block, later: Block) -> Block:
+    rows = (
+        each.bits[n * each.width : (n + 1) * each.width] for n in range(_ROWS) for each in (earlier, later)
+    )
+    spare = earlier.columns[-1:] * (8 * earlier.width - len(earlier.columns))
+    columns, key_ids = [*earlier.columns, *spare, *later.columns], earlier.key_ids | later.key_ids
+    return Block(
+        earlier.first, later.last, earlier.chunks + later.chunks, key_ids, columns, bytearray().join(rows)
+    )
 
 
 def _set_bits(block: Block, columns: range, text: bytes) -> None:
@@ -157,8 +186,11 @@ def _set_bits(block: Block, columns: range, text: bytes) -> None:
     bits, width, share = block.bits, block.width, math.ceil(len(text) / len(columns))
     for place, column in enumerate(columns):
         byte, bit = column // 8, 1 << column % 8
-        for row in _hashes(text[place * share : (place + 1) * share + MAX_TERM_BYTES - 1]):
+        for row, other in map(
+            _rows_of, set(_hashes(text[place * share : (place + 1) * share + MAX_TERM_BYTES]))
+        ):
             bits[row * width + byte] |= bit
+            bits[other * width + byte] |= bit
 
 
 def _clear_bits(block: Block, columns: range) -> None:
@@ -167,21 +199,22 @@ def _clear_bits(block: Block, columns: range) -> None:
         block.bits[place] = block.bits[place].translate(bytes(byte & without for byte in range(256)))
 
 
-def _columns_with(connection: sqlite3.Connection, first: int, width: int, wanted: list[set[int]]) -> int:
-    """A bit for each column that has all the hashes of some term."""
+def _columns_with(
+    connection: sqlite3.Connection, first: int, width: int, wanted: list[set[tuple[int, int]]]
+) -> int:
+    """A bit for each column that has all the rows of some term."""
     pages: dict[int, bytes] = {}
     found = 0
-    for hashes in wanted:
+    for pairs in wanted:
         columns = -1
-        for row in hashes:
-            page, place = divmod(row, _ROWS_PER_PAGE)
-            if page not in pages:
+        for rows in pairs:
+            if (page := rows[0] // _ROWS_PER_PAGE) not in pages:
                 sql = "SELECT bits FROM id_pages WHERE id = ?"
                 [(pages[page],)] = connection.execute(sql, (first * _PAGES + page,))
-            if not (
-                columns := columns
-                & int.from_bytes(pages[page][place * width : (place + 1) * width], "little")
-            ):
+            for row in rows:
+                start = row % _ROWS_PER_PAGE * width
+                columns &= int.from_bytes(pages[page][start : start + width], "little")
+            if not columns:
                 break
         found |= columns
     return found
@@ -194,6 +227,16 @@ def _columns_of(columns: list[int], start: int) -> range:
 def _row_ids_of(columns: list[int], start: int, last: int) -> RowIds:
     following = bisect_right(columns, start)
     return start, columns[following] - 1 if following < len(columns) else last
+
+
+def _read_block(connection: sqlite3.Connection, first: int) -> Block:
+    sql = "SELECT last, chunks, key_ids FROM id_blocks WHERE first = ?"
+    [(last, chunks, key_ids)] = connection.execute(sql, (first,))
+    pages = connection.execute(
+        "SELECT bits FROM id_pages WHERE id BETWEEN ? AND ? ORDER BY id", _page_ids(first)
+    )
+    bits = bytearray().join(page for (page,) in pages)
+    return Block(first, last, chunks, set(key_ids.split()), _stored_columns(connection, first), bits)
 
 
 def _stored_columns(connection: sqlite3.Connection, first: int) -> list[int]:
