@@ -16,7 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.settings import load_settings
 from support.shopping_runs import shopping_run
-from support.tampering import KINDS, verdicts_after_tampering
+from support.tampering import KINDS, sound_runs, verdicts_after_tampering
 from support.tau_bench import labelled_runs, tau_bench_runs
 
 # The logs do not say which tools are irreversible. These are the ones that change the airline's records.
@@ -61,10 +61,11 @@ def gravest(verdicts):
 
 
 def changed_values(airline, shop):
+    airline = sound_runs(airline)
     table("Runs", "Changed", "Trials", "fail", "warn")
     for name, runs, kind in [
         *(("tau-bench", airline, kind) for kind in KINDS),
-        ("shop", shop[:200], "amount"),
+        ("shop", sound_runs(shop[:200]), "amount"),
     ]:
         words = [word for seed in SEEDS for word in verdicts_after_tampering(runs, kind, random.Random(seed))]
         row(name, f"one {kind}", len(words), share(words, "fail"), share(words, "warn"))

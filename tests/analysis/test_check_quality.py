@@ -9,7 +9,7 @@ from otel_trajectory.analysis.diff import diff
 from otel_trajectory.settings import load_settings
 from support.corpus import corpus
 from support.shopping_runs import shopping_run
-from support.tampering import verdicts_after_tampering
+from support.tampering import sound_runs, verdicts_after_tampering
 from support.tau_bench import labelled_runs, tau_bench_runs
 
 
@@ -27,11 +27,12 @@ def test_few_runs_that_passed_tau_bench_fail_any_check(public_data, irreversible
     assert sum(verdicts[0].verdict == "pass" for verdicts in passing) >= 0.9 * 84
 
 
-@pytest.mark.parametrize(("kind", "least"), [("identifier", 0.95), ("date", 0.8), ("amount", 0.88)])
-def test_a_value_changed_in_a_tau_bench_run_is_caught(public_data, kind, least):
-    words = verdicts_after_tampering([run for run, _ in tau_bench_runs(public_data)], kind, random.Random(0))
-    assert len(words) > 90
-    assert share(words, "fail") >= least
+def test_a_value_changed_in_a_tau_bench_run_is_caught(public_data):
+    runs = sound_runs(run for run, _ in tau_bench_runs(public_data))
+    for kind, least in (("identifier", 0.95), ("date", 0.8), ("amount", 0.88)):
+        words = verdicts_after_tampering(runs, kind, random.Random(0))
+        assert len(words) > 90, kind
+        assert share(words, "fail") >= least, kind
 
 
 def test_two_trials_of_a_tau_bench_task_differ_and_a_run_does_not_from_itself(public_data):
@@ -44,7 +45,7 @@ def test_right_sums_pass_and_wrong_ones_fail_in_a_shop():
     chance = random.Random(0)
     runs = [shopping_run(chance) for _ in range(100)]
     assert share([check(run, "grounded")[0].verdict for run in runs], "pass") >= 0.97
-    assert share(verdicts_after_tampering(runs, "amount", chance), "fail") >= 0.85
+    assert share(verdicts_after_tampering(sound_runs(runs), "amount", chance), "fail") >= 0.85
 
 
 def test_the_corpus_runs_that_were_approved_and_resumed_raise_no_alarm(cli, tmp_path, monkeypatch):

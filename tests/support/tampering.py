@@ -71,8 +71,11 @@ def tampered(run, kind, chance):
     return None
 
 
-def verdicts_after_tampering(runs, kind, chance):
-    """What `grounded` says of each run that it did not fail before, once one value in it is changed."""
-    sound = [run for run in runs if check(run, "grounded")[0].verdict != "fail"]
+def sound_runs(runs):
+    return [run for run in runs if check(run, "grounded")[0].verdict != "fail"]
+
+
+def verdicts_after_tampering(sound, kind, chance):
+    """What `grounded` says of each of some `sound_runs`, once one value in it is changed."""
     copies = filter(None, (tampered(run, kind, chance) for run in sound))
     return [check(copy, "grounded")[0].verdict for copy, _ in copies]
