@@ -1,31 +1,25 @@
-"""SQL over a million steps, what keeping them costs the indexer, and the MCP tools on the same store."""
+"""SQL over a million steps, and what keeping them costs the indexer."""
 
 import asyncio
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing
-from pathlib import Path
 
 import psutil
-from mcp import Client, StdioServerParameters
 from msgspec.structs import replace
 
+from benchmarks.interfaces import COMMAND, KEY, TOTALS, Serving, mcp_client
 from benchmarks.report import print_table
-from benchmarks.servers import Ours
 from benchmarks.traffic import batches, run_spans
 from otel_trajectory.analysis.tables import pack_rows
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.tables import Transaction, batched
 
-COMMAND = str(Path(sys.executable).with_name("otel-trajectory"))
 REAL_RUNS, STEPS = 100, 1_000_000
-KEY = "a key for the benchmark"
-TOTALS = "SELECT kind, name, count(*) AS n, sum(seconds), sum(cost_usd) FROM steps GROUP BY ALL"
 QUERIES = {
     "`SELECT 1`": "SELECT 1",
     "Count, time and cost by kind and name": TOTALS,
@@ -35,20 +29,6 @@ QUERIES = {
     ),
     "The results of one run's steps": "SELECT result FROM steps WHERE run_id = 'run-7'",
 }
-CALLS = {
-    "statistics": {"by": "tool"},
-    "find_runs": {},
-    "outline_run": {"run_id": "run-7"},
-    "sql": {"query": TOTALS},
-}
-
-
-class Serving(Ours):
-    def __init__(self, folder):
-        self._variables = {"OTEL_TRAJECTORY_STORE": folder, "OTEL_TRAJECTORY_KEY": KEY}
-
-    def command(self):
-        return super().command()[0], self._variables
 
 
 def index_real_runs(sink, rounds):
@@ -111,18 +91,11 @@ def totalled(place, steps=STEPS):
     return figures
 
 
-async def tool_seconds(folder):
-    rows = []
-    async with Client(
-        StdioServerParameters(
-            command=COMMAND, args=["mcp", "--store", folder], env={"OTEL_TRAJECTORY_KEY": KEY}
-        )
-    ) as client:
-        for name, arguments in CALLS.items():
-            started = time.perf_counter()
-            assert not (await client.call_tool(name, arguments)).is_error
-            rows.append((f"`{name}`", time.perf_counter() - started))
-    return rows
+async def tool_seconds(place):
+    async with mcp_client(place) as client:
+        started = time.perf_counter()
+        assert not (await client.call_tool("sql", {"query": TOTALS})).is_error
+        return time.perf_counter() - started
 
 
 def main(peers):
@@ -132,7 +105,7 @@ def main(peers):
         )
         share = fill(usual)
         rows = [(name, *measured(usual, query)[1]) for name, query in QUERIES.items()]
-        calls = asyncio.run(tool_seconds(usual))
+        rows.append(("That count, as the MCP tool", asyncio.run(tool_seconds(usual)), "", ""))
         with Serving(usual) as server:
             rows.append(("That count, through a server", *totalled(f"http://127.0.0.1:{server.port}")))
         fill(clickhouse := f"clickhouse+chdb://{clickhouse}")
@@ -142,5 +115,4 @@ def main(peers):
         fill(large, 3 * STEPS)
         rows.append(("That count, over three million steps", *totalled(large, 3 * STEPS)))
     print_table(f"`sql` over {STEPS:,} steps, in runs of 40", ["Query", "s", "CPU s", "Peak MB"], rows)
-    print_table("MCP tools on that store", ["Tool", "s"], calls)
     print(f"\nPacking rows takes {share:.1%} of the time of indexing, without the checks.")

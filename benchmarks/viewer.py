@@ -4,7 +4,7 @@ import shutil
 import time
 from contextlib import closing
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.report import median_seconds, print_table, seconds
 from benchmarks.servers import Ours
@@ -15,7 +15,7 @@ from otel_trajectory.model.record import Prompt
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import Settings
 
-RUNS = 100_000
+RUNS = 2000
 DAYS = 30
 LONG_RUN_STEPS = 5000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -25,10 +25,13 @@ PAGES = {
     f"The list over {RUNS:,} runs": "/",
     "The same, filtered": "/?agent=researcher&tool=read_page&since=7d",
     "A run of 40 steps": f"/runs/run-{RUNS}",
+    "Two short runs compared": "/compare?a=run-1&b=run-2",
     f"A run of {LONG_RUN_STEPS:,} steps, with whole-history prompts": f"/runs/run-{RUNS + 1}",
     "Its last page": f"/runs/run-{RUNS + 1}?from={LONG_RUN_STEPS}",
     "Its last model call's input": f"/step?run=run-{RUNS + 1}&id={LONG_RUN_STEPS - 1}",
-    "Two such runs compared": f"/compare?a=run-{RUNS + 1}&b=run-{RUNS + 2}",
+    "Another such run": f"/runs/run-{RUNS + 2}",
+    "Those two compared": f"/compare?a=run-{RUNS + 1}&b=run-{RUNS + 2}",
+    "Two such runs compared, of which neither has been opened": f"/compare?a=run-{RUNS + 3}&b=run-{RUNS + 4}",
     f"The overview of {RUNS:,} runs": "/overview",
 }
 
@@ -60,7 +63,7 @@ def store_long_run(number, folder):
 def fill(server):
     for body in requests(spans()):
         server.send(body)
-    for number in (RUNS + 1, RUNS + 2):
+    for number in range(RUNS + 1, RUNS + 5):
         store_long_run(number, server.folder / ".trajectories")
     # Asking for failures has every run folded and checked, so that no such work is left to compete.
     server.call("/api/stats", {"by": "failure"})
@@ -75,7 +78,9 @@ def timings(server, tab, path):
         assert tab.goto(f"http://127.0.0.1:{server.port}{path}").ok
         tab.evaluate(PAINTED)
 
-    return [1000 * time for time in (seconds(open_page), median_seconds(open_page), median_seconds(fetch))]
+    first = seconds(open_page)
+    expect(tab.locator("#pending")).to_have_count(0, timeout=60_000)  # the checks would compete
+    return [1000 * time for time in (first, median_seconds(open_page), median_seconds(fetch))]
 
 
 def main(peers=False):

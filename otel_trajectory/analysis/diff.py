@@ -125,10 +125,6 @@ def diff(
     return Alignment(a, b).diff(verdicts(a), verdicts(b))
 
 
-def aligned(a: Trajectory, b: Trajectory) -> list[tuple[str | None, str | None]]:
-    return Alignment(a, b).ids
-
-
 def _first_divergence(steps: tuple[StepChange, ...]) -> StepChange | None:
     return next((step for step in steps if not _remoteness(step)), None) or min(
         steps, key=_remoteness, default=None

@@ -17,10 +17,9 @@ _PERIODS = {"day": 86_400 * 10**6, "hour": 3600 * 10**6}
 _CALLED = ("model", "tool")
 # Runs with no value get a row of their own, except under these.
 _WITHOUT_REMAINDER = (*_CALLED, "failure", "check", "termination", "day", EVERY.facet)
-_SUMMED = (
-    *("success", "failed", "judged", "tasks", "failed_tasks", "cost", "unpriced"),
-    *("input_tokens", "output_tokens", "steps", "retries", "fallbacks"),
-)
+_SUMMED = ("success", "tasks", "cost", "input_tokens", "output_tokens", "steps")
+# A row that a filter passes over costs SQLite half as much as one that it adds.
+_MOSTLY_ZERO = ("failed", "judged", "failed_tasks", "unpriced", "retries", "fallbacks")
 _CALL_TOTALS = ("calls", "failed_calls", "own_cost", "unpriced_calls", "nonzero_exits")
 
 Groups = tuple[str | None, ...]
@@ -59,7 +58,8 @@ class Statistics:
         sql = self._engine.sql
         totals = {
             "runs": "count(*)",
-            **{state: f"sum(termination = {code})" for code, state in enumerate(STATES[1:], 1)},
+            **{state: f"count() FILTER (WHERE termination = {n})" for n, state in enumerate(STATES) if n},
+            **{column: f"coalesce(sum({column}) FILTER (WHERE {column} > 0), 0)" for column in _MOSTLY_ZERO},
             **{column: f"sum({column})" for column in _SUMMED},
             "durations": sql.durations,
         }

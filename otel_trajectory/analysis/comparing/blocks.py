@@ -10,9 +10,11 @@ A conversation is one trial, since its turns depend on each other. Then, for eac
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import filterfalse
 
 from otel_trajectory.model.comparison import RunMetrics
@@ -22,23 +24,38 @@ IsCount = Callable[[str], bool]
 """Whether a metric is zero for a run that lacks it. Otherwise it is unknown."""
 
 MAX_TASKS_BY_TRIAL = 20
+_TRIALS_PER_PACKING = 256
 _MIN_TRIALS = 3  # on each side, to show how much a task's trials vary
 # Runs may have lost their task because of how they ended, and those that kept it are then no fair sample.
 _MIN_SHARE_WITH_TASK = 0.98
 
 
-@dataclass
 class Side:
     """The values of each metric in one group's part of a block. Counts of zero may be left out."""
 
-    size: int = 0
-    columns: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    def __init__(self) -> None:
+        self.size = 0
+        self.newest: defaultdict[str, list[float]] = defaultdict(list)
+        self._columns: defaultdict[str, array[float]] = defaultdict(partial(array, "d"))
 
     def add(self, values: Values) -> None:
-        self.size += 1
-        columns = self.columns
+        newest = self.newest
         for key, value in values.items():
-            columns[key].append(value)
+            newest[key].append(value)
+        self.count_one()
+
+    def count_one(self) -> None:
+        """Count a trial whose values were put in `newest`."""
+        self.size += 1
+        if not self.size % _TRIALS_PER_PACKING:
+            self.columns()
+
+    def columns(self) -> Mapping[str, array[float]]:
+        """Values that lie together make each pass much faster, and they pack fastest while in the cache."""
+        while self.newest:
+            key, values = self.newest.popitem()
+            self._columns[key].fromlist(values)
+        return self._columns
 
 
 @dataclass
@@ -95,12 +112,13 @@ class Layout:
     def _mean(self, trials: list[Values]) -> Values:
         if len(trials) == 1:
             return trials[0]
-        together = Side()
+        columns = defaultdict(list)
         for values in trials:
-            together.add(values)
+            for key, value in values.items():
+                columns[key].append(value)
         return {
             key: sum(column) / (len(trials) if self._is_count(key) else len(column))
-            for key, column in together.columns.items()
+            for key, column in columns.items()
         }
 
     def _add_shared(self, a: list[Values], b: list[Values], all_trials: int) -> None:
@@ -120,17 +138,18 @@ class Layout:
 
     def _add_pair(self, block: Block, a: Values, b: Values) -> None:
         """A value that is known of only one of the two, such as a judge's verdict, joins the rest."""
-        block.a.size = block.b.size = block.a.size + 1
-        columns_a, columns_b, is_count = block.a.columns, block.b.columns, self._is_count
+        columns_a, columns_b, is_count = block.a.newest, block.b.newest, self._is_count
         for key, value in a.items():
-            if key in b or is_count(key):
+            if (other := b.get(key)) is not None or is_count(key):
                 columns_a[key].append(value)
-                columns_b[key].append(b.get(key, 0.0))
+                columns_b[key].append(other or 0.0)
             else:
-                self._rest.a.columns[key].append(value)
+                self._rest.a.newest[key].append(value)
         for key in filterfalse(a.__contains__, b):
             if is_count(key):
                 columns_a[key].append(0.0)
                 columns_b[key].append(b[key])
             else:
-                self._rest.b.columns[key].append(b[key])
+                self._rest.b.newest[key].append(b[key])
+        block.a.count_one()
+        block.b.count_one()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import heapq
 import math
-from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,7 +37,7 @@ class MetricTest(NamedTuple):
 
 def compare_metric(blocks: Sequence[Block], key: str, *, is_count: bool, is_share: bool) -> MetricTest | None:
     """The test of one metric, or `None` if no block has it for both groups."""
-    columns = [(_packed(block.a, key), _packed(block.b, key)) for block in blocks]
+    columns = [(_column(block.a, key), _column(block.b, key)) for block in blocks]
     smaller = min(sum(block.a.size for block in blocks), sum(block.b.size for block in blocks))
     if not is_share and (cap := _outlier_cap([*chain.from_iterable(chain.from_iterable(columns))], smaller)):
         columns = [([min(x, cap) for x in a], [min(x, cap) for x in b]) for a, b in columns]
@@ -52,9 +51,8 @@ def compare_metric(blocks: Sequence[Block], key: str, *, is_count: bool, is_shar
     return totals.result(is_share) if totals.weight else None
 
 
-def _packed(side: Side, key: str) -> list[float]:
-    """A column as new floats, which lie together in memory and so make each later pass much faster."""
-    return array("d", side.columns.get(key, ())).tolist()
+def _column(side: Side, key: str) -> list[float]:
+    return list(side.columns().get(key, ()))
 
 
 def _outlier_cap(values: list[float], smaller_group: int) -> float | None:

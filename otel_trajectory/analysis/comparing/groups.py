@@ -1,4 +1,4 @@
-"""Compares two groups of runs. docs/guides/compare.md gives the method."""
+"""Compares two groups of runs. The package's docstring gives the method."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def compare_metrics(
     layout = Layout(a, b, is_count)
     sizes: Counter[str] = Counter()
     for block in layout.blocks:
-        for key, column in (*block.a.columns.items(), *block.b.columns.items()):
+        for key, column in (*block.a.columns().items(), *block.b.columns().items()):
             sizes[key] += len(column)
     keys = [key for key, size in sizes.items() if size > 2]  # a label may have another value in every run
     tests = {
