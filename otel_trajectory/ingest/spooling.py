@@ -183,16 +183,6 @@ def _decoded(data: bytes) -> Batch | None:
     return None
 
 
-def purge_spools(
-    settings: Settings,
-    run_ids: Iterable[str],
-    matches: Callable[[list[Record]], bool] | None = None,
-    dry_run: bool = False,
-) -> list[str]:
-    found = (spooled := SpooledRuns(settings)).find(run_ids, matches)
-    return found if dry_run else spooled.purge(found)
-
-
 def _without(batch: Batch, run_ids: set[str], reader: Reader) -> bytes:
     runs = by_run(reader.records(batch), {})
     gone = {(r.trace_id, r.span_id) for id_ in run_ids & runs.keys() for r in runs[id_]} - {("", "")}

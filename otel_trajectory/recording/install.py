@@ -105,6 +105,8 @@ def observing(observer: Observer) -> Iterator[None]:
             if recorders.active is None:
                 _replace_recorder(Recorder(load_settings(), with_store=False), None)
                 _join(None, None)
+            elif _environment is not None:  # a replay's runs do not patch, and its work may go to a pool
+                follow_runs(install, is_opening=True)
         yield
 
 

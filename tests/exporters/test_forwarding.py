@@ -1,6 +1,4 @@
 import gzip
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -18,6 +16,7 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.model.span import Batch, Log
 from otel_trajectory.otlp.protobuf import decode_protobuf
 from otel_trajectory.settings import load_settings
+from support.forking import run_python
 from support.imported_runs import records_in
 from support.sample_spans import tool_run
 from support.scripted_http import scripted_server
@@ -114,9 +113,6 @@ def test_another_key_shows_at_both_ends_and_costs_no_run(server, store, caplog):
 
 
 AGENT = """
-import sys
-import otel_trajectory as trajectory
-
 trajectory.install()
 
 @trajectory.tool
@@ -134,7 +130,7 @@ def test_two_unsampled_processes_with_no_disk_give_one_resumed_run(server, store
     for name, value in {"STORE": server.url, "KEY": KEY, "TOKEN": TOKENS["write_token"]}.items():
         monkeypatch.setenv(f"OTEL_TRAJECTORY_{name}", value)
     for page in "12":
-        subprocess.run([sys.executable, "-c", AGENT, page], cwd=tmp_path, check=True, timeout=120)
+        run_python(AGENT, page, cwd=tmp_path)
 
     run = store.get("roaming")
     assert [(step.attempt, step.observation.content) for step in run.steps] == [(1, "page 1"), (2, "page 2")]
@@ -155,7 +151,8 @@ def test_a_server_that_restarts_in_between_gets_the_batch(store_folder, monkeypa
 
 
 @pytest.mark.parametrize("failure", [None, *[(code, {}, b"") for code in (429, 502, 503, 504)]], ids=str)
-def test_what_the_specification_calls_retryable_is_sent_again(failure):
+def test_what_the_specification_calls_retryable_is_sent_again(failure, monkeypatch):
+    monkeypatch.setattr(forwarder_module, "FIRST_PAUSE_SECONDS", 0.02)
     with answering(failure, failure, ACCEPTED) as (sink, requests):
         sink.ingest(ONE_RUN)
 
@@ -186,7 +183,7 @@ def test_a_long_retry_after_keeps_later_calls_away_too(as_date):
 
 
 def test_it_gives_up_in_the_end(monkeypatch):
-    monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 0.3)
+    monkeypatch.setattr(forwarder_module, "RETRYING_SECONDS", 0.1)
     with answering((503, {}, b"")) as (sink, _), pytest.raises(StoreUnavailable, match="503"):
         sink.ingest(ONE_RUN)
 

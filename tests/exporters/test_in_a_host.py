@@ -5,8 +5,8 @@ import os
 
 import pytest
 
+from support.forking import run_python
 from support.otlp_endpoint import http_endpoint
-from support.recording import run_python
 from support.stack import free_addresses
 
 AGENT = """

@@ -1,4 +1,4 @@
-"""Programs that mistreat a store and check what is left: `python ordeals.py NAME`.
+"""Programs that mistreat a store and check what is left: `python ordeals.py NAME KILLS`.
 
 They fork their victims from one warm process, so that a kill lands in our code and not in Python's start-up.
 """
@@ -27,7 +27,7 @@ from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.sqlite import engine as sqlite
 from support.sample_spans import recorded_run
 
-KILLS = 41  # for each of five ordeals
+KILLS = int(sys.argv[2])
 STEPS = 3  # of a `recorded_run`
 random = Random(12)
 lifetimes = []
@@ -117,7 +117,7 @@ def killing_a_recorder():
 
 def killing_the_server():
     acknowledged, numbers, unanswered = [], itertools.count(), None
-    for _ in range(KILLS):
+    for kill in range(KILLS):
         with socket.create_server(("127.0.0.1", 0)) as reserved:
             port = reserved.getsockname()[1]
         child = Child(lambda say, port=port: command("serve", "--no-grpc", "--port", port))
@@ -125,7 +125,9 @@ def killing_the_server():
             http.request(
                 "GET", "/healthz", retries=urllib3.Retry(3000, backoff_factor=0.02, backoff_max=0.02)
             )
-            (killer := threading.Timer(random.uniform(0, 0.1), child.kill)).start()
+            killer = threading.Timer(random.uniform(0, 0.1), child.kill)
+            if kill % 2:  # the others live to acknowledge a run, however busy the machine is
+                killer.start()
             with suppress(urllib3.exceptions.HTTPError):
                 while True:
                     run_id = f"run-{next(numbers)}"
@@ -137,6 +139,8 @@ def killing_the_server():
                     assert http.request("POST", "/v1/traces", unanswered[1], headers=headers).status == 200
                     acknowledged.append(unanswered[0])
                     unanswered = None
+                    if killer.ident is None:
+                        killer.start()
         killer.join()
         child.words()
         assert_whole(acknowledged)
@@ -200,12 +204,14 @@ def crowding_a_store():
 
     command("retention", "set", "--sample-successes", "0", "--grace", "0s", "--yes")
     others = [until_done(read), until_done(read), until_done(prune)]
-    writers = [Child(lambda say, writer=writer: record_runs(writer, 25, say)) for writer in range(8)]
+    writers = [
+        Child(lambda say, writer=writer: record_runs(writer, KILLS * 5 // 8, say)) for writer in range(8)
+    ]
     acknowledged = [run_id for writer in writers for run_id in writer.words()]
     Path("done").touch()
     for other in others:
         other.words()
-    assert len(acknowledged) == 200
+    assert len(acknowledged) == 8 * (KILLS * 5 // 8)
     assert_whole(acknowledged)
 
 

@@ -1,12 +1,7 @@
 """Whatever befalls its processes, the store opens and nothing acknowledged is lost or doubled."""
 
-import os
 import resource
-import signal
 import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -14,36 +9,14 @@ import pytest
 from otel_trajectory import open_store
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.protobuf import encode_protobuf
+from support.ordeals import ORDEALS, come_through
 from support.sample_spans import recorded_run
 
-ORDEALS = Path(__file__).with_name("ordeals.py")
 
-
-@pytest.mark.parametrize(
-    "ordeal",
-    [
-        "killing_a_recorder",
-        "killing_the_server",
-        "killing_ingest",
-        "killing_prune",
-        "killing_a_migration",
-        "crowding_a_store",
-    ],
-)
+@pytest.mark.parametrize("ordeal", ORDEALS)
 def test_the_store_comes_through(ordeal, tmp_path):
-    environment = os.environ | {"PYTHONPATH": str(ORDEALS.parents[1])}
-    log = tmp_path / "log"
-    with log.open("w") as output:
-        options = {"stdout": output, "stderr": output, "start_new_session": True}
-        process = subprocess.Popen(
-            [sys.executable, ORDEALS, ordeal], cwd=tmp_path, env=environment, **options
-        )
-    try:
-        assert process.wait(timeout=900) == 0, log.read_text()[-4000:]
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    """A short round of what tests/integration/test_kills.py does at length."""
+    come_through(ordeal, 8, tmp_path)
 
 
 def test_a_full_disk_stops_ingest_with_its_cause_and_loses_nothing(tmp_path, cli):

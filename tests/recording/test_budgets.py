@@ -3,13 +3,26 @@
 import json
 
 import pytest
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
 from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.folding.prices import load_prices
-from support.agents import CALL_COST, CHAT, ask, foreign_call, foreign_tool, lookup_order, run_span, stop
-from support.recording import run_python
+from support.agents import (
+    CALL_COST,
+    CHAT,
+    ask,
+    foreign_call,
+    foreign_tool,
+    lookup_order,
+    refund,
+    run_span,
+    stop,
+)
+from support.forking import run_python
+from support.recording import recording_to
 
 UNLISTED = CHAT | {semconv.REQUEST_MODEL: "in-house-7"}
 UNCOUNTED = {semconv.OPERATION: "chat", semconv.REQUEST_MODEL: "gpt-4o"}
@@ -250,3 +263,65 @@ def test_inferring_a_termination_loads_nothing_heavy():
     """)
 
     assert printed == "[]"
+
+
+def test_a_run_that_is_not_metered_pauses_and_a_budget_given_on_resuming_counts_its_steps():
+    with recording_to(exports=False) as recording:
+        with trajectory.run("Task") as run:
+            ask("lookup_order"), lookup_order("A-17"), run.check_budget()
+            carrier = run.pause()
+        with trajectory.run(resume=carrier) as run:
+            lookup_order("A-17")
+            carrier = run.pause()
+        with trajectory.run(resume=carrier, budget={"steps": 4}) as run:
+            run.check_budget(), ask()
+            with pytest.raises(trajectory.BudgetExhausted):
+                run.check_budget()
+
+        assert carrier["trajectory-account"] == "unmetered"
+        assert (len(recording.get(run).attempts), recording.get(run).gaps) == (3, [])
+
+
+def test_with_no_other_processor_a_budget_still_holds_wherever_it_was_declared():
+    def exhaust(run):
+        run.check_budget(), ask()
+        with pytest.raises(trajectory.BudgetExhausted):
+            run.check_budget()
+
+    with recording_to(exports=False):
+        with trajectory.run("Task"), trajectory.run("In a sub-run", budget={"steps": 1}) as inner:
+            exhaust(inner)
+        with trajectory.run("Task", budget={"steps": 1}), trajectory.run("In its caller") as inner:
+            exhaust(inner)
+        with trajectory.run("In an earlier attempt", run_id="4471", budget={"steps": 2}):
+            ask()
+        with trajectory.run(run_id="4471") as later:
+            exhaust(later)
+
+
+def test_a_run_is_stored_alike_whether_or_not_another_processor_sees_it():
+    def story(exports):
+        provider = TracerProvider(resource=Resource({"service.version": "7"}), shutdown_on_exit=False)
+        with recording_to(provider, exports=exports) as recording:
+            with trajectory.run("Task", agent="clerk", attributes={"tenant": "a"}) as run:
+                ask("refund"), run.approval("refund", "granted"), refund("A-17"), run.cost("fee", 1)
+                with trajectory.run("Sub-task"):
+                    reply("length")
+                ask()
+            cut_short = trajectory.run(lambda task: reply("length") or "Half an ans")
+            cut_short("Other task")
+            return [
+                (
+                    r.goal,
+                    r.release,
+                    r.attributes,
+                    stop(r),
+                    r.answer,
+                    r.usage,
+                    r.gaps,
+                    [s.kind for s in r.walk()],
+                )
+                for r in recording.runs()[-2:]
+            ]
+
+    assert story(exports=False) == story(exports=True)

@@ -16,7 +16,7 @@ from opentelemetry import trace
 
 import otel_trajectory as trajectory
 from support.agents import kinds, lookup_order, refund, stored
-from support.recording import run_python
+from support.forking import run_python
 
 ORDERS = ["A-1", "A-2", "A-3"]
 

@@ -11,7 +11,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_trajectory as trajectory
 from support.agents import foreign_call, kinds, lookup_order
-from support.recording import recording_to, run_python
+from support.forking import run_python
+from support.recording import recording_to
 
 PACKAGE = Path(trajectory.__file__).parent
 PATCHES = (

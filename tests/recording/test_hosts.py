@@ -6,7 +6,9 @@ import pytest
 
 import otel_trajectory as trajectory
 from support.agents import kinds, stop, stored
-from support.recording import recording_to, run_python, start_python
+from support.forking import run_python
+from support.recording import recording_to, start_python
+from support.recording import run_python as run_fresh_python
 
 IMPORTS = """
     from opentelemetry import trace
@@ -334,11 +336,11 @@ def test_a_disabled_sdk_records_nothing(store_folder, monkeypatch):
 
 
 def test_recording_a_new_run_loads_nothing_heavy():
-    loaded = run_python(
+    loaded = run_fresh_python(
         IMPORTS
         + """
     trajectory.install()
-    assert len(sys._current_frames()) == 1
+    assert len(sys._current_frames()) == 1 and {"multiprocessing", "sqlite3"}.isdisjoint(sys.modules)
     with trajectory.run("Task", run_id="new", tools=[refund], budget=trajectory.Budget(steps=9)) as run:
         ask("refund"), refund("A-17"), run.check_budget()
     print([name for name in ("pydantic", "genai_prices", "google.protobuf", "grpc") if name in sys.modules])
@@ -416,10 +418,10 @@ def test_a_run_waits_for_results_that_take_long_to_redact_and_fill_its_buffer():
         IMPORTS
         + """
     waiting.MAX_WAIT_SECONDS = 0.01
-    trajectory.install(buffer_bytes=1_000_000)
+    trajectory.install(buffer_bytes=250_000)
     @trajectory.tool
     def export(page):
-        return " ".join(f"user{page}.{number}@example.com" for number in range(2_000))
+        return " ".join(f"user{page}.{number}@example.com" for number in range(500))
     with trajectory.run("Export", run_id="4471") as run:
         for page in range(40):
             export(page)

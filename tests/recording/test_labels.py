@@ -6,7 +6,8 @@ import pytest
 
 import otel_trajectory as trajectory
 from support.agents import ask, stored
-from support.recording import recording_to, run_python
+from support.forking import run_python
+from support.recording import recording_to
 from support.serving import serving
 
 KEY = "a key that is long enough"

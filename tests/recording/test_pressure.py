@@ -13,7 +13,9 @@ from otel_trajectory import semconv
 from otel_trajectory.recording.runtime import recorder, waiting
 from otel_trajectory.recording.runtime.recorder import recorders
 from support.agents import CHAT, ask, kinds, lookup_order, refund, stop, stored
-from support.recording import eventually, recording_to, run_python
+from support.forking import run_python
+from support.recording import eventually, recording_to
+from support.recording import run_python as run_with_pipes  # the limit on files would stop its output
 
 
 def test_a_burst_of_50_000_spans_loses_none():
@@ -61,7 +63,7 @@ FULL_DISK = """
     [(10_000_000, set()), (400_000, {"content_shed"}), (50_000, {"content_shed", "spans_lost"})],
 )
 def test_while_the_disk_is_full_content_goes_first_then_steps_and_each_loss_is_a_gap(buffer_bytes, gaps):
-    said = run_python(FULL_DISK, buffer_bytes).splitlines()
+    said = run_with_pipes(FULL_DISK, buffer_bytes).splitlines()
 
     run = stored("4471")
     assert (run.goal.task, run.answer) == ("Read it all", "Refunded A-17")
@@ -95,7 +97,8 @@ def test_a_read_only_folder_costs_the_agent_nothing(store_folder, tmp_path):
     assert not any(store_folder.iterdir())
 
 
-def test_a_store_that_cannot_be_made_yet_gets_everything_once_it_can(tmp_path, caplog):
+def test_a_store_that_cannot_be_made_yet_gets_everything_once_it_can(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(waiting, "RETRY_SECONDS", 0.05)
     (in_the_way := tmp_path / "parent").touch()
     with recording_to(store=in_the_way / "store"):
         with trajectory.run("Task", run_id="4471"):

@@ -14,7 +14,8 @@ from otel_trajectory.recording.runtime.recorder import recorders
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.store import accounts
 from support.agents import CALL_COST, ask, kinds, lookup_order, run_span, stop, stored
-from support.recording import eventually, recording_to, run_python, start_python
+from support.forking import run_python
+from support.recording import eventually, recording_to, start_python
 from support.scripted_http import scripted_server
 from support.serving import serving
 
@@ -181,7 +182,7 @@ def test_a_killed_process_leaves_its_goal_and_steps_and_reads_as_abandoned():
 
 
 def test_a_tool_that_outlasts_the_limit_on_silence_does_not_read_as_abandoned():
-    limit = 1.5
+    limit = 0.6
     with recording_to(abandoned_after=limit), trajectory.run("Task", run_id="4471"), trajectory.run("Sub"):
         time.sleep(limit)
 

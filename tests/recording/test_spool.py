@@ -23,7 +23,8 @@ from otel_trajectory.ingest.spooling import SpooledRuns, deliver_spools
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.settings import load_settings
 from support.agents import foreign_call, kinds, lookup_order, refund, stop, stored
-from support.recording import eventually, recording_to, run_python
+from support.forking import run_python
+from support.recording import eventually, recording_to
 from support.scripted_http import scripted_server
 from support.stack import free_addresses
 
@@ -43,8 +44,8 @@ def text_in(spool):
 
 @pytest.fixture
 def hasty(monkeypatch):
-    monkeypatch.setattr(waiting, "PROMPT_SECONDS", 0.05)
-    monkeypatch.setattr(waiting, "EXIT_SILENCE_SECONDS", 0.05)
+    for limit in ("PROMPT_SECONDS", "RETRY_SECONDS", "EXIT_SILENCE_SECONDS"):
+        monkeypatch.setattr(waiting, limit, 0.05)
 
 
 @pytest.fixture
@@ -207,7 +208,9 @@ def test_past_its_size_steps_become_a_gap_and_it_stays_within_the_bound(down, ca
     assert set(outcomes) == {(1, False), (0, True)} and "SPOOL_BYTES" in caplog.text
 
 
-def test_with_no_spool_a_loss_at_exit_is_logged(down, caplog):
+def test_with_no_spool_a_loss_at_exit_is_logged_once_the_store_has_been_silent(down, caplog, monkeypatch):
+    monkeypatch.setattr(waiting, "EXIT_SILENCE_SECONDS", 0.5)  # longer than the pause between two tries
+    monkeypatch.setattr(waiting, "MAX_EXIT_DELIVERY_SECONDS", 3600)
     with recording_to(patient=False, spool_bytes=0, **down):
         refund_run()
     assert "neither stored nor spooled" in caplog.text and not spool_of(**down).folder.exists()

@@ -273,7 +273,7 @@ async def async_stalled():
     await asyncio.Event().wait()
 
 
-SILENCE = 0.9
+SILENCE = 0.2
 ABANDONED = ("error", "abandoned")
 
 

@@ -15,7 +15,8 @@ from starlette.datastructures import Headers
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
 from support.agents import CALL_COST, ask, foreign_call, kinds, stop
-from support.recording import recording_to, run_python
+from support.forking import run_python
+from support.recording import recording_to
 
 
 def shipping_agent(parent=None):

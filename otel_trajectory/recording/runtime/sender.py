@@ -16,8 +16,6 @@ from otel_trajectory.recording.runtime.destination import CANNOT_WRITE, Destinat
 
 T = TypeVar("T")
 
-RETRY_SECONDS = 1.0
-"""Also how often an idle process looks for what others have left in the spool."""
 _GREENLETS_TURN_SECONDS = 0.02
 
 _boundary = ErrorBoundary("writing to the store")
@@ -98,7 +96,7 @@ class Sender:
 
     def _deliver_some(self) -> None:
         spool, is_delivered = self._destination.spool, False
-        self._deliver_at = time.monotonic() + RETRY_SECONDS
+        self._deliver_at = time.monotonic() + waiting.RETRY_SECONDS
         try:
             if self._delivery is None and spool.due():
                 self._delivery = deliveries(spool, self._destination.send)
@@ -106,9 +104,10 @@ class Sender:
                 self._deliver_at = 0.0
                 return
             is_delivered, self.is_away = not spool.refused, False
-            self.silent_since = min(spool.refused.values(), default=None)
+            # An empty spool says nothing of the store, which may have failed writes that it could not hold.
+            self.silent_since = min(spool.refused.values(), default=self.silent_since)
         except Exception as error:
-            self._deliver_at = time.monotonic() + RETRY_SECONDS
+            self._deliver_at = time.monotonic() + waiting.RETRY_SECONDS
             if not is_transient(error):
                 raise
             self.warn(error)

@@ -26,6 +26,8 @@ MAX_WRITE_SECONDS = 120.0
 """How long one write, with its redaction, may take before nobody waits for the writer."""
 MAX_DETECTING_SECONDS = 3.0
 """The same where there are slow detectors, which exist to be kept off the agent's time."""
+RETRY_SECONDS = 1.0
+"""The pause after a failed write. Also how often a process looks for what others have left in the spool."""
 EXIT_SILENCE_SECONDS = 5.0
 MAX_EXIT_DELIVERY_SECONDS = 30.0
 """An exiting process delivers the spool until the store has been silent for the first, or for the second."""

@@ -17,7 +17,7 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.recording.runtime import waiting
 from otel_trajectory.recording.runtime.buffer import PendingBatch, WriteBuffer
 from otel_trajectory.recording.runtime.destination import Destination, Redaction
-from otel_trajectory.recording.runtime.sender import RETRY_SECONDS, Sender
+from otel_trajectory.recording.runtime.sender import Sender
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import is_folder, is_remote
 
@@ -153,7 +153,7 @@ class Writer:
 
     def _do_job(self) -> bool:
         try:
-            job = self._jobs.get(timeout=RETRY_SECONDS if self._is_failing else None)
+            job = self._jobs.get(timeout=waiting.RETRY_SECONDS if self._is_failing else None)
         except Empty:
             job = self._write_buffer
         if job is None:
