@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from pathlib import Path
 
 import otel_trajectory as trajectory
@@ -18,7 +20,7 @@ from benchmarks.workload import SHAPES
 from otel_trajectory.otlp.protobuf import decode_protobuf
 
 ROOT = Path(__file__).parents[1]
-REPEATS = 2
+REPEATS = 3
 SUBJECTS = [
     ("SDK with no processor", "no_processor", None),
     ("BatchSpanProcessor + OTLP/HTTP", "batch_otlp", None),
@@ -90,14 +92,60 @@ def start_up_rows():
             yield name, 1e3 * min(seconds(lambda c=command: subprocess.run(c, **options)) for _ in range(15))
 
 
-def main(peers):
-    def best(subject, peer):
-        shapes = (min(measure(subject, peer, shape) for _ in range(REPEATS)) for shape in SHAPES.values())
-        return zip(*shapes, strict=True)
+def megabytes_after_a_run():
+    program = (
+        "import otel_trajectory as t; t.install()\n"
+        "with t.run('Task'): t.tool(len)('text')\n"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        return (
+            int(subprocess.check_output([sys.executable, "-c", program], cwd=folder, env=peers.environment()))
+            / 1024
+        )
 
+
+def least_figures(subjects):
+    """By subject, all threads' time and the calling thread's, for each shape. Subjects take turns."""
+    taken = defaultdict(list)
+    for _, (_, subject, peer), shape in product(range(REPEATS), subjects, SHAPES.values()):
+        taken[subject, shape].append(measure(subject, peer, shape))
+    return {
+        subject: [
+            tuple(min(each[column] for each in taken[subject, shape]) for shape in SHAPES.values())
+            for column in (0, 1)
+        ]
+        for _, subject, _ in subjects
+    }
+
+
+def target_rows(figures):
+    def ratios(ours, theirs):
+        return tuple(a / b for a, b in zip(ours, theirs, strict=True))
+
+    if of_peers := [figures[subject][0] for _, subject, peer in SUBJECTS if peer and subject in figures]:
+        best = tuple(map(min, zip(*of_peers, strict=True)))
+        yield (
+            "All threads, another library's spans, against the best peer",
+            0.5,
+            ratios(figures["ours"][0], best),
+        )
+        yield "The same for `tool` and `model_call`", 0.5, ratios(figures["our_api"][0], best)
+    yield "Calling thread, against the bare SDK", 1.5, ratios(figures["ours"][1], figures["no_processor"][1])
+
+
+def main(with_peers):
+    subjects = [(name, subject, peer) for name, subject, peer in SUBJECTS if with_peers or not peer]
+    figures = least_figures(subjects)
     print_table(
         f"In process, µs of CPU a span ({' / '.join(SHAPES)})",
         ["SDK", "All threads", "Calling thread"],
-        ([name, *best(subject, peer)] for name, subject, peer in SUBJECTS if peers or not peer),
+        ([name, *figures[subject]] for name, subject, _ in subjects),
+    )
+    print_table("In process, against the targets", ["Measure", "Target", "Measured"], target_rows(figures))
+    # In a process of its own, since it installs the recorder.
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.run_latency"], cwd=ROOT, env=peers.environment(), check=True
     )
     print_table("From a cold start, whole process", ["Command", "ms"], start_up_rows())
+    print_table("A recording process", ["Measure", "MB"], [["Memory after one run", megabytes_after_a_run()]])

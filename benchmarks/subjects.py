@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from benchmarks.workload import ROUNDS, rounds_of, spans_of
 
-RUNS, WARM_UP_RUNS = 240, 12
+RUNS, WARM_UP_RUNS = 96, 12
 FLUSH_EVERY_RUNS = 12  # about one batch, so that no SDK's queue overflows and drops its work
 
 

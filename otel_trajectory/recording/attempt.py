@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -16,24 +16,17 @@ from opentelemetry.context import get_current
 from otel_trajectory import semconv
 from otel_trajectory.dialects.frameworks.registry import stop_for_exception
 from otel_trajectory.errors import BudgetExhausted
-from otel_trajectory.folding.meter import Account, UsageMeter
-from otel_trajectory.folding.prices import are_prices_loaded, load_prices
-from otel_trajectory.folding.running_totals import CAUTIOUS_PRICE
 from otel_trajectory.host.generator_context import ContextBlock, running_loop
-from otel_trajectory.host.native_threads import Promise, RLock
 from otel_trajectory.model.record import Stop
-from otel_trajectory.recording.propagation import ACCOUNT_HEADER, UNMETERED, RunPlacement, carrier_for
+from otel_trajectory.recording.propagation import RunPlacement, carrier_for
 from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
-from otel_trajectory.recording.runtime.waiting import WaitSteps, in_background
+from otel_trajectory.recording.runtime.waiting import WaitSteps
 from otel_trajectory.recording.scope import Scope, current_scope
 from otel_trajectory.recording.spans import DeclaredGoal, MessageEncoder, RecordedSpan
+from otel_trajectory.recording.spending import Spending
 from otel_trajectory.recording.values import error_message, plain_text
 
 UNKNOWN_SPEND = "What earlier attempts spent could not be found out, so the budget may have missed it."
-UNKNOWN_PRICE = (
-    f"otel-trajectory has no price for a model, so a budget of cost counts ${CAUTIOUS_PRICE.input:g} for a "
-    f"million tokens in and ${CAUTIOUS_PRICE.output:g} out. Give the true price in OTEL_TRAJECTORY_PRICES."
-)
 
 
 @dataclass(slots=True, eq=False)
@@ -59,9 +52,10 @@ class ActiveAttempt:
         self.run = run
         """The `Run` that the application holds."""
         self.recorder, self.goal, self._placement = recorder, goal, placement
-        self.meter: UsageMeter = UsageMeter(
-            goal.budget, recorder.settings.prices, parent.meter if parent else None
+        self.spending: Spending = Spending(
+            recorder, placement, goal.budget, parent.spending if parent else None
         )
+        self.meter = self.spending.meter
         self.scope = Scope(placement.ids, self, self.meter, placement.interceptor)
         self.context = self.scope.added_to(placement.context)
         self.top: ActiveAttempt = self if parent is None else parent.top
@@ -78,10 +72,7 @@ class ActiveAttempt:
         """Until `confirm`, none of its spans ends, and a span that never ends reaches nobody."""
         self._span: RecordedSpan | None = None
         self._start_marker: list[RecordedSpan] = []  # while it is held back
-        self._prior: Promise[Callable[[], Account] | None] | None = None
-        self._prior_lock = RLock()
         self._gap_kinds: set[str] = set()
-        self._knows_prior_spend = not placement.may_have_prior_attempts
         self._closed = threading.Lock()  # taken by the first to close it, and never released
 
     @property
@@ -92,20 +83,16 @@ class ActiveAttempt:
         """Find out what earlier attempts spent, start the span, and wait until the start is stored."""
         if self._span is not None:
             return
+        recorder = self.recorder
+        # Our own store works out the totals and the termination for itself.
+        is_seen_by_others = recorder.shares_spans or recorder.is_remote or not recorder.has_store
         try:
-            if self._placement.account is not None:
-                self._carry_over(self._placement.account)
-            elif self._placement.may_have_prior_attempts and (
-                self._needs_meter or not self._placement.is_unmetered
-            ):
-                yield from self._look_up_prior_attempts()
-            self.meter.is_counting = self._needs_meter or not (
-                self._knows_prior_spend or self._placement.is_unmetered
+            yield from self.spending.begin(
+                is_wanted=is_seen_by_others or self.may_return or self.scope.interceptor is not None
             )
         finally:
             self._start_span()
-        if self._wants_prices and running_loop() is not None and not are_prices_loaded():
-            yield in_background(load_prices)
+        yield from self.spending.load_prices()
         yield from islice(self.recorder.until_stored(), 1)  # a start is not worth a long wait
 
     def confirm(self) -> None:
@@ -163,29 +150,10 @@ class ActiveAttempt:
         if not all(holder.is_stalled(silent_since) for holder in self.holders.copy()):
             self._marker(semconv.KIND_HEARTBEAT, {}).end()
 
-    def check_budget(self) -> BudgetExhausted | None:
-        """The error to raise if this run, or one that it is part of, has reached a limit."""
-        if not self.meter.is_counting:
-            return None
-        with self._updated_meters():
-            lineage = self.meter.lineage()
-            exhausted = next(filter(None, (meter.exhaustion() for meter in lineage)), None)
-        if any(meter.limits_cost and meter.has_unknown_price for meter in lineage):
-            self.recorder.warn_once(UNKNOWN_PRICE)
-        return exhausted
-
     def carrier(self) -> dict[str, str]:
         """The carrier that resumes the whole run."""
-        top, account = self.top, None
-        is_run = semconv.SUBRUN_ID not in top.scope.ids
-        if is_run and top.meter.is_counting:
-            with self._updated_meters():
-                if top._knows_prior_spend:
-                    account = Account(top.meter.spent(priced=True), top.meter.budget)
-        carrier = carrier_for(
-            {semconv.RUN_ID: self.scope.run_id}, trace.get_current_span(top.context), account
-        )
-        return carrier | {ACCOUNT_HEADER: UNMETERED} if is_run and not top.meter.is_counting else carrier
+        ids, top = {semconv.RUN_ID: self.scope.run_id}, self.top
+        return carrier_for(ids, trace.get_current_span(top.context), top.spending.account())
 
     @contextmanager
     def step(self, kind: str, name: object = None) -> Iterator[RecordedSpan]:
@@ -201,71 +169,18 @@ class ActiveAttempt:
         finally:
             span.end()
 
-    @property
-    def _needs_meter(self) -> bool:
-        """Whether anything reads its totals or its termination. Our own store works out both for itself."""
-        meter, recorder = self.meter, self.recorder
-        return (
-            meter.budget is not None
-            or (meter.parent is not None and meter.parent.is_counting)
-            or self.may_return
-            or self.scope.interceptor is not None
-            or recorder.shares_spans
-            or recorder.is_remote
-            or not recorder.has_store
-        )
-
-    @property
-    def _wants_prices(self) -> bool:
-        """The price list is slow to load, and a local store prices its runs when they are read."""
-        return self.meter.limits_cost or bool(self.recorder.settings.exporters) or self.recorder.is_remote
-
-    def _updated_meters(self) -> RLock:
-        """Count all that has ended, and return the lock under which to read the meters."""
-        self.top._count_prior_attempts()
-        self.recorder.queue.read_now()
-        return self.recorder.queue.meter_lock
-
-    def _look_up_prior_attempts(self) -> WaitSteps:
-        run_id, writer = self.scope.run_id, self.recorder.queue.writer
-        if writer is not None and not writer.is_stalled:
-            asked, self._prior = writer.ask(lambda destination: destination.read_account(run_id))
-            yield asked
-        if self._prior is not None and self._prior.done() and self._prior.result() is not None:
-            if running_loop() is None:
-                self._count_prior_attempts()
-            else:
-                yield in_background(self._count_prior_attempts)
-        elif (remembered := self.recorder.accounts.get(run_id)) is not None:
-            self._prior = None
-            self._carry_over(remembered)
-            self._knows_prior_spend = False  # other processes may have had attempts too
-
-    def _count_prior_attempts(self) -> None:
-        """Take in what the store said of earlier attempts, if it has answered."""
-        with self._prior_lock:
-            if self._prior is None or not self._prior.done():
-                return
-            count, self._prior = self._prior.result(), None
-            if count is not None:
-                self._carry_over(account := count())
-                if account.last_span is not None:
-                    self._link_to(*account.last_span)
-
-    def _link_to(self, trace_id: str, span_id: str) -> None:
-        if not self._placement.links_to_last_attempt:
+    def _link_to_last_attempt(self) -> None:
+        """The store may tell of it before the span starts, or only later."""
+        if self.spending.last_span is not None and not self._placement.links_to_last_attempt:
+            trace_id, span_id = self.spending.last_span
             last = trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=True)
+            self._placement.links_to_last_attempt = True
             self._placement.links.append(trace.Link(last))
             if self._span is not None:
                 self._span.link(last)
 
-    def _carry_over(self, account: Account) -> None:
-        with self.recorder.queue.meter_lock:
-            self.meter.budget = self.meter.budget or account.budget
-            self.meter.carry_over(account.spent)
-            self._knows_prior_spend = True
-
     def _start_span(self) -> None:
+        self._link_to_last_attempt()
         recorder, links = self.recorder, self._placement.links
         agent = self.goal.agent and recorder.redact_name(plain_text(self.goal.agent))
         release = None if self.goal.release is None else recorder.redact_name(plain_text(self.goal.release))
@@ -299,15 +214,15 @@ class ActiveAttempt:
         try:
             self._write_termination(span, error)
             if self.meter.is_counting:
-                self._count_prior_attempts()
                 self._write_totals(span)
+                self._link_to_last_attempt()
         finally:
             span.end(at)
 
     def _write_termination(self, span: RecordedSpan, error: BaseException | None) -> None:
         stop = _final_stop(self.declared_stop, error)
         if stop is None and not self.meter.is_counting:
-            span.set_text(semconv.ANSWER, self.returned)
+            span.set_text(semconv.ANSWER, self.answer or self.returned)
             return
         if stop is None:
             stop = self.meter.termination(self.answer or self.returned)
@@ -325,15 +240,12 @@ class ActiveAttempt:
         span.set_text(semconv.ANSWER, self.answer)
 
     def _write_totals(self, span: RecordedSpan) -> None:
-        with self.recorder.queue.meter_lock:
-            spent = self.meter.spent(priced=self._wants_prices or are_prices_loaded())
+        spent = self.spending.total()
         span.set(semconv.TOTAL_STEPS, spent.steps)
         span.set(semconv.TOTAL_INPUT_TOKENS, spent.input_tokens or None)
         span.set(semconv.TOTAL_OUTPUT_TOKENS, spent.output_tokens or None)
         span.set(semconv.TOTAL_COST_USD, spent.cost_usd)
-        if self.meter.budget is not None and semconv.SUBRUN_ID not in self.scope.ids:
-            self.recorder.remember_account(self.scope.run_id, Account(spent, self.meter.budget))
-        if not self._knows_prior_spend and self.meter.budget is not None and self.recorder.collects:
+        if not self.spending.knows_prior and self.meter.budget is not None and self.recorder.collects:
             self.add_gap("budget_unknown", UNKNOWN_SPEND)
 
     def _marker(

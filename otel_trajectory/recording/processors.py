@@ -107,11 +107,9 @@ class TrajectorySpanProcessor(SpanProcessor):
                 span = span.original
             # Copied now, while it is in the CPU's cache, which also frees the SDK's many objects at once.
             ended, extras = span_from_sdk(span), recorder.extras.pop(span.context.span_id)
-            if extras is not None and extras.status_message is not None:
-                ended.status_message, ended.dropped_attributes = (
-                    extras.status_message or ended.status_message,
-                    0,
-                )
+            if extras is not None and extras.is_own:
+                ended.status_message = extras.status_message or ended.status_message
+                ended.dropped_attributes = 0
             recorder.queue.put(ended, extras)
             is_last = extras is None and self._may_end_a_run(ended, span.parent)
         except Exception:

@@ -6,8 +6,9 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, Final, Literal, ParamSpec, TypeVar, cast
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -20,6 +21,7 @@ from otel_trajectory import semconv
 from otel_trajectory.folding.meter import Account
 from otel_trajectory.host.generator_context import await_in, variables_with
 from otel_trajectory.host.process import EnvironmentCarrier, pass_carriers_to_subprocesses
+from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.recording.interception import Interceptor
 from otel_trajectory.recording.runtime.recorder import NOT_INSTALLED, Recorder, recorders
@@ -38,8 +40,9 @@ T = TypeVar("T")
 Carrier = Mapping[Any, Any]
 
 ACCOUNT_HEADER = "trajectory-account"
-UNMETERED = "unmetered"
-"""That header's value for a run with no budget, whose spend only its store knows."""
+UNMETERED: Final = "unmetered"
+"""That header's value for a run that has had no budget, and whose spend only its store knows."""
+CarriedAccount = Account | Literal["unmetered"] | None
 _HEADERS = ("traceparent", "tracestate", "baggage", ACCOUNT_HEADER)
 
 
@@ -49,8 +52,7 @@ class Carried:
 
     scope: Scope | None
     span: SpanContext | None
-    account: Account | None
-    is_unmetered: bool = False
+    account: CarriedAccount
 
 
 def inject() -> dict[str, str]:
@@ -63,7 +65,7 @@ def inject() -> dict[str, str]:
     return EnvironmentCarrier(carrier_for(scope.ids if scope else {}, trace.get_current_span()))
 
 
-def carrier_for(ids: dict[str, str], span: trace.Span, account: Account | None = None) -> dict[str, str]:
+def carrier_for(ids: dict[str, str], span: trace.Span, account: CarriedAccount = None) -> dict[str, str]:
     """The headers that name a run by its `ids`, and a span in it."""
     carrier: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(carrier, trace.set_span_in_context(span, Context()))
@@ -71,7 +73,7 @@ def carrier_for(ids: dict[str, str], span: trace.Span, account: Account | None =
         # Not by the SDK's propagator: older releases write a space as `+`, which newer ones read as `+`.
         carrier["baggage"] = ",".join(f"{key}={quote(value, safe='')}" for key, value in ids.items())
     if account is not None:
-        carrier[ACCOUNT_HEADER] = msgspec.json.encode(account).decode()
+        carrier[ACCOUNT_HEADER] = to_text(account)
     return carrier
 
 
@@ -89,11 +91,10 @@ def extract(carrier: Carrier) -> Carried:
         TraceContextTextMapPropagator().extract(headers, Context())
     ).get_span_context()
     scope = scope_from_baggage(_baggage_in(headers.get("baggage", "")))
-    try:
+    account: CarriedAccount = UNMETERED if headers.get(ACCOUNT_HEADER) == UNMETERED else None
+    with suppress(KeyError, ValueError):
         account = msgspec.json.decode(headers[ACCOUNT_HEADER], type=Account)
-    except (KeyError, ValueError):
-        account = None
-    return Carried(scope, span if span.is_valid else None, account, headers.get(ACCOUNT_HEADER) == UNMETERED)
+    return Carried(scope, span if span.is_valid else None, account)
 
 
 def _baggage_in(header: str) -> dict[str, str]:
@@ -184,9 +185,7 @@ class RunPlacement:
     interceptor: Interceptor | None = None
     may_have_prior_attempts: bool = False
     links_to_last_attempt: bool = False
-    account: Account | None = None
-    is_unmetered: bool = False
-    """The earlier attempts are known to have had no budget."""
+    account: CarriedAccount = None
     is_tentative: bool = False
     """The attempt leaves no trace unless it is confirmed."""
 
@@ -209,7 +208,6 @@ def place(
     ):
         placement = _attempt(paused.scope.run_id, around, caller, interceptor)
         placement.account, placement.links_to_last_attempt = paused.account, paused.span is not None
-        placement.is_unmetered = paused.is_unmetered
         placement.links += [Link(paused.span)] if paused.span else []
     elif asked is not None:
         placement = _attempt(asked, around, caller, interceptor)

@@ -67,7 +67,9 @@ def run(
 
     A later attempt keeps the goal, the budget and what was spent. With `resume` these come from the carrier,
     and with `run_id` from the store. If that cannot tell, as behind a Collector or in an outage, the budget
-    counts only this process's attempts, and the run has the gap `budget_unknown`.
+    counts only this process's attempts, and the run has the gap `budget_unknown`. A run with no budget that
+    goes only to a database is not counted as it goes, so a budget that is first given on resuming it asks the
+    store too.
 
     `finish`, `fail`, `interrupt`, `escalate` and `pause` declare why the run stopped, and do not leave the
     block. What was declared stands, except that an error overturns `finish`. Otherwise:
@@ -80,7 +82,9 @@ def run(
     - With no exception, the termination is inferred from the steps.
 
     The start is durable before the block begins, unless that takes over 1 second, or 3 in the async forms,
-    which never block the event loop. The whole run is durable before the block exits.
+    which never block the event loop. The whole run is durable before the block exits. Durable means that it
+    outlasts its process. A folder's store syncs it, against a power cut, within 0.2 seconds more, and at once
+    for an irreversible call, a label, `flush` and the process's exit.
     """
     if inspect.isroutine(task):
         return cast("Run", run()(task))
@@ -243,7 +247,7 @@ class Run:
         """
         exhausted = None
         with _boundary:
-            exhausted = self._placed().check_budget()
+            exhausted = self._placed().spending.exhaustion()
         if exhausted is not None:
             self._declare("budget_exhausted", exhausted.cause, str(exhausted))
             raise exhausted

@@ -32,12 +32,12 @@ class SpanExtras:
     The SDK's limits do not apply to these attributes, and no other exporter sees them.
     """
 
-    __slots__ = ("_meter", "attributes", "status_message")
+    __slots__ = ("_meter", "attributes", "is_own", "status_message")
 
-    def __init__(self, attributes: dict[str, Any], meter: UsageMeter | None) -> None:
-        self.attributes = attributes
-        self.status_message: str | None = None
-        """Text, if only empty, for a span of our own. Its extras have all that the SDK may have cut."""
+    def __init__(self, attributes: dict[str, Any], meter: UsageMeter | None, is_own: bool = False) -> None:
+        self.attributes, self.status_message = attributes, ""
+        self.is_own = is_own
+        """Whether our own API made the span, in which case these have all that the SDK may have cut."""
         # A span that never ends leaves its extras behind, which must not keep a finished run's meter.
         self._meter = None if meter is None else weakref.ref(meter)
 

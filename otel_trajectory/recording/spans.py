@@ -59,8 +59,7 @@ class RecordedSpan:
         if scope is not None:
             attributes = scope.ids | attributes
         self.recorder, self._name, self._links = recorder, name, list(links)
-        self._extras = SpanExtras(attributes, scope.extras.meter if scope else None)
-        self._extras.status_message = ""
+        self._extras = SpanExtras(attributes, scope.extras.meter if scope else None, is_own=True)
         self._has_failed = False
         self._start = time.time_ns()
         self._parent = trace.get_current_span(context).get_span_context()
@@ -229,7 +228,7 @@ class RecordedSpan:
                 end_time=at,
             )
         )
-        ended.scope, ended.status_message = semconv.SCOPE, self._extras.status_message or ""
+        ended.scope, ended.status_message = semconv.SCOPE, self._extras.status_message
         ended.status = "error" if self._has_failed else "unset"
         return ended
 

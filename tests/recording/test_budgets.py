@@ -21,8 +21,7 @@ from support.agents import (
     run_span,
     stop,
 )
-from support.forking import run_python
-from support.recording import recording_to
+from support.recording import recording_to, run_python
 
 UNLISTED = CHAT | {semconv.REQUEST_MODEL: "in-house-7"}
 UNCOUNTED = {semconv.OPERATION: "chat", semconv.REQUEST_MODEL: "gpt-4o"}

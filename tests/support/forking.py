@@ -19,8 +19,12 @@ from support.recording import PRELUDE
 SERVER = """
 def next_program():
     import gc, json, os, signal, sys
-    import filelock, support.agents
-    import otel_trajectory.recording.runtime.queue, otel_trajectory.redaction.records
+    import filelock, multiprocessing.pool, support.agents
+    from otel_trajectory.exporters import forwarder, otlp
+    from otel_trajectory.folding import fold, prices
+    from otel_trajectory.recording.runtime import queue
+    from otel_trajectory.redaction import records
+    prices.load_prices()
     gc.freeze()
     for line in sys.stdin:
         request = json.loads(line)
