@@ -184,14 +184,12 @@ def _bytes(value: Any) -> int:
 
 
 def _size(batch: Batch) -> int:
-    size = SPAN_BYTES * (len(batch.spans) + len(batch.logs))
-    for span in batch.spans:
-        values = span.attributes.values()
-        size += sum([len(v) if type(v) is str and v.isascii() else _bytes(v) for v in values])
-        size += _bytes(span.status_message)
-        for event in span.events:
-            size += _bytes(event.attributes)
-    return size + sum(_bytes(log.body) + _bytes(log.attributes) for log in batch.logs)
+    values = [v for span in batch.spans for v in span.attributes.values() if type(v) is not int]
+    values += [span.status_message for span in batch.spans if span.status_message]
+    values += [event.attributes for span in batch.spans for event in span.events]
+    values += [part for log in batch.logs for part in (log.body, log.attributes)]
+    size = sum([len(v) if type(v) is str and v.isascii() else _bytes(v) for v in values])
+    return size + SPAN_BYTES * (len(batch.spans) + len(batch.logs))
 
 
 def _gap(kind: str, lost: Span, message: str) -> Span:
