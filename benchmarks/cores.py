@@ -21,7 +21,7 @@ from benchmarks.report import print_table
 from benchmarks.servers import PROGRAM, Ours, start_on_cores
 from benchmarks.traffic import requests, whole_runs
 
-RUNS, SENDERS = 1500, 4
+RUNS, SENDERS = 1000, 4
 
 
 class Timing(NamedTuple):
