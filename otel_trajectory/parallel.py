@@ -5,7 +5,8 @@ given something that cannot be pickled, is done again in the calling process. So
 errors are those of one process, and a task must be harmless to repeat.
 
 Workers are fresh interpreters that import only what their tasks name: nothing is forked, and the program's
-main module is not run again. They exit when their parent does, however it ends.
+main module is not run again. They exit when their parent does, however it ends. `concurrent.futures`
+would run that module again, leave orphans, and lose the whole pool with one worker.
 """
 
 from __future__ import annotations

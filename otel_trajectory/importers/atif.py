@@ -35,7 +35,7 @@ from otel_trajectory.importers.atif_document import (
 from otel_trajectory.importers.chat import tools_of
 from otel_trajectory.importers.chat_messages import decoded, text_of
 from otel_trajectory.importers.outcomes import stated_outcome, stated_termination
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, scalars_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.trajectory import Trajectory
 from otel_trajectory.otlp.ids import TRACE_ID_DIGITS
@@ -99,9 +99,7 @@ class _AtifReader:
             "run_id": self._run_id,
             "agent": document.agent.name,
             "goal": goal | setup,
-            "attributes": {
-                k: v for k, v in (document.extra or {}).items() if isinstance(v, str | int | float)
-            },
+            "attributes": scalars_in(document.extra or {}),
             "steps": self._steps,
             "usage": _usage(document.final_metrics),
             "gaps": self._gaps[:1],

@@ -35,11 +35,11 @@ from otel_trajectory.dialects.values import first, text
 from otel_trajectory.errors import FormatError
 from otel_trajectory.folding.steps.calls import CANDIDATES, Call, Requests
 from otel_trajectory.folding.tree.nodes import Node
-from otel_trajectory.importers.chat_messages import messages_in, objects_in, text_of
+from otel_trajectory.importers.chat_messages import messages_in, text_of
 from otel_trajectory.importers.documents import is_message
 from otel_trajectory.importers.outcomes import stated_outcome, stated_termination
 from otel_trajectory.importers.speakers import with_agents_as_assistants, with_commands_as_calls
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, objects_in, scalars_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Record, ToolCall
 from otel_trajectory.model.trajectory import (
@@ -85,13 +85,13 @@ def read_chat(log: Json, *, is_plain: bool = False) -> Trajectory:
     if goal.task is None and any(message.role == "assistant" and message.name for message in rest):
         goal.task = text_of(first(log, "task", "question"))  # agents that talk among themselves have no user
     goal.tools = tools_of(log.get("tools") or log.get("functions"))
-    run_id = text(log.get("id")) or text(log.get("run_id"))
+    run_id, metadata = text(log.get("id")) or text(log.get("run_id")), log.get("metadata")
     return Trajectory(
         run_id=run_id or derived_id(TRACE_ID_DIGITS, log | {name: messages}),
         agent=text(log.get("agent")),
         conversation_id=text(log.get("conversation_id")),
         goal=goal,
-        attributes=_attributes(log),
+        attributes=scalars_in((metadata if isinstance(metadata, dict) else {}) | log, "id", "system"),
         steps=_steps(rest, text(log.get("model"))),
         termination=stated_termination(log) or stated_termination((choices or items)[-1]),
         feedback=stated_outcome(log),
@@ -111,16 +111,6 @@ def tools_of(definitions: Any) -> list[Tool]:
         for function in functions
         if (name := text(function.get("name")))
     ]
-
-
-def _attributes(log: Json) -> Json:
-    metadata = log.get("metadata")
-    members = (metadata if isinstance(metadata, dict) else {}) | log
-    return {
-        name: value
-        for name, value in members.items()
-        if isinstance(value, str | int | float) and name not in ("id", "system")
-    }
 
 
 def _split_goal(messages: list[Message]) -> tuple[Goal, list[Message]]:

@@ -12,6 +12,7 @@ from otel_trajectory.dialects.values import text
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.documents import is_message
 from otel_trajectory.importers.speakers import SPEAKER
+from otel_trajectory.importers.values import objects_in
 from otel_trajectory.model.json_values import Json, parsed, to_text
 from otel_trajectory.model.record import Message, ToolCall
 from otel_trajectory.otlp.limits import require_few
@@ -24,10 +25,6 @@ def text_of(content: Any) -> str | None:
     """Text, or a list of parts as text. Media stays a data URL."""
     parts = content if isinstance(content, list) else [content]
     return "\n".join(filter(None, map(_part_text, parts))) or None
-
-
-def objects_in(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def decoded(value: Any) -> Any:

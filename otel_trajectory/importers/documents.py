@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import zstandard
@@ -62,6 +62,16 @@ class ParsedDocument(NamedTuple):
     """Whether it is from the file of an agent that may also have sent telemetry."""
     counts: tuple[int, int] | None = None
     """How many spans and log records it had, if its spans have since been read into records."""
+
+
+Outcome = ParsedDocument | ParseError
+
+
+class Piece(NamedTuple):
+    """A part of a file that can be parsed apart from the rest, and so in another process."""
+
+    size: int
+    parse: Callable[[], Iterable[Outcome]]
 
 
 def is_message(value: Any) -> bool:

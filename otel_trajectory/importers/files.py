@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, cast
 
 import msgspec
 
@@ -25,8 +25,10 @@ from otel_trajectory.importers.documents import (
     UNKNOWN_FORM,
     Decompressed,
     Document,
+    Outcome,
     ParsedDocument,
     ParseError,
+    Piece,
     binary_documents,
 )
 from otel_trajectory.importers.gaps import gap_under
@@ -60,15 +62,6 @@ MAX_OPENING_ENTRIES = 200
 """An agent's file may open with this many entries that do not show whose it is."""
 MAX_OPENING_ERRORS = 1000
 """A file is not telemetry if it opens with this many documents that cannot be read."""
-
-Outcome = ParsedDocument | ParseError
-
-
-class Piece(NamedTuple):
-    """A part of a file that can be parsed apart from the rest, and so in another process."""
-
-    size: int
-    parse: Callable[[], Iterable[Outcome]]
 
 
 def read_file(source: str | Path | BinaryIO) -> Iterator[Batch]:

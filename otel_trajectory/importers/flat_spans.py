@@ -15,7 +15,7 @@ import re
 from typing import Any, Literal
 
 from otel_trajectory.dialects.values import count, first, mapping, text
-from otel_trajectory.importers.chat_messages import objects_in
+from otel_trajectory.importers.values import objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.span import Link, Log, Span, SpanEvent
 from otel_trajectory.otlp.ids import (

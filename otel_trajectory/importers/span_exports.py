@@ -20,10 +20,9 @@ from otel_trajectory.dialects import openinference
 from otel_trajectory.dialects.messages import serialised_body
 from otel_trajectory.dialects.platforms import LANGFUSE
 from otel_trajectory.dialects.values import first, mapping, text
-from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.documents import ParsedDocument
 from otel_trajectory.importers.flat_spans import is_log, is_span, log_of, span_of
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, objects_in
 from otel_trajectory.model.json_values import Json, to_json, to_text
 from otel_trajectory.model.span import Batch, Log, Span
 from otel_trajectory.otlp.ids import SPAN_ID_DIGITS, TRACE_ID_DIGITS, Unusable, nanoseconds_in

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import hashlib
+from typing import Any
 
 import msgspec
 
 from otel_trajectory.dialects.prompts import prompt_of
 from otel_trajectory.dialects.tools import read_result, tool_call, tool_message
 from otel_trajectory.dialects.values import message_text, plain
-from otel_trajectory.model.json_values import to_json
+from otel_trajectory.model.json_values import Json, to_json
 from otel_trajectory.model.record import Message, Record
 
 
 def derived_id(digits: int, *content: object) -> str:
     """An id that is the same whenever `content`, which is plain JSON values, is."""
     return hashlib.blake2b(msgspec.json.encode(content, order="sorted"), digest_size=digits // 2).hexdigest()
+
+
+def objects_in(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def scalars_in(members: Json, *left_out: str) -> Json:
+    """The members that can be a run's attributes: text, numbers and booleans."""
+    return {k: v for k, v in members.items() if isinstance(v, str | int | float) and k not in left_out}
 
 
 def read_values(record: Record) -> None:

@@ -15,9 +15,9 @@ from otel_trajectory.importers.agents.swe_agent import read_swe_agent, swe_agent
 from otel_trajectory.importers.atif import is_export, read_atif, restore
 from otel_trajectory.importers.atif_document import AtifDocument
 from otel_trajectory.importers.chat import message_lists, read_chat
-from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
 from otel_trajectory.importers.to_records import to_records
+from otel_trajectory.importers.values import objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.span import Batch
 from otel_trajectory.model.trajectory import Step, Trajectory

@@ -14,8 +14,8 @@ from typing import IO
 
 from otel_trajectory.dialects.reader import Reader
 from otel_trajectory.errors import FormatError
-from otel_trajectory.importers.documents import ParsedDocument
-from otel_trajectory.importers.files import Outcome, Piece, accepted, split_stream
+from otel_trajectory.importers.documents import Outcome, ParsedDocument, Piece
+from otel_trajectory.importers.files import accepted, split_stream
 from otel_trajectory.importers.finding import InputFile
 from otel_trajectory.ingest.reading import Scopes, merge_scopes, read_spans, reading_job
 from otel_trajectory.model.span import Batch

@@ -20,8 +20,7 @@ from otel_trajectory.dialects.tools import tool_definitions
 from otel_trajectory.dialects.values import amount, count, first, mapping, text
 from otel_trajectory.importers.agents.reader import SessionReader
 from otel_trajectory.importers.agents.session import Session
-from otel_trajectory.importers.chat_messages import objects_in
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Stop, Tokens
 from otel_trajectory.model.span import Batch

@@ -14,8 +14,7 @@ from otel_trajectory.dialects.exit_codes import exit_code, exit_code_in
 from otel_trajectory.dialects.messages import read_messages, read_reply, read_text
 from otel_trajectory.dialects.values import count, first, mapping, text
 from otel_trajectory.importers.agents.reader import SessionReader, tokens_named
-from otel_trajectory.importers.chat_messages import objects_in
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, objects_in
 from otel_trajectory.model.json_values import Json, parsed
 from otel_trajectory.model.record import Message, Stop, Tokens
 from otel_trajectory.model.span import Batch

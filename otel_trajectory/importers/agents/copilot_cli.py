@@ -11,7 +11,7 @@ from otel_trajectory.dialects.tools import tool_call
 from otel_trajectory.dialects.values import mapping, message_text, text
 from otel_trajectory.importers.agents.reader import SessionReader, tokens_named
 from otel_trajectory.importers.agents.session import Session
-from otel_trajectory.importers.chat_messages import objects_in
+from otel_trajectory.importers.values import objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Stop, Tokens
 

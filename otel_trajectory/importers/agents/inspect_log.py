@@ -14,6 +14,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -27,16 +28,17 @@ from otel_trajectory.dialects.values import mapping, text
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.agents.reader import tokens_named
 from otel_trajectory.importers.agents.session import Session
-from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.documents import (
     MAX_DOCUMENT_BYTES,
     TOO_LARGE,
     UNKNOWN_FORM,
     Decompressed,
+    Outcome,
     ParsedDocument,
     ParseError,
+    Piece,
 )
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, objects_in, scalars_in
 from otel_trajectory.model.json_values import DECODER, Json, strict_json
 from otel_trajectory.model.labels import OUTCOME, is_good
 from otel_trajectory.model.record import Feedback, Stop
@@ -66,7 +68,7 @@ def is_inspect_log(log: Json) -> bool:
     return "task" in mapping(log.get("eval")) and isinstance(log.get("samples"), list)
 
 
-def read_archive(stream: io.BufferedReader) -> Iterator[ParsedDocument | ParseError]:
+def read_archive(stream: io.BufferedReader) -> Iterator[Piece | ParseError]:
     """The samples of a `.eval` file, one at a time."""
     with tempfile.TemporaryFile() as file:  # a zip file is read from its end, which a pipe cannot give
         shutil.copyfileobj(stream, file)
@@ -75,7 +77,7 @@ def read_archive(stream: io.BufferedReader) -> Iterator[ParsedDocument | ParseEr
             members = {member.filename: member for member in archive.infolist()}
             if not (header := members.get("header.json") or members.get("_journal/start.json")):
                 raise FormatError(UNKNOWN_FORM)
-            spec = mapping(_member(archive, header).get("eval"))
+            spec = mapping(_decoded(_member(archive, header)).get("eval"))
         except (FormatError, zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
             yield ParseError(
                 "the file", str(error) if isinstance(error, FormatError) else "a cut-off or damaged zip file"
@@ -84,12 +86,20 @@ def read_archive(stream: io.BufferedReader) -> Iterator[ParsedDocument | ParseEr
         for name, member in members.items():
             try:
                 if name.startswith("samples/") and name.endswith(".json"):
-                    yield ParsedDocument(read_sample(_member(archive, member), spec), FORM, member.file_size)
-            except (FormatError, RecursionError) as error:
+                    data = _member(archive, member)
+                    yield Piece(len(data), partial(_read_member, name, data, spec))
+            except FormatError as error:
                 yield ParseError(name, str(error))
 
 
-def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Json:
+def _read_member(name: str, data: bytes, spec: Json) -> Iterator[Outcome]:
+    try:
+        yield ParsedDocument(read_sample(_decoded(data), spec), FORM, len(data))
+    except (FormatError, RecursionError) as error:
+        yield ParseError(name, str(error))
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     if member.compress_type == _ZSTD:  # take its bytes as they are, for `Decompressed`
         member = copy.copy(member)
         member.compress_type, member.file_size = zipfile.ZIP_STORED, member.compress_size
@@ -97,11 +107,18 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Json:
     try:
         with archive.open(member) as packed:
             data = Decompressed(packed.read).stream.read(MAX_DOCUMENT_BYTES + 1)
-        if len(data) > MAX_DOCUMENT_BYTES:
-            raise FormatError(TOO_LARGE)
-        require_few_json_values(data)
-        return mapping(msgspec.json.decode(strict_json(DECODER.decode(data.decode()))))
     except (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, OSError):
+        raise FormatError("damaged") from None
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise FormatError(TOO_LARGE)
+    return data
+
+
+def _decoded(data: bytes) -> Json:
+    require_few_json_values(data)
+    try:
+        return mapping(msgspec.json.decode(strict_json(DECODER.decode(data.decode()))))
+    except (RecursionError, ValueError):
         raise FormatError("damaged") from None
 
 
@@ -110,7 +127,7 @@ def read_sample(sample: Json, spec: Json) -> Batch:
     session = Session(out := Batch(), text(spec.get("task")) or "inspect", None)
     named = {"task": spec.get("task"), "sample_id": sample.get("id"), "epoch": sample.get("epoch")}
     members = mapping(sample.get("metadata")) | named
-    session.attributes = {k: v for k, v in members.items() if isinstance(v, str | int | float)}
+    session.attributes = scalars_in(members)
     events = objects_in(sample.get("events"))
     require_few(len(events), "steps")
     session.at(sample.get("started_at") or next((event.get("timestamp") for event in events), None))

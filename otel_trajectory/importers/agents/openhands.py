@@ -13,7 +13,7 @@ from otel_trajectory.dialects.messages import read_text
 from otel_trajectory.dialects.tools import tool_call, tool_definitions
 from otel_trajectory.dialects.values import first, mapping, text
 from otel_trajectory.importers.agents.reader import SessionReader, tokens_named
-from otel_trajectory.importers.chat_messages import objects_in
+from otel_trajectory.importers.values import objects_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Message, Stop
 from otel_trajectory.model.span import Batch

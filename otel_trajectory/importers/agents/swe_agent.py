@@ -13,16 +13,13 @@ from otel_trajectory.dialects.tokens import tokens_in_usage
 from otel_trajectory.dialects.values import amount, first, mapping, text
 from otel_trajectory.importers.agents.reader import tokens_named
 from otel_trajectory.importers.agents.session import Session
-from otel_trajectory.importers.chat_messages import objects_in
 from otel_trajectory.importers.outcomes import stated_outcome, stated_termination
 from otel_trajectory.importers.speakers import command_in
-from otel_trajectory.importers.values import derived_id
+from otel_trajectory.importers.values import derived_id, objects_in, scalars_in
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.record import Feedback, Message, Stop, ToolCall
 from otel_trajectory.model.span import Batch
 from otel_trajectory.otlp.limits import require_few
-
-_NO_ATTRIBUTES = ("id", "trajectory_format", "replay_config")
 
 
 def swe_agent_form(log: Json) -> str | None:
@@ -43,9 +40,7 @@ def read_swe_agent(log: Json, form: str) -> Batch:
     session = Session(out, form.lower(), None)
     config = mapping(info.get("config")) or mapping(mapping(log.get("replay_config")).get("agent"))
     session.model = text(first(mapping(config.get("model")), "model_name", "name"))
-    session.attributes = {
-        k: v for k, v in log.items() if isinstance(v, str | int | float) and k not in _NO_ATTRIBUTES
-    }
+    session.attributes = scalars_in(log, "id", "trajectory_format", "replay_config")
     replies = [position for position, message in enumerate(messages) if _is_reply(message)]
     opening = messages[: replies[0]] if replies else [m for m in messages if m.get("role") != "exit"]
     run_id = text(log.get("id")) or derived_id(
