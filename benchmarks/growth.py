@@ -173,6 +173,7 @@ def cpu_milliseconds(work):
 def small_batches(store, receive, next_batch):
     """The mean cost of a batch, and of a list after it, with whatever fold either brings about."""
     store.run_checks()
+    store.index_ids()
     costs = [
         (cpu_milliseconds(partial(receive, next_batch())), cpu_milliseconds(store.page))
         for _ in range(REPEATS)
@@ -200,6 +201,7 @@ def among_other_runs(folder, runs, ended):
         receive([span for spans in others for span in spans[2 : None if ended else 3]])
         if ended:
             store.run_checks()
+        store.index_ids()
         run = LongRun()
         receive(run.batch())
         costs = [cpu_milliseconds(partial(receive, run.batch())) for _ in range(REPEATS)]

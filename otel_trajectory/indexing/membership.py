@@ -6,6 +6,7 @@ itself is `folding.membership`.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from otel_trajectory.storage.tables import (
 
 SKELETON_SECONDS = 900
 _TRACES_PER_TRANSACTION = 500
+_CHUNKS_PER_QUERY = 64  # every home is tried with every key
 
 
 def group_by_home(records: Iterable[Record]) -> Iterator[tuple[str, list[Record]]]:
@@ -102,7 +104,7 @@ class _Placed(NamedTuple):
 
 
 def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]) -> None:
-    linking = _follow_links(database, {mark.key for mark in marks}, "target", "trace_id")
+    linking = _linking_to(database, {mark.key for mark in marks})
     affected = linking.union(mark.key for mark in marks)
     homes = database.homes_of_traces(affected)
     unstamped = {trace_id for trace_id in affected if trace_id in homes.get(trace_id, ())}
@@ -127,6 +129,22 @@ def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]
     for run_id, of_run in grouped(run_marks, "key").items():
         for some in grouped(of_run, "source").values():
             _put_as_one(transaction, "unnamed_run" if run_id in unnamed else "run", some)
+
+
+def _linking_to(database: Database, trace_ids: set[str]) -> set[str]:
+    """The traces that may change their run with these, since they link to one of them, directly or not."""
+    if not (links := database.find(TraceLink, target=trace_ids)):
+        return set()
+    # A trace that names no run and links nowhere keeps what it has gained, unless that links elsewhere too.
+    homes = database.homes_of_traces({link.target for link in links})
+    lone = {t for t in homes if homes[t].keys() == {t}}
+    lone -= {link.trace_id for link in database.find(TraceLink, trace_id=lone)}
+    gained = {(owner.home, owner.run_id) for owner in database.find(ChunkOwner, run_id=lone)}
+    targets = Counter(
+        link.trace_id for link in database.find(TraceLink, trace_id={home for home, _ in gained})
+    )
+    direct = {link.trace_id for link in links if link[:2] not in gained or targets[link.trace_id] > 1}
+    return direct | _follow_links(database, direct, "target", "trace_id")
 
 
 def _chunk_of(mark: DirtyMark) -> ChunkId:
@@ -163,7 +181,7 @@ def _move(
 ) -> list[DirtyMark]:
     """Give the chunks to their runs, and return marks for the runs that lose any or gain an older one."""
     owners: dict[ChunkId, list[str]] = {}  # more than one only after two servers raced
-    for owner in database.find(ChunkOwner, home={home for home, _ in placed}, key=[key for _, key in placed]):
+    for owner in _owners_of(database, placed):
         owners.setdefault(owner[:2], []).append(owner.run_id)
     moves = [
         (each, source)
@@ -188,6 +206,11 @@ def _move(
         mark = DirtyMark("run", "", "", records, True, chunk.received_at, chunk.home, is_local and chunk.live)
         marks += [mark._replace(key=run_id) for run_id in changed]
     return marks
+
+
+def _owners_of(database: Database, chunks: Iterable[ChunkId]) -> Iterator[ChunkOwner]:
+    for some in batched(sorted(chunks), _CHUNKS_PER_QUERY):
+        yield from database.find(ChunkOwner, home={home for home, _ in some}, key=[key for _, key in some])
 
 
 def _put_as_one(transaction: Transaction, scope: DirtyScope, marks: list[DirtyMark]) -> None:
