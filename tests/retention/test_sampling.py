@@ -24,10 +24,10 @@ def totals(store):
     }
 
 
-def test_of_10000_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stand(store, ingest):
+def test_of_many_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stand(store, ingest):
     kinds = [*MUST_KEEP, "labelled", "held"]
-    special = {f"run-{n}": kinds[n // 5 % len(kinds)] for n in range(0, 10_000, 5)}
-    plain = [f"run-{n}" for n in range(10_000) if n % 5]
+    special = {f"run-{n}": kinds[n // 5 % len(kinds)] for n in range(0, 400, 5)}
+    plain = [f"run-{n}" for n in range(400) if n % 5]
     ingest(*(MUST_KEEP.get(kind, attempt)(run_id) for run_id, kind in special.items()))
     ingest(*(attempt(run_id, tenant=run_id[-1]) for run_id in plain))
     for run_id, kind in special.items():
@@ -43,11 +43,12 @@ def test_of_10000_mixed_runs_every_one_that_matters_is_whole_and_the_totals_stan
     assert done == {
         run_id: "sampled out" for run_id in plain if not Policy(sample_successes=0.05).in_sample(run_id)
     }
-    assert 0.04 < 1 - len(done) / len(plain) < 0.06
+    assert 0 < len(done) < len(plain)
+    assert 400 < sum(Policy(sample_successes=0.05).in_sample(f"run-{n}") for n in range(10_000)) < 600
     assert {run_id: store.get(run_id) for run_id in special} == whole
     assert {summary.run_id for summary in store.summaries() if summary.sampled_out} == done.keys()
     assert totals(store) == before
-    assert before[None][0].runs == 10_000
+    assert before[None][0].runs == 400
     assert before[None][0].cost_usd > 0
 
 

@@ -1,5 +1,6 @@
 """One suite for both engines: a test that takes `store` runs on SQLite and on the real ClickHouse engine."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -7,9 +8,17 @@ import pytest
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import load_settings
+from otel_trajectory.storage.clickhouse import schema
 from otel_trajectory.storage.clickhouse.engine import ClickHouseEngine
-from otel_trajectory.storage.clickhouse.schema import ALL_TABLES, STATE
 from otel_trajectory.store.database import DatabaseStore
+
+
+@pytest.fixture(scope="module", autouse=True)
+def unsynced_inserts():
+    """No test cuts the power, and waiting for the disk is most of the time of an insert."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schema, "_DURABILITY", re.sub(r"(fsync\w*) = 1", r"\1 = 0", schema._DURABILITY))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +35,9 @@ def open_database(request, monkeypatch):
     monkeypatch.setenv("OTEL_TRAJECTORY_KEY", "a key for the storage tests")
     if request.param == "clickhouse":
         url, engine = request.getfixturevalue("clickhouse")
-        for table in ALL_TABLES:
-            if table is not STATE:
-                engine._client.command(f"TRUNCATE TABLE {table.name}")
+        used = "SELECT DISTINCT table FROM system.parts WHERE active AND database = currentDatabase()"
+        for (table,) in engine.query(f"{used} AND table NOT IN ('state', 'pseudonym_keys')"):
+            engine._client.command(f"TRUNCATE TABLE {table}")
         monkeypatch.setenv("OTEL_TRAJECTORY_STORE", url)
     opened = []
 

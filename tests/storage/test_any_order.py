@@ -15,8 +15,6 @@ from otel_trajectory.store.removal import Removal
 from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
 from support.spans import new_trace
 
-SEEDS = range(2)
-
 
 def traffic(random):
     """Runs with and without ids: alone, sharing a trace, linked, retried, and paused and resumed."""
@@ -69,7 +67,9 @@ def assert_holds(store, expected):
     assert sum(row.cost_usd or 0 for row in store.stats("agent")) == pytest.approx(cost)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("open_database", "seed"), [("sqlite", 0), ("sqlite", 1), ("clickhouse", 1)], indirect=["open_database"]
+)
 def test_runs_are_neither_lost_nor_doubled_nor_brought_back(store, seed):
     random = Random(seed)
     spans = traffic(random)

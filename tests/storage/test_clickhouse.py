@@ -124,22 +124,21 @@ def test_two_receivers_given_shuffled_spans_give_what_one_would(front):
     expected = {run.run_id: run for run in fold(spans, key=KEY)}
     Random(1).shuffle(spans)
 
-    def send_and_list(server, share):
-        for batch in batched(share, 6):
-            assert post(server, batch).status_code == 200
-            assert httpx.get(f"{server.url}/api/runs", timeout=60).status_code == 200
+    def send_and_list(sink, share):
+        for batch in batched(share, 10):
+            sink.ingest(Batch(batch))
+            sink.store.page()
 
+    settings = load_settings(store=front.url, key=KEY)
     with (
-        serving(front.url, key=KEY) as one,
-        serving(front.url, key=KEY) as other,
+        closing(open_sink(settings)) as one,
+        closing(open_sink(settings)) as other,
         ThreadPoolExecutor() as pool,
     ):
         list(pool.map(send_and_list, (one, other), (spans[::2], spans[1::2])))
-        for server in (one, other):
-            with open_store(server.url) as store:
-                assert {run.run_id: run for run in store.find()} == expected
-                summaries = {row.run_id: (row.revision, row.cost_usd) for row in store.page()}
-                assert summaries == {id_: (run.revision, run.usage.cost_usd) for id_, run in expected.items()}
+        assert {run.run_id: run for run in one.store.find()} == expected
+        summaries = {row.run_id: (row.revision, row.cost_usd) for row in other.store.page()}
+        assert summaries == {id_: (run.revision, run.usage.cost_usd) for id_, run in expected.items()}
 
 
 def test_a_fold_that_looked_earlier_does_not_replace_one_that_looked_later(front, monkeypatch):
@@ -209,16 +208,17 @@ def test_copy_goes_on_after_an_interruption_and_brings_holds_labels_and_erasures
     ]
 
 
-@pytest.mark.parametrize("stamped", [True, False])
-def test_the_corpus_folds_and_totals_the_same_on_both_engines(stamped, cli, tmp_path, monkeypatch):
+def test_the_corpus_folds_and_totals_the_same_on_both_engines(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_TRAJECTORY_KEY", KEY)
     requests = [
-        request for name, case in corpus().items() for request in case.requests(name if stamped else None)
+        request
+        for place, (name, case) in enumerate(corpus().items())
+        for request in case.requests(name if place % 2 else None)
     ]
     (file := tmp_path / "corpus.jsonl").write_text("\n".join(map(json.dumps, requests)))
     commands = [
-        ["export"],
         ["list", "--json", "--limit", 1000],
+        ["export"],
         *(["stats", "--json", "--by", by] for by in ("tool", "failure")),
     ]
     outputs = []

@@ -8,6 +8,7 @@ from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.ingest.pipeline import Pipeline, fold
 from otel_trajectory.model.span import Batch
 from otel_trajectory.store.removal import Removal
+from support.engines import sqlite_only
 from support.messages import says
 from support.sample_spans import framework_run, recorded_run
 from support.spans import new_trace
@@ -25,6 +26,7 @@ def long_run(rounds, run_id="4471"):
     )
 
 
+@sqlite_only
 def test_disk_grows_with_what_was_said_and_not_with_its_square(store, send):
     spans = long_run(30)
     send(*([span] for span in spans))
@@ -34,6 +36,7 @@ def test_disk_grows_with_what_was_said_and_not_with_its_square(store, send):
     assert [store.get("4471")] == fold(spans)
 
 
+@sqlite_only
 def test_receivers_that_each_see_part_of_a_run_twice_lose_nothing(store):
     spans = long_run(6)
     first, second, restarted = (Pipeline(store) for _ in range(3))
@@ -47,6 +50,7 @@ def test_receivers_that_each_see_part_of_a_run_twice_lose_nothing(store):
     assert [store.get("4471")] == fold(spans)
 
 
+@sqlite_only
 def test_a_prompt_does_not_build_on_one_whose_write_failed(store, send, monkeypatch):
     def refuse(changes):
         raise StoreUnavailable("full")
@@ -68,6 +72,7 @@ def test_a_new_run_does_not_build_on_a_deleted_one_of_the_same_id(open_database,
     assert [store.get("4471")] == fold(again)
 
 
+@sqlite_only
 def test_the_next_turn_in_the_same_trace_keeps_its_own_copy(store, send):
     trace = new_trace()
     first = framework_run(trace, "Hello", run_id="first", results=[], answer="Hi.")

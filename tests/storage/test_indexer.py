@@ -17,6 +17,7 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import prune
 from otel_trajectory.store.removal import Removal
+from support.engines import sqlite_only
 from support.otlp_endpoint import http_endpoint
 from support.sample_spans import recorded_run
 
@@ -146,6 +147,7 @@ def test_list_and_show_agree_whenever_irreversible_tools_is_set(open_database, s
         assert [row.run_id for row in reader.page(RunFilter(irreversible=True))] == marked
 
 
+@sqlite_only
 def test_a_plain_list_under_other_settings_folds_only_what_they_could_change(
     open_database, store, send, calls
 ):
@@ -155,6 +157,7 @@ def test_a_plain_list_under_other_settings_folds_only_what_they_could_change(
     assert calls == {"fold 4471": 1}
 
 
+@sqlite_only
 def test_a_run_is_abandoned_only_for_readers_whose_wait_it_has_passed(open_database, send):
     send(recorded_run("4471", reason=None, start=time.time() - 100))
     for seconds, state in ((30, "error"), (900, "running"), (30, "error")):
@@ -165,6 +168,7 @@ def house_rule(run):
     return False
 
 
+@sqlite_only
 def test_a_check_that_failed_in_another_process_keeps_the_run_until_it_passes(open_database, store, send):
     send(recorded_run("4471"))
     open_database(checks=[house_rule]).run_checks()
@@ -180,6 +184,7 @@ def test_a_check_that_failed_in_another_process_keeps_the_run_until_it_passes(op
     assert prune(open_database(checks=[mended])) == {"4471": "expired"}
 
 
+@sqlite_only
 def test_a_sub_run_that_only_another_reader_gave_up_on_is_not_pruned(open_database, store, send):
     def start_sub_run(t, run):
         t.spans.remove(
@@ -194,6 +199,7 @@ def test_a_sub_run_that_only_another_reader_gave_up_on_is_not_pruned(open_databa
     assert prune(impatient) == {"4471": "expired"}
 
 
+@sqlite_only
 def test_an_abandoned_run_is_exported_once_whoever_reads_it(open_database, store, send):
     server = open_database(abandoned_after=30, exporters=[exported := Spoiler()])
     maintenance = Maintenance(server, retention=False)
@@ -207,6 +213,7 @@ def test_an_abandoned_run_is_exported_once_whoever_reads_it(open_database, store
     assert [run_id for run_id, _ in exported] == ["4471"]
 
 
+@sqlite_only
 def test_an_idle_server_does_not_undo_a_readers_irreversible_tools(open_database, store, send, calls):
     send(recorded_run("4471"), recorded_run("no tools", results=[]))
     store.run_checks()

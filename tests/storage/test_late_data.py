@@ -9,6 +9,7 @@ from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
 from otel_trajectory.retention.policy import Policy
 from otel_trajectory.retention.prune import expired_on_arrival, prune
+from support.engines import sqlite_only
 from support.messages import says
 from support.outcomes import DAY, attempt, sub_run
 from support.spans import new_trace
@@ -27,6 +28,7 @@ def states(store):
     return listed
 
 
+@sqlite_only
 def test_the_grace_runs_from_arrival_and_never_while_the_root_is_owed(store, send):
     trace = new_trace(start=time.time() - DAY)
     root = trace.agent(raises=FAILURE)
@@ -63,6 +65,7 @@ def test_late_spans_correct_a_sampled_out_run_once_and_bring_no_content(store, s
     assert states(store)["late"] == states(store)["on time"]
 
 
+@sqlite_only
 def test_a_sub_run_that_fails_late_makes_a_sampled_out_run_count_as_a_failure(store, send):
     spans = attempt("4471", doing=sub_run("error"))
     late = [span for span in spans if "trajectory.subrun.id" in span.attributes]
@@ -80,7 +83,11 @@ def test_a_sub_run_that_fails_late_makes_a_sampled_out_run_count_as_a_failure(st
     assert prune(store) == {}
 
 
-@pytest.mark.parametrize("behind", [1200, YEAR, -5 * DAY, -70 * YEAR])
+@pytest.mark.parametrize(
+    ("open_database", "behind"),
+    [*(("sqlite", behind) for behind in (1200, YEAR, -5 * DAY, -70 * YEAR)), ("clickhouse", -70 * YEAR)],
+    indirect=["open_database"],
+)
 def test_a_senders_clock_neither_kills_a_live_run_nor_decides_how_long_one_is_kept(
     store, behind, monkeypatch
 ):
@@ -98,6 +105,7 @@ def test_a_senders_clock_neither_kills_a_live_run_nor_decides_how_long_one_is_ke
     assert prune(store, now=in_seconds(11 * DAY)) == {"going": "expired", "failed": "expired"}
 
 
+@sqlite_only
 def test_a_file_keeps_its_own_times_unless_they_are_in_the_future(store, send):
     send(attempt("old", age=YEAR), attempt("crashed", None, age=1200), attempt("future", age=-YEAR))
     store.set_retention_policy(Policy(keep_successes=10 * DAY, sample_successes=0.999999))

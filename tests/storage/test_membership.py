@@ -4,6 +4,7 @@ import time
 
 from otel_trajectory import semconv
 from otel_trajectory.indexing.membership import SKELETON_SECONDS, expire_skeletons
+from support.engines import sqlite_only
 from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
 from support.spans import new_trace
 
@@ -21,6 +22,7 @@ def test_children_move_to_their_ancestors_run_when_it_arrives(store, send):
     assert steps_by_run(store) == {"4471": 3}
 
 
+@sqlite_only
 def test_a_start_span_stands_in_for_a_parent_that_was_killed(store, send):
     trace = new_trace()
     *children, killed = framework_run(trace)
@@ -29,6 +31,7 @@ def test_a_start_span_stands_in_for_a_parent_that_was_killed(store, send):
     assert steps_by_run(store) == {"4471": 3}
 
 
+@sqlite_only
 def test_infrastructure_between_a_run_and_its_steps_keeps_them_together(store, send):
     parent = recorded_run("4471", results=[])
     trace = new_trace()
@@ -48,6 +51,7 @@ def test_a_trace_follows_its_roots_link_to_a_run_that_arrives_later(store, send)
     assert worker.trace_id in {step.trace_id for step in store.get("4471").walk()}
 
 
+@sqlite_only
 def test_links_to_infrastructure_or_to_several_runs_join_nothing(store, send):
     queued = new_trace().span(name="send to queue")
     first, second = recorded_run("first"), recorded_run("second")

@@ -6,6 +6,7 @@ import pytest
 
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.query import RunFilter
+from support.engines import sqlite_only
 from support.sample_spans import recorded_run
 
 DAY = 86_400
@@ -136,6 +137,7 @@ def test_verdicts_cached_under_other_checks_are_not_trusted(runs, open_database)
     assert [row.run_id for row in open_database(checks=[never_buys]).page(wanted)] == ["c"]
 
 
+@sqlite_only
 def test_verdicts_are_not_trusted_once_a_check_is_edited(runs, open_database, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

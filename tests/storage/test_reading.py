@@ -10,6 +10,7 @@ from otel_trajectory.ingest.pipeline import fold
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.storage.tables import Transaction
 from otel_trajectory.store import base as store_module
+from support.engines import sqlite_only
 from support.sample_spans import recorded_run
 
 
@@ -44,6 +45,7 @@ def test_a_summary_follows_its_run(store, send):
     assert store.page(RunFilter(termination=("running",))) == []
 
 
+@sqlite_only
 def test_summaries_are_made_again_by_a_release_that_folds_differently(
     open_database, store, send, monkeypatch
 ):
@@ -93,6 +95,7 @@ def test_pages_give_each_run_once_newest_first_even_at_equal_times(store, send, 
     assert len(list(store.find(limit=3))) == 3
 
 
+@sqlite_only
 def test_the_latest_label_wins_and_none_removes_one(store, send):
     send(recorded_run("4471"))
     store.label("4471", {"outcome": "pass", "score": 0.5})

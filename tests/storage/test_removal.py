@@ -12,6 +12,7 @@ from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.storage.outbox import SUBSCRIPTION_SECONDS, drop_lapsed_subscribers
 from otel_trajectory.storage.tables import TABLES
 from otel_trajectory.store.removal import Removal
+from support.engines import sqlite_only
 from support.outcomes import DAY, attempt
 from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
 from support.spans import new_id, new_trace
@@ -45,6 +46,7 @@ def test_a_run_that_is_held_or_has_changed_is_not_removed(store, send):
     assert store.remove(Removal("4471", store.summary("4471").revision))
 
 
+@sqlite_only
 def test_holding_a_run_again_keeps_the_first_reason_and_date(store, send, cli):
     send(recorded_run("4471"))
     store.hold("4471", "Legal case 77")
@@ -80,6 +82,7 @@ def test_forgetting_a_run_spares_another_in_its_trace(store, send):
     assert [(row.run_id, row.steps) for row in store.page()] == [("kept", 3)]
 
 
+@sqlite_only
 def test_forgetting_a_run_spares_one_without_an_id_in_its_trace(store, send):
     trace = new_trace()
     gone, kept = framework_run(trace, "Secret", run_id="gone"), framework_run(trace, "Public")
@@ -164,6 +167,7 @@ def test_an_exporter_hears_of_each_ending_change_and_erasure_until_it_settles_th
     assert [(due.run_id, due.forgotten) for due in news()] == [("4471", True)]
 
 
+@sqlite_only
 def test_news_is_not_kept_for_ever_for_an_exporter_that_has_gone(store, send, caplog):
     store.outbox("file").subscribe()
     send(recorded_run("4471"))

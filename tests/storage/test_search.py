@@ -23,6 +23,7 @@ from otel_trajectory.store import finder, scanning
 from otel_trajectory.store.removal import Removal
 from otel_trajectory.store.search import Prefilter, ValueSearch
 from otel_trajectory.store.text_search import TextSearch
+from support.engines import sqlite_only
 
 VALUES = (
     lambda random: f"cus_{random.randrange(10**4, 10**5)}",
@@ -126,7 +127,7 @@ def test_every_character_that_is_left_as_it_stands_hides_no_letter_or_digit():
             )
 
 
-@pytest.mark.parametrize("open_database", ["sqlite"], indirect=True)
+@sqlite_only
 class TestInAFolder:
     @staticmethod
     def reads(store, term):
