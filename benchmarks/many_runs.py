@@ -64,7 +64,7 @@ def ingest_real_runs(sink):
 
 def add_varied_summaries(store):
     random, template = Random(1), store.database.summaries.rows(["run-0"])["run-0"]
-    kept = [facet for facet in template.facets if facet.facet not in ("termination", "agent", "day")]
+    kept = [facet for facet in template.facets if facet.facet not in ("termination", "agent", "day", "tool")]
     transaction = Transaction()
     for number in range(VARIED_RUNS):
         run_id, termination = f"like-{random.randbytes(12).hex()}", random.choice(TERMINATIONS)
@@ -78,7 +78,12 @@ def add_varied_summaries(store):
             cost=random.lognormvariate(-3, 1),
         )
         summary = replace(
-            template.summary, run_id=run_id, started_at=started_at, termination=termination, agent=agent
+            template.summary,
+            run_id=run_id,
+            started_at=started_at,
+            termination=termination,
+            agent=agent,
+            task=None,
         )
         own = {
             "termination": termination,

@@ -39,9 +39,7 @@ from otel_trajectory.storage.tables import (
     CLOCK_AHEAD,
     Chunk,
     Deletion,
-    EndedSession,
     Hold,
-    MetricCounts,
     PseudonymKeyUse,
     SummaryRow,
     Tombstone,
@@ -320,12 +318,6 @@ class DatabaseStore(Store):
         """Run the checks on the matching runs that have not had them, so that their summaries tell."""
         self.finder.selection(runs, checked=True)
 
-    def unread_scopes(self) -> list[str]:
-        return self.scopes.this_week()
-
-    def note_scope(self, scope: str, *, is_read: bool) -> None:
-        self.scopes.note(scope, is_read=is_read)
-
     def index_ids(self, has_time: Callable[[], bool] = lambda: True) -> None:
         """Bring the index of ids up to date, for as long as `has_time` says. A search does this by itself."""
         index_ids(self.database, has_time)
@@ -392,20 +384,8 @@ class DatabaseStore(Store):
         """Add or replace an entry. One that counts no runs is taken out of the log."""
         (self.database.put if entry.runs else self.database.delete)(entry)
 
-    def end_session(self, session: EndedSession) -> None:
-        self.sessions.end(*session)
-
-    def has_session_ended(self, session_id: str) -> bool:
-        return self.sessions.has_ended(session_id)
-
     def outbox(self, exporter: str) -> Outbox:
         return Outbox(self.database, exporter)
-
-    def metric_counts(self, run_id: str) -> MetricCounts:
-        return self.outbox("otlp").counted(run_id)
-
-    def save_metric_counts(self, counts: MetricCounts) -> None:
-        self.outbox("otlp").save_counted(counts)
 
     def summaries_of(self, run_ids: list[str], *, may_lag: bool = False) -> list[RunSummary]:
         """The summaries of those of these runs that exist, by their stored ids."""
