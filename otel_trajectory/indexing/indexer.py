@@ -6,27 +6,23 @@ doubles in size or falls silent. `lag` has the rules, and says what a list may l
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from functools import partial
 from itertools import takewhile
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple, replace
 
 from otel_trajectory.indexing.counts import OutcomeCounts
+from otel_trajectory.indexing.dispatcher import Dispatcher, Pages, Wanted
 from otel_trajectory.indexing.lag import listable_until, ready_at
 from otel_trajectory.indexing.membership import assign_chunks
 from otel_trajectory.indexing.resumes import match_resume_keys
-from otel_trajectory.indexing.worker import Checked, ChosenRuns, IndexWorker, summary_settings
-from otel_trajectory.parallel import Job
+from otel_trajectory.indexing.worker import Checked, IndexWorker, summary_settings
 from otel_trajectory.progress import Progress
 from otel_trajectory.settings import Settings, is_irreversible
 from otel_trajectory.storage.database import Database, grouped
-from otel_trajectory.storage.folder import is_folder, is_read_only
 from otel_trajectory.storage.selection import CHECKED, Selection, settings_facet
 from otel_trajectory.storage.tables import (
     DirtyMark,
@@ -46,15 +42,8 @@ if TYPE_CHECKING:
 _SCOPES = ("unnamed_run", "run")
 # A join is found by folding, and the joined run must then be folded again.
 _MAX_ROUNDS = 4
-_MAX_COMMIT_TRIES = 3
 _RUNS_CHECKED_LATE = 8  # between two looks at the time
 _KEYS_PER_READ = 2000
-# Waiting for another thread only saves work, and after a fork that thread is gone.
-_OTHER_THREAD_TIMEOUT_SECONDS = 30
-
-Wanted = Callable[[str, list[DirtyMark], SummaryRow | None], bool]
-"""Whether to index a run, given its id, its marks and its stored summary."""
-Pages = Iterable[list[str]]
 
 
 class Indexer:
@@ -65,13 +54,8 @@ class Indexer:
         self.counts = OutcomeCounts(database)
         self._worker = worker = IndexWorker(database, settings)
         self.fold_settings, self.verdicts = worker.fold_settings, worker.verdicts
-        self._job = Job(
-            worker, partial(IndexWorker.in_new_process, settings) if _is_shared(settings) else None
-        )
-        # Small enough for cores to share evenly, except where each commit is a round of requests.
-        self._page_size = 32 if is_folder(settings) else 64
-        self._changed = threading.Condition()
-        self._in_progress: set[str] = set()
+        self._dispatcher = Dispatcher(database, worker, settings)
+        self._page_size = self._dispatcher.page_size
         # For each scope and dirty run: the state of its marks when it was last looked at, and when it is due.
         self._looked_at: dict[str, dict[str, tuple[object, float]]] = {scope: {} for scope in _SCOPES}
         # Prices live in the store, or a run would cost one thing to its recorder and another to a reader.
@@ -131,7 +115,7 @@ class Indexer:
             selection = among.having(Facet(CHECKED, other))
             progress = Progress("Checking", summaries.count(selection))
             pages = summaries.pages(selection, self._page_size)
-            self._index_pages(pages, self._is_unchecked, lambda: "all", progress)
+            self._dispatcher.index_pages(pages, self._is_unchecked, lambda: "all", progress)
 
     def refresh_ready(self, has_time: Callable[[], bool]) -> float:
         """Index the runs that ended, doubled or fell silent. Returns the seconds that membership took.
@@ -148,7 +132,7 @@ class Indexer:
         self._index_dirty(_SCOPES, self._maybe_ready, self._is_ready, checked)
         self._index_silent(checked)
         late = self._database.pending_keys(WaitingRun, "unchecked", _RUNS_CHECKED_LATE)
-        self._index_pages(takewhile(lambda _: has_time(), late), self._is_unchecked, lambda: "all")
+        self._dispatcher.index_pages(takewhile(lambda _: has_time(), late), self._is_unchecked, lambda: "all")
         self._worker.remember([])
         return took
 
@@ -195,7 +179,7 @@ class Indexer:
 
         marks, rows, folded = database.run_marks(run_ids), database.summaries.rows(run_ids), {}
         if outdated := [id_ for id_ in run_ids if is_outdated(id_, marks[id_], rows.get(id_))]:
-            folded = self._index(outdated, is_outdated, "all" if checked else "none")
+            folded = self._dispatcher.index(outdated, is_outdated, "all" if checked else "none")
             rows = database.summaries.rows(run_ids)
         for run_id, row in rows.items():
             if marks[run_id] and run_id not in outdated:
@@ -254,13 +238,13 @@ class Indexer:
         for _ in range(_MAX_ROUNDS):
             assign_chunks(self._database)
             for scope in scopes:
-                self._index_pages(pages(scope), wanted, checked, progress)
+                self._dispatcher.index_pages(pages(scope), wanted, checked, progress)
             if not match_resume_keys(self._database):
                 return
 
     def _index_silent(self, checked: Callable[[], Checked]) -> None:
         silent = self._database.open_runs_silent_since(self._silent_since())
-        self._index_pages(batched(silent, self._page_size), lambda *_: True, checked)
+        self._dispatcher.index_pages(batched(silent, self._page_size), lambda *_: True, checked)
 
     def _silent_since(self) -> float:
         return time.time() - self._settings.abandoned_after
@@ -268,7 +252,7 @@ class Indexer:
     def _replace_settings(self, theirs: SummarySettings, among: Selection) -> None:
         """Index the selected runs that `theirs` summarised, and unlist it once no summary is left."""
         database, facet = self._database, settings_facet(theirs)
-        self._index_pages(
+        self._dispatcher.index_pages(
             database.summaries.pages(among.having(facet), self._page_size),
             lambda _, marks, row: row is not None and row.settings == theirs,
             lambda: "none",
@@ -281,72 +265,6 @@ class Indexer:
                     transaction.delete(theirs)
                 database.commit(transaction)
 
-    def _index_pages(
-        self, pages: Pages, wanted: Wanted, checked: Callable[[], Checked], progress: Progress | None = None
-    ) -> None:
-        """Index the runs that are `wanted`, on as many cores as there are workers.
-
-        Those that another thread has, or another process overtook, wait until we hold no others.
-        """
-        claimed: set[str] = set()
-        again: list[str] = []
-
-        def work() -> Iterator[ChosenRuns]:
-            for run_ids in pages:
-                with self._changed:
-                    again.extend(self._in_progress.intersection(run_ids))
-                    free = [run_id for run_id in run_ids if run_id not in self._in_progress]
-                    self._in_progress.update(free)
-                    claimed.update(free)
-                chosen = self._choose(free, wanted, checked())
-                release(set(free).difference(chosen.marks))
-                if chosen.marks:
-                    yield chosen
-
-        def release(run_ids: Iterable[str]) -> None:
-            self._release(run_ids)
-            claimed.difference_update(run_ids)
-
-        try:
-            for done, overtaken in self._job.map(IndexWorker.index_ids, work()):
-                release(done)
-                again += overtaken
-                if progress:
-                    progress.advance(len(done))
-        finally:
-            self._release(claimed)
-        for run_ids in batched(again, self._page_size):
-            self._index(run_ids, wanted, checked())
-
-    def _index(self, run_ids: list[str], wanted: Wanted, checked: Checked) -> dict[str, IndexedRun]:
-        """Index the runs that are `wanted` in this process, after any other thread that has one of them."""
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._in_progress.isdisjoint(run_ids), _OTHER_THREAD_TIMEOUT_SECONDS
-            )
-            self._in_progress.update(run_ids)
-        indexed: dict[str, IndexedRun] = {}
-        try:
-            left = run_ids
-            for _ in range(_MAX_COMMIT_TRIES):
-                if not (chosen := self._choose(left, wanted, checked)).marks:
-                    break
-                committed, left = self._worker.index(chosen)
-                indexed |= committed
-        finally:
-            self._release(run_ids)
-        return indexed
-
-    def _choose(self, run_ids: list[str], wanted: Wanted, checked: Checked) -> ChosenRuns:
-        marks, rows = self._database.run_marks(run_ids), self._database.summaries.rows(run_ids)
-        chosen = {id_: marks[id_] for id_ in run_ids if wanted(id_, marks[id_], rows.get(id_))}
-        return ChosenRuns(chosen, {id_: rows[id_] for id_ in chosen if id_ in rows}, checked)
-
-    def _release(self, run_ids: Iterable[str]) -> None:
-        with self._changed:
-            self._in_progress.difference_update(run_ids)
-            self._changed.notify_all()
-
 
 def _is_dirty(run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
     return bool(marks)
@@ -358,9 +276,3 @@ def _may_have_ended(run_id: str, marks: list[DirtyMark], row: SummaryRow | None)
 
 def _is_too_stale_to_list(run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
     return bool(marks) and listable_until(marks, row) <= time.time()
-
-
-def _is_shared(settings: Settings) -> bool:
-    """Whether other processes can index for this one. Exporters would only fold their runs again here."""
-    is_private = is_read_only(Path(settings.store)) if is_folder(settings) else "chdb:" in settings.store
-    return not (is_private or settings.exporters or settings.checks)
