@@ -140,7 +140,7 @@ class Redactor:
     def attribute_forms(self, name: str, value: str) -> set[str]:
         """What a run's attribute may be stored as, since stored runs were redacted under other rules too."""
         [redacted] = self.value({name: value}).values()
-        kinds = ("phone", "card") if _LONG_NUMBER.fullmatch(value) else ()
+        kinds = ("phone", "card") if _LONG_NUMBER.fullmatch(value) else ("email",) if "@" in value else ()
         return {value, redacted, *(self._pseudonyms.pseudonym(kind, value) for kind in kinds)}
 
     @functools.cached_property

@@ -399,7 +399,8 @@ def test_an_address_in_code_stays_only_if_it_can_be_nobodys(redactor, code):
     "text", ["Write to §.", "Write to `§`.", '{"email": "§"}', "import the list from 'crm' for \"§\" today"]
 )
 def test_an_example_address_outside_code_goes_as_a_real_one_would(redactor, text):
-    assert PSEUDONYM.sub("§", redactor.text(text.replace("§", "ana@example.com"))) == text
+    for address in ("ana@example.com", "pat@example.com", "password@example.com"):
+        assert PSEUDONYM.sub("§", redactor.text(text.replace("§", address))) == text
 
 
 def test_json_loses_the_same_values_with_and_without_the_quick_look(redactor, redactor_with):

@@ -42,6 +42,7 @@ _IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
 # Nobody has an address at these domains (RFC 2606). People try redaction out with them, so they stay only in
 # code, where they are test data and a pseudonym would spoil the code.
 _AT_A_RESERVED_DOMAIN = re.compile(rb"(?i)([^@]*)@(?:.*\.)?(?:example\.(?:com|net|org)|example|test|invalid)")
+_BEFORE_A_URL_PASSWORD = re.compile(rb"://\S*:\Z")
 _OPEN_STRING = re.compile(rb"""(?:`(?P<inline>[^\s`]+)|['"`][^\s'"`]*)\Z""")
 _LINE_OF_A_PROGRAM = re.compile(
     rb"(?m)^[ \t+]{0,40}(?:from [\w.]+ import |import (?:[\w.]+|.{1,200} from ['\"]\S+);?$"
@@ -133,14 +134,15 @@ def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
 
 
 def _is_example(text: bytes, start: int, end: int) -> bool:
-    """Whether an address that can be nobody's is a placeholder, a part of inline code, or in a program."""
+    """Whether an address that can be nobody's stands in code, or is a placeholder for a URL's password."""
     if not (address := _AT_A_RESERVED_DOMAIN.fullmatch(text, start, end)):
         return False
-    opening = _OPEN_STRING.search(text_before(text, start, 200))
+    before = text_before(text, start, 200)
+    if _BEFORE_A_URL_PASSWORD.search(before) and looks.is_placeholder(address[1].decode(errors="replace")):
+        return True
+    opening = _OPEN_STRING.search(before)
     nearby = max(0, start - _MAX_DISTANCE_TO_CODE), end + _MAX_DISTANCE_TO_CODE
-    return looks.is_placeholder(address[1].decode(errors="replace")) or bool(
-        opening and (opening["inline"] or _LINE_OF_A_PROGRAM.search(text, *nearby))
-    )
+    return bool(opening and (opening["inline"] or _LINE_OF_A_PROGRAM.search(text, *nearby)))
 
 
 def _is_host(text: bytes, before: bytes, end: int) -> bool:
