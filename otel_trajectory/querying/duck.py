@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -127,14 +127,25 @@ def query_result(
 
 
 def query_table(read: ReadPage, query: str) -> pa.Table:
-    """The whole result. DuckDB's sums of integers are decimals, which pandas would hold as objects."""
+    """The whole result, in types that both pandas and Polars can compute with."""
     with query_result(read, query) as result:
-        table = result.read_all().rename_columns(distinct_names(result.schema))
-    for at, field in enumerate(table.schema):
-        if field.type == pa.decimal128(38, 0):
-            with suppress(pa.ArrowInvalid):
-                table = table.set_column(at, field.name, table.column(at).cast(pa.int64()))
-    return table
+        table = result.read_all()
+    return pa.table(list(map(_in_plain_type, table.columns)), names=distinct_names(table.schema))
+
+
+def _in_plain_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pandas holds decimals, such as DuckDB's sums of integers, as objects. Polars refuses intervals."""
+    if pa.types.is_interval(column.type):
+        lengths = [None if each is None else _length_of(each) for each in column.to_pylist()]
+        return pa.chunked_array([lengths], pa.duration("us"))
+    if pa.types.is_decimal(column.type):
+        with suppress(pa.ArrowInvalid):  # it is too large
+            return column.cast(pa.float64() if column.type.scale else pa.int64())
+    return column
+
+
+def _length_of(interval: pa.MonthDayNano) -> timedelta:
+    return timedelta(interval.months * 30 + interval.days, microseconds=interval.nanoseconds // 1000)
 
 
 def _explained(message: str, confined_to: str | None) -> str:
@@ -176,7 +187,7 @@ def _json_value(value: Any) -> Any:
         case Decimal():  # the sum of integers is one
             return int(value) if value.as_tuple().exponent == 0 else float(value)
         case pa.MonthDayNano():
-            return (value.months * 30 + value.days) * 86_400 + value.nanoseconds / 1e9
+            return _length_of(value).total_seconds()
         case date() | time():
             return value.isoformat().replace("+00:00", "Z")
         case dict():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from itertools import groupby
-from os.path import commonprefix
 from typing import NamedTuple
 
 from otel_trajectory.analysis.alignment import align_keys
@@ -13,7 +12,7 @@ from otel_trajectory.analysis.rewording import UNSPACED
 from otel_trajectory.model.record import PSEUDONYM
 
 _WORD = re.compile(rf"\s*(?:{PSEUDONYM.pattern}|[^\W{UNSPACED}]+(?:[-.,'’][^\W{UNSPACED}]+)*|\S)|\s+")
-_MAX_WORDS = 20_000  # from the first difference on; no page shows more
+_MIN_COMPARED, _MAX_COMPARED = 4000, 120_000  # characters, from the first difference on
 
 
 class Stretch(NamedTuple):
@@ -21,32 +20,51 @@ class Stretch(NamedTuple):
     changed: bool = False
 
 
-def changed_stretches(old: str, new: str, context: int) -> tuple[list[Stretch], list[Stretch]]:
-    """Each text in stretches. What both share is cut, with `…`, to `context` characters beside a change."""
+Sides = tuple[list[Stretch], list[Stretch]]
+
+
+def changed_stretches(old: str, new: str, context: int, room: int | None = None) -> Sides:
+    """Each text in stretches. What both share is cut, with `…`, to `context` characters beside a change.
+
+    If only `room` characters of each will be shown, texts that differ throughout are compared only that far.
+    """
     if old == new:
         return [Stretch(old)], [Stretch(new)]
-    shared = len(commonprefix([old, new]))  # noqa: RUF071  (these are not paths)
+    from rapidfuzz.distance import Postfix, Prefix  # slow to import, and `show` loads this module too
+
+    shared = Prefix.similarity(old, new)
     start = max(old.rfind(" ", 0, shared), old.rfind("\n", 0, shared), shared - 100, 0)
-    (a, rest_a), (b, rest_b) = _words(old, start), _words(new, start)
+    enough = max(3 * (room or _MAX_COMPARED) // 2, _MIN_COMPARED)
+    if room and min(len(old), len(new)) - Postfix.similarity(old, new) > start + enough:
+        sides = _stretches(old, new, range(start, start + enough), context)
+        rests = (len(text) - start - enough for text in (old, new))
+        if all(
+            sum(len(each.text) for each in side) - rest > room
+            for side, rest in zip(sides, rests, strict=True)
+        ):
+            return sides
+    return _stretches(old, new, range(start, start + _MAX_COMPARED), context)
+
+
+def _stretches(old: str, new: str, compared: range, context: int) -> Sides:
+    """Whatever follows the `compared` characters counts as one word."""
+    a, b = ([word[0] for word in _WORD.finditer(text, compared.start, compared.stop)] for text in (old, new))
     # Spacing is marked only where nothing else differs.
-    key: Callable[[str], str] = str if "".join(old.split()) == "".join(new.split()) else str.lstrip
+    key: Callable[[str], str] = (
+        str if "".join("".join(a).split()) == "".join("".join(b).split()) else str.lstrip
+    )
     positions = align_keys([([*map(key, a)], [*map(key, b)])], range(len(a)), range(len(b)))
     rows = [("" if i is None else a[i], "" if j is None else b[j]) for i, j in positions]
-    rows = [row for row in [(old[:start], old[:start]), *rows, (rest_a, rest_b)] if any(row)]
+    head, rests = old[: compared.start], (old[compared.stop :], new[compared.stop :])
+    rows = [row for row in [(head, head), *rows, rests] if any(row)]
     groups = [(differs, [*group]) for differs, group in groupby(rows, lambda row: key(row[0]) != key(row[1]))]
-    sides: tuple[list[Stretch], list[Stretch]] = [], []
+    sides: Sides = [], []
     for position, (differs, group) in enumerate(groups):
         before, after = context * (position > 0), context * (position < len(groups) - 1)
         for side, words in zip(sides, zip(*group, strict=True), strict=True):
             if text := "".join(words):
                 side.append(Stretch(text if differs else _elided(text, before, after, context), differs))
     return sides
-
-
-def _words(text: str, start: int) -> tuple[list[str], str]:
-    """The words from `start`, each with the space before it, and whatever follows the last that is taken."""
-    words = [match[0] for match, _ in zip(_WORD.finditer(text, start), range(_MAX_WORDS), strict=False)]
-    return words, text[start + sum(map(len, words)) :]
 
 
 def _elided(text: str, head: int, tail: int, slack: int) -> str:

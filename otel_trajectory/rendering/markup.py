@@ -27,7 +27,6 @@ _MAX_MARKDOWN_LENGTH = 50_000  # the parser takes some milliseconds for each tho
 _MARKDOWN = re.compile(
     r"\*\*\S|`|\]\(|\|\s*:?--|(?<![\w*])\*\w[^*\n]*\*|^ *(?:#{1,6}|[-*>]|\d+\.) ", re.MULTILINE
 )
-_REDACTED = r'<mark title="Redacted. Equal values have equal pseudonyms.">\g<0></mark>'
 
 
 class HtmlValue(NamedTuple):
@@ -44,7 +43,11 @@ class HtmlValue(NamedTuple):
 
 def text_html(text: str) -> Markup:
     """The text escaped, with its pseudonyms marked. Escaping alters none of a pseudonym's characters."""
-    return Markup(PSEUDONYM.sub(_REDACTED, str(escape(printable(text)))))
+    return Markup(PSEUDONYM.sub(_marked, str(escape(printable(text)))))
+
+
+def _marked(pseudonym: re.Match[str]) -> str:
+    return f'<mark title="Redacted. Equal values have equal pseudonyms.">{pseudonym[0]}</mark>'
 
 
 def value_html(value: Any, limit: int | None = None, *, markdown: bool = False) -> HtmlValue:
@@ -62,14 +65,17 @@ def value_html(value: Any, limit: int | None = None, *, markdown: bool = False) 
 def changes_html(old: str, new: str, limit: int | None = None) -> list[HtmlValue]:
     """Both texts with their changed words marked, and long stretches that they share left out."""
     sides = []
-    for tag, stretches in zip(("del", "ins"), changed_stretches(old, new, _CHANGE_CONTEXT), strict=True):
+    for tag, stretches in zip(
+        ("del", "ins"), changed_stretches(old, new, _CHANGE_CONTEXT, limit), strict=True
+    ):
         writer = _ValueWriter(limit, _DATA_LINE_LENGTH)
         html = []
         for text, changed in stretches:
-            shown = writer.take(text)
+            if not (shown := writer.take(text)):
+                continue
             word = shown.lstrip(" ") or shown
-            marked = f"{shown[: len(shown) - len(word)]}<{tag}>{text_html(word)}</{tag}>"
-            html.append(marked if changed and shown else text_html(shown))
+            space = shown[: len(shown) - len(word)]
+            html.append(f"{space}<{tag}>{text_html(word)}</{tag}>" if changed else text_html(shown))
         whole = "".join(text for text, _ in stretches)[:limit]
         long = whole.count("\n") + len(whole) // _PROSE_LINE_LENGTH > 2 * _MAX_UNFOLDED_LINES
         sides.append(HtmlValue(Markup(f"<p>{''.join(html)}</p>"), long, writer.left_out))

@@ -293,7 +293,9 @@ def _change_lines(change: Change, margin: str, columns: int, full: bool) -> Iter
 def _sides_lines(sides: dict[str, str], margin: str, columns: int, full: bool = False) -> Iterator[str]:
     """The stretches in which two texts differ, under their names, with the changed words in colour."""
     old, new = map(one_line, sides.values())
-    both = changed_stretches(old, new, _CONTEXT_CHARACTERS)
+    both = changed_stretches(
+        old, new, _CONTEXT_CHARACTERS, None if full else (_LINES_OF_A_CHANGE + 1) * columns
+    )
     for name, stretches, colour in zip(sides, both, ("red", "green"), strict=True):
         lead = f"{margin}  {name}  "
         lines = _painted_lines(stretches, colour, columns - width(lead) - 2)
@@ -305,7 +307,7 @@ def _sides_lines(sides: dict[str, str], margin: str, columns: int, full: bool = 
 
 def _painted_lines(stretches: list[Stretch], colour: str, columns: int) -> Iterator[str]:
     text, reached = "".join(stretch.text for stretch in stretches), 0
-    changed = [stretch.changed for stretch in stretches for _ in stretch.text]
+    changed = b"".join(bytes([stretch.changed]) * len(stretch.text) for stretch in stretches)
     for line in wrap(text, columns):
         start = text.find(line, reached)
         reached = start + len(line)

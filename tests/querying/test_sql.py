@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import sys
+from datetime import timedelta
 
 import duckdb
 import pyarrow.parquet
@@ -226,3 +227,10 @@ def test_a_confined_query_reaches_no_file_server_or_setting(store, tmp_path):
                 confined(query)
         assert server.requests == []
     assert list(tmp_path.glob("copy*")) == []
+
+
+def test_python_gets_types_that_pandas_and_polars_can_compute_with(store):
+    query = "SELECT sum(2) AS n, 1.5 AS x, INTERVAL 90 SECOND AS wait, NULL::INTERVAL AS wait"
+    result = sql(query, store=store)
+    assert list(map(str, result.schema.types)) == ["int64", "double", "duration[us]", "duration[us]"]
+    assert result.to_pylist() == [{"n": 2, "x": 1.5, "wait": timedelta(seconds=90), "wait_1": None}]

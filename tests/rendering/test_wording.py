@@ -4,6 +4,7 @@ import pytest
 
 from otel_trajectory.model.trajectory import Error, Termination, Usage
 from otel_trajectory.rendering import wording
+from otel_trajectory.rendering.changes import changed_stretches
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,17 @@ def test_only_known_token_counts_are_given():
 def test_an_error_names_its_type_once():
     assert wording.error_text(Error(type="KeyError", message="KeyError: 'id'")) == "KeyError: 'id'"
     assert wording.error_text(Error(type="KeyError", message="'id'")) == "KeyError: 'id'"
+
+
+@pytest.mark.parametrize("change", ["throughout", "sparse", "insertion"])
+def test_the_start_of_a_long_change_is_marked_as_if_all_of_it_had_been_compared(change):
+    words = [f"w{number}" for number in range(6000)]
+    step = {"throughout": 3, "sparse": 900, "insertion": 10**6}[change]
+    edited = [word if number % step else "other" for number, word in enumerate(words, 1)]
+    edited[50:50] = ["more"] * 3000 * (change == "insertion")
+    texts = " ".join(words), " ".join(edited)
+
+    def shown(sides):
+        return [[(letter, each.changed) for each in side for letter in each.text][:500] for side in sides]
+
+    assert shown(changed_stretches(*texts, 40, 500)) == shown(changed_stretches(*texts, 40))

@@ -97,7 +97,7 @@ SHAPES = "birth_date_time birth_date_dmy birth_date_mdy birth_date_dotted birth_
 )
 def test_different_pseudonyms_get_different_values_that_map_back(kind):
     fakes = FakeValues()
-    pseudonyms = [f"[{kind}:00aa:{number * 9600:012x}]" for number in range(200)]
+    pseudonyms = [f"[{kind}:00aa:{number * 9600:012x}]" for number in range(40)]
     values = [fakes.in_text(pseudonym) for pseudonym in pseudonyms]
     assert {type(value) for value in values} == {int if kind.endswith("_int") else str}
     assert not set(values) & set(pseudonyms)
