@@ -231,6 +231,6 @@ def test_a_confined_query_reaches_no_file_server_or_setting(store, tmp_path):
 
 def test_python_gets_types_that_pandas_and_polars_can_compute_with(store):
     query = "SELECT sum(2) AS n, 1.5 AS x, INTERVAL 90 SECOND AS wait, NULL::INTERVAL AS wait"
-    result = sql(query, store=store)
+    result = otel_trajectory.sql(query, store=store)
     assert list(map(str, result.schema.types)) == ["int64", "double", "duration[us]", "duration[us]"]
     assert result.to_pylist() == [{"n": 2, "x": 1.5, "wait": timedelta(seconds=90), "wait_1": None}]
