@@ -24,6 +24,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
@@ -38,12 +39,16 @@ MAX_CORES = 16  # each worker takes about 100 MB, and the store has one writer a
 # One more worker is started each time that this process has worked so long for want of a free one.
 START_AFTER_SECONDS = 0.15
 RESTART_AFTER_SECONDS = 1.0
+_LONG_SECONDS = 1.0
+_POLL_SECONDS = 0.01
 _TASKS_PER_WORKER = 2  # so that it has the next at hand while this process is busy
 _STATES_PER_WORKER = 4
 _OBJECTS_PER_COLLECTION = 20_000
 _PIPE_BYTES = 1024 * 1024
 _WORKER_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _work; _work()"
 
+patience = ContextVar("patience", default=0.0)
+"""A thread whose work can wait sets this, to wait so many seconds for an idle worker before each task."""
 _pool: _Pool | None = None
 
 
@@ -68,6 +73,13 @@ def use_cores(workers: int | None = None, warm_up: Callable[[], object] | None =
     finally:
         _pool = None
         pool.close()
+
+
+def expect_work(seconds: float, make_state: Callable[[], object]) -> None:
+    """If a job is known to be long, start a worker for it now, so that both processes import at once."""
+    if _pool and seconds > _LONG_SECONDS and (recipe := _pickled(make_state)):
+        _pool.note_work(seconds)
+        _pool.prepare(recipe)
 
 
 def has_workers() -> bool:
@@ -103,15 +115,22 @@ class Job(Generic[State]):
     def __init__(self, state: State, make_state: Callable[[], State] | None) -> None:
         self.state, self._make_state = state, make_state
 
-    def map(self, function: Callable[[State, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """The results in order. A few items are taken ahead, and each should be 10 to 100 ms of work."""
+    def map(
+        self, function: Callable[[State, Item], Result], items: Iterable[Item], ahead: int = 0
+    ) -> Iterator[Result]:
+        """The results in order. A few items are taken ahead, and each should be 10 to 100 ms of work.
+
+        A caller that stops for long between results keeps the workers busy with so many more `ahead`.
+        """
         if (pool := _pool) is None or not pool.size or self._recipe is None:
             yield from (function(self.state, item) for item in items)
             return
         waiting: deque[Task[Result]] = deque()
-        for task in self._tasks(function, items, pool, self._recipe):
+        for task in self._tasks(function, items, pool, ahead):
             waiting.append(task)
-            while waiting and (waiting[0].is_done() or len(waiting) > 2 * _TASKS_PER_WORKER * pool.size):
+            while waiting and (
+                waiting[0].is_done() or len(waiting) > 2 * _TASKS_PER_WORKER * pool.size + ahead
+            ):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
@@ -119,16 +138,17 @@ class Job(Generic[State]):
     def offer(self, function: Callable[[State, Item], Result], item: Item) -> Task[Result] | None:
         """Give the item to a worker that has nothing to do, if there is one."""
         task, pool = Task(function, self.state, item), _pool
-        return task if pool and self._recipe and pool.send(self._recipe, task, 1) else None
+        return task if pool and pool.send(self._recipe, task, 1) else None
 
     def _tasks(
-        self, function: Callable[[State, Item], Result], items: Iterable[Item], pool: _Pool, recipe: bytes
+        self, function: Callable[[State, Item], Result], items: Iterable[Item], pool: _Pool, ahead: int
     ) -> Iterator[Task[Result]]:
         """A task for each item, sent or done. An error, of `items` too, is raised only in its turn."""
         try:
             for item in items:
-                task, started = Task(function, self.state, item), time.thread_time()
-                if not pool.send(recipe, task, math.inf if pool.is_fixed else _TASKS_PER_WORKER):
+                task = Task(function, self.state, item)
+                if not self._sent(task, pool, ahead):
+                    started = time.thread_time()
                     task.outcome.set_result(function(self.state, item))
                     pool.note_work(time.thread_time() - started)
                 yield task
@@ -136,6 +156,14 @@ class Job(Generic[State]):
             task = Task(function, None, None)
             task.outcome.set_exception(error)
             yield task
+
+    def _sent(self, task: Task[Any], pool: _Pool, ahead: int) -> bool:
+        deadline = time.monotonic() + patience.get()
+        while time.monotonic() < deadline:
+            if pool.send(self._recipe, task, 1):
+                return True
+            time.sleep(_POLL_SECONDS)
+        return pool.send(self._recipe, task, math.inf if pool.is_fixed else _TASKS_PER_WORKER, ahead)
 
     @cached_property
     def _recipe(self) -> bytes | None:
@@ -171,13 +199,14 @@ class _Pool:
         self._workers: list[_Worker] = []
         self._seconds_worked = 0.0
 
-    def send(self, recipe: bytes, task: Task[Any], most_tasks: float) -> bool:
-        """Give the task to the least busy worker that is ready for it, unless that has `most_tasks`."""
+    def send(self, recipe: bytes | None, task: Task[Any], each: float, shared: int = 0) -> bool:
+        """Give the task to the least busy worker, unless that has `each` tasks and its part of `shared`."""
         with self._lock:
-            ready = [worker for worker in self._workers if worker.is_ready_for(recipe)]
-            worker = min(ready, key=lambda worker: (len(worker.owed), worker.used_at), default=None)
-            if worker and len(worker.owed) < most_tasks and (call := _pickled((task.function, task.item))):
-                task.reply = worker.send(recipe, call)
+            if recipe and (ready := [worker for worker in self._workers if worker.is_ready_for(recipe)]):
+                worker = min(ready, key=lambda worker: (len(worker.owed), worker.used_at))
+                has_room = len(worker.owed) < each + shared // len(ready)
+                if has_room and (call := _pickled((task.function, task.item))):
+                    task.reply = worker.send(recipe, call)
         return task.reply is not None
 
     def note_work(self, seconds: float) -> None:
@@ -186,6 +215,11 @@ class _Pool:
             if self._seconds_worked > START_AFTER_SECONDS and len(self._workers) < self.size:
                 self._seconds_worked = 0.0
                 self.start_worker()
+
+    def prepare(self, recipe: bytes) -> None:
+        with self._lock:
+            for worker in self._workers:
+                worker.is_ready_for(recipe)
 
     def close(self) -> None:
         self._closed.set()

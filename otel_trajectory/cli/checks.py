@@ -8,9 +8,10 @@ from __future__ import annotations
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout, suppress
 from functools import partial
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.json_values import to_text
 from otel_trajectory.model.labels import label_value
 from otel_trajectory.model.query import RunFilter, RunSummary, Verdict, parse_pairs
-from otel_trajectory.parallel import Job
+from otel_trajectory.parallel import Job, expect_work
 from otel_trajectory.progress import Total, tracked
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import FAULTS, VERDICTS, judge_lines, plural, unexamined_sentence
@@ -43,6 +44,7 @@ from otel_trajectory.store.database import DatabaseStore, connect
 if TYPE_CHECKING:
     from otel_trajectory.analysis.checks.runner import Checker
 
+_SECONDS_PER_RUN = 0.003
 _STEPS_PER_TASK = 300
 _STEPS_PER_RUN = 10  # what any run costs, as a number of steps
 _UNEXAMINED = "with nothing to examine"
@@ -85,25 +87,24 @@ def check_command(
 
     Each RUN is an id or the start of one. With none, every run that matches the filters is checked.
     """
-    from otel_trajectory.analysis.checks.runner import Checker
-
     if as_json and junit == "-":
         raise click.UsageError("--json and --junit cannot both go to standard output.")
     if has_own := any(":" in name for name in chosen):
         sys.path.append(str(Path.cwd()))  # an installed command does not look beside its user by itself
-    make_checker = partial(Checker, _split(chosen) or None, skip=_split(skip))
-    checker = make_checker(settings)
-    report = _open_report(junit) if junit else None
-    reported: list[list[Verdict]] = []
-    counts: Counter[str] = Counter()
     store = opened(settings)
     # A user's own check may keep state, print or cost money, so it runs here alone, once for each run.
     is_shared = not (
         has_own or settings.checks or (is_folder(settings) and is_read_only(Path(settings.store)))
     )
-    make_state = partial(_checking, replace(settings, exporters=()), make_checker) if is_shared else None
+    make_state = partial(_checking, replace(settings, exporters=()), chosen, skip)
+    if is_shared and runs == EVERY_RUN and not run_ids:
+        expect_work((run_count(store, runs) or 0) * _SECONDS_PER_RUN, make_state)
+    job = Job((store, _checker(settings, chosen, skip)), make_state if is_shared else None)
+    report = _open_report(junit) if junit else None
+    reported: list[list[Verdict]] = []
+    counts: Counter[str] = Counter()
     groups, total = _chosen_ids(store, run_ids, runs, _STEPS_PER_TASK if is_shared else 0)
-    results = Job((store, checker), make_state).map(partial(_check_runs, fresh=fresh), groups)
+    results = job.map(partial(_check_runs, fresh=fresh), groups)
     for run_id, verdicts in tracked(chain.from_iterable(results), "Checking", total):
         counts.update(["runs", *map(_outcome, verdicts)])
         if report:
@@ -142,11 +143,16 @@ def _in_groups(summaries: Iterable[RunSummary], most_steps: int) -> Iterator[lis
         yield group
 
 
-def _checking(settings: Settings, make_checker: Callable[[Settings], Checker]) -> tuple[Store, Checker]:
-    from otel_trajectory.folding.prices import load_prices  # it imports pydantic
+def _checker(settings: Settings, chosen: tuple[str, ...], skip: tuple[str, ...]) -> Checker:
+    from otel_trajectory.analysis.checks.runner import Checker
 
-    load_prices()
-    return connect(settings), make_checker(settings)
+    return Checker(_split(chosen) or None, settings, skip=_split(skip))
+
+
+def _checking(settings: Settings, chosen: tuple[str, ...], skip: tuple[str, ...]) -> tuple[Store, Checker]:
+    """A worker's own store and checks, with the slow imports done."""
+    import_module("otel_trajectory.folding.prices").load_prices()
+    return connect(settings), _checker(settings, chosen, skip)
 
 
 def _check_runs(

@@ -15,6 +15,7 @@ from otel_trajectory.cli.options import opened, with_settings
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.importers.finding import input_files
 from otel_trajectory.ingest.files import FileIngester, IngestCounts
+from otel_trajectory.ingest.maintenance import indexing_meanwhile
 from otel_trajectory.ingest.parsing import STANDARD_INPUT
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.ingest.stored import StoredRuns
@@ -60,8 +61,9 @@ def ingesting_into(settings: Settings) -> Iterator[Sink]:
             return
         began = time.time()
         with closing(Exporters(sink.store)) as delivery:
-            yield sink
-            sink.store.refresh()
+            with indexing_meanwhile(sink.store):
+                yield sink
+                sink.store.refresh()
             delivery.deliver()
         if not (sink.store.is_empty() or sink.store.page(limit=1)):
             click.echo("No agent was found in these spans, so there is no run to list.", err=True)

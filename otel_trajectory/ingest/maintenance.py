@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from otel_trajectory.errors import ErrorBoundary, StoreUnavailable
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.ingest.spooling import deliver_spools
-from otel_trajectory.parallel import has_workers
+from otel_trajectory.parallel import has_workers, patience
 from otel_trajectory.store.database import DatabaseStore
 
 TICK_SECONDS = 1.0
@@ -123,3 +124,25 @@ class Maintenance:
         finally:
             # A pass over a large store is long, and should still leave most of the time to the rest.
             self._next_prune = time.monotonic() + max(PRUNE_EVERY_SECONDS, 20 * (time.monotonic() - started))
+
+
+@contextmanager
+def indexing_meanwhile(store: DatabaseStore) -> Iterator[None]:
+    """Give idle workers the runs that have ended, for a block that stores many and ends with `refresh`."""
+    is_over = threading.Event()
+
+    def work() -> None:
+        patience.set(TICK_SECONDS)
+        while not is_over.wait(TICK_SECONDS / 2):
+            with suppress(Exception):  # `refresh` will meet the same, and raise it in its turn
+                store.indexer.refresh_ready(lambda: False)
+
+    thread = threading.Thread(target=work, name="otel-trajectory-indexing", daemon=True)
+    if is_useful := has_workers() and not store.settings.exporters:
+        thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+    if is_useful:
+        thread.join()

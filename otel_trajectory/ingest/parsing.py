@@ -25,6 +25,7 @@ from otel_trajectory.settings import Settings
 STANDARD_INPUT = Path("-")
 TASK_BYTES = 512 * 1024
 TASK_PIECES = 256
+TASKS_AHEAD = 8  # a commit's worth
 
 _Failure = FormatError | OSError
 """What ends the reading of a file. It is raised only when the documents before it have been taken."""
@@ -68,7 +69,9 @@ class FileParser:
                 groups.append(group)
                 yield [entry for _, entry in group if isinstance(entry, Piece)]
 
-        for results, scopes in self._job.map(partial(_parse_pieces, known=self._scopes), tasks()):
+        for results, scopes in self._job.map(
+            partial(_parse_pieces, known=self._scopes), tasks(), TASKS_AHEAD
+        ):
             if self._scopes is not None:
                 merge_scopes(self._scopes, scopes)
             parsed = iter(results)
