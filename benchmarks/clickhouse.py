@@ -1,27 +1,40 @@
-"""Ten million runs on the ClickHouse engine, embedded in this process (chdb)."""
+"""What `many_runs` times, on the ClickHouse engine embedded in this process (chdb)."""
 
 import tempfile
 from contextlib import closing
+from itertools import chain
 
-from benchmarks.many_runs import REAL_RUNS, add_lookalikes, ingest_real_runs, read_rows
+from benchmarks.many_runs import (
+    REAL_RUNS,
+    VARIED_RUNS,
+    add_varied_summaries,
+    ingest_real_runs,
+    read_rows,
+    real_rows,
+)
 from benchmarks.report import print_table, seconds
 from benchmarks.traffic import SPANS_PER_RUN
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.settings import load_settings
 
-RUNS, MADE_IN_PYTHON = 10_000_000, 100_000
 BYTES_ON_DISK = "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND database = currentDatabase()"
 
 
-def multiply(engine, times):
-    """Repeat every summary under new ids, inside the engine."""
-    changed = "lower(hex(sipHash128(run_id, number))) AS run_id, started_at - number AS started_at"
-    copies = f"SELECT original.* REPLACE ({changed}) FROM summaries AS original, numbers({times - 1}) AS n"
-    engine.command(f"INSERT INTO summaries {copies}")
-    engine.command("OPTIMIZE TABLE summaries FINAL")
+def multiply(client, times):
+    """Repeat the varied summaries under new ids, each with a token chunk that has real ids, altered."""
+    changed = "concat(run_id, '-', toString(number)) AS run_id, duration + rand() % duration AS duration"
+    varied = "(SELECT * FROM summaries WHERE run_id LIKE 'like-%') AS varied"
+    copies = f"SELECT varied.* REPLACE ({changed}) FROM {varied}, numbers(1, {times - 1}) AS n"
+    client.command(f"INSERT INTO summaries {copies}")
+    real = "(SELECT groupArray(ids) FROM chunks WHERE home LIKE 'run-___')"
+    ids = f"translate({real}[1 + rand() % 900], '0123456789', '3816054927')"
+    chunks = f"SELECT run_id, run_id, {ids}, 1 FROM summaries WHERE run_id LIKE 'like-%'"
+    client.command(f"INSERT INTO chunks (home, trace_id, ids, has_ids) {chunks}")
+    for table in ("summaries", "chunks"):
+        client.command(f"OPTIMIZE TABLE {table} FINAL")
 
 
-def main(peers):
+def main(peers, runs=1_000_000):
     with tempfile.TemporaryDirectory() as folder:
         settings = load_settings(store=f"clickhouse+chdb://{folder}", key="a key for the benchmark")
         with closing(open_sink(settings)) as sink:
@@ -29,10 +42,12 @@ def main(peers):
             took = seconds(lambda: ingest_real_runs(sink))
             [(stored,)] = store.database._engine.query(BYTES_ON_DISK)
             ingest = [(REAL_RUNS * SPANS_PER_RUN / took, stored / REAL_RUNS / 1e3)]
+            title = "Ingest into ClickHouse, with making the spans and checking the runs"
+            print_table(title, ["Spans/s", "Disk a run, KB"], ingest)
+            rows = list(real_rows(store))
+            add_varied_summaries(store)
+            multiply(store.database._engine._client, runs // VARIED_RUNS)
+            assert store.stats()[0].runs == runs + REAL_RUNS
             print_table(
-                "Ingest into ClickHouse, making the spans included", ["Spans/s", "Disk a run, KB"], ingest
+                f"{runs + REAL_RUNS:,} runs in ClickHouse", ["Read", "ms"], chain(rows, read_rows(store))
             )
-            add_lookalikes(store, MADE_IN_PYTHON - REAL_RUNS)
-            multiply(store.database._engine._client, RUNS // MADE_IN_PYTHON)
-            assert store.stats()[0].runs == RUNS
-            print_table(f"{RUNS:,} runs in ClickHouse", ["Read", "ms"], read_rows(store))

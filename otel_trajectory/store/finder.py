@@ -131,7 +131,8 @@ class RunFinder:
         search, summaries = TextSearch(self._redactor(), text), self._database.summaries
         run_ids: set[str] = set()
         for values in search.ways:
-            each = (candidates(self._database, value, limit=_MAX_CANDIDATES) for value in values)
+            rarest_first = sorted(values, key=lambda value: -min(map(len, value.terms() or [b""])))
+            each = (candidates(self._database, value, limit=_MAX_CANDIDATES) for value in rarest_first)
             if (found := next((some for some in each if some is not None), None)) is None:
                 return selection
             run_ids |= found

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MAX_TERMS = 32
 _TERM = re.compile(r'(?<!\S)["“”]([^"“”]+)["“”](?!\S)|(\S+)')
+# A phone or card number, whose groups would each be found in countless other numbers.
+_ONE_NUMBER = re.compile(r"[+(][\d ()-]{8,}|\d{2,5}(?: \d{2,7}){2,5}")
 _MIN_ID_PREFIX = 4  # anything shorter begins many ids by chance
 _CONTEXT = 60
 
@@ -41,7 +43,7 @@ class TextSearch:
             self.ways.append([ValueSearch(redactor, whole, whole_words=False)])
         if len(terms) > MAX_TERMS and not self.ways:
             raise TrajectoryError(f"A search with quotes can have at most {MAX_TERMS} terms")
-        if len(terms) <= MAX_TERMS and whole.strip():
+        if len(terms) <= MAX_TERMS and whole.strip() and not (self.ways and _ONE_NUMBER.fullmatch(whole)):
             self.ways.append([ValueSearch(redactor, term, whole_words=q) for term, q in terms if term])
         self._prefilter = Prefilter(value for values in self.ways for value in values)
 

@@ -191,6 +191,12 @@ class TestInAFolder:
         monkeypatch.setattr(finder, "_MAX_CANDIDATES", 5)
         assert store.count(RunFilter(search="123456")) == 24
 
+    def test_the_groups_of_a_phone_number_are_not_words_of_their_own(self, store):
+        said = {"whole": "call +44 7700 900123", "apart": "900123 of 7700, and +44"}
+        store.append([tool_record(Random(name), name, text) for name, text in said.items()])
+        assert [run.run_id for run in store.page(RunFilter(search="+44 7700 900123"))] == ["whole"]
+        assert store.count(RunFilter(search="7700 900123")) == 2
+
     def test_a_search_can_be_given_to_another_process(self, store):
         self.fill(store, 1)
         search = pickle.loads(pickle.dumps(TextSearch(store.redactor, "order 77000")))
