@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from otel_trajectory.model.json_values import leaves, parsed, text_or_empty
@@ -77,7 +78,7 @@ class _Story:
         self._results: dict[str | None, deque[Any]] = predecessor._results if predecessor else {}
         self._sent_results: set[str | None] = set()
         self._called: set[str] = set()  # since the last model step
-        self._recent: deque[Any] = deque(maxlen=_RECENT)
+        self._recent: deque[str] = deque(maxlen=_RECENT)
         self._letters = lru_cache(2 * _RECENT)(_letters)
 
     def add(self, step: Step) -> None:
@@ -95,7 +96,7 @@ class _Story:
             sharing_id.append(seen if is_plain else None)
         for content in (*contents, seen, step.error and step.error.message):
             if content is not None:
-                self._recent.append(content)
+                self._recent.append(text_or_empty(content))
                 self._texts.add(content if isinstance(content, str) else "")
 
     def notes_on(
@@ -125,19 +126,18 @@ class _Story:
             self._texts.add(text)
             # Some frameworks repeat a reply's calls, which are steps, as text.
             is_echo = turn.role == "assistant" and any(name in text for name in self._called)
-            if not is_echo and len(self._unexplained(text)) >= _MIN_ADDED:
+            if not is_echo and self._is_unexplained(text):
                 yield InputNote("added", f"Text that no step gave, in {_MESSAGES[turn.role]}", text)
 
-    def _unexplained(self, text: str) -> str:
-        """The letters of a text that are not those of the task or of a recent step."""
+    def _is_unexplained(self, text: str) -> bool:
+        """Whether enough of a text's letters are not those of the task or of a recent step."""
         letters = _letters(text)
-        for content in (self._task, *reversed(self._recent)):
-            known = self._letters(text_or_empty(content))
-            if letters in known:
-                return ""
+        for known in map(self._letters, chain([self._task], reversed(self._recent))):
+            if len(letters) < _MIN_ADDED or letters in known:
+                return False
             if len(known) >= _MIN_ADDED or len(known) * 2 >= len(letters):
                 letters = letters.replace(known, "")
-        return letters
+        return len(letters) >= _MIN_ADDED
 
 
 class _Setup(NamedTuple):

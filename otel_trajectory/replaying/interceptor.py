@@ -26,7 +26,7 @@ from otel_trajectory.replaying.policy import ReplayOptions
 from otel_trajectory.replaying.safety import AgentHalt, ReplayStopped
 from otel_trajectory.replaying.signatures import exception_of
 from otel_trajectory.replaying.tool_calls import ToolCalls
-from otel_trajectory.replaying.tool_guard import HOW_TO_WRAP, ToolGuard
+from otel_trajectory.replaying.tool_guard import HOW_TO_WRAP, ToolGuard, doubts_about
 
 
 def current_replay() -> ReplayInterceptor | None:
@@ -154,6 +154,7 @@ class ReplayInterceptor(Interceptor):
             raise self.stop(
                 f"The model asked for tools that a replay cannot intercept, so they would run for real: "
                 f"{', '.join(names)}. {HOW_TO_WRAP} Name them in `live` to let them run."
+                + doubts_about(names)
             )
 
     def before_run(self, task: object, agent: str | None) -> None:

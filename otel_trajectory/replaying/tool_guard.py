@@ -21,10 +21,6 @@ HOW_TO_WRAP = (
     "Put @trajectory.tool on the function, below the framework's own decorator, and import it before the "
     "replay starts."
 )
-_MAY_BE_ANOTHER = (
-    " A function is wrapped as {0}, but it may not be the one that this agent calls. If it is, name it in "
-    "`ignore`: it will still be answered from the recording."
-)
 
 # By a part of its instrumentations' names, the package of each framework that `hooks` has a module for.
 _FRAMEWORKS = {
@@ -69,14 +65,14 @@ class ToolGuard:
             raise ReplayRefused(
                 f"Run {recorded.run_id} has tools that a replay cannot intercept, so they would run for "
                 f"real: {', '.join(unheld)}. {HOW_TO_WRAP} Name them in `ignore` if they are the framework's "
-                "own or the agent no longer has them, or in `live` to let them run."
-                + "".join(_MAY_BE_ANOTHER.format(name) for name in unheld if spec_named(name))
+                "own or the agent no longer has them, or in `live` to let them run." + doubts_about(unheld)
             )
 
     def unheld(self, asked: Iterable[str], offered: list[Tool]) -> list[str]:
         """Those of the tools that a model asks for which would run for real if the agent saw the reply."""
         if not (unknown := set(asked) - self._wrapped) or any(map(sys.modules.get, self._frameworks)):
             return []
+        self._offered |= {tool.name: tool for tool in offered if tool.name in unknown}
         own = {t.name for t in offered if not is_builtin_tool(t.name, t.description, t.parameters)}
         names = (own - described_answer_tools(own) - self._delegating - mcp_tools) & unknown
         return sorted(n for n in names if not (self._holds(n) or self._policies.of(n).may_be_unwrapped))
@@ -124,6 +120,16 @@ class ToolGuard:
     @cached_property
     def _reachable(self) -> ReachableTools:
         return ReachableTools(self._agent, lambda name: self._policies.of(name).always_runs)
+
+
+def doubts_about(unheld: list[str]) -> str:
+    """What to add to a message about these tools, for those of which some function is wrapped."""
+    return "".join(
+        f" A function is wrapped as {name}, but it may not be the one that this agent calls. If it is, name "
+        "it in `ignore`: it will still be answered from the recording."
+        for name in unheld
+        if spec_named(name)
+    )
 
 
 def frameworks_of(step: Step) -> set[str]:
