@@ -1,13 +1,21 @@
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from otel_trajectory.ingest.pipeline import open_sink
+from otel_trajectory.settings import Settings
 from support.chromium import launch, path_of_chromium
 from support.serving import serving
 
 expect.set_options(timeout=30_000)
+# A page asks for updates after one to five seconds. Its longer waits are left as they are.
+SHORT_PAUSES = """{
+  const wait = setTimeout;
+  setTimeout = (work, ms, ...more) => wait(work, ms > 5000 ? ms : ms / 10, ...more);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +31,7 @@ def page(browser):
     """A fresh tab. A script error, a dialog or anything that the content policy blocks fails the test."""
     complaints = []
     with browser.new_context() as context:
+        context.add_init_script(SHORT_PAUSES)
         tab = context.new_page()
         tab.on("pageerror", complaints.append)
         tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
@@ -37,3 +46,11 @@ def demo_site(demo_store, tmp_path_factory):
     folder = shutil.copytree(demo_store, tmp_path_factory.mktemp("viewer") / "store")
     with serving(folder, "--no-grpc", jaeger_url="http://localhost:16686") as server:
         yield server.url
+
+
+@pytest.fixture(scope="session")
+def live_site(tmp_path_factory):
+    """A server's address, and the way into its store. Tests share it, so each uses run ids of its own."""
+    folder = tmp_path_factory.mktemp("live") / "store"
+    with closing(open_sink(Settings(store=str(folder)))) as sink, serving(folder, "--no-grpc") as server:
+        yield server.url, sink

@@ -7,7 +7,6 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
 from otel_trajectory.ingest.pipeline import open_sink
@@ -52,44 +51,40 @@ def test_two_clicks_lead_from_the_list_to_the_step_where_the_crashed_run_was_kil
     assert re.fullmatch(r"http://localhost:16686/trace/[0-9a-f]{32}\?uiFind=[0-9a-f]{16}", span_link)
 
 
-def test_a_model_steps_whole_input_and_its_fork_command_are_a_click_away(page, store_folder):
-    with closing(open_sink(Settings(store=str(store_folder)))) as sink:
-        sink.ingest(Batch(recorded_run("4471", "Count them", results=range(40))))
-    with serving(store_folder, "--no-grpc") as server:
-        page.goto(f"{server.url}/runs/4471")
-        step = page.locator(".kind-model").last
-        step.get_by_text("fork", exact=True).click()
-        expect(step.get_by_text("replay 4471 --agent MODULE:FUNCTION --from-step 81")).to_be_visible()
-        step.get_by_role("link", name="input").click()
-        expect(page.locator(".message.new h4 span")).to_have_text(["80 · new", "81 · new"])
-        page.get_by_role("link", name="Earlier").click()
-        expect(page.locator(".message.user")).to_contain_text("Count them")
+def test_a_model_steps_whole_input_and_its_fork_command_are_a_click_away(page, live_site):
+    url, sink = live_site
+    sink.ingest(Batch(recorded_run("4471", "Count them", results=range(40))))
+    page.goto(f"{url}/runs/4471")
+    step = page.locator(".kind-model").last
+    step.get_by_text("fork", exact=True).click()
+    expect(step.get_by_text("replay 4471 --agent MODULE:FUNCTION --from-step 81")).to_be_visible()
+    step.get_by_role("link", name="input").click()
+    expect(page.locator(".message.new h4 span")).to_have_text(["80 · new", "81 · new"])
+    page.get_by_role("link", name="Earlier").click()
+    expect(page.locator(".message.user")).to_contain_text("Count them")
 
 
-def test_a_link_to_a_call_outlives_the_late_arrival_of_its_model_span(page, store_folder):
+def test_a_link_to_a_call_outlives_the_late_arrival_of_its_model_span(page, live_site):
     spans = recorded_run("late", results=["line\n" * 40 + "END"])
     models = [span for span in spans if "gen_ai.request.model" in span.attributes]
-    with (
-        closing(open_sink(Settings(store=str(store_folder)))) as sink,
-        serving(store_folder, "--no-grpc") as server,
-    ):
-        sink.ingest(Batch([span for span in spans if span not in models]))
-        page.goto(f"{server.url}/runs/late")
-        fragment = page.locator(".kind-tool .number").get_attribute("href")
-        expect(page.locator(".step")).to_have_count(1)
-        sink.ingest(Batch(models))
-        for address in (fragment, fragment.replace("#step-", "?step=")):
-            page.goto("about:blank")
-            page.goto(f"{server.url}/runs/late{address}")
-            expect(page.locator(".step:is(.target, :has(> :target)) .number")).to_have_text("2")
+    url, sink = live_site
+    sink.ingest(Batch([span for span in spans if span not in models]))
+    page.goto(f"{url}/runs/late")
+    fragment = page.locator(".kind-tool .number").get_attribute("href")
+    expect(page.locator(".step")).to_have_count(1)
+    sink.ingest(Batch(models))
+    for address in (fragment, fragment.replace("#step-", "?step=")):
+        page.goto("about:blank")
+        page.goto(f"{url}/runs/late{address}")
+        expect(page.locator(".step:is(.target, :has(> :target)) .number")).to_have_text("2")
 
-        result = page.locator(".part.got .value")
-        folded = result.bounding_box()["height"]
-        page.get_by_label("Expand all").check()
-        assert result.bounding_box()["height"] > 3 * folded
+    result = page.locator(".part.got .value")
+    folded = result.bounding_box()["height"]
+    page.get_by_label("Expand all").check()
+    assert result.bounding_box()["height"] > 3 * folded
 
-        page.goto(f"{server.url}/runs/late#step-gone")
-        expect(page.get_by_role("alert")).to_contain_text("has no step 'gone'")
+    page.goto(f"{url}/runs/late#step-gone")
+    expect(page.get_by_role("alert")).to_contain_text("has no step 'gone'")
 
 
 def test_filters_and_search_combine_and_live_in_the_address(page, demo_site):
@@ -164,15 +159,13 @@ def test_the_keyboard_alone_gets_from_the_list_to_a_steps_permalink(page, demo_s
     expect(page.locator(".step:target .number")).to_have_text("2")
 
 
-@pytest.mark.parametrize(
-    "path", ["/", "/runs/delegated", "/compare?a=refund&b=guessed", "/overview", "/compare?a=refund"]
-)
-def test_a_page_fits_a_phone_and_loads_nothing_from_elsewhere(page, demo_site, path):
+def test_each_page_fits_a_phone_and_loads_nothing_from_elsewhere(page, demo_site):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(demo_site + path)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for path in ("/", "/runs/delegated", "/compare?a=refund&b=guessed", "/overview", "/compare?a=refund"):
+        page.goto(demo_site + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
     assert [url for url in requested if not url.startswith(demo_site)] == []
 
 
@@ -224,3 +217,12 @@ def test_with_tokens_a_reader_signs_in_to_look_and_needs_another_to_label(page, 
         page.get_by_label("Token").fill(tokens["change_token"])
         page.keyboard.press("Enter")
         expect(page.get_by_text("Label", exact=True)).to_be_visible()
+
+
+def test_long_runs_are_compared_at_once_and_their_verdicts_follow(page, live_site):
+    url, sink = live_site
+    for name, goal in (("within", {}), ("beyond", {"trajectory.budget.steps": 1})):
+        sink.ingest(Batch(recorded_run(name, results=range(260), goal=goal)))
+    assert "Wait for the checks" in page.goto(f"{url}/compare?a=within&b=beyond").text()
+    expect(page.get_by_role("row").filter(has_text="check.within_budget")).to_contain_text("fail")
+    expect(page.locator("#pending")).to_have_count(0)

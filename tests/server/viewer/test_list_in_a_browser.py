@@ -98,22 +98,21 @@ def test_a_filter_that_was_left_by_going_back_does_not_join_a_search(page, shop)
     expect(page).to_have_url(f"{shop[0].url}/?search=today")
 
 
-@pytest.mark.parametrize("query", ["search=crashing", "after=9999999999999999:z&agent=crasher"])
-def test_any_list_follows_a_run_that_is_killed_and_resumed(page, store_folder, query):
-    def attempt(number, **options):
-        return Batch(recorded_run("4471", "Crashing", agent="crasher", attempt=number, **options))
+@pytest.mark.parametrize("query", ["search={}", "after=9999999999999999:z&agent={}"])
+def test_any_list_follows_a_run_that_is_killed_and_resumed(page, live_site, query):
+    name = f"crasher{len(query)}"
 
-    with (
-        closing(open_sink(Settings(store=str(store_folder)))) as sink,
-        serving(store_folder, "--no-grpc") as server,
-    ):
-        sink.ingest(attempt(1, reason=None, start=time.time() - 3600))
-        page.goto(f"{server.url}/?{query}")
-        row = page.locator(".runs tbody tr")
-        expect(row).to_contain_text(re.compile(r"abandoned\s+last heard \d+m ago"))
-        sink.ingest(attempt(2, start=time.time() - 60))
-        expect(row).to_contain_text("goal achieved")
-        expect(row.locator("[data-unit=' attempts']")).to_have_text("2")
+    def attempt(number, **options):
+        return Batch(recorded_run(name, name, agent=name, attempt=number, **options))
+
+    url, sink = live_site
+    sink.ingest(attempt(1, reason=None, start=time.time() - 3600))
+    page.goto(f"{url}/?{query.format(name)}")
+    row = page.locator(".runs tbody tr")
+    expect(row).to_contain_text(re.compile(r"abandoned\s+last heard \d+m ago"))
+    sink.ingest(attempt(2, start=time.time() - 60))
+    expect(row).to_contain_text("goal achieved")
+    expect(row.locator("[data-unit=' attempts']")).to_have_text("2")
 
 
 def test_a_list_that_is_not_updating_says_why(page, store_folder):
