@@ -93,7 +93,7 @@ def _grouped(entries: Iterator[tuple[int, _Entry]]) -> Iterator[list[tuple[int, 
 def _parse_pieces(reader: Reader, pieces: list[Piece], known: Scopes | None) -> tuple[list[_Parsed], Scopes]:
     results: list[_Parsed] = []
     for piece in pieces:
-        results.append(parsed := [])
+        parsed: _Parsed = []
         try:
             for outcome in piece.parse():
                 if known is not None and isinstance(outcome, ParsedDocument) and _is_telemetry(outcome):
@@ -102,6 +102,7 @@ def _parse_pieces(reader: Reader, pieces: list[Piece], known: Scopes | None) -> 
                 parsed.append(outcome)
         except OSError as failure:
             parsed.append(failure)
+        results.append(parsed)
     return results, reader.scopes.is_read.copy()
 
 

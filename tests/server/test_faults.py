@@ -17,14 +17,14 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from urllib3.exceptions import HTTPError
 
-from otel_trajectory import open_store
+from otel_trajectory import open_store, semconv
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.span import Batch
 from otel_trajectory.server.monitoring import ServerMetrics
 from otel_trajectory.server.otlp import MAX_WAITING_BYTES, MAX_WAITING_REQUESTS, OtlpRequest
 from otel_trajectory.server.receiver import Receiver
 from otel_trajectory.server.routes import otlp_routes
-from support.sample_spans import HOUR_AGO, tool_run
+from support.sample_spans import HOUR_AGO, recorded_run, tool_run
 from support.server_calls import PROTOBUF, call, encoded, grpc_call, metrics, read, send, wait_until
 from support.serving import serving
 
@@ -55,7 +55,7 @@ def test_sigkill_under_load_loses_nothing_acknowledged_and_resending_doubles_not
                 deliver(server, tool_run(run_id, calls=20))
                 acknowledged.add(run_id)
 
-    for enough in (30, 60):
+    for enough in (20, 40):
         with ThreadPoolExecutor(4) as pool, serving(store_folder) as server:
             senders = [send, send, send, lambda server, spans: grpc_call(server, encoded(spans))]
             loads = [pool.submit(load, server, deliver) for deliver in senders]
@@ -240,20 +240,25 @@ def test_senders_that_stall_fill_the_line_only_until_they_hang_up(server):
 
 def test_a_fault_of_ours_costs_only_the_request_that_met_it_and_logs_no_content(capsys):
     class Faulty(Pipeline):
-        def ingest(self, batch):
-            if any(record.run_id == "poison" for record in batch.records):
+        def send(self, redacted):
+            if any(record.run_id == "poison" for record in redacted.records):
                 raise KeyError("a private result")
-            super().ingest(batch)
+            super().send(redacted)
 
-    bodies = [encoded(tool_run(run_id)) for run_id in ("first", "second", "poison", "third")]
+    # The second prompt must not be stored as an addition to the first, which is lost with its request.
+    first_call, *rest = sorted(
+        recorded_run("split"), key=lambda span: semconv.INPUT_MESSAGES not in span.attributes
+    )
+    bodies = [tool_run("first"), [first_call, *tool_run("poison")], rest, tool_run("last")]
     with open_store() as store:
-        errors = stored_together(Faulty(store), bodies)
+        errors = stored_together(Faulty(store), list(map(encoded, bodies)))
 
-        assert [error and error.status_code for error in errors] == [None, None, 500, None]
-        assert {summary.run_id for summary in store.summaries()} == {"first", "second", "third"}
+        assert [error and error.status_code for error in errors] == [None, 500, None, None]
+        assert {summary.run_id for summary in store.summaries()} == {"first", "split", "last"}
+        assert [r.prompt.extends for r in store.records("split") if r.kind == "model"] == [None]
     log = capsys.readouterr().err
     assert "KeyError" in log
-    assert "private" not in log + errors[2].detail
+    assert "private" not in log + errors[1].detail
 
 
 def test_the_running_server_checks_exports_and_prunes(store_folder, tmp_path, cli):

@@ -132,7 +132,10 @@ def test_with_a_certificate_both_ports_speak_tls_and_clients_verify_it(
     store_folder, tmp_path, monkeypatch, cli
 ):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    making = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1"
+    )
     subprocess.run([*making.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
     for half in (("--tls-cert", cert), ("--tls-key", key)):
         assert "its own key" in cli("serve", "--port", 0, *half, exit_code=2).stderr
