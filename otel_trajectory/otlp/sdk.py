@@ -19,9 +19,8 @@ _last_resource: tuple[Resource | None, dict[str, Any]] = (None, {})
 
 def span_from_sdk(span: ReadableSpan) -> Span:
     """A copy of `span`. Nested attribute values are still shared with it, so they must not be changed."""
-    context, parent, name, start, end, attributes, status, events, links, resource, scope, kind = fields_of(
-        span
-    )
+    fields = fields_of(span)
+    context, parent, name, start, end, attributes, status, events, links, resource, scope, kind = fields
     code, (known, resource_attributes) = status.status_code, _last_resource
     return Span(
         f"{context.trace_id:032x}",

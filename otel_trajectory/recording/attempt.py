@@ -221,12 +221,12 @@ class ActiveAttempt:
 
     def _write_termination(self, span: RecordedSpan, error: BaseException | None) -> None:
         stop = _final_stop(self.declared_stop, error)
-        if stop is None and not self.meter.is_counting:
-            span.set_text(semconv.ANSWER, self.answer or self.returned)
-            return
         if stop is None:
-            stop = self.meter.termination(self.answer or self.returned)
             span.set(semconv.TERMINATION_PROVISIONAL, True)
+            if not self.meter.is_counting:
+                span.set_text(semconv.ANSWER, self.returned)
+                return
+            stop = self.meter.termination(self.answer or self.returned)
             if stop.reason in ("goal_achieved", "unknown"):
                 self.answer = self.answer or self.returned
         elif stop.reason == "error":

@@ -1,6 +1,7 @@
 """The thread that reads ended spans into records, counts them on their runs' meters and hands them on.
 
-It does no input or output, so budgets, heartbeats and the bound on memory hold while a store hangs.
+It does no input or output, so budgets, heartbeats and the bound on memory hold while a store hangs. When an
+agent waits for the store, the writer does the reading itself, which saves waking this thread.
 """
 
 from __future__ import annotations
@@ -131,25 +132,25 @@ class SpanQueue:
             action, future = self._requests.get(timeout=max(due - time.monotonic(), 0))
         except Empty:
             action, future = None, None
+        if action == "stop":
+            return False
         now = time.monotonic()
+        if self._is_woken:
+            self._write_at = self._write_at or now + LINGER_SECONDS
+        if is_due := self._write_at is not None and now >= self._write_at:
+            self._write_at, self._is_woken = None, False
+        try:
+            if is_due or action == "read":
+                self.read_now()
+        finally:
+            if future is not None:
+                future.set_result(True)
+            if is_due and self.writer is not None:
+                self.writer.flush()
         if now >= self._ticked_at + self._tick_period():
             self._ticked_at = now
             self._tick()
-        if action == "linger":
-            self._write_at = self._write_at or now + LINGER_SECONDS
-        elif action == "read" and future is not None:
-            try:
-                self.read_now()
-            finally:
-                future.set_result(True)
-        if self._write_at is not None and now >= self._write_at:
-            self._write_at, self._is_woken = None, False
-            try:
-                self.read_now()
-            finally:
-                if self.writer is not None:
-                    self.writer.flush()
-        return action != "stop"
+        return True
 
     def _read_batch(self) -> int:
         with self._read_lock:
