@@ -16,7 +16,7 @@ from support.recording import recording_to
 
 PACKAGE = Path(trajectory.__file__).parent
 PATCHES = (
-    r"register_at_fork|atexit\.register|signal\.signal|set_asyncgen_hooks|\bgc\.|\.f_back|makeRecord"
+    r"register_at_fork|atexit\.register|signal\.signal|set_asyncgen_hooks|\bgc\.(?!get_|is_)|\.f_back|makeRecord"
     r"|_SET_ONCE|\.sampler\b|\.id_generator\b|_span_processors|_log_record_processors|_SUPPRESS_"
     r"|Thread\.start|\._attributes"
 )

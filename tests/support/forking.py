@@ -19,7 +19,7 @@ from support.recording import PRELUDE
 SERVER = """
 def next_program():
     import gc, json, os, signal, sys
-    import filelock, multiprocessing.pool, support.agents
+    import filelock, support.agents
     from otel_trajectory.exporters import forwarder, otlp
     from otel_trajectory.folding import fold, prices
     from otel_trajectory.recording.runtime import queue
