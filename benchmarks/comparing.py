@@ -83,6 +83,16 @@ def timing_row(name, design):
 
 
 def main(peers):
+    sizes = {
+        "300": unpaired(300, 300),
+        "50,000, all different tasks": unpaired(50_000, 50_000),
+        "50,000, the same 50,000 tasks": paired(50_000, 50_000),
+    }
+    print_table(
+        "`compare`, the whole process",
+        ["Runs in each group", "CPU seconds"],
+        (timing_row(name, design) for name, design in sizes.items()),
+    )
     print_table(
         "Identical releases, and half as many comparisons with one failure class up from 5% to 15%",
         [
@@ -93,14 +103,4 @@ def main(peers):
             "The rise is found",
         ],
         (simulation_row(name, *each) for name, each in DESIGNS.items()),
-    )
-    sizes = {
-        "300": unpaired(300, 300),
-        "50,000, all different tasks": unpaired(50_000, 50_000),
-        "50,000, the same 50,000 tasks": paired(50_000, 50_000),
-    }
-    print_table(
-        "`compare`, the whole process",
-        ["Runs in each group", "CPU seconds"],
-        (timing_row(name, design) for name, design in sizes.items()),
     )

@@ -100,9 +100,7 @@ async def tool_seconds(place):
 
 def main(peers):
     with tempfile.TemporaryDirectory() as parent:
-        usual, short, large, clickhouse = (
-            f"{parent}/{name}" for name in ("usual", "short", "large", "clickhouse")
-        )
+        usual, short, clickhouse = (f"{parent}/{name}" for name in ("usual", "short", "clickhouse"))
         share = fill(usual)
         rows = [(name, *measured(usual, query)[1]) for name, query in QUERIES.items()]
         rows.append(("That count, as the MCP tool", asyncio.run(tool_seconds(usual)), "", ""))
@@ -112,7 +110,8 @@ def main(peers):
         rows.append(("That count, on embedded ClickHouse", *totalled(clickhouse)))
         fill(short, steps_per_run=10)
         rows.append(("That count, in runs of 10 steps", *totalled(short)))
-        fill(large, 3 * STEPS)
-        rows.append(("That count, over three million steps", *totalled(large, 3 * STEPS)))
+        with closing(open_sink(load_settings(store=usual, key=KEY))) as sink:
+            add_copies(sink.store, range(STEPS // 40, 3 * STEPS // 40))
+        rows.append(("That count, over three million steps", *totalled(usual, 3 * STEPS)))
     print_table(f"`sql` over {STEPS:,} steps, in runs of 40", ["Query", "s", "CPU s", "Peak MB"], rows)
     print(f"\nPacking rows takes {share:.1%} of the time of indexing, without the checks.")
