@@ -22,6 +22,7 @@ from benchmarks.servers import PROGRAM, Ours, start_on_cores
 from benchmarks.traffic import requests, whole_runs
 
 RUNS, SENDERS = 1000, 4
+RUNS_IN_FILES = 2000  # a command's time includes its start, which no second core shortens
 
 
 class Timing(NamedTuple):
@@ -61,11 +62,11 @@ def timings():
         yield f"`serve --workers 2`, {name}", *(serving(workers, bodies, over_grpc) for workers in (1, 2))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_otlp_json(telemetry := folder / "spans.jsonl", whole_runs(range(RUNS)))
+        write_otlp_json(telemetry := folder / "spans.jsonl", whole_runs(range(RUNS_IN_FILES)))
         (logs := folder / "logs").mkdir()
-        for number in range(RUNS):
+        for number in range(RUNS_IN_FILES):
             (logs / f"{number}.json").write_text(chat_log(number))
-        for what, source in ((f"{RUNS:,} chat logs", logs), ("one file of OTLP JSON", telemetry)):
+        for what, source in (("a file for each chat log", logs), ("one file of OTLP JSON", telemetry)):
             stores = {cores: folder / f"{source.stem} on {cores}" for cores in (1, 2)}
             yield f"`ingest`, {what}", *(command(*each, "ingest", source) for each in stores.items())
         yield "`check`", *(command(*each, "check") for each in stores.items())
@@ -84,4 +85,4 @@ def main(peers):
         for name, one, two in timings()
     )
     headings = ["Work", "Seconds", "Gain", "CPU, s", "The first process's", "Gain that CPU time allows"]
-    print_table(f"{RUNS:,} runs on one core / two", headings, rows)
+    print_table(f"One core / two: {RUNS:,} runs to a server, {RUNS_IN_FILES:,} to a command", headings, rows)
