@@ -70,6 +70,8 @@ class ActiveAttempt:
         """Whether a function's result may come to be `returned`."""
         self.is_tentative = placement.is_tentative
         """Until `confirm`, none of its spans ends, and a span that never ends reaches nobody."""
+        self._is_summed_up: bool = True
+        """Whether anything reads its totals and its inferred termination. Our own store works out both."""
         self._span: RecordedSpan | None = None
         self._start_marker: list[RecordedSpan] = []  # while it is held back
         self._gap_kinds: set[str] = set()
@@ -83,13 +85,17 @@ class ActiveAttempt:
         """Find out what earlier attempts spent, start the span, and wait until the start is stored."""
         if self._span is not None:
             return
-        recorder = self.recorder
-        # Our own store works out the totals and the termination for itself.
-        is_seen_by_others = recorder.shares_spans or recorder.is_remote or not recorder.has_store
+        recorder, parent = self.recorder, attempt_of(self._placement.parent)
+        self._is_summed_up = (
+            recorder.shares_spans
+            or recorder.is_remote
+            or not recorder.has_store
+            or self.may_return
+            or self.scope.interceptor is not None
+            or (parent is not None and parent._is_summed_up)
+        )
         try:
-            yield from self.spending.begin(
-                is_wanted=is_seen_by_others or self.may_return or self.scope.interceptor is not None
-            )
+            yield from self.spending.begin(is_wanted=self._is_summed_up)
         finally:
             self._start_span()
         yield from self.spending.load_prices()
@@ -223,7 +229,7 @@ class ActiveAttempt:
         stop = _final_stop(self.declared_stop, error)
         if stop is None:
             span.set(semconv.TERMINATION_PROVISIONAL, True)
-            if not self.meter.is_counting:
+            if not self._is_summed_up:
                 span.set_text(semconv.ANSWER, self.returned)
                 return
             stop = self.meter.termination(self.answer or self.returned)
