@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import pkgutil
@@ -73,6 +74,7 @@ def main(context: click.Context, store: str | None) -> None:
     Start with `otel-trajectory demo`. Each command has its own --help. The exit status is 0 for success, 1
     for a finding, such as a failed check or a difference, and 2 for a mistake.
     """
+    gc.set_threshold(20_000)  # a fold makes thousands of objects that are freed without a collection
     # A file that Windows redirects to would take only its code page.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

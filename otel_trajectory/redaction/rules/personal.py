@@ -42,8 +42,7 @@ _IN_URL_PASSWORD = re.compile(rb"://[^\s/?#:\"']*:(?!\d+[/?#,;])[^\s\"'@]*\Z")
 # Nobody has an address at these domains (RFC 2606). People try redaction out with them, so they stay only in
 # code, where they are test data and a pseudonym would spoil the code.
 _AT_A_RESERVED_DOMAIN = re.compile(rb"(?i)([^@]*)@(?:.*\.)?(?:example\.(?:com|net|org)|example|test|invalid)")
-_BEFORE_A_URL_PASSWORD = re.compile(rb"://\S*:\Z")
-_OPEN_STRING = re.compile(rb"""(?:`(?P<inline>[^\s`]+)|['"`][^\s'"`]*)\Z""")
+_PLACE_OF_AN_EXAMPLE = re.compile(rb"""(?:`(?P<inline>[^\s`]+)|['"`][^\s'"`]*|:(?P<url>//\S*:))\Z""")
 _LINE_OF_A_PROGRAM = re.compile(
     rb"(?m)^[ \t+]{0,40}(?:from [\w.]+ import |import (?:[\w.]+|.{1,200} from ['\"]\S+);?$"
     rb"|(?:async )?(?:def|func|function|fn) \w+\(|class [A-Z]\w*(?:[(:]| \{| extends )|assert[ (_A-Z]"
@@ -124,7 +123,7 @@ def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
         _is_host(text, before, end)
         or _NOT_A_MAILBOX.fullmatch(text, start, last)
         or _IN_URL_PASSWORD.search(before)
-        or _is_example(text, start, last)
+        or _is_example(text, before, start, last)
     ):
         return base.skip_over(start, end)
     if file_name and file_name["piece"]:
@@ -133,16 +132,15 @@ def _email(text: bytes, start: int, end: int) -> SensitiveValue | None:
     return SensitiveValue(start, last, "email")
 
 
-def _is_example(text: bytes, start: int, end: int) -> bool:
+def _is_example(text: bytes, before: bytes, start: int, end: int) -> bool:
     """Whether an address that can be nobody's stands in code, or is a placeholder for a URL's password."""
-    if not (address := _AT_A_RESERVED_DOMAIN.fullmatch(text, start, end)):
+    place = _PLACE_OF_AN_EXAMPLE.search(before)
+    if not (place and (address := _AT_A_RESERVED_DOMAIN.fullmatch(text, start, end))):
         return False
-    before = text_before(text, start, 200)
-    if _BEFORE_A_URL_PASSWORD.search(before) and looks.is_placeholder(address[1].decode(errors="replace")):
+    if place["url"] and looks.is_placeholder(address[1].decode(errors="replace")):
         return True
-    opening = _OPEN_STRING.search(before)
     nearby = max(0, start - _MAX_DISTANCE_TO_CODE), end + _MAX_DISTANCE_TO_CODE
-    return bool(opening and (opening["inline"] or _LINE_OF_A_PROGRAM.search(text, *nearby)))
+    return bool(place["inline"] or _LINE_OF_A_PROGRAM.search(text, *nearby))
 
 
 def _is_host(text: bytes, before: bytes, end: int) -> bool:
