@@ -16,6 +16,7 @@ from itertools import islice
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from otel_trajectory.recording.tool import tool
 from otel_trajectory.recording.tool_spec import ToolSpec, spec_named, spec_of
 
 _INSTALLED = re.compile(r"\b(?:site|dist)-packages\b")
@@ -51,9 +52,9 @@ class ReachableTools:
 
     def __init__(self, roots: AgentRoots, enters: Callable[[str], bool]) -> None:
         self._enters, self._depth = enters, 0
-        self._wrapped: dict[str, int] = {}
+        self._wrapped: dict[str, tuple[int, ToolSpec]] = {}
         self._unwrapped: dict[str, dict[object, int]] = {}  # by their code
-        self._defined: set[CodeType] = set()  # of the functions that the agent makes as it runs
+        self._codes: set[CodeType] = set()  # with those of the functions that it makes as it runs
         # An agent that was installed as a package is still the application.
         self._package = str(roots.module).partition(".")[0]
         level = roots.objects
@@ -63,18 +64,24 @@ class ReachableTools:
             seen |= new
             held = (inner for item in new.values() for inner in islice(self._held_by(item), _MAX_HELD))
             level, self._depth = list(islice(held, _MAX_OBJECTS)), self._depth + 1
+        self._wraps_tools = id(tool) in seen
 
-    def distances(self, spec: ToolSpec, *, is_known: bool) -> tuple[float, float]:
+    def distances(self, spec: ToolSpec) -> tuple[float, float]:
         """To the nearest wrapped function with the tool's name, and to the nearest that is not wrapped.
 
-        The function inside the wrapper is no rival if that is in reach or `is_known` to be the agent's.
+        What the agent's wrapped one is made of, such as a client's method of that name, is not counted.
         """
-        code = _code_of(spec.function)
-        # One that is yet to be made is in reach, but further than any other.
-        wrapped = self._wrapped.get(spec.name, _MAX_OBJECTS if code in self._defined else math.inf)
-        own = code if is_known or wrapped < math.inf else None
-        rivals = (depth for each, depth in self._unwrapped.get(spec.name, {}).items() if each != own)
-        return wrapped, min(rivals, default=math.inf)
+        distance: float = math.inf
+        if spec.name in self._wrapped:
+            distance, spec = self._wrapped[spec.name]
+        elif self._wraps_tools and _code_of(spec.function) in self._codes:
+            distance = _MAX_OBJECTS  # it is yet to be wrapped, and so is further than any other
+        others = self._unwrapped.get(spec.name, {})
+        if others and distance < math.inf:
+            inside = ReachableTools(AgentRoots([spec.function], self._package), self._enters)
+            own = {_code_of(spec.function), *inside._unwrapped.get(spec.name, ())}
+            others = {code: depth for code, depth in others.items() if code not in own}
+        return distance, min(others.values(), default=math.inf)
 
     def _held_by(self, item: Any) -> Iterator[Any]:
         kind = type(item)  # `isinstance` would ask a proxy for its class
@@ -94,7 +101,7 @@ class ReachableTools:
 
     def _used_by(self, function: FunctionType) -> Iterator[Any]:
         if (spec := spec_of(function)) is not None:
-            self._wrapped.setdefault(spec.name, self._depth)
+            self._wrapped.setdefault(spec.name, (self._depth, spec))
             yield from [spec.function] * self._enters(spec.name)
             return
         yield from (function.__defaults__, function.__kwdefaults__, function.__dict__)
@@ -106,7 +113,7 @@ class ReachableTools:
             yield from enclosed.values()
             return
         self._note_unwrapped(function.__name__, function)
-        self._defined.update(islice(_codes_in(code), 1, None))
+        self._codes.update(_codes_in(code))
         yield from _named(_names_in(code), function.__globals__ | enclosed)
 
     def _note_unwrapped(self, name: str, function: Any) -> None:

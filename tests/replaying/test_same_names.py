@@ -6,7 +6,7 @@ from types import ModuleType
 import pytest
 
 import otel_trajectory as trajectory
-from support.replaying import TASK, case_from, ran, record
+from support.replaying import TASK, case_from, ran, record, replay_unchanged
 
 # Each has an `agent`, and gets to its tool in another way. `MARK` is its decorator.
 PROGRAMS = {
@@ -85,8 +85,24 @@ def test_a_wrapped_tool_may_use_a_clients_method_of_the_same_name():
     def wire():
         bank.wire()
 
-    recorded = record(lambda task: wire())
-    with trajectory.replay(recorded):
+    tools = {"pay": [wire]}
+
+    def agent(task):
+        tools["pay"][0]()
+
+    with trajectory.replay(record(agent)):
+        agent(TASK)
+    assert (ran, bool(bank)) == ([], True)
+
+
+def test_a_function_that_is_wrapped_elsewhere_is_held_only_if_the_agent_wraps_it_too():
+    def wire():
+        ran.append(1)
+
+    def wrapping(task):
+        trajectory.tool(wire)()
+
+    recorded = record(wrapping)
+    replay_unchanged(recorded, wrapping)
+    with pytest.raises(trajectory.ReplayRefused, match="for real: wire"), trajectory.replay(recorded):
         wire()
-        assert bank
-    assert ran == []
