@@ -1,7 +1,8 @@
 """Reading, searching and erasing in a store of a million runs.
 
-Ingesting them would take hours, so only 1,000 are real. The rest are copies of 10,000 varied summaries, each
-with a token chunk and as much in the index of ids as a real run has.
+Ingest would take hours, so only 1,000 are real. The rest are copies of 10,000 short, varied summaries,
+each with a token chunk and as much in the index of ids as a real run has. So the file is a fifth of its real
+size, and erasure, which reads all of it, would take five times as long.
 """
 
 import json
@@ -11,6 +12,7 @@ import sys
 import tempfile
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -181,10 +183,8 @@ def read_rows(store):
     for name, read in READS.items():
         yield name, 1e3 * median_seconds(lambda read=read: read(store), times=3)
     for number, (name, value) in enumerate(VALUES.items()):
-        took = median_seconds(
-            lambda value=value, number=number: search(store, value, [f"run-{number}"]), times=3
-        )
-        yield f"`list --search`, {name}", 1e3 * took
+        # Once, since ClickHouse remembers which rows a condition ruled out.
+        yield f"`list --search`, {name}", 1e3 * seconds(partial(search, store, value, [f"run-{number}"]))
     email = VALUES["an email address"]
     yield (
         "`forget --value --dry-run`",

@@ -78,12 +78,13 @@ def _undecoded(part: type[msgspec.Struct], **types: Any) -> Any:
 
 
 _Record = _undecoded(Record, prompt=_undecoded(Prompt), **dict.fromkeys(_TRACING_FIELDS, str))
+_decoder = msgspec.json.Decoder(list[_Record])  # type: ignore[valid-type]
 
 
 def _without_our_fields(json: bytes) -> tuple[bytes, set[str]]:
     """The records without the times and ids that would be most of the index, and their trace and span ids."""
     try:
-        records = msgspec.json.decode(json, type=list[_Record])  # type: ignore[valid-type]
+        records: list[Any] = _decoder.decode(json)
     except msgspec.ValidationError:  # a user's dialect put a value of another type in a record
         return json, set(_TRACING_ID.findall(json.decode()))
     named = {getattr(record, name) for name in _TRACING_FIELDS for record in records} - {None}

@@ -25,9 +25,10 @@ _PLAIN_SIGNS = {sign: plain for plain, signs in _SAME_SIGNS.items() for sign in 
 _WITHOUT_ACCENTS = str.maketrans(_PLAIN_SIGNS | dict.fromkeys(map(chr, range(0x300, 0x370)), ""))
 _ASCII = bytes(range(128))
 _MAX_REPLACEMENTS = 50  # which together are as quick as one `translate`
-# An escape, or any character outside ASCII but dashes, quotes, bullets, arrows, box drawing and most emoji.
+# An escape, or any character outside ASCII but common signs, arrows, box drawing and most emoji.
 _NOT_PLAIN = (
-    r"\\u[[:xdigit:]]{4}|%[[:xdigit:]]{2}|&#?\w+;|[\xc2-\xe1\xe3-\xef\xf1-\xf4]"
+    r"\\u[[:xdigit:]]{4}|%[[:xdigit:]]{2}|&#?\w+;|[\xc3-\xe1\xe3-\xef\xf1-\xf4]"
+    r"|\xc2[\xaa\xad\xb2\xb3\xb5\xb9\xba\xbc-\xbe]"
     r"|\xe2(?:\x80[^\x90-\xa3\xa6]|\x86[\x80-\x8f]|[^\x80\x86\x94-\x9e])|\xf0(?:[^\x9f]|\x9f[^\x8c-\xab])"
 )
 

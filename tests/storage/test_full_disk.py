@@ -53,6 +53,9 @@ def fill_a_store(disk):
         for _ in range(20):  # one run that needs more room than a store of small ones keeps
             add(store, "large")
         assert 3 * 2**20 < (disk / "store" / "trajectories.reserve").stat().st_size <= 4 * 2**20
+        for number in range(stored, stored := 26):
+            add(store, str(number))
+        assert store.database.index_ids()  # a block that is larger than what the reserve has for it
         for size in (200_000, 0):
             with pytest.raises(StoreUnavailable, match="is full"):
                 while True:

@@ -127,6 +127,8 @@ class SqliteEngine(Engine):
     def write(self, transaction: Transaction) -> None:
         writing = self._connections.writing(synced=transaction.is_synced)
         with self.write_lock():
+            if None in transaction.changes.get(Chunk, {}).values():
+                self._make_room_to_delete(transaction)
             with self._with_room(), writing as connection:
                 apply(connection, transaction)
             self._reserve_for(filter(None, transaction.changes.get(Chunk, {}).values()))
@@ -197,6 +199,16 @@ class SqliteEngine(Engine):
 
     def close(self) -> None:
         self._connections.close()
+
+    def _make_room_to_delete(self, transaction: Transaction) -> None:
+        """Deleting chunks rewrites their blocks of the index. With little room, those go first, in pieces."""
+        with self._with_room(), self._connections.writing(synced=False) as connection:
+            row_ids = id_index.deleted_row_ids(connection, transaction)
+            id_index.void_blocks(connection, row_ids, self._space.spare())
+        while True:
+            with self._with_room(), self._connections.writing(synced=False) as connection:
+                if not id_index.drop_some_void_pages(connection):
+                    return
 
     def _reserve_for(self, added: Iterable[AnyRow]) -> None:
         """Grow the reserve for a large run. Runs are measured only now and then, which reads their rows."""

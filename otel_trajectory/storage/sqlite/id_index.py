@@ -21,7 +21,7 @@ from typing import NamedTuple
 import msgspec
 
 from otel_trajectory.storage.ids import MAX_TERM_BYTES, IdQuery, indexed_ids
-from otel_trajectory.storage.tables import Chunk
+from otel_trajectory.storage.tables import Chunk, Transaction
 
 TABLES = """
     CREATE TABLE id_blocks (
@@ -132,13 +132,36 @@ def chunks_between(
     return [(row[0], Chunk(*row[1:])) for row in connection.execute(sql, (*row_ids, limit))]
 
 
+def deleted_row_ids(connection: sqlite3.Connection, transaction: Transaction) -> list[int]:
+    """The row ids, in order, of the chunks that a transaction is about to delete."""
+    keys = (key[:2] for key, chunk in transaction.changes.get(Chunk, {}).items() if chunk is None)
+    sql = "SELECT rowid FROM chunks WHERE home = ? AND key = ?"
+    return sorted(row_id for key in keys for (row_id,) in connection.execute(sql, key))
+
+
+def void_blocks(connection: sqlite3.Connection, row_ids: list[int], room: int) -> None:
+    """Give up the blocks of these chunks if there is not the room to journal them all at once."""
+    blocks = connection.execute("SELECT first, last, width FROM id_blocks").fetchall()
+    touched = {block[0]: block[2] for block in blocks if _within(row_ids, *block[:2])}
+    if 2 * sum(touched.values()) * _ROWS > room:
+        connection.executemany("UPDATE id_blocks SET schema_version = -1 WHERE first = ?", zip(touched))
+
+
+def drop_some_void_pages(connection: sqlite3.Connection) -> bool:
+    """Whether there were any. They are few enough to be journalled on a full disk."""
+    pages = (
+        f"id_blocks CROSS JOIN id_pages ON id BETWEEN first * {_PAGES} AND first * {_PAGES} + {_PAGES - 1}"
+    )
+    void = f"SELECT id FROM {pages} WHERE schema_version != {_VERSION} LIMIT {_PAGES // 16}"
+    return connection.execute(f"DELETE FROM id_pages WHERE id IN ({void})").rowcount > 0
+
+
 def forget_chunks(connection: sqlite3.Connection, row_ids: list[int]) -> None:
     """Take out of the index the chunks that this transaction has just deleted."""
     _drop_void_blocks(connection)
-    row_ids = sorted(row_ids)
     [(newest,)] = connection.execute("SELECT coalesce(max(rowid), 0) FROM chunks")
     for first, last, chunks in connection.execute("SELECT first, last, chunks FROM id_blocks").fetchall():
-        deleted = row_ids[bisect_left(row_ids, first) : bisect_right(row_ids, last)]
+        deleted = _within(row_ids, first, last)
         if not deleted and last <= newest:
             continue
         [(left,)] = connection.execute(
@@ -218,6 +241,10 @@ def _columns_with(
                 break
         found |= columns
     return found
+
+
+def _within(row_ids: list[int], first: int, last: int) -> list[int]:
+    return row_ids[bisect_left(row_ids, first) : bisect_right(row_ids, last)]
 
 
 def _columns_of(columns: list[int], start: int) -> range:

@@ -101,7 +101,7 @@ def apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
         connection.executemany(f"{verb} INTO {name} VALUES ({', '.join('?' * len(fields))})", rows)
         if deleted := [key for key, row in changes.items() if row is None]:
             condition = " AND ".join(f"{field} = ?" for field in fields[: key_length(row_type)])
-            row_ids = _row_ids_of_chunks(connection, deleted) if row_type is Chunk else []
+            row_ids = id_index.deleted_row_ids(connection, transaction) if row_type is Chunk else []
             connection.executemany(f"DELETE FROM {name} WHERE {condition}", deleted)
             if row_ids:
                 id_index.forget_chunks(connection, row_ids)
@@ -112,11 +112,6 @@ def apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
                 "INSERT INTO summaries VALUES (?, ?, ?, ?)", (run_id, *encode_summary(summary))
             )
             connection.executemany(_INSERT_FACET, _facet_rows(summary))
-
-
-def _row_ids_of_chunks(connection: sqlite3.Connection, keys: list[tuple[Any, ...]]) -> list[int]:
-    sql = "SELECT rowid FROM chunks WHERE home = ? AND key = ?"
-    return [row_id for key in keys for (row_id,) in connection.execute(sql, key[:2])]
 
 
 def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:

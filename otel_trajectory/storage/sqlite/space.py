@@ -10,7 +10,7 @@ from otel_trajectory.storage.folder import DATABASE_FILE, create_private
 
 RESERVE_FILE = "trajectories.reserve"
 _MAX_MARGIN_BYTES = 16 * 2**20
-_LEAST_BYTES, _STEP_BYTES, _SHARE = 2 * 2**20, 2**18, 12
+_LEAST_BYTES, _STEP_BYTES, _SHARE = 2 * 2**20, 2**18, 16
 
 
 class DiskSpace:
