@@ -141,6 +141,7 @@ def _named(names: set[str], namespace: Mapping[str, Any]) -> Iterator[Any]:
         if issubclass(type(item), ModuleType) and id(item) not in modules:
             modules.add(id(item))
             found += (vars(item)[name] for name in names if name in vars(item))
+            found += [tool] * (item is sys.modules["otel_trajectory"] and "tool" in names)  # it loads lazily
         yield item
 
 

@@ -16,6 +16,7 @@ from otel_trajectory.storage.statistics import Statistics
 from otel_trajectory.storage.tables import EVERY, SummaryRow, batched
 
 _RUNS_PER_QUERY = 5000
+_DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(SummaryRow)}
 _NO_TOTALS = EVERY[2:]
 _SLOW_SECONDS = 0.25
 
@@ -33,13 +34,12 @@ _metrics_decoder = msgspec.msgpack.Decoder(RunMetrics)
 
 def encode_summary(row: SummaryRow) -> tuple[bytes, bytes, bytes]:
     """The columns `body`, `metrics` and `table_rows`. The last two are read for many runs at a time."""
-    fields = {
-        name: value for name, value in msgspec.structs.asdict(row).items() if value or type(value) is int
-    }
-    metrics, table_rows = fields.pop("metrics", None), fields.pop("table_rows", b"")
+    body = msgspec.structs.asdict(msgspec.structs.replace(row, metrics=None, table_rows=b""))
     # Without what is empty, two short runs fit in one of SQLite's pages.
+    fields = {name: value for name, value in body.items() if value != _DEFAULTS[name]}
     fields["facets"] = [facet[:2] if facet[2:] == _NO_TOTALS else facet for facet in row.facets]
-    return msgspec.json.encode(fields), msgspec.msgpack.encode(metrics) if metrics else b"", table_rows
+    metrics = msgspec.msgpack.encode(row.metrics) if row.metrics else b""
+    return msgspec.json.encode(fields), metrics, row.table_rows
 
 
 def _decoded(body: bytes, metrics: bytes, table_rows: bytes) -> SummaryRow:

@@ -14,7 +14,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import filterfalse
 
 from otel_trajectory.model.comparison import RunMetrics
@@ -36,7 +35,7 @@ class Side:
     def __init__(self) -> None:
         self.size = 0
         self.newest: defaultdict[str, list[float]] = defaultdict(list)
-        self._columns: defaultdict[str, array[float]] = defaultdict(partial(array, "d"))
+        self._columns: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
 
     def add(self, values: Values) -> None:
         newest = self.newest
