@@ -15,6 +15,7 @@ from otel_trajectory.rendering.outline import Outline
 from otel_trajectory.rendering.steps import end_of, is_irreversible
 
 _MIN_MARK_WIDTH = 0.5
+_CROWDED_STEPS = 1000
 _WAIT_SHARE = 0.04  # of the working time, for each wait: a night's pause must not squash the work
 _LANES = {"model": "model", "tool": "tool", "delegation": "subrun"}
 _PRIORITY = {"plain": 0, "irreversible": 1, "bad": 2}
@@ -54,16 +55,18 @@ class Timeline:
         extents = self._timed_extents(outline)
         self.timed = extents is not None
         count = len(self._steps)
+        # Marks that each stand for many steps may as well be fewer, which a browser draws sooner.
+        self._width = _MIN_MARK_WIDTH * (2 if count > _CROWDED_STEPS else 1)
         self._extents = extents or [(100 * at / count, 100 * (at + 0.8) / count) for at in range(count)]
 
     def marks(self) -> list[TimelineMark]:
         """One mark for each place in each lane. Where steps crowd, the one of highest priority is kept."""
         marks: dict[tuple[str, int], TimelineMark] = {}
         for position, (step, (start, end)) in enumerate(zip(self._steps, self._extents, strict=True)):
-            x, lane, style = min(start, 100 - _MIN_MARK_WIDTH), _LANES.get(step.kind, "event"), _style(step)
-            other = marks.get(place := (lane, int(x / _MIN_MARK_WIDTH)))
+            x, lane, style = min(start, 100 - self._width), _LANES.get(step.kind, "event"), _style(step)
+            other = marks.get(place := (lane, int(x / self._width)))
             if other is None or _PRIORITY[style] > _PRIORITY[other.style]:
-                width = max(end - x, _MIN_MARK_WIDTH)
+                width = max(end - x, self._width)
                 marks[place] = TimelineMark(round(x, 2), round(width, 2), lane, style, position)
         return sorted(marks.values(), key=lambda mark: (mark.lane != "subrun", _PRIORITY[mark.style]))
 
@@ -74,10 +77,10 @@ class Timeline:
         bars: dict[int, ContextBar] = {}
         for step_id in sorted(sizes, key=lambda each: (each in outline.notes, sizes[each])):
             start, end = self._extents[position := outline.positions[step_id]]
-            x = min(start, 100 - _MIN_MARK_WIDTH)
-            place = round(x, 2), round(max(end - x, _MIN_MARK_WIDTH), 2)
+            x = min(start, 100 - self._width)
+            place = round(x, 2), round(max(end - x, self._width), 2)
             bar = ContextBar(*place, sizes[step_id] / peak, step_id in outline.notes, position)
-            bars[int(x / _MIN_MARK_WIDTH)] = bar
+            bars[int(x / self._width)] = bar
         return list(bars.values()) if len(sizes) > 1 else []
 
     def cost_path(self) -> str | None:
