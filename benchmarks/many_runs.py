@@ -28,7 +28,7 @@ from otel_trajectory.settings import load_settings
 from otel_trajectory.storage.folder import DATABASE_FILE
 from otel_trajectory.storage.ids import IdQuery
 from otel_trajectory.storage.sqlite import id_index
-from otel_trajectory.storage.tables import Facet, Transaction, batched
+from otel_trajectory.storage.tables import Facet, Transaction
 from otel_trajectory.store.search import ValueSearch
 
 REAL_RUNS, VARIED_RUNS = 1000, 10_000
@@ -127,13 +127,13 @@ def multiply(connection, times):
 
 def repeat_index(connection):
     """Cover the token chunks with blocks of full size, made of the real runs' pages in shuffled order."""
-    real, random = id_index._read_block(connection, 1), Random(2)
+    real, random = id_index.read_block(connection, 1), Random(2)
     [(first, newest)] = connection.execute("SELECT min(rowid), max(rowid) FROM chunks WHERE key = ''")
     block = real
     while 8 * (block.width + real.width) <= id_index.MAX_COLUMNS:
         moved = real._replace(columns=[start + block.chunks for start in real.columns])
-        block = id_index._joined(block, moved)
-    pages = list(map(bytes, batched(block.bits, len(block.bits) // id_index._PAGES)))
+        block = block.joined(moved)
+    pages = block.pages()
     for start in range(first, newest + 1, block.chunks):
         last = min(start + block.chunks - 1, newest)
         starts = json.dumps([min(row_id - 1 + start, last) for row_id in block.columns])

@@ -3,6 +3,8 @@
 That is each stretch of its text around a digit or an `@`, without signs. A value that has such a stretch of
 its own can only be in the chunks that have it too. Those are then searched, so the index need only be right
 in what it rules out.
+
+What this module gives is stored, so changing it takes a migration that empties the index.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ import string
 from typing import Any, NamedTuple
 
 import msgspec
+import zstandard
 
 from otel_trajectory.model.record import Prompt, Record
 from otel_trajectory.storage.chunks import json_of
@@ -45,7 +48,10 @@ class IdQuery(NamedTuple):
 
 def indexed_ids(chunk: Chunk) -> tuple[bytes, set[str]]:
     """The text in which a chunk's terms are looked for, and the ids of the keys of its pseudonyms."""
-    json, tracing_ids = _without_our_fields(json_of(chunk))
+    try:
+        json, tracing_ids = _without_our_fields(json_of(chunk))
+    except (zstandard.ZstdError, msgspec.DecodeError):  # one that is damaged must not stop the rest
+        return b"", set()
     stretches = [*_stretches(plain(json)[0]), *map(_end_of, sorted(tracing_ids))]
     return b"".join(dict.fromkeys(stretches)), key_ids_in(json)
 

@@ -9,6 +9,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from otel_trajectory.host.process import on_fork
+
 _MAX_ESCAPE_LEVELS = 3
 _CODE_POINTS = re.compile(r"\\(?<!\\\\)\\*+u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*+")
 _PERCENT_ESCAPES = re.compile(r"%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*+")
@@ -72,12 +74,13 @@ def _matching(json: bytes, patterns: tuple[str, ...]) -> set[int]:
     return set(_pattern_set(patterns).Match(json) or range(len(patterns) + 1))
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=16)
 def _pattern_set(patterns: tuple[str, ...]) -> Any:
     import re2  # a reader that does not search has no need of it
 
     options = re2.Options()
     options.encoding, options.log_errors = re2.Options.Encoding.LATIN1, False
+    options.max_mem = 64 << 20
     found = re2.Set.SearchSet(options)
     for pattern in (*(f"(?i:{each})" for each in patterns), _NOT_PLAIN, "^"):
         found.Add(pattern.encode())
@@ -113,3 +116,6 @@ def _unquoted(escapes: re.Match[str]) -> str:
         return unquote(escapes[0], errors="strict")
     except UnicodeDecodeError:  # it is no escape, as in `100%Abbey`
         return escapes[0]
+
+
+on_fork(after_in_child=_pattern_set.cache_clear)  # a thread that is gone may have held the lock of a set

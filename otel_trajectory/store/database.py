@@ -48,6 +48,7 @@ from otel_trajectory.storage.tables import (
 )
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 from otel_trajectory.store.finder import Match, RunFinder
+from otel_trajectory.store.labels import label_records
 from otel_trajectory.store.removal import Removal, remove_runs
 from otel_trajectory.store.scanning import index_ids
 from otel_trajectory.store.scopes import UnreadScopes
@@ -226,12 +227,7 @@ class DatabaseStore(Store):
 
     def _add_labels(self, run_id: str, labels: list[dict[str, Any]]) -> None:
         run_id = self.summary(run_id).run_id
-        # Later than any label it replaces, even one from a host whose clock runs ahead.
-        stored = self.records(run_id)
-        now = max([time.time_ns(), *(record.start + 1 for record in stored if record.kind == "label")])
-        blank = _blank_label(run_id, stored)
-        records = [msgspec.structs.replace(blank, start=now, end=now, **fields) for fields in labels]
-        self.append(self.redactor.records(records))
+        self.append(self.redactor.records(label_records(run_id, self.records(run_id), labels)))
 
     def hold(self, run_id: str, reason: str = "") -> None:
         run_id, reason = self.summary(run_id).run_id, self.redactor.text(reason.strip())
@@ -416,12 +412,3 @@ class DatabaseStore(Store):
                 f"OTEL_TRAJECTORY_KEY has the id {key_id}, but this store's key has the id {first}. "
                 "Every process must use the same key."
             )
-
-
-def _blank_label(run_id: str, records: list[Record]) -> Record:
-    """A run without a `run.id` may yet prove to be part of another, so its labels go with its first span."""
-    spans = [record for record in records if record.kind not in ("skeleton", "content", "label")]
-    if not spans or any(record.run_id for record in spans):
-        return Record("label", "", os.urandom(8).hex(), run_id=run_id)
-    first = min(spans, key=lambda record: record.start)
-    return Record("label", first.trace_id, first.span_id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
@@ -102,15 +102,10 @@ class RunFinder:
             rest = iter(passed_over) if after is None else self.matches(runs, None)
         yield from (match._replace(cursor=_PARTIAL + match.cursor) for match in rest if not match.is_whole)
 
-    def may_hold(self, values: Iterable[ValueSearch]) -> set[str] | None:
+    def may_hold(self, values: list[ValueSearch]) -> set[str] | None:
         """The ids of the runs that may hold any of these or have another key's pseudonyms. `None` is all."""
         self._indexer.refresh()
-        found: set[str] = set()
-        for value in values:
-            if (some := candidates(self._database, value, key_id=self._redactor().key_id)) is None:
-                return None
-            found |= some
-        return found
+        return candidates(self._database, values, key_id=self._redactor().key_id)
 
     def read_each(self, search: Search[Result], run_ids: set[str] | None) -> dict[str, Result]:
         """What a search finds in these runs, or else in all: replays too, and logs whose run never came."""
@@ -132,16 +127,15 @@ class RunFinder:
         run_ids: set[str] = set()
         for values in search.ways:
             rarest_first = sorted(values, key=lambda value: -min(map(len, value.terms() or [b""])))
-            each = (candidates(self._database, value, limit=_MAX_CANDIDATES) for value in rarest_first)
+            each = (candidates(self._database, [value], limit=_MAX_CANDIDATES) for value in rarest_first)
             if (found := next((some for some in each if some is not None), None)) is None:
                 return selection
             run_ids |= found
         if search.id_prefix:  # a run that is known by its trace id states it in no text
-            run_ids.update(
-                named := summaries.with_prefix(encodable(search.id_prefix.lower()), _MAX_CANDIDATES)
-            )
+            named = summaries.with_prefix(encodable(search.id_prefix.lower()), _MAX_CANDIDATES)
             if len(named) == _MAX_CANDIDATES:
                 return selection
+            run_ids.update(named)
         # SQLite finds runs by when they started, and given only ids would try them on every run.
         starts = {row.measures.started_at for row in summaries.rows(list(run_ids)).values()}
         return selection.among(sorted(run_ids)).where("started_at IN ?", sorted(starts) or [0])

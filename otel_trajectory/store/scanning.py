@@ -40,16 +40,18 @@ def index_ids(database: Database, has_time: Callable[[], bool] = lambda: True) -
 
 
 def candidates(
-    database: Database, value: ValueSearch, *, limit: int = sys.maxsize - 1, key_id: str | None = None
+    database: Database, values: list[ValueSearch], *, limit: int = sys.maxsize - 1, key_id: str | None = None
 ) -> set[str] | None:
-    """The runs that may hold the value or, with a `key_id`, that have pseudonyms under another key.
+    """The runs that may hold any of the values or, with a `key_id`, that have pseudonyms under another key.
 
     It is `None` if any run may, or if more than `limit` chunks do.
     """
-    if (terms := value.terms()) is None:
+    each = [value.terms() for value in values]
+    if None in each:
         return None
+    terms = frozenset(term for some in each for term in some or ())
     index_ids(database)
-    prefilter = Prefilter([value])
+    prefilter = Prefilter(values)
     likely = (
         chunk[:2]
         for chunk in database.chunks_with(IdQuery(terms, key_id))

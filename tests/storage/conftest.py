@@ -14,10 +14,11 @@ from otel_trajectory.store.database import DatabaseStore
 
 
 @pytest.fixture(scope="module", autouse=True)
-def unsynced_inserts():
-    """No test cuts the power, and waiting for the disk is most of the time of an insert."""
+def quick_clickhouse():
+    """No test cuts the power, so none need wait for the disk, or long for old parts to go."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(schema, "_DURABILITY", re.sub(r"(fsync\w*) = 1", r"\1 = 0", schema._DURABILITY))
+        unsynced = re.sub(r"(fsync\w*) = 1", r"\1 = 0", schema._DURABILITY)
+        patch.setattr(schema, "_DURABILITY", re.sub(r"(delay_period) = \d+", r"\1 = 1", unsynced))
         yield
 
 

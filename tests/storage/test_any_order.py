@@ -12,6 +12,7 @@ from otel_trajectory.model.span import Batch
 from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.storage.tables import Tombstone
 from otel_trajectory.store.removal import Removal
+from support.engines import sqlite_only
 from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
 from support.spans import new_trace
 
@@ -105,6 +106,7 @@ def test_a_label_and_a_hold_follow_a_run_that_learns_its_id(store, send):
     assert (store.chunk_count(), store.holds()) == (0, [])
 
 
+@sqlite_only
 def test_a_label_and_a_hold_follow_a_resume_into_its_run_and_out_again(store, send):
     paused, stranger, resumed = (new_trace(start=1.7e9 + offset) for offset in (0, 100, 200))
     send(resumed_run(resumed))

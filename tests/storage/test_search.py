@@ -19,6 +19,8 @@ from otel_trajectory.storage.chunks import json_of
 from otel_trajectory.storage.folder import DATABASE_FILE
 from otel_trajectory.storage.ids import IdQuery
 from otel_trajectory.storage.sqlite import id_index
+from otel_trajectory.storage.sqlite.signatures import Block
+from otel_trajectory.storage.tables import Chunk
 from otel_trajectory.store import finder, scanning
 from otel_trajectory.store.removal import Removal
 from otel_trajectory.store.search import Prefilter, ValueSearch
@@ -103,7 +105,7 @@ def test_they_find_exactly_what_decoding_every_run_finds(store, request):
             assert {
                 id_ for id_, texts in stored.items() if any(map(Prefilter([search]).finds_any, texts))
             } == expected, value
-            likely = scanning.candidates(store.database, search)
+            likely = scanning.candidates(store.database, [search])
             assert likely is None or (expected <= likely and len(likely) < len(expected) + 20), value
             hits, indexed = hits + bool(expected), indexed + (likely is not None)
             if on_sqlite:
@@ -164,14 +166,14 @@ class TestInAFolder:
         assert self.reads(store, b"77005123456") == ["run-5"]
 
     def test_a_block_is_not_stored_if_a_run_was_erased_while_it_was_made(self, store, monkeypatch):
-        make_block, added = id_index.make_block, []
+        make_block, added = Block.of, []
 
         def make_and_erase(chunks):
             block = make_block(chunks)
             store.remove(Removal("run-5"))
             return block
 
-        monkeypatch.setattr(id_index, "make_block", make_and_erase)
+        monkeypatch.setattr(Block, "of", make_and_erase)
         monkeypatch.setattr(id_index, "_write_bits", lambda *arguments: added.append(arguments))
         self.fill(store, 12)
         assert not added
@@ -196,6 +198,12 @@ class TestInAFolder:
         store.append([tool_record(Random(name), name, text) for name, text in said.items()])
         assert [run.run_id for run in store.page(RunFilter(search="+44 7700 900123"))] == ["whole"]
         assert store.count(RunFilter(search="7700 900123")) == 2
+
+    def test_a_damaged_chunk_stops_neither_the_index_nor_the_removal_of_others(self, store):
+        store.database.put(Chunk("damaged", "key", "", body=b"not zstd"))
+        self.fill(store, 23)
+        assert store.remove(Removal("run-0")) == ["run-0"]
+        assert self.reads(store, b"77005123456") == ["run-5"]
 
     def test_a_search_can_be_given_to_another_process(self, store):
         self.fill(store, 1)

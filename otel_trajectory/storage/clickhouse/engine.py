@@ -240,7 +240,7 @@ class ClickHouseEngine(Engine):
 
 
 def _id_columns(values: list[Any]) -> list[Any]:
-    text, key_ids = indexed_ids(chunk) if (chunk := Chunk(*values)).body else (b"", set())
+    text, key_ids = indexed_ids(Chunk(*values))
     return [text, sorted(key_ids), 1]
 
 

@@ -26,6 +26,7 @@ from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLo
 from otel_trajectory.storage.sqlite.pages import MAX_PAGES, clear_leftovers, pages_with_leftovers
 from otel_trajectory.storage.sqlite.queries import SQL
 from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply
+from otel_trajectory.storage.sqlite.signatures import Block
 from otel_trajectory.storage.sqlite.space import DiskSpace
 from otel_trajectory.storage.tables import AnyRow, Chunk, Transaction
 
@@ -108,7 +109,7 @@ class SqliteEngine(Engine):
             with self._connections.borrow() as connection:
                 listed = id_index.next_block(connection)
         if listed:
-            block = id_index.make_block(self._chunks_between(listed[0][0], listed[-1][0]))
+            block = Block.of(self._chunks_between(listed[0][0], listed[-1][0]))
             with self.write_lock(), self._connections.writing() as connection:
                 id_index.add_block(connection, block, listed)
         return len(listed)
