@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from otel_trajectory.errors import ConfigurationError, StoreUnavailable
 from otel_trajectory.model.json_values import to_json
@@ -23,17 +23,24 @@ from otel_trajectory.storage.folder import DATABASE_FILE, create_private, prepar
 from otel_trajectory.storage.ids import IdQuery
 from otel_trajectory.storage.sqlite import id_index
 from otel_trajectory.storage.sqlite.connections import ConnectionPool, ProcessLock, mapped
-from otel_trajectory.storage.sqlite.pages import MAX_PAGES, clear_leftovers, pages_with_leftovers
+from otel_trajectory.storage.sqlite.pages import (
+    MAX_PAGES,
+    clear_leftovers,
+    pages_in_journal,
+    pages_with_leftovers,
+)
 from otel_trajectory.storage.sqlite.queries import SQL
 from otel_trajectory.storage.sqlite.schema import MIGRATIONS, apply
 from otel_trajectory.storage.sqlite.signatures import Block
 from otel_trajectory.storage.sqlite.space import DiskSpace
-from otel_trajectory.storage.tables import AnyRow, Chunk, Transaction
+from otel_trajectory.storage.tables import AnyRow, Chunk, Transaction, batched
 
 WRITE_TIMEOUT_SECONDS = 5  # under the 10 s after which an OTLP exporter stops waiting to be told to retry
 MEMBERSHIP_TIMEOUT_SECONDS = 300
 MIN_REUSABLE_BYTES = 512 * 1024
 _CHUNKS_PER_READ = 64
+_BEGIN_READING = "BEGIN; SELECT 1 FROM meta LIMIT 1"
+_PAGES_PER_LOCK = 20_000  # so that no writer waits long for them to be cleared
 _MEASURE_EVERY_BYTES = 256 * 1024
 
 
@@ -67,6 +74,7 @@ class SqliteEngine(Engine):
     def __init__(self, folder: Path) -> None:
         self._folder, self._as_store_fault = folder, _StoreFault(folder)
         self._path = folder / DATABASE_FILE
+        self._journal = folder / f"{DATABASE_FILE}-wal"
         self._connections = ConnectionPool(self._path)
         self._space, self._unmeasured = DiskSpace(folder), Counter[str]()
         # SQLite before 3.51.3 can corrupt its log when one process writes while another checkpoints, and
@@ -139,7 +147,7 @@ class SqliteEngine(Engine):
         with (
             self._as_store_fault,
             suppress(FileNotFoundError),
-            Path(f"{self._path}-wal").open("r+b", 0) as journal,
+            self._journal.open("r+b", 0) as journal,
         ):
             os.fsync(journal.fileno())
 
@@ -222,20 +230,33 @@ class SqliteEngine(Engine):
                 self._space.reserve(max((size for (size,) in self.query(sql, homes)), default=0))
 
     def _clear_pages(self, page_size: int) -> None:
-        with mapped(self._path) as (file, data):
-            if not (pages := pages_with_leftovers(data, page_size)):
-                return
-            with self.write_lock(), self._with_room(), self._connections.borrow() as connection:
+        """Others write meanwhile, and may give a page another number. So whatever they write is cleared too.
+
+        An open read keeps all of that in the journal, and the file as it is.
+        """
+        with mapped(self._path) as (file, data), self._connections.borrow() as connection, connection:
+            with self.write_lock():
                 self._empty_journal(connection, must=True)
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    if Path(f"{self._path}-wal").stat().st_size:
-                        raise StoreUnavailable(f"Another program is writing to {self._path}. Try again.")
-                    clear_leftovers(file, data, pages, page_size)
-                    # Any commit makes other connections drop their cached pages, which they might write back.
-                    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-                connection.execute("PRAGMA shrink_memory")
-            os.fsync(file.fileno())  # the slow part, for which no writer need wait
+                connection.executescript(_BEGIN_READING)
+            for pages in batched(pages_with_leftovers(data, page_size), _PAGES_PER_LOCK):
+                with self.write_lock():
+                    written = pages_in_journal(self._journal, page_size)
+                    connection.rollback()
+                    with self._with_room():
+                        self._clear(connection, file, sorted({*pages, *written}), page_size)
+                    connection.executescript(_BEGIN_READING)
+                os.fsync(file.fileno())  # the slow part, for which no writer need wait
+
+    def _clear(self, connection: sqlite3.Connection, file: BinaryIO, pages: list[int], size: int) -> None:
+        self._empty_journal(connection, must=True)
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if self._journal.stat().st_size:
+                raise StoreUnavailable(f"Another program is writing to {self._path}. Try again.")
+            clear_leftovers(file, pages, size)
+            # Any commit makes other connections drop their cached pages, which they might write back.
+            connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        connection.execute("PRAGMA shrink_memory")
 
     def _empty_journal(self, connection: sqlite3.Connection, *, must: bool) -> None:
         deadline = time.monotonic() + WRITE_TIMEOUT_SECONDS

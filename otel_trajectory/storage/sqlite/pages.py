@@ -18,22 +18,34 @@ from __future__ import annotations
 import mmap
 import struct
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 # Any other page begins with a page number, whose first byte is 0 or 1 in a file of fewer pages than this.
 MAX_PAGES = 2**25
+_JOURNAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 _HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}  # by the first byte of a b-tree's page
 
 
 def pages_with_leftovers(data: mmap.mmap, page_size: int) -> list[int]:
-    """The offset of each page whose unused space is not blank. Others may write meanwhile."""
+    """The offset of each page whose unused space is not blank."""
     return [start - start % page_size for start, _ in _leftovers(data, page_size)]
 
 
-def clear_leftovers(file: BinaryIO, data: mmap.mmap, pages: list[int], page_size: int) -> None:
+def pages_in_journal(journal: Path, page_size: int) -> set[int]:
+    """The offset in the database of each page that the journal has a frame for."""
+    with journal.open("rb") as file:
+        file.seek(_JOURNAL_HEADER_BYTES)
+        frames = iter(partial(file.read, _FRAME_HEADER_BYTES + page_size), b"")
+        return {max(int.from_bytes(frame[:4]) - 1, 0) * page_size for frame in frames}
+
+
+def clear_leftovers(file: BinaryIO, pages: list[int], page_size: int) -> None:
     """Zero the unused space of these pages. The journal must be empty, and nobody may write meanwhile."""
     for page in pages:
-        for start, end in _leftovers(data[page : page + page_size], page_size):
+        file.seek(page)
+        for start, end in _leftovers(file.read(page_size), page_size):
             file.seek(page + start)
             file.write(bytes(end - start))
 
