@@ -127,15 +127,6 @@ def summarise(
     )
 
 
-def keep_fingerprints(row: SummaryRow, before: SummaryRow) -> None:
-    """Give a sampled-out run the fingerprints that it had. Or else a prompt would seem only ever to fail."""
-    if row.summary.sampled_out:
-        row.summary.prompt, row.summary.tools = before.summary.prompt, before.summary.tools
-        names = ("prompt", "tools")
-        row.facets = [each for each in row.facets if each.facet not in names]
-        row.facets += [each for each in before.facets if each.facet in names]
-
-
 def _seconds(trajectory: Trajectory) -> float | None:
     if trajectory.termination and trajectory.started_at and trajectory.ended_at:
         return (trajectory.ended_at - trajectory.started_at).total_seconds()
