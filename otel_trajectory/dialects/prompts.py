@@ -137,7 +137,8 @@ class Conversations:
         added = dict(pairs[len(base.pairs) :] if base else pairs)
         numbers = _message_numbers(added, prefix)
         if base and numbers and min(numbers) <= base.last_number:
-            base, added, numbers = None, dict(pairs), [*numbers, base.last_number]
+            numbers.append(base.last_number)
+            base, added = None, dict(pairs)
         gaps = record.gaps
         messages = read_messages([shape(item) for item in unflatten(added, prefix)])
         messages = base.messages + messages if base else messages
