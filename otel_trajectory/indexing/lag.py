@@ -7,7 +7,7 @@ wait for that after a label, a file, a sign that the run's state has changed, or
 
 One change of state may wait as well. When a run has succeeded and yet goes on, because it has
 `MANY_ATTEMPTS` or because the span above its agents has not come, each further success is listed and exported
-that much later. An error, a limit or a pause never is.
+that much later. An error, a limit, a pause, or a `run` block that declares no ending never is.
 
 Only lists lag. Reading one run, totals, checks, filters on what can grow, and removals are all exact.
 """
@@ -81,7 +81,7 @@ def _can_wait(marks: list[DirtyMark], row: SummaryRow) -> bool:
     if state == "running" or (row.is_open and not bounds):
         # Work in a trace in which nothing has ended shows that the next attempt has already begun.
         goes_on = {mark.source for mark in marks} > {mark.source for mark in marks if mark.may_end}
-        return not bounds or (has_many and goes_on and not any(mark.has_trouble for mark in bounds))
+        return not bounds or (has_many and goes_on and not any(mark.has_trouble for mark in marks))
     if state not in ("goal_achieved", "unknown") or any(mark.has_trouble for mark in marks):
         return False
     is_within = all(_is_within(mark, attempt) for mark in marks)

@@ -60,7 +60,7 @@ def add_chunk(transaction: Transaction, new: NewChunk) -> None:
         stated,
         may_wait=new.live and all(record.kind != "label" for record in endings),
         has_top=len(endings) > len(agents) or any(starts),
-        has_trouble=bool(endings) and any(map(_is_trouble, new.records)),
+        has_trouble=any(_is_trouble(r) for r in new.records if endings or r.kind == "model"),
         agents=" ".join(agent.span_id for agent in agents),
         agents_began=min((agent.start for agent in agents), default=0),
     )
@@ -141,9 +141,13 @@ def _are_remarks(records: list[Record]) -> bool:
 
 
 def _is_trouble(record: Record) -> bool:
+    """Whether an attempt that ends on this record may be anything but a success."""
     if record.event is not None:
         return record.event.kind in ("approval", "escalation") or record.event.allowed is False
-    return record.ending is not None and record.ending.reason != "goal_achieved"
+    if record.ending is not None:
+        return record.ending.reason != "goal_achieved"
+    is_left_to_the_fold = record.kind == "run" and not record.subrun_id
+    return is_left_to_the_fold or record.finish_reason not in (None, "stop", "tool_call")
 
 
 def _may_end_run(record: Record) -> bool:

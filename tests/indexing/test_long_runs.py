@@ -105,6 +105,17 @@ def test_a_failure_is_indexed_and_due_for_export_at_once(store, behind, send, sh
     assert run.id in [due.run_id for due in outbox.due(10)]
 
 
+def test_a_failure_that_only_the_fold_can_tell_does_not_wait_behind_many_successes(store, send, clock):
+    for number, finish_reason in enumerate(["stop"] * 8 + ["content_filter"]):
+        t = new_trace(start=clock.now - 100 + 10 * number, run_id="r")
+        run = t.run(attempt=f"a{number}")
+        for _ in range(40 if finish_reason == "stop" else 0):
+            t.tool(run, "look", lasts=0.001)
+        t.model(run, "Done.").attributes["gen_ai.response.finish_reasons"] = [finish_reason]
+        send(t.spans)
+    assert store.database.summaries.rows(["r"])["r"].summary.termination == "error"
+
+
 @pytest.mark.parametrize("hidden", ["start", "span_id"])
 def test_an_end_under_a_missing_parent_is_known_by_its_time_or_by_its_id(store, behind, send, folds, hidden):
     run = behind(Named)
