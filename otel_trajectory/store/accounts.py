@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from otel_trajectory.errors import StoreUnavailable
 from otel_trajectory.folding.meter import Account, Spent
@@ -75,14 +76,29 @@ class Accounts:
         earlier = msgspec.json.decode(known.account, type=Account)
         if (run := _fold(known.run_id, chunks, settings)) is None or not run.attempts:
             return earlier
+        whole = _with_run(earlier, run)
         if known.chunks or len(run.attempts) >= MANY_ATTEMPTS:
             # An attempt that was counted in two parts would have a call, and its time, in both.
-            going_on = {id_ for each in run.attempts if _may_go_on(each, settings) for id_ in each.trace_ids}
-            ended = [chunk for chunk in chunks if chunk.trace_id not in going_on]
-            if (part := _fold(known.run_id, ended, settings) if going_on else run) and part.attempts:
-                keys = known.chunks.union(chunk.key for chunk in ended)
-                self._unsaved.append(known._replace(chunks=keys, account=to_json(_with_run(earlier, part))))
-        return _with_run(earlier, run)
+            unsettled = [each for each in run.attempts if _may_go_on(each, settings)]
+            if _awaits_a_result(run):  # the attempt before it shows that such calls do run
+                unsettled += run.attempts[-2:]
+            trace_ids = {trace_id for each in unsettled for trace_id in each.trace_ids}
+            if settled := {chunk.key for chunk in chunks if chunk.trace_id not in trace_ids}:
+                rest = _fold(known.run_id, [chunk for chunk in chunks if chunk.key not in settled], settings)
+                account = to_json(_without(whole, rest) if rest and rest.attempts else whole)
+                self._unsaved.append(known._replace(chunks=known.chunks | settled, account=account))
+        return whole
+
+
+def _awaits_a_result(run: Trajectory) -> bool:
+    """Whether the last attempt asked for a call that only the next one's prompt can show to have run."""
+    calls = (step for step in run.steps if step.kind == "tool" and step.attempt == len(run.attempts))
+    return any(call.span_id is None and call.observation is None for call in calls)
+
+
+def _without(account: Account, part: Trajectory) -> Account:
+    pairs = zip(astuple(account.spent), astuple(_with_run(Account(Spent()), part).spent), strict=True)
+    return replace(account, spent=Spent(*(own and own - (other or 0) for own, other in pairs)))
 
 
 def _may_go_on(attempt: Attempt, settings: Settings) -> bool:

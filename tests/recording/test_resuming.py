@@ -10,6 +10,7 @@ import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory import semconv
+from otel_trajectory.analysis.calls import counts_as_step
 from otel_trajectory.recording.runtime.recorder import recorders
 from otel_trajectory.storage.chunks import unpack
 from otel_trajectory.store import accounts
@@ -256,3 +257,17 @@ def test_a_cost_budget_holds_for_an_unpriced_model_across_attempts_and_shows_no_
         ("budget_exhausted", "max_cost"),
         None,
     )
+
+
+def test_a_call_with_no_span_counts_though_its_result_comes_in_the_next_attempt(recording):
+    history = [{"role": "user", "content": "Hi"}]
+    for number in range(14):
+        call = {"id": f"c{number}", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        with trajectory.run("Task", run_id="4471") as run, trajectory.model_call("m", messages=history) as m:
+            m.record(None, tool_calls=[call])
+        result = {"role": "tool", "tool_call_id": call["id"], "content": "Found."}
+        history = [*history, {"role": "assistant", "tool_calls": [call]}, result]
+        stored = recording.get(run)
+
+    spent = accounts.Accounts(trajectory.open_store()).of("4471").spent
+    assert spent.steps == sum(map(counts_as_step, stored.walk())) == 28
