@@ -66,10 +66,11 @@ class ReachableTools:
             level, self._depth = list(islice(held, _MAX_OBJECTS)), self._depth + 1
         self._wraps_tools = id(tool) in seen
 
-    def distances(self, spec: ToolSpec) -> tuple[float, float]:
+    def distances(self, spec: ToolSpec, *, was_wrapped: bool) -> tuple[float, float]:
         """To the nearest wrapped function with the tool's name, and to the nearest that is not wrapped.
 
-        What the agent's wrapped one is made of, such as a client's method of that name, is not counted.
+        What the agent's wrapped one is made of, such as a client's method of that name, is not counted. Nor
+        is any method, if the tool `was_wrapped` in the recording and the agent reaches a wrapped function.
         """
         distance: float = math.inf
         if spec.name in self._wrapped:
@@ -77,6 +78,8 @@ class ReachableTools:
         elif self._wraps_tools and _code_of(spec.function) in self._codes:
             distance = _MAX_OBJECTS  # it is yet to be wrapped, and so is further than any other
         others = self._unwrapped.get(spec.name, {})
+        if was_wrapped and spec.name in self._wrapped and not _is_of_a_method(_code_of(spec.function)):
+            others = {code: depth for code, depth in others.items() if not _is_of_a_method(code)}
         if others and distance < math.inf:
             inside = ReachableTools(AgentRoots([spec.function], self._package), self._enters)
             own = {_code_of(spec.function), *inside._unwrapped.get(spec.name, ())}
@@ -158,6 +161,10 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
 
 def _names_in(code: CodeType) -> set[str]:
     return {name for each in _codes_in(code) for name in (*each.co_names, *each.co_freevars)}
+
+
+def _is_of_a_method(code: object) -> bool:
+    return isinstance(code, CodeType) and "." in code.co_qualname.rpartition("<locals>.")[2]
 
 
 def _code_of(function: Any) -> Any:

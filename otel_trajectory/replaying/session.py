@@ -87,8 +87,8 @@ def replay(
 
     An input has not changed if it differs only in the present date or time, generated ids, pseudonyms,
     spacing, or what the telemetry did not record. `--update` records the requests themselves, which ends that
-    last allowance. A time is the present one if it has today's date, follows words such as "today is", or
-    has a date and seconds and follows no word such as "until". So a changed deadline is a changed input.
+    last allowance. A time is the present one if it has today's date or follows words such as "today is". So
+    is this very minute, or a date with seconds, after no word such as "until". A new deadline is a change.
     """
     if not isinstance(recorded, Trajectory):
         raise ReplayRefused(f"replay needs a Trajectory, as from store.get(), not {type(recorded).__name__}.")

@@ -112,7 +112,7 @@ class ToolGuard:
         if was_wrapped is None and (offered := self._offered.get(name)) and offered.parameters:
             now = spec.definition.get("description"), spec.definition["parameters"]
             was_wrapped = (offered.description, offered.parameters) == now or None
-        wrapped, unwrapped = self._reachable.distances(spec)
+        wrapped, unwrapped = self._reachable.distances(spec, was_wrapped=bool(was_wrapped))
         if was_wrapped is None:
             return wrapped < unwrapped
         return wrapped <= unwrapped if was_wrapped else wrapped < unwrapped == math.inf

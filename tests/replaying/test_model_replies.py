@@ -4,13 +4,16 @@ import asyncio
 import json
 import urllib.request
 from contextlib import nullcontext
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.model.trajectory import ModelInput
+from otel_trajectory.replaying.models import times
 from otel_trajectory.replaying.models.exchanges import Exchange
 from otel_trajectory.replaying.models.staleness import differences
 from otel_trajectory.replaying.safety import ReplayRefused, ReplayStopped
@@ -114,7 +117,12 @@ def test_a_changed_input_is_stale_and_is_not_sent(agent, api, recorded, change, 
         ),
         ("[2020-01-02 09:05:00] Hello", "[2020-03-14 10:00:59] Hello", False),
         ("Sat Jan  4 17:49:18 2020", "Tue Mar 17 09:00:00 2020", False),
-        ("Heute ist der 02.01.2020.", f"Heute ist der {datetime.now(UTC):%d.%m.%Y}.", False),
+        ("Heute ist der 02.01.2020.", "Heute ist der 17.06.2027.", False),
+        ("Uhrzeit: 09:05", "Uhrzeit: 18:59", False),
+        ("Today is 2020-01-02 (Thursday), 09:05.", "Today is 2020-03-14 (Saturday), 10:00.", False),
+        ("The current time in Berlin is 09:05.", "The current time in Berlin is 23:15.", False),
+        ("Uhrzeit: 09:05", "Uhrzeit: 18:29", True),
+        ("Answer until 09:05", "Answer until 18:59", True),
         ("Refund orders placed before 2020-01-01.", "Refund orders placed before 2021-06-01.", True),
         ("Valid until 2020-12-31T23:59:59Z.", "Valid until 2021-06-30T23:59:59Z.", True),
         ("We are open 9:00 to 17:00.", "We are open 9:00 to 22:00.", True),
@@ -128,7 +136,8 @@ def test_a_changed_input_is_stale_and_is_not_sent(agent, api, recorded, change, 
         ("Write to [email:00aa:0123456789ab].", "Write to nobody.", True),
     ],
 )
-def test_only_times_ids_pseudonyms_and_spacing_may_differ(was, now, is_stale):
+def test_only_times_ids_pseudonyms_and_spacing_may_differ(was, now, is_stale, monkeypatch):
+    monkeypatch.setattr(times, "datetime", SimpleNamespace(now=partial(datetime, 2027, 6, 17, 18, 59, 0, 0)))
     sent = (
         ModelInput(system_prompt=text, messages=[{"role": "user", "content": "Hi"}]) for text in (was, now)
     )

@@ -95,6 +95,18 @@ def test_a_wrapped_tool_may_use_a_clients_method_of_the_same_name():
     assert (ran, bool(bank)) == ([], True)
 
 
+def test_an_agents_method_may_call_a_wrapped_tool_of_its_own_name(monkeypatch):
+    program = (
+        "def make():\n  @MARK\n  def wire(): ran.append(1)\n  return wire\nTOOLS = {'pay': [make()]}\n"
+        "class Bank:\n  def wire(self): TOOLS['pay'][0]()\n"
+        "  def ask(self, task): self.wire()\nagent = Bank().ask"
+    )
+    agent = agent_of(program, monkeypatch, is_wrapped=True)
+    with trajectory.replay(record(agent)):
+        agent(TASK)
+    assert ran == []
+
+
 def test_a_function_that_is_wrapped_elsewhere_is_held_only_if_the_agent_wraps_it_too():
     def wire():
         ran.append(1)

@@ -20,14 +20,17 @@ _EPOCH = r"1[6-9]\d{8}(?:\d{3})?(?:\.\d+)?\b"
 _PART = rf"""(?: \d{{4}}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]{_YEAR} | \d\d/\d\d/\d\d\b
     | \d{{4}}年\d\d?月\d\d?日 | {_CLOCK} | {_WEEKDAY}
     | {_MONTH}\ +{_DAY} | {_DAY}\ (?:of\ )?{_MONTH} | {_MONTH}(?=\ {_YEAR}) )"""
-TIME = rf"(?=[\dA-Z])(?: {_EPOCH} | {_PART} (?: (?:T|,?\ (?:at\ )?) (?:{_PART}|{_YEAR}) )* )"
+TIME = (
+    rf"(?=[\dA-Z])(?: {_EPOCH} | {_PART} (?: (?:T|,?\ (?:at\ )?) (?:{_PART}|{_YEAR}) | \ \({_WEEKDAY}\) )* )"
+)
 """A verbose regular expression for a date, a time of day, or both."""
 
 _LOOK_BACK = 60
 _SAYS_NOW = re.compile(
     r"""(?: \b(?: today | now | current(?:ly)? | it\ is | it['’]s | as\ of | timestamp )
       | (?: ^ | [^\w\s]\ * | \n | \b(?:the|local|system)\ ) (?:date|time|datetime) )
-    (?: [\W_] | (?<![a-z])(?:s|is|the|and|at|on|in|day|date|time|datetime|local|utc)(?![a-z]) )* \Z""",
+    (?: [\W_] | (?<![a-z])
+        (?:s|is|the|and|at|on|in(?:\ (?-i:[A-Z])\w+)?|day|date|time|datetime|local|utc)(?![a-z]) )* \Z""",
     re.VERBOSE | re.IGNORECASE,
 )
 _SAYS_LIMIT = re.compile(
@@ -43,7 +46,16 @@ def is_present(time: re.Match[str]) -> bool:
     place = time.string, max(time.start() - _LOOK_BACK, 0), time.start()
     if _SAYS_NOW.search(*place) or _is_today(time[0]):
         return True
-    return bool(_STAMP.search(time[0])) and not _SAYS_LIMIT.search(*place)
+    return bool(_STAMP.search(time[0]) or _is_this_minute(time[0])) and not _SAYS_LIMIT.search(*place)
+
+
+def _is_this_minute(text: str) -> bool:
+    """Or the last one, in this machine's zone or UTC, on a clock of 12 or 24 hours."""
+    if not (clock := re.match(r"(\d\d?):(\d\d)", text)):
+        return False
+    recent = (datetime.now(UTC) - timedelta(minutes=ago) for ago in (0, 1))
+    zoned = (each for moment in recent for each in (moment, moment.astimezone()))
+    return any((int(clock[1]) % 12, int(clock[2])) == (each.hour % 12, each.minute) for each in zoned)
 
 
 def _is_today(text: str) -> bool:
