@@ -169,6 +169,10 @@ def test_a_small_group_that_all_costs_far_more_is_not_taken_for_outliers():
     assert [(each.a, each.b) for each in compare_metrics(a, b).findings] == [(1, 100)]
 
 
+def test_ten_runs_that_no_longer_fail_are_enough():
+    assert compare_metrics(group("a", 10, fails=lambda n: True), group("b", 10)).conclusion == "better"
+
+
 def test_ten_runs_that_all_fail_are_enough():
     assert compare_metrics(group("a", 10), group("b", 10, fails=lambda n: True)).worse
 

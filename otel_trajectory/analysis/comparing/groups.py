@@ -164,7 +164,7 @@ def _with_failure(run: RunMetrics, *, unreviewed: bool) -> RunMetrics:
 def _conclusion(found: list[MetricDifference], has_enough: bool) -> Conclusion:
     if any(each.worse for each in found):
         return "worse"
-    if not has_enough:
+    if not (has_enough or any(each.better and each.metric == "failure_rate" for each in found)):
         return "too_few_runs"
     return "better" if any(each.better for each in found) else "different" if found else "no_difference"
 
