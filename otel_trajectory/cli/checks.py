@@ -103,16 +103,20 @@ def check_command(
     report = _open_report(junit) if junit else None
     reported: list[list[Verdict]] = []
     counts: Counter[str] = Counter()
+    failing: list[str] = []
     groups, total = _chosen_ids(store, run_ids, runs, _STEPS_PER_TASK if is_shared else 0)
     results = job.map(partial(_check_runs, fresh=fresh), groups)
     for run_id, verdicts in tracked(chain.from_iterable(results), "Checking", total):
         counts.update(["runs", *map(_outcome, verdicts)])
+        failing += [run_id] * any(each.verdict == "fail" for each in verdicts)
         if report:
             reported.append(verdicts)
         if as_json:
             print_json_lines(verdicts)
         elif junit != "-":
             print_verdicts(run_id, verdicts, in_full=bool(run_ids))
+    if isinstance(store, DatabaseStore) and is_shared:  # so that `list` shows what was found
+        store.indexer.check_runs(failing)
     if report:
         report.write(junit_xml(reported))
     click.echo(_summary_line(counts), err=True)
@@ -274,6 +278,12 @@ def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json:
     if changes:
         store.label(run_id, changes, **said)
     labelled = store.get(run_id)
+    for label in labelled.current_labels():
+        if changes.get(label.name, "") is None:
+            author = f"--by {label.by}" if label.by else "no --by"
+            click.echo(
+                one_line(f"{label.name} stays, as another author's. Take it back with {author}."), err=True
+            )
     if as_json:
         print_json_lines([{"run_id": run_id, "labels": labelled.labels}])
         return

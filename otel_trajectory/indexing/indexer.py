@@ -117,6 +117,10 @@ class Indexer:
             pages = summaries.pages(selection, self._page_size)
             self._dispatcher.index_pages(pages, self._is_unchecked, lambda: "all", progress)
 
+    def check_runs(self, run_ids: list[str]) -> None:
+        """As `refresh_checks`, for these runs."""
+        self._dispatcher.index_pages(batched(run_ids, self._page_size), self._is_unchecked, lambda: "all")
+
     def refresh_ready(self, has_time: Callable[[], bool]) -> float:
         """Index the runs that ended, doubled or fell silent. Returns the seconds that membership took.
 
@@ -200,7 +204,7 @@ class Indexer:
         )
 
     def _is_unchecked(self, run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
-        return row is None or Facet(CHECKED, self._worker.check_set) not in row.facets
+        return row is None or not self._worker.has_checked(row)
 
     def _is_ready(self, run_id: str, marks: list[DirtyMark], row: SummaryRow | None) -> bool:
         if not marks:

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from importlib import import_module
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
@@ -20,7 +21,8 @@ from otel_trajectory.indexing.definitions import definition_of
 from otel_trajectory.model.json_values import to_json
 from otel_trajectory.settings import Price, Settings
 from otel_trajectory.storage.database import Database
-from otel_trajectory.storage.tables import DirtyMark, StoredPrice, SummaryRow, SummarySettings
+from otel_trajectory.storage.selection import CHECKED
+from otel_trajectory.storage.tables import DirtyMark, Facet, StoredPrice, SummaryRow, SummarySettings
 
 if TYPE_CHECKING:
     from otel_trajectory.analysis.checks.runner import Checker
@@ -67,7 +69,7 @@ class IndexWorker:
     def index(self, chosen: ChosenRuns) -> tuple[dict[str, IndexedRun], list[str]]:
         """The runs that were committed, and the ids to look at again, since another process overtook them."""
         transaction = self._database.begin_derived()
-        runs = {run.run_id: run for run in self.fold(list(chosen.marks), chosen.checked)}
+        runs = {run.run_id: run for run in self.fold(list(chosen.marks), chosen.checked, chosen.rows)}
         again = commit_runs(self._database, transaction, runs, chosen.marks, chosen.rows)
         committed = {run_id: run for run_id, run in runs.items() if run_id not in again}
         self.remember(committed.values())
@@ -77,7 +79,10 @@ class IndexWorker:
         """As `index`, but with the chosen ids in place of the runs, which are too large to send back."""
         return list(chosen.marks), self.index(chosen)[1]
 
-    def fold(self, run_ids: list[str], checked: Checked) -> Iterator[IndexedRun]:
+    def fold(
+        self, run_ids: list[str], checked: Checked, before: Mapping[str, SummaryRow] = MappingProxyType({})
+    ) -> Iterator[IndexedRun]:
+        """A run that had failed a check is checked again, or a repeated import would hide that from lists."""
         stored = {run_id: some for run_id, some in self._database.chunks_of_runs(run_ids).items() if some}
         if not stored:
             return
@@ -87,9 +92,17 @@ class IndexWorker:
         made_under = summary_settings(settings)
         for run_id, chunks in stored.items():
             if run := fold_run(run_id, chunks, settings, self._check):
-                is_checked = checked == "all" or (checked == "ended" and run.has_ended)
+                row = before.get(run_id)
+                had_failed = (
+                    row and row.summary.failed_checks and row.settings == made_under and self.has_checked(row)
+                )
+                is_checked = checked == "all" or (run.has_ended and (checked == "ended" or had_failed))
                 run.summarise(made_under, self.check_set if is_checked else None)
                 yield run
+
+    def has_checked(self, row: SummaryRow) -> bool:
+        """Whether the row has the results of the same checks as ours."""
+        return Facet(CHECKED, self.check_set) in row.facets
 
     def fold_settings(self) -> Settings:
         """This process's settings, with the store's prices."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from otel_trajectory.model.query import NO_GROUP, TREND_PARTS, RunSummary, StatsRow
+from otel_trajectory.model.query import NO_GROUP, TREND_PARTS, UNCLASSIFIED, RunSummary, StatsRow
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.text import (
     Styled,
@@ -27,7 +27,8 @@ _OPTIONAL_TOTALS = (
     *("FALLBACKS", "RETRIES", "P95", "PER RUN", "P50", "CALL P95", "PER SUCCESS", "COST"),
     *("OWN COST", "CALLS", "TERMINATIONS", "CALL P50", "RUNS"),
 )
-_UNPRICED = "Some runs have calls with no known price. `otel-trajectory doctor` names the models."
+_UNPRICED = "Some calls have no known price or no token counts. `otel-trajectory doctor` says which."
+_OTHER_CAUSES = f"In `{UNCLASSIFIED}` are reasons that are like no other. `show` gives each run's."
 _UNJUDGED = (
     "Judged runs have a label, a judge's verdict or a failed check. For the rest, a success may be wrong."
 )
@@ -176,7 +177,8 @@ def _failures_table(by: Sequence[str], rows: Sequence[StatsRow]) -> str:
         cells.append([wording.number(row.runs), total_cost(row), _sparkline(row.trend), first])
         cells += [["", "", "", line] for line in rest]
     text = table(["RUNS", "COST", "TREND", " / ".join(_headings(by))], cells, right=["RUNS", "COST"])
-    return "\n".join([text, "", *wrap(_TREND, reading_width())])
+    notes = [_TREND, *(_OTHER_CAUSES for row in rows if row.group == UNCLASSIFIED)]
+    return "\n".join([text, "", *(line for note in notes for line in wrap(note, reading_width()))])
 
 
 def _sparkline(counts: Sequence[int]) -> str:

@@ -49,6 +49,11 @@ def test_check_exits_one_on_a_failure_and_prints_a_verdict_a_line(cli):
     }
 
 
+def test_a_list_shows_the_failures_that_check_found(cli):
+    cli("check", exit_code=1)
+    assert [row["run_id"] for row in lines(cli("list", "--json")) if row["failed_checks"]] == ["guessed-1"]
+
+
 def test_with_no_run_named_only_what_needs_attention_is_shown(cli):
     result = cli("check", exit_code=1)
     assert result.stdout.startswith("guessed-1\n  ✗ fail    grounded\n")
@@ -133,6 +138,12 @@ def test_a_label_is_set_replaced_and_removed_and_leaves_the_termination_alone(cl
     assert lines(cli("label", "looked", "--json")) == [{"run_id": "looked-1", "labels": {"outcome": "fail"}}]
     (listed,) = lines(cli("list", "--failure", "label outcome", "--json"))
     assert (listed["run_id"], listed["termination"]) == ("looked-1", "goal_achieved")
+
+
+def test_taking_back_a_label_says_that_another_authors_stays(cli):
+    cli("label", "looked", "tone=curt", "--by", "ana")
+    assert "Take it back with --by ana" in cli("label", "looked", "tone=").stderr
+    assert not cli("label", "looked", "tone=", "--by", "ana").stderr
 
 
 def test_diff_exits_one_on_a_difference(cli):
