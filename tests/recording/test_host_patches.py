@@ -118,7 +118,7 @@ def test_instrumentations_are_turned_off_on_the_thread_that_writes():
 
 
 def test_no_module_outside_host_patches_the_sdk_or_the_process():
-    """The server and the pool of workers are left out, as their processes are their own."""
+    """The server, the command line and the pool of workers are left out, as their processes are their own."""
     outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name not in ("host", "server")]
-    outside.remove(PACKAGE / "parallel.py")
+    outside = set(outside) - {PACKAGE / "parallel.py", PACKAGE / "cli" / "main.py"}
     assert [(p.name, hit) for p in outside for hit in re.findall(PATCHES, p.read_text("utf-8"))] == []
