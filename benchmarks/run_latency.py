@@ -15,7 +15,7 @@ import otel_trajectory as trajectory
 from benchmarks.report import print_table
 from benchmarks.workload import spans_of
 
-RUNS, WARM_UP_RUNS = int(__import__("os").environ.get("R", 200)), 10
+RUNS, WARM_UP_RUNS = 200, 10
 TASK = "Research the question"
 tracer = trace.get_tracer("benchmark")
 
