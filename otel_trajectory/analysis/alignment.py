@@ -6,11 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain, groupby, pairwise
 from operator import attrgetter, itemgetter
-from typing import Any, TypeGuard
+from typing import Any
 
 from msgspec import Struct
 
-from otel_trajectory.analysis.calls import arguments_of, name_of, result_of, with_next, without_digests
+from otel_trajectory.analysis.calls import (
+    arguments_of,
+    is_call,
+    name_of,
+    result_of,
+    with_next,
+    without_digests,
+)
 from otel_trajectory.model.json_values import call_key, canonical_json, parsed
 from otel_trajectory.model.record import PSEUDONYM
 from otel_trajectory.model.trajectory import CallStep, Step, Trajectory
@@ -48,9 +55,8 @@ AlignedSteps = tuple[StepSignature | None, StepSignature | None]
 def align_runs(a: Trajectory, b: Trajectory) -> list[AlignedSteps]:
     """The runs' own steps, paired. If they were redacted under different keys, pseudonyms match by kind."""
     sides = _signatures(a), _signatures(b)
-    if key_ids("".join(each.result for each in sides[0])) != key_ids(
-        "".join(each.result for each in sides[1])
-    ):
+    keys_a, keys_b = (key_ids("".join(each.result for each in side)) for side in sides)
+    if keys_a != keys_b:
         for each in chain(*sides):
             each.request, each.result = without_digests(each.request), without_digests(each.result)
     for run, signatures in zip((a, b), sides, strict=True):
@@ -179,11 +185,6 @@ def _align_steps(a: list[StepSignature], b: list[StepSignature]) -> list[Aligned
     for _ in range(2):  # once for each run's parallel steps
         pairs = [(right, left) for left, right in _rematch_parallel(pairs)]
     return pairs
-
-
-def is_call(step: Step) -> TypeGuard[CallStep]:
-    """`isinstance` is several times slower on a model."""
-    return step.kind in ("tool", "delegation")
 
 
 def role_of(kind: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from otel_trajectory.model.json_values import text_or_empty
 from otel_trajectory.model.record import PSEUDONYM
@@ -15,6 +15,11 @@ from otel_trajectory.model.trajectory import (
     Step,
     Trajectory,
 )
+
+
+def is_call(step: Step) -> TypeGuard[CallStep]:
+    """Whether the step calls a tool or a sub-agent. `isinstance` is several times slower on a model."""
+    return step.kind in ("tool", "delegation")
 
 
 def name_of(call: CallStep) -> str:
@@ -73,8 +78,8 @@ def asked_together(one: Step, other: CallStep) -> bool:
 
 def counts_as_step(step: Step) -> bool:
     """Whether it counts towards a budget of steps: a model or tool call that ran."""
-    is_call = isinstance(step, CallStep) and step.action is not None
-    return (is_call or isinstance(step, ModelStep)) and step.status != "not_run"
+    is_action = is_call(step) and step.action is not None
+    return (is_action or isinstance(step, ModelStep)) and step.status != "not_run"
 
 
 def outcome_of(step: Step) -> str | None:

@@ -14,11 +14,10 @@ from msgspec.structs import replace
 from otel_trajectory.analysis.alignment import (
     StepSignature,
     align_runs,
-    is_call,
     key_ids,
     role_of,
 )
-from otel_trajectory.analysis.calls import without_digests
+from otel_trajectory.analysis.calls import is_call, without_digests
 from otel_trajectory.analysis.checks.context import tokens_of
 from otel_trajectory.analysis.checks.runner import check
 from otel_trajectory.analysis.inputs import Notes, input_notes

@@ -26,7 +26,7 @@ JOBS = {
     "See what happened": {
         "list": CommandEntry("runs", "List runs, newest first.", "list --failed --since 1d"),
         "show": CommandEntry("runs", "Tell the story of a run or a conversation.", "show crashed"),
-        "diff": CommandEntry("checks", "Show where the paths of two runs part.", "diff refund guessed"),
+        "diff": CommandEntry("diff", "Show where the paths of two runs part.", "diff refund guessed"),
         "sql": CommandEntry("sql", "Ask anything in SQL.", 'sql "SELECT count(*) FROM steps"'),
         "mcp": CommandEntry("sql", "Let a coding assistant read the runs.", "mcp"),
     },
@@ -34,7 +34,7 @@ JOBS = {
         "stats": CommandEntry("runs", "Total outcomes, cost and time, by any group.", "stats --by failure"),
         "check": CommandEntry("checks", "Look for faults that a rule can prove.", "check guessed"),
         "judge": CommandEntry("judge", "Have a model judge runs.", "judge --model gpt-5 --dry-run"),
-        "label": CommandEntry("checks", "Say whether a result was right.", "label guessed outcome=fail"),
+        "label": CommandEntry("label", "Say whether a result was right.", "label guessed outcome=fail"),
         "agreement": CommandEntry("judge", "Measure checks and judges against labels.", "agreement"),
         "rename-class": CommandEntry(
             "judge", "Rename or merge a class of failures.", 'rename-class "Old name" "New name"'

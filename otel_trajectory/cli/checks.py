@@ -1,21 +1,19 @@
-"""The commands `check`, `label` and `diff`.
+"""The command `check`.
 
-The checks are imported only by the commands that run them, because their patterns are slow to compile.
+The checks are imported only when they run, because their patterns are slow to compile.
 """
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from typing import IO, TYPE_CHECKING
 
 import click
 from msgspec.structs import replace
@@ -29,11 +27,10 @@ from otel_trajectory.cli.options import (
     with_settings,
 )
 from otel_trajectory.errors import RunNotFound
-from otel_trajectory.model.json_values import to_text
-from otel_trajectory.model.labels import label_value
-from otel_trajectory.model.query import RunFilter, RunSummary, Verdict, parse_pairs
+from otel_trajectory.model.query import RunFilter, RunSummary, Verdict
 from otel_trajectory.parallel import Job, expect_work
 from otel_trajectory.progress import Total, tracked
+from otel_trajectory.rendering.junit import junit_xml
 from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import FAULTS, VERDICTS, judge_lines, plural, unexamined_sentence
 from otel_trajectory.settings import Settings
@@ -48,7 +45,6 @@ _SECONDS_PER_RUN = 0.003
 _STEPS_PER_TASK = 300
 _STEPS_PER_RUN = 10  # what any run costs, as a number of steps
 _UNEXAMINED = "with nothing to examine"
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @click.command("check")
@@ -214,107 +210,3 @@ def _summary_line(counts: Counter[str]) -> str:
         return "No runs to check."
     verdicts = ", ".join(f"{counts[word]:,} {word}" for word in (*VERDICTS, _UNEXAMINED) if counts[word])
     return f"Checked {plural(counts['runs'], 'run')}. Verdicts: {verdicts}."
-
-
-def junit_xml(runs: Iterable[Sequence[Verdict]]) -> bytes:
-    """A suite for each run and a case for each check.
-
-    `unknown` and a check with nothing to examine are skipped, and `warn` passes with a note.
-    """
-    root = Element("testsuites", name="otel-trajectory check")
-    totals: Counter[str] = Counter()
-    for verdicts in filter(None, runs):
-        counts = Counter(map(_outcome, verdicts))
-        totals += counts
-        suite = SubElement(root, "testsuite", _junit_counts(counts), name=_xml_safe(verdicts[0].run_id))
-        for verdict in verdicts:
-            _add_case(suite, verdict)
-    root.attrib |= _junit_counts(totals)
-    indent(root)
-    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
-
-
-def _add_case(suite: Element, verdict: Verdict) -> None:
-    case = SubElement(suite, "testcase", classname=_xml_safe(verdict.run_id), name=_xml_safe(verdict.check))
-    reason = _xml_safe(verdict.reason)
-    if verdict.verdict == "fail":
-        SubElement(case, "failure", message=reason).text = reason
-    elif _outcome(verdict) in ("unknown", _UNEXAMINED):
-        SubElement(case, "skipped", message=reason)
-    elif verdict.verdict == "warn":
-        SubElement(case, "system-out").text = f"warn: {reason}"
-
-
-def _junit_counts(counts: Counter[str]) -> dict[str, str]:
-    skipped = counts["unknown"] + counts[_UNEXAMINED]
-    tally = {"tests": counts.total(), "failures": counts["fail"], "errors": 0, "skipped": skipped}
-    return {name: str(count) for name, count in tally.items()}
-
-
-def _xml_safe(text: str) -> str:
-    return _NOT_XML.sub("\ufffd", text)
-
-
-@click.command("label")
-@click.argument("run")
-@click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
-@click.option("--good/--bad", default=None, help="Whether it is praise or a complaint, if that is not plain.")
-@click.option("--by", metavar="NAME", help="Its author.")
-@click.option("--comment", metavar="TEXT", help="What was right or wrong.")
-@click.option("--step", metavar="STEP", help="The number or id of the step that it is about.")
-@json_option
-@with_settings
-def label_command(settings: Settings, run: str, pairs: tuple[str, ...], as_json: bool, **said: Any) -> None:
-    """Say whether a run's result was right, as in `label RUN outcome=fail`, and print its labels.
-
-    An author's later value replaces their earlier one, and `NAME=` takes it back.
-    """
-    changes = {name: label_value(text) for name, text in parse_pairs(pairs).items()}
-    if not changes and (given := [name for name, value in said.items() if value is not None]):
-        raise click.UsageError(f"There is no NAME=VALUE for --{given[0]} to go with.")
-    store = opened(settings)
-    run_id = store.resolve(run)
-    if changes:
-        store.label(run_id, changes, **said)
-    labelled = store.get(run_id)
-    for label in labelled.current_labels():
-        if changes.get(label.name, "") is None:
-            author = f"--by {label.by}" if label.by else "no --by"
-            click.echo(
-                one_line(f"{label.name} stays, as another author's. Take it back with {author}."), err=True
-            )
-    if as_json:
-        print_json_lines([{"run_id": run_id, "labels": labelled.labels}])
-        return
-    numbers = {step.id: number for number, step in labelled.numbered()}
-    for label in labelled.current_labels():
-        step = numbers.get(label.step or "")
-        details = [
-            label.by and f"by {label.by}",
-            step and f"at step {step}",
-            label.comment and f"“{label.comment}”",
-        ]
-        click.echo(one_line(" ".join(filter(None, [f"{label.name}={to_text(label.value)}", *details]))))
-
-
-@click.command("diff")
-@click.argument("a")
-@click.argument("b")
-@click.option("--full", is_flag=True, help="List every step that differs, rewordings too, and cut nothing.")
-@json_option
-@with_settings
-def diff_command(settings: Settings, a: str, b: str, full: bool, as_json: bool) -> None:
-    """Show where the path of run B parts from that of run A. Exits 1 if they differ."""
-    from otel_trajectory.analysis.diff import diff
-    from otel_trajectory.rendering.terminal import diff_text
-
-    store = opened(settings)
-    kept = store.verdicts if isinstance(store, DatabaseStore) else None  # a server has other checks
-    result = diff(store.get(store.resolve(a)), store.get(store.resolve(b)), settings=settings, verdicts=kept)
-    if as_json:
-        print_json_lines([result])
-    else:
-        click.echo(diff_text(result, full=full))
-    if result:
-        sys.exit(1)

@@ -13,16 +13,16 @@ from shutil import which
 import click
 
 from otel_trajectory.cli.catalog import PROGRAM
-from otel_trajectory.cli.options import DEMO_STORE, json_option, print_json_lines
+from otel_trajectory.cli.options import DEMO_STORE, json_option, print_json_lines, store_option
 from otel_trajectory.demo.cases import CONVERSATION, RELEASE_RUNS, STORIES
 from otel_trajectory.demo.judge import JUDGED, scripted_judgement
 from otel_trajectory.demo.processes import name_of, record_runs
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.listing import runs_table
-from otel_trajectory.rendering.text import paint, printable
+from otel_trajectory.rendering.text import paint
 from otel_trajectory.settings import ENVIRONMENT_PREFIX, load_settings
-from otel_trajectory.storage.folder import is_folder, is_remote, pseudonym_key
+from otel_trajectory.storage.folder import is_remote, pseudonym_key
 from otel_trajectory.store.base import Store
 from otel_trajectory.store.database import connect
 
@@ -82,11 +82,8 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
         return
     click.echo(f"\n{runs_table([recorded.summary(ids[name]) for name in reversed(STORIES)])}")
     click.echo(f"And {len(RELEASE_RUNS)} more, in which the releases v1 and v2 do the same tasks.\n")
-    # A URL may hold a password, so it is not printed.
-    location = printable(shlex.quote(settings.store)) if is_folder(settings) else "URL"
-    option = f" --store {location}" if settings.store != from_environment else ""
     names = {name: _shortest(recorded, name, ids[name]) for name in STORIES}
-    click.echo(_tour(names, option, can_serve=not is_remote(settings)))
+    click.echo(_tour(names, store_option(settings, from_environment), can_serve=not is_remote(settings)))
 
 
 def _record_missing(store: Store, environment: Mapping[str, str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from otel_trajectory.cli.options import (
     json_option,
     opened,
     print_json_lines,
+    print_notice,
     with_filters,
     with_settings,
 )
@@ -66,7 +67,7 @@ def doctor_command(
             spooling.deliver(spool, destination.send)
     problems = _spooled(spool, settings)
     for name in spool.other_stores():
-        click.echo(one_line(f"This machine's spool also holds spans for the store {name}"), err=True)
+        print_notice(f"This machine's spool also holds spans for the store {name}")
     try:
         store = opened(settings, delivers=False)
         chosen = tracked(islice(chosen_runs(store, run_ids, runs), limit), "Reading")

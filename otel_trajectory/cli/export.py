@@ -9,10 +9,16 @@ from pathlib import Path
 import click
 
 from otel_trajectory.analysis.tables import TABLE_COLUMNS, columns_named
-from otel_trajectory.cli.options import chosen_runs, json_option, opened, with_filters, with_settings
+from otel_trajectory.cli.options import (
+    chosen_runs,
+    json_option,
+    opened,
+    print_notice,
+    with_filters,
+    with_settings,
+)
 from otel_trajectory.exporters.files import WRITERS, json_schema
 from otel_trajectory.model.query import RunFilter
-from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import Store
@@ -84,15 +90,11 @@ def export_command(
     if form == "evalset":
         from otel_trajectory.replaying.evalset import evalset_lines  # loads the SDK
 
-        chunks = evalset_lines(chosen, store.verdicts, per_class, _warn)
+        chunks = evalset_lines(chosen, store.verdicts, per_class, print_notice)
     else:
         chunks = WRITERS[form](chosen)
     for chunk in chunks:
         click.echo(chunk, nl=False)
-
-
-def _warn(message: str) -> None:
-    click.echo(one_line(message), err=True)
 
 
 def _export_parquet(
@@ -107,7 +109,7 @@ def _export_parquet(
     if folder is not None:
         written = write_folder(read, [only] if only else list(TABLE_COLUMNS), run_ids, folder)
         for path, rows in written.items():
-            click.echo(one_line(f"{path}: {plural(rows, 'row')}"), err=True)
+            print_notice(f"{path}: {plural(rows, 'row')}")
         return
     if sys.stdout.isatty():
         raise click.UsageError("Parquet is not text. Give --output FOLDER, or redirect it to a file.")

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from otel_trajectory.cli.options import opened, with_settings
+from otel_trajectory.cli.options import opened, print_notice, with_settings
 from otel_trajectory.exporters.worker import Exporters
 from otel_trajectory.importers.finding import input_files
 from otel_trajectory.ingest.files import FileIngester, IngestCounts
@@ -20,7 +20,6 @@ from otel_trajectory.ingest.parsing import STANDARD_INPUT
 from otel_trajectory.ingest.pipeline import Pipeline, Sink, open_sink
 from otel_trajectory.ingest.stored import StoredRuns
 from otel_trajectory.parallel import use_cores
-from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.retention.prune import expired_on_arrival
 from otel_trajectory.settings import Settings
@@ -45,7 +44,7 @@ def ingest_command(paths: tuple[Path, ...], as_json: bool, settings: Settings) -
         raise click.UsageError("Name a file or a folder, or pipe telemetry to standard input.")
     chosen = input_files(paths or [STANDARD_INPUT], leaving_out=Path(settings.store))
     with ingesting_into(settings) as sink:
-        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)), settings, _warn)
+        ingester = FileIngester(sink, StoredRuns(store_behind(sink, settings)), settings, print_notice)
         ingester.ingest(chosen)
         click.echo(msgspec.json.encode(ingester.counts) if as_json else _sentence(ingester.counts))
     if ingester.refused_a_named_file or not ingester.counts.files:
@@ -93,7 +92,3 @@ def _sentence(counts: IngestCounts) -> str:
     ]
     skipped = [plural(count, noun) + rest for count, noun, rest in left_out if count]
     return f"{taken} Skipped {', '.join(skipped)}." if skipped else taken
-
-
-def _warn(message: str) -> None:
-    click.echo(one_line(message), err=True)

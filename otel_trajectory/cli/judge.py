@@ -17,6 +17,7 @@ from otel_trajectory.cli.options import (
     json_option,
     opened,
     print_json_lines,
+    print_notice,
     rename_filter,
     run_count,
     with_filters,
@@ -103,9 +104,7 @@ def judge_command(settings: Settings, runs: RunFilter, run_ids: tuple[str, ...],
     elif path := options["write_batch"]:
         with path.open("wb") as file:
             count = batch.write_batch(panel, with_progress(chosen, "Writing"), file, cap)
-        click.echo(
-            one_line(f"Wrote {plural(count, 'request')} to {path}.{_CAPPED * panel.is_capped}"), err=True
-        )
+        print_notice(f"Wrote {plural(count, 'request')} to {path}.{_CAPPED * panel.is_capped}")
     else:
         asked = with_progress(panel.ask(chosen, cap, options["concurrency"]), "Judging")
         status = _report(asked, as_json, in_full=bool(run_ids))
@@ -130,7 +129,7 @@ def _report(runs: Iterable[list[Verdict]], as_json: bool, *, in_full: bool) -> i
         f"Judged {plural(counts['runs'], 'run')}: {tally}." if tally else "No runs to judge.", err=True
     )
     for reason, count in reasons.most_common(0 if in_full else 3):
-        click.echo(one_line(f"{count:,} unknown: {reason[:300]}"), err=True)
+        print_notice(f"{count:,} unknown: {reason[:300]}")
     return int(counts["fail"] > 0)
 
 
@@ -162,9 +161,7 @@ def agreement_command(settings: Settings, runs: RunFilter, name: str, as_json: b
     if as_json:
         print_json_lines(rows)
     elif not rows:
-        click.echo(
-            one_line(f"No run has a good or bad label {name!r}. Add one: label RUN {name}=fail"), err=True
-        )
+        print_notice(f"No run has a good or bad label {name!r}. Add one: label RUN {name}=fail")
     else:
         _print_agreement(rows)
 
@@ -199,4 +196,4 @@ def _print_agreement(rows: list[Agreement]) -> None:
 def rename_class_command(settings: Settings, old: str, new: str) -> None:
     """Rename a class of `stats --by failure`, or merge it into the class named NEW."""
     count = rename_failure_class(opened(settings), old, new)
-    click.echo(one_line(f"Moved {plural(count, 'run')} to {new!r}."), err=True)
+    print_notice(f"Moved {plural(count, 'run')} to {new!r}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from otel_trajectory.ingest.spool import Spool
 from otel_trajectory.model.query import STATES, RunFilter
 from otel_trajectory.parallel import use_cores
 from otel_trajectory.progress import tracked
-from otel_trajectory.rendering.text import one_line
+from otel_trajectory.rendering.text import one_line, printable
 from otel_trajectory.settings import Settings, load_settings
 from otel_trajectory.storage.folder import is_folder
 from otel_trajectory.store.base import EVERY_RUN, Store
@@ -118,7 +119,7 @@ def opened(settings: Settings, *, delivers: bool = True) -> Store:
     """
     if is_folder(settings) and not Path(settings.store).exists():
         demo = f" The demo's runs are in --store {DEMO_STORE}." if Path(DEMO_STORE).is_dir() else ""
-        click.echo(one_line(f"There is no store at {Path(settings.store).absolute()}.{demo}"), err=True)
+        print_notice(f"There is no store at {Path(settings.store).absolute()}.{demo}")
     context = click.get_current_context()
     store = context.with_resource(connect(settings))
     context.with_resource(use_cores())  # after the store, so that its workers end before that closes
@@ -128,8 +129,15 @@ def opened(settings: Settings, *, delivers: bool = True) -> Store:
         try:
             deliver_spools(store)
         except (TrajectoryError, OSError) as error:
-            click.echo(one_line(f"Some runs are still in this machine's spool. {error}"), err=True)
+            print_notice(f"Some runs are still in this machine's spool. {error}")
     return store
+
+
+def store_option(settings: Settings, usual: str) -> str:
+    """The `--store` that a suggested command needs, if any. A URL may hold a password, so it is not given."""
+    if settings.store == usual:
+        return ""
+    return f" --store {printable(shlex.quote(settings.store)) if is_folder(settings) else 'URL'}"
 
 
 def chosen_runs(
@@ -146,6 +154,11 @@ def chosen_runs(
 def run_count(store: Store, runs: RunFilter) -> int | None:
     """How many runs match, where a database can say so at once."""
     return store.count(runs) if isinstance(store, DatabaseStore) and not runs.search else None
+
+
+def print_notice(message: str) -> None:
+    """Print one line to standard error. It may hold a user's text."""
+    click.echo(one_line(message), err=True)
 
 
 def print_json_lines(items: Iterable[Any]) -> None:

@@ -11,7 +11,7 @@ import click
 
 from otel_trajectory import semconv
 from otel_trajectory.cli.ingest import ingesting_into, store_behind
-from otel_trajectory.cli.options import with_settings
+from otel_trajectory.cli.options import print_notice, with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.importers.gaps import gap_under
 from otel_trajectory.importers.jaeger_query import EARLIEST, JaegerClient, Tag
@@ -21,7 +21,6 @@ from otel_trajectory.model.query import encodable, parse_moment, parse_pairs
 from otel_trajectory.model.span import Batch, Span
 from otel_trajectory.progress import Progress
 from otel_trajectory.redaction.redactor import Redactor
-from otel_trajectory.rendering.text import one_line
 from otel_trajectory.rendering.wording import plural
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import pseudonym_key
@@ -95,7 +94,7 @@ def _ingest_pages(batches: Iterable[Batch], sink: Sink) -> str:
         progress.advance(in_batch)
         rejected.update(batch.rejected)
     for reason in sorted(rejected)[:_REASONS_SHOWN]:
-        click.echo(one_line(reason), err=True)
+        print_notice(reason)
     return f"Took {plural(spans, 'span')} in {plural(traces, 'trace')} from Jaeger."
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_settings
+from otel_trajectory.cli.options import json_option, opened, print_json_lines, store_option, with_settings
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.progress import tracked
 from otel_trajectory.recording.install import flush, install
@@ -150,8 +150,8 @@ def _imported(reference: str) -> Agent:
 
 def _diff_command(tally: Tally, settings: Settings) -> str:
     words = ["otel-trajectory", "diff", tally.shown.case.id, tally.shown.trajectory.run_id]
-    words += ["--store", settings.store] * (settings.store != load_settings().store)
-    return one_line(f"The replay is stored. To compare the two: {shlex.join(words)}")
+    command = shlex.join(words) + store_option(settings, load_settings().store)
+    return one_line(f"The replay is stored. To compare the two: {command}")
 
 
 def _as_json(tally: Tally) -> dict[str, Any]:

@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from otel_trajectory.cli.options import json_option, opened, print_json_lines, with_filters, with_settings
+from otel_trajectory.cli.options import (
+    json_option,
+    opened,
+    print_json_lines,
+    print_notice,
+    with_filters,
+    with_settings,
+)
 from otel_trajectory.model.query import GROUPINGS, RunFilter, groupings
 from otel_trajectory.rendering.listing import runs_table, stats_table
-from otel_trajectory.rendering.text import one_line
 from otel_trajectory.settings import Settings
 from otel_trajectory.store.base import EVERY_RUN, Store
 
@@ -141,7 +147,7 @@ def stats_command(settings: Settings, runs: RunFilter, by: tuple[str, ...], as_j
     elif any(row.runs and (not by or row.group is not None) for row in rows):
         click.echo(stats_table(groupings(by), rows))
     elif store.page(runs, limit=1):
-        click.echo(one_line(f"None of these runs has a value for {' or '.join(map(repr, by))}."), err=True)
+        print_notice(f"None of these runs has a value for {' or '.join(map(repr, by))}.")
     else:
         _explain_no_runs(runs)
 

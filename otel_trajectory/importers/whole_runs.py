@@ -12,8 +12,9 @@ import pydantic
 from otel_trajectory.errors import FormatError
 from otel_trajectory.importers.agents import inspect_log
 from otel_trajectory.importers.agents.swe_agent import read_swe_agent, swe_agent_form
-from otel_trajectory.importers.atif import is_export, read_atif, restore
+from otel_trajectory.importers.atif import read_atif
 from otel_trajectory.importers.atif_document import AtifDocument
+from otel_trajectory.importers.atif_export import is_export, restore
 from otel_trajectory.importers.chat import message_lists, read_chat
 from otel_trajectory.importers.documents import UNKNOWN_FORM, ParsedDocument
 from otel_trajectory.importers.to_records import to_records

@@ -46,9 +46,8 @@ def commit_runs(
         def is_current(run_id: str) -> bool:
             old, new = set(marks[run_id]), set(marks_now[run_id])
             # New records only add marks, which stay. But they may bring back a run that seemed to be gone.
-            return (old <= new if run_id in runs else old == new) and rows_now.get(run_id) == before.get(
-                run_id
-            )
+            has_its_marks = old <= new if run_id in runs else old == new
+            return has_its_marks and rows_now.get(run_id) == before.get(run_id)
 
         current = dict.fromkeys(filter(is_current, marks))
         for run_id in current:

@@ -254,14 +254,10 @@ def _step_section(number: str, step: Step, notes: list[InputNote], asks: bool) -
 
 def _end_section(run: Trajectory) -> _Section:
     stop = run.termination
+    title: str = stop.reason if stop else "still running"
     # Reading "goal_achieved" would sway a judge, and it means only that the agent stopped by itself.
-    title = (
-        "still running"
-        if stop is None
-        else ""
-        if stop.reason in ("goal_achieved", "unknown")
-        else stop.reason
-    )
+    if title in ("goal_achieved", "unknown"):
+        title = ""
     passages = _passages("stopped by", stop and ": ".join(filter(None, [stop.cause, stop.message])))
     passages += _passages("final answer", run.answer)
     missing = [gap.message for gap in run.gaps if gap.kind not in ("no_usage", "unpriced_model")]

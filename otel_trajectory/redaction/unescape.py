@@ -57,9 +57,8 @@ class UnescapedText:
         self._source = source
         self._ends = [0]
         self._source_ends = [0]
-        self._removals: dict[
-            int, int
-        ] = {}  # where an escape that left nothing began, by its index in `_ends`
+        # Where an escape that left nothing began, by its index in `_ends`.
+        self._removals: dict[int, int] = {}
 
     def decoded(self, escapes: Iterator[re.Match[bytes]], decode: Callable[[bytes], bytes]) -> UnescapedText:
         result = UnescapedText(b"", self)

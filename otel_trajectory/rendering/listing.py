@@ -11,6 +11,7 @@ from typing import NamedTuple
 from otel_trajectory.model.query import NO_GROUP, TREND_PARTS, UNCLASSIFIED, RunSummary, StatsRow
 from otel_trajectory.rendering import wording
 from otel_trajectory.rendering.text import (
+    BARS,
     Styled,
     one_line,
     reading_width,
@@ -35,7 +36,6 @@ _UNJUDGED = (
 _REUSED = "Some runs hold several tasks, as when one id is reused. `otel-trajectory doctor` names them."
 _TREND = f"A trend counts runs in {TREND_PARTS} equal parts of the time from the first run to the last."
 _FAILURE_FIGURES_WIDTH = 34
-_BARS = "▁▂▃▄▅▆▇█"
 
 
 class Figure(NamedTuple):
@@ -183,4 +183,4 @@ def _failures_table(by: Sequence[str], rows: Sequence[StatsRow]) -> str:
 
 def _sparkline(counts: Sequence[int]) -> str:
     highest = max(counts, default=0)
-    return "".join(_BARS[math.ceil(len(_BARS) * count / highest) - 1] if count else "·" for count in counts)
+    return "".join(BARS[math.ceil(len(BARS) * count / highest) - 1] if count else "·" for count in counts)

@@ -118,9 +118,8 @@ class _ValueWriter:
         self.lines += text.count("\n") + len(text) // self._line_length + 1
         if not (isinstance(value, str) and value):
             return f'<p class="json">{text_html(text)}</p>'
-        return ('<p class="output">{}</p>' if is_program_output(text) else "<p>{}</p>").format(
-            text_html(text)
-        )
+        opening = '<p class="output">' if is_program_output(text) else "<p>"
+        return f"{opening}{text_html(text)}</p>"
 
 
 def _is_markdown(text: str) -> bool:

@@ -10,8 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from otel_trajectory.analysis.alignment import is_call
-from otel_trajectory.analysis.calls import runs_in
+from otel_trajectory.analysis.calls import is_call, runs_in
 from otel_trajectory.analysis.checks.budget import budget_use
 from otel_trajectory.analysis.findings import Cause, findings, look_first
 from otel_trajectory.analysis.inputs import input_notes

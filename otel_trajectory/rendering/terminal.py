@@ -17,13 +17,12 @@ from otel_trajectory.rendering.fields import LABEL_WIDTH, LINES_OF_GOAL_AND_ANSW
 from otel_trajectory.rendering.links import run_traces
 from otel_trajectory.rendering.outline import AttemptBreak, Outline, SubrunEnd
 from otel_trajectory.rendering.steps import StepView
-from otel_trajectory.rendering.text import one_line, paint, reading_width, shorten, table, width, wrap
+from otel_trajectory.rendering.text import BARS, one_line, paint, reading_width, shorten, table, width, wrap
 from otel_trajectory.rendering.values import readable_text
 from otel_trajectory.settings import Settings
 
 _STEPS_NAMED = 8
 _MAX_INDENT_DEPTH = 8
-_BARS = "▁▂▃▄▅▆▇█"
 _MAX_BARS = 40
 _FULL_PARTS = ("prompt", "history", "tools")
 _TAG_COLOURS = {
@@ -222,7 +221,7 @@ class _RunWriter(Fields):
             return None
         each, peak = -(-len(sizes) // _MAX_BARS), max(sizes)
         highs = (max(sizes[start : start + each]) for start in range(0, len(sizes), each))
-        bars = "".join(_BARS[high * (len(_BARS) - 1) // peak] for high in highs)
+        bars = "".join(BARS[high * (len(BARS) - 1) // peak] for high in highs)
         return f"{bars} from {wording.plural(sizes[0], unit)} to {sizes[-1]:,}, and at most {peak:,}"
 
     def _step_numbers(self, step_ids: Iterable[str]) -> str:

@@ -22,6 +22,8 @@ _GUTTER = "  "
 _MIN_COLUMN_WIDTH = 20
 _MAX_PROSE_WIDTH = 110
 
+BARS = "▁▂▃▄▅▆▇█"
+
 
 class Styled(NamedTuple):
     """A table cell with a style, such as `red` or `dim`."""

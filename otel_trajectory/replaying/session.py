@@ -238,10 +238,8 @@ class Replay:
 
     def _stop_if_anything_escaped(self, run: Trajectory) -> None:
         """A tool or model that nothing intercepted shows only in its own spans."""
-        interceptor, offered = (
-            self.interceptor,
-            {tool.name for each in runs_in(run) for tool in each.goal.tools},
-        )
+        interceptor = self.interceptor
+        offered = {tool.name for each in runs_in(run) for tool in each.goal.tools}
         ran = (
             step for step in run.walk() if isinstance(step, ToolStep) and step.status == "ok" and step.span_id
         )

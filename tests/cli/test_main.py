@@ -12,6 +12,8 @@ import pytest
 
 from otel_trajectory.cli.catalog import COMMANDS, JOBS
 from otel_trajectory.cli.main import main
+from otel_trajectory.cli.options import store_option
+from otel_trajectory.settings import Settings
 from support.span_files import CHAT, json_lines
 
 
@@ -85,3 +87,11 @@ def test_a_mistyped_command_is_offered_the_nearest(cli):
 )
 def test_copy_refuses_its_own_source_and_a_server(cli, target, message):
     assert message in cli("copy", "here", target, exit_code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("store", "option"),
+    [("usual", ""), ("my runs", " --store 'my runs'"), ("clickhouse://me:hunter2@db/runs", " --store URL")],
+)
+def test_a_suggested_command_names_a_folder_but_never_a_url(store, option):
+    assert store_option(Settings(store=store), "usual") == option

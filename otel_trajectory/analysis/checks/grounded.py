@@ -120,9 +120,8 @@ def _doubt(claim: Claim, context: CheckContext) -> str | None:
     # Only words tell "tomorrow" from another day, and "about $50" from a price.
     is_round = mention.kind == "amount" and parse_number(mention.value)[0].value % 5 == 0
     wording = (context.trajectory.goal.task or "") if claim.stated_in == "argument" else claim.statement
-    if (mention.kind == "date" or (is_round and claim.stated_in != "argument")) and not context.can_read(
-        wording
-    ):
+    depends_on_words = mention.kind == "date" or (is_round and claim.stated_in != "argument")
+    if depends_on_words and not context.can_read(wording):
         return "It may follow from words that are not English or Chinese."
     return None
 

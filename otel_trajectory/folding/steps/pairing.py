@@ -30,9 +30,7 @@ class Pairing:
     def __init__(self, attempts: list[AgentScope]) -> None:
         self.entries: list[PairedNode | Call | None] = []
         self.left: list[Literal["paused", "unrun", None]] = []  # the calls that each attempt left undone
-        self.denials: set[str | None] = (
-            set()
-        )  # the call's id, or else the tool's name, of each denied approval
+        self.denials: set[str | None] = set()  # of each denied approval, the call's id or else its tool
         self._attempt = 0
         self._model: Node | None = None
         self._turn: list[Call] = []

@@ -204,10 +204,8 @@ def _read_ending(session: Session, sample: Json) -> None:
         session.stop(Stop(stop.reason, stop.cause, text(limit.get("reason"))))
     elif error := mapping(sample.get("error")):
         session.stop(Stop("error", None, text(error.get("message"))))
-    elif (
-        (last := session.last_reply) and last.reply and last.reply.calls
-    ):  # it ended by a call, such as `submit`
-        session.stop(Stop("goal_achieved"), answer)
+    elif (last := session.last_reply) and last.reply and last.reply.calls:
+        session.stop(Stop("goal_achieved"), answer)  # it ended by a call, such as `submit`
     verdicts = []
     for name, score in mapping(sample.get("scores")).items():
         value = mapping(score).get("value")

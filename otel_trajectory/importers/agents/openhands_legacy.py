@@ -27,9 +27,8 @@ class LegacyOpenHandsReader(SessionReader):
 
     def __init__(self, out: Batch) -> None:
         super().__init__(out)
-        self._call_ids: dict[
-            int | None, str | None
-        ] = {}  # by the id of each action that awaits its observation
+        # By the id of each action that awaits its observation.
+        self._call_ids: dict[int | None, str | None] = {}
 
     @staticmethod
     def recognises(entry: Json) -> bool:

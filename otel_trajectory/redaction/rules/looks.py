@@ -138,9 +138,8 @@ def is_like_a_password(value: str) -> bool:
         return True
     if any(each.fullmatch(value) for each in (_SLUG, _POINTER, _EXPRESSION)):
         return False
-    return re.search(r"\d|\w[!#$%&*+?@^~\])}]+\w", value) is not None and not re.fullmatch(
-        r"\w+=[\w'\"]*", value
-    )
+    has_digit_or_symbol = re.search(r"\d|\w[!#$%&*+?@^~\])}]+\w", value) is not None
+    return has_digit_or_symbol and not re.fullmatch(r"\w+=[\w'\"]*", value)
 
 
 def character_classes(value: str) -> int:

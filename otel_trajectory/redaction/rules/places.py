@@ -109,13 +109,10 @@ def _argument(mention: NameInText) -> Iterator[SensitiveValue]:
 def _paired(mention: NameInText) -> Iterator[SensitiveValue]:
     """An element's text, or the `value` of something whose `name` this is."""
     text, is_field = mention.text, _NAMES_A_FIELD.search(mention.before[-70:])
-    if (is_field or _OPENS_TAG.search(mention.before[-20:])) and (
-        element := _ELEMENT_TEXT.match(text, mention.end)
-    ):
+    after, is_in_tag = mention.end, is_field or _OPENS_TAG.search(mention.before[-20:])
+    if is_in_tag and (element := _ELEMENT_TEXT.match(text, after)):
         yield from mention.values(Literal(*element.span("text"), element.end()))
-    elif lead := (is_field and _VALUE_AFTER.match(text, mention.end)) or _IN_A_RESOURCE.match(
-        text, mention.end
-    ):
+    elif lead := (is_field and _VALUE_AFTER.match(text, after)) or _IN_A_RESOURCE.match(text, after):
         literal = literals.literal_at(text, lead.end())
         if not literal.quoted and mention.category not in names.SECRETS:
             literal = literals.line_at(text, lead.end(), 200)

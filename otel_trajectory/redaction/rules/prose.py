@@ -39,11 +39,8 @@ _ADDRESS_END = re.compile(r"(?<=\w{4})\. |\.\Z|[;|。&]| and |,? [\w ]{2,20}[:=]
 
 
 def in_sentence(mention: NameInText) -> Iterator[SensitiveValue]:
-    is_biography = mention.category in ("birth_date", "person_name") and _OF_A_NAMED_PERSON.search(
-        mention.before[-40:]
-    )
-    if is_biography:
-        found = []
+    if mention.category in ("birth_date", "person_name") and _OF_A_NAMED_PERSON.search(mention.before[-40:]):
+        found = []  # a biography
     elif mention.category in looks.FORMATS:
         found = list(_formatted(mention))
     elif mention.category in names.SECRETS[:2]:

@@ -10,7 +10,7 @@ from otel_trajectory.dialects.values import mapping
 from otel_trajectory.model.json_values import Json, to_json
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.model.trajectory import Usage
-from otel_trajectory.replaying.models.api import ModelApi, call_id
+from otel_trajectory.replaying.models.api import ModelApi, call_id, finish_reason_for
 from otel_trajectory.replaying.models.exchanges import Reply
 
 _CUT_SHORT = {"length": "max_tokens", "content_filter": "refusal"}
@@ -63,7 +63,7 @@ class Messages(ModelApi):
         given = sum(usage.get(f"{kind}input_tokens") or 0 for kind in ("", "cache_read_", "cache_creation_"))
         return Reply.of(
             read_reply({"role": "assistant", "content": response["content"]}),
-            finish_reason=next((reason for reason, theirs in _CUT_SHORT.items() if theirs == why), None),
+            finish_reason=finish_reason_for(why, _CUT_SHORT),
             usage=Usage(input_tokens=given, output_tokens=usage.get("output_tokens")),
         )
 

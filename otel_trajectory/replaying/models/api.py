@@ -118,3 +118,8 @@ def _bytes(value: Json) -> bytes:
 def _server_sent(event: Json) -> bytes:
     name = f"event: {event['type']}\n".encode() if "type" in event else b""
     return name + b"data: " + _bytes(event) + b"\n\n"
+
+
+def finish_reason_for(stated: object, names: dict[str, str]) -> str | None:
+    """The finish reason that a provider's word stands for, given the provider's word for each."""
+    return next((reason for reason, name in names.items() if name == stated), None)

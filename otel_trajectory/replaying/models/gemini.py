@@ -11,7 +11,7 @@ from otel_trajectory.dialects.values import mapping
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.model.trajectory import Usage
-from otel_trajectory.replaying.models.api import ModelApi
+from otel_trajectory.replaying.models.api import ModelApi, finish_reason_for
 from otel_trajectory.replaying.models.exchanges import Reply
 
 _CUT_SHORT = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
@@ -54,7 +54,7 @@ class GenerateContent(ModelApi):
         why = candidate.get("finishReason")
         return Reply.of(
             read_reply(candidate.get("content")),
-            finish_reason=next((reason for reason, theirs in _CUT_SHORT.items() if theirs == why), None),
+            finish_reason=finish_reason_for(why, _CUT_SHORT),
             usage=Usage(input_tokens=usage.get("promptTokenCount"), output_tokens=made),
         )
 

@@ -11,7 +11,7 @@ from otel_trajectory.dialects.messages import read_reply
 from otel_trajectory.model.json_values import Json
 from otel_trajectory.model.span import fresh_id
 from otel_trajectory.model.trajectory import Usage
-from otel_trajectory.replaying.models.api import ModelApi, arguments_text, call_id
+from otel_trajectory.replaying.models.api import ModelApi, arguments_text, call_id, finish_reason_for
 from otel_trajectory.replaying.models.exchanges import Reply
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -139,7 +139,7 @@ class Responses(ModelApi):
         why = (response.get("incomplete_details") or {}).get("reason")
         return Reply.of(
             read_reply(response["output"]),
-            finish_reason=next((reason for reason, theirs in _CUT_SHORT.items() if theirs == why), None),
+            finish_reason=finish_reason_for(why, _CUT_SHORT),
             usage=_read_usage(response, "input", "output"),
         )
 

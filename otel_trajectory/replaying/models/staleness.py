@@ -76,9 +76,8 @@ def _changed_tools(was: list[Tool], now: list[Tool], both_whole: bool) -> Iterat
             continue
         if both_whole or old.description:
             yield from _changed(f"The description of {name}", old.description or "", tool.description or "")
-        if (both_whole or (old.parameters and tool.parameters)) and to_json(old.parameters) != to_json(
-            tool.parameters
-        ):
+        has_both_schemas = both_whole or (old.parameters and tool.parameters)
+        if has_both_schemas and to_json(old.parameters) != to_json(tool.parameters):
             text = canonical_json if both_whole else _outline
             yield from _changed(f"The schema of {name}", text(old.parameters), text(tool.parameters))
 

@@ -89,9 +89,8 @@ class ClickHouseEngine(Engine):
             early = [(*mark[:2], f"{mark[2]} early", *mark[3:], 0) for mark in marks]
             self._insert(schema.TABLES_BY_ROW[DirtyMark][0], early, as_of)
         for row_type, tables in schema.TABLES_BY_ROW.items():
-            if (
-                row_type is DirtyMark
-            ):  # which comes last, so that no mark is cleared before its work is stored
+            # Marks come last, so that none is cleared before its work is stored.
+            if row_type is DirtyMark:
                 summaries = [_summary_columns(*change) for change in transaction.summaries.items()]
                 self._insert(schema.SUMMARIES, summaries, as_of)
             # What is added and deleted in one table goes in one insert, which ClickHouse applies whole.
