@@ -308,7 +308,7 @@ def test_random_runs_of_any_length_agree(t, seed):
 def test_memory_does_not_grow_with_the_length_of_a_run_or_the_size_of_its_content():
     def enter(first, last):
         for n in range(first, last):
-            large = json.dumps([n] * 20_000) if n % 50 == 0 or n > last - 100 else "small"
+            large = f"[{f'{n}, ' * 20_000}0]" if n % 50 == 0 or n > last - 100 else "small"
             tool = ToolCall(f"tool{n}", {"text": large}, f"c{n}")
             reply = Message("assistant", large, large, (tool,))
             prompt = Prompt(large, (), (Message("user", large), reply, Message("tool", result=[large])))

@@ -165,6 +165,7 @@ def age(spool):
 
 
 def damage(spool):
+    eventually(lambda: not is_sending())  # or it may read a file that is half written
     for path in spool.waiting():
         path.write_bytes(path.read_bytes()[:-9])
 
