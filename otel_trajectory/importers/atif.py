@@ -1,5 +1,7 @@
 """Imports the ATIF documents of other tools.
 
+Version 1 is read. Version 2, which is a stream of records, is refused: use `atif migrate --to v1`.
+
 `session_id` is the run's id, and each document with that id is an attempt. Embedded sub-agents become
 sub-runs. Files named by `trajectory_path` or `continued_trajectory_ref` are read if they are in or below the
 document's folder, and a missing sub-agent is a gap. Steps marked `is_copied_context` are not counted again,

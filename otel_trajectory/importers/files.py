@@ -42,7 +42,7 @@ from otel_trajectory.otlp.wire import in_parts, require_few_protobuf_values
 
 KNOWN_FORMS = (
     "OTLP (JSON, JSON Lines or protobuf), Jaeger and Tempo JSON, console and file exporters' spans, "
-    "exports of Langfuse, LangSmith, Phoenix and MLflow, coding agents' own files, Inspect logs, ATIF, "
+    "exports of Langfuse, LangSmith, Phoenix and MLflow, coding agents' own files, Inspect logs, ATIF v1, "
     "chat logs and otel-trajectory's own jsonl export, each also in gzip or zstd"
 )
 
