@@ -1,7 +1,6 @@
 """The recorder's meter and the fold agree on what a run spent and on why it stopped."""
 
 import gc
-import json
 import random
 import tracemalloc
 
