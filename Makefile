@@ -1,4 +1,5 @@
-# Each target sets up what it needs. Only Python 3.11+ and make are assumed, and Go for `integration`.
+# Each target sets up what it needs. Only Python 3.11+ and make are assumed, Chromium for `test-browser`
+# and Go for `integration`.
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 UV := .venv/bin/uv
@@ -6,13 +7,13 @@ UV := .venv/bin/uv
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint reference site test-frameworks test-oldest test-newest integration bench
+.PHONY: demo test lint reference site test-browser test-frameworks test-oldest test-newest integration bench
 
 demo: .venv/installed
 	.venv/bin/otel-trajectory demo
 
 test: .venv/developing
-	.venv/bin/pytest -n auto
+	.venv/bin/pytest -n auto -m "not browser"
 
 lint: .venv/developing
 	.venv/bin/ruff check .
@@ -27,6 +28,9 @@ reference: .venv/developing
 site: .venv-site/installed
 	.venv-site/bin/zensical build --clean --strict
 
+test-browser: .venv/developing
+	.venv/bin/pytest -n auto -m browser tests/server
+
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest tests/frameworks
 
@@ -34,7 +38,7 @@ test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n auto tests/recording tests/exporters tests/otlp tests/importers tests/replaying
 
 test-newest: .venv-newest/installed
-	.venv-newest/bin/pytest -n auto
+	.venv-newest/bin/pytest -n auto -m "not browser"
 
 integration: .venv/developing site
 	.venv/bin/pytest tests/integration

@@ -2,10 +2,6 @@
 
 import json
 
-import pytest
-from playwright.sync_api import sync_playwright
-
-from support.chromium import launch, path_of_chromium
 from support.sample_spans import tool_run
 from support.scripted_http import scripted_server
 from support.server_calls import TOKENS, bearer, call, read, send
@@ -31,14 +27,9 @@ SPAN = {
 TELEMETRY = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [SPAN]}]}]})
 
 
-@pytest.mark.skipif(not path_of_chromium(), reason="drives a real browser: put chromium on PATH")
-def test_a_page_can_link_to_the_viewer_and_do_nothing_else(server, guarded):
+def test_a_page_can_link_to_the_viewer_and_do_nothing_else(browser, server, guarded):
     send(server, tool_run("kept", returned="a private result"))
-    with (
-        scripted_server(lambda _: (200, {"content-type": "text/html"}, b"<body></body>")) as other,
-        sync_playwright() as playwright,
-        launch(playwright) as browser,
-    ):
+    with scripted_server(lambda _: (200, {"content-type": "text/html"}, b"<body></body>")) as other:
         page = browser.new_page()
         page.goto(guarded.url)
         page.fill("[name=token]", TOKENS["change_token"])

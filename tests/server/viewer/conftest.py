@@ -1,13 +1,11 @@
-import os
 import shutil
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from otel_trajectory.ingest.pipeline import open_sink
 from otel_trajectory.settings import Settings
-from support.chromium import launch, path_of_chromium
 from support.serving import serving
 
 expect.set_options(timeout=30_000)
@@ -16,14 +14,6 @@ SHORT_PAUSES = """{
   const wait = setTimeout;
   setTimeout = (work, ms, ...more) => wait(work, ms > 5000 ? ms : ms / 10, ...more);
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not path_of_chromium() and not os.environ.get("CI"):
-        pytest.skip("these tests drive a real browser: put chromium on PATH")
-    with sync_playwright() as playwright, launch(playwright) as browser:
-        yield browser
 
 
 @pytest.fixture
