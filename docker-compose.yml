@@ -53,8 +53,8 @@ services:
 
   demo-agent:
     build: .
-    # The runs of `otel-trajectory demo`, which would also read them back, as a Collector cannot.
-    command: [python, -c, "import os; from otel_trajectory.demo.processes import record_demo; record_demo(os.environ)"]
+    # The named runs of `otel-trajectory demo`, which would also read them back, as a Collector cannot.
+    command: [python, -c, "from otel_trajectory.demo.processes import record_stories; record_stories()"]
     environment:
       OTEL_SERVICE_NAME: demo-agent
       OTEL_TRAJECTORY_STORE: http://collector:4318

@@ -5,18 +5,25 @@ A worker is this module run as a program, with the arguments `RUN_ID... [--hang 
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from subprocess import PIPE
 
-from otel_trajectory.demo.cases import CRASHED, RELEASE_RUNS
+from otel_trajectory.demo.cases import CRASHED, RELEASE_RUNS, STORIES
 from otel_trajectory.errors import TrajectoryError
 
 _HANG = "--hang"
 _PAID = "paid"
 _STOPPED = "The demo's agent stopped early, with the error above."
 _WORKER = (sys.executable, "-P", "-m", "otel_trajectory.demo.processes")
+
+
+def record_stories() -> None:
+    """Record the runs that the manual names, and read nothing back. Compose's demo agent calls it."""
+    suffix = os.urandom(3).hex()
+    record_runs([f"{name}-{suffix}" for name in STORIES], os.environ)
 
 
 def record_runs(run_ids: Sequence[str], environment: Mapping[str, str]) -> None:
