@@ -7,7 +7,7 @@ UV := .venv/bin/uv
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint reference site test-browser test-frameworks test-oldest test-newest integration bench
+.PHONY: demo test lint reference site test-browser test-frameworks test-oldest test-newest test-presidio integration bench
 
 demo: .venv/installed
 	.venv/bin/otel-trajectory demo
@@ -40,8 +40,11 @@ test-oldest: .venv-oldest/installed
 test-newest: .venv-newest/installed
 	.venv-newest/bin/pytest -n auto -m "not browser"
 
+test-presidio: .venv-presidio/installed
+	.venv-presidio/bin/pytest tests/integration/test_presidio.py
+
 integration: .venv/developing site
-	.venv/bin/pytest tests/integration
+	.venv/bin/pytest tests/integration --ignore tests/integration/test_presidio.py
 
 bench: .venv/developing
 	.venv/bin/python -m benchmarks $(ARGS)
@@ -61,6 +64,11 @@ $(UV):
 .venv-frameworks/installed: pyproject.toml | $(UV)
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable '.[server]' --group frameworks
+	touch $@
+
+.venv-presidio/installed: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable '.[dev,presidio]'
 	touch $@
 
 .venv-site/installed: pyproject.toml | $(UV)

@@ -1,9 +1,6 @@
 """The detector `presidio`, with the real Presidio and spaCy. It needs the extra and an English model."""
 
-import importlib.util
 import json
-
-import pytest
 
 import otel_trajectory as trajectory
 from otel_trajectory.model.record import PSEUDONYM
@@ -11,11 +8,6 @@ from otel_trajectory.redaction.redactor import Redactor
 from otel_trajectory.settings import load_settings
 from support.recording import recording_to
 from support.store_files import everything_in
-
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("presidio_analyzer", "en_core_web_sm"))),
-    reason="needs presidio-analyzer and en_core_web_sm",
-)
 
 
 def test_one_setting_keeps_names_in_prose_out_of_the_store(store_folder, monkeypatch):
