@@ -38,6 +38,7 @@ VALUES = {
     "a UUID": "6f1d8c52-93ab-4e07-b5c4-2a7e90d3f618",
     "an email address": "ana@example.com",
     "a phone number": "+44 7700 900123",
+    "a phone number with no country code": "020 7946 0958",
     "a card": "4111 1111 1111 1111",
 }
 READS = {

@@ -115,6 +115,20 @@ def test_they_find_exactly_what_decoding_every_run_finds(store, request):
     assert min(hits, indexed) > (36 if on_sqlite else 12)
 
 
+def test_a_phone_number_with_no_country_code_is_looked_up_as_that_of_every_country(store):
+    said = {"theirs": "call +44 20 7946 0958"} | {
+        f"other-{n}": f"call +44 20 7946 01{n}" for n in range(10, 40)
+    }
+    for name, text in said.items():
+        store.append(store.redactor.records([tool_record(Random(name), name, text)]))
+    store.index_ids()
+    search = ValueSearch(store.redactor, "020 7946 0958", whole_words=False)
+
+    assert len(search.terms()) > 300
+    likely = scanning.candidates(store.database, [search])
+    assert "theirs" in likely and len(likely) < 13  # the last block may be too small to index
+
+
 def test_every_character_that_is_left_as_it_stands_hides_no_letter_or_digit():
     characters = [chr(code) for code in range(0x80, 0x20000) if not 0xD800 <= code < 0xE000]
     is_not_plain = re.compile(normalising._NOT_PLAIN.replace("[[:xdigit:]]", "[0-9a-f]").encode()).search

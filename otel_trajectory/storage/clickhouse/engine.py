@@ -46,7 +46,9 @@ OLD_PARTS_TIMEOUT_SECONDS = 120
 MARGIN_BYTES = 256 * 2**20
 
 _KEYS_PER_PURGE = 20_000  # a statement must fit in one node of ClickHouse Keeper
-_TERMS_PER_FUNCTION, _CHUNKS_PER_READ = 255, 500
+_CHUNKS_PER_READ = 500
+# Up to so many, a pass for each term is quickest. A phone number with no country code has hundreds.
+_FEW_TERMS = 48
 _NO_ROW = (b"", b"", b"", *[0] * len(Measures._fields), *[[]] * len(Facet._fields))
 
 
@@ -68,8 +70,11 @@ class ClickHouseEngine(Engine):
 
     def chunks_with(self, query: IdQuery) -> Iterator[Chunk]:
         """The server reads only the columns of ids, on all its cores, and is spared merging versions."""
-        terms = list(batched(sorted(term.decode() for term in query.terms), _TERMS_PER_FUNCTION))
-        tests = ["NOT has_ids", *["multiSearchAny(ids, ?)"] * len(terms)]
+        terms: list[Any] = sorted(term.decode() for term in query.terms)
+        test = "position(ids, ?) > 0"
+        if len(terms) > _FEW_TERMS:  # as patterns they mean the same, since they have no sign but `@`
+            test, terms = "multiMatchAny(ids, ?)", [terms]
+        tests = ["NOT has_ids", *[test] * len(terms)]
         tests += ["arrayExists(key_id -> key_id != ?, key_ids)"] * bool(query.key_id)
         sql = f"SELECT DISTINCT home, key FROM chunks WHERE NOT deleted AND ({' OR '.join(tests)})"
         found = self._client.query(sql, (*terms, *filter(None, [query.key_id])), every_version=True)
