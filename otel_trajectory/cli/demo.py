@@ -16,7 +16,7 @@ from otel_trajectory.cli.catalog import PROGRAM
 from otel_trajectory.cli.options import DEMO_STORE, json_option, print_json_lines, store_option
 from otel_trajectory.demo.cases import CONVERSATION, RELEASE_RUNS, STORIES
 from otel_trajectory.demo.judge import JUDGED, scripted_judgement
-from otel_trajectory.demo.processes import name_of, record_runs
+from otel_trajectory.demo.processes import name_of, new_run_ids, record_runs
 from otel_trajectory.errors import RunNotFound
 from otel_trajectory.model.query import RunFilter
 from otel_trajectory.rendering.listing import runs_table
@@ -89,8 +89,8 @@ def demo_command(context: click.Context, store: str | None, as_json: bool) -> No
 def _record_missing(store: Store, environment: Mapping[str, str]) -> dict[str, str]:
     """Record and judge the runs that the store lacks, and return the id of every run by its name."""
     stored = list(store.summaries(_DEMO_RUNS))
-    known, suffix = {name_of(run.run_id): run.run_id for run in stored}, os.urandom(3).hex()
-    ids = {name: known.get(name) or f"{name}-{suffix}" for name in (*RELEASE_RUNS, *STORIES)}
+    known = {name_of(run.run_id): run.run_id for run in stored}
+    ids = {name: known.get(name, new) for name, new in new_run_ids((*RELEASE_RUNS, *STORIES)).items()}
     # A run that an interrupted demo left open gets another attempt.
     whole = {run.run_id for run in stored if run.termination != "running" and run.cause != "abandoned"}
     if missing := [run_id for run_id in ids.values() if run_id not in whole]:

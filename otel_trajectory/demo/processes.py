@@ -22,8 +22,7 @@ _WORKER = (sys.executable, "-P", "-m", "otel_trajectory.demo.processes")
 
 def record_stories() -> None:
     """Record the runs that the manual names, and read nothing back. Compose's demo agent calls it."""
-    suffix = os.urandom(3).hex()
-    record_runs([f"{name}-{suffix}" for name in STORIES], os.environ)
+    record_runs(list(new_run_ids(STORIES).values()), os.environ)
 
 
 def record_runs(run_ids: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -40,6 +39,12 @@ def record_runs(run_ids: Sequence[str], environment: Mapping[str, str]) -> None:
         run_ids = [last]
     if subprocess.run([*_WORKER, *run_ids], env=environment, check=False).returncode:
         raise TrajectoryError(_STOPPED)
+
+
+def new_run_ids(names: Sequence[str]) -> dict[str, str]:
+    """An id for each name, all with one suffix."""
+    suffix = os.urandom(3).hex()
+    return {name: f"{name}-{suffix}" for name in names}
 
 
 def name_of(run_id: str) -> str:
