@@ -9,7 +9,6 @@ import httpx
 import pytest
 
 from otel_trajectory import open_store
-from otel_trajectory.demo.cases import STORIES
 from support.sample_spans import recorded_run
 from support.serving import serving
 from support.stack import CONFIGS, ROOT, collector, eventually, free_addresses, program, send
@@ -130,7 +129,7 @@ def test_the_commands_in_compose_bring_the_demos_runs_to_both_ends(secrets, tmp_
                 check=True,
             )
             [run] = eventually(lambda: list(store.find(termination="budget_exhausted")))
-            eventually(lambda: sum(one.termination != "running" for one in store.page()) == len(STORIES))
+            eventually(lambda: sum(one.termination != "running" for one in store.page()) == 12)
         finally:
             process.kill()
         assert eventually(lambda: jaeger.search("demo-agent", {"run.id": run.run_id}))

@@ -125,8 +125,7 @@ def test_a_phone_number_with_no_country_code_is_looked_up_as_that_of_every_count
     search = ValueSearch(store.redactor, "020 7946 0958", whole_words=False)
 
     assert len(search.terms()) > 300
-    likely = scanning.candidates(store.database, [search])
-    assert "theirs" in likely and len(likely) < 13  # the last block may be too small to index
+    assert scanning.candidates(store.database, [search]) == {"theirs"}
 
 
 def test_every_character_that_is_left_as_it_stands_hides_no_letter_or_digit():
