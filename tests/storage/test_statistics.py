@@ -14,7 +14,7 @@ from otel_trajectory.model.trajectory import Judgement
 from otel_trajectory.rendering.listing import stats_table
 from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.settings import Price
-from otel_trajectory.storage.sqlite.queries import SQL
+from otel_trajectory.storage.sqlite import percentiles
 from otel_trajectory.store.copy import copy_store
 from otel_trajectory.store.database import open_store
 from otel_trajectory.store.removal import Removal
@@ -161,10 +161,13 @@ def test_a_failure_class_has_a_trend_over_the_time_of_all_runs(store, send):
     assert "·····█····██" in stats_table(["failure"], [row])
 
 
-@pytest.mark.parametrize("count", [1, 2, 19, 20, 21, 4001, 30_000])
-def test_percentiles_are_the_nearest_ranks_also_where_a_sample_misleads(count):
+@pytest.mark.parametrize(
+    ("count", "margin"), [*((count, 300) for count in (1, 2, 19, 20, 21, 40_000, 40_001)), (90_000, 0)]
+)
+def test_percentiles_are_the_nearest_ranks_also_where_a_sample_misleads(count, margin, monkeypatch):
+    monkeypatch.setattr(percentiles, "_SAMPLE_MARGIN", margin)
     random = Random(count)
     varied = [random.randrange(10**6) for _ in range(count)]
     for durations in (varied, [7] * count, [each * (place % 8 > 0) for place, each in enumerate(varied)]):
         expected = tuple(sorted(durations)[math.ceil(count * share / 100) - 1] for share in (50, 95))
-        assert SQL.percentiles(",".join(map(str, durations))) == expected
+        assert percentiles.median_and_p95(",".join(map(str, durations))) == expected

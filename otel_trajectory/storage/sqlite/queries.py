@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-import msgspec
-
 from otel_trajectory.storage.engine import Sql, SqlDifferences
+from otel_trajectory.storage.sqlite.percentiles import median_and_p95
 from otel_trajectory.storage.sqlite.schema import as_lines
 
-_SAMPLE_SIZE, _SAMPLE_MARGIN = 4000, 120
 _SAME_RUN = "f.started_at = r.started_at AND f.run_id = r.run_id"
 _HAS_FACET = f"EXISTS (SELECT 1 FROM facets AS f WHERE f.facet = ? AND f.value IN ? AND {_SAME_RUN})"
 _NAMES = (
@@ -45,24 +42,6 @@ def _has_number(name: str, condition: Sql) -> Sql:
     return f"run_id IN (SELECT run_id FROM facets WHERE facet = ? AND {condition[0]})", name, *condition[1:]
 
 
-def _percentiles(joined: str) -> tuple[int | None, int | None]:
-    durations = msgspec.json.decode(f"[{joined}]")
-    sample = sorted(durations[:: len(durations) // _SAMPLE_SIZE + 1])
-    median, high = (
-        _nth(durations, math.ceil(len(durations) * share / 100) - 1, sample) for share in (50, 95)
-    )
-    return median, high
-
-
-def _nth(numbers: list[int], rank: int, sample: list[int]) -> int:
-    """`sorted(numbers)[rank]`, for which only those near it are sorted, unless the sample misleads."""
-    place = rank * len(sample) // len(numbers)
-    low, high = sample[max(place - _SAMPLE_MARGIN, 0)], sample[min(place + _SAMPLE_MARGIN, len(sample) - 1)]
-    upper = [number for number in numbers if number >= low]
-    near, below = sorted([number for number in upper if number <= high]), len(numbers) - len(upper)
-    return near[rank - below] if 0 <= rank - below < len(near) else sorted(numbers)[rank]
-
-
 SQL = SqlDifferences(
     runs_with_facet=lambda name, values: ("facets AS r WHERE facet = ? AND value IN ?", name, values),
     runs_by_facets=_runs_by_facets,
@@ -73,5 +52,5 @@ SQL = SqlDifferences(
     # Selecting in Python is several times faster than SQLite's window functions.
     durations="group_concat(duration)",
     call_durations="group_concat(call_durations)",
-    percentiles=_percentiles,
+    percentiles=median_and_p95,
 )
