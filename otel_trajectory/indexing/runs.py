@@ -58,13 +58,14 @@ class IndexedRun:
     def verdicts(self) -> list[Verdict]:
         return self._check(self.trajectory)
 
-    def summarise(self, settings: SummarySettings, check_set: str | None) -> None:
-        """Make the run's row. With `check_set`, which names the checks, it has their results too."""
-        checked = None
-        if check_set is not None:
-            failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
-            failure, cause = (of(self.trajectory, self.verdicts) for of in (failure_class, stated_cause))
-            checked = CheckSummary(check_set, failed, failure, cause, self.verdicts)
+    def check(self, check_set: str) -> CheckSummary:
+        """The results of the checks, which `check_set` names."""
+        failed = tuple(verdict.check for verdict in self.verdicts if verdict.verdict == "fail")
+        failure, cause = (of(self.trajectory, self.verdicts) for of in (failure_class, stated_cause))
+        return CheckSummary(check_set, failed, failure, cause, self.verdicts)
+
+    def summarise(self, settings: SummarySettings, checked: CheckSummary | None) -> None:
+        """Make the run's row."""
         self.row = summarise(self._fold.without_inputs, self.arrival, settings, checked)
         self.row.last_attempt = self.last_attempt
         self.row.is_root_owed, self.row.other_attributes = self.is_root_owed, self.other_attributes

@@ -182,6 +182,7 @@ class CallSteps:
         self._totals, self._patterns = totals, irreversible_tools
         self._irreversible = {tool.name for tool in goal.tools if tool.irreversible}
         self._retryable: dict[str, tuple[CallStep, int]] = {}  # each with the time at which it ended
+        self._troubled: set[str] = set()  # the tools of which a call has not gone well
 
     def step(self, call: Call, unseen: Status, run: Trajectory | None) -> CallStep:
         """The step for a call. `unseen` is its status if nothing shows that it ran; `run` is its sub-run."""
@@ -201,7 +202,9 @@ class CallSteps:
         if step.action is not None:
             if step.action.arguments is None and step.observation is None and step.status == "ok":
                 self._totals.gaps.add(gaps.NO_CONTENT, step.id)
-            if step.status != "ok" or self._retryable:
+            if step.status != "ok":
+                self._troubled.add(step.action.name)
+            if step.action.name in self._troubled:
                 self._track_retry(step, step.action, node)
         return step
 
