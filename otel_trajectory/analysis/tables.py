@@ -18,6 +18,7 @@ import zstandard
 from otel_trajectory.errors import TrajectoryError
 from otel_trajectory.model.json_values import Json, parsed, to_json, to_text
 from otel_trajectory.model.query import RunSummary, Verdict, epoch_microseconds
+from otel_trajectory.storage.chunks import compress
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
@@ -278,7 +279,7 @@ def pack_rows(run: Trajectory, verdicts: Iterable[Verdict]) -> bytes:
     columns = [
         _read(TABLE_COLUMNS[table][name], rows[table]) if rows[table] else () for table, name in _PACKED
     ]
-    return zstandard.compress(msgspec.msgpack.encode(columns), -1)  # twice as fast as 1, and 4% larger
+    return compress(msgspec.msgpack.encode(columns))
 
 
 def add_stored_rows(page: dict[str, list[Any]], table: str, runs: Sequence[tuple[str, bytes]]) -> None:

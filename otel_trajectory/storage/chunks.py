@@ -27,13 +27,18 @@ class _Codecs(threading.local):
 _codecs = _Codecs()
 
 
+def compress(data: bytes) -> bytes:
+    """With a compressor that is kept, since making one takes as long as a few kilobytes do."""
+    return _codecs.compress(data)
+
+
 def pack(home: str, records: list[Record], received_at: int, live: bool) -> Chunk:
     trace_id = records[0].trace_id
     # Several log records can share a span and a time, so only their content tells them apart.
     identities = [r if r.kind in ("content", "label") else (r.span_id, r.kind, r.end) for r in records]
     key = hashlib.blake2b(_encoder.encode((trace_id, identities)), digest_size=10).hexdigest()
     skeletal = home == trace_id and all(record.kind == "skeleton" for record in records)
-    return Chunk(home, key, trace_id, skeletal, received_at, _codecs.compress(_encoder.encode(records)), live)
+    return Chunk(home, key, trace_id, skeletal, received_at, compress(_encoder.encode(records)), live)
 
 
 def json_of(chunk: Chunk) -> bytes:

@@ -19,6 +19,8 @@ from otel_trajectory.storage.tables import AnyRow, Chunk, Transaction
 
 Sql = tuple[Any, ...]  # a piece of SQL, then its parameters
 
+_COLLECTIONS = (tuple, frozenset)
+
 
 @dataclass(frozen=True)
 class SqlDifferences:
@@ -129,7 +131,7 @@ def columns_of(row_type: Any) -> list[Column]:
 
 def to_values(row: AnyRow) -> list[Any]:
     """A row's fields as the values of its columns."""
-    return [to_json(value) if isinstance(value, tuple | frozenset) else value for value in row]
+    return [to_json(value) if isinstance(value, _COLLECTIONS) else value for value in row]
 
 
 def to_rows(row_type: Any, results: list[Any]) -> list[Any]:

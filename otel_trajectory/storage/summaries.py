@@ -13,11 +13,10 @@ from otel_trajectory.model.query import RunSummary, StatsRow, groupings
 from otel_trajectory.storage.engine import Engine
 from otel_trajectory.storage.selection import CHECKED, Selection
 from otel_trajectory.storage.statistics import Statistics
-from otel_trajectory.storage.tables import EVERY, SummaryRow, batched
+from otel_trajectory.storage.tables import SummaryRow, batched
 
 _RUNS_PER_QUERY = 5000
 _DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(SummaryRow)}
-_NO_TOTALS = EVERY[2:]
 _SLOW_SECONDS = 0.25
 
 
@@ -37,7 +36,7 @@ def encode_summary(row: SummaryRow) -> tuple[bytes, bytes, bytes]:
     body = msgspec.structs.asdict(msgspec.structs.replace(row, metrics=None, table_rows=b""))
     # Without what is empty, two short runs fit in one of SQLite's pages.
     fields = {name: value for name, value in body.items() if value != _DEFAULTS[name]}
-    fields["facets"] = [facet[:2] if facet[2:] == _NO_TOTALS else facet for facet in row.facets]
+    fields["facets"] = [facet.stated() for facet in row.facets]
     metrics = msgspec.msgpack.encode(row.metrics) if row.metrics else b""
     return msgspec.json.encode(fields), metrics, row.table_rows
 

@@ -304,11 +304,16 @@ class Facet(NamedTuple):
     call_durations: str | None = None  # microseconds, joined by commas
     number: float | None = None  # of a numeric label
 
+    def stated(self) -> tuple[Any, ...]:
+        """Its fields, or only its name and value if it has no others."""
+        return self[:2] if self[2:] == _NO_TOTALS else self
+
 
 # The columns that summaries gained in format 2.
 ADDED_MEASURES, ADDED_TO_FACETS = Measures._fields[14:], Facet._fields[5:]
 
 EVERY = Facet("", "")  # the facet that every run has
+_NO_TOTALS = EVERY[2:]
 CLOCK_AHEAD = Facet("clock", "ahead")  # a run that says it began after it arrived
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sqlite3
+from collections import defaultdict
 from typing import Any
 
 import msgspec
 
+from otel_trajectory.model.json_values import to_json
 from otel_trajectory.storage.engine import columns_of, to_values
 from otel_trajectory.storage.migrations import from_format_1
 from otel_trajectory.storage.sqlite import id_index
@@ -52,10 +54,7 @@ _FORMAT_1 = """
 _COLUMN_TYPES = {str: "TEXT", int: "INTEGER", bool: "INTEGER", float: "REAL"}
 
 _encoder = msgspec.json.Encoder()
-_FACET_COLUMNS = ("run_id", *Facet._fields, *Measures._fields, "names")
-_INSERT_FACET = (
-    f"INSERT INTO facets ({', '.join(_FACET_COLUMNS)}) VALUES ({', '.join('?' * len(_FACET_COLUMNS))})"
-)
+_FACET_COLUMNS = ("run_id", *Measures._fields, *Facet._fields, "names")
 
 
 def _create_format_1(connection: sqlite3.Connection) -> None:
@@ -105,27 +104,35 @@ def apply(connection: sqlite3.Connection, transaction: Transaction) -> None:
             connection.executemany(f"DELETE FROM {name} WHERE {condition}", deleted)
             if row_ids:
                 id_index.forget_chunks(connection, row_ids)
-    for run_id, summary in transaction.summaries.items():
-        _delete_summary(connection, run_id)
-        if summary is not None:
-            connection.execute(
-                "INSERT INTO summaries VALUES (?, ?, ?, ?)", (run_id, *encode_summary(summary))
-            )
-            connection.executemany(_INSERT_FACET, _facet_rows(summary))
+    if transaction.summaries:
+        _delete_summaries(connection, list(transaction.summaries))
+        _insert_summaries(connection, list(filter(None, transaction.summaries.values())))
 
 
-def _facet_rows(row: SummaryRow) -> list[tuple[Any, ...]]:
-    run_id, names = row.summary.run_id, as_lines(list(dict.fromkeys(facet.facet for facet in row.facets)))
-    return [(run_id, *facet, *row.measures, None if facet.facet else names) for facet in row.facets]
+def _insert_summaries(connection: sqlite3.Connection, rows: list[SummaryRow]) -> None:
+    """Most facets have no totals. Those columns are left out, since `None` is slow to bind."""
+    encoded = [(row.summary.run_id, *encode_summary(row)) for row in rows]
+    connection.executemany("INSERT INTO summaries VALUES (?, ?, ?, ?)", encoded)
+    by_length: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    for row in rows:
+        names = as_lines(list(dict.fromkeys(facet.facet for facet in row.facets)))
+        for facet in row.facets:
+            own = facet.stated() if facet.facet else (*facet, names)
+            values = (row.summary.run_id, *row.measures, *own)
+            by_length[len(values)].append(values)
+    for length, some in by_length.items():
+        columns = ", ".join(_FACET_COLUMNS[:length])
+        connection.executemany(f"INSERT INTO facets ({columns}) VALUES ({', '.join('?' * length)})", some)
 
 
 def as_lines(names: list[str]) -> str:
     return "\n" + _encoder.encode_lines(names).decode()
 
 
-def _delete_summary(connection: sqlite3.Connection, run_id: str) -> None:
-    if found := connection.execute("SELECT body FROM summaries WHERE run_id = ?", (run_id,)).fetchone():
-        row = msgspec.json.decode(found[0], type=SummaryRow)
+def _delete_summaries(connection: sqlite3.Connection, run_ids: list[str]) -> None:
+    sql = "SELECT run_id, body FROM summaries WHERE run_id IN (SELECT value FROM json_each(?))"
+    for run_id, body in connection.execute(sql, (to_json(run_ids),)).fetchall():
+        row = msgspec.json.decode(body, type=SummaryRow)
         connection.executemany(
             "DELETE FROM facets WHERE facet = ? AND value = ? AND started_at = ? AND run_id = ?",
             [(facet.facet, facet.value, row.measures.started_at, run_id) for facet in row.facets],
