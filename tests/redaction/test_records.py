@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import typing
+from itertools import accumulate
 
 import msgspec
 import pytest
@@ -11,6 +12,8 @@ import pytest
 from otel_trajectory.errors import ConfigurationError
 from otel_trajectory.model.record import Failure, Message, Prompt, Record, Stop, Tokens, ToolCall
 from otel_trajectory.model.span import Batch, Log, Span
+from otel_trajectory.redaction import scanner
+from otel_trajectory.redaction.rules.base import START
 from otel_trajectory.redaction.values import WITHHELD
 
 EMAIL = "ana@example.com"
@@ -54,6 +57,17 @@ def test_every_field_is_redacted_and_the_input_is_left_alone(redactor):
     assert redacted.pseudonyms == (redactor.text(EMAIL),)
     assert record == untouched
     assert redactor.records([redacted]) == [redacted]
+
+
+def test_no_pattern_loses_a_choice_by_sharing_its_opening():
+    def has_a_choice_at_the_top(pattern):
+        signs = re.sub(r"\\.|\[(?:\\.|[^]])+\]", "", pattern)
+        depths = accumulate((sign == "(") - (sign == ")") for sign in signs)
+        return ("|", 0) in zip(signs, depths, strict=True)
+
+    assert has_a_choice_at_the_top(rf"{START}one\(|two[)]")
+    sharing = [pattern for pattern in scanner._PATTERNS if pattern.startswith(START)]
+    assert sharing and not any(map(has_a_choice_at_the_top, sharing))
 
 
 def test_ids_and_counts_survive_beside_a_secret(redactor):
