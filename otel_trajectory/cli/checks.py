@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterable
+from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -26,8 +26,7 @@ from otel_trajectory.cli.options import (
     with_filters,
     with_settings,
 )
-from otel_trajectory.errors import RunNotFound
-from otel_trajectory.model.query import RunFilter, RunSummary, Verdict
+from otel_trajectory.model.query import RunFilter, Verdict
 from otel_trajectory.parallel import Job, expect_work
 from otel_trajectory.progress import Total, tracked
 from otel_trajectory.rendering.junit import junit_xml
@@ -35,7 +34,7 @@ from otel_trajectory.rendering.text import one_line, paint, reading_width, wrap
 from otel_trajectory.rendering.wording import FAULTS, VERDICTS, judge_lines, plural, unexamined_sentence
 from otel_trajectory.settings import Settings
 from otel_trajectory.storage.folder import is_folder, is_read_only
-from otel_trajectory.store.base import EVERY_RUN, Store
+from otel_trajectory.store.base import EVERY_RUN, Store, in_groups
 from otel_trajectory.store.database import DatabaseStore, connect
 
 if TYPE_CHECKING:
@@ -43,7 +42,6 @@ if TYPE_CHECKING:
 
 _SECONDS_PER_RUN = 0.003
 _STEPS_PER_TASK = 300
-_STEPS_PER_RUN = 10  # what any run costs, as a number of steps
 _UNEXAMINED = "with nothing to examine"
 
 
@@ -125,22 +123,11 @@ def _chosen_ids(
 ) -> tuple[Iterable[list[str]], Total]:
     """The ids of the runs to check, in groups of about so many steps, and how many runs there are."""
     if not run_ids:
-        return _in_groups(store.summaries(runs), steps), partial(run_count, store, runs)
+        return in_groups(store.summaries(runs), steps), partial(run_count, store, runs)
     if runs != EVERY_RUN:
         raise click.UsageError("Name runs or give filters, not both.")
     named = dict.fromkeys(map(store.resolve, run_ids))
     return ([run_id] for run_id in named), len(named)
-
-
-def _in_groups(summaries: Iterable[RunSummary], most_steps: int) -> Iterator[list[str]]:
-    group, steps = [], 0
-    for summary in summaries:
-        group.append(summary.run_id)
-        if (steps := steps + summary.steps + _STEPS_PER_RUN) >= most_steps:
-            yield group
-            group, steps = [], 0
-    if group:
-        yield group
 
 
 def _checker(settings: Settings, chosen: tuple[str, ...], skip: tuple[str, ...]) -> Checker:
@@ -158,17 +145,14 @@ def _checking(settings: Settings, chosen: tuple[str, ...], skip: tuple[str, ...]
 def _check_runs(
     state: tuple[Store, Checker], run_ids: list[str], fresh: bool
 ) -> list[tuple[str, list[Verdict]]]:
-    (store, checker), results = state, []
+    store, checker = state
     check = (
         partial(store.indexer.verdicts, checker=checker, fresh=fresh)
         if isinstance(store, DatabaseStore)
         else checker.run
     )
-    for run_id in run_ids:
-        # A run may have been deleted since it was listed. What a user's check prints is no result.
-        with suppress(RunNotFound), redirect_stdout(sys.stderr):
-            results.append((run_id, check(store.get(run_id))))
-    return results
+    with redirect_stdout(sys.stderr):  # what a user's check prints is no result
+        return [(run.run_id, check(run)) for run in list(store.listed_runs(run_ids))]
 
 
 def _open_report(path: str) -> IO[bytes]:

@@ -69,16 +69,16 @@ class Indexer:
         """Put every chunk in its run. Runs without a run id must be folded for that, to be joined."""
         self._index_dirty(("unnamed_run",), self._dirty, _is_too_stale_to_list, lambda: "none")
 
-    def settle_run(self, run_id: str) -> None:
-        """As `settle_membership`, but no run that may join this one lags, and it gets its waiting labels."""
+    def settle_runs(self, run_ids: list[str]) -> None:
+        """As `settle_membership`, but no run that may join these lags, and they get their waiting labels."""
         database = self._database
         self.settle_membership()
-        is_behind = database.find(DirtyMark, scope="unnamed_run", key=run_id, limit=1)
-        resume_keys = database.find(StoredResumeKey, trace_id=run_id)
+        is_behind = database.find(DirtyMark, scope="unnamed_run", key=run_ids, limit=1)
+        resume_keys = database.find(StoredResumeKey, trace_id=run_ids)
         if is_behind or resume_keys:
             self._index_dirty(("unnamed_run",), self._dirty, _is_dirty, lambda: "none")
         if database.find(WaitingRun, state="stray", limit=1):
-            self.rows([run_id])
+            self.rows(run_ids)
 
     def refresh(self, *, check: bool = False, may_lag: bool = False) -> None:
         """Index every run that is dirty, has fallen silent, or was summarised under outdated settings.

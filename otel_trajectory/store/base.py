@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 EVERY_RUN = RunFilter()
 PAGE_SIZE = 500
+_STEPS_PER_READ = 1000
+_STEPS_PER_RUN = 10  # what any run costs, as a number of steps
 
 
 class Store(ABC):
@@ -116,15 +118,29 @@ class Store(ABC):
         """Matching runs, newest first, each folded when reached: `find(termination="error", since="1d")`."""
         if runs is not None and filters:
             raise TrajectoryError("Give either a RunFilter or filters by name")
-        return self._each(RunFilter.parse(filters) if runs is None else runs, limit)
+        summaries = self.summaries(RunFilter.parse(filters) if runs is None else runs, limit=limit)
+        return (run for run_ids in in_groups(summaries, _STEPS_PER_READ) for run in self.listed_runs(run_ids))
 
-    def _each(self, runs: RunFilter, limit: int | None) -> Iterator[Trajectory]:
-        for summary in self.summaries(runs, limit=limit):
-            with suppress(RunNotFound):  # deleted since its page was read
-                yield self.get(summary.run_id)
+    def listed_runs(self, run_ids: Iterable[str]) -> Iterator[Trajectory]:
+        """The runs with these ids, as summaries give them, except any that have been deleted since."""
+        for run_id in run_ids:
+            with suppress(RunNotFound):
+                yield self.get(run_id)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def in_groups(summaries: Iterable[RunSummary], most_steps: int) -> Iterator[list[str]]:
+    """The ids of these runs, in groups of about so many steps."""
+    group, steps = [], 0
+    for summary in summaries:
+        group.append(summary.run_id)
+        if (steps := steps + summary.steps + _STEPS_PER_RUN) >= most_steps:
+            yield group
+            group, steps = [], 0
+    if group:
+        yield group

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from otel_trajectory.errors import ConfigurationError, RunNotFound, StoreUnavailable, TrajectoryError
-from otel_trajectory.indexing.arrival import read_chunks
 from otel_trajectory.indexing.indexer import Indexer
 from otel_trajectory.indexing.membership import assign_chunks, expire_skeletons, group_by_home
 from otel_trajectory.model.query import (
@@ -49,6 +48,7 @@ from otel_trajectory.storage.tables import (
 from otel_trajectory.store.base import EVERY_RUN, PAGE_SIZE, Store
 from otel_trajectory.store.finder import Match, RunFinder
 from otel_trajectory.store.labels import label_records
+from otel_trajectory.store.reading import read_runs
 from otel_trajectory.store.removal import Removal, remove_runs
 from otel_trajectory.store.scanning import index_ids
 from otel_trajectory.store.scopes import UnreadScopes
@@ -99,15 +99,12 @@ class DatabaseStore(Store):
 
     def get(self, run_id: str) -> Trajectory:
         for stored_id in self._stored_ids(run_id):
-            self.indexer.settle_run(stored_id)
-            if chunks := self.database.chunks_of_runs([stored_id])[stored_id]:
-                from otel_trajectory.folding.fold import fold_records  # it imports pydantic
-
-                settings = self.indexer.fold_settings()
-                records, arrival = read_chunks(chunks, settings.abandoned_after)
-                if trajectory := fold_records(stored_id, records, now=arrival.senders_now, settings=settings):
-                    return trajectory
+            if run := next(self.listed_runs([stored_id]), None):
+                return run
         raise RunNotFound(f"No run has the id {run_id!r}")
+
+    def listed_runs(self, run_ids: Iterable[str]) -> Iterator[Trajectory]:
+        return read_runs(self.database, self.indexer, run_ids)
 
     def resolve(self, prefix: str) -> str:
         with suppress(RunNotFound):  # a whole id does not wait for every other run to be refolded
@@ -123,7 +120,7 @@ class DatabaseStore(Store):
 
     def summary(self, run_id: str) -> RunSummary:
         for stored_id in self._stored_ids(run_id):
-            self.indexer.settle_run(stored_id)
+            self.indexer.settle_runs([stored_id])
             if found := self.summaries_of([stored_id]):
                 return found[0]
         raise RunNotFound(f"No run has the id {run_id!r}")

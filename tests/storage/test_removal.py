@@ -35,6 +35,15 @@ def test_a_deleted_run_leaves_nothing_derived_behind(store, send):
     assert not store.remove(Removal("4471"))
 
 
+def test_a_run_that_is_removed_while_others_are_being_read_is_not_given(store, send):
+    send(*(recorded_run(run_id) for run_id in "abcd"))
+    first, second, third, fourth = run_ids(store)
+    runs = store.find()
+    assert next(runs).run_id == first
+    assert store.remove(Removal(third))
+    assert list(runs) == [store.get(second), store.get(fourth)]
+
+
 def test_a_run_that_is_held_or_has_changed_is_not_removed(store, send):
     send(recorded_run("4471"))
     revision = store.get("4471").revision
