@@ -48,7 +48,7 @@ PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="N",
     default=1,
     show_default=True,
-    help="Processes that decode, fold and check, for about as many cores. One that dies is replaced.",
+    help="Processes in all, for as many cores. The further ones decode, fold and check.",
 )
 @with_settings
 def serve_command(settings: Settings, workers: int, **options: Any) -> None:

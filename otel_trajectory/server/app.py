@@ -52,8 +52,8 @@ OnReady = Callable[[str, str | None], None]
 def serve(settings: Settings, options: ListenOptions, workers: int, on_ready: OnReady) -> None:
     """Serve until SIGINT or SIGTERM. Call it from the main thread.
 
-    However many `workers` share the decoding, folding and checking, this process alone listens, redacts,
-    counts, exports, judges and prunes. So whatever it remembers is right, and a dead worker loses nothing.
+    `workers` counts this process, which alone listens, redacts, counts, exports, judges and prunes. So
+    whatever it remembers is right, and the others, which decode, fold and check, lose nothing if they die.
     """
     if is_remote(settings):
         raise ConfigurationError("`serve` needs a folder or a clickhouse:// URL as its store, not a server.")
@@ -65,7 +65,7 @@ def serve(settings: Settings, options: ListenOptions, workers: int, on_ready: On
         _require_policy(address, pipeline.store)
         with (
             listen(address, options.port, "--port") as listener,
-            use_cores(workers if workers > 1 else 0, warm_up),
+            use_cores(workers - 1, warm_up),
         ):
             asyncio.run(_run(pipeline, access, listener, options, on_ready))
     log_event("stopped")

@@ -1,4 +1,4 @@
-"""`serve --workers 2` under load from real senders, while its workers, or the server itself, are killed."""
+"""`serve --workers` under load from real senders, while its workers, or the server itself, are killed."""
 
 import itertools
 import json
@@ -64,13 +64,13 @@ def test_killed_workers_are_replaced_and_no_run_is_lost_doubled_or_miscounted(st
     with serving(store, "--workers", 2, key=KEY) as server:
         with under_load(server, deliver_run) as delivered:
             for _ in range(3):
-                wait_until(lambda: len(workers_of(server)) == 2)
-                victim = min(workers_of(server), key=psutil.Process.create_time)
+                wait_until(lambda: workers_of(server))
+                [victim] = workers_of(server)
                 idle = cpu_seconds(victim)
                 wait_until(lambda victim=victim, idle=idle: cpu_seconds(victim) > idle + 0.1)
                 victim.send_signal(signal.SIGKILL)
                 victim.wait(60)
-        wait_until(lambda: len(workers_of(server)) == 2)
+        wait_until(lambda: len(workers_of(server)) == 1)
 
         [totals] = read(server, "/api/stats")
         assert (totals["runs"], totals["steps"]) == (len(delivered), 10 * len(delivered))
@@ -96,7 +96,7 @@ def test_a_name_is_remembered_between_batches_and_each_run_is_exported_once(stor
             deliver(spans[start : start + 3])
 
     exported = tmp_path / "runs.jsonl"
-    with serving(store_folder, "--workers", 2, exporters=f"jsonl:{exported}") as server:
+    with serving(store_folder, "--workers", 3, exporters=f"jsonl:{exported}") as server:
         workers = workers_of(server)
         idle = sum(map(cpu_seconds, workers))
         with under_load(server, deliver_run) as delivered:
@@ -113,7 +113,7 @@ def test_a_name_is_remembered_between_batches_and_each_run_is_exported_once(stor
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_however_the_server_ends_its_workers_do(store_folder, stop):
-    with serving(store_folder, "--workers", 2) as server:
+    with serving(store_folder, "--workers", 3) as server:
         workers = workers_of(server)
         send(server, tool_run("last"))
         server.process.send_signal(stop)
