@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sqlite3
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import msgspec
@@ -35,6 +35,7 @@ TABLES = """
 """
 BLOCK_BYTES, BLOCK_CHUNKS = 4 * 2**20, 4096  # fewer are quick enough to read whole
 MAX_COLUMNS = 2560  # blocks are joined up to this, since a look-up reads some pages of each
+_MANY_TERMS = 64
 _END = 2**62
 # VACUUM may renumber the chunks, and always changes the schema's version.
 _VERSION = "(SELECT schema_version FROM pragma_schema_version)"
@@ -79,7 +80,7 @@ def look_up(connection: sqlite3.Connection, query: IdQuery) -> Iterator[RowIds]:
     for first, last, width, key_ids in connection.execute(f"{sql} ORDER BY first DESC").fetchall():
         if query.key_id and set(key_ids.split()) - {query.key_id}:
             yield first, last
-        elif found := columns_with(wanted, width, cache(partial(_read_page, connection, first))):
+        elif found := columns_with(wanted, width, _page_reader(connection, first, len(wanted))):
             columns = _stored_columns(connection, first)
             starts = {start for place, start in enumerate(columns) if found >> place & 1}
             yield from (group_of(columns, last, start) for start in sorted(starts, reverse=True))
@@ -144,9 +145,20 @@ def _within(row_ids: list[int], first: int, last: int) -> list[int]:
 def read_block(connection: sqlite3.Connection, first: int) -> Block:
     sql = "SELECT last, chunks, key_ids FROM id_blocks WHERE first = ?"
     [(last, chunks, key_ids)] = connection.execute(sql, (first,))
-    sql = "SELECT bits FROM id_pages WHERE id BETWEEN ? AND ? ORDER BY id"
-    bits = bytearray().join(page for (page,) in connection.execute(sql, _page_ids(first)))
+    bits = bytearray().join(_read_pages(connection, first))
     return Block(first, last, chunks, set(key_ids.split()), _stored_columns(connection, first), bits)
+
+
+def _page_reader(connection: sqlite3.Connection, first: int, terms: int) -> Callable[[int], bytes]:
+    """A phone number with no country code has terms enough to need nearly all of a block's pages."""
+    if terms >= _MANY_TERMS:
+        return _read_pages(connection, first).__getitem__
+    return cache(partial(_read_page, connection, first))
+
+
+def _read_pages(connection: sqlite3.Connection, first: int) -> list[bytes]:
+    sql = "SELECT bits FROM id_pages WHERE id BETWEEN ? AND ? ORDER BY id"
+    return [page for (page,) in connection.execute(sql, _page_ids(first))]
 
 
 def _read_page(connection: sqlite3.Connection, first: int, page: int) -> bytes:
