@@ -11,6 +11,7 @@ from otel_trajectory.model.query import RunFilter
 from otel_trajectory.retention.policy import stub_of
 from otel_trajectory.storage.outbox import SUBSCRIPTION_SECONDS, drop_lapsed_subscribers
 from otel_trajectory.storage.tables import TABLES
+from otel_trajectory.store import reading
 from otel_trajectory.store.removal import Removal
 from support.engines import sqlite_only
 from support.outcomes import DAY, attempt
@@ -35,7 +36,8 @@ def test_a_deleted_run_leaves_nothing_derived_behind(store, send):
     assert not store.remove(Removal("4471"))
 
 
-def test_a_run_that_is_removed_while_others_are_being_read_is_not_given(store, send):
+def test_a_run_that_is_removed_while_others_are_being_read_is_not_given(store, send, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_UNASKED_SECONDS", 0)
     send(*(recorded_run(run_id) for run_id in "abcd"))
     first, second, third, fourth = run_ids(store)
     runs = store.find()
