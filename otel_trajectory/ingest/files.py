@@ -21,10 +21,12 @@ from otel_trajectory.ingest.stored import LivePrompts, StoredRuns
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import Batch
 from otel_trajectory.settings import Settings
+from otel_trajectory.storage.tables import batched
 
 # Each commit waits for the disk, so small pieces and small files are stored together.
 COMMIT_BYTES = 4 * 1024 * 1024
 COMMIT_ITEMS = 4096
+EXPORTS_PER_LOOK = 200
 WARNINGS_PER_FILE = 10
 OTHER_FILES_NAMED = 3
 
@@ -71,12 +73,13 @@ class FileIngester:
                         self._add(self._new_in(document), document.size, document.counts)
             self._commit()
             self.counts.prompts_taken_live = self._live.count
-            for run_id, batch, size in exports:
+            for run_ids in batched(exports.run_ids(), EXPORTS_PER_LOOK):
                 # Laid over the run's own records, an export would double them.
-                if self._stored.has_run(run_id):
-                    self.counts.runs_already_stored += 1
-                else:
-                    self._add(batch, size)
+                stored = self._stored.among(run_ids)
+                self.counts.runs_already_stored += len(stored)
+                for run_id in run_ids:
+                    if run_id not in stored:
+                        self._add(*exports.read(run_id))
             self._commit()
         if self._other_files:
             forms = "" if self.counts.files else f" The known ones are {KNOWN_FORMS}."
@@ -152,11 +155,14 @@ class LatestExports:
         if run_id not in self._places or revision >= self._places[run_id][0]:
             self._places[run_id] = revision, self._file.tell(), self._file.write(msgspec.json.encode(records))
 
-    def __iter__(self) -> Iterator[tuple[str, Batch, int]]:
-        """Each run's id, its records and their size in bytes."""
-        for run_id, (_, offset, size) in self._places.items():
-            self._file.seek(offset)
-            yield run_id, Batch(records=msgspec.json.decode(self._file.read(size), type=list[Record])), size
+    def run_ids(self) -> list[str]:
+        return list(self._places)
+
+    def read(self, run_id: str) -> tuple[Batch, int]:
+        """The run's records and their size in bytes."""
+        _, offset, size = self._places[run_id]
+        self._file.seek(offset)
+        return Batch(records=msgspec.json.decode(self._file.read(size), type=list[Record])), size
 
     def close(self) -> None:
         if self._places:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from otel_trajectory import semconv
 from otel_trajectory.errors import ConfigurationError, RunNotFound
-from otel_trajectory.model.query import EPOCH, RunFilter
+from otel_trajectory.model.query import EPOCH, RunFilter, encodable
 from otel_trajectory.model.record import Record
 from otel_trajectory.model.span import UNTIMED_BEFORE, Batch
 from otel_trajectory.store.base import Store
+from otel_trajectory.store.database import DatabaseStore
 
 if TYPE_CHECKING:
     from otel_trajectory.model.trajectory import Trajectory
@@ -30,6 +31,15 @@ class StoredRuns:
 
     def has_run(self, run_id: str) -> bool:
         return self.ask(lambda store: store.summary(run_id)) is not None
+
+    def among(self, run_ids: list[str]) -> set[str]:
+        """Those of these ids for which `has_run` holds. A database is asked about all of them at once."""
+        if not isinstance(store := self._store, DatabaseStore):
+            return set(filter(self.has_run, run_ids))
+        forms = {run_id: {encodable(run_id), *store.redactor.run_id_forms(run_id)} for run_id in run_ids}
+        store.indexer.settle_runs(every_form := list(set().union(*forms.values())))
+        found = store.indexer.rows(every_form).keys()
+        return {run_id for run_id in run_ids if found & forms[run_id]}
 
     def has_trace(self, run_id: str, trace_id: str) -> bool:
         run = self.ask(lambda store: store.get(run_id))

@@ -140,11 +140,15 @@ def targets(store: DatabaseStore, run_ids: Iterable[str]) -> list[Target]:
     replays: dict[str | None, list[str]] = {}
     for replay in store.summaries(RunFilter(replays=True)):
         replays.setdefault(replay.replay_of, []).append(replay.run_id)
-    waiting, found = list(run_ids), {}
+    waiting = list(run_ids)
     for run_id in waiting:
         waiting += replays.pop(run_id, [])
-        found[run_id] = Target(run_id, sorted(traces_of(store.records(run_id))), bool(store.held([run_id])))
-    return list(found.values())
+    store.indexer.settle_membership()
+    held = store.held(waiting)
+    return [
+        Target(run_id, sorted(traces_of(unpack(chunks))), run_id in held)
+        for run_id, chunks in store.chunks(dict.fromkeys(waiting))
+    ]
 
 
 def erase(

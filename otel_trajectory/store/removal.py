@@ -13,7 +13,7 @@ from otel_trajectory.model.record import Record
 from otel_trajectory.storage import outbox
 from otel_trajectory.storage.appending import NewChunk, add_chunk
 from otel_trajectory.storage.chunks import unpack
-from otel_trajectory.storage.database import Database, new_generation
+from otel_trajectory.storage.database import Database, grouped, new_generation
 from otel_trajectory.storage.tables import (
     Chunk,
     ChunkOwner,
@@ -64,18 +64,22 @@ def remove_runs(database: Database, removals: list[Removal]) -> list[str]:
         # Three writes, each leaving a sound store, because an engine without transactions may be stopped or
         # read between any two. The marks make sure that the summaries follow.
         before, removing = Transaction(), Transaction()
+        wholly = [run_id for run_id, removal in going.items() if not removal.stub]
+        removing.delete(*database.find(StoredVerdict, run_id=going))
+        removing.delete(*database.find(CountedOutcome, run_id=wholly))
+        tombstones = grouped(database.find(Tombstone, run=map(digest_of, wholly)), "run")
         for run_id, removal in going.items():
             before.delete(*marks[run_id])  # so that a fold in progress elsewhere is not committed
             before.mark_dirty("run", run_id)
             removing.delete(*chunks[run_id])
             removing.delete(*(ChunkOwner(c.home, c.key, run_id) for c in chunks[run_id] if c.home != run_id))
-            removing.delete(StoredAccount(run_id), *database.find(StoredVerdict, run_id=run_id))
+            removing.delete(StoredAccount(run_id))
             if removal.stub:
                 _leave_stub(before, removing, removal.stub, chunks[run_id], shared)
             else:
-                _update_tombstones(database, before, removal, chunks[run_id], shared)
+                _update_tombstones(before, removal, tombstones[digest_of(run_id)], chunks[run_id], shared)
                 removing.summaries[run_id] = None
-                removing.delete(MetricCounts(run_id), *database.find(CountedOutcome, run_id=run_id))
+                removing.delete(MetricCounts(run_id))
         removing.put(new_generation())
         outbox.enqueue(database, removing, [r.run_id for r in going.values() if r.forget], forgotten=True)
         erased = {c.trace_id for run_id in going if going[run_id].forget for c in chunks[run_id]} - shared
@@ -96,10 +100,10 @@ def traces_of(records: list[Record]) -> set[str]:
 
 
 def _update_tombstones(
-    database: Database, transaction: Transaction, removal: Removal, chunks: list[Chunk], shared: set[str]
+    transaction: Transaction, removal: Removal, stored: list[Tombstone], chunks: list[Chunk], shared: set[str]
 ) -> None:
     """The tombstones of a sampled-out run expire with it, and block everything once it is forgotten."""
-    own = [t for t in database.find(Tombstone, run=digest_of(removal.run_id)) if t.until is not None]
+    own = [tombstone for tombstone in stored if tombstone.until is not None]
     if removal.forget:
         at = removal.forgotten_at or time.time_ns()
         transaction.put(*(tombstone._replace(until=None, stub_of="", forgotten_at=at) for tombstone in own))
