@@ -16,6 +16,8 @@ from otel_trajectory.store.database import DatabaseStore
 
 TICK_SECONDS = 1.0
 PRUNE_EVERY_SECONDS = 60.0
+# Learning that too few chunks have come for a block takes a look at all of them.
+INDEX_IDS_EVERY_SECONDS = 10.0
 STOP_TIMEOUT_SECONDS = 5.0
 MIN_PAUSE_SECONDS = 0.1
 # Checks must never slow ingest. They get less time as the process's other work nears this share of a core.
@@ -43,7 +45,7 @@ class Maintenance:
         self._receiving_seconds = 0.0  # since the last round began
         self._began_at = self._paused_at
         self._check_seconds = TICK_SECONDS
-        self._next_prune = 0.0
+        self._next_prune = self._next_ids = 0.0
         self._pause, self._least_pause = TICK_SECONDS, MIN_PAUSE_SECONDS
         self._woken = threading.Event()
         self._stopping = False
@@ -107,8 +109,9 @@ class Maintenance:
         looking = self._store.indexer.refresh_ready(has_time)
         if self._stopping:  # the latest end of a long run may still be waiting
             self._store.indexer.refresh_ended()
-        if has_time():
+        if has_time() and time.monotonic() >= self._next_ids:
             self._store.index_ids(has_time)
+            self._next_ids = time.monotonic() + INDEX_IDS_EVERY_SECONDS if has_time() else 0.0
         self._least_pause = max(MIN_PAUSE_SECONDS, looking / LOOKING_SHARE)
         may_have_more = self._check_seconds > 0 and time.monotonic() > deadline
         self._pause = max(self._least_pause, TICK_SECONDS - self._check_seconds * may_have_more)
