@@ -55,12 +55,8 @@ class Ancestry:
             elif record.parent_id is None:
                 self.root_links.update(record.links)
         self._reached = marked | self._reached
-
-    def __contains__(self, span_id: str) -> bool:
-        return span_id in self._parents or span_id in self._reached
-
-    def span_ids(self) -> set[str]:
-        return {*self._parents, *self._reached}
+        self.span_ids = {*self._parents, *marked}
+        """The spans that have arrived, or that a start marker stands in for."""
 
     def climb(self, span_id: str) -> tuple[str | None, str]:
         """The nearest run id at or above a span, or else the root or missing span where its line ends."""
@@ -117,7 +113,7 @@ class Membership:
         continued = [
             (other, self._traces[other].climb(span_id)[0])
             for other, span_id in sorted(self._traces[trace_id].root_links)
-            if other != trace_id and span_id in self._traces.get(other, ())
+            if other != trace_id and other in self._traces and span_id in self._traces[other].span_ids
         ]
         if (paused := self._joins.get(trace_id)) and paused in self._traces:
             continued.append((paused, None))

@@ -6,7 +6,7 @@ itself is `folding.membership`.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -104,19 +104,16 @@ class _Placed(NamedTuple):
 
 
 def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]) -> None:
-    linking = _linking_to(database, {mark.key for mark in marks})
-    affected = linking.union(mark.key for mark in marks)
+    arrived = {trace_id: set(map(_chunk_of, some)) for trace_id, some in grouped(marks, "key").items()}
+    linking = _linking_to(database, arrived)
+    affected = linking.union(arrived)
     homes = database.homes_of_traces(affected)
     unstamped = {trace_id for trace_id in affected if trace_id in homes.get(trace_id, ())}
     # The usual trace, in which no span has a run id and nothing links, is its own run and is not read.
     mixed = {t for t in unstamped if len(homes[t]) > 1}
     mixed |= {link.trace_id for link in database.find(TraceLink, trace_id=unstamped - mixed)}
     mixed |= {owner.home for owner in database.find(ChunkOwner, home=unstamped - mixed)}
-    new: dict[str, set[ChunkId]] = {trace_id: set() for trace_id in mixed - linking}
-    for mark in marks:
-        if mark.key in new:
-            new[mark.key].add(_chunk_of(mark))
-    placed, trace_ids = _place(database, mixed, new)
+    placed, trace_ids = _place(database, mixed, {t: arrived[t] for t in mixed - linking})
     unnamed = trace_ids.union(t for t in unstamped if not homes[t][t])
 
     run_marks = []
@@ -131,19 +128,16 @@ def _assign(database: Database, transaction: Transaction, marks: list[DirtyMark]
             _put_as_one(transaction, "unnamed_run" if run_id in unnamed else "run", some)
 
 
-def _linking_to(database: Database, trace_ids: set[str]) -> set[str]:
-    """The traces that may change their run with these, since they link to one of them, directly or not."""
-    if not (links := database.find(TraceLink, target=trace_ids)):
-        return set()
-    # A trace that names no run and links nowhere keeps what it has gained, unless that links elsewhere too.
-    homes = database.homes_of_traces({link.target for link in links})
-    lone = {t for t in homes if homes[t].keys() == {t}}
-    lone -= {link.trace_id for link in database.find(TraceLink, trace_id=lone)}
-    gained = {(owner.home, owner.run_id) for owner in database.find(ChunkOwner, run_id=lone)}
-    targets = Counter(
-        link.trace_id for link in database.find(TraceLink, trace_id={home for home, _ in gained})
-    )
-    direct = {link.trace_id for link in links if link[:2] not in gained or targets[link.trace_id] > 1}
+def _linking_to(database: Database, arrived: dict[str, set[ChunkId]]) -> set[str]:
+    """The traces that may change their run with these chunks, since they link under them, directly or not."""
+    targets = database.traces_linked_to(arrived)
+    partly, span_ids = set(), set[str]()
+    for target, outline in outlines_of(database, sorted(targets)).items():
+        if (changed := outline.affected_by(arrived[target])) is not None:
+            partly.add(target)
+            span_ids.update([""], *(outline.chunks[id_].gives for id_ in changed))
+    links = database.find(TraceLink, target=partly, span_id=span_ids)
+    direct = {link.trace_id for link in links + database.find(TraceLink, target=targets - partly)}
     return direct | _follow_links(database, direct, "target", "trace_id")
 
 
@@ -163,7 +157,10 @@ def _place(
     outlines = outlines_of(database, sorted(trace_ids | targets))
     grown = {t for t in new if t in outlines and new[t] <= outlines[t].chunks.keys()}
     scopes = {t: outlines[t].affected_by(new[t]) if t in grown else None for t in trace_ids if t in outlines}
-    ancestries = {t: each.ancestry(None if t in targets else scopes[t]) for t, each in outlines.items()}
+    linked: dict[str, list[str]] = defaultdict(list)
+    for target, span_id in set().union(*(outline.root_links for outline in outlines.values())):
+        linked[target].append(span_id)
+    ancestries = {t: each.ancestry(scopes.get(t, set()), linked[t]) for t, each in outlines.items()}
     links = sorted(database.find(TraceLink, trace_id=outlines), reverse=True)
     membership = Membership(ancestries, {link.trace_id: link.target for link in links if link.resume_key})
     placed = {}

@@ -34,6 +34,7 @@ class TraceOutline:
     def __init__(self) -> None:
         self.chunks: dict[ChunkId, ChunkOutline] = {}
         self.size = 0
+        self.root_links: set[tuple[str, str]] = set()
         self._giving: dict[str, list[ChunkId]] = defaultdict(list)
         self._naming: dict[str, list[ChunkId]] = defaultdict(list)
         # Those that decide the run of spans with no named ancestor: by a link, or by holding an agent at all.
@@ -43,7 +44,7 @@ class TraceOutline:
     def add(self, chunk: Chunk) -> None:
         spans = [SpanPlace.of(record) for record in unpack([chunk])]
         alone, id_ = Ancestry(spans), chunk[:2]
-        gives = alone.span_ids()
+        gives = alone.span_ids
         names = gives.union(filter(None, (each for span in spans for each in (span.span_id, span.parent_id))))
         self.chunks[id_] = ChunkOutline(chunk._replace(body=b""), spans, gives, names)
         self.size += len(spans)
@@ -53,14 +54,19 @@ class TraceOutline:
         if alone.root_links or (alone.has_agent and not self._has_agent):
             self._deciding.add(id_)
         self._has_agent |= alone.has_agent
+        self.root_links |= alone.root_links
 
     def affected_by(self, new: set[ChunkId]) -> set[ChunkId] | None:
         """These chunks and all that lie under them, or `None` if any chunk may have changed its run."""
-        return self._reached(new, "gives", self._naming) if new.isdisjoint(self._deciding) else None
+        is_local = new <= self.chunks.keys() and new.isdisjoint(self._deciding)
+        return self._reached(new, "gives", self._naming) if is_local else None
 
-    def ancestry(self, of: set[ChunkId] | None) -> Ancestry:
-        """As much of the tree as these chunks' runs depend on or, with `None`, all of it."""
-        ids = self.chunks if of is None else self._reached(of, "names", self._giving) | self._deciding
+    def ancestry(self, of: set[ChunkId] | None, span_ids: Iterable[str]) -> Ancestry:
+        """As much of the tree as the runs of these chunks and spans depend on or, with `None`, all of it."""
+        ids: Iterable[ChunkId] = self.chunks
+        if of is not None:
+            giving = (id_ for span_id in span_ids for id_ in self._giving.get(span_id, ()))
+            ids = self._reached(of.union(giving), "names", self._giving) | self._deciding
         return Ancestry(span for id_ in sorted(ids) for span in self.chunks[id_].spans)
 
     def _reached(self, start: set[ChunkId], field: str, index: Mapping[str, list[ChunkId]]) -> set[ChunkId]:

@@ -86,7 +86,7 @@ def match_resume_keys(database: Database) -> bool:
             old = {link for link in database.find(TraceLink, trace_id=trace_ids) if link.resume_key in keys}
             contested = {(row.trace_id, row.key) for row in rows if row.contested}
             new = {
-                TraceLink(resumed, paused, key)
+                TraceLink(resumed, paused, key, "")
                 for key, same_key in grouped(rows, "key").items()
                 for resumed, paused in _joins(same_key).items()
                 if contested.isdisjoint([(resumed, key), (paused, key)])
@@ -106,7 +106,7 @@ def _erase_resumes_of_forgotten(database: Database, links: set[TraceLink]) -> se
     tombstones = database.find(Tombstone, trace_id={link.target for link in links})
     forgotten_at = {t.trace_id: t.forgotten_at for t in tombstones if t.until is None and not t.shared}
     erased = {link for link in links if link.target in forgotten_at}
-    for trace_id, target, _ in erased:
+    for trace_id, target, *_ in erased:
         with database.write_lock():
             transaction = Transaction()
             if records := unpack(database.find(Chunk, home=trace_id)):

@@ -67,7 +67,7 @@ def add_chunk(transaction: Transaction, new: NewChunk) -> None:
     transaction.put(chunk, mark)
     for record in () if stated else new.records:
         if record.parent_id is None:
-            transaction.put(*(TraceLink(chunk.trace_id, target, "") for target, _ in record.links))
+            transaction.put(*(TraceLink(chunk.trace_id, target, "", span) for target, span in record.links))
 
 
 def erase_continuation(

@@ -160,6 +160,11 @@ class Database:
                 homes.setdefault(trace_id, {})[home] = bool(skeletal)
         return homes
 
+    def traces_linked_to(self, trace_ids: Iterable[str]) -> set[str]:
+        """Those of these traces that are the target of a link."""
+        sql = "SELECT DISTINCT target FROM trace_links_by_target WHERE target IN ?"
+        return {target for (target,) in self._engine.query(sql, list(trace_ids))}
+
     def traces_shared_with_others(self, chunks: list[Chunk]) -> set[str]:
         """Those traces of these chunks that also have other chunks, of more than infrastructure."""
         own, trace_ids = {chunk[:3] for chunk in chunks}, {chunk.trace_id for chunk in chunks} - {""}
@@ -198,7 +203,7 @@ class Database:
 @lru_cache(maxsize=256)
 def _select(row_type: Any, columns: tuple[str, ...], limit: int | None) -> str:
     table, fields = TABLES[row_type], row_type._fields
-    name = f"{table.name}_by_{table.also_by}" if columns == (table.also_by,) else table.name
+    name = f"{table.name}_by_{table.also_by}" if columns[:1] == (table.also_by,) else table.name
     conditions = " AND ".join(f"{column} IN ?" for column in columns) or "1"
     order = f" ORDER BY {', '.join(fields[:2])} LIMIT {limit}" if limit else ""
     return f"SELECT {', '.join(fields)} FROM {name} WHERE {conditions}{order}"

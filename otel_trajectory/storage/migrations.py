@@ -59,9 +59,9 @@ def _rows(kind: str, key: str, item: str, value: Any, contested: set[tuple[str, 
         case "moved":
             yield tables.ChunkOwner(key, item, value)
         case "leads":
-            yield tables.TraceLink(key, item, "")
+            yield tables.TraceLink(key, item, "", "")
         case "joins":
-            yield tables.TraceLink(item, value, key)
+            yield tables.TraceLink(item, value, key, "")
             yield DirtyMark("resume_key", key, f"format 1 {item}", source=item)
         case "handshakes":
             yield from (tables.StoredResumeKey(**side, contested=(item, key) in contested) for side in value)

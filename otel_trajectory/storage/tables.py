@@ -177,6 +177,7 @@ class TraceLink(NamedTuple):
     trace_id: str
     target: str
     resume_key: str
+    span_id: str  # that it links to. It is empty for a resume, and for a link that format 1 stored
 
 
 class StoredResumeKey(NamedTuple):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from otel_trajectory.indexing import lag, outlines
+from otel_trajectory.indexing import lag, membership, outlines
 from otel_trajectory.indexing import runs as indexed_runs
 from otel_trajectory.ingest.pipeline import Pipeline
 from otel_trajectory.model.query import RunFilter
@@ -19,7 +19,7 @@ from otel_trajectory.storage.tables import StoredAccount
 from otel_trajectory.store import accounts
 from otel_trajectory.store.database import DatabaseStore
 from otel_trajectory.store.removal import Removal
-from support.long_runs import SHAPES, LongRun, ManyTraces, Named, NamedOnlyAtItsStart
+from support.long_runs import SHAPES, LinkedTraces, LongRun, ManyTraces, Named, NamedOnlyAtItsStart
 from support.sample_spans import recorded_run
 from support.spans import new_id, new_trace
 
@@ -187,6 +187,16 @@ def test_retention_and_erasure_see_what_a_list_does_not_yet(store, behind, send,
     run.t.tool(run.top, "look", {"user": "zebra-crossing"}, **run.now())
     send(run.batch(0))
     assert holding_values(store, ["zebra-crossing"]).run_ids == [run.id]
+
+
+def test_a_new_chunk_leaves_alone_the_traces_that_link_to_other_spans(store, behind, send, monkeypatch):
+    run, looked_at, outlines_of = behind(LinkedTraces), set(), membership.outlines_of
+    monkeypatch.setattr(
+        membership, "outlines_of", lambda db, ids: looked_at.update(ids) or outlines_of(db, ids)
+    )
+    send(batch := run.batch())
+    assert looked_at == {span.trace_id for span in batch}
+    assert [row.run_id for row in store.page()] == [run.id]
 
 
 def test_a_new_chunk_is_placed_without_reading_the_others(store, behind, send, monkeypatch):

@@ -1,9 +1,15 @@
 """Spans without a run id end up in the right run, in whatever order and batches they arrive."""
 
 import time
+from random import Random
+
+import pytest
 
 from otel_trajectory import semconv
+from otel_trajectory.folding.membership import by_run
 from otel_trajectory.indexing.membership import SKELETON_SECONDS, expire_skeletons
+from otel_trajectory.model.record import Record
+from otel_trajectory.storage.chunks import unpack
 from support.engines import sqlite_only
 from support.sample_spans import framework_run, paused_run, recorded_run, resumed_run
 from support.spans import new_trace
@@ -62,6 +68,48 @@ def test_links_to_infrastructure_or_to_several_runs_join_nothing(store, send):
         *(framework_run(t, links=some) for t, some in zip(traces, links, strict=True)),
     )
     assert set(steps_by_run(store)) == {"first", "second", *(trace.trace_id for trace in traces)}
+
+
+@pytest.mark.parametrize(("caller", "callee"), [("a", "b"), ("b", "a")])
+def test_a_link_counts_only_once_its_span_has_come_whichever_trace_id_is_lower(caller, callee):
+    child, root = Record("tool", caller, "2", "1"), Record("agent", callee, "3", links=((caller, "1"),))
+    assert by_run([child, root], {}) == {caller: [child], callee: [root]}
+    assert list(by_run([child, root, Record("agent", caller, "1")], {})) == [caller]
+
+
+def linked_traces(random):
+    """Trees whose roots link to any spans of earlier trees, and of which a few spans name a run."""
+    records = []
+    for _ in range(6):
+        trace_id, tree = random.randbytes(16).hex(), []
+        targets = random.sample(records, min(len(records), random.choice([0, 1, 1, 1, 2])))
+        for _ in range(random.randint(1, 6)):
+            record = Record(random.choice(["skeleton", "group"]), trace_id, random.randbytes(8).hex())
+            record.run_id = random.choice(["a", "b", *[None] * 10])
+            if tree:
+                record.parent_id = random.choice(tree).span_id
+            else:
+                record.links = tuple((target.trace_id, target.span_id) for target in targets)
+            tree.append(record)
+        records += tree
+    return records
+
+
+@pytest.mark.parametrize(
+    ("open_database", "seed"),
+    [*(("sqlite", seed) for seed in range(12)), ("clickhouse", 0)],
+    indirect=["open_database"],
+)
+def test_after_each_batch_every_span_is_where_the_rule_puts_it(store, seed):
+    random, stored = Random(seed), []
+    random.shuffle(waiting := linked_traces(random))
+    while waiting:
+        store.append(batch := waiting[: random.randint(1, 3)])
+        stored, waiting = stored + batch, waiting[len(batch) :]
+        store.indexer.settle_membership()
+        expected = {run_id: {r.span_id for r in some} for run_id, some in by_run(stored, {}).items()}
+        found = {run_id: {r.span_id for r in unpack(some)} for run_id, some in store.chunks(expected)}
+        assert found == expected
 
 
 def test_a_resume_joins_its_pause_only_while_the_match_is_unique(store, send):
