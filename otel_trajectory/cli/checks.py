@@ -151,8 +151,9 @@ def _check_runs(
         if isinstance(store, DatabaseStore)
         else checker.run
     )
+    runs = list(store.listed_runs(run_ids))  # a stage at a time is quicker than a run at a time
     with redirect_stdout(sys.stderr):  # what a user's check prints is no result
-        return [(run.run_id, check(run)) for run in list(store.listed_runs(run_ids))]
+        return [(run.run_id, check(run)) for run in runs]
 
 
 def _open_report(path: str) -> IO[bytes]:
