@@ -127,7 +127,8 @@ def over_http(place):
     with Serving(place) as server:
 
         def fetch(path):
-            assert server.http.request("GET", path).status == 200, path
+            reply = server.http.request("GET", path)
+            assert reply.status == 200, (path, reply.data)
 
         def timed(path, runs):
             return 1000 * seconds(partial(fetch, path.format(**runs)))
