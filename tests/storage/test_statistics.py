@@ -161,9 +161,8 @@ def test_a_failure_class_has_a_trend_over_the_time_of_all_runs(store, send):
     assert "·····█····██" in stats_table(["failure"], [row])
 
 
-@pytest.mark.parametrize(
-    ("count", "margin"), [*((count, 300) for count in (1, 2, 19, 20, 21, 40_000, 40_001)), (90_000, 0)]
-)
+@pytest.mark.parametrize("margin", [percentiles._SAMPLE_MARGIN, 0])
+@pytest.mark.parametrize("count", [1, 2, 19, 20, 21, 4001, 30_000, 40_000, 40_001, 90_000])
 def test_percentiles_are_the_nearest_ranks_also_where_a_sample_misleads(count, margin, monkeypatch):
     monkeypatch.setattr(percentiles, "_SAMPLE_MARGIN", margin)
     random = Random(count)
